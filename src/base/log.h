@@ -1,0 +1,29 @@
+/* log.h: rate-limited messages on stderr.
+ *
+ * Ownership: the caller owns each limiter; all zeros is a valid initial state.
+ * Threads:   any thread may log; there is no lock and no stdio stream.
+ * Fork:      nothing to do.
+ * Limits:    a limiter passes one message in five minutes. A message is cut at 1 KiB.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+typedef enum {
+    LOG_DEBUG,
+    LOG_INFO,
+    LOG_WARNING,
+    LOG_ERROR,
+    LOG_OFF,
+} log_level;
+
+typedef struct {
+    _Atomic int64_t quiet_until_ns;
+} log_limiter;
+
+void log_set_level(log_level level); /* LOG_WARNING until set */
+
+/* Writes "ddprof-native: MESSAGE\n", with control characters made harmless. `limiter` may be NULL. */
+void log_message(log_level level, log_limiter *limiter, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

@@ -1,0 +1,145 @@
+#include "base/thread.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    STACK_BYTES = 1 << 20,
+    MAX_OWN_THREADS = 64, /* any more run, but their CPU is taken for the application's */
+    /* From linux/futex.h, which a musl system may lack. */
+    FUTEX_WAKE_IN_PROCESS = 129,
+    FUTEX_WAIT_UNTIL_IN_PROCESS = 137,
+};
+
+static _Atomic int32_t live_tids[MAX_OWN_THREADS];
+static _Atomic int64_t ended_cpu_ns;
+
+static struct timespec timespec_of(int64_t ns)
+{
+    return (struct timespec){.tv_sec = ns / NS_PER_S, .tv_nsec = ns % NS_PER_S};
+}
+
+int32_t thread_native_id(void)
+{
+    return (int32_t)syscall(SYS_gettid);
+}
+
+static void replace_live_tid(int32_t from, int32_t to)
+{
+    for (int i = 0; i < MAX_OWN_THREADS; i++) {
+        int32_t expected = from;
+        if (atomic_compare_exchange_strong(&live_tids[i], &expected, to)) {
+            return;
+        }
+    }
+}
+
+static void *thread_main(void *argument)
+{
+    own_thread *thread = argument;
+    int32_t tid = thread_native_id();
+    thread->tid = tid;
+    prctl(PR_SET_NAME, thread->name);
+    replace_live_tid(0, tid);
+    thread->run(thread->argument);
+    replace_live_tid(tid, 0);
+    ended_cpu_ns += clock_own_cpu_ns();
+    return NULL;
+}
+
+int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), void *argument)
+{
+    thread->run = run;
+    thread->argument = argument;
+    thread->name = name;
+
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error != 0) {
+        return error;
+    }
+    /* The mask is inherited. Blocking inside the new thread would leave it a moment in which to
+     * take a signal that the application is waiting for. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    error = pthread_create(&thread->handle, &attributes, thread_main, thread);
+    if (error == EINVAL) { /* the application's thread-local storage does not fit in our stack */
+        error = pthread_create(&thread->handle, NULL, thread_main, thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    thread->started = error == 0;
+    return error;
+}
+
+/* A join returns a moment before the kernel forgets the thread, and a fork in that moment would
+ * still draw CPython's "multi-threaded" warning. */
+static void wait_until_reaped(int32_t tid)
+{
+    const struct timespec pause = timespec_of(20 * NS_PER_US);
+    int64_t unused;
+    for (int i = 0; i < 1000 && clock_thread_cpu_ns(tid, &unused); i++) {
+        nanosleep(&pause, NULL);
+    }
+}
+
+bool own_thread_join(own_thread *thread, int64_t deadline_ns)
+{
+    if (!thread->started) {
+        return true;
+    }
+    struct timespec until = timespec_of(clock_unix_ns() + (deadline_ns - clock_monotonic_ns()));
+    if (pthread_timedjoin_np(thread->handle, NULL, &until) != 0) {
+        return false;
+    }
+    thread->started = false;
+    wait_until_reaped(thread->tid);
+    return true;
+}
+
+int64_t own_threads_cpu_ns(void)
+{
+    int64_t total = ended_cpu_ns;
+    for (int i = 0; i < MAX_OWN_THREADS; i++) {
+        int64_t cpu_ns;
+        if (clock_thread_cpu_ns(live_tids[i], &cpu_ns)) {
+            total += cpu_ns;
+        }
+    }
+    return total;
+}
+
+void own_threads_forget(void)
+{
+    for (int i = 0; i < MAX_OWN_THREADS; i++) {
+        live_tids[i] = 0;
+    }
+    ended_cpu_ns = 0;
+}
+
+uint32_t bell_count(bell *b)
+{
+    return b->rings;
+}
+
+void bell_ring(bell *b)
+{
+    b->rings++;
+    syscall(SYS_futex, &b->rings, FUTEX_WAKE_IN_PROCESS, INT_MAX, NULL, NULL, 0);
+}
+
+void bell_wait(bell *b, uint32_t seen, int64_t deadline_ns)
+{
+    struct timespec until = timespec_of(deadline_ns);
+    syscall(SYS_futex, &b->rings, FUTEX_WAIT_UNTIL_IN_PROCESS, seen, &until, NULL, UINT32_MAX);
+}

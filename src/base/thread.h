@@ -1,0 +1,47 @@
+/* thread.h: the profiler's own threads, and a bell to wake them with.
+ *
+ * Ownership: the caller owns both structures; all zeros is a valid initial state.
+ * Threads:   one thread at a time starts or joins an own_thread. Any thread may use a bell.
+ * Fork:      neither holds a lock. A child calls own_threads_forget() and never joins.
+ * Limits:    a thread has a stack of 1 MiB, whatever RLIMIT_STACK or the C library would give.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    pthread_t handle;
+    void (*run)(void *);
+    void *argument;
+    const char *name;
+    _Atomic int32_t tid;
+    bool started; /* and not yet joined */
+} own_thread;
+
+/* Runs `run(argument)` with every signal blocked. `name` is a literal of at most 15 bytes.
+ * Returns 0 or an errno value. */
+int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), void *argument);
+
+/* Waits until the kernel no longer counts the thread. False if it is still running at the
+ * monotonic `deadline_ns`: it may then be joined again, and what it uses must stay allocated. */
+bool own_thread_join(own_thread *thread, int64_t deadline_ns);
+
+/* The CPU time of all our threads in this process, ended ones included. */
+int64_t own_threads_cpu_ns(void);
+void own_threads_forget(void);
+
+int32_t thread_native_id(void);
+
+/* Read the count, test your condition, then wait: a ring in between is not lost. */
+typedef struct {
+    _Atomic uint32_t rings;
+} bell;
+
+uint32_t bell_count(bell *b);
+void bell_ring(bell *b); /* wakes every waiter; never blocks; safe in a signal handler */
+
+/* Returns once the count differs from `seen`, at the monotonic `deadline_ns`, or spuriously. */
+void bell_wait(bell *b, uint32_t seen, int64_t deadline_ns);

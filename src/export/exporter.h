@@ -1,0 +1,58 @@
+/* exporter.h: the thread that encodes closed windows and delivers them to their destinations.
+ *
+ * Ownership: the configuration is copied, and submitted windows become the exporter's.
+ * Threads:   _submit(), _drain() and _stats() may be called from any thread, at any time before
+ *            _stop(). The owner serialises _pause(), _resume() and _stop().
+ * Fork:      pause before, resume in the parent, abandon in the child.
+ * Limits:    the queue is bounded in windows and in bytes; the oldest is dropped and counted.
+ */
+#pragma once
+
+#include "profile/window.h"
+
+typedef struct exporter exporter;
+
+/* A NULL address turns that destination off. */
+typedef struct {
+    const char *agent_url;    /* http(s)://host[:port][/base], with no trailing slash */
+    const char *agent_socket; /* the Unix socket through which to reach agent_url, or NULL */
+    const char *output_prefix;
+    const char *tags;    /* Datadog's tags_profiler: key:value pairs joined by commas */
+    const char *version; /* ours */
+    int64_t timeout_ns;  /* for one attempt */
+    bool module_names;
+} exporter_config;
+
+enum { EXPORT_ERROR_BYTES = 512 };
+
+/* Each window counts once per destination, in the end as exactly one of the three. */
+typedef struct {
+    uint64_t ok;
+    uint64_t failed;  /* refused for good, or out of attempts */
+    uint64_t dropped; /* pushed out of a full queue, or still undelivered at stop */
+    char last_error[EXPORT_ERROR_BYTES];
+} exporter_stats;
+
+/* Starts the thread. Returns 0 or an errno value. */
+int exporter_start(const exporter_config *config, exporter **out);
+
+/* Never waits for encoding, the disk or the network. */
+void exporter_submit(exporter *exp, window *win);
+
+/* Tries what is queued at once, backoff or not. Returns when every window submitted so far has been
+ * delivered or has failed one more attempt, or at the monotonic `deadline_ns`. */
+void exporter_drain(exporter *exp, int64_t deadline_ns);
+
+void exporter_stats_read(exporter *exp, exporter_stats *out);
+
+/* Ends the thread without waiting for the network; an upload in flight goes on after _resume(). */
+void exporter_pause(exporter *exp);
+int exporter_resume(exporter *exp); /* 0 or an errno value */
+
+/* In a forked child, paused or not: closes inherited sockets, and touches no lock, no curl handle
+ * and no allocator. Async-signal-safe. The memory is left behind. */
+void exporter_abandon(exporter *exp);
+
+/* Drops what is undelivered, writes the final counts and frees everything. A thread that is stuck
+ * past `deadline_ns` (a hung disk) is left behind with its memory. */
+void exporter_stop(exporter *exp, int64_t deadline_ns, exporter_stats *final);

@@ -1,0 +1,89 @@
+/* window.h: the samples of one stretch of time, with their frames, stacks and labels interned.
+ *
+ * Ownership: everything passed in is copied. Ids die with the window.
+ * Threads:   no lock inside. The sampler thread fills a window, then hands it over for good.
+ * Fork:      the child abandons it unread, as an insert may be half done.
+ * Limits:    each table has its own cap, so that one kind of variety cannot crowd out another.
+ *            No call fails: at a cap, or out of memory, detail is lost and counted, but time never.
+ */
+#pragma once
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+typedef struct window window;
+typedef uint32_t frame_id;
+typedef uint32_t stack_id;
+typedef uint32_t labels_id;
+
+enum {
+    FRAME_OVERFLOW = 0, /* the marker frame <overflow> */
+    STACK_OVERFLOW = 0, /* that frame alone */
+    LABELS_NONE = 0,
+    MAX_LABELS = 64, /* on one sample, those of its parent sets included */
+};
+
+typedef enum {
+    VALUE_CPU_TIME,
+    VALUE_CPU_SAMPLES,
+    VALUE_WALL_TIME,
+    VALUE_WALL_SAMPLES,
+    VALUE_KINDS,
+} value_kind;
+
+/* All text is valid UTF-8 with no NUL in it. */
+typedef struct {
+    text name;
+    text module; /* empty for a marker */
+    text file;
+    int32_t first_line;
+    int32_t line;
+    int32_t column;
+} frame_info;
+
+typedef struct {
+    text key;
+    text string; /* empty for a numeric label */
+    int64_t number;
+} label;
+
+typedef struct {
+    stack_id stack;
+    labels_id labels;
+    int64_t values[VALUE_KINDS];
+    int64_t end_unix_ns; /* 0 for a sample with no place on the timeline */
+} sample;
+
+/* What the sampler knows of a window once it is over. */
+typedef struct {
+    int64_t start_unix_ns;
+    int64_t duration_ns;
+    int64_t period_ns; /* the mean interval between ticks */
+    uint64_t ticks;
+    uint64_t unreadable;
+    int64_t sampler_cpu_ns;
+} window_summary;
+
+typedef struct {
+    uint64_t stacks;     /* frames and stacks that became <overflow> */
+    uint64_t labels;     /* label sets that were left off */
+    uint64_t timestamps; /* samples that were merged, and so lost their place on the timeline */
+} window_losses;
+
+window *window_new(bool timeline); /* NULL when out of memory */
+void window_free(window *win);     /* accepts NULL */
+
+frame_id window_frame(window *win, const frame_info *frame);
+stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
+
+/* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
+ * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE say which thread a
+ * sample is of, so they have a reserve of their own. */
+labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count);
+
+/* Without a timeline, or past its cap, samples of one stack and label set are summed. */
+void window_add(window *win, const sample *s);
+
+void window_close(window *win, const window_summary *summary);
+window_losses window_lost(const window *win);
