@@ -1,0 +1,110 @@
+# Every target sets up what it needs. Environments live in .envs/, build products in build/.
+#
+#   make demo       profile the example service, with no Agent
+#   make test       run the tests; ARGS="-k name" goes to pytest
+#   make build      build the extension in place
+#   make env        only create the environment
+#   make lint       check formatting, lint and types
+#   make format     rewrite the sources in the project's format
+#   make test-all   lint, and run every test on every interpreter
+#   make clean      remove build products, but keep the environments
+#
+# PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
+
+PY ?= default
+PYTHON3 ?= python3
+INTERPRETERS := 3.11 3.12 3.13 3.14 3.15 3.14t
+
+ENV := .envs/$(PY)
+PYTHON := $(ENV)/bin/python
+PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+APT_INSTALL := $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
+	'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$$@"' apt-install
+# Our own builds take warnings as errors; a user's newer compiler must not break an install.
+STRICT := CPPFLAGS="$(CPPFLAGS) -Werror"
+
+C_FILES = $(shell find $(wildcard src tests benchmarks) -name '*.[ch]' | sort)
+TIDY_FLAGS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc -isystem build/generated \
+	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
+
+export PATH := $(PATH):$(CURDIR)/.envs/go/bin
+
+.PHONY: demo test build env lint format test-all clean system-packages go
+.NOTPARALLEL:
+
+demo: build
+	$(PYTHON) -m ddprof_native run -o build/demo.pprof examples/service.py
+
+test: build go
+	$(PYTHON) -m pytest $(ARGS)
+
+build: env
+	$(STRICT) $(PYTHON) setup.py --quiet build_ext --inplace
+	@$(MAKE) --silent --no-print-directory $(ENV)/.installed
+
+env: $(ENV)/.test-tools
+
+lint: build $(ENV)/.lint-tools
+	$(ENV)/bin/ruff check .
+	$(ENV)/bin/ruff format --check .
+	$(ENV)/bin/mypy
+	$(ENV)/bin/reno --quiet lint
+	@echo clang-format; $(ENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P "$$(nproc)" -I{} $(ENV)/bin/clang-tidy --quiet {} -- $(TIDY_FLAGS)
+
+format: $(ENV)/.lint-tools
+	$(ENV)/bin/ruff check --quiet --select I --fix .
+	$(ENV)/bin/ruff format .
+	@echo clang-format; $(ENV)/bin/clang-format -i $(C_FILES)
+
+test-all: lint
+	set -e; for py in $(INTERPRETERS); do $(MAKE) test PY=$$py; done
+
+clean:
+	rm -rf build ddprof_native/*.so
+
+# Without apt, the build itself names what is missing.
+system-packages:
+	@command -v apt-get >/dev/null || exit 0; \
+	has_header() { echo "#include <$$1>" | $(CC) $(CPPFLAGS) -E - >/dev/null 2>&1; }; \
+	has_python() { $(PYTHON3) -c "$$1" 2>/dev/null; }; \
+	missing=$$( \
+		has_header stdio.h || echo build-essential; \
+		has_header protobuf-c/protobuf-c.h || echo libprotobuf-c-dev; \
+		has_header curl/curl.h || echo libcurl4-openssl-dev; \
+		has_header zlib.h || echo zlib1g-dev; \
+		command -v protoc-c >/dev/null || echo protobuf-c-compiler; \
+		command -v git >/dev/null || echo git; \
+		has_python 'import ensurepip' || echo python3-venv; \
+		has_python 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' \
+			|| echo python3-dev); \
+	[ -z "$$missing" ] || { echo Installing $$missing; $(APT_INSTALL) $$missing; }
+
+# The tests open our files with `go tool pprof`, which recent Go compiles on first use.
+go:
+	@command -v go >/dev/null \
+		|| { command -v micromamba >/dev/null && $(CONDA_CREATE) $(CURDIR)/.envs/go go-nocgo; } \
+		|| $(APT_INSTALL) golang-go
+	@env go tool -n pprof >/dev/null
+
+$(PYTHON): | system-packages
+ifeq ($(PY),default)
+	$(PYTHON3) -m venv $(ENV)
+else
+	@command -v micromamba >/dev/null || { echo "PY=$(PY) needs micromamba on the PATH." \
+		"Leave PY out to use $(PYTHON3)." >&2; exit 1; }
+	$(CONDA_CREATE) $(CURDIR)/$(ENV) pip python=$(PY:t=) $(if $(filter %t,$(PY)),python-freethreading)
+endif
+
+$(ENV)/.%-tools: pyproject.toml | $(PYTHON)
+	$(PIP) install 'pip>=25.1'
+	$(PIP) install --group $*
+	@touch $@
+
+# The compat mode adds a plain path. The default's import hook would load modules at every start,
+# and so hide any that our own start path loads.
+$(ENV)/.installed: pyproject.toml setup.py ddprof_native/ddprof_native.pth
+	$(STRICT) $(PIP) install --no-build-isolation --config-settings editable_mode=compat --editable .
+	@touch $@
