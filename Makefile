@@ -17,7 +17,7 @@ INTERPRETERS := 3.11 3.12 3.13 3.14 3.15 3.14t
 
 ENV := .envs/$(PY)
 PYTHON := $(ENV)/bin/python
-PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
+PIP := PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip --quiet --disable-pip-version-check
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 APT_INSTALL := $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
 	'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$$@"' apt-install

@@ -37,10 +37,11 @@ def check_interpreter() -> None:
     free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     oldest = (3, 14) if free_threaded else (3, 11)
     bits = sys.maxsize.bit_length() + 1
-    if (
-        (sys.implementation.name, sys.platform, bits) != ("cpython", "linux", 64)
-        or not oldest <= sys.version_info[:2] <= (3, 15)
-    ):
+    if (sys.implementation.name, sys.platform, bits) != (
+        "cpython",
+        "linux",
+        64,
+    ) or not oldest <= sys.version_info[:2] <= (3, 15):
         sys.exit(
             "ddprof-native needs CPython 3.11 to 3.15 (free-threaded: 3.14 or 3.15) on 64-bit "
             f"Linux. This is {'free-threaded ' if free_threaded else ''}"

@@ -1,0 +1,42 @@
+"""An always-on sampling profiler for CPython.
+
+`Profiler` samples a service and uploads what it sees. `record()` samples a block of code into a
+`Profile`, which can also be loaded from a file.
+"""
+
+# This runs at the start of every profiled process, so each name is imported on first use: the
+# application must not find modules loaded that it did not ask for, `typing` among them.
+TYPE_CHECKING = False
+
+__all__ = ["Collector", "Frame", "Profile", "Profiler", "ProfilerError", "Sample", "record"]
+
+_HOMES = {
+    "Collector": "_model",
+    "Frame": "_model",
+    "Profile": "_profile",
+    "Profiler": "_profiler",
+    "ProfilerError": "_errors",
+    "Sample": "_model",
+    "record": "_recording",
+}
+
+if TYPE_CHECKING:
+    from ._errors import ProfilerError
+    from ._model import Collector, Frame, Sample
+    from ._profile import Profile
+    from ._profiler import Profiler
+    from ._recording import record
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])
+        globals()[name] = value = getattr(home, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

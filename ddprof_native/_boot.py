@@ -1,0 +1,8 @@
+"""Imported by ddprof_native.pth, as the interpreter starts, when a switch is set and not off.
+
+`site` may read that file twice; an import runs once.
+"""
+
+from . import _switch
+
+_switch.start_if_asked()

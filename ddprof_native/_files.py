@@ -1,0 +1,49 @@
+"""Writes a file so that a reader sees either all of it or what was there before."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+
+StrPath = str | os.PathLike[str]
+
+
+def write_atomically(path: StrPath, data: bytes) -> None:
+    """Replaces the file at `path`. Raises OSError naming it."""
+    if _is_special(path):
+        with open(path, "wb") as file:
+            file.write(data)
+        return
+    target = os.path.realpath(path)
+    with _scratch_beside(target, shown=path) as scratch:
+        with open(scratch, "xb") as file:
+            file.write(data)
+        os.replace(scratch, target)
+
+
+def check_writable(path: StrPath) -> None:
+    """Raises the OSError that writing would, as far as can be known, and changes nothing."""
+    if os.path.isdir(path) or os.fspath(path).endswith("/"):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
+    if not _is_special(path):
+        with _scratch_beside(os.path.realpath(path), shown=path) as scratch:
+            open(scratch, "xb").close()
+
+
+def _is_special(path: StrPath) -> bool:
+    """A rename would put a plain file in the place of a pipe or a device."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextlib.contextmanager
+def _scratch_beside(target: str, *, shown: StrPath) -> Iterator[str]:
+    scratch = os.path.join(os.path.dirname(target), f".ddprof-{os.urandom(8).hex()}.tmp")
+    try:
+        yield scratch
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(shown)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)

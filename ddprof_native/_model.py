@@ -1,0 +1,52 @@
+"""The values that a profile is made of."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A position in a function. What is unknown is 0 or empty."""
+
+    name: str
+    file: str = ""
+    line: int = 0
+    column: int = 0
+    first_line: int = 0
+    module: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A stack, root first, with its values by sample type and its labels by key."""
+
+    frames: tuple[Frame, ...]
+    values: dict[str, int]
+    labels: dict[str, str | int]
+
+
+class Collector(Protocol):
+    """Makes something of the samples that `Profile.replay` gives it."""
+
+    def collect(self, sample: Sample) -> None:
+        """Takes one sample."""
+
+    def collect_failed_sample(self) -> None:
+        """Notes a sample whose stack could not be read."""
+
+    def export(self, path: str) -> None:
+        """Writes the result. The collector's owner calls this; `replay` does not."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Header:
+    """What a pprof file says about all of its samples."""
+
+    units: dict[str, str]  # by sample type, in the order of the columns
+    default_type: str = ""
+    period: int = 0
+    period_type: tuple[str, str] = ("", "")
+    start_ns: int = 0
+    duration_ns: int = 0
+    comments: tuple[str, ...] = ()
+    label_units: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,213 @@
+"""Turns a setting, as people type it or pass it, into its value.
+
+A parser takes text or a value of the natural type. It raises ValueError or TypeError with the end
+of a sentence ("must be ..."), which never repeats the input: that may hold a password.
+"""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Parser = Callable[[object], object]
+
+# ddprof_native.pth repeats the padding and the false words, as it may import nothing to test them.
+_PADDING = " \t\r\n\"'"
+_FALSE = ("0", "false", "no", "off")
+_TRUE = ("1", "true", "yes", "on", "auto")
+
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
+_HOST_CHARACTERS = frozenset(_LETTERS + "0123456789.-_")
+_HEX_DIGITS = frozenset("0123456789abcdef")
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_MAX_SOCKET_PATH_BYTES = 107
+_OTEL_TAG_NAMES = {
+    "service.name": "service",
+    "service.version": "version",
+    "deployment.environment": "env",
+    "deployment.environment.name": "env",
+}
+
+
+def trim(raw: str) -> str:
+    """Removes the spaces and quotes that shells, YAML and .env files leave around a value."""
+    return raw.strip(_PADDING)
+
+
+def text(value: object) -> str:
+    """Any string."""
+    if not isinstance(value, str):
+        raise TypeError("must be a string")
+    return trim(value)
+
+
+def boolean(value: object) -> bool:
+    """A bool, or a word for one in any letter case."""
+    if not isinstance(value, int | str):
+        raise TypeError("must be true or false")
+    word = trim(str(value)).lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError(f"must be one of {', '.join(_TRUE + _FALSE)}")
+    return word in _TRUE
+
+
+def _quantity(value: object, units: dict[str, float], low: float, high: float, what: str) -> float:
+    expected = f"must be {what} from {low:g} to {high:g}"
+    if isinstance(value, str):
+        typed = trim(value).lower()
+        digits = typed.rstrip(_LETTERS)
+        try:
+            value = float(digits) * units[typed[len(digits) :]]
+        except (KeyError, ValueError):
+            raise ValueError(expected) from None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(expected)
+    if not low <= value <= high:
+        raise ValueError(expected)
+    return float(value)
+
+
+def hertz(low: float, high: float) -> "Parser":
+    """A frequency, such as 100, `100Hz` or `1kHz`."""
+    units = {"": 1.0, "hz": 1.0, "khz": 1000.0}
+    return lambda value: _quantity(value, units, low, high, "a rate in Hz")
+
+
+def seconds(low: float, high: float, *, bare_unit: str = "s") -> "Parser":
+    """A duration such as `30s` or `500ms`, in seconds. A bare number in text is in `bare_unit`."""
+    units = {**_SECONDS, "": _SECONDS[bare_unit]}
+    return lambda value: _quantity(value, units, low, high, "a duration, in seconds")
+
+
+def count(low: int, high: int) -> "Parser":
+    """A whole number."""
+
+    def parse(value: object) -> int:
+        number = _quantity(value, {"": 1.0}, low, high, "a whole number")
+        if not number.is_integer():
+            raise ValueError("must be a whole number")
+        return int(number)
+
+    return parse
+
+
+def one_of(*words: str, **aliases: str) -> "Parser":
+    """One of `words`, in any letter case."""
+
+    def parse(value: object) -> str:
+        word = text(value).lower()
+        if word not in words and word not in aliases:
+            raise ValueError(f"must be one of {', '.join(words)}")
+        return aliases.get(word, word)
+
+    return parse
+
+
+def some_of(*words: str) -> "Parser":
+    """At least one of `words`, as a collection or as text with commas or spaces between them."""
+
+    def parse(value: object) -> frozenset[str]:
+        expected = f"must list one or more of {', '.join(words)}"
+        if isinstance(value, str):
+            value = value.strip(_PADDING + "[]").replace(",", " ").split()
+        if not isinstance(value, list | tuple | set | frozenset):
+            raise TypeError(expected)
+        chosen = frozenset(trim(str(word)).lower() for word in value)
+        if not chosen or not chosen.issubset(words):
+            raise ValueError(expected)
+        return chosen
+
+    return parse
+
+
+def tags(value: object) -> dict[str, str]:
+    """A mapping, or `key:value` items: split on commas if there are any, and else on spaces."""
+    if isinstance(value, str):
+        items = value.split(",") if "," in value else value.split()
+        parts = [item.partition(":" if ":" in item else "=") for item in items]
+        found = {trim(key): trim(tag) for key, _, tag in parts if trim(key) and trim(tag)}
+        if not found:
+            raise ValueError("must be key:value pairs, with commas or spaces between them")
+        return found
+    if not hasattr(value, "items"):
+        raise TypeError("must be a mapping, or key:value pairs in a string")
+    pairs = [(key, tag) for key, tag in value.items() if tag is not None]
+    if not all(isinstance(key, str) and isinstance(tag, str | int | float) for key, tag in pairs):
+        raise TypeError("must map strings to strings or numbers")
+    return {key: str(tag) for key, tag in pairs}
+
+
+def otel_attributes(value: object) -> dict[str, str]:
+    """OpenTelemetry's percent-encoded `key=value,...`, under Datadog's names where they differ."""
+    parts = [item.partition("=") for item in text(value).split(",") if trim(item)]
+    if not all(trim(key) and equals for key, equals, _ in parts):
+        raise ValueError("must be key=value pairs, with commas between them")
+    return {_OTEL_TAG_NAMES.get(trim(k), trim(k)): _unquote(trim(v)) for k, _, v in parts}
+
+
+def _unquote(quoted: str) -> str:
+    first, *escaped = os.fsencode(quoted).split(b"%")
+    pieces = [first]
+    for piece in escaped:
+        digits = piece[:2].decode("latin-1").lower()
+        is_escape = len(digits) == 2 and _HEX_DIGITS.issuperset(digits)
+        pieces.append(bytes.fromhex(digits) + piece[2:] if is_escape else b"%" + piece)
+    return b"".join(pieces).decode(errors="replace")
+
+
+def path_prefix(value: object) -> str:
+    """The start of a file's path, made absolute, as the application may change directory."""
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise TypeError("must be a path")
+    path = os.fsdecode(value)
+    if not path or b"\0" in os.fsencode(path):
+        raise ValueError("must be a path, with no NUL character")
+    if path.endswith("/"):
+        path += "profile"
+    try:
+        return os.path.abspath(os.path.expanduser(path))
+    except OSError:
+        raise ValueError("must be an absolute path, as the working directory is gone") from None
+
+
+def agent_url(value: object) -> str:
+    """`http(s)://host[:port][/base]` with no trailing slash, or `unix:///path`."""
+    scheme, _, rest = text(value).partition("://")
+    scheme, rest = scheme.lower(), rest.rstrip("/")
+    if scheme == "unix":
+        if not rest.startswith("/") or "\0" in rest:
+            raise ValueError("must have an absolute path after unix://")
+        if len(os.fsencode(rest)) > _MAX_SOCKET_PATH_BYTES:
+            raise ValueError(f"must have a socket path of at most {_MAX_SOCKET_PATH_BYTES} bytes")
+    elif scheme in ("http", "https"):
+        if not rest.isascii() or not rest.isprintable() or any(mark in rest for mark in " ?#"):
+            raise ValueError("must be a URL in ASCII, with no spaces, query or fragment")
+        _check_host_and_port(rest.partition("/")[0].rpartition("@")[2])
+    else:
+        raise ValueError("must start with http://, https:// or unix://")
+    return f"{scheme}://{rest}"
+
+
+def _check_host_and_port(authority: str) -> None:
+    host = authority.lower()
+    if ":" in host and not host.endswith("]"):
+        host, _, port = host.rpartition(":")
+        if not port.isdigit() or len(port) > 5 or not 0 < int(port) < 65536:
+            raise ValueError("must have a port from 1 to 65535")
+    is_ipv6 = host.startswith("[") and host.endswith("]") and host.count(":") >= 2
+    allowed = _HEX_DIGITS | {":", "."} if is_ipv6 else _HOST_CHARACTERS
+    if not host or not allowed.issuperset(host[1:-1] if is_ipv6 else host):
+        raise ValueError("must have a valid host name or address")
+
+
+def agent_host(host: str, port: str) -> str:
+    """The URL of a host and a port. People also put a port, or a whole URL, in the host."""
+    scheme, _, host = host.rstrip("/").rpartition("://")
+    if scheme.lower() == "unix":
+        return agent_url(f"unix://{host}")
+    if host.count(":") >= 2 and not host.startswith("["):
+        host = f"[{host}]"
+    if host.endswith("]") or ":" not in host:
+        host = f"{host}:{port}"
+    return agent_url(f"{scheme or 'http'}://{host}")

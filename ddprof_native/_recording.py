@@ -1,0 +1,66 @@
+"""Profiles a block of code into memory."""
+
+import threading
+from typing import Self
+
+from . import _engine, _recorders
+from ._errors import ProfilerError
+from ._native import Recorder
+from ._profile import Profile, from_bytes
+from ._settings import RECORDING_DEFAULTS, SAMPLING, Settings
+
+
+class Recording:
+    """Samples every thread from the start of its `with` block to the end, or until stop()."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.RLock()
+        self._recorder: Recorder | None = None
+        self._stopped = False
+        self._data: bytes | None = None
+        self._profile: Profile | None = None
+
+    def __enter__(self) -> Self:
+        with self._lock:
+            if self._recorder is not None:
+                raise ProfilerError("a recording is used once; call record() again")
+            self._recorder = _recorders.start(**self._settings.sampling())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._end()
+
+    def stop(self) -> Profile:
+        """Ends the recording now, and returns its profile. May be repeated."""
+        self._end()
+        return self.profile
+
+    @property
+    def profile(self) -> Profile:
+        """What was recorded. Raises ProfilerError until the recording has ended."""
+        with self._lock:
+            if not self._stopped:
+                raise ProfilerError("the profile is ready once the `with` block has ended")
+            if self._data is None:
+                raise ProfilerError("the recording belongs to the process that started it")
+            if self._profile is None:
+                self._profile = from_bytes(self._data)
+            return self._profile
+
+    def _end(self) -> None:
+        with self._lock:
+            if self._recorder is None:
+                raise ProfilerError("the recording has not started; use it in a `with` statement")
+            if not self._stopped:
+                self._data = _engine.stop(self._recorder, True)
+                self._stopped = True
+
+
+def record(**sampling: object) -> Recording:
+    """A context manager that profiles its block; afterwards, its `profile` is the result.
+
+    The keywords are the sampling settings of docs/settings.md, and `rate` defaults to 1000. The
+    environment is ignored. Recordings nest, and take nothing from a running Profiler.
+    """
+    return Recording(Settings(sampling, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS))

@@ -1,0 +1,75 @@
+"""Whether the environment wants this process profiled, and starting a profiler if it does."""
+
+import os
+import sys
+
+from . import _identity, _parsing
+from ._settings import TABLE, Settings, Variable
+
+# Set by `ddprof-native run`, so that the program's other processes start nothing either.
+UNDER_RUN = "_DDPROF_NATIVE_UNDER_RUN"
+
+_OURS = Variable("DDPROF_NATIVE_ENABLED")
+_DATADOGS = Variable("DD_PROFILING_ENABLED")
+
+
+def is_off() -> bool:
+    """Whether DDPROF_NATIVE_ENABLED forbids profiling."""
+    return _read(_OURS) is False
+
+
+def start_if_asked() -> None:
+    """Starts a profiler if one of the two switches is on."""
+    if _identity.program_name() in ("ddprof-native", "ddprof_native"):
+        return
+    wanted = _read(_OURS)
+    if wanted is None and _read(_DATADOGS):
+        wanted = not _is_installed("ddtrace")
+        if not wanted:
+            _say(
+                "warning",
+                f"ddtrace is installed, so {_DATADOGS.name} is left to it; "
+                f"set {_OURS.name}=1 to use this profiler, or 0 to silence this message",
+            )
+    if wanted:
+        start()
+
+
+def start() -> None:
+    """Starts a profiler unless that is forbidden. Never raises: the application must start."""
+    if is_off() or UNDER_RUN in os.environ:
+        return
+    try:
+        from ._profiler import start_automatic
+
+        start_automatic()
+    except Exception as error:
+        _say("error", f"running without the profiler: {error}")
+
+
+def _read(switch: Variable) -> object:
+    try:
+        return switch.read(os.environ, _parsing.boolean)
+    except ValueError as error:
+        _say("warning", f"{error}; ignoring it")
+        return None
+
+
+def _is_installed(package: str) -> bool:
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+    specs = [finder.find_spec(package, None) for finder in finders]
+    # A leftover folder of that name passes for a namespace package, which has no origin.
+    return any(spec is not None and spec.origin is not None for spec in specs)
+
+
+def _say(level: str, message: str) -> None:
+    try:
+        from . import _log
+    except ImportError:
+        # The logger is in the extension, which does not load where libcurl is missing, say.
+        if sys.stderr is not None:
+            print(f"ddprof-native: {message}", file=sys.stderr)
+    else:
+        rows = tuple(row for row in TABLE if row.name == "log_level")
+        _log.apply(Settings({}, os.environ, rows=rows))
+        _log.once(level, message)

@@ -1,0 +1,1 @@
+"""Reports, each of which is a Collector that a Profile is replayed into."""
