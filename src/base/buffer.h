@@ -1,4 +1,12 @@
-/* buffer.h: bytes that grow. All zeros is an empty buffer, which is safe to free. No lock inside. */
+/* buffer.h: bytes that grow.
+ *
+ * Ownership: all zeros is an empty buffer, which is safe to free. Only buffer_free() may release
+ *            `bytes`, and growth may move them.
+ * Threads:   no lock inside.
+ * Fork:      nothing to do.
+ * Limits:    the caller's. From 64 KiB a buffer has pages of its own, which are resident only once
+ *            written and go back to the system when it is freed.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -16,4 +24,4 @@ bool buffer_reserve(buffer *buf, size_t more);
 bool buffer_append(buffer *buf, const void *bytes, size_t size);
 
 buffer buffer_take(buffer *buf); /* leaves `buf` empty */
-void buffer_free(buffer *buf);
+void buffer_free(buffer *buf);   /* likewise */

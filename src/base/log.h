@@ -3,7 +3,8 @@
  * Ownership: the caller owns each limiter; all zeros is a valid initial state.
  * Threads:   any thread may log; there is no lock and no stdio stream.
  * Fork:      nothing to do.
- * Limits:    a limiter passes one message in five minutes. A message is cut at 1 KiB.
+ * Limits:    a limiter passes one message in five minutes. A message is cut at 1 KiB, and
+ *            is dropped if stderr has no room for it.
  */
 #pragma once
 
@@ -24,6 +25,7 @@ typedef struct {
 
 void log_set_level(log_level level); /* LOG_WARNING until set */
 
-/* Writes "ddprof-native: MESSAGE\n", with control characters made harmless. `limiter` may be NULL. */
+/* Writes "ddprof-native: MESSAGE\n", with control characters made harmless. `limiter` may be NULL.
+ */
 void log_message(log_level level, log_limiter *limiter, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

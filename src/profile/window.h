@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/intern_table.h"
 #include "base/text.h"
 
 #include <stdint.h>
@@ -21,7 +22,8 @@ enum {
     FRAME_OVERFLOW = 0, /* the marker frame <overflow> */
     STACK_OVERFLOW = 0, /* that frame alone */
     LABELS_NONE = 0,
-    MAX_LABELS = 64, /* on one sample, those of its parent sets included */
+    MAX_LABELS = 64,        /* on one sample, those of its parent sets included */
+    MAX_STACK_DEPTH = 8192, /* a deeper stack becomes STACK_OVERFLOW */
 };
 
 typedef enum {
@@ -71,18 +73,35 @@ typedef struct {
     uint64_t timestamps; /* samples that were merged, and so lost their place on the timeline */
 } window_losses;
 
-window *window_new(bool timeline); /* NULL when out of memory */
-void window_free(window *win);     /* accepts NULL */
+typedef struct {
+    intern_cap names; /* of functions, modules and files */
+    intern_cap frames;
+    intern_cap stacks;
+    intern_cap label_strings;
+    intern_cap label_sets;
+    uint32_t timeline_rows;
+    uint32_t summed_rows;
+} window_caps;
+
+/* Those of window_new(): under 50 MiB when every table is full, indexes included. */
+extern const window_caps WINDOW_DEFAULT_CAPS;
+
+/* NULL when out of memory, or if the caps leave no room for the markers. */
+window *window_new(bool timeline);
+window *window_new_capped(bool timeline, const window_caps *caps);
+void window_free(window *win); /* accepts NULL */
 
 frame_id window_frame(window *win, const frame_info *frame);
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
 
 /* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
  * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE say which thread a
- * sample is of, so they have a reserve of their own. */
+ * sample is of, so they have a reserve of their own. Ids are not consecutive. */
 labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count);
 
-/* Without a timeline, or past its cap, samples of one stack and label set are summed. */
+/* Without a timeline, or past its cap, samples of one stack and label set are summed. When there
+ * are too many sums, a sample keeps only the labels of its first set (the one made on LABELS_NONE),
+ * then loses its stack, and last of all those labels too. */
 void window_add(window *win, const sample *s);
 
 void window_close(window *win, const window_summary *summary);

@@ -1,0 +1,99 @@
+#include "base/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Large blocks from malloc() would leave holes in the application's heap, and freeing one raises
+ * glibc's own mmap threshold for the whole process. */
+enum {
+    FIRST_CAPACITY = 256,
+    MAPPED_FROM = 64 << 10,
+};
+
+/* ThreadSanitizer does not see mremap(), and would take a reused address for a race. */
+#if defined(__SANITIZE_THREAD__)
+#define UNDER_THREAD_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define UNDER_THREAD_SANITIZER
+#endif
+#endif
+
+static void release(const buffer *buf)
+{
+    if (buf->capacity >= MAPPED_FROM) {
+        munmap(buf->bytes, buf->capacity);
+    } else {
+        free(buf->bytes);
+    }
+}
+
+static void *regrow(const buffer *buf, size_t capacity)
+{
+    if (capacity < MAPPED_FROM) {
+        return realloc(buf->bytes, capacity);
+    }
+#ifndef UNDER_THREAD_SANITIZER
+    if (buf->capacity >= MAPPED_FROM) {
+        void *moved = mremap(buf->bytes, buf->capacity, capacity, MREMAP_MAYMOVE);
+        return moved == MAP_FAILED ? NULL : moved;
+    }
+#endif
+    void *pages = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) {
+        return NULL;
+    }
+    if (buf->size > 0) {
+        memcpy(pages, buf->bytes, buf->size);
+    }
+    release(buf);
+    return pages;
+}
+
+bool buffer_reserve(buffer *buf, size_t more)
+{
+    if (more <= buf->capacity - buf->size) {
+        return true;
+    }
+    if (more > (SIZE_MAX / 2) - buf->size) {
+        return false;
+    }
+    size_t capacity = FIRST_CAPACITY;
+    while (capacity < buf->size + more) {
+        capacity *= 2;
+    }
+    uint8_t *bytes = regrow(buf, capacity);
+    if (bytes == NULL) {
+        return false;
+    }
+    buf->bytes = bytes;
+    buf->capacity = capacity;
+    return true;
+}
+
+bool buffer_append(buffer *buf, const void *bytes, size_t size)
+{
+    if (size == 0) {
+        return true;
+    }
+    if (!buffer_reserve(buf, size)) {
+        return false;
+    }
+    memcpy(buf->bytes + buf->size, bytes, size);
+    buf->size += size;
+    return true;
+}
+
+buffer buffer_take(buffer *buf)
+{
+    buffer taken = *buf;
+    *buf = (buffer){0};
+    return taken;
+}
+
+void buffer_free(buffer *buf)
+{
+    release(buf);
+    *buf = (buffer){0};
+}

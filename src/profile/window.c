@@ -1,0 +1,253 @@
+#include "profile/window.h"
+
+#include "profile/window_layout.h"
+
+#include <stdlib.h>
+
+enum {
+    KIB = 1 << 10,
+    MIB = 1 << 20,
+};
+
+/* How much of a table, in sixteenths, each kind of entry may fill. The rest is a reserve for the
+ * coarser kinds that take its place. */
+enum {
+    SHARE_INNER_SETS = 15,
+    SHARE_EXACT_SUMS = 12,
+    SHARE_THREAD_SUMS = 15,
+    SHARE_ALL = 16,
+};
+
+const window_caps WINDOW_DEFAULT_CAPS = {
+    .names = {64 * KIB, 2 * MIB},
+    .frames = {96 * KIB, UINT32_MAX},
+    .stacks = {128 * KIB, 10 * MIB},
+    .label_strings = {128 * KIB, 4 * MIB},
+    .label_sets = {128 * KIB, 6 * MIB},
+    .timeline_rows = 200000,
+    .summed_rows = 128 * KIB,
+};
+
+static const intern_cap FIND_ONLY = {0, 0};
+
+static intern_cap share_of(intern_cap cap, uint64_t sixteenths)
+{
+    return (intern_cap){(uint32_t)(cap.count * sixteenths / SHARE_ALL),
+                        (uint32_t)(cap.bytes * sixteenths / SHARE_ALL)};
+}
+
+/* Strings that only a refused entry would use are kept out of the window. */
+static intern_cap strings_cap(const intern_table *users, intern_cap users_cap, intern_cap cap)
+{
+    return users->count < users_cap.count ? cap : FIND_ONLY;
+}
+
+static bool add_string(window *win, string_pool pool, text string, intern_cap cap, string_id *out)
+{
+    *out = intern_table_add(&win->strings[pool], string.bytes, string.size, cap);
+    return *out != INTERN_FULL;
+}
+
+static bool add_markers(window *win)
+{
+    const window_caps *caps = &win->caps;
+    const set_header no_labels = {0};
+    string_id id;
+    if (!add_string(win, STRINGS_OF_FRAMES, TEXT(""), caps->names, &id) ||
+        !add_string(win, STRINGS_OF_LABELS, TEXT(""), caps->label_strings, &id) ||
+        !add_string(win, STRINGS_OF_LABELS, TEXT("overflow"), caps->label_strings, &id) ||
+        !add_string(win, STRINGS_OF_LABELS, TEXT("labels"), caps->label_strings, &id) ||
+        intern_table_add(&win->label_sets, &no_labels, sizeof no_labels, caps->label_sets) != 0) {
+        return false;
+    }
+    frame_id overflow = window_frame(win, &(frame_info){.name = TEXT("<overflow>")});
+    window_stack(win, &overflow, 1);
+    return win->losses.stacks == 0;
+}
+
+window *window_new_capped(bool timeline, const window_caps *caps)
+{
+    window *win = calloc(1, sizeof *win);
+    if (win == NULL) {
+        return NULL;
+    }
+    win->caps = *caps;
+    win->timeline = timeline;
+    if (!add_markers(win)) {
+        window_free(win);
+        return NULL;
+    }
+    return win;
+}
+
+window *window_new(bool timeline)
+{
+    return window_new_capped(timeline, &WINDOW_DEFAULT_CAPS);
+}
+
+void window_free(window *win)
+{
+    if (win == NULL) {
+        return;
+    }
+    for (int pool = 0; pool < STRING_POOLS; pool++) {
+        intern_table_free(&win->strings[pool]);
+    }
+    intern_table_free(&win->frames);
+    intern_table_free(&win->stacks);
+    intern_table_free(&win->label_sets);
+    intern_table_free(&win->sum_keys);
+    buffer_free(&win->rows);
+    buffer_free(&win->sums);
+    free(win);
+}
+
+frame_id window_frame(window *win, const frame_info *frame)
+{
+    intern_cap cap = strings_cap(&win->frames, win->caps.frames, win->caps.names);
+    stored_frame key = {
+        .first_line = frame->first_line, .line = frame->line, .column = frame->column};
+    frame_id id = INTERN_FULL;
+    if (add_string(win, STRINGS_OF_FRAMES, frame->name, cap, &key.name) &&
+        add_string(win, STRINGS_OF_FRAMES, frame->module, cap, &key.module) &&
+        add_string(win, STRINGS_OF_FRAMES, frame->file, cap, &key.file)) {
+        id = intern_table_add(&win->frames, &key, sizeof key, win->caps.frames);
+    }
+    if (id == INTERN_FULL) {
+        win->losses.stacks++;
+        return FRAME_OVERFLOW;
+    }
+    return id;
+}
+
+stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth)
+{
+    stack_id id = INTERN_FULL;
+    if (depth <= MAX_STACK_DEPTH) {
+        id = intern_table_add(&win->stacks, leaf_first, depth * sizeof(frame_id), win->caps.stacks);
+    }
+    if (id == INTERN_FULL) {
+        win->losses.stacks++;
+        return STACK_OVERFLOW;
+    }
+    return id;
+}
+
+static uint32_t add_set(window *win, labels_id parent, const label *labels, size_t count)
+{
+    struct {
+        set_header header;
+        stored_label labels[MAX_LABELS];
+    } key;
+    size_t parents_own;
+    size_t inherited = window_set_at(win, parent, &parents_own)->inherited;
+    inherited += parents_own;
+    if (count > MAX_LABELS - inherited) {
+        return INTERN_FULL;
+    }
+    key.header = (set_header){.parent = parent, .inherited = (uint32_t)inherited};
+
+    uint64_t share = parent == LABELS_NONE ? SHARE_ALL : SHARE_INNER_SETS;
+    intern_cap sets = share_of(win->caps.label_sets, share);
+    intern_cap cap = strings_cap(&win->label_sets, sets, share_of(win->caps.label_strings, share));
+    for (size_t i = 0; i < count; i++) {
+        stored_label *stored = &key.labels[i];
+        stored->number = labels[i].string.size == 0 ? labels[i].number : 0;
+        if (!add_string(win, STRINGS_OF_LABELS, labels[i].key, cap, &stored->key) ||
+            !add_string(win, STRINGS_OF_LABELS, labels[i].string, cap, &stored->string)) {
+            return INTERN_FULL;
+        }
+    }
+    size_t size = sizeof key.header + (count * sizeof(stored_label));
+    return intern_table_add(&win->label_sets, &key, size, sets);
+}
+
+labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count)
+{
+    if (count == 0) {
+        return parent;
+    }
+    uint32_t id = add_set(win, parent & ~LABELS_CUT, labels, count);
+    if (id == INTERN_FULL) {
+        win->losses.labels++;
+        return parent | LABELS_CUT;
+    }
+    return id | (parent & LABELS_CUT);
+}
+
+/* The set's first ancestor, marked as cut unless that is the set itself. */
+static labels_id thread_labels_of(const window *win, labels_id id)
+{
+    size_t unused;
+    for (;;) {
+        labels_id parent = window_set_at(win, id, &unused)->parent;
+        if (parent == LABELS_NONE) {
+            return id;
+        }
+        id = parent | LABELS_CUT;
+    }
+}
+
+static sum *sum_for(window *win, sum_key key, uint64_t share)
+{
+    /* Room for the sum comes first, so that no key is ever without one. */
+    intern_cap cap = FIND_ONLY;
+    if (win->sum_keys.count < win->caps.summed_rows && buffer_reserve(&win->sums, sizeof(sum))) {
+        cap = share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, share);
+    }
+    uint32_t id = intern_table_add(&win->sum_keys, &key, sizeof key, cap);
+    if (id == INTERN_FULL) {
+        return NULL;
+    }
+    if (id == win->sums.size / sizeof(sum)) {
+        buffer_append(&win->sums, &(sum){0}, sizeof(sum));
+    }
+    return (sum *)win->sums.bytes + id;
+}
+
+static sum *nearest_sum(window *win, const sample *s)
+{
+    sum_key key = {s->stack, s->labels};
+    sum *found = sum_for(win, key, SHARE_EXACT_SUMS);
+    if (found == NULL) {
+        key.labels = thread_labels_of(win, s->labels);
+        found = sum_for(win, key, SHARE_THREAD_SUMS);
+    }
+    if (found == NULL) {
+        key.stack = STACK_OVERFLOW;
+        found = sum_for(win, key, SHARE_ALL);
+    }
+    if (found == NULL) {
+        key.labels = LABELS_NONE | LABELS_CUT;
+        win->has_remainder = true;
+        found = &win->remainder;
+    }
+    win->losses.stacks += key.stack != s->stack;
+    win->losses.labels += key.labels != s->labels;
+    return found;
+}
+
+void window_add(window *win, const sample *s)
+{
+    if (win->timeline && s->end_unix_ns != 0) {
+        if (win->rows.size / sizeof *s < win->caps.timeline_rows &&
+            buffer_append(&win->rows, s, sizeof *s)) {
+            return;
+        }
+        win->losses.timestamps++;
+    }
+    sum *total = nearest_sum(win, s);
+    for (int kind = 0; kind < VALUE_KINDS; kind++) {
+        total->values[kind] += s->values[kind];
+    }
+}
+
+void window_close(window *win, const window_summary *summary)
+{
+    win->summary = *summary;
+}
+
+window_losses window_lost(const window *win)
+{
+    return win->losses;
+}

@@ -1,0 +1,83 @@
+#include "profile/window_read.h"
+
+#include "profile/window_layout.h"
+
+const window_summary *window_summary_of(const window *win)
+{
+    return &win->summary;
+}
+
+size_t window_bytes(const window *win)
+{
+    return sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
+           intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) + intern_table_bytes(&win->frames) +
+           intern_table_bytes(&win->stacks) + intern_table_bytes(&win->label_sets) +
+           intern_table_bytes(&win->sum_keys) + win->rows.size + win->sums.size;
+}
+
+uint32_t window_string_count(const window *win, string_pool pool)
+{
+    return win->strings[pool].count;
+}
+
+text window_string_at(const window *win, string_pool pool, string_id id)
+{
+    text string;
+    string.bytes = intern_table_key(&win->strings[pool], id, &string.size);
+    return string;
+}
+
+uint32_t window_frame_count(const window *win)
+{
+    return win->frames.count;
+}
+
+const stored_frame *window_frame_at(const window *win, frame_id id)
+{
+    return intern_table_key(&win->frames, id, NULL);
+}
+
+const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth)
+{
+    size_t size;
+    const frame_id *frames = intern_table_key(&win->stacks, id, &size);
+    *depth = size / sizeof *frames;
+    return frames;
+}
+
+size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS])
+{
+    size_t own;
+    const set_header *set = window_set_at(win, id, &own);
+    size_t count = set->inherited + own;
+    for (; own > 0; set = window_set_at(win, set->parent, &own)) {
+        memcpy(out + set->inherited, set + 1, own * sizeof *out);
+    }
+    if (id & LABELS_CUT) {
+        out[count++] = (stored_label){.key = STRING_OVERFLOW, .string = STRING_LABELS};
+    }
+    return count;
+}
+
+size_t window_sample_count(const window *win)
+{
+    return (win->rows.size / sizeof(sample)) + win->sum_keys.count + win->has_remainder;
+}
+
+sample window_sample_at(const window *win, size_t index)
+{
+    size_t rows = win->rows.size / sizeof(sample);
+    if (index < rows) {
+        return ((const sample *)win->rows.bytes)[index];
+    }
+    uint32_t id = (uint32_t)(index - rows);
+    sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
+    const sum *total = &win->remainder;
+    if (id < win->sum_keys.count) {
+        key = *(const sum_key *)intern_table_key(&win->sum_keys, id, NULL);
+        total = (const sum *)win->sums.bytes + id;
+    }
+    sample summed = {.stack = key.stack, .labels = key.labels};
+    memcpy(summed.values, total->values, sizeof summed.values);
+    return summed;
+}

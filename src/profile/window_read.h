@@ -1,0 +1,56 @@
+/* window_read.h: what an encoder sees of a closed window.
+ *
+ * Ownership: results point into the window, and die with it.
+ * Threads:   any number may read, once nobody adds.
+ * Fork:      nothing to do.
+ * Limits:    no call allocates. An id or index must be one that the window gave out.
+ */
+#pragma once
+
+#include "profile/window.h"
+
+/* The strings of frames and those of labels are numbered apart. In both, 0 is the empty string. */
+typedef enum {
+    STRINGS_OF_FRAMES,
+    STRINGS_OF_LABELS,
+    STRING_POOLS,
+} string_pool;
+
+typedef uint32_t string_id;
+
+typedef struct {
+    string_id name;
+    string_id module;
+    string_id file;
+    int32_t first_line;
+    int32_t line;
+    int32_t column;
+} stored_frame;
+
+typedef struct {
+    string_id key;
+    string_id string; /* 0 for a numeric label */
+    int64_t number;
+} stored_label;
+
+enum {
+    MAX_STORED_LABELS = MAX_LABELS + 1
+}; /* with overflow=labels */
+
+const window_summary *window_summary_of(const window *win);
+size_t window_bytes(const window *win);
+
+uint32_t window_string_count(const window *win, string_pool pool);
+text window_string_at(const window *win, string_pool pool, string_id id);
+
+uint32_t window_frame_count(const window *win);
+const stored_frame *window_frame_at(const window *win, frame_id id);
+
+const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth); /* leaf first */
+
+/* Writes the whole set, parents first, and returns its size. */
+size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS]);
+
+/* The timeline in the order of arrival, then the sums, whose end_unix_ns is 0. */
+size_t window_sample_count(const window *win);
+sample window_sample_at(const window *win, size_t index);
