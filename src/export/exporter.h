@@ -4,7 +4,8 @@
  * Threads:   _submit(), _drain() and _stats() may be called from any thread, at any time before
  *            _stop(). The owner serialises _pause(), _resume() and _stop().
  * Fork:      pause before, resume in the parent, abandon in the child.
- * Limits:    the queue is bounded in windows and in bytes; the oldest is dropped and counted.
+ * Limits:    8 windows or 96 MiB wait to be encoded, and then 16 profiles or 16 MiB wait for each
+ *            destination. The oldest is dropped and counted. No descriptor is held while idle.
  */
 #pragma once
 
@@ -17,13 +18,16 @@ typedef struct {
     const char *agent_url;    /* http(s)://host[:port][/base], with no trailing slash */
     const char *agent_socket; /* the Unix socket through which to reach agent_url, or NULL */
     const char *output_prefix;
-    const char *tags;    /* Datadog's tags_profiler: key:value pairs joined by commas */
+    const char *tags;    /* Datadog's tags_profiler: key:value pairs joined by commas, in UTF-8 */
     const char *version; /* ours */
     int64_t timeout_ns;  /* for one attempt */
-    bool module_names;
+    int64_t first_retry_ns; /* the mean wait after a first failure; 0 for half a second */
+    bool module_names;      /* for uploads; a file always holds both names */
 } exporter_config;
 
-enum { EXPORT_ERROR_BYTES = 512 };
+enum {
+    EXPORT_ERROR_BYTES = 512
+};
 
 /* Each window counts once per destination, in the end as exactly one of the three. */
 typedef struct {
@@ -33,7 +37,8 @@ typedef struct {
     char last_error[EXPORT_ERROR_BYTES];
 } exporter_stats;
 
-/* Starts the thread. Returns 0 or an errno value. */
+/* Starts the thread. Returns 0 or an errno value. It reads the environment so that the thread need
+ * not: call it where setenv() cannot run, which in Python is with the GIL held. */
 int exporter_start(const exporter_config *config, exporter **out);
 
 /* Never waits for encoding, the disk or the network. */
@@ -45,7 +50,8 @@ void exporter_drain(exporter *exp, int64_t deadline_ns);
 
 void exporter_stats_read(exporter *exp, exporter_stats *out);
 
-/* Ends the thread without waiting for the network; an upload in flight goes on after _resume(). */
+/* Ends the thread without waiting for the network; an upload in flight goes on after _resume().
+ * A thread that is stuck (a hung disk) is waited for once, for a second, and then left running. */
 void exporter_pause(exporter *exp);
 int exporter_resume(exporter *exp); /* 0 or an errno value */
 
@@ -54,5 +60,6 @@ int exporter_resume(exporter *exp); /* 0 or an errno value */
 void exporter_abandon(exporter *exp);
 
 /* Drops what is undelivered, writes the final counts and frees everything. A thread that is stuck
- * past `deadline_ns` (a hung disk) is left behind with its memory. */
+ * past `deadline_ns` (a hung disk) is left behind with its memory. It has 200 ms to end even if
+ * the deadline has passed. `final` may be NULL. */
 void exporter_stop(exporter *exp, int64_t deadline_ns, exporter_stats *final);

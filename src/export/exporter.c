@@ -1,0 +1,378 @@
+/* A window waits in the inbox, is encoded once for each destination, and goes on as a body in that
+ * destination's outbox. The thread works in short turns and keeps nothing on its stack between
+ * them, so it can end for a fork after any turn and a new one can carry on. */
+#include "export/exporter.h"
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "export/outbox.h"
+#include "profile/window_read.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    MAX_DESTINATIONS = 2,
+    INBOX_MAX_WINDOWS = 8,
+    INBOX_MAX_BYTES = 96 << 20,
+};
+
+#define DEFAULT_FIRST_RETRY_NS (500 * NS_PER_MS)
+#define PAUSE_PATIENCE_NS NS_PER_S
+#define STOP_GRACE_NS (200 * NS_PER_MS)
+
+typedef enum {
+    ORDER_RUN,
+    ORDER_PAUSE,
+    ORDER_STOP,
+} order;
+
+typedef struct {
+    window *win;
+    uint64_t round; /* see outbox.h */
+} submission;
+
+struct exporter {
+    size_t destinations;
+    bell work;     /* wakes the thread */
+    bell progress; /* wakes those who drain */
+
+    /* The owner's. */
+    own_thread thread;
+    uint64_t stuck_in_turn; /* where the thread was when a pause last gave up on it, plus one */
+
+    /* The thread's. */
+    outbox outboxes[MAX_DESTINATIONS];
+    submission encoding;
+    size_t encoding_for; /* an index into outboxes */
+    pprof_encoder *encoder;
+
+    /* Shared. The lock is never held across encoding, freeing or a system call. */
+    pthread_mutex_t lock;
+    order order;
+    bool running; /* the thread will look at `order` again */
+    uint64_t turns;
+    submission inbox[INBOX_MAX_WINDOWS]; /* oldest first */
+    size_t waiting;
+    uint64_t submitted;
+    uint64_t pushed_out; /* of the inbox */
+    uint64_t round;
+    uint64_t settled_round; /* no round up to this one is still owed an attempt */
+    exporter_stats published;
+    log_limiter limiter;
+};
+
+static submission take_oldest(exporter *exp)
+{
+    submission oldest = exp->inbox[0];
+    exp->waiting--;
+    memmove(exp->inbox, exp->inbox + 1, exp->waiting * sizeof oldest);
+    return oldest;
+}
+
+static void encode_step(exporter *exp, uint64_t pushed_out)
+{
+    outbox *box = &exp->outboxes[exp->encoding_for];
+    const window *win = exp->encoding.win;
+    exporter_stats so_far = box->stats;
+    so_far.dropped += pushed_out;
+    if (exp->encoder == NULL) {
+        pprof_options options = box->to->encoding;
+        options.dropped_windows = so_far.dropped;
+        exp->encoder = pprof_encoder_new(win, &options);
+    }
+    buffer body = {0};
+    int error = exp->encoder == NULL ? ENOMEM : pprof_encoder_step(exp->encoder, &body);
+    if (error == EAGAIN) {
+        return;
+    }
+    pprof_encoder_free(exp->encoder);
+    exp->encoder = NULL;
+    if (error == 0 && box->to->wrap != NULL && !box->to->wrap(box->to, win, &so_far, &body)) {
+        error = ENOMEM;
+    }
+    if (error == 0) {
+        outbox_add(box, &body, exp->encoding.round);
+    } else {
+        outbox_add_failure(box, error);
+    }
+    buffer_free(&body);
+    if (++exp->encoding_for == exp->destinations) {
+        window_free(exp->encoding.win);
+        exp->encoding.win = NULL;
+        exp->encoding_for = 0;
+    }
+}
+
+/* Returns when the next turn is due. */
+static int64_t take_turn(exporter *exp)
+{
+    pthread_mutex_lock(&exp->lock);
+    if (exp->encoding.win == NULL && exp->waiting > 0) {
+        exp->encoding = take_oldest(exp);
+    }
+    uint64_t round = exp->round;
+    uint64_t pushed_out = exp->pushed_out;
+    pthread_mutex_unlock(&exp->lock);
+
+    int64_t due_ns = NEVER;
+    if (exp->encoding.win != NULL) {
+        encode_step(exp, pushed_out);
+        due_ns = 0;
+    }
+    for (size_t i = 0; i < exp->destinations; i++) {
+        int64_t box_due_ns = outbox_step(&exp->outboxes[i], round);
+        due_ns = box_due_ns < due_ns ? box_due_ns : due_ns;
+    }
+    return due_ns;
+}
+
+static uint64_t earlier(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* With the lock held. True if a drain has been settled. */
+static bool publish(exporter *exp)
+{
+    uint64_t settled = exp->waiting > 0 ? exp->inbox[0].round : exp->round;
+    if (exp->encoding.win != NULL) {
+        settled = earlier(settled, exp->encoding.round);
+    }
+    exporter_stats *total = &exp->published;
+    total->ok = total->failed = total->dropped = 0;
+    int64_t latest_error_ns = 0;
+    for (size_t i = 0; i < exp->destinations; i++) {
+        const outbox *box = &exp->outboxes[i];
+        settled = earlier(settled, outbox_oldest_round(box));
+        total->ok += box->stats.ok;
+        total->failed += box->stats.failed;
+        total->dropped += box->stats.dropped;
+        if (box->error_ns > latest_error_ns) {
+            latest_error_ns = box->error_ns;
+            memcpy(total->last_error, box->stats.last_error, sizeof total->last_error);
+        }
+    }
+    bool advanced = settled > exp->settled_round;
+    exp->settled_round = settled;
+    return advanced;
+}
+
+/* Nobody submits or drains any more. An old libcurl may wait for its resolver here, which is why
+ * this runs on the thread, where it can be left behind. */
+static void discard_work(exporter *exp)
+{
+    for (size_t i = 0; i < exp->destinations; i++) {
+        outbox_close(&exp->outboxes[i], exp->round);
+    }
+    pprof_encoder_free(exp->encoder);
+    window_free(exp->encoding.win);
+    for (size_t i = 0; i < exp->waiting; i++) {
+        window_free(exp->inbox[i].win);
+    }
+    pthread_mutex_lock(&exp->lock);
+    publish(exp);
+    pthread_mutex_unlock(&exp->lock);
+}
+
+/* The order is read after a turn, so that work advances however often the application forks. */
+static void run(void *argument)
+{
+    exporter *exp = argument;
+    order next = ORDER_RUN;
+    while (next == ORDER_RUN) {
+        uint32_t seen = bell_count(&exp->work);
+        int64_t due_ns = take_turn(exp);
+
+        pthread_mutex_lock(&exp->lock);
+        bool settled = publish(exp);
+        exp->turns++;
+        next = exp->order;
+        exp->running = next == ORDER_RUN;
+        pthread_mutex_unlock(&exp->lock);
+
+        if (settled) {
+            bell_ring(&exp->progress);
+        }
+        if (next == ORDER_RUN && due_ns > clock_monotonic_ns()) {
+            bell_wait(&exp->work, seen, due_ns);
+        }
+    }
+    if (next == ORDER_STOP) {
+        discard_work(exp);
+    }
+}
+
+/* Leaves a thread running that will obey `next`. Returns 0 or an errno value. */
+static int give_order(exporter *exp, order next)
+{
+    pthread_mutex_lock(&exp->lock);
+    exp->order = next;
+    bool was_running = exp->running;
+    exp->running = true;
+    pthread_mutex_unlock(&exp->lock);
+    if (was_running) {
+        bell_ring(&exp->work);
+        return 0;
+    }
+    /* A thread that a pause gave up on may have obeyed since, and has only to return. */
+    int error = EBUSY;
+    if (own_thread_join(&exp->thread, clock_monotonic_ns() + PAUSE_PATIENCE_NS)) {
+        error = own_thread_start(&exp->thread, "ddprof-export", run, exp);
+    }
+    if (error != 0) {
+        pthread_mutex_lock(&exp->lock);
+        exp->running = false;
+        pthread_mutex_unlock(&exp->lock);
+    }
+    return error;
+}
+
+static int add_destination(exporter *exp, const exporter_config *config,
+                           int (*make)(const exporter_config *, destination **))
+{
+    destination *to;
+    int error = make(config, &to);
+    if (error == 0) {
+        outbox_open(&exp->outboxes[exp->destinations++], to,
+                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS);
+    }
+    return error;
+}
+
+static void release(exporter *exp)
+{
+    pthread_mutex_destroy(&exp->lock);
+    free(exp);
+}
+
+int exporter_start(const exporter_config *config, exporter **out)
+{
+    exporter *exp = calloc(1, sizeof *exp);
+    if (exp == NULL) {
+        return ENOMEM;
+    }
+    pthread_mutex_init(&exp->lock, NULL);
+    int error = 0;
+    if (config->output_prefix != NULL) {
+        error = add_destination(exp, config, file_destination_new);
+    }
+    if (error == 0 && config->agent_url != NULL) {
+        error = add_destination(exp, config, datadog_destination_new);
+    }
+    if (error == 0) {
+        error = give_order(exp, ORDER_RUN);
+    }
+    if (error != 0) {
+        discard_work(exp);
+        release(exp);
+        return error;
+    }
+    *out = exp;
+    return 0;
+}
+
+static bool inbox_has_room(const exporter *exp, size_t bytes)
+{
+    for (size_t i = 0; i < exp->waiting; i++) {
+        bytes += window_bytes(exp->inbox[i].win);
+    }
+    return exp->waiting < INBOX_MAX_WINDOWS && bytes <= INBOX_MAX_BYTES;
+}
+
+void exporter_submit(exporter *exp, window *win)
+{
+    if (exp->destinations == 0) {
+        window_free(win);
+        return;
+    }
+    window *dropped[INBOX_MAX_WINDOWS];
+    size_t drops = 0;
+    pthread_mutex_lock(&exp->lock);
+    while (exp->waiting > 0 && !inbox_has_room(exp, window_bytes(win))) {
+        dropped[drops++] = take_oldest(exp).win;
+    }
+    exp->inbox[exp->waiting++] = (submission){.win = win, .round = exp->round};
+    exp->submitted++;
+    exp->pushed_out += drops;
+    pthread_mutex_unlock(&exp->lock);
+    bell_ring(&exp->work);
+
+    for (size_t i = 0; i < drops; i++) {
+        window_free(dropped[i]);
+        log_message(LOG_WARNING, &exp->limiter,
+                    "profiles are made faster than they can be written, so the oldest was dropped");
+    }
+}
+
+void exporter_drain(exporter *exp, int64_t deadline_ns)
+{
+    pthread_mutex_lock(&exp->lock);
+    uint64_t round = ++exp->round;
+    pthread_mutex_unlock(&exp->lock);
+    bell_ring(&exp->work);
+    for (;;) {
+        uint32_t seen = bell_count(&exp->progress);
+        pthread_mutex_lock(&exp->lock);
+        bool settled = exp->settled_round >= round;
+        pthread_mutex_unlock(&exp->lock);
+        if (settled || clock_monotonic_ns() >= deadline_ns) {
+            return;
+        }
+        bell_wait(&exp->progress, seen, deadline_ns);
+    }
+}
+
+void exporter_stats_read(exporter *exp, exporter_stats *out)
+{
+    pthread_mutex_lock(&exp->lock);
+    *out = exp->published;
+    out->dropped += exp->pushed_out * exp->destinations;
+    pthread_mutex_unlock(&exp->lock);
+}
+
+void exporter_pause(exporter *exp)
+{
+    pthread_mutex_lock(&exp->lock);
+    exp->order = ORDER_PAUSE;
+    uint64_t turn = exp->turns + 1;
+    pthread_mutex_unlock(&exp->lock);
+    bell_ring(&exp->work);
+    int64_t patience_ns = turn == exp->stuck_in_turn ? 0 : PAUSE_PATIENCE_NS;
+    if (!own_thread_join(&exp->thread, clock_monotonic_ns() + patience_ns)) {
+        exp->stuck_in_turn = turn;
+    }
+}
+
+int exporter_resume(exporter *exp)
+{
+    return give_order(exp, ORDER_RUN);
+}
+
+void exporter_abandon(exporter *exp)
+{
+    for (size_t i = 0; i < exp->destinations; i++) {
+        destination *to = exp->outboxes[i].to;
+        if (to != NULL && to->abandon != NULL) {
+            to->abandon(to);
+        }
+    }
+}
+
+void exporter_stop(exporter *exp, int64_t deadline_ns, exporter_stats *final)
+{
+    if (give_order(exp, ORDER_STOP) != 0) {
+        discard_work(exp);
+    }
+    int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
+    bool ended = own_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns);
+    if (final != NULL) {
+        exporter_stats_read(exp, final);
+        final->dropped = (exp->submitted * exp->destinations) - final->ok - final->failed;
+    }
+    if (ended) {
+        release(exp);
+    } else {
+        pthread_detach(exp->thread.handle);
+    }
+}

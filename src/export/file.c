@@ -1,0 +1,144 @@
+/* file.c: the destination that writes <prefix>.<pid>.<seq>.pprof. A file appears whole or not at
+ * all, and never in place of another. */
+#include "export/destination.h"
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/hash.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    PATH_BYTES = PATH_MAX + 64, /* a prefix and the longest suffix */
+    MAX_NAMES_TRIED = 1 << 16,
+};
+
+typedef struct {
+    destination base;
+    char prefix[PATH_MAX];
+} file_destination;
+
+/* The pid stands above the count, so that a child starts again however it was forked. */
+static _Atomic uint64_t last_sequence;
+
+static uint32_t next_sequence(pid_t pid)
+{
+    uint64_t last = last_sequence;
+    uint64_t next;
+    do {
+        next = (last >> 32 == (uint64_t)pid ? last : (uint64_t)pid << 32) + 1;
+    } while (!atomic_compare_exchange_weak(&last_sequence, &last, next));
+    return (uint32_t)next;
+}
+
+static int write_all(int fd, const buffer *body)
+{
+    for (size_t done = 0; done < body->size;) {
+        ssize_t written = write(fd, body->bytes + done, body->size - done);
+        if (written > 0) {
+            done += (size_t)written;
+        } else if (written == 0 || errno != EINTR) {
+            return written == 0 ? EIO : errno;
+        }
+    }
+    return 0;
+}
+
+static int write_new(const char *path, const buffer *body)
+{
+    int fd = descriptor_above_stdio(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (fd < 0) {
+        return errno;
+    }
+    int error = write_all(fd, body);
+    /* EBADF means that the application has closed it, and may own the number by now. */
+    if (error != EBADF && close(fd) != 0 && error == 0) {
+        error = errno;
+    }
+    return error;
+}
+
+/* rename() alone would replace the file of an earlier process with our pid, as in a container. */
+static int name_unless_taken(const char *temporary, const char *path)
+{
+    if (link(temporary, path) == 0) {
+        return 0;
+    }
+    struct stat unused;
+    if (errno == EEXIST || lstat(path, &unused) == 0) {
+        return EEXIST;
+    }
+    return rename(temporary, path) == 0 ? 0 : errno; /* not every file system has hard links */
+}
+
+static int publish(const file_destination *file, const char *temporary, pid_t pid)
+{
+    int error = EEXIST;
+    for (int i = 0; i < MAX_NAMES_TRIED && error == EEXIST; i++) {
+        char path[PATH_BYTES];
+        (void)snprintf(path, sizeof path, "%s.%d.%" PRIu32 ".pprof", file->prefix, (int)pid,
+                       next_sequence(pid));
+        error = name_unless_taken(temporary, path);
+    }
+    return error;
+}
+
+static attempt_state file_send(destination *self, const buffer *body, char cause[CAUSE_BYTES])
+{
+    const file_destination *file = (file_destination *)self;
+    pid_t pid = getpid();
+    char temporary[PATH_BYTES];
+    (void)snprintf(temporary, sizeof temporary, "%s.%d.%016" PRIx64 ".tmp", file->prefix, (int)pid,
+                   hash_mix((uintptr_t)self, (uint64_t)clock_unix_ns()));
+    int error = write_new(temporary, body);
+    if (error == 0) {
+        error = publish(file, temporary, pid);
+    }
+    unlink(temporary);
+    if (error == 0) {
+        return ATTEMPT_DELIVERED;
+    }
+    destination_describe_errno(error, cause);
+    bool may_pass =
+        error == EMFILE || error == ENFILE || error == ENOMEM || error == EBADF || error == EEXIST;
+    return may_pass ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
+}
+
+static void file_destroy(destination *self)
+{
+    free(self);
+}
+
+/* Absolute, so that the files stay together when the application changes its directory. */
+static bool set_prefix(file_destination *file, const char *prefix)
+{
+    char folder[PATH_MAX];
+    bool join = prefix[0] != '/' && getcwd(folder, sizeof folder) != NULL;
+    int size = snprintf(file->prefix, sizeof file->prefix, "%s%s%s", join ? folder : "",
+                        join ? "/" : "", prefix);
+    return size >= 0 && (size_t)size < sizeof file->prefix;
+}
+
+int file_destination_new(const exporter_config *config, destination **out)
+{
+    file_destination *file = calloc(1, sizeof *file);
+    if (file == NULL) {
+        return ENOMEM;
+    }
+    if (!set_prefix(file, config->output_prefix)) {
+        free(file);
+        return ENAMETOOLONG;
+    }
+    (void)snprintf(file->base.name, sizeof file->base.name, "%.280s.*.pprof", file->prefix);
+    file->base.send = file_send;
+    file->base.destroy = file_destroy;
+    *out = &file->base;
+    return 0;
+}

@@ -1,0 +1,166 @@
+#include "export/outbox.h"
+
+#include "base/clock.h"
+#include "base/hash.h"
+
+#include <stdio.h>
+
+/* An attempt under way is looked at again after a quarter of the time for which it has stood still.
+ * Waiting on its socket instead would need a descriptor through which to interrupt the wait, and
+ * application threads would be writing to a number that the application may have taken over. */
+#define MIN_NAP_NS (200 * NS_PER_US)
+#define MAX_NAP_NS (50 * NS_PER_MS)
+
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns)
+{
+    *box = (outbox){
+        .to = to,
+        .first_retry_ns = first_retry_ns,
+        .random = hash_mix((uintptr_t)box, (uint64_t)clock_unix_ns()),
+    };
+}
+
+static void report(outbox *box, const char *cause)
+{
+    (void)snprintf(box->stats.last_error, sizeof box->stats.last_error,
+                   "cannot deliver a profile to %s: %s", box->to->name, cause);
+    box->error_ns = clock_monotonic_ns();
+    log_message(LOG_WARNING, &box->limiter, "%s", box->stats.last_error);
+}
+
+static void remove_parcel(outbox *box, parcel *gone)
+{
+    buffer_free(&gone->body);
+    box->count--;
+    memmove(gone, gone + 1, (size_t)(box->parcels + box->count - gone) * sizeof *gone);
+}
+
+static bool has_room(const outbox *box, size_t bytes)
+{
+    for (size_t i = 0; i < box->count; i++) {
+        bytes += box->parcels[i].body.size;
+    }
+    return box->count < OUTBOX_MAX_PROFILES && bytes <= OUTBOX_MAX_BYTES;
+}
+
+void outbox_add(outbox *box, buffer *body, uint64_t round)
+{
+    while (!has_room(box, body->size)) {
+        size_t oldest = box->count > 0 && box->parcels[0].sending ? 1 : 0;
+        if (oldest == box->count) {
+            break;
+        }
+        remove_parcel(box, &box->parcels[oldest]);
+        box->stats.dropped++;
+        report(box, "too many are waiting, so the oldest was dropped");
+    }
+    box->parcels[box->count++] = (parcel){.body = buffer_take(body), .round = round};
+}
+
+void outbox_add_failure(outbox *box, int error)
+{
+    char cause[CAUSE_BYTES];
+    destination_describe_errno(error, cause);
+    box->stats.failed++;
+    report(box, cause);
+}
+
+static int64_t due_ns_of(const parcel *waiting, uint64_t round)
+{
+    return waiting->round < round ? 0 : waiting->due_ns;
+}
+
+/* The one being sent; else the one longest owed an attempt; else the one that is due first. */
+static parcel *next_parcel(outbox *box, uint64_t round)
+{
+    parcel *next = NULL;
+    for (parcel *each = box->parcels; each < box->parcels + box->count; each++) {
+        if (each->sending) {
+            return each;
+        }
+        if (next == NULL || each->round < next->round ||
+            (each->round == next->round && due_ns_of(each, round) < due_ns_of(next, round))) {
+            next = each;
+        }
+    }
+    return next;
+}
+
+/* Four times longer after each failure, and then from half to one and a half times that, so that
+ * the processes of one host do not all return together. */
+static int64_t backoff_ns(outbox *box, int attempts)
+{
+    int64_t mean_ns = box->first_retry_ns << (2 * (attempts - 1));
+    return (mean_ns / 2) + (int64_t)(random_next(&box->random) % (uint64_t)mean_ns);
+}
+
+static void end_attempt(outbox *box, parcel *sent, attempt_state state, uint64_t round)
+{
+    sent->sending = false;
+    sent->attempts++;
+    if (state == ATTEMPT_FAILED && sent->attempts < OUTBOX_MAX_ATTEMPTS) {
+        sent->round = round;
+        sent->due_ns = clock_monotonic_ns() + backoff_ns(box, sent->attempts);
+        return;
+    }
+    if (state == ATTEMPT_DELIVERED) {
+        box->stats.ok++;
+        log_message(LOG_DEBUG, NULL, "delivered %zu bytes to %s", sent->body.size, box->to->name);
+    } else {
+        box->stats.failed++;
+    }
+    remove_parcel(box, sent);
+}
+
+int64_t outbox_step(outbox *box, uint64_t round)
+{
+    parcel *next = next_parcel(box, round);
+    if (next == NULL) {
+        return NEVER;
+    }
+    int64_t now_ns = clock_monotonic_ns();
+    if (!next->sending) {
+        if (due_ns_of(next, round) > now_ns) {
+            return next->due_ns;
+        }
+        next->sending = true;
+        box->moved_ns = now_ns;
+    }
+    char cause[CAUSE_BYTES] = "";
+    attempt_state state = box->to->send(box->to, &next->body, cause);
+    if (state == ATTEMPT_WAITING) {
+        int64_t nap_ns = MIN_NAP_NS + ((now_ns - box->moved_ns) / 4);
+        return clock_monotonic_ns() + (nap_ns < MAX_NAP_NS ? nap_ns : MAX_NAP_NS);
+    }
+    box->moved_ns = now_ns;
+    if (state == ATTEMPT_FAILED || state == ATTEMPT_REFUSED) {
+        report(box, cause);
+    }
+    if (state != ATTEMPT_MOVING) {
+        end_attempt(box, next, state, round);
+    }
+    return now_ns;
+}
+
+uint64_t outbox_oldest_round(const outbox *box)
+{
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = 0; i < box->count; i++) {
+        oldest = box->parcels[i].round < oldest ? box->parcels[i].round : oldest;
+    }
+    return oldest;
+}
+
+void outbox_close(outbox *box, uint64_t round)
+{
+    /* The last flush can give up on a silent server just before the attempt itself would. */
+    if (outbox_oldest_round(box) < round) {
+        report(box, "timed out while the profiler was stopping");
+    }
+    destination *to = atomic_exchange(&box->to, NULL);
+    to->destroy(to);
+    box->stats.dropped += box->count;
+    while (box->count > 0) {
+        remove_parcel(box, &box->parcels[box->count - 1]);
+    }
+}

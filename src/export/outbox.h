@@ -1,0 +1,60 @@
+/* outbox.h: the encoded profiles that wait for one destination, with their retries and messages.
+ *
+ * Ownership: the outbox owns its destination and every body added to it.
+ * Threads:   the export thread alone; no lock inside.
+ * Fork:      the child reads only `to`, which is cleared before it is destroyed.
+ * Limits:    OUTBOX_MAX_PROFILES and OUTBOX_MAX_BYTES. The oldest profile makes room, but the
+ *            newest and the one being sent always stay. OUTBOX_MAX_ATTEMPTS for each.
+ *
+ * A round is the number of exporter_drain() calls so far. A profile remembers the round in which it
+ * was submitted or last failed, and a later round owes it an attempt at once.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "export/destination.h"
+
+enum {
+    OUTBOX_MAX_PROFILES = 16,
+    OUTBOX_MAX_BYTES = 16 << 20,
+    OUTBOX_MAX_ATTEMPTS = 5,
+};
+
+#define NEVER INT64_MAX
+
+typedef struct {
+    buffer body;
+    uint64_t round;
+    int64_t due_ns;
+    int attempts;
+    bool sending;
+} parcel;
+
+typedef struct {
+    destination *_Atomic to;
+    int64_t first_retry_ns;
+    parcel parcels[OUTBOX_MAX_PROFILES]; /* oldest first */
+    size_t count;
+    int64_t moved_ns; /* when the attempt under way last made progress */
+    uint64_t random;
+    log_limiter limiter;
+    exporter_stats stats;
+    int64_t error_ns; /* when stats.last_error was written */
+} outbox;
+
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns);
+
+/* Takes the body, and leaves it empty. */
+void outbox_add(outbox *box, buffer *body, uint64_t round);
+
+/* Counts and reports a window that could not be encoded. */
+void outbox_add_failure(outbox *box, int error);
+
+/* Does a little work, and returns the monotonic time at which there will be more, or NEVER. */
+int64_t outbox_step(outbox *box, uint64_t round);
+
+/* The earliest round that a waiting profile remembers, or UINT64_MAX. */
+uint64_t outbox_oldest_round(const outbox *box);
+
+/* Drops what is left and destroys the destination. `stats` stays readable. */
+void outbox_close(outbox *box, uint64_t round);
