@@ -29,6 +29,8 @@ TIDY_FLAGS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc -isystem build/generated
 	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 export PATH := $(PATH):$(CURDIR)/.envs/go/bin
+# A switch left on in the shell would profile the build and the tests, and upload the result.
+unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all clean system-packages go
 .NOTPARALLEL:

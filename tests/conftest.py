@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import is_setting  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_the_shell(monkeypatch):
+    for name in list(filter(is_setting, os.environ)):
+        monkeypatch.delenv(name)

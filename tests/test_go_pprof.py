@@ -1,0 +1,67 @@
+"""`go tool pprof` is the format's reference reader: it must open our files and agree with us."""
+
+import re
+import shutil
+
+import pytest
+from support import ROOT, burn, program, run, run_python
+
+from ddprof_native import Profile
+
+GO = shutil.which("go") or ROOT / ".envs/go/bin/go"
+
+WORKLOAD = """
+    import asyncio
+    def größe():
+        burn(0.1)
+    async def main():
+        await asyncio.create_task(asyncio.to_thread(größe), name="request")
+        burn(0.1)
+    asyncio.run(main())
+"""
+
+
+def go_total(sample_type, *arguments):
+    """The sum of the samples that pass pprof's filters, in nanoseconds or as a count."""
+    unit = "ns" if sample_type.endswith("-time") else "count"
+    options = ("-top", "-nodefraction=0", f"-sample_index={sample_type}", f"-unit={unit}")
+    output = run(GO, "tool", "pprof", "-symbolize=none", *options, *arguments, timeout=900).stdout
+    return int(re.search(r"accounting for (\d+)", output)[1])
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pprof") / "recorded.pprof"
+    run_python("-m", "ddprof_native", "run", "-o", path, "-c", program(WORKLOAD))
+    return path
+
+
+@pytest.mark.parametrize("sample_type", ["cpu-time", "wall-time", "cpu-samples", "wall-samples"])
+def test_totals_agree(sample_type, recorded):
+    assert go_total(sample_type, recorded) == Profile.load(recorded).total(sample_type) > 0
+
+
+def test_functions_and_labels_agree(recorded):
+    profile = Profile.load(recorded)
+    by_function = profile.filter(function="größe").total("cpu-time")
+    by_origin = profile.filter(labels={"origin task name": "request"}).total("cpu-time")
+    assert go_total("cpu-time", "-focus=^größe$", recorded) == by_function > 0
+    assert go_total("cpu-time", "-tagfocus=origin task name=request", recorded) == by_origin > 0
+
+
+def test_pprof_shows_cpu_time_by_default(recorded):
+    assert "Type: cpu-time" in run(GO, "tool", "pprof", "-top", recorded, timeout=900).stdout
+
+
+def test_a_saved_profile_merges_with_a_recorded_one(recorded, ddprof, tmp_path):
+    burn()
+    ddprof.stop().save(saved := tmp_path / "saved.pprof")
+    ours = Profile.load(recorded, saved).total("wall-time")
+    assert go_total("wall-time", recorded, saved) == ours
+
+
+def test_we_read_what_pprof_writes(recorded, tmp_path):
+    path = tmp_path / "rewritten.pprof"
+    run(GO, "tool", "pprof", "-symbolize=none", "-proto", f"-output={path}", recorded, timeout=900)
+    theirs, ours = (Profile.load(p).filter(function="größe") for p in (path, recorded))
+    assert theirs.total("cpu-time") == ours.total("cpu-time") > 0

@@ -1,0 +1,250 @@
+"""Settings are only resolved here: nothing starts, and nothing connects to what they name."""
+
+import os
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+from ddprof_native import _destinations, _identity
+from ddprof_native._settings import TABLE, Settings
+
+AGENT = "http://agent.invalid:1"
+
+
+def environment(text):
+    """`A=1;B=2` as a dict."""
+    return dict(item.split("=", 1) for item in text.split(";") if item)
+
+
+def tags(variables="", **keywords):
+    joined = _identity.upload_tags(Settings(keywords, environment(variables)))
+    pairs = [tag.split(":", 1) for tag in joined.split(",")]
+    assert len(dict(pairs)) == len(pairs)
+    return dict(pairs)
+
+
+@pytest.fixture(autouse=True)
+def default_socket(tmp_path, monkeypatch):
+    path = tmp_path / "apm.socket"
+    monkeypatch.setattr(_destinations, "AGENT_SOCKET", str(path))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("variables", "name", "value"),
+    [
+        ("", "rate", 100),
+        ("", "max_frames", 256),
+        ("", "upload_interval", 60),
+        ("", "upload_timeout", 10),
+        ("", "timeline", True),
+        ("DDPROF_NATIVE_RATE=", "rate", 100),
+        ('DDPROF_NATIVE_RATE= "" ', "rate", 100),
+        ("DDPROF_NATIVE_RATE= '250' ", "rate", 250),
+        ("DDPROF_NATIVE_RATE=1 kHz", "rate", 1000),
+        ("DD_PROFILING_UPLOAD_INTERVAL=30s", "upload_interval", 30),
+        ("DD_PROFILING_UPLOAD_INTERVAL=1.5", "upload_interval", 1.5),
+        ("DD_PROFILING_UPLOAD_INTERVAL=2 MIN", "upload_interval", 120),
+        ("DD_PROFILING_API_TIMEOUT_MS=2500", "upload_timeout", 2.5),
+        ("DD_PROFILING_API_TIMEOUT_MS=3s", "upload_timeout", 3),
+        ("DDPROF_NATIVE_UPLOAD_TIMEOUT=500ms", "upload_timeout", 0.5),
+        ("DD_PROFILING_MAX_FRAMES=64\r", "max_frames", 64),
+        ("DD_PROFILING_TIMELINE_ENABLED=False", "timeline", False),
+        ("DDPROF_NATIVE_TIMELINE=OFF", "timeline", False),
+        ("DDPROF_NATIVE_TASK_MARKERS=Yes", "task_markers", True),
+        ("DDPROF_NATIVE_MODULE_NAMES=auto", "module_names", True),
+        ("DDPROF_NATIVE_LOG_LEVEL=WARN", "log_level", "warning"),
+        ("DDPROF_NATIVE_EXPORT=Datadog, file", "export", {"datadog", "file"}),
+        ("DD_TRACE_AGENT_URL=HTTP://agent:9/base/", "agent_url", "http://agent:9/base"),
+        ("DD_TRACE_AGENT_URL=https://u:p@[::1]", "agent_url", "https://u:p@[::1]"),
+        ("DD_AGENT_HOST=agent", "agent_url", "http://agent:8126"),
+        ("DD_AGENT_HOST=agent:9", "agent_url", "http://agent:9"),
+        ("DD_AGENT_HOST=https://agent/", "agent_url", "https://agent:8126"),
+        ("DD_AGENT_HOST=unix:///run/a.socket", "agent_url", "unix:///run/a.socket"),
+        ("DD_AGENT_HOST=fd00::1;DD_TRACE_AGENT_PORT=9", "agent_url", "http://[fd00::1]:9"),
+        ("DD_TRACE_AGENT_PORT=9", "agent_url", "http://localhost:9"),
+        (f"DD_TRACE_AGENT_URL={AGENT};DD_AGENT_HOST=other", "agent_url", AGENT),
+        ("DD_PROFILING_OUTPUT_PPROF=/data/", "output_prefix", "/data/profile"),
+        ("DD_TAGS=a:1 b:x:y", "tags", {"a": "1", "b": "x:y"}),
+        ("DD_TAGS=a:1 b:2, c : 3,,bare,d:", "tags", {"a": "1 b:2", "c": "3"}),
+        ("OTEL_RESOURCE_ATTRIBUTES=a=x%20%C3%A9, b=5%", "tags", {"a": "x é", "b": "5%"}),
+    ],
+)
+def test_variables_are_read_as_people_type_them(variables, name, value):
+    settings = Settings({}, environment(variables))
+    assert (settings.values[name], settings.warnings) == (value, [])
+
+
+def test_keyword_beats_our_variable_which_beats_the_conventional_ones():
+    sources = ["DDPROF_NATIVE_SERVICE", "DD_SERVICE", "OTEL_SERVICE_NAME"]
+    environ = {name: name for name in sources}
+    assert Settings({"service": "keyword"}, environ).values["service"] == "keyword"
+    for strongest in sources:
+        assert Settings({"service": None}, environ).values["service"] == strongest
+        del environ[strongest]
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed", "name"),
+    [
+        *(
+            ("DDPROF_NATIVE_RATE", typed, "rate")
+            for typed in ["fast", "0", "-5", "nan", "inf", "1e9", "9s"]
+        ),
+        ("DD_PROFILING_MAX_FRAMES", "1.5", "max_frames"),
+        ("DD_PROFILING_TIMELINE_ENABLED", "maybe", "timeline"),
+        ("DD_PROFILING_UPLOAD_INTERVAL", "3 weeks", "upload_interval"),
+        ("DDPROF_NATIVE_EXPORT", "fax", "export"),
+        ("DDPROF_NATIVE_LOG_LEVEL", "loud", "log_level"),
+        ("DD_TAGS", "nonsense", "tags"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "nonsense", "tags"),
+    ],
+)
+def test_a_bad_variable_gives_one_warning_and_the_default(variable, typed, name):
+    settings = Settings({}, {variable: typed})
+    assert settings.values[name] == Settings({}, {}).values[name]
+    [warning] = settings.warnings
+    assert warning.startswith(f"{variable} must ")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("rate", 0, ValueError),
+        ("rate", 10_001, ValueError),
+        ("rate", 10**400, ValueError),
+        ("rate", float("nan"), ValueError),
+        ("rate", True, TypeError),
+        ("max_frames", 4097, ValueError),
+        ("max_frames", 2.5, ValueError),
+        ("upload_interval", 0, ValueError),
+        ("upload_timeout", [], TypeError),
+        ("timeline", "maybe", ValueError),
+        ("service", 7, TypeError),
+        ("tags", ["a:1"], TypeError),
+        ("tags", {1: "a"}, TypeError),
+        ("export", [], ValueError),
+        ("export", ["file"], ValueError),
+        ("output_prefix", "a\0b", ValueError),
+        ("agent_url", "agent:8126", ValueError),
+        ("servce", "shop", TypeError),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_bad_keyword_raises_naming_it(name, value, error):
+    with pytest.raises(error, match=name):
+        _destinations.choose(Settings({name: value}, {}))
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed"),
+    [
+        ("DD_TRACE_AGENT_URL", "ftp://user:hunter2@agent"),
+        ("DD_TRACE_AGENT_URL", "http://user:hunter2@agent:99999"),
+        ("DD_TRACE_AGENT_URL", "http://"),
+        ("DD_TRACE_AGENT_URL", "http://agent/?key=hunter2"),
+        ("DDPROF_NATIVE_AGENT_URL", "unix://relative.socket"),
+        ("DDPROF_NATIVE_AGENT_URL", "unix:///" + "x" * 107),
+        ("DD_AGENT_HOST", "$(HOST_IP)"),
+        ("DD_TRACE_AGENT_PORT", "tcp://agent:8126"),
+    ],
+)
+def test_a_bad_address_turns_its_destination_off_and_is_not_repeated(variable, typed):
+    settings = Settings({}, {"DD_AGENT_HOST": "fallback", variable: typed})
+    assert _destinations.choose(settings) == {}
+    [warning] = settings.warnings
+    assert warning.startswith(f"{variable} must ")
+    assert "hunter2" not in warning
+
+
+def test_a_bad_address_keyword_is_not_repeated():
+    with pytest.raises(ValueError, match="agent_url") as error:
+        Settings({"agent_url": "ftp://user:hunter2@agent"}, {})
+    assert "hunter2" not in str(error.value)
+
+
+TO_AGENT = {"agent_url": AGENT}
+TO_FILE = {"output_prefix": b"/p"}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "variables", "expected"),
+    [
+        ({}, "", {"agent_url": "http://localhost:8126"}),
+        ({}, f"DD_TRACE_AGENT_URL={AGENT}", TO_AGENT),
+        ({"output_prefix": Path("/p")}, "", TO_FILE),
+        ({"output_prefix": "/p"}, f"DD_TRACE_AGENT_URL={AGENT}", TO_FILE),
+        ({"output_prefix": "/p"}, "DD_AGENT_HOST=agent", TO_FILE),
+        ({"output_prefix": "/p"}, f"DDPROF_NATIVE_AGENT_URL={AGENT}", TO_AGENT | TO_FILE),
+        ({"agent_url": AGENT}, "DD_PROFILING_OUTPUT_PPROF=/p", TO_AGENT | TO_FILE),
+        ({"agent_url": AGENT, "output_prefix": "/p", "export": "file"}, "", TO_FILE),
+        ({"export": "datadog", "output_prefix": "/p"}, f"DD_TRACE_AGENT_URL={AGENT}", TO_AGENT),
+        ({}, "DDPROF_NATIVE_EXPORT=file", {}),
+        ({"agent_url": "unix:///s"}, "", {"agent_url": "http://localhost", "agent_socket": b"/s"}),
+    ],
+)
+def test_where_profiles_go(keywords, variables, expected):
+    assert _destinations.choose(Settings(keywords, environment(variables))) == expected
+
+
+def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
+    default_socket.touch()
+    assert _destinations.choose(Settings({}, {}))["agent_socket"] == bytes(default_socket)
+
+
+def test_a_relative_prefix_is_fixed_before_the_application_can_move(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Settings({"output_prefix": "out"}, {}).values["output_prefix"] == f"{tmp_path}/out"
+
+
+def test_tags_merge_and_the_strongest_source_wins_each_key():
+    found = tags(
+        "OTEL_RESOURCE_ATTRIBUTES=service.name=otel,deployment.environment=otel,a=otel,b=otel;"
+        "DD_TAGS=b:dd,c:dd,version:dd;DD_PROFILING_TAGS=c:profiling,d:profiling;DD_VERSION=2",
+        tags={"d": "keyword", "shard": 7},
+    )
+    expected = "service=otel;env=otel;version=2;a=otel;b=dd;c=profiling;d=keyword;shard=7"
+    assert environment(expected).items() <= found.items()
+
+
+def test_tags_identify_this_process_whatever_the_user_says():
+    found = tags(tags={"language": "go", "process_id": "1"})
+    assert (found["language"], found["process_id"]) == ("python", str(os.getpid()))
+    assert uuid.UUID(found["runtime-id"]).version == 4
+    assert found["runtime-id"] == tags()["runtime-id"]
+    assert "env" not in found
+
+
+def test_no_tag_can_break_the_list():
+    hostile = {"a:b": "x,y:z\n\0\udc80:", "empty": "", "long": "é" * 300, "k" * 300: "v"}
+    found = tags(service="shop,env:fake", tags=hostile)
+    assert (found["service"], found["a_b"]) == ("shop_env:fake", "x_y:z___")
+    assert found["long"] == "é" * 97
+    assert not {"env", "empty"} & found.keys()
+
+
+@pytest.mark.parametrize(
+    ("command", "argv", "service"),
+    [
+        ("python /srv/app.py -m x", "/srv/app.py -m x", "app"),
+        ("python /venv/bin/gunicorn", "/venv/bin/gunicorn", "gunicorn"),
+        ("python -u -m shop.web a", "-m a", "shop.web"),
+        ("python -umshop", "-m", "shop"),
+        ("python -c pass", "-c", "unnamed-python-service"),
+    ],
+)
+def test_the_service_is_named_after_the_program(command, argv, service, monkeypatch):
+    monkeypatch.setattr(sys, "orig_argv", command.split())
+    monkeypatch.setattr(sys, "argv", argv.split())
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None)
+    assert tags()["service"] == service
+
+
+@pytest.mark.parametrize("setting", TABLE, ids=lambda setting: setting.name)
+def test_every_setting_is_documented_with_its_variables(setting):
+    lines = (ROOT / "docs/settings.md").read_text().splitlines()
+    [row] = [line for line in lines if line.startswith(f"| `{setting.name}` |")]
+    assert all(variable.name in row.replace("`", "") for variable in setting.variables[1:])
