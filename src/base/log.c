@@ -51,7 +51,7 @@ void log_message(log_level level, log_limiter *limiter, const char *format, ...)
     char line[LINE_BYTES] = PREFIX;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(line + strlen(PREFIX), sizeof line - strlen(PREFIX), format, arguments);
+    vsnprintf(line + strlen(PREFIX), sizeof line - strlen(PREFIX), format, arguments);
     va_end(arguments);
 
     size_t size = 0;

@@ -154,11 +154,9 @@ static http_client *new_client(const datadog_destination *agent, const exporter_
     char type[LINE_BYTES];
     char origin_version[LINE_BYTES];
     char user_agent[LINE_BYTES];
-    (void)snprintf(type, sizeof type, "Content-Type: multipart/form-data; boundary=%s",
-                   agent->boundary);
-    (void)snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s",
-                   agent->version);
-    (void)snprintf(user_agent, sizeof user_agent, "User-Agent: ddprof-native/%s", agent->version);
+    snprintf(type, sizeof type, "Content-Type: multipart/form-data; boundary=%s", agent->boundary);
+    snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s", agent->version);
+    snprintf(user_agent, sizeof user_agent, "User-Agent: ddprof-native/%s", agent->version);
     const char *headers[] = {type, "DD-EVP-ORIGIN: ddprof-native", origin_version, user_agent,
                              NULL};
     char *url;
@@ -179,11 +177,11 @@ static void set_name(destination *self, const exporter_config *config)
 {
     char address[DESTINATION_NAME_BYTES - sizeof "the Datadog Agent at "];
     if (config->agent_socket != NULL) {
-        (void)snprintf(address, sizeof address, "unix://%s", config->agent_socket);
+        snprintf(address, sizeof address, "unix://%s", config->agent_socket);
     } else {
         http_public_url(config->agent_url, address, sizeof address);
     }
-    (void)snprintf(self->name, sizeof self->name, "the Datadog Agent at %s", address);
+    snprintf(self->name, sizeof self->name, "the Datadog Agent at %s", address);
 }
 
 int datadog_destination_new(const exporter_config *config, destination **out)
@@ -200,11 +198,11 @@ int datadog_destination_new(const exporter_config *config, destination **out)
         .destroy = datadog_destroy,
     };
     set_name(&agent->base, config);
-    (void)snprintf(agent->version, sizeof agent->version, "%s",
-                   config->version != NULL ? config->version : "unknown");
+    snprintf(agent->version, sizeof agent->version, "%s",
+             config->version != NULL ? config->version : "unknown");
     uint64_t noise = hash_mix((uintptr_t)agent, (uint64_t)clock_unix_ns());
-    (void)snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, noise,
-                   hash_mix(noise, (uint64_t)clock_monotonic_ns()));
+    snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, noise,
+             hash_mix(noise, (uint64_t)clock_monotonic_ns()));
 
     /* glibc reads TZ at the first conversion, which must not happen on the export thread. */
     gmtime_r(&(time_t){0}, &(struct tm){0});

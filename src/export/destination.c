@@ -5,11 +5,11 @@
 void destination_describe_errno(int error, char cause[CAUSE_BYTES])
 {
     char space[CAUSE_BYTES] = "unknown error";
-    const char *words = space;
 #ifdef __GLIBC__ /* whose strerror_r() may return a string of its own instead */
-    words = strerror_r(error, space, sizeof space);
+    const char *words = strerror_r(error, space, sizeof space);
 #else
+    const char *words = space;
     (void)strerror_r(error, space, sizeof space);
 #endif
-    (void)snprintf(cause, CAUSE_BYTES, "%s", words);
+    snprintf(cause, CAUSE_BYTES, "%s", words);
 }

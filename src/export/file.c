@@ -83,8 +83,8 @@ static int publish(const file_destination *file, const char *temporary, pid_t pi
     int error = EEXIST;
     for (int i = 0; i < MAX_NAMES_TRIED && error == EEXIST; i++) {
         char path[PATH_BYTES];
-        (void)snprintf(path, sizeof path, "%s.%d.%" PRIu32 ".pprof", file->prefix, (int)pid,
-                       next_sequence(pid));
+        snprintf(path, sizeof path, "%s.%d.%" PRIu32 ".pprof", file->prefix, (int)pid,
+                 next_sequence(pid));
         error = name_unless_taken(temporary, path);
     }
     return error;
@@ -95,8 +95,8 @@ static attempt_state file_send(destination *self, const buffer *body, char cause
     const file_destination *file = (file_destination *)self;
     pid_t pid = getpid();
     char temporary[PATH_BYTES];
-    (void)snprintf(temporary, sizeof temporary, "%s.%d.%016" PRIx64 ".tmp", file->prefix, (int)pid,
-                   hash_mix((uintptr_t)self, (uint64_t)clock_unix_ns()));
+    snprintf(temporary, sizeof temporary, "%s.%d.%016" PRIx64 ".tmp", file->prefix, (int)pid,
+             hash_mix((uintptr_t)self, (uint64_t)clock_unix_ns()));
     int error = write_new(temporary, body);
     if (error == 0) {
         error = publish(file, temporary, pid);
@@ -136,7 +136,7 @@ int file_destination_new(const exporter_config *config, destination **out)
         free(file);
         return ENAMETOOLONG;
     }
-    (void)snprintf(file->base.name, sizeof file->base.name, "%.280s.*.pprof", file->prefix);
+    snprintf(file->base.name, sizeof file->base.name, "%.280s.*.pprof", file->prefix);
     file->base.send = file_send;
     file->base.destroy = file_destroy;
     *out = &file->base;

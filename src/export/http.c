@@ -198,7 +198,7 @@ static attempt_state judge_status(long status, char cause[CAUSE_BYTES])
     if (status < 300) {
         return ATTEMPT_DELIVERED;
     }
-    (void)snprintf(cause, CAUSE_BYTES, "HTTP status %ld", status);
+    snprintf(cause, CAUSE_BYTES, "HTTP status %ld", status);
     return status == 408 || status == 429 || status >= 500 ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
@@ -234,12 +234,12 @@ static attempt_state judge(http_client *client, CURLcode result, char cause[CAUS
     }
     /* libcurl's detailed message is not used, as it can quote parts of the URL. */
     if (error == 0 || result == CURLE_OPERATION_TIMEDOUT) {
-        (void)snprintf(cause, CAUSE_BYTES, "%s",
-                       result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result));
+        snprintf(cause, CAUSE_BYTES, "%s",
+                 result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result));
     } else {
         char detail[CAUSE_BYTES];
         destination_describe_errno((int)error, detail);
-        (void)snprintf(cause, CAUSE_BYTES, "%.80s (%.70s)", curl_easy_strerror(result), detail);
+        snprintf(cause, CAUSE_BYTES, "%.80s (%.70s)", curl_easy_strerror(result), detail);
     }
     return is_transient(result) ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
@@ -247,13 +247,13 @@ static attempt_state judge(http_client *client, CURLcode result, char cause[CAUS
 static attempt_state advance(http_client *client, char cause[CAUSE_BYTES])
 {
     if (!descriptor_set_intact(&client->descriptors)) {
-        (void)snprintf(cause, CAUSE_BYTES, "the application closed our connection");
+        snprintf(cause, CAUSE_BYTES, "the application closed our connection");
         return ATTEMPT_FAILED;
     }
     int count;
     CURLMcode status = curl_multi_perform(client->multi, &count);
     if (status != CURLM_OK) {
-        (void)snprintf(cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
+        snprintf(cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
         return ATTEMPT_FAILED;
     }
     const CURLMsg *message = curl_multi_info_read(client->multi, &count);
@@ -269,7 +269,7 @@ attempt_state http_post(http_client *client, const buffer *body, char cause[CAUS
 {
     attempt_state state = ATTEMPT_FAILED;
     if (client->multi == NULL && stranded_count >= MAX_STRANDED) {
-        (void)snprintf(cause, CAUSE_BYTES, "the application keeps closing our connections");
+        snprintf(cause, CAUSE_BYTES, "the application keeps closing our connections");
         return ATTEMPT_REFUSED;
     }
     if (client->multi != NULL || begin_request(client, body)) {
@@ -277,7 +277,7 @@ attempt_state http_post(http_client *client, const buffer *body, char cause[CAUS
     } else if (client->socket_error != 0) {
         destination_describe_errno(client->socket_error, cause);
     } else {
-        (void)snprintf(cause, CAUSE_BYTES, "libcurl could not set up the request");
+        snprintf(cause, CAUSE_BYTES, "libcurl could not set up the request");
     }
     if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
         end_request(client);
@@ -314,12 +314,17 @@ http_client *http_client_new(const http_target *target)
     int64_t timeout_ms = target->timeout_ns / NS_PER_MS;
     client->timeout_ms = timeout_ms < 1 ? 1 : timeout_ms > INT32_MAX ? INT32_MAX : timeout_ms;
 
+    /* NOLINTBEGIN(concurrency-mt-unsafe): the caller keeps setenv() away */
+    const char *ca_file = getenv("SSL_CERT_FILE");
+    const char *ca_folder = getenv("SSL_CERT_DIR");
+    /* NOLINTEND(concurrency-mt-unsafe) */
+
     /* The empty Expect header keeps libcurl from waiting for "100 Continue". */
     bool ok = copy_unless_empty(&client->url, target->url) &&
               copy_unless_empty(&client->unix_socket, target->unix_socket) &&
-              copy_unless_empty(&client->ca_file, getenv("SSL_CERT_FILE")) &&
-              copy_unless_empty(&client->ca_folder, getenv("SSL_CERT_DIR")) &&
-              add_header(client, "Expect:") && add_header(client, "Connection: close");
+              copy_unless_empty(&client->ca_file, ca_file) &&
+              copy_unless_empty(&client->ca_folder, ca_folder) && add_header(client, "Expect:") &&
+              add_header(client, "Connection: close");
     for (const char *const *header = target->headers; ok && *header != NULL; header++) {
         ok = add_header(client, *header);
     }
@@ -358,5 +363,5 @@ void http_public_url(const char *url, char *out, size_t size)
     /* The last @ of all, because a password may hold an unescaped / or @. */
     const char *at = strrchr(url, '@');
     const char *host = at != NULL ? at + 1 : url + scheme;
-    (void)snprintf(out, size, "%.*s%.*s", (int)scheme, url, (int)strcspn(host, "?#"), host);
+    snprintf(out, size, "%.*s%.*s", (int)scheme, url, (int)strcspn(host, "?#"), host);
 }

@@ -22,8 +22,8 @@ void outbox_open(outbox *box, destination *to, int64_t first_retry_ns)
 
 static void report(outbox *box, const char *cause)
 {
-    (void)snprintf(box->stats.last_error, sizeof box->stats.last_error,
-                   "cannot deliver a profile to %s: %s", box->to->name, cause);
+    snprintf(box->stats.last_error, sizeof box->stats.last_error,
+             "cannot deliver a profile to %s: %s", box->to->name, cause);
     box->error_ns = clock_monotonic_ns();
     log_message(LOG_WARNING, &box->limiter, "%s", box->stats.last_error);
 }

@@ -77,7 +77,7 @@ static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
         return;
     }
     char comment[SHORT_TEXT_BYTES];
-    (void)snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
+    snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
     int64_t index = write_string(enc, text_of(comment));
     Pprof__Profile piece = PPROF__PROFILE__INIT;
     piece.n_comment = 1;
@@ -229,7 +229,7 @@ static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
                   number_of(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
     if (is_new) {
         char name[SHORT_TEXT_BYTES];
-        (void)snprintf(name, sizeof name, "<%" PRIu64 " frames omitted>", omitted);
+        snprintf(name, sizeof name, "<%" PRIu64 " frames omitted>", omitted);
         Pprof__Function function = PPROF__FUNCTION__INIT;
         function.id = id;
         function.name = write_string(enc, text_of(name));

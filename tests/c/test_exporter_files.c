@@ -1,0 +1,108 @@
+#include "exporting.h"
+
+#include <glob.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+static const char *path_of(const char *prefix, int sequence)
+{
+    static char path[64];
+    snprintf(path, sizeof path, "%s.%d.%d.pprof", prefix, (int)getpid(), sequence);
+    return path;
+}
+
+static int64_t total_in(const char *prefix, int sequence)
+{
+    uint8_t bytes[4096];
+    int fd = open(path_of(prefix, sequence), O_RDONLY | O_CLOEXEC);
+    CHECK(fd >= 0);
+    ssize_t size = read(fd, bytes, sizeof bytes);
+    CHECK(size > 0);
+    close(fd);
+    return take_cpu_total(decode(bytes, (size_t)size));
+}
+
+static size_t files_like(const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found); /* NOLINT(concurrency-mt-unsafe): no other thread is left */
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void write_one(const char *prefix, int samples)
+{
+    exporter *exp = start((exporter_config){.output_prefix = prefix});
+    exporter_submit(exp, window_of(samples));
+    exporter_drain(exp, patiently());
+    stop_expecting(exp, 1, 0, 0);
+}
+
+static void test_numbers_continue_skip_what_exists_and_restart_in_a_child(void)
+{
+    write_one("out", 10);
+    write_one("out", 20);
+    CHECK_EQ(link(path_of("out", 1), "earlier"), 0);
+    CHECK_EQ(rename("earlier", path_of("out", 3)), 0);
+    write_one("out", 40);
+    CHECK(total_in("out", 1) == 10 && total_in("out", 2) == 20);
+    CHECK(total_in("out", 3) == 10 && total_in("out", 4) == 40);
+    CHECK_EQ(files_like("out*"), 4);
+
+    pid_t child = fork();
+    if (child == 0) {
+        write_one("out", 50);
+        _exit(total_in("out", 1) != 50);
+    }
+    check_child_succeeds(child);
+}
+
+static void test_files_stay_put_when_the_application_moves(void)
+{
+    exporter *exp = start((exporter_config){.output_prefix = "moved"});
+    CHECK(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
+    exporter_submit(exp, window_of(1));
+    exporter_drain(exp, patiently());
+    stop_expecting(exp, 1, 0, 0);
+    CHECK_EQ(chdir(".."), 0);
+    CHECK_EQ(files_like("moved.*.pprof"), 1);
+}
+
+static void check_fails_cleanly(const char *prefix, const char *cause)
+{
+    messages m;
+    messages_capture(&m);
+    exporter *exp = start((exporter_config){.output_prefix = prefix});
+    exporter_submit(exp, window_of(1000));
+    exporter_submit(exp, window_of(1000));
+    exporter_drain(exp, patiently());
+    stop_expecting(exp, 0, 2, 0);
+    CHECK_EQ(messages_end(&m), 1);
+    CHECK(strstr(m.said, prefix) != NULL && strstr(m.said, cause) != NULL);
+}
+
+static void test_a_missing_folder_gives_one_message(void)
+{
+    check_fails_cleanly("missing/out", "No such file");
+}
+
+/* A size limit fails a write half way, as a full disk does. */
+static void test_a_write_cut_short_leaves_no_file(void)
+{
+    struct rlimit before;
+    CHECK_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4096, before.rlim_max}), 0);
+    check_fails_cleanly("full", "too large");
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
+    CHECK_EQ(files_like("full*"), 0);
+}
+
+int main(void)
+{
+    RUN(test_numbers_continue_skip_what_exists_and_restart_in_a_child);
+    RUN(test_files_stay_put_when_the_application_moves);
+    RUN(test_a_missing_folder_gives_one_message);
+    RUN(test_a_write_cut_short_leaves_no_file);
+    return 0;
+}

@@ -1,0 +1,189 @@
+/* The exporter as a guest in a process that forks, closes descriptors and changes its environment.
+ */
+#include "exporting.h"
+
+#include "base/thread.h"
+
+#include <curl/curl.h>
+#include <netdb.h>
+
+static _Atomic int getenv_calls_off_main;
+static _Atomic bool resolver_entered;
+
+/* These two stand in for the C library's, for libcurl as well. */
+__attribute__((visibility("default"))) char *getenv(const char *name)
+{
+    if (thread_native_id() != getpid()) {
+        getenv_calls_off_main++;
+    }
+    size_t size = strlen(name);
+    for (char **entry = environ; entry != NULL && *entry != NULL; entry++) {
+        if (strncmp(*entry, name, size) == 0 && (*entry)[size] == '=') {
+            return *entry + size + 1;
+        }
+    }
+    return NULL;
+}
+
+__attribute__((visibility("default"))) int getaddrinfo(const char *name, const char *service,
+                                                       const struct addrinfo *req,
+                                                       struct addrinfo **pai)
+{
+    (void)name, (void)service, (void)req, (void)pai;
+    resolver_entered = true;
+    poll(NULL, 0, -1);
+    return EAI_AGAIN;
+}
+
+static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
+{
+    agent a = agent_listen();
+    int before = open_descriptors();
+    exporter *exp = start((exporter_config){.agent_url = a.url, .output_prefix = "quiet"});
+    exporter_submit(exp, window_of(1));
+    serve(&a, 200);
+    exporter_drain(exp, patiently());
+    CHECK_EQ(open_descriptors(), before);
+    stop_expecting(exp, 2, 0, 0);
+    CHECK_EQ(getenv_calls_off_main, 0);
+    close(a.listener);
+}
+
+/* A thread that ran again would have moved its CPU clock. */
+static void test_an_idle_exporter_does_not_wake(void)
+{
+    agent a = agent_listen();
+    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter_submit(exp, window_of(1));
+    serve(&a, 200);
+    int64_t deadline_ns = patiently();
+    int64_t before_ns;
+    do {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        before_ns = own_threads_cpu_ns();
+        poll(NULL, 0, 200);
+    } while (own_threads_cpu_ns() != before_ns);
+    exporter_drain(exp, patiently());
+    stop_expecting(exp, 1, 0, 0);
+    close(a.listener);
+}
+
+static void test_constant_pausing_starves_neither_encoding_nor_the_upload(void)
+{
+    agent a = agent_listen();
+    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter_pause(exp);
+    exporter_submit(exp, window_of(20000));
+    for (int pauses = 0; !has_input(a.listener, 0); pauses++) {
+        CHECK(pauses < 100000);
+        CHECK_EQ(exporter_resume(exp), 0);
+        exporter_pause(exp);
+    }
+    CHECK_EQ(exporter_resume(exp), 0);
+    CHECK_EQ(serve(&a, 200), 20000);
+    exporter_drain(exp, patiently());
+    exporter_pause(exp);
+    CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
+    close(a.listener);
+}
+
+static void test_a_child_keeps_no_descriptor_and_the_parent_finishes(void)
+{
+    for (int paused = 0; paused <= 1; paused++) {
+        agent a = agent_listen();
+        bool was_open[MAX_FD];
+        for (int fd = 0; fd < MAX_FD; fd++) {
+            was_open[fd] = fcntl(fd, F_GETFD) >= 0;
+        }
+        int before = open_descriptors();
+        exporter *exp = start((exporter_config){.agent_url = a.url});
+        exporter_submit(exp, window_of(5));
+        CHECK(has_input(a.listener, PATIENCE_NS));
+        int connection = agent_accept(&a);
+        buffer request = read_request(connection);
+        for (int fd = 0; fd < MAX_FD; fd++) {
+            CHECK(was_open[fd] || fcntl(fd, F_GETFD) != 0); /* closed, or close-on-exec */
+        }
+        if (paused) {
+            exporter_pause(exp);
+        }
+        pid_t child = fork();
+        if (child == 0) {
+            close(connection);
+            exporter_abandon(exp);
+            _exit(open_descriptors() != before);
+        }
+        check_child_succeeds(child);
+        reply(connection, 200);
+        if (paused) {
+            CHECK_EQ(exporter_resume(exp), 0);
+        }
+        exporter_drain(exp, patiently());
+        stop_expecting(exp, 1, 0, 0);
+        buffer_free(&request);
+        close(a.listener);
+    }
+}
+
+static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
+{
+    agent a = agent_listen();
+    int theirs[2];
+    CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, theirs), 0);
+    CHECK_EQ(write(theirs[1], "x", 1), 1);
+    bool ours[MAX_FD];
+    for (int fd = 0; fd < MAX_FD; fd++) {
+        ours[fd] = fcntl(fd, F_GETFD) < 0;
+    }
+    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter_submit(exp, window_of(9));
+    CHECK(has_input(a.listener, PATIENCE_NS));
+    exporter_pause(exp);
+    int taken = 0;
+    for (int fd = 0; fd < MAX_FD; fd++) {
+        ours[fd] = ours[fd] && fcntl(fd, F_GETFD) >= 0;
+        taken += ours[fd] && dup2(theirs[0], fd) == fd;
+    }
+    CHECK(taken > 0);
+    close(agent_accept(&a));
+    CHECK_EQ(exporter_resume(exp), 0);
+
+    CHECK_EQ(serve(&a, 200), 9);
+    exporter_drain(exp, patiently());
+    CHECK(strstr(stop_expecting(exp, 1, 0, 0).last_error, "application closed") != NULL);
+    CHECK(has_input(theirs[0], 0) && !has_input(theirs[1], 0)); /* not read, not written */
+    for (int fd = 0; fd < MAX_FD; fd++) {
+        CHECK(!ours[fd] || close(fd) == 0);
+    }
+    close(theirs[0]);
+    close(theirs[1]);
+    close(a.listener);
+}
+
+static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
+{
+    exporter *exp = start((exporter_config){.agent_url = "http://agent.invalid"});
+    exporter_submit(exp, window_of(1));
+    int64_t deadline_ns = patiently();
+    while (!resolver_entered) {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    exporter_pause(exp);
+    CHECK_EQ(exporter_resume(exp), 0);
+    /* Where libcurl can let go of its resolver, stop must not even need its deadline. */
+    exporter_stats stats;
+    exporter_stop(exp, CURL_AT_LEAST_VERSION(7, 87, 0) ? deadline_ns : 0, &stats);
+    CHECK(stats.dropped == 1 && clock_monotonic_ns() < deadline_ns);
+}
+
+int main(void)
+{
+    RUN(test_an_upload_reads_no_variable_and_leaves_no_descriptor);
+    RUN(test_an_idle_exporter_does_not_wake);
+    RUN(test_constant_pausing_starves_neither_encoding_nor_the_upload);
+    RUN(test_a_child_keeps_no_descriptor_and_the_parent_finishes);
+    RUN(test_descriptors_taken_over_by_the_application_are_left_alone);
+    RUN(test_a_stuck_resolver_holds_up_neither_pause_nor_stop); /* last: its thread stays */
+    return 0;
+}
