@@ -106,7 +106,8 @@ $(ENV)/.%-tools: pyproject.toml | $(PYTHON)
 	@touch $@
 
 # The compat mode adds a plain path. The default's import hook would load modules at every start,
-# and so hide any that our own start path loads.
+# and so hide any that our own start path loads. setuptools is pinned, so its notice is noise.
 $(ENV)/.installed: pyproject.toml setup.py ddprof_native/ddprof_native.pth
-	$(STRICT) $(PIP) install --no-build-isolation --config-settings editable_mode=compat --editable .
+	$(STRICT) PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation \
+		--config-settings editable_mode=compat --editable .
 	@touch $@

@@ -1,5 +1,6 @@
 """Whether the environment wants this process profiled, and starting a profiler if it does."""
 
+import _thread
 import os
 import sys
 
@@ -20,6 +21,9 @@ def is_off() -> bool:
 
 def start_if_asked() -> None:
     """Starts a profiler if one of the two switches is on."""
+    # Each subinterpreter reads .pth files again, after the main one has answered for the process.
+    if not getattr(_thread, "_is_main_interpreter", lambda: True)():
+        return
     if _identity.program_name() in ("ddprof-native", "ddprof_native"):
         return
     wanted = _read(_OURS)

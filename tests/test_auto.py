@@ -106,6 +106,13 @@ def test_the_application_starts_even_if_the_extension_cannot_load(env, tmp_path)
     assert result.stdout == "served\n"
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="concurrent.interpreters is new in 3.14")
+def test_a_subinterpreter_starts_no_second_profiler(env, ddprof_agent):
+    source = "from concurrent import interpreters; interpreters.create().close()"
+    assert run_code(source, env=env | {"DDPROF_NATIVE_ENABLED": "1"}).stderr == ""
+    assert len(ddprof_agent.wait()) == 1
+
+
 def test_an_explicit_profiler_takes_over(env, ddprof_agent):
     source = """
         from ddprof_native import Profiler

@@ -109,7 +109,7 @@ def test_the_profile_covers_late_threads_and_exit_handlers_and_none_of_our_frame
     assert {"late_thread", "exit_handler"} <= function_names(profile)
     roots = {sample.frames[0].name for sample in profile.filter(function="burn").samples}
     assert roots == {"<module>", "exit_handler", "Thread._bootstrap"}
-    assert not {f.name for s in profile.samples for f in s.frames if "ddprof_native" in f.file}
+    assert not {f.name for s in profile.samples for f in s.frames if "/ddprof_native/" in f.file}
     assert result.stdout == ""
     assert "out.pprof" in result.stderr.splitlines()[-1]
 

@@ -110,10 +110,12 @@ def test_a_refusal_for_good_is_counted_and_not_retried():
 def test_an_agent_that_is_no_use_gives_one_message_and_no_password(agent, cause):
     source = """
         from ddprof_native import Profiler
-        profiler = Profiler(upload_interval="20ms", upload_timeout="200ms")
+        profiler = Profiler(upload_timeout="200ms")
         profiler.start()
-        while not (profiler.stats()["last_error"] and profiler.stats()["uploads_dropped"]):
+        for _ in range(3):
             profiler.flush()
+            while not profiler.stats()["last_error"]:
+                time.sleep(0.01)
         print(profiler.stats()["last_error"])
     """
     with agent() as url:
@@ -129,9 +131,9 @@ def test_files_are_numbered_and_hold_what_the_agent_got(ddprof_agent, tmp_path):
         profiler.flush()
     paths = sorted(tmp_path.iterdir())
     names = [path.name.split(".") for path in paths]
-    first = int(names[0][2])
-    assert {(*name[:2], name[3]) for name in names} == {("shop", str(os.getpid()), "pprof")}
-    assert {abs(int(name[2]) - first) for name in names} == {0, 1}
+    first, second = sorted(int(name.pop(2)) for name in names)
+    assert names == [["shop", str(os.getpid()), "pprof"]] * 2
+    assert second == first + 1
     uploaded = sum(upload.profile.total("wall-time") for upload in ddprof_agent.wait(2))
     assert Profile.load(*paths).total("wall-time") == uploaded > 0
 
