@@ -48,7 +48,9 @@ bool clock_thread_cpu_ns(int32_t tid, int64_t *out)
 
 bool clock_cpu_is_fine(void)
 {
-    enum { READS = 16 };
+    enum {
+        READS = 16
+    };
     int moves = 0;
     int64_t before = clock_own_cpu_ns();
     for (int i = 0; i < READS; i++) {

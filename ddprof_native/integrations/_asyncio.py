@@ -1,0 +1,159 @@
+"""Builds specimens of asyncio's objects, from which the sampler learns their layout.
+
+Nothing of asyncio's is changed, and no specimen ever runs.
+"""
+
+import gc
+import sys
+
+from ddprof_native import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Callable
+    from types import CodeType
+    from typing import Any
+
+_attached = False
+
+
+class _IdleLoop:
+    """All that a future asks of its loop."""
+
+    def get_debug(self) -> bool:
+        return False
+
+    def call_soon(self, *arguments: object, context: object = None) -> None:
+        pass
+
+
+async def _coroutine() -> None:
+    pass
+
+
+async def _generator() -> "AsyncIterator[None]":
+    yield
+
+
+def attach(asyncio: "Any") -> None:
+    global _attached
+    if _attached:
+        return
+    _attached = True
+    accelerator: Any = sys.modules["_asyncio"]
+    loop = _IdleLoop()
+    coroutine = _coroutine()
+    context = sys.modules["contextvars"].Context()
+    # Named, as a default name would use up a number that the application expects.
+    name = "ddprof-native specimen"
+    task = accelerator.Task(coroutine, loop=loop, name=name, context=context)
+    task._log_destroy_pending = False
+    try:
+        missing = _native.learn_asyncio(
+            {"task": task, "loop": loop, "coroutine": coroutine, "name": name, "context": context}
+            | _callbacks(task)
+            | _futures(accelerator, loop)
+            | _registry(accelerator)
+            | _combinators(asyncio)
+            | {"wrappers": _wrappers(coroutine)}
+        )
+    finally:
+        accelerator._unregister_task(task)
+        coroutine.close()
+    if missing:
+        raise RuntimeError(f"cannot find {missing}")
+
+
+def _callbacks(task: "Any") -> "dict[str, object]":
+    task.add_done_callback(id)
+    task.add_done_callback(repr)
+    [more] = (part for part in gc.get_referents(task) if isinstance(part, list))
+    partial = sys.modules["functools"].partial(id, task)
+    return {
+        "first_callback": id,
+        "more_callbacks": more,
+        "partial": partial,
+        "partial_function": id,
+        "partial_arguments": partial.args,
+    }
+
+
+def _futures(accelerator: "Any", loop: _IdleLoop) -> "dict[str, object]":
+    pending, cancelled, finished = (accelerator.Future(loop=loop) for _ in range(3))
+    cancelled.cancel()
+    finished.set_result(None)
+    return {"pending": pending, "cancelled": cancelled, "finished": finished}
+
+
+def _registry(accelerator: "Any") -> "dict[str, object]":
+    names = vars(accelerator)
+    tasks = names.get("_scheduled_tasks", names.get("_all_tasks"))
+    return {
+        "module": accelerator,
+        "task_set": None if tasks is None else tasks.data,
+        "current_tasks": names.get("_current_tasks"),
+        "get_running_loop": accelerator._get_running_loop,
+        "set_running_loop": accelerator._set_running_loop,
+        "get_name": accelerator.Task.get_name,
+    }
+
+
+def _wrappers(coroutine: "Any") -> "list[tuple[object, object]]":
+    """Each kind of awaitable that only forwards to another, with the one it forwards to."""
+    generator: Any = _generator()
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, None)  # or a running loop would adopt the generator
+    try:
+        send, close = generator.asend(None), generator.aclose()
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+    class Iterator:
+        def __anext__(self) -> object:
+            return coroutine
+
+    wrappers = [
+        (send, generator),
+        (close, generator),
+        (coroutine.__await__(), coroutine),
+        (anext(Iterator(), None), coroutine),  # type: ignore[call-overload]
+    ]
+    send.close()  # or they would warn that they were never awaited
+    close.close()
+    return wrappers
+
+
+def _code(function: "Any") -> "CodeType":
+    """The code of asyncio's own function, though a tracer may have wrapped it."""
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code: CodeType = function.__code__
+    return code
+
+
+def _cell(function: "Callable[..., object]", name: str, variable: str) -> "tuple[object, int]":
+    """The code of a nested function, and the place of a variable in its closure."""
+    for code in _code(function).co_consts:
+        if getattr(code, "co_name", None) == name and variable in code.co_freevars:
+            return code, code.co_freevars.index(variable)
+    return None, 0
+
+
+def _combinators(asyncio: "Any") -> "dict[str, object]":
+    tasks, group = asyncio.tasks, asyncio.TaskGroup
+    return {
+        "run_forever": _code(asyncio.BaseEventLoop.run_forever),
+        "gathering_type": tasks._GatheringFuture,
+        "relays": [
+            _cell(tasks.gather, "_done_callback", "outer"),
+            _cell(tasks.shield, "_inner_done_callback", "outer"),
+            _cell(tasks._wait, "_on_completion", "waiter"),
+        ],
+        "shield": _cell(tasks.shield, "_outer_done_callback", "inner"),
+        "release_waiter": tasks._release_waiter,
+        "group_callback": group._on_task_done,
+        "group_exit": _code(getattr(group, "_aexit", group.__aexit__)),
+        "waits_on_argument": [
+            _code(function) for function in (tasks._wait, tasks.wait_for, tasks._cancel_and_wait)
+        ],
+    }

@@ -1,0 +1,21 @@
+"""Shows the sampler where threading keeps its threads' names."""
+
+from ddprof_native import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_attached: object = None
+
+
+def attach(threading: "Any") -> None:
+    global _attached
+    if _attached is threading:
+        return
+    _attached = threading
+    main = threading.main_thread()
+    bootstrap = threading.Thread._bootstrap.__code__
+    missing = _native.learn_threading(vars(threading), bootstrap, main, main.name)
+    if missing:
+        raise RuntimeError(f"cannot find {missing}")

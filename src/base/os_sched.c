@@ -1,0 +1,77 @@
+#include "base/os_sched.h"
+
+#include "base/os_sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    LINE_BYTES = 256
+};
+
+/* Opened each time: a kept descriptor per thread would eat into the application's limit. */
+static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+{
+    (void)snprintf(line, LINE_BYTES, "/proc/self/task/%d/%s", tid, name);
+    int fd = open(line, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    ssize_t size = pread(fd, line, LINE_BYTES - 1, 0);
+    close(fd);
+    line[size > 0 ? size : 0] = '\0';
+    return size > 0;
+}
+
+sched_state sched_state_of(int32_t tid, uintptr_t *futex)
+{
+    char line[LINE_BYTES];
+    if (read_task_file(tid, "syscall", line)) { /* "running", or the call and its arguments */
+        if (line[0] == 'r') {
+            return SCHED_RUNNABLE;
+        }
+        char *arguments;
+        if (strtol(line, &arguments, 10) != SYS_futex) {
+            return SCHED_ASLEEP;
+        }
+        *futex = strtoull(arguments, NULL, 16);
+        return SCHED_ASLEEP_ON_FUTEX;
+    }
+    /* That file is closed to a process that has changed its user, as servers do. */
+    const char *name_end = read_task_file(tid, "stat", line) ? strrchr(line, ')') : NULL;
+    if (name_end == NULL || name_end[1] == '\0') {
+        return SCHED_UNKNOWN;
+    }
+    return name_end[2] == 'R' ? SCHED_RUNNABLE : SCHED_ASLEEP_SOMEHOW;
+}
+
+void sched_wake_promptly(unsigned safe_calls)
+{
+    /* With slack, our timer shares an interrupt with the application's, and we would too often see
+     * its threads just as they wake. */
+    prctl(PR_SET_TIMERSLACK, 1);
+
+    /* On a shared core we would otherwise wait for a busy thread to pause, and so never see it
+     * busy. Since Linux 6.12 a short slice runs sooner; it brings no larger share of the CPU. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_ns, deadline_ns, period_ns;
+    } attributes = {.size = sizeof attributes, .policy = SCHED_OTHER, .slice_ns = 100000};
+    errno = 0;
+    attributes.nice = getpriority(PRIO_PROCESS, 0);
+    if (errno == 0 && (safe_calls & CALL_SCHED_SETATTR) &&
+        syscall(SYS_sched_getscheduler, 0) == SCHED_OTHER) {
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}

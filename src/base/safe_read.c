@@ -1,0 +1,148 @@
+#include "base/safe_read.h"
+
+#include "base/os_sandbox.h"
+#include "base/thread.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The application may have closed our descriptor, and opened something else under its number. */
+static bool owns_mem_fd(const safe_reader *reader)
+{
+    struct stat file;
+    return reader->mem_fd >= 0 && fstat(reader->mem_fd, &file) == 0 &&
+           file.st_dev == reader->mem_device && file.st_ino == reader->mem_inode;
+}
+
+static void use_proc_mem(safe_reader *reader)
+{
+    struct stat file;
+    reader->mem_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    if (reader->mem_fd < 0 || fstat(reader->mem_fd, &file) != 0) {
+        reader->mem_errno = errno;
+        reader->method = READ_REFUSED;
+        return;
+    }
+    reader->mem_device = file.st_dev;
+    reader->mem_inode = file.st_ino;
+    reader->method = READ_BY_PROC_MEM;
+}
+
+static size_t read_by_proc_mem(safe_reader *reader, const struct iovec *pieces, size_t count,
+                               char *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        ssize_t copied =
+            pread(reader->mem_fd, out, pieces[i].iov_len, (off_t)(uintptr_t)pieces[i].iov_base);
+        if (copied < 0 && (errno == EPERM || errno == ENOSYS || errno == EACCES)) {
+            reader->mem_errno = errno;
+            reader->method = READ_REFUSED;
+        }
+        if (copied != (ssize_t)pieces[i].iov_len) {
+            return i;
+        }
+        out += copied;
+    }
+    return count;
+}
+
+/* Both calls copy from the pieces to `out`. But the kernel looks up and pins each range of the
+ * "remote" side, so with the pieces on the "local" side of a write, thirty of them take a fifth of
+ * the time, and are copied that much closer to one instant. Only `out` is ever written. */
+static long copy_by_vm(const safe_reader *reader, const struct iovec *pieces, size_t count,
+                       void *out)
+{
+    struct iovec whole = {.iov_base = out};
+    for (size_t i = 0; i < count; i++) {
+        whole.iov_len += pieces[i].iov_len;
+    }
+    /* Raw calls, as a sanitizer's wrappers would report the freed memory that we expect to meet. */
+    if (reader->method == READ_BY_VM_WRITEV) {
+        return syscall(SYS_process_vm_writev, reader->tid, pieces, count, &whole, 1, 0);
+    }
+    return syscall(SYS_process_vm_readv, reader->tid, &whole, 1, pieces, count, 0);
+}
+
+static void give_up_vm_call(safe_reader *reader)
+{
+    reader->vm_errno = errno;
+    if (reader->method == READ_BY_VM_WRITEV) {
+        reader->method = READ_BY_VM_READV;
+    } else {
+        use_proc_mem(reader);
+    }
+}
+
+size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
+{
+    while (reader->method < READ_BY_PROC_MEM) {
+        long copied = copy_by_vm(reader, pieces, count, out);
+        if (copied < 0 && errno != EFAULT && errno != ENOMEM) {
+            give_up_vm_call(reader);
+            continue;
+        }
+        size_t whole = 0;
+        for (; whole < count && copied >= (long)pieces[whole].iov_len; whole++) {
+            copied -= (long)pieces[whole].iov_len;
+        }
+        return whole;
+    }
+    return reader->method == READ_BY_PROC_MEM ? read_by_proc_mem(reader, pieces, count, out) : 0;
+}
+
+static void choose_method(safe_reader *reader)
+{
+    reader->filtered = sandbox_is_filtered();
+    reader->safe_calls = sandbox_safe_calls();
+    reader->method = READ_BY_VM_READV;
+    if (!(reader->safe_calls & CALL_VM_READV)) {
+        errno = EPERM;
+        give_up_vm_call(reader);
+    }
+    uint64_t source = 1;
+    uint64_t copy = 0;
+    struct iovec piece = {&source, sizeof source};
+    if (safe_read(reader, &piece, 1, &copy) != 1 && reader->method != READ_REFUSED) {
+        reader->mem_errno = errno;
+        reader->method = READ_REFUSED;
+    }
+    /* A sandbox that refuses process_vm_readv means its twin as well. */
+    if (reader->method == READ_BY_VM_READV && (reader->safe_calls & CALL_VM_WRITEV)) {
+        reader->method = READ_BY_VM_WRITEV;
+    }
+}
+
+bool safe_reader_open(safe_reader *reader)
+{
+    *reader = (safe_reader){.mem_fd = -1};
+    safe_reader_adopt(reader);
+    choose_method(reader);
+    return reader->method != READ_REFUSED;
+}
+
+void safe_reader_close(safe_reader *reader)
+{
+    if (owns_mem_fd(reader)) {
+        close(reader->mem_fd);
+    }
+    reader->mem_fd = -1;
+    reader->method = READ_REFUSED;
+}
+
+void safe_reader_adopt(safe_reader *reader)
+{
+    /* Not the process id, which names no memory once the main thread has ended. */
+    reader->tid = thread_native_id();
+}
+
+void safe_reader_recheck(safe_reader *reader)
+{
+    if (reader->method == READ_BY_PROC_MEM && !owns_mem_fd(reader)) {
+        use_proc_mem(reader);
+    } else if (reader->method < READ_BY_PROC_MEM && !reader->filtered && sandbox_is_filtered()) {
+        choose_method(reader);
+    }
+}

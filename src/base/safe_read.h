@@ -1,0 +1,50 @@
+/* safe_read.h: copies this process's memory through the kernel, so a bad address is only an error.
+ *
+ * Ownership: the caller owns the reader, which may hold one descriptor.
+ * Threads:   one thread at a time, which first calls _adopt().
+ * Fork:      the child may only _close() it; that is async-signal-safe.
+ * Limits:    SAFE_READ_MAX_PIECES pieces a call.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+enum {
+    SAFE_READ_MAX_PIECES = 512
+};
+
+/* From best to worst. A reader moves down the list when the kernel refuses it. */
+typedef enum {
+    READ_BY_VM_WRITEV,
+    READ_BY_VM_READV,
+    READ_BY_PROC_MEM,
+    READ_REFUSED,
+} read_method;
+
+typedef struct {
+    read_method method;
+    unsigned safe_calls;
+    bool filtered;
+    int vm_errno; /* why each way was refused */
+    int mem_errno;
+    int32_t tid;
+    int mem_fd;
+    dev_t mem_device;
+    ino_t mem_inode;
+} safe_reader;
+
+/* False when every way is refused. */
+bool safe_reader_open(safe_reader *reader);
+void safe_reader_close(safe_reader *reader);
+void safe_reader_adopt(safe_reader *reader);
+
+/* Notices a sandbox that was entered after _open(). Call it after each sleep. */
+void safe_reader_recheck(safe_reader *reader);
+
+/* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
+ * `count` if one is unreadable, and maybe none at all if one lies outside user space. */
+size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out);

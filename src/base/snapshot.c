@@ -1,0 +1,257 @@
+#include "base/snapshot.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    MAX_RANGES = 8192,
+    MAX_BYTES = 4 << 20,
+    MAX_UNUSED_IN_PLAN = 32,
+    FIRST_INDEX_SLOTS = 256,
+    WORD = 8,
+    PAGE = 4096, /* no system has smaller ones */
+};
+
+typedef enum {
+    RANGE_WANTED,
+    RANGE_COPIED,
+    RANGE_UNREADABLE,
+    RANGE_OUTGROWN, /* a longer range with the same start has taken its place */
+} range_state;
+
+typedef struct {
+    uintptr_t address;
+    uint32_t size;
+    uint32_t offset; /* of its copy */
+    uint16_t use;    /* its place in `used`, from 1; 0 if unused */
+    uint8_t state;
+} range;
+
+struct snapshot {
+    safe_reader *reader;
+    bool defer;
+    bool full;
+    size_t misses;
+    size_t count;
+    size_t fetched;
+    size_t used_count;
+    size_t bytes_taken;
+    size_t index_slots; /* grows with `count`, so that a small snapshot touches little memory */
+    uint16_t index[2 * MAX_RANGES];
+    uint16_t used[MAX_RANGES];
+    range ranges[MAX_RANGES];
+    _Alignas(16) uint8_t bytes[MAX_BYTES];
+};
+
+snapshot *snapshot_new(safe_reader *reader)
+{
+    snapshot *snap = mmap(NULL, sizeof *snap, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (snap == MAP_FAILED) {
+        return NULL;
+    }
+    madvise(snap, sizeof *snap, MADV_NOHUGEPAGE); /* else the first touch may cost 2 MiB */
+    snap->reader = reader;
+    snapshot_reset(snap, false);
+    return snap;
+}
+
+void snapshot_free(snapshot *snap)
+{
+    if (snap != NULL) {
+        munmap(snap, sizeof *snap);
+    }
+}
+
+void snapshot_reset(snapshot *snap, bool defer)
+{
+    snap->defer = defer;
+    snap->full = false;
+    snap->misses = snap->count = snap->fetched = snap->used_count = snap->bytes_taken = 0;
+    snap->index_slots = FIRST_INDEX_SLOTS;
+    memset(snap->index, 0, FIRST_INDEX_SLOTS * sizeof snap->index[0]);
+}
+
+/* Holds the number of the range that starts at `address`, from 1, or else 0. */
+static uint16_t *index_slot(snapshot *snap, uintptr_t address)
+{
+    for (size_t i = (address * 0x9E3779B97F4A7C15ULL) >> 40;; i++) {
+        uint16_t *slot = &snap->index[i & (snap->index_slots - 1)];
+        if (*slot == 0 || snap->ranges[*slot - 1].address == address) {
+            return slot;
+        }
+    }
+}
+
+static void grow_index(snapshot *snap)
+{
+    snap->index_slots *= 2;
+    memset(snap->index, 0, snap->index_slots * sizeof snap->index[0]);
+    for (size_t i = 0; i < snap->count; i++) {
+        *index_slot(snap, snap->ranges[i].address) = (uint16_t)(i + 1);
+    }
+}
+
+static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
+{
+    if (address < PAGE || address % WORD != 0 || address >> 56 != 0 || size > MAX_BYTES) {
+        return NULL;
+    }
+    uint16_t *slot = index_slot(snap, address);
+    range *old = *slot != 0 ? &snap->ranges[*slot - 1] : NULL;
+    /* A long range may have failed where a shorter one would not. */
+    if (old != NULL && old->size >= size &&
+        (old->state != RANGE_UNREADABLE ||
+         (address + old->size - 1) / PAGE <= (address + size - 1) / PAGE)) {
+        return old;
+    }
+    size_t to_page_end = ((address + size + PAGE - 1) / PAGE * PAGE) - address;
+    size_t extent = ahead < to_page_end ? ahead : to_page_end;
+    extent = ((extent > size ? extent : size) + WORD - 1) / WORD * WORD;
+    if (snap->count == MAX_RANGES || extent > MAX_BYTES - snap->bytes_taken) {
+        snap->full = true;
+        return NULL;
+    }
+    range *added = &snap->ranges[snap->count++];
+    *added = (range){address, (uint32_t)extent, (uint32_t)snap->bytes_taken, 0, RANGE_WANTED};
+    snap->bytes_taken += extent;
+    *slot = (uint16_t)snap->count;
+    if (old != NULL) {
+        old->state = RANGE_OUTGROWN;
+        if (old->use != 0) {
+            added->use = old->use;
+            snap->used[old->use - 1] = (uint16_t)(snap->count - 1);
+        }
+    }
+    if (2 * snap->count > snap->index_slots) {
+        grow_index(snap);
+    }
+    return added;
+}
+
+static void settle_next(snapshot *snap, range_state state)
+{
+    range *next = &snap->ranges[snap->fetched++];
+    if (next->state == RANGE_WANTED) {
+        next->state = (uint8_t)state;
+    }
+}
+
+static struct iovec piece_of(const range *r)
+{
+    return (struct iovec){(void *)r->address, r->size};
+}
+
+void snapshot_fetch(snapshot *snap)
+{
+    struct iovec pieces[SAFE_READ_MAX_PIECES];
+    size_t most = SAFE_READ_MAX_PIECES;
+    while (snap->fetched < snap->count) {
+        const range *first = &snap->ranges[snap->fetched];
+        size_t count = snap->count - snap->fetched < most ? snap->count - snap->fetched : most;
+        for (size_t i = 0; i < count; i++) {
+            pieces[i] = piece_of(&first[i]);
+        }
+        size_t copied = safe_read(snap->reader, pieces, count, snap->bytes + first->offset);
+        for (size_t i = 0; i < copied; i++) {
+            settle_next(snap, RANGE_COPIED);
+        }
+        /* With nothing copied, any of the pieces may be at fault: the first gets a call alone. */
+        bool unclear = copied == 0 && count > 1;
+        most = unclear ? 1 : SAFE_READ_MAX_PIECES;
+        if (copied < count && !unclear) {
+            settle_next(snap, RANGE_UNREADABLE);
+        }
+    }
+}
+
+void snapshot_want(snapshot *snap, uintptr_t address, size_t size)
+{
+    find_or_add(snap, address, WORD, size);
+}
+
+const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
+{
+    range *found = find_or_add(snap, address, size > 0 ? size : WORD, ahead);
+    if (found == NULL) {
+        return NULL;
+    }
+    if (found->state == RANGE_WANTED) {
+        snap->misses++;
+        if (snap->defer) {
+            return NULL;
+        }
+        snapshot_fetch(snap);
+    }
+    if (found->state != RANGE_COPIED) {
+        return NULL;
+    }
+    if (found->use == 0) {
+        snap->used[snap->used_count++] = (uint16_t)(found - snap->ranges);
+        found->use = (uint16_t)snap->used_count;
+    }
+    return snap->bytes + found->offset;
+}
+
+uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset)
+{
+    uintptr_t word = 0;
+    const uint8_t *copy = snapshot_get(snap, address, offset + sizeof word, 0);
+    if (copy != NULL) {
+        memcpy(&word, copy + offset, sizeof word);
+    }
+    return word;
+}
+
+size_t snapshot_deferrals(const snapshot *snap)
+{
+    return snap->defer ? snap->misses : 0;
+}
+
+size_t snapshot_late_reads(const snapshot *snap)
+{
+    return snap->defer ? 0 : snap->misses;
+}
+
+bool snapshot_is_full(const snapshot *snap)
+{
+    return snap->full;
+}
+
+void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused)
+{
+    size_t most = snap->used_count + (keep_unused ? MAX_UNUSED_IN_PLAN : 0);
+    plan->count = 0;
+    if (most > plan->capacity) {
+        struct iovec *larger = realloc(plan->ranges, most * sizeof *larger);
+        if (larger == NULL) {
+            return;
+        }
+        plan->ranges = larger;
+        plan->capacity = most;
+    }
+    for (size_t i = 0; i < snap->used_count; i++) {
+        plan->ranges[plan->count++] = piece_of(&snap->ranges[snap->used[i]]);
+    }
+    for (size_t i = 0; i < snap->count && plan->count < most; i++) {
+        if (snap->ranges[i].use == 0 && snap->ranges[i].state == RANGE_COPIED) {
+            plan->ranges[plan->count++] = piece_of(&snap->ranges[i]);
+        }
+    }
+}
+
+void snapshot_replay(snapshot *snap, const read_plan *plan)
+{
+    snapshot_reset(snap, false);
+    for (size_t i = 0; i < plan->count; i++) {
+        find_or_add(snap, (uintptr_t)plan->ranges[i].iov_base, plan->ranges[i].iov_len, 0);
+    }
+    snapshot_fetch(snap);
+}
+
+void read_plan_free(read_plan *plan)
+{
+    free(plan->ranges);
+    *plan = (read_plan){0};
+}

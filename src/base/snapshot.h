@@ -1,0 +1,55 @@
+/* snapshot.h: copies of scattered memory, fetched together.
+ *
+ * A system call costs as much as copying thirty small objects, and memory that is copied in one
+ * call is seen almost at one instant. So readers are written as if each _get() were free, and their
+ * caller batches them in one of two ways: it replays the plan of what the same reader used last
+ * time, or it defers the misses of many readers, fetches those, and runs the readers again.
+ *
+ * Ownership: copies belong to the snapshot and last until the next _reset() or _replay().
+ * Threads:   one at a time.
+ * Fork:      the child abandons it.
+ * Limits:    8,192 ranges and 4 MiB, reserved at once but touched only as used. Beyond that, and at
+ *            an address that is not a multiple of 8, memory counts as unreadable.
+ */
+#pragma once
+
+#include "base/safe_read.h"
+
+typedef struct snapshot snapshot;
+
+/* All zeros is an empty plan. */
+typedef struct {
+    struct iovec *ranges;
+    size_t count;
+    size_t capacity;
+} read_plan;
+
+snapshot *snapshot_new(safe_reader *reader); /* NULL when out of memory */
+void snapshot_free(snapshot *snap);          /* accepts NULL */
+
+/* Forgets every copy. With `defer`, a miss is queued for _fetch() instead of being read at once. */
+void snapshot_reset(snapshot *snap, bool defer);
+
+/* A copy of `size` bytes at `address`, or NULL if they are unreadable or deferred. A miss also
+ * takes what follows, up to `ahead` bytes in all, as far as the page goes. Ranges are found by
+ * their start, so ask for a whole object rather than for one field. */
+const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead);
+
+/* The pointer `offset` bytes into the object at `address`; 0 if there is no copy of it. */
+uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset);
+
+void snapshot_want(snapshot *snap, uintptr_t address, size_t size);
+void snapshot_fetch(snapshot *snap);
+
+/* How many _get() calls have been deferred. When it moves across a reader, the answer is void. */
+size_t snapshot_deferrals(const snapshot *snap);
+
+/* How many were read on their own, and so later than the rest. */
+size_t snapshot_late_reads(const snapshot *snap);
+bool snapshot_is_full(const snapshot *snap);
+
+/* Saves the ranges that were used, in order of first use. `keep_unused` puts the others after them,
+ * for a thread that goes back and forth between states. */
+void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused);
+void snapshot_replay(snapshot *snap, const read_plan *plan);
+void read_plan_free(read_plan *plan);

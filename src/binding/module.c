@@ -1,0 +1,176 @@
+/* module.c: the extension module, and its plain functions. */
+#include "binding/binding.h"
+
+#include "base/log.h"
+#include "interp/asyncio_layout.h"
+#include "interp/gc_watch.h"
+#include "interp/self_check.h"
+#include "interp/thread_names.h"
+#include "recorder/recorder.h"
+
+bool open_checked_reader(safe_reader *reader)
+{
+    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+        PyErr_SetString(PyExc_RuntimeError, "only the main interpreter can be profiled");
+        return false;
+    }
+    if (!safe_reader_open(reader)) {
+        PyErr_Format(PyExc_RuntimeError,
+                     "this process may not read its own memory: process_vm_readv is refused (%s), "
+                     "and so is /proc/self/mem (%s)",
+                     strerror(reader->vm_errno), strerror(reader->mem_errno));
+        safe_reader_close(reader);
+        return false;
+    }
+    const char *problem = interp_prepare(reader);
+    if (problem != NULL) {
+        PyErr_Format(PyExc_RuntimeError, "this build of CPython is not supported: cannot find %s",
+                     problem);
+        safe_reader_close(reader);
+    }
+    return problem == NULL;
+}
+
+static PyObject *check_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    safe_reader reader;
+    if (!open_checked_reader(&reader)) {
+        return NULL;
+    }
+    safe_reader_close(&reader);
+    Py_RETURN_NONE;
+}
+
+typedef const char *(*learner)(snapshot *snap, PyObject *arguments);
+
+/* Returns None, or the name of what was not found. */
+static PyObject *learn(learner function, PyObject *arguments)
+{
+    safe_reader reader;
+    if (!open_checked_reader(&reader)) {
+        return NULL;
+    }
+    snapshot *snap = snapshot_new(&reader);
+    const char *missing = snap != NULL ? function(snap, arguments) : "memory for a snapshot";
+    snapshot_free(snap);
+    safe_reader_close(&reader);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("z", missing);
+}
+
+static const char *learn_names(snapshot *snap, PyObject *arguments)
+{
+    PyObject *globals;
+    PyObject *bootstrap;
+    PyObject *thread;
+    PyObject *name;
+    return PyArg_ParseTuple(arguments, "O!OOO", &PyDict_Type, &globals, &bootstrap, &thread,
+                            &name) &&
+                   thread_names_learn(snap, globals, bootstrap, thread, name)
+               ? NULL
+               : "a thread's name";
+}
+
+static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return learn(learn_names, arguments);
+}
+
+static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *specimens)
+{
+    return learn(asyncio_layout_learn, specimens);
+}
+
+static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                 Py_ssize_t count)
+{
+    gc_watch_note(count > 0 && PyUnicode_Check(arguments[0]) &&
+                  PyUnicode_GET_LENGTH(arguments[0]) == sizeof "start" - 1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *pause_for_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    Py_BEGIN_ALLOW_THREADS
+    recorders_pause();
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *resume_after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    Py_BEGIN_ALLOW_THREADS
+    recorders_resume();
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_log_level(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int level;
+    if (!PyArg_ParseTuple(arguments, "i", &level)) {
+        return NULL;
+    }
+    log_set_level((log_level)level);
+    Py_RETURN_NONE;
+}
+
+static PyObject *write_log(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int level;
+    PyObject *message;
+    if (!PyArg_ParseTuple(arguments, "iU", &level, &message)) {
+        return NULL;
+    }
+    PyObject *bytes = PyUnicode_AsEncodedString(message, "utf-8", "backslashreplace");
+    if (bytes == NULL) {
+        return NULL;
+    }
+    log_message((log_level)level, NULL, "%s", PyBytes_AS_STRING(bytes));
+    Py_DECREF(bytes);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
+    {"learn_threading", learn_threading, METH_VARARGS, NULL},
+    {"learn_asyncio", learn_asyncio, METH_O, NULL},
+    {"note_collection", (PyCFunction)(void (*)(void))note_collection, METH_FASTCALL, NULL},
+    {"pause_for_fork", pause_for_fork, METH_NOARGS, NULL},
+    {"resume_after_fork", resume_after_fork, METH_NOARGS, NULL},
+    {"set_log_level", set_log_level, METH_VARARGS, NULL},
+    {"log", write_log, METH_VARARGS, NULL},
+    {0},
+};
+
+static int fill_module(PyObject *module)
+{
+    return PyModule_AddType(module, &RecorderType) < 0 ||
+                   PyModule_AddType(module, &SubmitHookType) < 0 || PyType_Ready(&JobType) < 0 ||
+                   PyModule_AddObjectRef(module, "NEEDS_GC_CALLBACK",
+                                         gc_watch_needs_callback() ? Py_True : Py_False) < 0
+               ? -1
+               : 0;
+}
+
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, (void *)fill_module},
+#ifdef Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED
+    {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED},
+#endif
+#ifdef Py_MOD_GIL_NOT_USED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "ddprof_native._native",
+    .m_methods = functions,
+    .m_slots = slots,
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,168 @@
+/* recorder_type.c: a recorder as a Python object. Its arguments are described in _native.pyi. */
+#include "binding/binding.h"
+
+#include "base/clock.h"
+#include "export/pprof.h"
+#include "recorder/recorder.h"
+#include "sampler/renderer.h"
+
+typedef struct {
+    PyObject_HEAD
+    recorder *rec;
+    PyObject *hidden_root;
+    pprof_options options;
+} Recorder;
+
+static int optional_bytes(PyObject *object, void *out)
+{
+    return object == Py_None || PyArg_Parse(object, "y", out);
+}
+
+static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config,
+                         PyObject **hidden_root)
+{
+    static char *names[] = {
+        "rate",           "max_frames",   "timeline",
+        "task_markers",   "module_names", "upload_interval",
+        "upload_timeout", "agent_url",    "agent_socket",
+        "output_prefix",  "tags",         "version",
+        "hidden_root",    NULL,
+    };
+    const double year = 365 * 24 * 3600.0;
+    int max_frames = 0;
+    int timeline = 1;
+    int task_markers = 0;
+    int module_names = 0;
+    double interval = 0;
+    double timeout = 10;
+    exporter_config *export = &config->export;
+    *config = (recorder_config){.export = {.tags = "", .version = ""}};
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$dipppddzO&O&ssO", names, &config->rate,
+                                     &max_frames, &timeline, &task_markers, &module_names,
+                                     &interval, &timeout, &export->agent_url, optional_bytes,
+                                     &export->agent_socket, optional_bytes, &export->output_prefix,
+                                     &export->tags, &export->version, hidden_root)) {
+        return false;
+    }
+    if (!(config->rate >= 1 && config->rate <= 10000 && max_frames >= 1 &&
+          max_frames <= MAX_FRAMES_LIMIT && interval >= 0 && interval <= year && timeout >= 0 &&
+          timeout <= year)) {
+        PyErr_SetString(PyExc_ValueError, "a setting is out of range");
+        return false;
+    }
+    config->sampling = (sampler_config){
+        .max_frames = (size_t)max_frames,
+        .timeline = timeline,
+        .task_markers = task_markers,
+        .hidden_root = *hidden_root != Py_None ? (uintptr_t)*hidden_root : 0,
+    };
+    config->upload_interval_ns = (int64_t)(interval * (double)NS_PER_S);
+    export->timeout_ns = (int64_t)(timeout * (double)NS_PER_S);
+    export->module_names = module_names;
+    return true;
+}
+
+static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
+{
+    recorder_config config;
+    safe_reader reader;
+    PyObject *hidden_root = Py_None;
+    if (!parse_config(args, kwargs, &config, &hidden_root)) {
+        return NULL;
+    }
+    Recorder *self = (Recorder *)type->tp_alloc(type, 0);
+    if (self == NULL || !open_checked_reader(&reader)) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    self->hidden_root = Py_NewRef(hidden_root);
+    self->options.module_names = config.export.module_names;
+    int error = recorder_new(&config, &reader, &self->rec);
+    if (error == 0) {
+        Py_BEGIN_ALLOW_THREADS
+        error = recorder_start(self->rec);
+        Py_END_ALLOW_THREADS
+    }
+    if (error != 0) {
+        Py_DECREF(self);
+        return PyErr_Format(PyExc_RuntimeError, "cannot start the profiler's threads: %s",
+                            error == EUSERS ? "32 recordings are running already"
+                                            : strerror(error));
+    }
+    return (PyObject *)self;
+}
+
+static void Recorder_dealloc(PyObject *object)
+{
+    Recorder *self = (Recorder *)object;
+    if (self->rec != NULL) {
+        recorder_free(self->rec);
+    }
+    Py_XDECREF(self->hidden_root);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyObject *Recorder_flush(PyObject *object, PyObject *Py_UNUSED(nothing))
+{
+    Py_BEGIN_ALLOW_THREADS
+    recorder_flush(((Recorder *)object)->rec);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
+{
+    Recorder *self = (Recorder *)object;
+    int flush;
+    if (!PyArg_ParseTuple(arguments, "p", &flush)) {
+        return NULL;
+    }
+    buffer file = {0};
+    bool out_of_memory;
+    Py_BEGIN_ALLOW_THREADS
+    window *last = recorder_stop(self->rec, flush);
+    out_of_memory = last != NULL && !pprof_encode(last, &self->options, &file);
+    window_free(last);
+    Py_END_ALLOW_THREADS
+    PyObject *result = out_of_memory ? PyErr_NoMemory()
+                       : file.bytes != NULL
+                           ? PyBytes_FromStringAndSize((char *)file.bytes, (Py_ssize_t)file.size)
+                           : Py_NewRef(Py_None);
+    buffer_free(&file);
+    return result;
+}
+
+static PyObject *Recorder_stats(PyObject *object, PyObject *Py_UNUSED(nothing))
+{
+    recorder_stats stats;
+    Py_BEGIN_ALLOW_THREADS
+    recorder_read_stats(((Recorder *)object)->rec, &stats);
+    Py_END_ALLOW_THREADS
+    const char *error = stats.uploads.last_error;
+    typedef unsigned long long count;
+    return Py_BuildValue(
+        "{sKsKsKsKsKsdsKsKsKsN}", "ticks", (count)stats.counts.ticks, "samples",
+        (count)stats.counts.samples, "unreadable", (count)stats.counts.unreadable, "overflowed",
+        (count)stats.counts.overflowed, "sampler_cpu_ns", (count)stats.sampler_cpu_ns, "rate",
+        stats.rate, "uploads_ok", (count)stats.uploads.ok, "uploads_failed",
+        (count)stats.uploads.failed, "uploads_dropped", (count)stats.uploads.dropped, "last_error",
+        error[0] != '\0' ? PyUnicode_DecodeUTF8(error, (Py_ssize_t)strlen(error), "replace")
+                         : Py_NewRef(Py_None));
+}
+
+static PyMethodDef methods[] = {
+    {"flush", Recorder_flush, METH_NOARGS, NULL},
+    {"stop", Recorder_stop, METH_VARARGS, NULL},
+    {"stats", Recorder_stats, METH_NOARGS, NULL},
+    {0},
+};
+
+PyTypeObject RecorderType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "ddprof_native._native.Recorder",
+    .tp_basicsize = sizeof(Recorder),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = Recorder_new,
+    .tp_dealloc = Recorder_dealloc,
+    .tp_methods = methods,
+};

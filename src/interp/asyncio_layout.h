@@ -1,0 +1,58 @@
+/* asyncio_layout.h: where asyncio's private structures keep what we read.
+ *
+ * No header describes them and they move between patch releases, so they are learnt by searching
+ * specimen objects for values that we put in.
+ *
+ * Ownership: one per process. It keeps the types and code objects that it names alive.
+ * Threads:   learnt once, with the GIL, maybe while samplers run; then only read.
+ * Fork:      still true in the child.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+
+struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
+
+enum {
+    MAX_WRAPPER_TYPES = 4,
+    MAX_RELAYS = 4,
+    MAX_WAITING_FUNCTIONS = 4
+};
+
+/* A function of asyncio's whose closure leads to another future. */
+typedef struct {
+    uintptr_t code;
+    size_t cell;
+} closure_link;
+
+typedef struct {
+    uintptr_t future_type, task_type, gathering_type, partial_type;
+    uintptr_t wrapper_types[MAX_WRAPPER_TYPES]; /* awaitables whose first field is what they wrap */
+
+    size_t future_bytes, task_bytes; /* up to the last field that we read */
+    size_t loop, state, first_callback, more_callbacks;
+    size_t waiter, coroutine, name, context;
+    size_t partial_arguments;
+
+    uintptr_t run_forever;           /* code */
+    closure_link relays[MAX_RELAYS]; /* done callbacks that will complete an outer future */
+    closure_link shield;             /* from shield()'s outer future to the inner one */
+    uintptr_t release_waiter;        /* wait_for()'s callback, inside a partial */
+    uintptr_t group_callback;        /* TaskGroup's, as a method */
+    uintptr_t group_exit;            /* code that waits for a TaskGroup's tasks */
+    uintptr_t waits_on_argument[MAX_WAITING_FUNCTIONS]; /* code that waits for its first argument */
+
+    size_t thread_bytes, thread_loop;           /* from 3.13 */
+    size_t thread_task, thread_ring, task_node; /* from 3.14 */
+    uintptr_t orphans_ring;                     /* from 3.14: the tasks of threads that ended */
+    uintptr_t task_set, current_tasks;          /* up to 3.13 */
+
+    struct _object *get_running_loop, *get_name;
+} asyncio_layout;
+
+/* NULL until it has been learnt. */
+const asyncio_layout *asyncio_layout_get(void);
+
+/* With the GIL. `specimens` is the dictionary that the asyncio integration builds. Returns NULL, or
+ * what could not be found. */
+const char *asyncio_layout_learn(snapshot *snap, struct _object *specimens);

@@ -1,0 +1,18 @@
+/* code_identity.h: tells a code object from an earlier one at the same address.
+ *
+ * Ownership: nothing to own.
+ * Threads:   _install() and _of_live() need the GIL; _read() is for a sampler.
+ * Fork:      nothing to do.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+
+void code_identity_install(void);
+
+/* Two code objects at one address have different stamps. False if unreadable or deferred. */
+bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp);
+uint32_t code_stamp_of_live(const void *code);
+
+/* Whether this copy is of a code object that had `stamp` and had not been freed. */
+bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp);

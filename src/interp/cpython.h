@@ -1,0 +1,139 @@
+/* cpython.h: CPython's private headers, and one spelling for each field that its versions name
+ * differently. Only this room includes it, and includes it first.
+ *
+ * The accessors take copies as well as live objects. Fields that move between patch releases are
+ * not here: see layout.h and asyncio_layout.h.
+ */
+#pragma once
+
+#define Py_BUILD_CORE_MODULE 1
+#include <Python.h>
+
+#define PY_AT_LEAST(minor) (PY_VERSION_HEX >= (0x03000000 | ((minor) << 16)))
+
+#if !PY_AT_LEAST(11) || PY_AT_LEAST(16) || (defined(Py_GIL_DISABLED) && !PY_AT_LEAST(14))
+#error "ddprof-native supports CPython 3.11 to 3.15, and free-threaded builds from 3.14"
+#endif
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wsign-compare"
+#if !PY_AT_LEAST(13)
+#undef _PyGC_FINALIZED /* the public and the private headers both define it */
+#endif
+#include <internal/pycore_context.h>
+#include <internal/pycore_dict.h>
+#include <internal/pycore_frame.h>
+#include <internal/pycore_interp.h>
+#include <internal/pycore_object.h>
+#include <internal/pycore_runtime.h>
+#if PY_AT_LEAST(14)
+#include <internal/pycore_interpframe.h>
+#endif
+#pragma GCC diagnostic pop
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define ADDRESS(pointer) ((uintptr_t)(pointer))
+#define END_OF(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
+
+typedef _PyInterpreterFrame py_frame;
+
+enum {
+    WORD_BYTES = sizeof(uintptr_t),
+    CODE_UNIT_BYTES = 2,
+    FRAME_HEAD_BYTES = offsetof(py_frame, localsplus),
+    GENERATOR_FRAME_OFFSET = offsetof(PyGenObject, gi_iframe),
+};
+
+static inline uintptr_t word_at(const void *copy, size_t offset)
+{
+    uintptr_t word;
+    memcpy(&word, (const char *)copy + offset, sizeof word);
+    return word;
+}
+
+/* The object that a frame's slot refers to. From 3.14 the low bits are tags. */
+static inline uintptr_t slot_object(uintptr_t slot)
+{
+    return (slot & 3) == 3 ? 0 : slot & ~(uintptr_t)3;
+}
+
+static inline uintptr_t frame_code(const py_frame *frame)
+{
+#if PY_AT_LEAST(13)
+    return slot_object(word_at(frame, offsetof(py_frame, f_executable)));
+#else
+    return ADDRESS(frame->f_code);
+#endif
+}
+
+static inline uintptr_t frame_instruction(const py_frame *frame)
+{
+#if PY_AT_LEAST(13)
+    return ADDRESS(frame->instr_ptr);
+#else
+    return ADDRESS(frame->prev_instr);
+#endif
+}
+
+/* Which of a code object's per-thread copies of its bytecode the frame runs. */
+static inline int32_t frame_bytecode_copy(const py_frame *frame)
+{
+#ifdef Py_GIL_DISABLED
+    return frame->tlbc_index;
+#else
+    (void)frame;
+    return 0;
+#endif
+}
+
+/* Whether this is no Python frame, but the mark that C code leaves when it enters the interpreter.
+ * Of such a frame only `owner` and `previous` are set. */
+static inline bool frame_is_entry_mark(const py_frame *frame)
+{
+    return frame->owner > FRAME_OWNED_BY_FRAME_OBJECT;
+}
+
+/* 3.11 has a flag in place of the mark. */
+static inline bool frame_is_flagged_entry(const py_frame *frame)
+{
+#if PY_AT_LEAST(12)
+    (void)frame;
+    return false;
+#else
+    return word_at(frame, offsetof(py_frame, is_entry)) & 1;
+#endif
+}
+
+static inline bool generator_is_unstarted(const PyGenObject *generator)
+{
+    return generator->gi_frame_state == FRAME_CREATED;
+}
+
+static inline bool generator_is_suspended(const PyGenObject *generator)
+{
+    return generator->gi_frame_state > FRAME_CREATED && generator->gi_frame_state < FRAME_EXECUTING;
+}
+
+/* Where, from the start of a generator at `address` that is suspended in an await, the awaited
+ * object is kept. */
+static inline size_t generator_awaited_offset(const py_frame *frame, uintptr_t address)
+{
+#if PY_AT_LEAST(15)
+    return ADDRESS(frame->stackpointer) - (2 * (size_t)WORD_BYTES) - address;
+#elif PY_AT_LEAST(14)
+    return ADDRESS(frame->stackpointer) - WORD_BYTES - address;
+#else
+    (void)address;
+    return GENERATOR_FRAME_OFFSET + FRAME_HEAD_BYTES + (((size_t)frame->stacktop - 1) * WORD_BYTES);
+#endif
+}
+
+static inline bool is_exception(const PyObject *value)
+{
+    return value != NULL && value != Py_None;
+}

@@ -1,0 +1,184 @@
+#include "interp/cpython.h"
+
+#include "interp/frames.h"
+
+#include "base/hash.h"
+
+enum {
+    /* A thread pushes more frames between our reading its top and our copying its chunk, and by the
+     * next tick. Copying a little extra saves a second read. */
+    CHUNK_SLACK_BYTES = 1024,
+    MAX_CHUNK_BYTES = 1 << 20,
+    /* A frame outside the chunks may be a generator's, whose state lies just before it. */
+    BEFORE_FRAME_BYTES = WORD_BYTES,
+};
+
+/* A thread's own frames lie side by side in chunks, each of which is copied in one piece. */
+typedef struct {
+    uintptr_t start;
+    size_t size;
+    const char *copy;
+} chunk;
+
+static chunk copy_chunk(snapshot *snap, uintptr_t start, size_t used)
+{
+    if (used < sizeof(_PyStackChunk) || used > MAX_CHUNK_BYTES) {
+        return (chunk){0};
+    }
+    return (chunk){start, used, snapshot_get(snap, start, used, used + CHUNK_SLACK_BYTES)};
+}
+
+static chunk copy_older_chunk(snapshot *snap, const chunk *newer)
+{
+    uintptr_t start =
+        newer->copy != NULL ? word_at(newer->copy, offsetof(_PyStackChunk, previous)) : 0;
+    const _PyStackChunk *head = snapshot_get(snap, start, sizeof *head, 0);
+    return head == NULL ? (chunk){0}
+                        : copy_chunk(snap, start, sizeof *head + (head->top * WORD_BYTES));
+}
+
+static const py_frame *frame_in(const chunk *c, uintptr_t address)
+{
+    bool inside = c->copy != NULL && address % WORD_BYTES == 0 && address - c->start < c->size &&
+                  address - c->start + FRAME_HEAD_BYTES <= c->size;
+    return inside ? (const py_frame *)(c->copy + (address - c->start)) : NULL;
+}
+
+static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, uintptr_t address)
+{
+    const py_frame *frame = frame_in(current, address);
+    if (frame != NULL) {
+        return frame;
+    }
+    frame = frame_in(older, address);
+    if (frame != NULL) {
+        *current = *older;
+        *older = copy_older_chunk(snap, current);
+        return frame;
+    }
+    const char *copy =
+        snapshot_get(snap, address - BEFORE_FRAME_BYTES, BEFORE_FRAME_BYTES + FRAME_HEAD_BYTES, 0);
+    if (copy == NULL) {
+        return NULL;
+    }
+    frame = (const py_frame *)(copy + BEFORE_FRAME_BYTES);
+    int8_t state = (int8_t)copy[BEFORE_FRAME_BYTES - GENERATOR_FRAME_OFFSET +
+                                (int)offsetof(PyGenObject, gi_frame_state)];
+    /* Later states are those of a generator that is clearing its variables, which can take long. */
+    return frame->owner == FRAME_OWNED_BY_GENERATOR && state < FRAME_EXECUTING ? NULL : frame;
+}
+
+/* Code objects wait until all the links are in hand, so that a plan copies the frames, which change
+ * within nanoseconds, as close together as it can. */
+static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *stack)
+{
+    size_t used = thread->chunk_top - thread->chunk;
+    size_t room = thread->chunk_limit - thread->chunk_top;
+    chunk current = copy_chunk(
+        snap, thread->chunk, used + (room < CHUNK_SLACK_BYTES / 2 ? room : CHUNK_SLACK_BYTES / 2));
+    chunk older = copy_older_chunk(snap, &current);
+
+    uintptr_t address = thread->top_frame;
+    uintptr_t landmark = 0; /* moves at each power of two, so that a cycle soon comes back to it */
+    for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
+        const py_frame *frame = copy_frame(snap, &current, &older, address);
+        if (frame == NULL || address == landmark || steps > 2 * (size_t)MAX_WALK) {
+            return snapshot_is_full(snap);
+        }
+        landmark = (steps & (steps - 1)) == 0 ? address : landmark;
+        if (!frame_is_entry_mark(frame)) {
+            stack->frames[stack->depth++] = (stack_frame){
+                .address = address,
+                .copy = frame,
+                .in_generator = frame->owner == FRAME_OWNED_BY_GENERATOR,
+                .called_from_c = frame_is_flagged_entry(frame),
+            };
+        } else if (stack->depth > 0) {
+            stack->frames[stack->depth - 1].called_from_c = true;
+        }
+        address = ADDRESS(frame->previous);
+    }
+    stack->reaches_root = address == 0;
+    /* Only C starts a thread's first frame. Anything else has lost its caller while we read. */
+    return address != 0 || stack->depth == 0 || stack->frames[stack->depth - 1].called_from_c;
+}
+
+static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
+{
+    stack->doubt = hash_mix(stack->doubt ^ frame->address, frame_instruction(frame->copy)) ^ other;
+}
+
+/* Frames stay in memory after they return, and the next call overwrites them one at a time. A copy
+ * that mixes the two has a caller which is not calling, or a leaf which has left. */
+static void judge(py_stack *stack, const stack_frame *frame, const stack_frame *callee)
+{
+    step_kind step = code_step(frame->at);
+    if (step == STEP_RETURNS) {
+        doubt(stack, frame, 0); /* true only while it frees its variables */
+    } else if (callee != NULL && !callee->called_from_c && step != STEP_CALLS &&
+               step != STEP_UNKNOWN) {
+        doubt(stack, frame, callee->at.code->address);
+    }
+}
+
+/* From 3.13, a frame under a constructor that by design never begins. */
+static bool is_constructor_shim(const code_info *code)
+{
+    return code->first_traceable + 2 >= code->units;
+}
+
+static bool resolve_positions(snapshot *snap, code_cache *codes, py_stack *stack)
+{
+    size_t kept = 0;
+    stack_frame callee;
+    for (size_t i = 0; i < stack->depth; i++) {
+        stack_frame frame = stack->frames[i];
+        if (!code_position_of(codes, snap, frame.copy, &frame.at)) {
+            stack->depth = kept;
+            stack->reaches_root = false;
+            return snapshot_is_full(snap) && kept > 0;
+        }
+        /* Python's own tracebacks leave out a frame that has not begun, too. */
+        bool begun = frame.in_generator || frame.at.unit >= (int64_t)frame.at.code->first_traceable;
+        if (begun) {
+            judge(stack, &frame, i > 0 ? &callee : NULL);
+            stack->frames[kept++] = frame;
+        } else if (i > 0 && !callee.called_from_c && !is_constructor_shim(frame.at.code)) {
+            doubt(stack, &frame, callee.at.code->address);
+        }
+        callee = frame;
+    }
+    stack->depth = kept;
+    return true;
+}
+
+bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack)
+{
+    stack->depth = 0;
+    stack->doubt = 0;
+    stack->reaches_root = false;
+    return follow_links(snap, thread, stack) && resolve_positions(snap, codes, stack);
+}
+
+size_t stack_find_frame(const py_stack *stack, uintptr_t address)
+{
+    size_t i = 0;
+    while (i < stack->depth && stack->frames[i].address != address) {
+        i++;
+    }
+    return i;
+}
+
+size_t stack_find_code(const py_stack *stack, uintptr_t code)
+{
+    size_t i = 0;
+    while (i < stack->depth && stack->frames[i].at.code->address != code) {
+        i++;
+    }
+    return i;
+}
+
+uintptr_t frame_first_argument(snapshot *snap, uintptr_t frame)
+{
+    return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, 0));
+}

@@ -1,0 +1,43 @@
+/* frames.h: walks a thread's frames in a snapshot, and judges whether that stack can have existed.
+ *
+ * Ownership: the caller owns the py_stack. Its code_info pointers belong to the code cache.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ * Limits:    MAX_WALK frames from the leaf, or as many as fit in the snapshot.
+ */
+#pragma once
+
+#include "interp/code_cache.h"
+#include "interp/threads.h"
+
+enum {
+    MAX_WALK = 32768
+};
+
+typedef struct {
+    uintptr_t address;
+    code_position at;
+    const void *copy; /* lasts as long as the snapshot's copies */
+    bool in_generator;
+    bool called_from_c;
+} stack_frame;
+
+typedef struct {
+    size_t depth;
+    bool reaches_root;
+    /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
+     * same oddity gives the same number, so one that is seen twice running can be believed. */
+    uint64_t doubt;
+    stack_frame frames[MAX_WALK]; /* leaf first */
+} py_stack;
+
+/* False if the copy is torn beyond doubt. */
+bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack);
+
+/* The index of the frame at `address`, or the stack's depth. */
+size_t stack_find_frame(const py_stack *stack, uintptr_t address);
+
+/* The index of the innermost frame that runs `code`, or the stack's depth. */
+size_t stack_find_code(const py_stack *stack, uintptr_t code);
+
+uintptr_t frame_first_argument(snapshot *snap, uintptr_t frame);

@@ -1,0 +1,28 @@
+#include "interp/cpython.h"
+
+#include "interp/gc_watch.h"
+
+#include "interp/layout.h"
+
+#include <stdatomic.h>
+
+static _Atomic uint64_t collector_id;
+
+bool gc_watch_needs_callback(void)
+{
+    return !PY_AT_LEAST(15);
+}
+
+void gc_watch_note(bool collecting)
+{
+    atomic_store_explicit(&collector_id, collecting ? PyThreadState_Get()->id : 0,
+                          memory_order_relaxed);
+}
+
+bool thread_collects(snapshot *snap, const thread_state *thread, const py_stack *stack)
+{
+    if (gc_watch_needs_callback()) {
+        return collector_id == thread->id;
+    }
+    return stack_find_frame(stack, snapshot_word(snap, layout.collecting_frame, 0)) < stack->depth;
+}

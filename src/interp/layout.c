@@ -1,0 +1,82 @@
+#include "interp/cpython.h"
+
+#include "interp/layout.h"
+
+interp_layout layout;
+
+static bool learn_key(dict_key *key, const char *name)
+{
+    PyObject *string = PyUnicode_InternFromString(name);
+    if (string == NULL) {
+        PyErr_Clear();
+        return false;
+    }
+    *key = (dict_key){ADDRESS(string), (uint64_t)PyObject_Hash(string)};
+    return true;
+}
+
+static bool learn_keys(void)
+{
+    return learn_key(&layout.keys.module_name, "__name__") &&
+           learn_key(&layout.keys.name, "_name") && learn_key(&layout.keys.active, "_active") &&
+           learn_key(&layout.keys.main_thread, "_main_thread") &&
+           learn_key(&layout.keys.running_loop, "__asyncio_running_event_loop__") &&
+           learn_key(&layout.keys.children, "_children") &&
+           learn_key(&layout.keys.group_waiter, "_on_completed_fut");
+}
+
+static bool is_the_build_we_were_made_for(void)
+{
+#if PY_AT_LEAST(13)
+    const _Py_DebugOffsets *table = &_PyRuntime.debug_offsets;
+    return table->version >> 16 == PY_VERSION_HEX >> 16 &&
+           table->thread_state.next == offsetof(PyThreadState, next) &&
+           table->thread_state.current_frame == offsetof(PyThreadState, current_frame) &&
+           table->thread_state.native_thread_id == offsetof(PyThreadState, native_thread_id) &&
+           table->thread_state.datastack_chunk == offsetof(PyThreadState, datastack_chunk) &&
+           table->interpreter_frame.instr_ptr == offsetof(py_frame, instr_ptr) &&
+           table->interpreter_frame.owner == offsetof(py_frame, owner) &&
+           table->interpreter_frame.localsplus == offsetof(py_frame, localsplus) &&
+           table->code_object.linetable == offsetof(PyCodeObject, co_linetable);
+#else
+    return Py_Version >> 16 == PY_VERSION_HEX >> 16;
+#endif
+}
+
+static void learn_addresses(PyInterpreterState *interpreter)
+{
+    layout.interpreter = ADDRESS(interpreter);
+    layout.gil_bytes = sizeof(struct _gil_runtime_state);
+#if PY_AT_LEAST(13)
+    const _Py_DebugOffsets *table = &_PyRuntime.debug_offsets;
+    layout.thread_list = layout.interpreter + table->interpreter_state.threads_head - WORD_BYTES;
+    layout.gil = word_at(interpreter, table->interpreter_state.ceval_gil);
+#elif PY_AT_LEAST(12)
+    layout.thread_list = ADDRESS(&interpreter->threads);
+    layout.gil = ADDRESS(interpreter->ceval.gil);
+#else
+    layout.thread_list = ADDRESS(&interpreter->threads);
+    layout.gil = ADDRESS(&_PyRuntime.ceval.gil);
+#endif
+#if PY_AT_LEAST(15)
+    layout.collecting_frame = layout.interpreter + table->interpreter_state.gc + table->gc.frame;
+#endif
+}
+
+const char *layout_learn(void)
+{
+    if (layout.interpreter != 0) {
+        return NULL;
+    }
+    if (!is_the_build_we_were_made_for()) {
+        return "its table of offsets";
+    }
+    if (PyCode_Type.tp_basicsize != offsetof(PyCodeObject, co_code_adaptive)) {
+        return "the bytecode";
+    }
+    if (!learn_keys()) {
+        return "memory for a few strings";
+    }
+    learn_addresses(PyInterpreterState_Main());
+    return NULL;
+}

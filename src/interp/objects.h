@@ -1,0 +1,60 @@
+/* objects.h: reads Python's built-in objects out of a snapshot.
+ *
+ * Any address may be stale, and any copy torn. Each function checks the type that it expects,
+ * bounds what it walks, and returns 0 or false for whatever is absent, implausible or deferred.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+#include "base/text.h"
+#include "interp/layout.h"
+
+/* Enough for a task, a future or a small coroutine, so that one read tells its type and its fields.
+ */
+enum {
+    OBJECT_AHEAD_BYTES = 256
+};
+
+uintptr_t object_type(snapshot *snap, uintptr_t object);
+bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base);
+
+/* The pointer at `offset` in `object`, if that is exactly of `type`. */
+uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset);
+
+/* An attribute in the instance's own dictionary, however that is stored. */
+uintptr_t object_attribute(snapshot *snap, uintptr_t object, dict_key key);
+
+uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
+uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);
+
+/* Copies the first members of a list or a set, at most `most`, and returns how many. *total is how
+ * many it has. */
+size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t most,
+                          size_t *total);
+
+/* A non-negative int below 2**60. */
+bool int_value(snapshot *snap, uintptr_t object, uint64_t *value);
+
+/* Writes a str as valid UTF-8 with no NUL. What is not text becomes U+FFFD, and a string that does
+ * not fit in `capacity` bytes, at least 8, ends in "...". */
+bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, size_t *size);
+
+/* The same encoding, for `length` characters of `width` bytes; it reads at most `capacity` of them.
+ */
+size_t string_encode(const void *characters, size_t width, size_t length, char *out,
+                     size_t capacity);
+
+enum {
+    NAME_BYTES = 256
+};
+
+/* The name of a thread or a task. */
+typedef struct {
+    size_t size;
+    char bytes[NAME_BYTES];
+} short_name;
+
+static inline text name_text(const short_name *name)
+{
+    return (text){name->bytes, name->size};
+}

@@ -1,0 +1,88 @@
+#include "interp/cpython.h"
+
+#include "interp/self_check.h"
+
+#include "interp/code_identity.h"
+#include "interp/frames.h"
+#include "interp/objects.h"
+
+static bool frame_agrees(const py_stack *stack, PyFrameObject *frame)
+{
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    const code_position *at = &stack->frames[0].at;
+    bool agrees = stack->depth > 0 && at->code->address == ADDRESS(code) &&
+                  at->unit * CODE_UNIT_BYTES == PyFrame_GetLasti(frame) &&
+                  (code_source_position(*at).line == PyFrame_GetLineNumber(frame));
+    Py_DECREF(code);
+    return agrees;
+}
+
+static const char *check_stack(snapshot *snap, safe_reader *reader, const thread_state *self)
+{
+    code_cache *codes = code_cache_new(reader);
+    py_stack *stack = malloc(sizeof *stack);
+    PyFrameObject *frame = PyEval_GetFrame();
+    const char *problem = NULL;
+    if (codes == NULL || stack == NULL) {
+        problem = "memory for a stack";
+    } else if (!stack_read(snap, codes, self, stack) ||
+               (frame != NULL && !frame_agrees(stack, frame))) {
+        problem = "the running frame";
+    }
+    free(stack);
+    code_cache_free(codes);
+    return problem;
+}
+
+static const char *check_thread(snapshot *snap, safe_reader *reader)
+{
+    PyThreadState *live = PyThreadState_Get();
+    thread_state self;
+    thread_list list;
+    gil_state gil;
+    if (!thread_state_read(snap, ADDRESS(live), &self) || self.id != PyThreadState_GetID(live) ||
+        self.ident != PyThread_get_thread_ident()) {
+        return "the thread's state";
+    }
+    if (!thread_list_read(snap, &list) || list.last_id < self.id ||
+        list.last_id > UINT64_C(1) << 44 || list.newest == 0) {
+        return "the list of threads";
+    }
+    if (!gil_read(snap, &gil) || (gil.enabled && !thread_runs_python(&self, &gil))) {
+        return "the GIL";
+    }
+    PyObject *builtins = PyEval_GetBuiltins();
+    if (PyDict_CheckExact(builtins) &&
+        dict_item(snap, ADDRESS(builtins), layout.keys.module_name) !=
+            ADDRESS(PyDict_GetItemString(builtins, "__name__"))) {
+        return "a dictionary's items";
+    }
+    return check_stack(snap, reader, &self);
+}
+
+const char *interp_prepare(safe_reader *reader)
+{
+    static bool passed;
+    if (passed) {
+        return NULL;
+    }
+    const char *problem = layout_learn();
+    if (problem != NULL) {
+        return problem;
+    }
+    code_identity_install();
+    snapshot *snap = snapshot_new(reader);
+    problem = snap != NULL ? check_thread(snap, reader) : "memory for a snapshot";
+    snapshot_free(snap);
+    passed = problem == NULL;
+    return problem;
+}
+
+bool interp_is_finalizing(void)
+{
+#if PY_AT_LEAST(13)
+    return Py_IsFinalizing();
+#else
+    return _Py_IsFinalizing();
+#endif
+}

@@ -1,0 +1,133 @@
+#include "interp/cpython.h"
+
+#include "interp/threads.h"
+
+#include "interp/asyncio_layout.h"
+#include "interp/layout.h"
+
+typedef struct _gil_runtime_state py_gil;
+
+enum {
+    MAX_NESTED_GENERATORS = 128,
+    /* A value of the `state` field. */
+    THREAD_ATTACHED = 1,
+};
+
+bool thread_list_read(snapshot *snap, thread_list *out)
+{
+    const uint64_t *words = snapshot_get(snap, layout.thread_list, 2 * sizeof *words, 0);
+    if (words != NULL) {
+        *out = (thread_list){.last_id = words[0], .newest = words[1]};
+    }
+    return words != NULL;
+}
+
+bool gil_read(snapshot *snap, gil_state *out)
+{
+    const char *copy = snapshot_get(snap, layout.gil, offsetof(py_gil, cond), 0);
+    if (copy == NULL) {
+        return false;
+    }
+    *out = (gil_state){
+        .enabled = true,
+        .locked = (int32_t)word_at(copy, offsetof(py_gil, locked)) == 1,
+        .last_holder = word_at(copy, offsetof(py_gil, last_holder)),
+        .switches = word_at(copy, offsetof(py_gil, switch_number)),
+        .switch_interval_ns = (int64_t)(uint32_t)word_at(copy, offsetof(py_gil, interval)) * 1000,
+    };
+#ifdef Py_GIL_DISABLED
+    out->enabled = (int32_t)word_at(copy, offsetof(py_gil, enabled)) != 0;
+#endif
+    return true;
+}
+
+bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil)
+{
+    snapshot_reset(snap, false);
+    snapshot_want(snap, layout.gil, offsetof(py_gil, cond));
+    return thread_list_read(snap, list) && gil_read(snap, gil);
+}
+
+bool gil_owns_futex(uintptr_t futex)
+{
+    return futex - layout.gil < layout.gil_bytes;
+}
+
+bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
+{
+    size_t size = END_OF(PyThreadState, exc_state);
+    const asyncio_layout *asyncio = asyncio_layout_get();
+    const PyThreadState *copy = snapshot_get(
+        snap, address,
+        asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size, 0);
+    if (copy == NULL || ADDRESS(copy->interp) != layout.interpreter) {
+        return false;
+    }
+    *out = (thread_state){
+        .address = address,
+        .copy = copy,
+        .newer = ADDRESS(copy->prev),
+        .older = ADDRESS(copy->next),
+        .id = copy->id,
+        .ident = copy->thread_id,
+        .tid = (int32_t)copy->native_thread_id,
+        .chunk = ADDRESS(copy->datastack_chunk),
+        .chunk_top = ADDRESS(copy->datastack_top),
+        .chunk_limit = ADDRESS(copy->datastack_limit),
+        .context = ADDRESS(copy->context),
+        .context_switches = copy->context_ver,
+    };
+#if PY_AT_LEAST(13)
+    out->top_frame = ADDRESS(copy->current_frame);
+#else
+    out->top_frame = snapshot_word(snap, ADDRESS(copy->cframe), offsetof(_PyCFrame, current_frame));
+#endif
+    return true;
+}
+
+bool thread_is_listed(snapshot *snap, const thread_state *thread)
+{
+    thread_list list;
+    return (thread_list_read(snap, &list) && list.newest == thread->address) ||
+           snapshot_word(snap, thread->newer, offsetof(PyThreadState, next)) == thread->address;
+}
+
+bool thread_runs_python(const thread_state *thread, const gil_state *gil)
+{
+#ifdef Py_GIL_DISABLED
+    if (!gil->enabled) {
+        return ((const PyThreadState *)thread->copy)->state == THREAD_ATTACHED;
+    }
+#endif
+    return gil->locked && gil->last_holder == thread->address;
+}
+
+gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil)
+{
+    const PyThreadState *copy = thread->copy;
+    (void)copy;
+    if (!gil->enabled) {
+        return WANTS_GIL_NO;
+    }
+#if PY_AT_LEAST(15)
+    return copy->gil_requested ? WANTS_GIL_YES : WANTS_GIL_NO;
+#else
+    return WANTS_GIL_MAYBE;
+#endif
+}
+
+bool thread_handles_exception(snapshot *snap, const thread_state *thread)
+{
+    const PyThreadState *copy = thread->copy;
+    uintptr_t outermost = thread->address + offsetof(PyThreadState, exc_state);
+    uintptr_t address = ADDRESS(copy->exc_info);
+    /* Each running generator has a record of its own, on top of the thread's. */
+    for (int i = 0; address != outermost && i < MAX_NESTED_GENERATORS; i++) {
+        const _PyErr_StackItem *item = snapshot_get(snap, address, sizeof *item, 0);
+        if (item == NULL || is_exception(item->exc_value)) {
+            return item != NULL;
+        }
+        address = ADDRESS(item->previous_item);
+    }
+    return is_exception(copy->exc_state.exc_value);
+}

@@ -1,0 +1,58 @@
+/* threads.h: reads the main interpreter's list of threads, their states and the GIL.
+ *
+ * The list is walked without its lock: a fork or a stop-the-world pause must never wait for us.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+
+typedef struct {
+    uintptr_t newest; /* the list runs from the highest id to the lowest */
+    uint64_t last_id;
+} thread_list;
+
+typedef struct {
+    bool enabled; /* false in a free-threaded interpreter */
+    bool locked;
+    uintptr_t last_holder;
+    uint64_t switches;
+    int64_t switch_interval_ns;
+} gil_state;
+
+typedef enum {
+    WANTS_GIL_MAYBE, /* before 3.15 the interpreter does not say */
+    WANTS_GIL_YES,
+    WANTS_GIL_NO,
+} gil_wish;
+
+typedef struct {
+    uintptr_t address;
+    const void *copy;
+    uintptr_t newer;
+    uintptr_t older;
+    uint64_t id;    /* unlike the address, never reused */
+    uint64_t ident; /* this and `tid` may be the creator's until the thread has a frame */
+    int32_t tid;
+    uintptr_t top_frame;
+    uintptr_t chunk, chunk_top, chunk_limit;
+    uintptr_t context;
+    uint64_t context_switches;
+} thread_state;
+
+bool thread_list_read(snapshot *snap, thread_list *out);
+bool gil_read(snapshot *snap, gil_state *out);
+
+/* Both, in one call. Resets the snapshot. */
+bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil);
+
+bool gil_owns_futex(uintptr_t futex);
+
+/* False if there is no thread state of ours at `address`. A freed one may still look whole. */
+bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out);
+
+bool thread_is_listed(snapshot *snap, const thread_state *thread);
+
+/* Whether it holds the GIL or, where there is none, is attached. */
+bool thread_runs_python(const thread_state *thread, const gil_state *gil);
+gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil);
+bool thread_handles_exception(snapshot *snap, const thread_state *thread);

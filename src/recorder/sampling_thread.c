@@ -1,0 +1,167 @@
+#include "recorder/sampling_thread.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <errno.h>
+
+/* Long enough for any tick. After it the fork goes ahead beside the thread, which is safe. */
+#define PAUSE_WAIT_NS NS_PER_S
+
+enum {
+    ORDER_RUN,
+    ORDER_LEAVE,
+    ORDER_CLOSE_AND_LEAVE,
+    ORDER_LEAVING, /* the thread's answer: too late to take the order back */
+};
+
+void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double rate,
+                          int64_t upload_interval_ns)
+{
+    int64_t now_ns = clock_monotonic_ns();
+    st->sampler = s;
+    st->exporter = exp;
+    st->upload_interval_ns = upload_interval_ns;
+    st->upload_at_ns = exp != NULL ? now_ns + upload_interval_ns : INT64_MAX;
+    pacer_start(&st->pacer, rate, now_ns);
+}
+
+static void publish_stats(sampling_thread *st, int64_t earlier_cpu_ns)
+{
+    sampler_counts counts = sampler_count(st->sampler);
+    atomic_store_explicit(&st->ticks, counts.ticks, memory_order_relaxed);
+    atomic_store_explicit(&st->samples, counts.samples, memory_order_relaxed);
+    atomic_store_explicit(&st->unreadable, counts.unreadable, memory_order_relaxed);
+    atomic_store_explicit(&st->overflowed, counts.overflowed, memory_order_relaxed);
+    atomic_store_explicit(&st->rate, st->pacer.measured_rate, memory_order_relaxed);
+    atomic_store_explicit(&st->cpu_ns, earlier_cpu_ns + clock_own_cpu_ns(), memory_order_relaxed);
+}
+
+static void submit_window(sampling_thread *st, int64_t now_ns)
+{
+    window *win = sampler_close_window(st->sampler, st->cpu_ns, false);
+    if (win != NULL) {
+        exporter_submit(st->exporter, win);
+    }
+    bool was_due = st->upload_at_ns <= now_ns && st->upload_at_ns + st->upload_interval_ns > now_ns;
+    st->upload_at_ns = (was_due ? st->upload_at_ns : now_ns) + st->upload_interval_ns;
+}
+
+static void take_tick(sampling_thread *st)
+{
+    static log_limiter limiter;
+    if (sampler_tick(st->sampler, st->pacer.period_ns)) {
+        pacer_advance(&st->pacer, clock_monotonic_ns());
+        return;
+    }
+    log_message(
+        LOG_WARNING, &limiter,
+        "sampling has ended: a sandbox now refuses both process_vm_readv and /proc/self/mem");
+    st->pacer.deadline_ns = INT64_MAX;
+    st->pacer.measured_rate = 0;
+}
+
+static void run(void *argument)
+{
+    sampling_thread *st = argument;
+    int64_t earlier_cpu_ns = st->cpu_ns; /* that of the threads which forks have ended */
+    sampler_adopt(st->sampler);
+    for (;;) {
+        uint32_t rings = bell_count(&st->wake);
+        int order = st->order;
+        if (order != ORDER_RUN &&
+            atomic_compare_exchange_strong(&st->order, &order, ORDER_LEAVING)) {
+            if (order == ORDER_CLOSE_AND_LEAVE) {
+                st->last_window = sampler_close_window(st->sampler, st->cpu_ns, true);
+            }
+            publish_stats(st, earlier_cpu_ns);
+            return;
+        }
+        uint64_t asked = st->flushes_asked;
+        int64_t now_ns = clock_monotonic_ns();
+        if (asked != st->flushes_done || now_ns >= st->upload_at_ns) {
+            submit_window(st, now_ns);
+            publish_stats(st, earlier_cpu_ns);
+            st->flushes_done = asked;
+            bell_ring(&st->flushed);
+        } else if (now_ns >= st->pacer.deadline_ns) {
+            take_tick(st);
+            publish_stats(st, earlier_cpu_ns);
+        } else {
+            int64_t tick_ns = st->pacer.deadline_ns;
+            bell_wait(&st->wake, rings, tick_ns < st->upload_at_ns ? tick_ns : st->upload_at_ns);
+        }
+    }
+}
+
+/* False if the thread has already begun to leave. */
+static bool give_order(sampling_thread *st, int order)
+{
+    for (int old = st->order; old != ORDER_LEAVING;) {
+        if (atomic_compare_exchange_weak(&st->order, &old, order)) {
+            bell_ring(&st->wake);
+            return true;
+        }
+    }
+    return false;
+}
+
+int sampling_thread_resume(sampling_thread *st)
+{
+    if (st->is_stopped || (st->thread.started && give_order(st, ORDER_RUN))) {
+        return 0;
+    }
+    if (!own_thread_join(&st->thread, clock_monotonic_ns() + PAUSE_WAIT_NS)) {
+        return ETIMEDOUT;
+    }
+    st->order = ORDER_RUN;
+    return own_thread_start(&st->thread, "ddprof-sampler", run, st);
+}
+
+void sampling_thread_pause(sampling_thread *st)
+{
+    if (!st->is_stopped) {
+        give_order(st, ORDER_LEAVE);
+        own_thread_join(&st->thread, clock_monotonic_ns() + PAUSE_WAIT_NS);
+    }
+}
+
+void sampling_thread_abandon(sampling_thread *st)
+{
+    if (st->sampler != NULL) {
+        sampler_abandon(st->sampler);
+    }
+}
+
+void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
+{
+    uint64_t ticket = ++st->flushes_asked;
+    bell_ring(&st->wake);
+    for (;;) {
+        uint32_t rings = bell_count(&st->flushed);
+        if (st->flushes_done >= ticket || clock_monotonic_ns() >= deadline_ns) {
+            return;
+        }
+        bell_wait(&st->flushed, rings, deadline_ns);
+    }
+}
+
+bool sampling_thread_stop(sampling_thread *st, bool flush, int64_t deadline_ns, window **last)
+{
+    st->is_stopped = true;
+    give_order(st, flush ? ORDER_CLOSE_AND_LEAVE : ORDER_LEAVE);
+    if (!own_thread_join(&st->thread, deadline_ns)) {
+        return false;
+    }
+    *last = st->last_window;
+    sampler_free(atomic_exchange(&st->sampler, NULL));
+    return true;
+}
+
+void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *counts, int64_t *cpu_ns,
+                                double *rate)
+{
+    *counts = (sampler_counts){st->ticks, st->samples, st->unreadable, st->overflowed};
+    *cpu_ns = st->cpu_ns;
+    *rate = st->rate;
+}

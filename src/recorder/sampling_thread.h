@@ -1,0 +1,53 @@
+/* sampling_thread.h: the thread that ticks a sampler and hands its windows to an exporter.
+ *
+ * Ownership: it owns the sampler, and borrows the exporter until _stop() has returned true.
+ * Threads:   the caller serialises _resume(), _pause() and _stop(), and also _flush() and _stop().
+ *            The thread takes no lock that they hold, and they take none that it holds.
+ * Fork:      the child calls _abandon(), and nothing else.
+ */
+#pragma once
+
+#include "base/thread.h"
+#include "export/exporter.h"
+#include "recorder/pacer.h"
+#include "sampler/sampler.h"
+
+typedef struct {
+    own_thread thread;
+    _Atomic int order;
+    _Atomic uint64_t flushes_asked;
+    _Atomic uint64_t flushes_done;
+    bell wake;
+    bell flushed;
+    bool is_stopped;
+
+    /* The thread's own, for as long as it runs. */
+    _Atomic(sampler *) sampler;
+    exporter *exporter;
+    pacer pacer;
+    int64_t upload_interval_ns;
+    int64_t upload_at_ns;
+    window *last_window;
+
+    _Atomic uint64_t ticks, samples, unreadable, overflowed;
+    _Atomic int64_t cpu_ns;
+    _Atomic double rate;
+} sampling_thread;
+
+/* `st` is all zeros. Without an exporter there is only the last window. */
+void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double rate,
+                          int64_t upload_interval_ns);
+
+int sampling_thread_resume(sampling_thread *st); /* also the first start; 0 or an errno value */
+void sampling_thread_pause(sampling_thread *st); /* deadlines are kept */
+void sampling_thread_abandon(sampling_thread *st);
+
+/* Returns once the open window is with the exporter, or at the deadline. */
+void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns);
+
+/* With `flush`, the caller owns *last. False if the thread is still running at the deadline: `st`
+ * and the exporter must then never be freed. */
+bool sampling_thread_stop(sampling_thread *st, bool flush, int64_t deadline_ns, window **last);
+
+void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *counts, int64_t *cpu_ns,
+                                double *rate);

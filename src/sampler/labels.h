@@ -1,0 +1,34 @@
+/* labels.h: the labels of a sample. The keys are part of the profile's format. */
+#pragma once
+
+#include "interp/task_graph.h"
+#include "profile/window.h"
+
+typedef enum {
+    STATE_UNKNOWN,
+    STATE_RUNNING,
+    STATE_NATIVE,
+    STATE_GIL_WAIT,
+    STATE_BLOCKED,
+    STATE_AWAITING,
+    STATES,
+} sample_state;
+
+/* What every sample of a thread says, whichever of its tasks the sample is of. */
+typedef struct {
+    uint64_t ident;
+    int32_t tid;
+    short_name name;
+    labels_id
+        by_state[STATES]; /* LABELS_NONE until needed; cleared when a field or the window changes */
+    uintptr_t origin_task; /* 0 outside a job */
+    short_name origin_name;
+} thread_labels;
+
+/* `task` may be NULL. */
+labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,
+                           const task_node *task, bool handles_exception);
+
+/* For time that belongs to the thread, but to no job or task of it. */
+labels_id labels_of_thread(window *win, thread_labels *thread, sample_state state);
+labels_id labels_of_state(window *win, sample_state state);

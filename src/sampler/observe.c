@@ -1,0 +1,191 @@
+#include "sampler/observe.h"
+
+#include "base/hash.h"
+#include "interp/gc_watch.h"
+#include "sampler/origin_map.h"
+
+enum {
+    MAX_ATTEMPTS = 12
+};
+
+typedef struct {
+    origin_link links[LINKS_PER_THREAD];
+    size_t count;
+} link_list;
+
+/* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
+static origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth)
+{
+    origin_link found = {0};
+    for (size_t i = 0; i < list->count; i++) {
+        size_t index = stack_find_frame(stack, list->links[i].frame);
+        if (index < stack->depth && list->links[i].job > found.job) {
+            found = list->links[i];
+            *callee_depth = index;
+        }
+    }
+    return found;
+}
+
+/* The map is read on both sides of the copy. False if that leaves the job in doubt. */
+static bool find_origin(workbench *bench, const link_list *before, const link_list *after,
+                        observation *seen)
+{
+    const py_stack *stack = bench->stack;
+    size_t callee_depth = 0;
+    origin_link earlier = link_in_stack(before, stack, &callee_depth);
+    origin_link later = link_in_stack(after, stack, &callee_depth);
+    origin_link link = later.job != 0 ? later : earlier;
+    if (earlier.job != later.job) {
+        if (earlier.job != 0 && later.job != 0) {
+            return false;
+        }
+        /* A job began or ended. The pool calls everything else directly, and only the job via C. */
+        if (callee_depth == 0 || !stack->frames[callee_depth - 1].called_from_c) {
+            return true;
+        }
+    }
+    seen->origin =
+        link.origin != 0 ? origin_copy(bench->snap, link.origin, link.origin_hash) : NULL;
+    return link.origin == 0 || seen->origin != NULL;
+}
+
+static uint64_t hash_root_frames(const py_stack *stack, size_t count)
+{
+    uint64_t hash = 0;
+    for (size_t i = stack->depth - count; i < stack->depth; i++) {
+        hash =
+            hash_mix(hash ^ stack->frames[i].at.code->address, (uint64_t)stack->frames[i].at.unit);
+    }
+    return hash;
+}
+
+/* A loop written in C was entered from the least that the thread has been seen to stand on while it
+ * ran: all of an idle stack, or what lies under a task. */
+static size_t find_loop_base(const workbench *bench, observer_memory *memory, size_t task_depth)
+{
+    const py_stack *stack = bench->stack;
+    size_t index = stack_find_code(stack, bench->asyncio->run_forever);
+    size_t under_task = stack->depth - task_depth;
+    if (index < stack->depth && index >= task_depth) {
+        return stack->depth - index;
+    }
+    if (memory->loop_base == 0 || memory->loop_base > under_task ||
+        hash_root_frames(stack, memory->loop_base) != memory->loop_base_hash) {
+        memory->loop_base = under_task;
+        memory->loop_base_hash = hash_root_frames(stack, under_task);
+    }
+    return memory->loop_base;
+}
+
+/* How many frames, from the leaf, reach the outermost one in [from, to) that C code called. */
+static size_t depth_of_entry(const py_stack *stack, size_t from, size_t to, bool only_coroutines)
+{
+    for (; to > from; to--) {
+        const stack_frame *frame = &stack->frames[to - 1];
+        if (frame->called_from_c && (frame->at.code->is_coroutine || !only_coroutines)) {
+            return to;
+        }
+    }
+    return 0;
+}
+
+/* Returns 0, or a doubt: a coroutine is running, but not the current task's. */
+static uint64_t find_task(workbench *bench, observer_memory *memory, observation *seen)
+{
+    const asyncio_layout *asyncio = bench->asyncio;
+    const py_stack *stack = bench->stack;
+    snapshot *snap = bench->snap;
+    seen->loop = asyncio != NULL ? thread_running_loop(snap, asyncio, &seen->thread) : 0;
+    if (seen->loop == 0) {
+        return 0;
+    }
+    future_head head;
+    bool has_task =
+        future_read(snap, asyncio, thread_running_task(snap, asyncio, &seen->thread, seen->loop),
+                    &head) &&
+        head.is_task;
+    size_t root = has_task ? stack_find_frame(stack, task_root_frame(&head)) : stack->depth;
+    seen->task_depth = root < stack->depth ? root + 1 : 0;
+    seen->loop_base = find_loop_base(bench, memory, seen->task_depth);
+
+    size_t above_loop = stack->depth - seen->loop_base;
+    bool more_coroutines = depth_of_entry(stack, seen->task_depth, above_loop, true) != 0;
+    if (seen->task_depth > 0) {
+        seen->covers_its_maker = more_coroutines;
+    } else if (has_task && task_is_compiled(snap, &head)) {
+        seen->task_depth = depth_of_entry(stack, 0, above_loop, false);
+    } else {
+        return more_coroutines ? hash_mix(seen->loop, seen->thread.context_switches) : 0;
+    }
+    task_graph_reset(bench->graph);
+    seen->task = task_graph_add_running(bench->graph, &head);
+    task_graph_read(bench->graph, snap, asyncio);
+    return 0;
+}
+
+static bool ancestors_are_whole(workbench *bench, const task_node *task)
+{
+    if (task == NULL || task->parent == NULL) {
+        return true;
+    }
+    if (snapshot_late_reads(bench->snap) > 0) {
+        task_graph_confirm(bench->graph, bench->asyncio);
+    }
+    return task_ancestors_are_suspended(task);
+}
+
+/* Whether a doubt has now been seen twice running, as a torn read hardly ever is. */
+static bool settle(uint64_t doubt, uint64_t *last_doubt)
+{
+    bool settled = doubt == 0 || doubt == *last_doubt;
+    *last_doubt = doubt;
+    return settled;
+}
+
+observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
+                                  observer_memory *memory, observation *seen)
+{
+    snapshot *snap = bench->snap;
+    py_stack *stack = bench->stack;
+    uint64_t stack_doubt = 0;
+    uint64_t task_doubt = 0;
+    int unlisted = 0;
+    for (int attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
+        link_list before;
+        link_list after;
+        before.count = origin_map_find(id, before.links);
+        snapshot_replay(snap, &memory->plan);
+        *seen = (observation){0};
+        if (!gil_read(snap, &seen->gil) || !thread_state_read(snap, address, &seen->thread) ||
+            seen->thread.id != id) {
+            return THREAD_GONE;
+        }
+        bool whole = stack_read(snap, bench->codes, &seen->thread, stack);
+        after.count = origin_map_find(id, after.links);
+        /* A freed state can look whole, and its thread lives on if C code only borrowed it for a
+         * call. A listed one can look unlisted too, but only while a neighbour comes or goes. */
+        if ((!whole || stack->depth == 0) && !thread_is_listed(snap, &seen->thread)) {
+            unlisted++;
+            whole = false;
+        }
+        whole = whole && settle(stack->doubt, &stack_doubt) &&
+                find_origin(bench, &before, &after, seen);
+
+        /* A true stack without its task is better than none, so the last attempts accept that. */
+        bool done = whole && ((settle(find_task(bench, memory, seen), &task_doubt) &&
+                               ancestors_are_whole(bench, seen->task)) ||
+                              attempt > MAX_ATTEMPTS - 3);
+        if (done) {
+            seen->handles_exception = thread_handles_exception(snap, &seen->thread);
+            seen->collects = thread_collects(snap, &seen->thread, stack);
+        }
+        snapshot_save_plan(snap, &memory->plan,
+                           attempt > 1 || !done || snapshot_late_reads(snap) > 0);
+        if (done) {
+            return THREAD_SEEN;
+        }
+    }
+    *seen = (observation){.thread = seen->thread, .gil = seen->gil};
+    return unlisted == MAX_ATTEMPTS ? THREAD_GONE : THREAD_TORN;
+}

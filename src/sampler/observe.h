@@ -1,0 +1,44 @@
+/* observe.h: one consistent look at one running thread: its stack, its task and its job.
+ *
+ * Nothing is paused, so the look is repeated until its parts agree with each other.
+ *
+ * Ownership: an observation points into the workbench, and lasts until that is used again.
+ * Threads:   one sampler.
+ * Fork:      the child abandons the memory.
+ * Limits:    MAX_ATTEMPTS looks.
+ */
+#pragma once
+
+#include "sampler/origin.h"
+#include "sampler/workbench.h"
+
+/* What one look at a thread leaves for the next. All zeros at first. */
+typedef struct {
+    read_plan plan;
+    size_t loop_base; /* for a loop written in C, which leaves no frame to know it by */
+    uint64_t loop_base_hash;
+} observer_memory;
+
+typedef enum {
+    THREAD_SEEN,
+    THREAD_TORN, /* only `thread` and `gil` are set */
+    THREAD_GONE,
+} observation_result;
+
+typedef struct {
+    thread_state thread;
+    gil_state gil;
+    bool handles_exception;
+    bool collects;
+    const origin *origin;
+
+    uintptr_t loop;
+    size_t loop_base; /* how many frames, from the root, reach the one that entered the loop */
+    const task_node *task;
+    size_t task_depth;     /* how many frames, from the leaf, are the task's */
+    bool covers_its_maker; /* an eager task, on top of the task that is creating it */
+} observation;
+
+/* The stack is left in bench->stack. */
+observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
+                                  observer_memory *memory, observation *seen);

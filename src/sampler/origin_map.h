@@ -1,0 +1,32 @@
+/* origin_map.h: for each thread, the origins of the jobs that it is running.
+ *
+ * Ownership: one per process. It borrows each origin from _enter() to _leave().
+ * Threads:   a worker writes its own links and any thread reads them, all without waiting.
+ * Fork:      the child calls _forget(); a _leave() after that does nothing.
+ * Limits:    4,096 links, and LINKS_PER_THREAD for threads whose ids are equal modulo 512. A job
+ * that finds no room runs unlinked, and is counted.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* More than one, because under gevent all of a pool's workers share one thread. */
+enum {
+    LINKS_PER_THREAD = 8
+};
+
+typedef struct {
+    uint64_t job;    /* counts up from 1, so an inner job's is the higher */
+    uintptr_t frame; /* the Python frame that called the job */
+    uintptr_t origin;
+    uint64_t origin_hash;
+} origin_link;
+
+/* Returns the job's number, for _leave(). `thread` is not 0. */
+uint64_t origin_map_enter(uint64_t thread, uintptr_t frame, uintptr_t origin, uint64_t origin_hash);
+void origin_map_leave(uint64_t thread, uint64_t job);
+
+size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD]);
+uint64_t origin_map_overflows(void);
+void origin_map_forget(void);

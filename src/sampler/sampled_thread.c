@@ -1,0 +1,249 @@
+#include "sampler/sampled_thread.h"
+
+#include "base/clock.h"
+#include "interp/thread_names.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Fair sampling sees a thread run once per period's worth of its CPU. Ten periods without that mean
+ * work that we cannot see, which must not be dumped on whatever we see next. */
+enum {
+    MAX_CARRIED_PERIODS = 10
+};
+
+static void forget_labels(sampled_thread *t)
+{
+    memset(t->labels.by_state, 0, sizeof t->labels.by_state);
+    t->must_read = true;
+}
+
+void sampled_thread_check_name(sampled_thread *t, workbench *bench)
+{
+    thread_labels *labels = &t->labels;
+    bool is_main = t->object == 0 && labels->tid == getpid();
+    short_name name;
+    if (!thread_name_read(bench->snap, t->object, labels->ident, is_main, &name) ||
+        name.size == 0) {
+        if (labels->name.size > 0) {
+            return;
+        }
+        name.size =
+            (size_t)(is_main ? snprintf(name.bytes, sizeof name.bytes, "MainThread")
+                             : snprintf(name.bytes, sizeof name.bytes, "thread-%d", labels->tid));
+    }
+    if (!text_equal(name_text(&name), name_text(&labels->name))) {
+        labels->name = name;
+        forget_labels(t);
+        bench->tasks_may_have_changed |= t->loop.address != 0;
+    }
+}
+
+void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
+{
+    if (clock_thread_cpu_ns(state->tid, &t->cpu_ns)) {
+        t->labels.tid = state->tid;
+    }
+}
+
+/* The first sight of a frame. Returns the CPU that the thread has used so far on our watch. */
+static int64_t begin(sampled_thread *t, workbench *bench, const observation *seen)
+{
+    int64_t before_ns = t->labels.tid == seen->thread.tid ? t->cpu_ns : 0;
+    t->has_begun = true;
+    t->labels.ident = seen->thread.ident;
+    t->labels.tid = seen->thread.tid;
+    t->object = thread_object_of(bench->snap, bench->stack);
+    t->cpu_ns = before_ns;
+    clock_thread_cpu_ns(t->labels.tid, &t->cpu_ns);
+    sampled_thread_check_name(t, bench);
+
+    /* A C library's thread may be old, and have only just called into Python. */
+    int64_t most_ns = clock_monotonic_ns() - t->ran_at_ns;
+    return t->cpu_ns - before_ns < most_ns ? t->cpu_ns - before_ns : most_ns;
+}
+
+static void note_origin(sampled_thread *t, workbench *bench, const origin *from)
+{
+    thread_labels *labels = &t->labels;
+    uintptr_t task = from != NULL ? from->task : 0;
+    bench->tasks_may_have_changed |= t->loop.address != 0 && task != labels->origin_task;
+    labels->origin_task = task;
+    if (from != NULL) {
+        labels->origin_name.size = from->name_size;
+        memcpy(labels->origin_name.bytes, from->name, from->name_size);
+    }
+}
+
+static void render_frames(workbench *bench, size_t from, size_t to)
+{
+    for (size_t i = from; i < to; i++) {
+        render_frame(&bench->render, bench->stack->frames[i].at);
+    }
+}
+
+/* From the frame at `from` to the root. */
+static void render_rest(workbench *bench, size_t from)
+{
+    const py_stack *stack = bench->stack;
+    render_frames(bench, from,
+                  bench->hidden_root != 0 ? stack_find_code(stack, bench->hidden_root)
+                                          : stack->depth);
+    bench->render.omitted += !stack->reaches_root;
+}
+
+static void note_loop(sampled_thread *t, workbench *bench, const observation *seen)
+{
+    running_loop *loop = &t->loop;
+    task_ring ring =
+        bench->asyncio != NULL ? thread_task_ring(bench->asyncio, &seen->thread) : t->ring;
+    bool changed = loop->address != seen->loop || ring.newest != t->ring.newest;
+    t->ring = ring;
+    loop->address = seen->loop;
+    loop->running_task = seen->task != NULL ? seen->task->head.address : 0;
+    loop->has_covered_tasks = seen->covers_its_maker;
+    if (seen->loop != 0) {
+        /* Every step enters a context, so with no switch no suspended task has moved. */
+        changed |= loop->context_switches != seen->thread.context_switches;
+        loop->context_switches = seen->thread.context_switches;
+        render_rest(bench, bench->stack->depth - seen->loop_base);
+        changed |= render_part(&bench->render, &loop->prefix);
+    }
+    bench->tasks_may_have_changed |= changed;
+}
+
+static stack_id render_observation(sampled_thread *t, workbench *bench, const observation *seen)
+{
+    renderer *r = &bench->render;
+    if (seen->collects) {
+        render_marker(r, MARKER_GC);
+    }
+    if (seen->task != NULL) {
+        render_frames(bench, 0, seen->task_depth);
+        render_task_chain(r, seen->task);
+        render_saved_part(r, &t->loop.prefix);
+    } else {
+        render_rest(bench, 0);
+    }
+    return render_stack(r);
+}
+
+static void give_up_carried_cpu(sampled_thread *t, workbench *bench)
+{
+    if (t->carried_ns > 0) {
+        renderer *r = &bench->render;
+        window_add(r->win, &(sample){
+                               .stack = render_marker_stack(r, MARKER_UNATTRIBUTED),
+                               .labels = labels_of_thread(r->win, &t->labels, STATE_UNKNOWN),
+                               .values[VALUE_CPU_TIME] = t->carried_ns,
+                           });
+        t->carried_ns = 0;
+    }
+}
+
+static void charge_cpu(sampled_thread *t, workbench *bench, int64_t gained_ns)
+{
+    if (t->carried_ns > MAX_CARRIED_PERIODS * bench->period_ns) {
+        give_up_carried_cpu(t, bench);
+    }
+    t->carried_ns += gained_ns;
+    if (state_is_on_cpu(t->status.state) && gained_ns > 0) {
+        t->time.open.values[VALUE_CPU_TIME] += t->carried_ns;
+        t->time.open.values[VALUE_CPU_SAMPLES]++;
+        t->carried_ns = 0;
+    }
+}
+
+static void take_sample(sampled_thread *t, workbench *bench, const observation *seen,
+                        bool has_stack, int64_t gained_ns)
+{
+    renderer *r = &bench->render;
+    thread_status_update(&t->status, bench, seen, has_stack, t->cpu_ns, gained_ns);
+    stack_id stack;
+    labels_id labels;
+    if (has_stack) {
+        note_origin(t, bench, seen->origin);
+        note_loop(t, bench, seen);
+        stack = render_observation(t, bench, seen);
+        labels = labels_of_sample(r->win, &t->labels, t->status.state, seen->task,
+                                  seen->handles_exception);
+    } else {
+        bench->unreadable++;
+        bench->tasks_may_have_changed |= t->loop.address != 0;
+        t->loop.running_task = 0;
+        stack = render_marker_stack(r, MARKER_UNREADABLE);
+        labels = labels_of_thread(r->win, &t->labels, t->status.state);
+    }
+    track_charge(r, &t->time, bench->previous); /* the ticks at which it stood still */
+    track_switch(r, &t->time, stack, labels);
+    track_charge(r, &t->time, bench->now);
+    charge_cpu(t, bench, gained_ns);
+    t->must_read = false;
+}
+
+static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accounts *accounts,
+                               int64_t gained_ns)
+{
+    observation seen;
+    observation_result result = observe_thread(bench, t->address, t->id, &t->memory, &seen);
+    bool has_stack = result == THREAD_SEEN;
+    bool is_empty = has_stack && bench->stack->depth == 0;
+    if (result == THREAD_GONE) {
+        t->carried_ns += gained_ns;
+        return POLL_GONE;
+    }
+    if (!t->has_begun && (is_empty || !has_stack)) {
+        t->time.charged_until = bench->now;
+        return POLL_STILL;
+    }
+    if (!t->has_begun) {
+        gained_ns = begin(t, bench, &seen);
+        accounts->charged_cpu_ns += gained_ns;
+    }
+    take_sample(t, bench, &seen, has_stack, gained_ns);
+    return gained_ns > 0 ? POLL_RAN : POLL_STILL;
+}
+
+poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_accounts *accounts)
+{
+    int64_t gained_ns = 0;
+    if (t->has_begun) {
+        int64_t cpu_ns;
+        if (!clock_thread_cpu_ns(t->labels.tid, &cpu_ns) || cpu_ns < t->cpu_ns) {
+            return POLL_GONE;
+        }
+        gained_ns = cpu_ns - t->cpu_ns;
+        t->cpu_ns = cpu_ns;
+        accounts->charged_cpu_ns += gained_ns;
+        if (gained_ns == 0 && accounts->clocks_are_fine && !t->must_read &&
+            !thread_status_ripen(&t->status, bench->now.ns - t->ran_at_ns, &accounts->gil)) {
+            return POLL_STILL;
+        }
+    }
+    poll_result result = read_thread(t, bench, accounts, gained_ns);
+    t->ran_at_ns = result == POLL_RAN ? bench->now.ns : t->ran_at_ns;
+    return result;
+}
+
+void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until)
+{
+    if (t->has_begun) {
+        track_charge(&bench->render, &t->time, until);
+        track_flush(&bench->render, &t->time);
+        give_up_carried_cpu(t, bench);
+    }
+}
+
+void sampled_thread_forget_window(sampled_thread *t)
+{
+    forget_labels(t);
+    t->loop.prefix.depth = t->loop.prefix.omitted = 0;
+}
+
+void sampled_thread_free(sampled_thread *t)
+{
+    read_plan_free(&t->memory.plan);
+    free(t->loop.prefix.frames);
+    free(t);
+}

@@ -1,0 +1,153 @@
+#include "sampler/sampler.h"
+
+#include "base/clock.h"
+#include "base/os_sched.h"
+#include "interp/self_check.h"
+#include "sampler/origin_map.h"
+#include "sampler/task_table.h"
+
+#include <stdlib.h>
+
+struct sampler {
+    bool timeline;
+    thread_table threads;
+    task_table tasks;
+    uint64_t earlier_losses; /* of closed windows */
+    uint64_t unlinked_jobs_at_start;
+    struct {
+        moment at;
+        uint64_t unreadable;
+        int64_t cpu_ns;
+    } window_start;
+    workbench bench;
+};
+
+sampler *sampler_new(const sampler_config *config, safe_reader *reader)
+{
+    sampler *s = calloc(1, sizeof *s);
+    if (s == NULL) {
+        safe_reader_close(reader);
+        return NULL;
+    }
+    workbench *bench = &s->bench;
+    bench->reader = *reader;
+    bench->snap = snapshot_new(&bench->reader);
+    bench->codes = code_cache_new(&bench->reader);
+    bench->graph = task_graph_new(&bench->reader, bench->codes);
+    bench->stack = malloc(sizeof *bench->stack);
+    renderer_use_window(&bench->render, window_new(config->timeline));
+    if (bench->snap == NULL || bench->codes == NULL || bench->graph == NULL ||
+        bench->stack == NULL || bench->render.win == NULL) {
+        sampler_free(s);
+        return NULL;
+    }
+    s->timeline = config->timeline;
+    s->unlinked_jobs_at_start = origin_map_overflows();
+    bench->render.max_frames = config->max_frames;
+    bench->render.task_markers = config->task_markers;
+    bench->hidden_root = config->hidden_root;
+    bench->now.ns = clock_monotonic_ns();
+    bench->previous = s->window_start.at = s->tasks.census_at = bench->now;
+    thread_table_start(&s->threads, bench);
+    return s;
+}
+
+void sampler_free(sampler *s)
+{
+    if (s == NULL) {
+        return;
+    }
+    workbench *bench = &s->bench;
+    task_table_free(&s->tasks);
+    thread_table_free(&s->threads);
+    window_free(bench->render.win);
+    renderer_free(&bench->render);
+    free(bench->stack);
+    task_graph_free(bench->graph);
+    code_cache_free(bench->codes);
+    snapshot_free(bench->snap);
+    safe_reader_close(&bench->reader);
+    free(s);
+}
+
+void sampler_abandon(sampler *s)
+{
+    safe_reader_close(&s->bench.reader); /* an inherited /proc/self/mem is the parent's memory */
+}
+
+void sampler_adopt(sampler *s)
+{
+    safe_reader_adopt(&s->bench.reader);
+    safe_reader_recheck(&s->bench.reader);
+    sched_wake_promptly(s->bench.reader.safe_calls);
+}
+
+static void tick(sampler *s, bool closing)
+{
+    workbench *bench = &s->bench;
+    bench->previous = bench->now;
+    bench->now = (moment){clock_monotonic_ns(), bench->now.tick + 1};
+    bench->tasks_may_have_changed = false;
+    safe_reader_recheck(&bench->reader);
+    code_cache_trim(bench->codes);
+    bench->asyncio = asyncio_layout_get();
+    thread_table_tick(&s->threads, bench, closing);
+    task_table_tick(&s->tasks, bench, &s->threads, closing);
+}
+
+bool sampler_tick(sampler *s, int64_t period_ns)
+{
+    s->bench.period_ns = period_ns;
+    if (!interp_is_finalizing()) {
+        tick(s, false);
+    }
+    return s->bench.reader.method != READ_REFUSED;
+}
+
+static uint64_t losses_of(const window *win)
+{
+    window_losses lost = win != NULL ? window_lost(win) : (window_losses){0};
+    return lost.stacks + lost.labels + lost.timestamps;
+}
+
+window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
+{
+    workbench *bench = &s->bench;
+    window *next = last ? NULL : window_new(s->timeline);
+    if (next == NULL && !last) {
+        return NULL;
+    }
+    tick(s, true); /* in a dead interpreter this only finds that every thread has gone */
+    thread_table_close_window(&s->threads, bench);
+
+    window *win = bench->render.win;
+    int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
+    int64_t ticks = bench->now.tick - s->window_start.at.tick;
+    window_close(win,
+                 &(window_summary){
+                     .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
+                     .duration_ns = duration_ns,
+                     .period_ns = duration_ns / ticks,
+                     .ticks = (uint64_t)ticks,
+                     .unreadable = bench->unreadable - s->window_start.unreadable,
+                     .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
+                 });
+    s->earlier_losses += losses_of(win);
+    s->window_start.at = bench->now;
+    s->window_start.unreadable = bench->unreadable;
+    s->window_start.cpu_ns = cpu_ns;
+    renderer_use_window(&bench->render, next);
+    return win;
+}
+
+sampler_counts sampler_count(const sampler *s)
+{
+    const workbench *bench = &s->bench;
+    return (sampler_counts){
+        .ticks = (uint64_t)bench->now.tick,
+        .samples = bench->render.samples,
+        .unreadable = bench->unreadable,
+        .overflowed = bench->overflowed + s->earlier_losses + losses_of(bench->render.win) +
+                      (origin_map_overflows() - s->unlinked_jobs_at_start),
+    };
+}

@@ -1,0 +1,42 @@
+/* sampler.h: the tick. It fills one window after another, and has no thread or timer of its own.
+ *
+ * Ownership: it owns the open window, and gives each closed one to the caller.
+ * Threads:   one at a time; the GIL is never needed. A thread other than its maker first calls
+ * _adopt(). Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
+ */
+#pragma once
+
+#include "base/safe_read.h"
+#include "profile/window.h"
+
+typedef struct sampler sampler;
+
+typedef struct {
+    size_t max_frames;
+    bool timeline;
+    bool task_markers;
+    uintptr_t hidden_root;
+} sampler_config;
+
+/* Since the start. */
+typedef struct {
+    uint64_t ticks;
+    uint64_t samples;
+    uint64_t unreadable;
+    uint64_t overflowed;
+} sampler_counts;
+
+/* Takes over the open reader, also on failure. NULL when out of memory. */
+sampler *sampler_new(const sampler_config *config, safe_reader *reader);
+void sampler_free(sampler *s); /* accepts NULL */
+void sampler_abandon(sampler *s);
+void sampler_adopt(sampler *s);
+
+/* False if the kernel has begun to refuse every way of reading. */
+bool sampler_tick(sampler *s, int64_t period_ns);
+
+/* Takes a last tick, and returns the window. `cpu_ns` is our cost so far. Unless this is the `last`
+ * window, NULL means that there is no memory for another, and that this one goes on. */
+window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
+
+sampler_counts sampler_count(const sampler *s);

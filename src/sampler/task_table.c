@@ -1,0 +1,339 @@
+#include "sampler/task_table.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+enum {
+    FEW_TASKS = 48,       /* up to here, all are visited at every tick */
+    VISITS_PER_TICK = 16, /* beyond it */
+    VISITS_PER_BATCH = 64,
+    CENSUS_TASKS_PER_TICK = 64, /* on average */
+};
+
+#define CLOSING_BUDGET_NS (600 * NS_PER_MS)
+
+typedef enum {
+    ACCOUNT_UNVISITED, /* in this window */
+    ACCOUNT_ELUSIVE,   /* visited, but it was moving each time */
+    ACCOUNT_LEAF,      /* its open sample is what it was last seen to await */
+    ACCOUNT_SILENT,    /* its time shows in other tasks' samples, or its loop is not running */
+} account_state;
+
+typedef struct {
+    uintptr_t task;
+    account_state state;
+    uint64_t listed_in;  /* the last census */
+    uint64_t visited_in; /* the last epoch */
+    track time;
+} account;
+
+static size_t account_count(const task_table *table)
+{
+    return table->accounts.size / sizeof(account *);
+}
+
+static account **accounts_of(const task_table *table)
+{
+    return (account **)(void *)table->accounts.bytes;
+}
+
+static moment later_of(moment a, moment b)
+{
+    return a.tick > b.tick ? a : b;
+}
+
+/* Charges the time up to `until` to what the task was last seen doing. */
+static void hold(account *a, workbench *bench, moment until)
+{
+    renderer *r = &bench->render;
+    if (until.tick <= a->time.charged_until.tick) {
+        return;
+    }
+    if (a->state == ACCOUNT_SILENT) {
+        a->time.charged_until = until;
+        return;
+    }
+    if (a->state != ACCOUNT_LEAF) {
+        bool elusive = a->state == ACCOUNT_ELUSIVE;
+        ++*(elusive ? &bench->unreadable : &bench->overflowed);
+        track_switch(r, &a->time,
+                     render_marker_stack(r, elusive ? MARKER_UNREADABLE : MARKER_OVERFLOW),
+                     labels_of_state(r->win, STATE_AWAITING));
+    }
+    track_charge(r, &a->time, until);
+}
+
+/* A task's life is counted from the census before it was listed to the last one that listed it:
+ * too much at one end, and as much too little at the other. */
+static moment last_census(const task_table *table)
+{
+    return later_of(table->census_at, table->current_at);
+}
+
+static void close_account(task_table *table, workbench *bench, account *a)
+{
+    hold(a, bench, last_census(table));
+    track_flush(&bench->render, &a->time);
+    addr_map_remove(&table->by_address, a->task);
+    free(a);
+}
+
+static account *open_account(task_table *table, uintptr_t task)
+{
+    account *a = table->by_address.count < 2 * (size_t)MAX_TASKS ? malloc(sizeof *a) : NULL;
+    if (a == NULL || !buffer_reserve(&table->accounts, sizeof(account *)) ||
+        !addr_map_put(&table->by_address, task, a)) {
+        free(a);
+        return NULL;
+    }
+    *a = (account){.task = task, .time.charged_until = last_census(table)};
+    buffer_append(&table->accounts, (const void *)&a, sizeof(account *));
+    table->unvisited++;
+    return a;
+}
+
+static void close_unlisted(task_table *table, workbench *bench)
+{
+    account **accounts = accounts_of(table);
+    size_t kept = 0;
+    size_t turn = table->turn;
+    for (size_t i = 0; i < account_count(table); i++) {
+        if (accounts[i]->listed_in == table->census_count) {
+            accounts[kept++] = accounts[i];
+            continue;
+        }
+        table->turn -= i < turn;
+        table->unvisited -= accounts[i]->visited_in != table->epoch;
+        close_account(table, bench, accounts[i]);
+    }
+    table->accounts.size = kept * sizeof(account *);
+}
+
+static void take_census(task_table *table, workbench *bench)
+{
+    task_census *census = &table->census;
+    task_census_take(census, bench->snap, bench->asyncio,
+                     (const uintptr_t *)(void *)table->rings.bytes,
+                     table->rings.size / sizeof(uintptr_t));
+    table->census_count++;
+    for (size_t i = 0; i < task_census_count(census); i++) {
+        uintptr_t task = task_census_tasks(census)[i];
+        account *a = addr_map_get(&table->by_address, task);
+        a = a != NULL ? a : open_account(table, task);
+        if (a != NULL) {
+            a->listed_in = table->census_count;
+        }
+    }
+    bench->overflowed += census->hit_limit;
+    if (census->is_complete || census->hit_limit) {
+        close_unlisted(table, bench);
+        table->census_at = bench->now;
+        table->census_epoch = table->epoch;
+    }
+    table->newcomers = account_count(table);
+}
+
+static void charge_leaf(account *a, workbench *bench, sampled_thread *host, const task_node *task)
+{
+    renderer *r = &bench->render;
+    render_task_chain(r, task);
+    render_saved_part(r, &host->loop.prefix);
+    stack_id stack = render_stack(r);
+    track_switch(
+        r, &a->time, stack,
+        labels_of_sample(r->win, &host->labels, STATE_AWAITING, task, task->handles_exception));
+    a->state = ACCOUNT_LEAF;
+    track_charge(r, &a->time, bench->now);
+}
+
+static void charge_visit(task_table *table, workbench *bench, account *a, const task_node *task)
+{
+    if (a->state >= ACCOUNT_LEAF) {
+        hold(a, bench, table->current_at);
+    }
+    sampled_thread *host = addr_map_get(&table->loops, task->head.loop);
+    bool is_running = host != NULL && host->loop.running_task == a->task;
+    bool is_covered =
+        host != NULL && host->loop.has_covered_tasks && task->status == TASK_EXECUTING;
+    bool is_whole = task->status == TASK_SUSPENDED && task_ancestors_are_suspended(task);
+    if (task->status == TASK_GONE && table->census_at.tick != bench->now.tick) {
+        hold(a, bench, last_census(table));
+    }
+    if (task->status == TASK_GONE || host == NULL || (is_covered && !is_running) ||
+        (is_whole && task->awaits_task)) {
+        a->state = ACCOUNT_SILENT;
+        hold(a, bench, bench->now);
+    } else if (is_whole && !is_running) {
+        charge_leaf(a, bench, host, task);
+    } else if (a->state != ACCOUNT_LEAF) {
+        a->state = ACCOUNT_ELUSIVE; /* its time waits for the next visit */
+    }
+}
+
+typedef struct {
+    account *accounts[VISITS_PER_BATCH];
+    size_t count;
+} batch;
+
+static void choose(task_table *table, batch *b, account *a)
+{
+    if (a->visited_in != table->epoch) {
+        a->visited_in = table->epoch;
+        table->unvisited--;
+        b->accounts[b->count++] = a;
+    }
+}
+
+/* The youngest tasks are the likeliest to end before their turn. */
+static void choose_newcomers(task_table *table, batch *b, size_t most)
+{
+    while (b->count < most && table->newcomers > 0) {
+        account *a = accounts_of(table)[--table->newcomers];
+        if (a->state == ACCOUNT_UNVISITED) {
+            choose(table, b, a);
+        }
+    }
+}
+
+static void choose_in_turn(task_table *table, batch *b, size_t most)
+{
+    while (b->count < most && table->unvisited > 0) {
+        table->turn %= account_count(table);
+        choose(table, b, accounts_of(table)[table->turn++]);
+    }
+}
+
+static void visit(task_table *table, workbench *bench, const batch *b)
+{
+    const task_node *tasks[VISITS_PER_BATCH];
+    task_graph_reset(bench->graph);
+    for (size_t i = 0; i < b->count; i++) {
+        tasks[i] = task_graph_add(bench->graph, b->accounts[i]->task);
+    }
+    snapshot_reset(bench->snap, true);
+    task_graph_read(bench->graph, bench->snap, bench->asyncio);
+    task_graph_confirm(bench->graph, bench->asyncio);
+    for (size_t i = 0; i < b->count; i++) {
+        charge_visit(table, bench, b->accounts[i], tasks[i]);
+    }
+}
+
+static void begin_epoch(task_table *table)
+{
+    table->epoch++;
+    table->unvisited = account_count(table);
+}
+
+static void find_loops(task_table *table, const thread_table *threads)
+{
+    addr_map_clear(&table->loops);
+    table->rings.size = 0;
+    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
+        sampled_thread *t = threads_in(&threads->hot)[i];
+        addr_map_put(&table->loops, t->loop.address, t);
+        if (t->ring.head != 0) {
+            buffer_append(&table->rings, &t->ring.head, sizeof t->ring.head);
+        }
+    }
+}
+
+/* This tick is in their threads' samples. */
+static void excuse_running_tasks(task_table *table, const workbench *bench,
+                                 const thread_table *threads)
+{
+    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
+        account *a =
+            addr_map_get(&table->by_address, threads_in(&threads->hot)[i]->loop.running_task);
+        if (a != NULL) {
+            a->time.charged_until.ns += bench->now.ns - bench->previous.ns;
+            a->time.charged_until.tick++;
+        }
+    }
+}
+
+static bool has_running_task(const thread_table *threads)
+{
+    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
+        if (threads_in(&threads->hot)[i]->loop.running_task != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void notice_changes(task_table *table, workbench *bench, const thread_table *threads)
+{
+    bool changed = bench->tasks_may_have_changed || table->epoch == 0;
+    if (!changed && has_running_task(threads)) { /* one long step can still create tasks */
+        snapshot_reset(bench->snap, false);
+        uint64_t version = task_registry_version(bench->snap, bench->asyncio);
+        changed = version != table->registry_version;
+        table->registry_version = version;
+    }
+    if (changed) {
+        begin_epoch(table);
+    }
+}
+
+static void close_window(task_table *table, workbench *bench)
+{
+    int64_t deadline_ns = clock_monotonic_ns() + CLOSING_BUDGET_NS;
+    table->newcomers = account_count(table);
+    while (table->newcomers > 0 && clock_monotonic_ns() < deadline_ns) {
+        batch b = {.count = 0};
+        choose_newcomers(table, &b, VISITS_PER_BATCH);
+        visit(table, bench, &b);
+    }
+    for (size_t i = 0; i < account_count(table); i++) {
+        account *a = accounts_of(table)[i];
+        hold(a, bench, bench->now);
+        track_flush(&bench->render, &a->time);
+        a->state = a->state == ACCOUNT_SILENT ? ACCOUNT_SILENT : ACCOUNT_UNVISITED;
+    }
+    begin_epoch(table);
+}
+
+void task_table_tick(task_table *table, workbench *bench, const thread_table *threads, bool closing)
+{
+    find_loops(table, threads);
+    if (table->loops.count == 0) {
+        table->census_count++;
+        close_unlisted(table, bench);
+        table->newcomers = 0;
+        table->census_at = bench->now;
+        return;
+    }
+    notice_changes(table, bench, threads);
+    int64_t ticks_per_census = (int64_t)account_count(table) / CENSUS_TASKS_PER_TICK;
+    if (table->census_epoch != table->epoch &&
+        (closing || bench->now.tick - table->census_at.tick > ticks_per_census)) {
+        take_census(table, bench);
+    }
+    excuse_running_tasks(table, bench, threads);
+    if (table->unvisited > 0) {
+        batch b = {.count = 0};
+        size_t most = account_count(table) <= FEW_TASKS ? FEW_TASKS : VISITS_PER_TICK;
+        choose_newcomers(table, &b, most * 3 / 4);
+        choose_in_turn(table, &b, most);
+        visit(table, bench, &b);
+    }
+    if (table->unvisited == 0 && table->census_epoch == table->epoch) {
+        table->current_at = bench->now;
+    }
+    if (closing) {
+        close_window(table, bench);
+    }
+}
+
+void task_table_free(task_table *table)
+{
+    for (size_t i = 0; i < account_count(table); i++) {
+        free(accounts_of(table)[i]);
+    }
+    buffer_free(&table->accounts);
+    buffer_free(&table->rings);
+    addr_map_free(&table->by_address);
+    addr_map_free(&table->loops);
+    task_census_free(&table->census);
+}

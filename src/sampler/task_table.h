@@ -1,0 +1,41 @@
+/* task_table.h: the suspended tasks' samples, for a bounded amount of work per tick.
+ *
+ * Each task has an account: the moment up to which its time is charged. A census opens and closes
+ * accounts, and a visit charges everything since the last one to what the task awaits now. With few
+ * tasks both happen at every tick; with many they are spread out, and totals stay right. While no
+ * loop takes a step, nothing is read at all.
+ *
+ * Ownership: the table owns its accounts. All zeros is an empty table.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ * Limits:    MAX_TASKS. The time of a task that ends before its first visit goes to <overflow>.
+ */
+#pragma once
+
+#include "interp/task_census.h"
+#include "sampler/thread_table.h"
+
+typedef struct {
+    addr_map by_address;
+    buffer accounts; /* pointers, in the order of the census */
+    size_t turn;
+    size_t newcomers; /* the accounts below this index may hold one that was never visited */
+
+    task_census census;
+    moment census_at;
+    uint64_t census_epoch;
+    uint64_t census_count;
+    uint64_t registry_version;
+
+    uint64_t epoch;    /* rises whenever tasks may have changed */
+    size_t unvisited;  /* in this epoch */
+    moment current_at; /* the last tick at which every account was known to be up to date */
+
+    addr_map loops; /* to the thread that runs each */
+    buffer rings;
+} task_table;
+
+/* After the threads' tick. With `closing`, puts all time up to now into the window. */
+void task_table_tick(task_table *table, workbench *bench, const thread_table *threads,
+                     bool closing);
+void task_table_free(task_table *table);

@@ -1,0 +1,302 @@
+#include "sampler/thread_table.h"
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+#include <stdlib.h>
+
+enum {
+    COLD_POLLS_PER_TICK = 2,
+    FEW_COLD_THREADS = 6,          /* cheaper to poll than to watch */
+    SEARCH_CREDIT_PER_TICK = 4,    /* polls that may be spent on searches that find nothing */
+    TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
+    NAME_BATCH = 256,
+};
+
+#define COOLS_AFTER_NS (100 * NS_PER_MS)
+#define LEAST_CPU_OF_A_WAKING_NS (6 * NS_PER_US)
+#define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* below this it is our clocks' skew */
+#define NAME_ROUND_NS (600 * NS_PER_MS)
+#define NAME_STEP_NS (200 * NS_PER_MS)
+
+static buffer *list_of(thread_table *table, const sampled_thread *t)
+{
+    return t->is_cold ? &table->cold : &table->hot;
+}
+
+static void enlist(thread_table *table, sampled_thread *t, bool cold)
+{
+    t->is_cold = cold;
+    t->slot = thread_count(list_of(table, t));
+    buffer_append(list_of(table, t), (const void *)&t,
+                  sizeof(sampled_thread *)); /* add() reserved */
+}
+
+static void delist(thread_table *table, const sampled_thread *t)
+{
+    buffer *list = list_of(table, t);
+    sampled_thread *last = threads_in(list)[thread_count(list) - 1];
+    threads_in(list)[t->slot] = last;
+    last->slot = t->slot;
+    list->size -= sizeof(sampled_thread *);
+}
+
+static void move(thread_table *table, sampled_thread *t, bool cold)
+{
+    if (t->is_cold != cold) {
+        delist(table, t);
+        enlist(table, t, cold);
+    }
+}
+
+static void bury(thread_table *table, workbench *bench, sampled_thread *t)
+{
+    sampled_thread_settle(t, bench, bench->previous);
+    bench->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
+    addr_map_remove(&table->by_address, t->address);
+    delist(table, t);
+    sampled_thread_free(t);
+}
+
+static void add(thread_table *table, workbench *bench, const thread_state *state)
+{
+    sampled_thread *t = addr_map_get(&table->by_address, state->address);
+    if (t != NULL && t->id == state->id) {
+        return;
+    }
+    if (t != NULL) {
+        bury(table, bench, t);
+    }
+    size_t count = table->by_address.count;
+    t = count < MAX_THREADS ? calloc(1, sizeof *t) : NULL;
+    /* With room for everyone in both lists, moving between them cannot fail. */
+    size_t bytes = (count + 1) * sizeof(sampled_thread *);
+    if (t == NULL || !buffer_reserve(&table->hot, bytes - table->hot.size) ||
+        !buffer_reserve(&table->cold, bytes - table->cold.size) ||
+        !addr_map_put(&table->by_address, state->address, t)) {
+        bench->overflowed++;
+        free(t);
+        return;
+    }
+    t->address = state->address;
+    t->id = state->id;
+    t->time.charged_until = bench->previous;
+    t->ran_at_ns = bench->previous.ns;
+    if (bench->now.tick == 0) {
+        sampled_thread_start_clock(t, state);
+    }
+    enlist(table, t, false);
+}
+
+/* New threads join at the head of the list, so the walk ends at the first one that we know. */
+static void discover(thread_table *table, workbench *bench, const thread_list *list)
+{
+    uint64_t newest_id = table->newest_id;
+    thread_state newer = {.id = UINT64_MAX};
+    thread_state state;
+    uintptr_t address = list->newest;
+    for (size_t steps = 0; address != 0 && steps < 2 * (size_t)MAX_THREADS; steps++) {
+        snapshot_reset(bench->snap, false);
+        if (!thread_state_read(bench->snap, address, &state) || state.id >= newer.id ||
+            state.newer != newer.address) {
+            return; /* the list changed under us: the next tick walks it again */
+        }
+        if (state.id <= table->newest_id) {
+            break;
+        }
+        add(table, bench, &state);
+        newest_id = state.id > newest_id ? state.id : newest_id;
+        newer = state;
+        address = state.older;
+    }
+    table->newest_id = newest_id;
+    table->known = *list;
+}
+
+static void read_interpreter(thread_table *table, workbench *bench)
+{
+    thread_list list;
+    if (interpreter_read(bench->snap, &list, &table->accounts.gil) &&
+        (list.newest != table->known.newest || list.last_id != table->known.last_id)) {
+        discover(table, bench, &list);
+    }
+}
+
+static int64_t foreign_cpu_ns(const thread_table *table)
+{
+    int64_t ours_ns = own_threads_cpu_ns();
+    return clock_process_cpu_ns() - ours_ns - table->accounts.charged_cpu_ns;
+}
+
+void thread_table_start(thread_table *table, workbench *bench)
+{
+    table->accounts.clocks_are_fine = clock_cpu_is_fine();
+    table->names_checked_at_ns = bench->now.ns;
+    read_interpreter(table, bench);
+    table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
+}
+
+static bool may_cool(const thread_table *table, const workbench *bench, const sampled_thread *t)
+{
+    return table->accounts.clocks_are_fine && bench->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
+           (t->status.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
+           t->ring.head == 0;
+}
+
+/* The thread may leave its list, and the last one of that list take its slot. */
+static poll_result poll_thread(thread_table *table, workbench *bench, sampled_thread *t)
+{
+    poll_result result = sampled_thread_poll(t, bench, &table->accounts);
+    if (result == POLL_GONE) {
+        bury(table, bench, t);
+    } else {
+        move(table, t, may_cool(table, bench, t));
+    }
+    return result;
+}
+
+/* Polls up to `count` cold threads, in turn, until they have explained `enough_ns` of CPU. Returns
+ * whether any had run. */
+static bool poll_cold(thread_table *table, workbench *bench, size_t count, int64_t enough_ns)
+{
+    bool found = false;
+    int64_t before_ns = table->accounts.charged_cpu_ns;
+    for (; count > 0 && table->cold.size > 0 &&
+           table->accounts.charged_cpu_ns - before_ns < enough_ns;
+         count--) {
+        table->cold_turn %= thread_count(&table->cold);
+        size_t size = table->cold.size;
+        found |=
+            poll_thread(table, bench, threads_in(&table->cold)[table->cold_turn]) != POLL_STILL;
+        table->cold_turn += table->cold.size == size;
+    }
+    return found;
+}
+
+/* Only a thread that takes the GIL can change its stack, and taking it from another is counted. */
+static bool may_have_missed_a_waking(thread_table *table, const workbench *bench)
+{
+    const gil_state *gil = &table->accounts.gil;
+    bool switched = !gil->enabled || gil->switches != table->searched_switches;
+    table->searched_switches = gil->switches;
+    return switched || bench->now.tick % TICKS_BETWEEN_CPU_CHECKS == 0;
+}
+
+static void watch_cold(thread_table *table, workbench *bench)
+{
+    poll_cold(table, bench, COLD_POLLS_PER_TICK, INT64_MAX);
+    int64_t count = (int64_t)thread_count(&table->cold);
+    /* Threads that Python does not know, such as a BLAS pool's, would start a search at every tick.
+     */
+    table->search_credit += table->search_credit < count ? SEARCH_CREDIT_PER_TICK : 0;
+    if (table->search_credit <= 0 || !may_have_missed_a_waking(table, bench)) {
+        return;
+    }
+    int64_t charged_ns = table->accounts.charged_cpu_ns;
+    int64_t foreign_ns = foreign_cpu_ns(table);
+    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - LEAST_CPU_OF_A_WAKING_NS;
+    if (unexplained_ns > 0 && !poll_cold(table, bench, (size_t)count, unexplained_ns)) {
+        table->search_credit -= count;
+    }
+    /* A thread that is running has gained more since the process's clock was read. */
+    int64_t explained_ns = table->accounts.charged_cpu_ns - charged_ns;
+    table->foreign_cpu_ns = explained_ns > 0 ? foreign_cpu_ns(table) : foreign_ns;
+}
+
+static sampled_thread *nth_thread(const thread_table *table, size_t n)
+{
+    size_t hot = thread_count(&table->hot);
+    n %= hot + thread_count(&table->cold);
+    return n < hot ? threads_in(&table->hot)[n] : threads_in(&table->cold)[n - hot];
+}
+
+static void check_name_batch(thread_table *table, workbench *bench, size_t count)
+{
+    sampled_thread *batch[NAME_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        batch[i] = nth_thread(table, table->name_turn++);
+    }
+    snapshot_reset(bench->snap, true);
+    for (; count > 0; snapshot_fetch(bench->snap)) {
+        size_t unfinished = 0;
+        for (size_t i = 0; i < count; i++) {
+            size_t deferrals = snapshot_deferrals(bench->snap);
+            sampled_thread *t = batch[i];
+            if (t->has_begun) {
+                sampled_thread_check_name(t, bench);
+            }
+            if (snapshot_deferrals(bench->snap) != deferrals) {
+                batch[unfinished++] = t;
+            } else if (t->must_read) {
+                move(table, t, false);
+            }
+        }
+        count = unfinished;
+    }
+}
+
+static void check_names(thread_table *table, workbench *bench)
+{
+    int64_t elapsed_ns = bench->now.ns - table->names_checked_at_ns;
+    if (elapsed_ns < NAME_STEP_NS) {
+        return;
+    }
+    table->names_checked_at_ns = bench->now.ns;
+    size_t all = table->by_address.count;
+    size_t due = all <= NAME_BATCH / 8 || elapsed_ns >= NAME_ROUND_NS
+                     ? all
+                     : 1 + (all * (size_t)elapsed_ns / NAME_ROUND_NS);
+    for (size_t count; due > 0; due -= count) {
+        count = due < NAME_BATCH ? due : NAME_BATCH;
+        check_name_batch(table, bench, count);
+    }
+}
+
+void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
+{
+    read_interpreter(table, bench);
+    check_names(table, bench);
+    sampled_thread *holder = addr_map_get(&table->by_address, table->accounts.gil.last_holder);
+    if (holder != NULL) {
+        move(table, holder, false);
+    }
+    everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
+    while (everyone && table->cold.size > 0) {
+        move(table, threads_in(&table->cold)[0], false);
+    }
+    for (size_t i = thread_count(&table->hot); i > 0; i--) {
+        poll_thread(table, bench, threads_in(&table->hot)[i - 1]);
+    }
+    if (!everyone) {
+        watch_cold(table, bench);
+    }
+}
+
+void thread_table_close_window(thread_table *table, workbench *bench)
+{
+    renderer *r = &bench->render;
+    int64_t foreign_ns = foreign_cpu_ns(table) - table->reported_foreign_cpu_ns;
+    if (foreign_ns >= LEAST_FOREIGN_CPU_REPORTED_NS) {
+        table->reported_foreign_cpu_ns += foreign_ns;
+        window_add(r->win, &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
+                                     .labels = labels_of_state(r->win, STATE_UNKNOWN),
+                                     .values[VALUE_CPU_TIME] = foreign_ns});
+    }
+    while (table->cold.size > 0) {
+        move(table, threads_in(&table->cold)[0], false);
+    }
+    for (size_t i = 0; i < thread_count(&table->hot); i++) {
+        sampled_thread_settle(threads_in(&table->hot)[i], bench, bench->now);
+        sampled_thread_forget_window(threads_in(&table->hot)[i]);
+    }
+}
+
+void thread_table_free(thread_table *table)
+{
+    for (size_t i = 0; i < table->by_address.count; i++) {
+        sampled_thread_free(nth_thread(table, i));
+    }
+    buffer_free(&table->hot);
+    buffer_free(&table->cold);
+    addr_map_free(&table->by_address);
+}

@@ -1,0 +1,29 @@
+/* workbench.h: the tools and the clock that the parts of one sampler share during a tick.
+ *
+ * Ownership: the sampler owns it all.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ */
+#pragma once
+
+#include "interp/frames.h"
+#include "sampler/renderer.h"
+
+typedef struct {
+    moment now;
+    moment previous;
+    int64_t period_ns;
+    const asyncio_layout *asyncio; /* NULL until asyncio is imported */
+    uintptr_t hidden_root;         /* code: its frame and all below it are left out */
+    bool tasks_may_have_changed;   /* since the last tick; set by whoever notices */
+
+    uint64_t unreadable; /* samples */
+    uint64_t overflowed; /* threads and tasks that were left unread */
+
+    safe_reader reader;
+    snapshot *snap;
+    code_cache *codes;
+    task_graph *graph;
+    py_stack *stack;
+    renderer render;
+} workbench;
