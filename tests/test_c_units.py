@@ -17,7 +17,13 @@ SANITIZERS = {
     # gcc warns that TSan does not model fences. That can only add reports, never hide one.
     "tsan": ["-fsanitize=thread", "-Wno-tsan", "-Wno-unknown-warning-option"],
 }
-SOURCES = ["src/base/*.c", "src/profile/*.c", "src/export/*.c", "src/sampler/origin_map.c"]
+SOURCES = [
+    "src/base/*.c",
+    "src/profile/*.c",
+    "src/export/*.c",
+    "src/interp/line_table.c",
+    "src/sampler/origin_map.c",
+]
 BUILD = ROOT / "build/c-units"
 
 

@@ -10,8 +10,10 @@
 
 static bool out_of_memory;
 
-/* Stands in for the C library's, so that a test can refuse the tables their pages. */
-void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
+/* Stands in for the C library's, so that a test can refuse the tables their pages. TSan calls it
+ * while it sets itself up, before instrumented code can run. */
+__attribute__((no_sanitize("thread"))) void *mmap(void *addr, size_t len, int prot, int flags,
+                                                  int fd, off_t offset)
 {
     if (out_of_memory) {
         errno = ENOMEM;

@@ -1,0 +1,129 @@
+#include "check.h"
+
+#include "sampler/origin_map.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+enum {
+    SAME_BUCKET = 512,
+    WRITERS = 4
+};
+
+static size_t count_links(uint64_t thread)
+{
+    origin_link links[LINKS_PER_THREAD];
+    return origin_map_find(thread, links);
+}
+
+static void test_a_link_lasts_from_enter_to_leave(void)
+{
+    CHECK_EQ(count_links(1), 0);
+    uint64_t job = origin_map_enter(1, 10, 20, 30);
+    origin_link links[LINKS_PER_THREAD];
+    CHECK_EQ(origin_map_find(1, links), 1);
+    CHECK_EQ(links[0].job, job);
+    CHECK_EQ(links[0].frame, 10);
+    CHECK_EQ(links[0].origin, 20);
+    CHECK_EQ(links[0].origin_hash, 30);
+    CHECK_EQ(count_links(2), 0);
+    CHECK_EQ(count_links(1 + SAME_BUCKET), 0);
+    origin_map_leave(1, job);
+    CHECK_EQ(count_links(1), 0);
+}
+
+static void test_jobs_of_one_thread_end_in_any_order(void)
+{
+    uint64_t first = origin_map_enter(1, 10, 100, 0);
+    uint64_t second = origin_map_enter(1, 20, 200, 0);
+    CHECK(second > first);
+    origin_map_leave(1, first);
+    origin_link links[LINKS_PER_THREAD];
+    CHECK_EQ(origin_map_find(1, links), 1);
+    CHECK_EQ(links[0].origin, 200);
+    origin_map_leave(1, second);
+}
+
+static void test_a_job_without_room_is_counted_and_harms_no_other(void)
+{
+    uint64_t jobs[LINKS_PER_THREAD];
+    for (size_t i = 0; i < LINKS_PER_THREAD; i++) {
+        jobs[i] = origin_map_enter(3, i, i, i);
+    }
+    CHECK_EQ(origin_map_overflows(), 0);
+    uint64_t unlinked = origin_map_enter(3 + SAME_BUCKET, 1, 1, 1);
+    CHECK_EQ(origin_map_overflows(), 1);
+    CHECK_EQ(count_links(3 + SAME_BUCKET), 0);
+    origin_map_leave(3 + SAME_BUCKET, unlinked);
+    CHECK_EQ(count_links(3), LINKS_PER_THREAD);
+    for (size_t i = 0; i < LINKS_PER_THREAD; i++) {
+        origin_map_leave(3, jobs[i]);
+    }
+    CHECK_EQ(count_links(3), 0);
+}
+
+static void test_leaving_a_forgotten_job_spares_its_successor(void)
+{
+    uint64_t before_fork = origin_map_enter(4, 1, 1, 1);
+    origin_map_forget();
+    CHECK_EQ(count_links(4), 0);
+    CHECK_EQ(origin_map_overflows(), 0);
+    uint64_t after_fork = origin_map_enter(4, 2, 2, 2);
+    origin_map_leave(4, before_fork);
+    CHECK_EQ(count_links(4), 1);
+    origin_map_leave(4, after_fork);
+}
+
+static atomic_bool reader_is_done;
+
+/* Each field follows from the frame, so that a mixture of two links shows. */
+static void *write_links(void *argument)
+{
+    uint64_t thread = (uintptr_t)argument;
+    for (uintptr_t n = 0; !reader_is_done; n++) {
+        uintptr_t frame = (n << 16) | thread;
+        uint64_t job = origin_map_enter(thread, frame, ~frame, frame * 31);
+        CHECK_EQ(count_links(thread), 1);
+        origin_map_leave(thread, job);
+        CHECK_EQ(count_links(thread), 0);
+    }
+    return NULL;
+}
+
+static void test_a_reader_sees_only_whole_links_of_the_right_thread(void)
+{
+    pthread_t writers[WRITERS];
+    for (uintptr_t i = 0; i < WRITERS; i++) {
+        CHECK_EQ(pthread_create(&writers[i], NULL, write_links, (void *)(5 + (i * SAME_BUCKET))),
+                 0);
+    }
+    for (uint64_t n = 0, seen = 0; seen < 100000; n++) {
+        uint64_t thread = 5 + (n % WRITERS * SAME_BUCKET);
+        origin_link links[LINKS_PER_THREAD];
+        size_t count = origin_map_find(thread, links);
+        for (size_t i = 0; i < count; i++, seen++) {
+            CHECK_EQ(links[i].frame & 0xFFFF, thread);
+            CHECK_EQ(links[i].origin, ~links[i].frame);
+            CHECK_EQ(links[i].origin_hash, links[i].frame * 31);
+        }
+        if (n % 4096 == 0) {
+            sched_yield(); /* on one core, the writers move only when we let them */
+        }
+    }
+    reader_is_done = true;
+    for (size_t i = 0; i < WRITERS; i++) {
+        pthread_join(writers[i], NULL);
+    }
+    CHECK_EQ(origin_map_overflows(), 0);
+}
+
+int main(void)
+{
+    RUN(test_a_link_lasts_from_enter_to_leave);
+    RUN(test_jobs_of_one_thread_end_in_any_order);
+    RUN(test_a_job_without_room_is_counted_and_harms_no_other);
+    RUN(test_leaving_a_forgotten_job_spares_its_successor);
+    RUN(test_a_reader_sees_only_whole_links_of_the_right_thread);
+    return 0;
+}
