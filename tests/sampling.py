@@ -1,0 +1,119 @@
+"""What the sampler's tests share: timed recordings, threads that stay put, and sums."""
+
+import contextlib
+import threading
+import time
+
+from support import PATIENCE, burn, wait_until
+
+from ddprof_native import record
+
+MS = 1_000_000
+TICKS = 25
+
+
+def wall(profile):
+    return profile.total("wall-time")
+
+
+def cpu(profile):
+    return profile.total("cpu-time")
+
+
+def names(sample):
+    return [frame.name for frame in sample.frames]
+
+
+def short_names(sample):
+    """Without the enclosing functions and classes."""
+    return [name.rpartition(".")[2] for name in names(sample)]
+
+
+def label_values(profile, key):
+    """None stands for the samples that lack the label."""
+    return {sample.labels.get(key) for sample in profile.samples}
+
+
+def inside(profile, function):
+    return profile.filter(function=function.__qualname__)
+
+
+def of_thread(profile, thread):
+    return profile.filter(labels={"thread native id": thread.native_id}, awaiting=False)
+
+
+def of_task(profile, name):
+    return profile.filter(labels={"task name": name})
+
+
+def share(profile, condition, sample_type="wall-time"):
+    """How much of the profile meets the condition. An empty profile fails the test."""
+    total = profile.total(sample_type)
+    assert total > 0, "nothing was sampled"
+    return sum(s.values[sample_type] for s in profile.samples if condition(s)) / total
+
+
+def stats(recording):
+    return recording._recorder.stats()
+
+
+def after_ticks(recording, count=TICKS):
+    """A condition that comes true once the sampler has run, however long it is kept waiting."""
+    goal = stats(recording)["ticks"] + count
+    return lambda: stats(recording)["ticks"] >= goal
+
+
+def wait_ticks(recording, count=TICKS):
+    wait_until(after_ticks(recording, count))
+
+
+def burn_ticks(recording, count=TICKS):
+    done = after_ticks(recording, count)
+    while not done():
+        burn(0.005)
+
+
+class Timed:
+    """A recording whose length is known to lie between `least_ns` and `most_ns`."""
+
+    def __init__(self, **settings):
+        self.recording = record(**settings)
+
+    def __enter__(self):
+        self._before = time.monotonic_ns()
+        self.recording.__enter__()
+        self._started = time.monotonic_ns()
+        return self
+
+    def __exit__(self, *exception):
+        self.least_ns = time.monotonic_ns() - self._started
+        self.recording.__exit__(*exception)
+        self.most_ns = time.monotonic_ns() - self._before
+        self.profile = self.recording.profile
+
+    def check_lasts_throughout(self, profile, copies=1):
+        assert 0.98 * self.least_ns <= wall(profile) / copies <= 1.02 * self.most_ns
+
+
+@contextlib.contextmanager
+def running(*targets, name=None):
+    """Runs `target(done)` on a thread each. The event is set, and they are joined, at the end."""
+    done = threading.Event()
+    threads = [threading.Thread(target=target, args=(done,), name=name) for target in targets]
+    try:
+        for thread in threads:
+            thread.start()
+        yield threads
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join(PATIENCE)
+
+
+def idle(done):
+    done.wait()
+
+
+def spin(done):
+    while not done.is_set():
+        sum(range(200))
