@@ -17,3 +17,6 @@ sched_state sched_state_of(int32_t tid, uintptr_t *futex);
 
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);
+
+/* Leaves the core for a few microseconds. Yielding would give away a whole time slice. */
+void sched_step_aside(void);

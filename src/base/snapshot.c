@@ -26,12 +26,14 @@ typedef struct {
     uint32_t offset; /* of its copy */
     uint16_t use;    /* its place in `used`, from 1; 0 if unused */
     uint8_t state;
+    uint8_t phase;
 } range;
 
 struct snapshot {
     safe_reader *reader;
     bool defer;
     bool full;
+    uint8_t phase;
     size_t misses;
     size_t count;
     size_t fetched;
@@ -68,6 +70,7 @@ void snapshot_reset(snapshot *snap, bool defer)
 {
     snap->defer = defer;
     snap->full = false;
+    snap->phase = 0;
     snap->misses = snap->count = snap->fetched = snap->used_count = snap->bytes_taken = 0;
     snap->index_slots = FIRST_INDEX_SLOTS;
     memset(snap->index, 0, FIRST_INDEX_SLOTS * sizeof snap->index[0]);
@@ -114,13 +117,15 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
         return NULL;
     }
     range *added = &snap->ranges[snap->count++];
-    *added = (range){address, (uint32_t)extent, (uint32_t)snap->bytes_taken, 0, RANGE_WANTED};
+    *added = (range){address, (uint32_t)extent, (uint32_t)snap->bytes_taken,
+                     0,       RANGE_WANTED,     snap->phase};
     snap->bytes_taken += extent;
     *slot = (uint16_t)snap->count;
     if (old != NULL) {
         old->state = RANGE_OUTGROWN;
         if (old->use != 0) {
             added->use = old->use;
+            added->phase = old->phase;
             snap->used[old->use - 1] = (uint16_t)(snap->count - 1);
         }
     }
@@ -190,6 +195,7 @@ const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t 
     if (found->use == 0) {
         snap->used[snap->used_count++] = (uint16_t)(found - snap->ranges);
         found->use = (uint16_t)snap->used_count;
+        found->phase = snap->phase;
     }
     return snap->bytes + found->offset;
 }
@@ -219,25 +225,42 @@ bool snapshot_is_full(const snapshot *snap)
     return snap->full;
 }
 
+void snapshot_enter_phase(snapshot *snap, unsigned phase)
+{
+    snap->phase = (uint8_t)phase;
+}
+
+static void plan_range(read_plan *plan, const range *r, unsigned phase)
+{
+    if (r->phase == phase) {
+        plan->ranges[plan->count++] = (planned_range){r->address, r->size, r->phase};
+    }
+}
+
 void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused)
 {
-    size_t most = snap->used_count + (keep_unused ? MAX_UNUSED_IN_PLAN : 0);
+    size_t spare = keep_unused ? MAX_UNUSED_IN_PLAN : 0;
     plan->count = 0;
-    if (most > plan->capacity) {
-        struct iovec *larger = realloc(plan->ranges, most * sizeof *larger);
+    if (snap->used_count + spare > plan->capacity) {
+        planned_range *larger = realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
         if (larger == NULL) {
             return;
         }
         plan->ranges = larger;
-        plan->capacity = most;
+        plan->capacity = snap->used_count + spare;
     }
-    for (size_t i = 0; i < snap->used_count; i++) {
-        plan->ranges[plan->count++] = piece_of(&snap->ranges[snap->used[i]]);
-    }
-    for (size_t i = 0; i < snap->count && plan->count < most; i++) {
-        if (snap->ranges[i].use == 0 && snap->ranges[i].state == RANGE_COPIED) {
-            plan->ranges[plan->count++] = piece_of(&snap->ranges[i]);
+    for (unsigned phase = 0; phase < SNAPSHOT_PHASES; phase++) {
+        for (size_t i = 0; i < snap->used_count; i++) {
+            plan_range(plan, &snap->ranges[snap->used[i]], phase);
         }
+        size_t most = plan->count + (spare * (phase + 1) / SNAPSHOT_PHASES);
+        size_t before = plan->count;
+        for (size_t i = 0; i < snap->count && plan->count < most; i++) {
+            if (snap->ranges[i].use == 0 && snap->ranges[i].state == RANGE_COPIED) {
+                plan_range(plan, &snap->ranges[i], phase);
+            }
+        }
+        spare -= plan->count - before;
     }
 }
 
@@ -245,8 +268,10 @@ void snapshot_replay(snapshot *snap, const read_plan *plan)
 {
     snapshot_reset(snap, false);
     for (size_t i = 0; i < plan->count; i++) {
-        find_or_add(snap, (uintptr_t)plan->ranges[i].iov_base, plan->ranges[i].iov_len, 0);
+        snap->phase = plan->ranges[i].phase;
+        find_or_add(snap, plan->ranges[i].address, plan->ranges[i].size, 0);
     }
+    snap->phase = 0;
     snapshot_fetch(snap);
 }
 

@@ -17,9 +17,19 @@
 
 typedef struct snapshot snapshot;
 
+enum {
+    SNAPSHOT_PHASES = 4
+};
+
+typedef struct {
+    uintptr_t address;
+    uint32_t size;
+    uint8_t phase;
+} planned_range;
+
 /* All zeros is an empty plan. */
 typedef struct {
-    struct iovec *ranges;
+    planned_range *ranges;
     size_t count;
     size_t capacity;
 } read_plan;
@@ -48,8 +58,12 @@ size_t snapshot_deferrals(const snapshot *snap);
 size_t snapshot_late_reads(const snapshot *snap);
 bool snapshot_is_full(const snapshot *snap);
 
-/* Saves the ranges that were used, in order of first use. `keep_unused` puts the others after them,
- * for a thread that goes back and forth between states. */
+/* A plan copies the ranges that were used in one phase before those of the next. 0 after a reset.
+ */
+void snapshot_enter_phase(snapshot *snap, unsigned phase);
+
+/* Saves the ranges that were used, in order of first use. `keep_unused` saves a few of the others
+ * too, for a thread that goes back and forth between states. */
 void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused);
 void snapshot_replay(snapshot *snap, const read_plan *plan);
 void read_plan_free(read_plan *plan);

@@ -13,12 +13,27 @@ enum {
     BEFORE_FRAME_BYTES = WORD_BYTES,
 };
 
+/* Frames change within nanoseconds, so a plan copies them as close together as it can. */
+enum {
+    PHASE_CHUNKS, /* with the thread's state */
+    PHASE_LOOSE_FRAMES,
+    PHASE_ECHO,
+    PHASE_REST,
+};
+
 /* A thread's own frames lie side by side in chunks, each of which is copied in one piece. */
 typedef struct {
     uintptr_t start;
     size_t size;
     const char *copy;
 } chunk;
+
+static size_t bytes_to_copy(const thread_state *thread)
+{
+    size_t room = thread->chunk_limit - thread->chunk_top;
+    return thread->chunk_top - thread->chunk +
+           (room < CHUNK_SLACK_BYTES / 2 ? room : CHUNK_SLACK_BYTES / 2);
+}
 
 static chunk copy_chunk(snapshot *snap, uintptr_t start, size_t used)
 {
@@ -68,16 +83,25 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
     return frame->owner == FRAME_OWNED_BY_GENERATOR && state < FRAME_EXECUTING ? NULL : frame;
 }
 
-/* Code objects wait until all the links are in hand, so that a plan copies the frames, which change
- * within nanoseconds, as close together as it can. */
+/* Only C starts a thread's first frame. A generator that has just yielded has lost its caller, and
+ * then leaves the frames in the chunk unaccounted for. */
+static bool has_true_root(const py_stack *stack, const thread_state *thread)
+{
+    size_t i = stack->depth;
+    while (i > 0 && stack->frames[i - 1].in_generator) {
+        i--;
+    }
+    bool chunk_is_used = thread->chunk_top - thread->chunk > sizeof(_PyStackChunk);
+    return stack->depth == 0 ||
+           (stack->frames[stack->depth - 1].called_from_c && (i > 0 || !chunk_is_used));
+}
+
 static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *stack)
 {
-    size_t used = thread->chunk_top - thread->chunk;
-    size_t room = thread->chunk_limit - thread->chunk_top;
-    chunk current = copy_chunk(
-        snap, thread->chunk, used + (room < CHUNK_SLACK_BYTES / 2 ? room : CHUNK_SLACK_BYTES / 2));
+    chunk current = copy_chunk(snap, thread->chunk, bytes_to_copy(thread));
     chunk older = copy_older_chunk(snap, &current);
 
+    snapshot_enter_phase(snap, PHASE_LOOSE_FRAMES);
     uintptr_t address = thread->top_frame;
     uintptr_t landmark = 0; /* moves at each power of two, so that a cycle soon comes back to it */
     for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
@@ -99,8 +123,55 @@ static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *s
         address = ADDRESS(frame->previous);
     }
     stack->reaches_root = address == 0;
-    /* Only C starts a thread's first frame. Anything else has lost its caller while we read. */
-    return address != 0 || stack->depth == 0 || stack->frames[stack->depth - 1].called_from_c;
+    return address != 0 || has_true_root(stack, thread);
+}
+
+/* Whether the frame's place still held the same function when the chunk was copied again. */
+static bool echoes(const chunk *echo, const stack_frame *frame)
+{
+    const py_frame *again = frame_in(echo, frame->address);
+    return again == NULL || frame_code(again) == frame_code(frame->copy);
+}
+
+/* Whether the last doubtful call from this place went to the same function. */
+static bool is_usual_call(py_stack *stack, const stack_frame *caller, const stack_frame *callee)
+{
+    uint64_t place = hash_mix(0, frame_instruction(caller->copy));
+    remembered_call *ways = stack->calls[place % REMEMBERED_CALLS];
+    remembered_call call = {(uint32_t)(place >> 32), callee->at.code->serial};
+    size_t way = ways[1].place == call.place;
+    if (ways[way].place != call.place) {
+        ways[1] = ways[0];
+    }
+    bool is_usual = ways[way].place == call.place && ways[way].callee == call.callee;
+    ways[way] = call;
+    return is_usual;
+}
+
+/* A generator is copied so much later than the chunk that its neighbour may have been replaced and
+ * come back, so such a call must also be the usual one. A loop, though, calls a different task each
+ * time, and the caller checks that one against the loop's own record. */
+static bool is_believable_call(py_stack *stack, const chunk *echo, const stack_frame *caller,
+                               const stack_frame *callee)
+{
+    bool stayed = echoes(echo, callee) && echoes(echo, caller);
+    if (callee->in_generator == caller->in_generator) {
+        return stayed || is_usual_call(stack, caller, callee);
+    }
+    bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
+    return stayed && (starts_a_task || is_usual_call(stack, caller, callee));
+}
+
+/* While the frames are copied, other functions may take their places, and the copy then joins one
+ * stack's root to another's leaf. The echo shows which calls are open to that. Rejecting them all
+ * would lose every quick call, so the one that its caller usually makes is kept. */
+static bool calls_are_believable(py_stack *stack, const chunk *echo)
+{
+    bool believable = true;
+    for (size_t i = 1; i < stack->depth; i++) {
+        believable &= is_believable_call(stack, echo, &stack->frames[i], &stack->frames[i - 1]);
+    }
+    return believable;
 }
 
 static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
@@ -143,12 +214,15 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, py_stack *stack
         if (begun) {
             judge(stack, &frame, i > 0 ? &callee : NULL);
             stack->frames[kept++] = frame;
-        } else if (i > 0 && !callee.called_from_c && !is_constructor_shim(frame.at.code)) {
+        } else if (i > 0 && !is_constructor_shim(frame.at.code)) {
             doubt(stack, &frame, callee.at.code->address);
         }
         callee = frame;
     }
     stack->depth = kept;
+    if (kept > 0 && stack->reaches_root && stack->frames[kept - 1].in_generator) {
+        doubt(stack, &stack->frames[kept - 1], 0);
+    }
     return true;
 }
 
@@ -157,7 +231,20 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
     stack->depth = 0;
     stack->doubt = 0;
     stack->reaches_root = false;
-    return follow_links(snap, thread, stack) && resolve_positions(snap, codes, stack);
+    snapshot_enter_phase(snap, PHASE_CHUNKS);
+    if (!follow_links(snap, thread, stack)) {
+        return false;
+    }
+    /* A second copy of the chunk. It starts a word later, or the snapshot would give us the first.
+     */
+    snapshot_enter_phase(snap, PHASE_ECHO);
+    chunk echo = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
+    stack->is_loose = false;
+    for (size_t i = 0; snapshot_late_reads(snap) > 0 && i < stack->depth; i++) {
+        stack->is_loose |= stack->frames[i].in_generator;
+    }
+    snapshot_enter_phase(snap, PHASE_REST);
+    return resolve_positions(snap, codes, stack) && calls_are_believable(stack, &echo);
 }
 
 size_t stack_find_frame(const py_stack *stack, uintptr_t address)

@@ -1,9 +1,8 @@
 /* frames.h: walks a thread's frames in a snapshot, and judges whether that stack can have existed.
  *
- * Ownership: the caller owns the py_stack. Its code_info pointers belong to the code cache.
- * Threads:   one sampler.
- * Fork:      the child abandons it.
- * Limits:    MAX_WALK frames from the leaf, or as many as fit in the snapshot.
+ * Ownership: the caller owns the py_stack, all zeros at first. Its code_info pointers belong to the
+ * code cache. Threads:   one sampler. Fork:      the child abandons it. Limits:    MAX_WALK frames
+ * from the leaf, or as many as fit in the snapshot.
  */
 #pragma once
 
@@ -11,7 +10,8 @@
 #include "interp/threads.h"
 
 enum {
-    MAX_WALK = 32768
+    MAX_WALK = 32768,
+    REMEMBERED_CALLS = 1024
 };
 
 typedef struct {
@@ -23,12 +23,19 @@ typedef struct {
 } stack_frame;
 
 typedef struct {
+    uint32_t place;
+    uint32_t callee;
+} remembered_call;
+
+typedef struct {
     size_t depth;
     bool reaches_root;
+    bool is_loose; /* it has generators, and was not copied in one call; the next copy will be */
     /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
      * same oddity gives the same number, so one that is seen twice running can be believed. */
     uint64_t doubt;
-    stack_frame frames[MAX_WALK]; /* leaf first */
+    remembered_call calls[REMEMBERED_CALLS][2]; /* kept from one read to the next */
+    stack_frame frames[MAX_WALK];               /* leaf first */
 } py_stack;
 
 /* False if the copy is torn beyond doubt. */

@@ -20,7 +20,7 @@ static bool frame_agrees(const py_stack *stack, PyFrameObject *frame)
 static const char *check_stack(snapshot *snap, safe_reader *reader, const thread_state *self)
 {
     code_cache *codes = code_cache_new(reader);
-    py_stack *stack = malloc(sizeof *stack);
+    py_stack *stack = calloc(1, sizeof *stack);
     PyFrameObject *frame = PyEval_GetFrame();
     const char *problem = NULL;
     if (codes == NULL || stack == NULL) {

@@ -1,11 +1,16 @@
 #include "sampler/observe.h"
 
 #include "base/hash.h"
+#include "base/os_sched.h"
 #include "interp/gc_watch.h"
 #include "sampler/origin_map.h"
 
+/* Each takes a few microseconds, and most observations need one. */
 enum {
-    MAX_ATTEMPTS = 12
+    TORN_BEFORE_STEPPING_ASIDE = 8,
+    PICKY_ATTEMPTS = 16,
+    STRICT_ATTEMPTS = 28,
+    MAX_ATTEMPTS = 40,
 };
 
 typedef struct {
@@ -143,49 +148,88 @@ static bool settle(uint64_t doubt, uint64_t *last_doubt)
     return settled;
 }
 
+/* What the attempts at one observation have seen so far. */
+typedef struct {
+    int number;
+    int unlisted;
+    int torn_in_a_row;
+    uint64_t first_height;
+    uint64_t stack_doubt;
+    uint64_t task_doubt;
+    link_list links_before;
+} attempts;
+
+/* How deep the thread stands. Unlike the stack, this is read at one instant, and so without bias.
+ */
+static uint64_t height_of(const thread_state *thread)
+{
+    bool in_chunk = thread->top_frame >= thread->chunk && thread->top_frame < thread->chunk_limit;
+    return thread->chunk_top + in_chunk;
+}
+
+static bool attempt_stack(workbench *bench, attempts *tried, observation *seen)
+{
+    /* Deep stacks and generators tear most often. Taking whatever comes next in their place would
+     * move their time to their callers, so we first wait for the thread to come back as deep. */
+    tried->first_height = tried->number == 1 ? height_of(&seen->thread) : tried->first_height;
+    bool is_picky = tried->number <= PICKY_ATTEMPTS;
+    if (is_picky && height_of(&seen->thread) != tried->first_height) {
+        tried->torn_in_a_row = 0;
+        return false;
+    }
+    const py_stack *stack = bench->stack;
+    bool whole = stack_read(bench->snap, bench->codes, &seen->thread, bench->stack);
+    tried->torn_in_a_row = whole ? 0 : tried->torn_in_a_row + 1;
+    link_list links_after;
+    links_after.count = origin_map_find(seen->thread.id, links_after.links);
+
+    /* A freed state can look whole, and its thread lives on if C code only borrowed it for a call.
+     * A listed one can look unlisted too, but only while a neighbour comes or goes. */
+    if ((!whole || stack->depth == 0) && !thread_is_listed(bench->snap, &seen->thread)) {
+        tried->unlisted++;
+        return false;
+    }
+    return whole && !(stack->is_loose && tried->number <= STRICT_ATTEMPTS) &&
+           settle(stack->doubt, &tried->stack_doubt) &&
+           find_origin(bench, &tried->links_before, &links_after, seen);
+}
+
+static bool attempt_task(workbench *bench, attempts *tried, observer_memory *memory,
+                         observation *seen)
+{
+    bool agrees = settle(find_task(bench, memory, seen), &tried->task_doubt) &&
+                  ancestors_are_whole(bench, seen->task);
+    return agrees || tried->number > STRICT_ATTEMPTS; /* a true stack is worth having without it */
+}
+
 observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
                                   observer_memory *memory, observation *seen)
 {
     snapshot *snap = bench->snap;
-    py_stack *stack = bench->stack;
-    uint64_t stack_doubt = 0;
-    uint64_t task_doubt = 0;
-    int unlisted = 0;
-    for (int attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
-        link_list before;
-        link_list after;
-        before.count = origin_map_find(id, before.links);
+    attempts tried = {0};
+    for (tried.number = 1; tried.number <= MAX_ATTEMPTS; tried.number++) {
+        tried.links_before.count = origin_map_find(id, tried.links_before.links);
         snapshot_replay(snap, &memory->plan);
         *seen = (observation){0};
         if (!gil_read(snap, &seen->gil) || !thread_state_read(snap, address, &seen->thread) ||
             seen->thread.id != id) {
             return THREAD_GONE;
         }
-        bool whole = stack_read(snap, bench->codes, &seen->thread, stack);
-        after.count = origin_map_find(id, after.links);
-        /* A freed state can look whole, and its thread lives on if C code only borrowed it for a
-         * call. A listed one can look unlisted too, but only while a neighbour comes or goes. */
-        if ((!whole || stack->depth == 0) && !thread_is_listed(snap, &seen->thread)) {
-            unlisted++;
-            whole = false;
-        }
-        whole = whole && settle(stack->doubt, &stack_doubt) &&
-                find_origin(bench, &before, &after, seen);
-
-        /* A true stack without its task is better than none, so the last attempts accept that. */
-        bool done = whole && ((settle(find_task(bench, memory, seen), &task_doubt) &&
-                               ancestors_are_whole(bench, seen->task)) ||
-                              attempt > MAX_ATTEMPTS - 3);
-        if (done) {
+        if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen)) {
             seen->handles_exception = thread_handles_exception(snap, &seen->thread);
-            seen->collects = thread_collects(snap, &seen->thread, stack);
-        }
-        snapshot_save_plan(snap, &memory->plan,
-                           attempt > 1 || !done || snapshot_late_reads(snap) > 0);
-        if (done) {
+            seen->collects = thread_collects(snap, &seen->thread, bench->stack);
+            snapshot_save_plan(snap, &memory->plan,
+                               tried.number > 1 || snapshot_late_reads(snap) > 0);
             return THREAD_SEEN;
+        }
+        if (snapshot_late_reads(snap) > 0) {
+            snapshot_save_plan(snap, &memory->plan, true);
+        }
+        if (tried.torn_in_a_row == TORN_BEFORE_STEPPING_ASIDE) {
+            sched_step_aside(); /* we may have taken its core while it was between two frames */
+            tried.torn_in_a_row = 0;
         }
     }
     *seen = (observation){.thread = seen->thread, .gil = seen->gil};
-    return unlisted == MAX_ATTEMPTS ? THREAD_GONE : THREAD_TORN;
+    return tried.unlisted == MAX_ATTEMPTS ? THREAD_GONE : THREAD_TORN;
 }

@@ -34,7 +34,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     bench->snap = snapshot_new(&bench->reader);
     bench->codes = code_cache_new(&bench->reader);
     bench->graph = task_graph_new(&bench->reader, bench->codes);
-    bench->stack = malloc(sizeof *bench->stack);
+    bench->stack = calloc(1, sizeof *bench->stack);
     renderer_use_window(&bench->render, window_new(config->timeline));
     if (bench->snap == NULL || bench->codes == NULL || bench->graph == NULL ||
         bench->stack == NULL || bench->render.win == NULL) {
