@@ -7,6 +7,7 @@
 #   make lint       check formatting, lint and types
 #   make format     rewrite the sources in the project's format
 #   make test-all   lint, and run every test on every interpreter
+#   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
 #   make clean      remove build products, but keep the environments
 #
 # PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
@@ -32,7 +33,7 @@ export PATH := $(PATH):$(CURDIR)/.envs/go/bin
 # A switch left on in the shell would profile the build and the tests, and upload the result.
 unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
-.PHONY: demo test build env lint format test-all clean system-packages go
+.PHONY: demo test build env lint format test-all bench clean system-packages go
 .NOTPARALLEL:
 
 demo: build
@@ -63,6 +64,14 @@ format: $(ENV)/.lint-tools
 
 test-all: lint
 	set -e; for py in $(INTERPRETERS); do $(MAKE) test PY=$$py; done
+
+bench: build/floor.so
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build PY=$$py >&2; done
+	@.envs/3.11/bin/python benchmarks/bench.py $(ARGS)
+
+build/floor.so: benchmarks/floor.c | system-packages
+	@mkdir -p build
+	@$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
 
 clean:
 	rm -rf build ddprof_native/*.so

@@ -1,0 +1,48 @@
+/* floor.c: a thread that wakes at a fixed rate and does nothing, which no sampler can beat.
+ *
+ * Threads: one thread calls in, and starts at most one floor at a time.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+#define NS_PER_S 1000000000L
+
+static pthread_t thread;
+static atomic_bool running;
+static atomic_long ticks;
+static long period_ns;
+
+static void *wake(void *unused)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    while (running) {
+        deadline.tv_nsec += period_ns;
+        deadline.tv_sec += deadline.tv_nsec / NS_PER_S;
+        deadline.tv_nsec %= NS_PER_S;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &deadline, NULL);
+        ticks++;
+    }
+    return unused;
+}
+
+/* Returns 0, or an error number. */
+int floor_start(int rate)
+{
+    period_ns = NS_PER_S / rate;
+    running = true;
+    return pthread_create(&thread, NULL, wake, NULL);
+}
+
+int floor_ticks(void)
+{
+    return (int)ticks;
+}
+
+void floor_stop(void)
+{
+    running = false;
+    pthread_join(thread, NULL);
+}

@@ -1,0 +1,74 @@
+"""Measures ddprof-native beside a crowd, in this process. Profiles go to the current directory."""
+
+import ctypes
+import time
+from collections.abc import Generator
+from pathlib import Path
+
+import crowds
+import meter
+from children import ROOT
+
+from ddprof_native import Profile, Profiler
+
+_FILLING_RATE = 3000
+
+
+def _floor(seconds: float) -> Generator[None, None, float]:
+    library = ctypes.PyDLL(str(ROOT / "build" / "floor.so"))
+    if library.floor_start(meter.RATE):
+        raise OSError("the floor's thread did not start")
+    yield from crowds.lasting(0.05)
+    cost = yield from meter.span(library.floor_ticks, seconds)
+    library.floor_stop()
+    return meter.per_tick(cost)
+
+
+def _wall_share(crowd: crowds.Crowd, elapsed: float) -> float:
+    profile = Profile.load(*Path().glob("*.pprof"))
+    function = "blocked" if crowd.threads else "asleep" if crowd.tasks else "run"
+    members = crowd.threads or crowd.tasks or 1
+    return profile.filter(function=function).total("wall-time") / (1e9 * elapsed * members)
+
+
+def steady(name: str, warm_up: float, seconds: float) -> meter.Cost:
+    """The floor and then the profiler, beside the same crowd."""
+    crowd = crowds.CROWDS[name]
+    profiler = Profiler(output_prefix="profile")
+    results: list[tuple[meter.Cost, float]] = []
+
+    def plan() -> crowds.Plan:
+        floor = yield from _floor(seconds * 2 / 3)
+        start = time.monotonic()
+        profiler.start()
+        yield from crowds.lasting(warm_up)
+        cost = yield from meter.span(lambda: profiler.stats()["ticks"], seconds)
+        cost["floor"] = floor
+        results.append((cost, time.monotonic() - start))
+        profiler.stop()
+
+    crowds.run(crowd, plan())
+    [(cost, elapsed)] = results
+    cost["wall"] = _wall_share(crowd, elapsed)
+    return cost
+
+
+def closing(name: str, ticks: int) -> dict[str, float]:
+    """The CPU seconds, on all threads, and the bytes of closing a window of so many ticks."""
+    # Sampling faster fills a window as a minute would, without the wait.
+    profiler = Profiler(
+        output_prefix="profile", rate=_FILLING_RATE, upload_interval=3600, upload_timeout=120
+    )
+    result = {}
+
+    def plan() -> crowds.Plan:
+        profiler.start()
+        while profiler.stats()["ticks"] < ticks:
+            yield
+        # The ticks that go on during a flush are not part of its cost, so stop() closes it.
+        start = time.process_time()
+        profiler.stop()
+        result["cpu"] = time.process_time() - start
+
+    crowds.run(crowds.CROWDS[name], plan())
+    return result | {"bytes": sum(path.stat().st_size for path in Path().glob("*.pprof"))}
