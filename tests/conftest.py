@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("sampling", "support")
 
 from support import is_setting  # noqa: E402
 

@@ -117,3 +117,13 @@ def idle(done):
 def spin(done):
     while not done.is_set():
         sum(range(200))
+
+
+def clock_of(thread):
+    return time.clock_gettime_ns(time.pthread_getcpuclockid(thread.ident))
+
+
+def are_asleep(threads):
+    before = list(map(clock_of, threads))
+    time.sleep(0.006)  # longer than a GIL waiter sleeps
+    return list(map(clock_of, threads)) == before
