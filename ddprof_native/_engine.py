@@ -7,52 +7,67 @@ from ddprof_native import _native, integrations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-_lock = _thread.RLock()
-_running: "set[_native.Recorder]" = set()
-_watches_forks = False
+# Called in a forked child, where no recorder is running any more.
+after_fork: "list[Callable[[], None]]" = []
+
+_users: set[object] = set()  # recorders, and starts that are under way
+_lock = _thread.RLock()  # for the hooks; never held while waiting for a recorder
+_is_settling = False
+_is_hooked: bool | None = False  # None if a change was cut short
 
 
 def start(**settings: "Any") -> _native.Recorder:
     """Takes the keywords of Recorder. Raises RuntimeError, naming the cause, if it cannot."""
-    global _watches_forks
-    with _lock:
-        if not _watches_forks:
-            _watches_forks = True
-            os.register_at_fork(
-                before=_native.pause_for_fork,
-                after_in_parent=_native.resume_after_fork,
-                after_in_child=_forget_in_child,
-            )
-        _native.check_interpreter()
-        if not _running:
-            integrations.install()
-        try:
-            recorder = _native.Recorder(**settings)
-            _running.add(recorder)
-        finally:
-            _remove_idle_hooks()
+    _native.catch_up_with_fork()
+    _native.check_interpreter()
+    starting = object()
+    try:
+        _users.add(starting)
+        _settle_hooks()
+        recorder = _native.Recorder(**settings)
+        _users.add(recorder)
         return recorder
+    finally:
+        _users.discard(starting)
+        _settle_hooks()
 
 
 def stop(recorder: _native.Recorder, flush: bool) -> bytes | None:
     """Returns the profile of a recorder that has no destination. It may be repeated."""
+    _native.catch_up_with_fork()
     try:
         return recorder.stop(flush)
     finally:
-        with _lock:
-            _running.discard(recorder)
-            _remove_idle_hooks()
+        _users.discard(recorder)
+        _settle_hooks()
 
 
-def _remove_idle_hooks() -> None:
-    if not _running:
-        integrations.remove()
+def _settle_hooks() -> None:
+    """A signal handler or a finalizer may come in again, and leaves its change to the loop."""
+    global _is_settling, _is_hooked
+    with _lock:
+        while not _is_settling and _is_hooked != (wanted := bool(_users)):
+            try:
+                _is_settling, _is_hooked = True, None
+                if wanted:
+                    integrations.install()
+                else:
+                    integrations.remove()
+                _is_hooked = wanted
+            finally:
+                _is_settling = False
 
 
-def _forget_in_child() -> None:
-    global _lock
-    _lock = _thread.RLock()
-    _running.clear()
-    _remove_idle_hooks()
+def _start_afresh_in_child() -> None:
+    global _lock, _is_settling
+    _lock, _is_settling = _thread.RLock(), False
+    _users.clear()
+    for callback in after_fork:
+        callback()
+    _settle_hooks()
+
+
+os.register_at_fork(**_native.fork_hooks(_start_afresh_in_child))

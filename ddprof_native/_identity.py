@@ -50,6 +50,11 @@ def upload_tags(settings: Settings) -> str:
     return ",".join(tag for tag in cut if ":" in tag)
 
 
+def forget() -> None:
+    """For a forked child, whose pid may be that of an ancestor: dead, or in another namespace."""
+    _runtime_ids.clear()
+
+
 def _clean(text: str) -> str:
     safe = (char if char.isprintable() and char != "," else "_" for char in text.strip())
     return "".join(safe).strip(": ")

@@ -1,75 +1,121 @@
-"""The one running profiler of this process, and what becomes of it at exit and at a fork."""
+"""The one running profiler of this process, and what becomes of it at exit and at a fork.
 
-import _thread
+There is no lock. Another thread, a signal handler or a finalizer may call in, or fork, between any
+two lines, and none of them may wait behind a flush. Each change is one operation on a list.
+"""
+
 import atexit
-import os
 
-from . import _engine
+from . import _endings, _engine, _identity, _log, _native
 from ._errors import ProfilerError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ._native import Recorder
+    from ._profiler import Profiler
 
 
 class _Run:
-    def __init__(self, owner: object, recorder: "Recorder", automatic: bool) -> None:
+    """A profiler's claim to be the running one, from the start of start() to the end of stop()."""
+
+    def __init__(self, owner: "Profiler", automatic: bool) -> None:
         self.owner = owner
-        self.recorder = recorder
         self.automatic = automatic
+        self.recorder: _native.Recorder | None = None
+        self.is_over = False
 
 
-# Held through a whole start or stop, so that two profilers never overlap by accident. It is
-# reentrant because a signal handler may call stop() on a thread that is already in here.
-_lock = _thread.RLock()
-_running: _Run | None = None
+_runs: list[_Run] = []
 
 
-def start(owner: object, launch: "Callable[[], Recorder]", *, automatic: bool) -> None:
+def start(owner: "Profiler", *, automatic: bool) -> None:
     """Makes `owner` the running profiler. An automatic one always gives way to another."""
-    global _running
-    with _lock:
-        previous = _running
-        if previous and automatic:
-            return
-        if previous and not previous.automatic:
+    _native.catch_up_with_fork()
+    run = _Run(owner, automatic)
+    try:
+        _runs.append(run)
+        if _leader() is run:
+            run.recorder = owner._launch()
+        elif not automatic and not run.is_over:
             raise ProfilerError("a profiler is already running in this process; stop it first")
-        _running = _Run(owner, launch(), automatic)
-        if previous:
+        if run.recorder is None or run.is_over:
+            _end(run, False)
+            return
+    except BaseException:
+        _end(run, False)
+        raise
+    owner._recorder = run.recorder
+    for other in _runs.copy():
+        if other.automatic and other is not run and not automatic:
             # A flush would hold up the application's start for as long as the Agent is slow.
-            _engine.stop(previous.recorder, False)
+            _end(other, False)
+    _watch_sigterm()
+    _endings.call_when_worker_ends(_stop_all)
 
 
-def flush(owner: object) -> None:
+def flush(owner: "Profiler") -> None:
     """Sends the open window, if `owner` is the running profiler."""
-    with _lock:
-        if _running and _running.owner is owner:
-            _running.recorder.flush()
+    _native.catch_up_with_fork()
+    for run in _runs.copy():
+        if run.owner is owner and run.recorder is not None and not run.is_over:
+            run.recorder.flush()
 
 
-def stop(owner: object, flush: bool) -> None:
+def stop(owner: "Profiler", flush: bool) -> None:
     """Stops `owner`, if it is the running profiler."""
-    global _running
-    with _lock:
-        if _running and _running.owner is owner:
-            recorder, _running = _running.recorder, None
-            _engine.stop(recorder, flush)
+    _native.catch_up_with_fork()
+    for run in reversed(_runs.copy()):
+        if run.owner is owner:
+            _end(run, flush)
 
 
-def _stop_at_exit() -> None:
-    with _lock:
-        if _running:
-            stop(_running.owner, True)
+def _stop_all() -> None:
+    """The newest first: while we wait for it, those that were already stopping reach their end."""
+    _native.catch_up_with_fork()
+    for run in reversed(_runs.copy()):
+        _end(run, True)
 
 
-def _forget_in_child() -> None:
-    """The parent's threads do not exist here, and one of them may have held the lock."""
-    global _lock, _running
-    _lock = _thread.RLock()
-    _running = None
+def _leader() -> _Run | None:
+    live = [run for run in _runs.copy() if not run.is_over]
+    return min(live, key=lambda run: run.automatic, default=None)
 
 
-atexit.register(_stop_at_exit)
-os.register_at_fork(after_in_child=_forget_in_child)
+def _end(run: _Run, flush: bool) -> None:
+    """A run that is still starting finds that it is over, and comes here again."""
+    run.is_over = True
+    try:
+        if run.recorder is not None:
+            _engine.stop(run.recorder, flush)
+    finally:
+        try:
+            _runs.remove(run)
+        except ValueError:
+            pass
+        _watch_sigterm()
+
+
+def _watch_sigterm() -> None:
+    def is_wanted() -> bool:
+        return any(run.owner._settings.values["flush_on_sigterm"] for run in _runs.copy())
+
+    applied = None
+    while applied != (wanted := is_wanted()):
+        _endings.flush_on_sigterm(applied := wanted)
+
+
+def _restart_in_child() -> None:
+    """As automatic, so that a server's own post-fork hook can still start a profiler."""
+    leader = _leader()
+    for run in _runs:
+        run.is_over = True
+    _runs.clear()
+    _identity.forget()
+    if leader is not None:
+        try:
+            start(leader.owner, automatic=True)
+        except Exception as error:
+            _log.once("error", f"this forked process runs without the profiler: {error}")
+
+
+atexit.register(_stop_all)
+_engine.after_fork.append(_restart_in_child)

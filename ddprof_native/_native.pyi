@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import TypedDict, final
 
 class Stats(TypedDict):
@@ -44,8 +45,18 @@ class Recorder:
 def set_log_level(level: int, /) -> None: ...
 def log(level: int, message: str, /) -> None: ...
 def check_interpreter() -> None: ...
-def pause_for_fork() -> None: ...
-def resume_after_fork() -> None: ...
+def fork_hooks(restart: Callable[[], None], /) -> dict[str, Callable[[], None]]:
+    """The keywords for os.register_at_fork(). A child calls `restart` once its fork is over."""
+
+def catch_up_with_fork() -> None:
+    """Calls `restart` now, if this is a child that has not done so yet."""
+
+def flush_on_sigterm(on: bool, /) -> None: ...
+def watch_signal_function(original: object, /) -> object:
+    """A stand-in for _signal.signal(), which keeps our handler in front of the one that it sets."""
+
+def followed_by(first: Callable[[], object], second: Callable[[], object], /) -> object:
+    """A function that calls both, and returns the result of the first."""
 
 # Each returns None, or the name of what it could not find.
 def learn_threading(

@@ -31,7 +31,7 @@ class Profiler:
     `agent_url`, `output_prefix` and `rate`. One that is left out, or None, comes from the
     environment as it is now. A bad one raises ValueError or TypeError.
 
-    Any thread may call any method.
+    Any thread may call any method. In a forked child it carries on, under the child's identity.
     """
 
     def __init__(self, **settings: object) -> None:
@@ -42,12 +42,12 @@ class Profiler:
     def start(self) -> None:
         """Starts sampling, until stop() or the end of the process.
 
-        Takes over from a profiler that the environment started, and does nothing when
-        DDPROF_NATIVE_ENABLED is off. Raises ProfilerError if a profiler is already running, or
-        if this one cannot run.
+        Takes over from a profiler that the environment started or that a fork brought along, and
+        does nothing when DDPROF_NATIVE_ENABLED is off. Raises ProfilerError if a profiler is
+        already running, or if this one cannot run.
         """
         if not _switch.is_off():
-            _lifecycle.start(self, self._launch, automatic=False)
+            _lifecycle.start(self, automatic=False)
 
     def flush(self) -> None:
         """Sends what has been sampled so far, waiting at most `upload_timeout`."""
@@ -74,7 +74,7 @@ class Profiler:
     def _launch(self) -> "Recorder":
         values = self._settings.values
         _log.apply(self._settings)
-        self._recorder = _recorders.start(
+        return _recorders.start(
             **self._settings.sampling(),
             **self._addresses,
             module_names=values["module_names"],
@@ -83,13 +83,12 @@ class Profiler:
             tags=_identity.upload_tags(self._settings),
             version=VERSION,
         )
-        return self._recorder
 
 
 def start_automatic() -> None:
     """Starts a profiler from the environment alone, unless one is running."""
     profiler = Profiler()
     if profiler._addresses:
-        _lifecycle.start(profiler, profiler._launch, automatic=True)
+        _lifecycle.start(profiler, automatic=True)
     else:
         _log.apply(profiler._settings)

@@ -1,5 +1,6 @@
 """Profiles a block of code into memory."""
 
+import os
 import threading
 from typing import Self
 
@@ -15,8 +16,9 @@ class Recording:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
         self._recorder: Recorder | None = None
+        self._pid = 0
         self._stopped = False
         self._data: bytes | None = None
         self._profile: Profile | None = None
@@ -25,6 +27,7 @@ class Recording:
         with self._lock:
             if self._recorder is not None:
                 raise ProfilerError("a recording is used once; call record() again")
+            self._pid = os.getpid()
             self._recorder = _recorders.start(**self._settings.sampling())
         return self
 
@@ -43,17 +46,27 @@ class Recording:
             if not self._stopped:
                 raise ProfilerError("the profile is ready once the `with` block has ended")
             if self._data is None:
-                raise ProfilerError("the recording belongs to the process that started it")
+                raise ProfilerError(
+                    "the recording belongs to the process that started it, and this is a fork"
+                    if os.getpid() != self._pid
+                    else "the recording was lost: its sampler did not hand it over in time"
+                )
             if self._profile is None:
                 self._profile = from_bytes(self._data)
             return self._profile
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """One for each process: a fork may have come while another thread held the parent's."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _end(self) -> None:
         with self._lock:
             if self._recorder is None:
                 raise ProfilerError("the recording has not started; use it in a `with` statement")
             if not self._stopped:
-                self._data = _engine.stop(self._recorder, True)
+                # A signal handler that interrupts this call may be the one to get the data.
+                self._data = _engine.stop(self._recorder, True) or self._data
                 self._stopped = True
 
 

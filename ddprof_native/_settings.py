@@ -135,6 +135,7 @@ TABLE = (
         10.0,
         Variable("DD_PROFILING_API_TIMEOUT_MS", parse.seconds(0.001, 3600, bare_unit="ms")),
     ),
+    Setting("flush_on_sigterm", parse.boolean, False),
     Setting("module_names", parse.boolean, False),
     Setting("log_level", parse.one_of(*LOG_LEVELS, warn="warning"), "warning"),
     Setting("rate", parse.hertz(1, 10000), 100.0, sampling=True),

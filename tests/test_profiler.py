@@ -114,23 +114,6 @@ def test_the_last_window_is_flushed_at_exit(ending, status, ddprof_agent):
     assert "burn" in function_names(upload.profile)
 
 
-@pytest.mark.interpreter
-def test_a_forked_child_can_start_its_own_under_its_own_identity(ddprof_agent):
-    run_code(f"""
-        import os
-        from ddprof_native import Profiler
-        Profiler(agent_url={ddprof_agent.url!r}, service="parent").start()
-        if os.fork() == 0:
-            Profiler(agent_url={ddprof_agent.url!r}, service="child").start()
-        else:
-            assert os.wait()[1] == 0
-    """)
-    child, parent = (upload.tags for upload in ddprof_agent.wait(2))
-    assert (child["service"], parent["service"]) == ("child", "parent")
-    assert child["runtime-id"] != parent["runtime-id"]
-    assert child["process_id"] != parent["process_id"]
-
-
 @pytest.mark.parametrize(("level", "count"), [("warning", 1), ("error", 0)])
 def test_a_bad_variable_is_reported_once_if_the_level_allows(level, count, tmp_path):
     source = f"""

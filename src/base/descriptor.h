@@ -7,7 +7,8 @@
  * Threads:   one thread at a time. The application can still close a descriptor between our check
  *            and our use of it: nothing prevents that.
  * Fork:      the child may call _close_all() whatever the parent was doing. It is
- * async-signal-safe. Limits:    DESCRIPTOR_SET_SIZE members.
+ *            async-signal-safe.
+ * Limits:    DESCRIPTOR_SET_SIZE members.
  */
 #pragma once
 

@@ -2,8 +2,9 @@
  *
  * Ownership: nothing to own.
  * Threads:   any thread; the answer is for the calling thread's filters.
- * Fork:      nothing to do.
- * Limits:    under a seccomp filter, asking costs one fork.
+ * Fork:      nothing to do; the child inherits the filters together with the answer.
+ * Limits:    under a seccomp filter, asking costs one fork. The answer is kept until another filter
+ *            is added, where the kernel shows their number (Linux 5.9).
  */
 #pragma once
 
@@ -19,3 +20,13 @@ bool sandbox_is_filtered(void);
 
 /* The calls that will not kill us. They may still be refused with an error. */
 unsigned sandbox_safe_calls(void);
+
+/* A new thread has the filters of the one that started it, and so can be given its answer. */
+typedef struct {
+    int filters; /* 0 for none, -1 for some */
+    unsigned safe_calls;
+} sandbox_answer;
+
+sandbox_answer sandbox_bequeath(void);
+void sandbox_inherit(sandbox_answer inherited);
+sandbox_answer sandbox_last_answer(void); /* makes no system call */

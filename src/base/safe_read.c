@@ -1,5 +1,6 @@
 #include "base/safe_read.h"
 
+#include "base/descriptor.h"
 #include "base/os_sandbox.h"
 #include "base/thread.h"
 
@@ -20,7 +21,7 @@ static bool owns_mem_fd(const safe_reader *reader)
 static void use_proc_mem(safe_reader *reader)
 {
     struct stat file;
-    reader->mem_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    reader->mem_fd = descriptor_above_stdio(open("/proc/self/mem", O_RDONLY | O_CLOEXEC));
     if (reader->mem_fd < 0 || fstat(reader->mem_fd, &file) != 0) {
         reader->mem_errno = errno;
         reader->method = READ_REFUSED;
@@ -93,10 +94,10 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
     return reader->method == READ_BY_PROC_MEM ? read_by_proc_mem(reader, pieces, count, out) : 0;
 }
 
-static void choose_method(safe_reader *reader)
+static void choose_method(safe_reader *reader, unsigned safe_calls)
 {
-    reader->filtered = sandbox_is_filtered();
-    reader->safe_calls = sandbox_safe_calls();
+    reader->filtered = sandbox_last_answer().filters != 0;
+    reader->safe_calls = safe_calls;
     reader->method = READ_BY_VM_READV;
     if (!(reader->safe_calls & CALL_VM_READV)) {
         errno = EPERM;
@@ -117,9 +118,8 @@ static void choose_method(safe_reader *reader)
 
 bool safe_reader_open(safe_reader *reader)
 {
-    *reader = (safe_reader){.mem_fd = -1};
-    safe_reader_adopt(reader);
-    choose_method(reader);
+    *reader = (safe_reader){.mem_fd = -1, .tid = thread_native_id()};
+    choose_method(reader, sandbox_safe_calls());
     return reader->method != READ_REFUSED;
 }
 
@@ -136,6 +136,13 @@ void safe_reader_adopt(safe_reader *reader)
 {
     /* Not the process id, which names no memory once the main thread has ended. */
     reader->tid = thread_native_id();
+
+    /* A thread that was started after a fork has the filters that were added in the meantime. */
+    unsigned safe_calls = reader->safe_calls & sandbox_last_answer().safe_calls;
+    if (safe_calls != reader->safe_calls && reader->method < READ_BY_PROC_MEM) {
+        choose_method(reader, safe_calls);
+    }
+    reader->safe_calls = safe_calls;
 }
 
 void safe_reader_recheck(safe_reader *reader)
@@ -143,6 +150,6 @@ void safe_reader_recheck(safe_reader *reader)
     if (reader->method == READ_BY_PROC_MEM && !owns_mem_fd(reader)) {
         use_proc_mem(reader);
     } else if (reader->method < READ_BY_PROC_MEM && !reader->filtered && sandbox_is_filtered()) {
-        choose_method(reader);
+        choose_method(reader, sandbox_safe_calls());
     }
 }

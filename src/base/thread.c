@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -31,6 +30,20 @@ int32_t thread_native_id(void)
     return (int32_t)syscall(SYS_gettid);
 }
 
+sigset_t signals_block(void)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+void signals_restore(const sigset_t *before)
+{
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 static void replace_live_tid(int32_t from, int32_t to)
 {
     for (int i = 0; i < MAX_OWN_THREADS; i++) {
@@ -46,6 +59,7 @@ static void *thread_main(void *argument)
     own_thread *thread = argument;
     int32_t tid = thread_native_id();
     thread->tid = tid;
+    sandbox_inherit(thread->sandbox);
     prctl(PR_SET_NAME, thread->name);
     replace_live_tid(0, tid);
     thread->run(thread->argument);
@@ -59,6 +73,7 @@ int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), 
     thread->run = run;
     thread->argument = argument;
     thread->name = name;
+    thread->sandbox = sandbox_bequeath();
 
     pthread_attr_t attributes;
     int error = pthread_attr_init(&attributes);
@@ -67,16 +82,13 @@ int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), 
     }
     /* The mask is inherited. Blocking inside the new thread would leave it a moment in which to
      * take a signal that the application is waiting for. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block();
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     error = pthread_create(&thread->handle, &attributes, thread_main, thread);
     if (error == EINVAL) { /* the application's thread-local storage does not fit in our stack */
         error = pthread_create(&thread->handle, NULL, thread_main, thread);
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     pthread_attr_destroy(&attributes);
     thread->started = error == 0;
     return error;

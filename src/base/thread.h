@@ -7,7 +7,10 @@
  */
 #pragma once
 
+#include "base/os_sandbox.h"
+
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,6 +20,7 @@ typedef struct {
     void (*run)(void *);
     void *argument;
     const char *name;
+    sandbox_answer sandbox;
     _Atomic int32_t tid;
     bool started; /* and not yet joined */
 } own_thread;
@@ -35,6 +39,11 @@ void own_threads_forget(void);
 
 int32_t thread_native_id(void);
 
+/* For the calling thread. An application's thread takes our locks only between these two: its
+ * signal handlers may fork or exit, and both come back to us. */
+sigset_t signals_block(void);
+void signals_restore(const sigset_t *before);
+
 /* Read the count, test your condition, then wait: a ring in between is not lost. */
 typedef struct {
     _Atomic uint32_t rings;
@@ -43,5 +52,6 @@ typedef struct {
 uint32_t bell_count(bell *b);
 void bell_ring(bell *b); /* wakes every waiter; never blocks; safe in a signal handler */
 
-/* Returns once the count differs from `seen`, at the monotonic `deadline_ns`, or spuriously. */
+/* Returns once the count differs from `seen`, at the monotonic `deadline_ns`, or spuriously. It is
+ * safe in a signal handler. */
 void bell_wait(bell *b, uint32_t seen, int64_t deadline_ns);

@@ -6,7 +6,6 @@
 #include "interp/gc_watch.h"
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
-#include "recorder/recorder.h"
 
 bool open_checked_reader(safe_reader *reader)
 {
@@ -88,22 +87,6 @@ static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *a
     Py_RETURN_NONE;
 }
 
-static PyObject *pause_for_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-    Py_BEGIN_ALLOW_THREADS
-    recorders_pause();
-    Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
-}
-
-static PyObject *resume_after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-    Py_BEGIN_ALLOW_THREADS
-    recorders_resume();
-    Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
-}
-
 static PyObject *set_log_level(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int level;
@@ -135,8 +118,11 @@ static PyMethodDef functions[] = {
     {"learn_threading", learn_threading, METH_VARARGS, NULL},
     {"learn_asyncio", learn_asyncio, METH_O, NULL},
     {"note_collection", (PyCFunction)(void (*)(void))note_collection, METH_FASTCALL, NULL},
-    {"pause_for_fork", pause_for_fork, METH_NOARGS, NULL},
-    {"resume_after_fork", resume_after_fork, METH_NOARGS, NULL},
+    {"fork_hooks", fork_hooks, METH_O, NULL},
+    {"catch_up_with_fork", catch_up_with_fork, METH_NOARGS, NULL},
+    {"flush_on_sigterm", flush_on_sigterm, METH_O, NULL},
+    {"watch_signal_function", watch_signal_function, METH_O, NULL},
+    {"followed_by", followed_by, METH_VARARGS, NULL},
     {"set_log_level", set_log_level, METH_VARARGS, NULL},
     {"log", write_log, METH_VARARGS, NULL},
     {0},

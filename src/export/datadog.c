@@ -12,7 +12,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     MAX_DEPTH = 600, /* the most locations that the backend takes in a sample */
@@ -55,13 +54,25 @@ static bool put_json_string(buffer *out, const char *string)
     return ok && put(out, "\"");
 }
 
+static int days_in_month(int year, int month)
+{
+    static const int days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+    bool is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    return days[month] + (month == 1 && is_leap);
+}
+
+/* Not gmtime_r(): it takes a lock, which the child of a fork from C could inherit held. */
 static bool put_time(buffer *out, const char *key, int64_t unix_ns)
 {
-    time_t seconds = unix_ns / NS_PER_S;
-    struct tm utc;
-    return gmtime_r(&seconds, &utc) != NULL &&
-           put(out, "\"%s\":\"%04d-%02d-%02dT%02d:%02d:%02d.%09" PRId64 "Z\",", key,
-               utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
+    const int seconds_a_day = 24 * 3600;
+    int second = (int)(unix_ns / NS_PER_S % seconds_a_day);
+    int day = (int)(unix_ns / NS_PER_S / seconds_a_day);
+    int month = 1970 * 12;
+    for (; day >= days_in_month(month / 12, month % 12); month++) {
+        day -= days_in_month(month / 12, month % 12);
+    }
+    return put(out, "\"%s\":\"%04d-%02d-%02dT%02d:%02d:%02d.%09" PRId64 "Z\",", key, month / 12,
+               (month % 12) + 1, day + 1, second / 3600, second / 60 % 60, second % 60,
                unix_ns % NS_PER_S);
 }
 
@@ -203,9 +214,6 @@ int datadog_destination_new(const exporter_config *config, destination **out)
     uint64_t noise = hash_mix((uintptr_t)agent, (uint64_t)clock_unix_ns());
     snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, noise,
              hash_mix(noise, (uint64_t)clock_monotonic_ns()));
-
-    /* glibc reads TZ at the first conversion, which must not happen on the export thread. */
-    gmtime_r(&(time_t){0}, &(struct tm){0});
 
     agent->tags = strdup(config->tags != NULL ? config->tags : "");
     agent->client = new_client(agent, config);

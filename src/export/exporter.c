@@ -56,10 +56,13 @@ struct exporter {
     size_t waiting;
     uint64_t submitted;
     uint64_t pushed_out; /* of the inbox */
-    uint64_t round;
-    uint64_t settled_round; /* no round up to this one is still owed an attempt */
     exporter_stats published;
     log_limiter limiter;
+
+    /* Shared without the lock, so that a signal handler can drain. */
+    _Atomic uint64_t round;
+    _Atomic uint64_t settled_round; /* no round up to this one is still owed an attempt */
+    _Atomic bool is_stopped;
 };
 
 static submission take_oldest(exporter *exp)
@@ -158,8 +161,8 @@ static bool publish(exporter *exp)
     return advanced;
 }
 
-/* Nobody submits or drains any more. An old libcurl may wait for its resolver here, which is why
- * this runs on the thread, where it can be left behind. */
+/* An old libcurl may wait for its resolver here, which is why this runs on the thread, where it can
+ * be left behind. */
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
@@ -240,10 +243,12 @@ static int add_destination(exporter *exp, const exporter_config *config,
     return error;
 }
 
-static void release(exporter *exp)
+void exporter_free(exporter *exp)
 {
-    pthread_mutex_destroy(&exp->lock);
-    free(exp);
+    if (!exp->thread.started) {
+        pthread_mutex_destroy(&exp->lock);
+        free(exp);
+    }
 }
 
 int exporter_start(const exporter_config *config, exporter **out)
@@ -265,7 +270,7 @@ int exporter_start(const exporter_config *config, exporter **out)
     }
     if (error != 0) {
         discard_work(exp);
-        release(exp);
+        exporter_free(exp);
         return error;
     }
     *out = exp;
@@ -289,6 +294,11 @@ void exporter_submit(exporter *exp, window *win)
     window *dropped[INBOX_MAX_WINDOWS];
     size_t drops = 0;
     pthread_mutex_lock(&exp->lock);
+    if (exp->order == ORDER_STOP) { /* from a sampler that was stuck when it was stopped */
+        pthread_mutex_unlock(&exp->lock);
+        window_free(win);
+        return;
+    }
     while (exp->waiting > 0 && !inbox_has_room(exp, window_bytes(win))) {
         dropped[drops++] = take_oldest(exp).win;
     }
@@ -307,16 +317,11 @@ void exporter_submit(exporter *exp, window *win)
 
 void exporter_drain(exporter *exp, int64_t deadline_ns)
 {
-    pthread_mutex_lock(&exp->lock);
     uint64_t round = ++exp->round;
-    pthread_mutex_unlock(&exp->lock);
     bell_ring(&exp->work);
     for (;;) {
         uint32_t seen = bell_count(&exp->progress);
-        pthread_mutex_lock(&exp->lock);
-        bool settled = exp->settled_round >= round;
-        pthread_mutex_unlock(&exp->lock);
-        if (settled || clock_monotonic_ns() >= deadline_ns) {
+        if (exp->settled_round >= round || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
         bell_wait(&exp->progress, seen, deadline_ns);
@@ -327,7 +332,8 @@ void exporter_stats_read(exporter *exp, exporter_stats *out)
 {
     pthread_mutex_lock(&exp->lock);
     *out = exp->published;
-    out->dropped += exp->pushed_out * exp->destinations;
+    out->dropped = exp->is_stopped ? (exp->submitted * exp->destinations) - out->ok - out->failed
+                                   : out->dropped + (exp->pushed_out * exp->destinations);
     pthread_mutex_unlock(&exp->lock);
 }
 
@@ -359,20 +365,15 @@ void exporter_abandon(exporter *exp)
     }
 }
 
-void exporter_stop(exporter *exp, int64_t deadline_ns, exporter_stats *final)
+void exporter_stop(exporter *exp, int64_t deadline_ns)
 {
     if (give_order(exp, ORDER_STOP) != 0) {
         discard_work(exp);
     }
     int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
-    bool ended = own_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns);
-    if (final != NULL) {
-        exporter_stats_read(exp, final);
-        final->dropped = (exp->submitted * exp->destinations) - final->ok - final->failed;
-    }
-    if (ended) {
-        release(exp);
-    } else {
+    if (!own_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns)) {
         pthread_detach(exp->thread.handle);
     }
+    exp->is_stopped = true;
+    bell_ring(&exp->progress);
 }

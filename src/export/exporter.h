@@ -1,11 +1,11 @@
 /* exporter.h: the thread that encodes closed windows and delivers them to their destinations.
  *
  * Ownership: the configuration is copied, and submitted windows become the exporter's.
- * Threads:   _submit(), _drain() and _stats() may be called from any thread, at any time before
- *            _stop(). The owner serialises _pause(), _resume() and _stop().
- * Fork:      pause before, resume in the parent, abandon in the child.
- * Limits:    8 windows or 96 MiB wait to be encoded, and then 16 profiles or 16 MiB wait for each
- *            destination. The oldest is dropped and counted. No descriptor is held while idle.
+ * Threads:   _submit(), _drain() and _stats_read() may be called from any thread, at any time
+ * before _free(). The owner serialises _pause(), _resume() and _stop(). Fork:      pause before,
+ * resume in the parent, abandon in the child. Limits:    8 windows or 96 MiB wait to be encoded,
+ * and then 16 profiles or 16 MiB wait for each destination. The oldest is dropped and counted. No
+ * descriptor is held while idle.
  */
 #pragma once
 
@@ -45,7 +45,8 @@ int exporter_start(const exporter_config *config, exporter **out);
 void exporter_submit(exporter *exp, window *win);
 
 /* Tries what is queued at once, backoff or not. Returns when every window submitted so far has been
- * delivered or has failed one more attempt, or at the monotonic `deadline_ns`. */
+ * delivered or has failed one more attempt, or at the monotonic `deadline_ns`, or once the
+ * exporter has stopped. Async-signal-safe. */
 void exporter_drain(exporter *exp, int64_t deadline_ns);
 
 void exporter_stats_read(exporter *exp, exporter_stats *out);
@@ -59,7 +60,9 @@ int exporter_resume(exporter *exp); /* 0 or an errno value */
  * and no allocator. Async-signal-safe. The memory is left behind. */
 void exporter_abandon(exporter *exp);
 
-/* Drops what is undelivered, writes the final counts and frees everything. A thread that is stuck
- * past `deadline_ns` (a hung disk) is left behind with its memory. It has 200 ms to end even if
- * the deadline has passed. `final` may be NULL. */
-void exporter_stop(exporter *exp, int64_t deadline_ns, exporter_stats *final);
+/* Drops what is undelivered, and ends the thread. One that is stuck (a hung disk) is left behind
+ * at `deadline_ns`, or after 200 ms if that is later. */
+void exporter_stop(exporter *exp, int64_t deadline_ns);
+
+void exporter_free(
+    exporter *exp); /* after _stop(); a thread that was left behind keeps its memory */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "export/library_gate.h"
 
 #include <curl/curl.h>
 #include <errno.h>
@@ -49,6 +50,7 @@ static CURLcode curl_status;
 static void initialise_curl(void)
 {
     curl_status = curl_global_init(CURL_GLOBAL_DEFAULT);
+    library_gate_install();
 }
 
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
@@ -272,6 +274,10 @@ attempt_state http_post(http_client *client, const buffer *body, char cause[CAUS
         snprintf(cause, CAUSE_BYTES, "the application keeps closing our connections");
         return ATTEMPT_REFUSED;
     }
+    if (!library_gate_enter()) {
+        snprintf(cause, CAUSE_BYTES, "the process is exiting");
+        return ATTEMPT_REFUSED;
+    }
     if (client->multi != NULL || begin_request(client, body)) {
         state = advance(client, cause);
     } else if (client->socket_error != 0) {
@@ -282,6 +288,7 @@ attempt_state http_post(http_client *client, const buffer *body, char cause[CAUS
     if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
         end_request(client);
     }
+    library_gate_leave();
     return state;
 }
 
@@ -340,8 +347,9 @@ void http_client_free(http_client *client)
     if (client == NULL) {
         return;
     }
-    if (client->multi != NULL) {
+    if (client->multi != NULL && library_gate_enter()) {
         end_request(client);
+        library_gate_leave();
     }
     curl_slist_free_all(client->headers);
     free(client->url);

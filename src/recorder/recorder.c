@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     MAX_RECORDERS = 32
@@ -18,23 +19,40 @@ enum {
 
 struct recorder {
     sampling_thread sampling;
+    exporter *exporter; /* or NULL */
     int64_t timeout_ns;
     unsigned process; /* the value of `forks` that it was made under */
 
-    pthread_mutex_t turn; /* makes flushes and stops take turns; held while they wait */
-    bool is_stopped;
-    bool is_stuck; /* its thread outlived the stop, so it is never freed */
+    /* With `lifecycle`. A fork leaves alone the threads that a stop is waiting for. */
+    bool is_stopping;
+    bool is_ending_exporter;
 
-    pthread_mutex_t exporter_lock; /* lets stats be read while the exporter is taken away */
-    _Atomic(exporter *) exporter;
-    exporter_stats final_uploads;
+    bool is_stuck; /* its thread outlived the stop, so it is never freed */
+    _Atomic bool is_stopped;
+    bell stopped;
 };
 
 /* Held to start or end any of our threads, and never while waiting for the network. */
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(recorder *) running[MAX_RECORDERS];
-static unsigned forks_in_progress;
-static unsigned forks; /* written only by a new child */
+static _Atomic unsigned visitors; /* go through `running` without the lock, so nothing is freed */
+static _Atomic bool is_paused;
+static _Atomic int postponed_signal;
+static unsigned forks;           /* written only by a new child */
+static _Atomic pid_t running_in; /* differs from ours after a raw clone, which runs no handler */
+
+static sigset_t lock_lifecycle(void)
+{
+    sigset_t before = signals_block();
+    pthread_mutex_lock(&lifecycle);
+    return before;
+}
+
+static void unlock_lifecycle(const sigset_t *before)
+{
+    pthread_mutex_unlock(&lifecycle);
+    signals_restore(before);
+}
 
 static bool is_inherited(const recorder *rec)
 {
@@ -45,7 +63,9 @@ static bool is_inherited(const recorder *rec)
 static void abandon_all_in_child(void)
 {
     forks++;
-    forks_in_progress = 0;
+    is_paused = false;
+    postponed_signal = 0;
+    visitors = 0;
     lifecycle = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         recorder *rec = atomic_exchange(&running[i], NULL);
@@ -60,15 +80,35 @@ static void abandon_all_in_child(void)
     origin_map_forget();
 }
 
-static void install_process_hooks(void)
+static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, abandon_all_in_child);
 }
 
+/* For an exit that skips Python's handlers. A recorder that they have stopped is no longer here. */
+static void stop_all_at_exit(void)
+{
+    visitors++;
+    for (size_t i = 0; i < MAX_RECORDERS && running_in == getpid(); i++) {
+        recorder *rec = running[i];
+        if (rec != NULL && rec->exporter != NULL) {
+            recorder_stop(rec, true);
+        }
+    }
+    visitors--;
+}
+
+static void watch_exit(void)
+{
+    (void)atexit(stop_all_at_exit);
+}
+
 int recorder_new(const recorder_config *config, safe_reader *reader, recorder **out)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_process_hooks);
+    static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
+    static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
+    static pthread_once_t upload_once = PTHREAD_ONCE_INIT;
+    pthread_once(&fork_once, watch_forks);
 
     exporter *exp = NULL;
     recorder *rec = calloc(1, sizeof *rec);
@@ -81,21 +121,29 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
         free(rec);
         return error;
     }
+    if (exp != NULL) {
+        /* Exit handlers run in reverse, and this one must precede those that libcurl's first use
+         * has just registered. Having it twice does no harm. */
+        pthread_once(config->export.agent_url != NULL ? &upload_once : &exit_once, watch_exit);
+    }
     rec->timeout_ns = config->export.timeout_ns;
     rec->process = forks;
     rec->exporter = exp;
-    pthread_mutex_init(&rec->turn, NULL);
-    pthread_mutex_init(&rec->exporter_lock, NULL);
     sampler *s = sampler_new(&config->sampling, reader);
     sampling_thread_init(&rec->sampling, s, exp, config->rate, config->upload_interval_ns);
     *out = rec;
     return 0;
 }
 
+static bool is_exporting(const recorder *rec)
+{
+    return rec->exporter != NULL && !rec->is_ending_exporter;
+}
+
 /* With `lifecycle`. */
 static int resume(recorder *rec)
 {
-    int error = rec->exporter != NULL ? exporter_resume(rec->exporter) : 0;
+    int error = is_exporting(rec) ? exporter_resume(rec->exporter) : 0;
     return error != 0 ? error : sampling_thread_resume(&rec->sampling);
 }
 
@@ -113,71 +161,70 @@ static bool replace_running(recorder *from, recorder *to)
 int recorder_start(recorder *rec)
 {
     int error = ENOMEM;
-    pthread_mutex_lock(&lifecycle);
+    sigset_t mask = lock_lifecycle();
+    running_in = getpid();
     if (rec->sampling.sampler != NULL) {
         error = replace_running(NULL, rec) ? sampling_thread_resume(&rec->sampling) : EUSERS;
     }
-    pthread_mutex_unlock(&lifecycle);
+    unlock_lifecycle(&mask);
     if (error != 0) {
         recorder_stop(rec, false);
     }
     return error;
 }
 
+static void flush_until(recorder *rec, int64_t deadline_ns)
+{
+    sampling_thread_flush(&rec->sampling, deadline_ns);
+    exporter_drain(rec->exporter, deadline_ns);
+}
+
 void recorder_flush(recorder *rec)
 {
-    if (is_inherited(rec)) {
+    if (is_inherited(rec) || rec->exporter == NULL) {
         return;
     }
     int64_t deadline_ns = clock_monotonic_ns() + rec->timeout_ns;
-    pthread_mutex_lock(&rec->turn);
-    if (!rec->is_stopped && rec->exporter != NULL) {
-        sampling_thread_flush(&rec->sampling, deadline_ns);
-        exporter_drain(rec->exporter, deadline_ns);
+    sigset_t mask = lock_lifecycle();
+    int error = resume(rec); /* the caller may be a fork hook */
+    unlock_lifecycle(&mask);
+    if (error == 0) {
+        flush_until(rec, deadline_ns);
     }
-    pthread_mutex_unlock(&rec->turn);
 }
 
-static void stop_exporter(recorder *rec, int64_t deadline_ns)
-{
-    pthread_mutex_lock(&rec->exporter_lock);
-    exporter *exp = atomic_exchange(&rec->exporter, NULL);
-    if (rec->is_stuck) { /* the sampler may yet wake up and submit to it */
-        exporter_stats_read(exp, &rec->final_uploads);
-        exporter_pause(exp);
-    } else {
-        exporter_stop(exp, deadline_ns, &rec->final_uploads);
-    }
-    pthread_mutex_unlock(&rec->exporter_lock);
-}
-
-static window *stop(recorder *rec, bool flush, int64_t deadline_ns)
+static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
 {
     window *last = NULL;
-    int64_t sampler_deadline_ns = clock_monotonic_ns() + LEAST_SAMPLER_WAIT_NS;
-    pthread_mutex_lock(&lifecycle);
-    if (flush) {
-        resume(rec); /* a fork may be under way */
-    }
-    rec->is_stuck = !sampling_thread_stop(
-        &rec->sampling, flush,
-        deadline_ns > sampler_deadline_ns ? deadline_ns : sampler_deadline_ns, &last);
-    pthread_mutex_unlock(&lifecycle);
-
+    int64_t least_ns = clock_monotonic_ns() + LEAST_SAMPLER_WAIT_NS;
+    rec->is_stuck = !sampling_thread_join(
+        &rec->sampling, flush && deadline_ns > least_ns ? deadline_ns : least_ns, &last);
     if (rec->exporter != NULL && flush) {
-        if (last != NULL) {
-            exporter_submit(rec->exporter, last);
-            last = NULL;
-        }
         exporter_drain(rec->exporter, deadline_ns);
+    }
+    sigset_t mask = lock_lifecycle();
+    rec->is_ending_exporter = true;
+    pthread_mutex_unlock(&lifecycle);
+    if (rec->exporter != NULL) {
+        exporter_stop(rec->exporter, deadline_ns);
     }
     pthread_mutex_lock(&lifecycle);
     replace_running(rec, NULL);
-    if (rec->exporter != NULL) {
-        stop_exporter(rec, deadline_ns);
-    }
-    pthread_mutex_unlock(&lifecycle);
+    rec->is_stopped = true;
+    bell_ring(&rec->stopped);
+    unlock_lifecycle(&mask);
     return last;
+}
+
+static void wait_until_stopped(recorder *rec, int64_t deadline_ns)
+{
+    for (;;) {
+        uint32_t rings = bell_count(&rec->stopped);
+        if (rec->is_stopped || clock_monotonic_ns() >= deadline_ns) {
+            return;
+        }
+        bell_wait(&rec->stopped, rings, deadline_ns);
+    }
 }
 
 window *recorder_stop(recorder *rec, bool flush)
@@ -186,11 +233,21 @@ window *recorder_stop(recorder *rec, bool flush)
         return NULL;
     }
     int64_t deadline_ns = clock_monotonic_ns() + rec->timeout_ns;
-    pthread_mutex_lock(&rec->turn);
-    window *last = rec->is_stopped ? NULL : stop(rec, flush, deadline_ns);
-    rec->is_stopped = true;
-    pthread_mutex_unlock(&rec->turn);
-    return last;
+    sigset_t mask = lock_lifecycle();
+    bool is_first = !rec->is_stopping;
+    if (is_first) {
+        if (flush) {
+            resume(rec); /* a fork may be under way */
+        }
+        rec->is_stopping = true;
+        sampling_thread_dismiss(&rec->sampling, flush);
+    }
+    unlock_lifecycle(&mask);
+    if (is_first) {
+        return finish_stop(rec, flush, deadline_ns);
+    }
+    wait_until_stopped(rec, deadline_ns);
+    return NULL;
 }
 
 void recorder_read_stats(recorder *rec, recorder_stats *out)
@@ -200,47 +257,80 @@ void recorder_read_stats(recorder *rec, recorder_stats *out)
         return;
     }
     sampling_thread_read_stats(&rec->sampling, &out->counts, &out->sampler_cpu_ns, &out->rate);
-    pthread_mutex_lock(&rec->exporter_lock);
-    out->uploads = rec->final_uploads;
     if (rec->exporter != NULL) {
+        sigset_t mask = signals_block();
         exporter_stats_read(rec->exporter, &out->uploads);
+        signals_restore(&mask);
     }
-    pthread_mutex_unlock(&rec->exporter_lock);
 }
 
 void recorder_free(recorder *rec)
 {
-    if (!is_inherited(rec) && rec->is_stopped && !rec->is_stuck) {
-        free(rec);
+    if (is_inherited(rec) || !rec->is_stopped || rec->is_stuck || visitors > 0) {
+        return;
     }
+    if (rec->exporter != NULL) {
+        exporter_free(rec->exporter);
+    }
+    free(rec);
 }
 
 void recorders_pause(void)
 {
-    pthread_mutex_lock(&lifecycle);
-    forks_in_progress++;
+    sigset_t mask = lock_lifecycle();
+    is_paused = true;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         recorder *rec = running[i];
         if (rec != NULL) {
             sampling_thread_pause(&rec->sampling);
         }
-        if (rec != NULL && rec->exporter != NULL) {
+        if (rec != NULL && is_exporting(rec)) {
             exporter_pause(rec->exporter);
         }
     }
-    pthread_mutex_unlock(&lifecycle);
+    unlock_lifecycle(&mask);
 }
 
 void recorders_resume(void)
 {
     static log_limiter limiter;
-    pthread_mutex_lock(&lifecycle);
-    forks_in_progress -= forks_in_progress > 0;
-    for (size_t i = 0; forks_in_progress == 0 && i < MAX_RECORDERS; i++) {
+    sigset_t mask = lock_lifecycle();
+    /* Even while another thread is forking. Forks that overlap might never let up, and a process
+     * with two threads has no warning to be spared. */
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
         if (running[i] != NULL && resume(running[i]) != 0) {
             log_message(LOG_WARNING, &limiter,
                         "profiling is paused: its thread could not be restarted after a fork");
         }
     }
-    pthread_mutex_unlock(&lifecycle);
+    is_paused = false;
+    int number = atomic_exchange(&postponed_signal, 0);
+    unlock_lifecycle(&mask);
+    if (number != 0) {
+        kill(getpid(), number);
+    }
+}
+
+bool recorders_flush_in_handler(int number)
+{
+    if (running_in != getpid()) {
+        return true;
+    }
+    if (is_paused) {
+        postponed_signal = number;
+        /* Whoever takes the number back deals with the signal. */
+        if (is_paused || atomic_exchange(&postponed_signal, 0) == 0) {
+            return false;
+        }
+    }
+    int64_t start_ns = clock_monotonic_ns();
+    visitors++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        recorder *rec = running[i];
+        if (rec != NULL && rec->exporter != NULL) {
+            flush_until(rec, start_ns + rec->timeout_ns);
+        }
+    }
+    visitors--;
+    return true;
 }

@@ -4,7 +4,9 @@
  * Threads:   any thread may call, several at once. _new() reads the environment, which only the GIL
  *            keeps still. The other calls may wait, so they are made without it.
  * Fork:      see below. In a child every recorder counts as stopped, and its memory is left behind.
- * Limits:    32 run at once. _flush() and _stop() wait at most the upload timeout.
+ * Exit:      C's exit() stops and flushes every recorder that has an exporter.
+ * Limits:    32 run at once. _flush() and _stop() wait at most the upload timeout, and never for
+ *            one another's. A sampler that is stuck holds up _stop() for at least two seconds.
  */
 #pragma once
 
@@ -45,3 +47,7 @@ void recorder_free(recorder *rec); /* one that was never stopped is left running
  */
 void recorders_pause(void);
 void recorders_resume(void);
+
+/* Flushes every recorder, within one upload timeout. Async-signal-safe. False while they are paused
+ * for a fork: the process is then sent the signal `number` again once they have resumed. */
+bool recorders_flush_in_handler(int number);

@@ -10,8 +10,9 @@
 
 enum {
     ORDER_RUN,
-    ORDER_LEAVE,
-    ORDER_CLOSE_AND_LEAVE,
+    ORDER_PAUSE,
+    ORDER_END,
+    ORDER_CLOSE_AND_END,
     ORDER_LEAVING, /* the thread's answer: too late to take the order back */
 };
 
@@ -61,6 +62,44 @@ static void take_tick(sampling_thread *st)
     st->pacer.measured_rate = 0;
 }
 
+/* False if nothing was due. */
+static bool take_turn(sampling_thread *st, int64_t earlier_cpu_ns)
+{
+    uint64_t asked = st->flushes_asked;
+    int64_t now_ns = clock_monotonic_ns();
+    if (asked != st->flushes_done || now_ns >= st->upload_at_ns) {
+        submit_window(st, now_ns);
+        publish_stats(st, earlier_cpu_ns);
+        st->flushes_done = asked;
+        bell_ring(&st->flushed);
+        return true;
+    }
+    if (now_ns >= st->pacer.deadline_ns) {
+        take_tick(st);
+        publish_stats(st, earlier_cpu_ns);
+        return true;
+    }
+    return false;
+}
+
+/* All of it happens here and not in the thread that waits, which may be calling exit() from a
+ * signal handler that has interrupted the allocator. */
+static void obey(sampling_thread *st, int order, int64_t earlier_cpu_ns)
+{
+    window *last =
+        order == ORDER_CLOSE_AND_END ? sampler_close_window(st->sampler, st->cpu_ns, true) : NULL;
+    if (last != NULL && st->exporter != NULL) {
+        exporter_submit(st->exporter, last);
+    } else {
+        st->last_window = last;
+    }
+    publish_stats(st, earlier_cpu_ns);
+    if (order != ORDER_PAUSE) {
+        sampler_free(atomic_exchange(&st->sampler, NULL));
+    }
+}
+
+/* The order is read after a turn, so that windows close however often the application forks. */
 static void run(void *argument)
 {
     sampling_thread *st = argument;
@@ -68,26 +107,15 @@ static void run(void *argument)
     sampler_adopt(st->sampler);
     for (;;) {
         uint32_t rings = bell_count(&st->wake);
+        bool was_due = take_turn(st, earlier_cpu_ns);
+        st->turns++;
         int order = st->order;
         if (order != ORDER_RUN &&
             atomic_compare_exchange_strong(&st->order, &order, ORDER_LEAVING)) {
-            if (order == ORDER_CLOSE_AND_LEAVE) {
-                st->last_window = sampler_close_window(st->sampler, st->cpu_ns, true);
-            }
-            publish_stats(st, earlier_cpu_ns);
+            obey(st, order, earlier_cpu_ns);
             return;
         }
-        uint64_t asked = st->flushes_asked;
-        int64_t now_ns = clock_monotonic_ns();
-        if (asked != st->flushes_done || now_ns >= st->upload_at_ns) {
-            submit_window(st, now_ns);
-            publish_stats(st, earlier_cpu_ns);
-            st->flushes_done = asked;
-            bell_ring(&st->flushed);
-        } else if (now_ns >= st->pacer.deadline_ns) {
-            take_tick(st);
-            publish_stats(st, earlier_cpu_ns);
-        } else {
+        if (!was_due) {
             int64_t tick_ns = st->pacer.deadline_ns;
             bell_wait(&st->wake, rings, tick_ns < st->upload_at_ns ? tick_ns : st->upload_at_ns);
         }
@@ -106,12 +134,20 @@ static bool give_order(sampling_thread *st, int order)
     return false;
 }
 
+static bool wait_unless_stuck(sampling_thread *st)
+{
+    int64_t patience_ns = st->turns + 1 == st->stuck_in_turn ? 0 : PAUSE_WAIT_NS;
+    bool has_ended = own_thread_join(&st->thread, clock_monotonic_ns() + patience_ns);
+    st->stuck_in_turn = has_ended ? 0 : st->turns + 1;
+    return has_ended;
+}
+
 int sampling_thread_resume(sampling_thread *st)
 {
-    if (st->is_stopped || (st->thread.started && give_order(st, ORDER_RUN))) {
+    if (st->is_dismissed || (st->thread.started && give_order(st, ORDER_RUN))) {
         return 0;
     }
-    if (!own_thread_join(&st->thread, clock_monotonic_ns() + PAUSE_WAIT_NS)) {
+    if (!wait_unless_stuck(st)) {
         return ETIMEDOUT;
     }
     st->order = ORDER_RUN;
@@ -120,9 +156,9 @@ int sampling_thread_resume(sampling_thread *st)
 
 void sampling_thread_pause(sampling_thread *st)
 {
-    if (!st->is_stopped) {
-        give_order(st, ORDER_LEAVE);
-        own_thread_join(&st->thread, clock_monotonic_ns() + PAUSE_WAIT_NS);
+    if (!st->is_dismissed) {
+        give_order(st, ORDER_PAUSE);
+        wait_unless_stuck(st);
     }
 }
 
@@ -139,23 +175,31 @@ void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
     bell_ring(&st->wake);
     for (;;) {
         uint32_t rings = bell_count(&st->flushed);
-        if (st->flushes_done >= ticket || clock_monotonic_ns() >= deadline_ns) {
+        if (st->flushes_done >= ticket || st->is_joined || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
         bell_wait(&st->flushed, rings, deadline_ns);
     }
 }
 
-bool sampling_thread_stop(sampling_thread *st, bool flush, int64_t deadline_ns, window **last)
+void sampling_thread_dismiss(sampling_thread *st, bool flush)
 {
-    st->is_stopped = true;
-    give_order(st, flush ? ORDER_CLOSE_AND_LEAVE : ORDER_LEAVE);
-    if (!own_thread_join(&st->thread, deadline_ns)) {
-        return false;
+    st->is_dismissed = true;
+    give_order(st, flush ? ORDER_CLOSE_AND_END : ORDER_END);
+}
+
+bool sampling_thread_join(sampling_thread *st, int64_t deadline_ns, window **last)
+{
+    bool has_ended = own_thread_join(&st->thread, deadline_ns);
+    if (has_ended) {
+        *last = st->last_window;
+        sampler_free(atomic_exchange(&st->sampler, NULL)); /* if it was paused, or never began */
+    } else {
+        pthread_detach(st->thread.handle);
     }
-    *last = st->last_window;
-    sampler_free(atomic_exchange(&st->sampler, NULL));
-    return true;
+    st->is_joined = true;
+    bell_ring(&st->flushed);
+    return has_ended;
 }
 
 void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *counts, int64_t *cpu_ns,

@@ -1,8 +1,8 @@
 /* sampling_thread.h: the thread that ticks a sampler and hands its windows to an exporter.
  *
- * Ownership: it owns the sampler, and borrows the exporter until _stop() has returned true.
- * Threads:   the caller serialises _resume(), _pause() and _stop(), and also _flush() and _stop().
- *            The thread takes no lock that they hold, and they take none that it holds.
+ * Ownership: it owns the sampler, and borrows the exporter until _join() has returned true.
+ * Threads:   the caller serialises _resume(), _pause() and _dismiss(); after that, one thread calls
+ *            _join(). Any thread may flush. The thread takes no lock that these calls hold.
  * Fork:      the child calls _abandon(), and nothing else.
  */
 #pragma once
@@ -19,7 +19,10 @@ typedef struct {
     _Atomic uint64_t flushes_done;
     bell wake;
     bell flushed;
-    bool is_stopped;
+    bool is_dismissed;
+    _Atomic bool is_joined;
+    _Atomic uint64_t turns;
+    uint64_t stuck_in_turn; /* where the thread was when a wait last gave up on it, plus one */
 
     /* The thread's own, for as long as it runs. */
     _Atomic(sampler *) sampler;
@@ -39,15 +42,20 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double
                           int64_t upload_interval_ns);
 
 int sampling_thread_resume(sampling_thread *st); /* also the first start; 0 or an errno value */
-void sampling_thread_pause(sampling_thread *st); /* deadlines are kept */
+
+/* Deadlines are kept. A thread that is stuck is waited for once, and then left running. */
+void sampling_thread_pause(sampling_thread *st);
 void sampling_thread_abandon(sampling_thread *st);
 
-/* Returns once the open window is with the exporter, or at the deadline. */
+/* Returns once the open window is with the exporter, or at the deadline. Async-signal-safe. */
 void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns);
 
-/* With `flush`, the caller owns *last. False if the thread is still running at the deadline: `st`
- * and the exporter must then never be freed. */
-bool sampling_thread_stop(sampling_thread *st, bool flush, int64_t deadline_ns, window **last);
+/* Tells the thread to end for good, with `flush` after closing the last window. Does not wait. */
+void sampling_thread_dismiss(sampling_thread *st, bool flush);
+
+/* The caller owns *last, which is the last window if no exporter took it. False if the thread is
+ * still running at the deadline: `st` and the exporter must then never be freed. */
+bool sampling_thread_join(sampling_thread *st, int64_t deadline_ns, window **last);
 
 void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *counts, int64_t *cpu_ns,
                                 double *rate);

@@ -147,7 +147,9 @@ static inline exporter_stats wait_for_outcomes(exporter *exp, uint64_t count)
 static inline exporter_stats stop_expecting(exporter *exp, int ok, int failed, int dropped)
 {
     exporter_stats stats;
-    exporter_stop(exp, patiently(), &stats);
+    exporter_stop(exp, patiently());
+    exporter_stats_read(exp, &stats);
+    exporter_free(exp);
     CHECK_EQ(stats.ok, ok);
     CHECK_EQ(stats.failed, failed);
     CHECK_EQ(stats.dropped, dropped);

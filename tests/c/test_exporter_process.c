@@ -173,7 +173,9 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
     CHECK_EQ(exporter_resume(exp), 0);
     /* Where libcurl can let go of its resolver, stop must not even need its deadline. */
     exporter_stats stats;
-    exporter_stop(exp, CURL_AT_LEAST_VERSION(7, 87, 0) ? deadline_ns : 0, &stats);
+    exporter_stop(exp, CURL_AT_LEAST_VERSION(7, 87, 0) ? deadline_ns : 0);
+    exporter_stats_read(exp, &stats);
+    exporter_free(exp);
     CHECK(stats.dropped == 1 && clock_monotonic_ns() < deadline_ns);
 }
 

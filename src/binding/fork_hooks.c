@@ -1,0 +1,160 @@
+/* fork_hooks.c: pauses our threads for a fork, and has Python restart the profiler in the child.
+ *
+ * The restart is a pending call that waits for os.fork() to return. Inside a fork hook, an
+ * exception from the application's signal handler would be swallowed, and C code that is about to
+ * exec would have threads started for nothing. A pending call also reaches the child of a fork from
+ * C that runs no hooks, as uWSGI's workers are.
+ */
+#include "binding/binding.h"
+
+#include "base/thread.h"
+#include "interp/fork_rules.h"
+#include "interp/live.h"
+#include "interp/self_check.h"
+#include "recorder/recorder.h"
+
+#include <unistd.h>
+
+enum {
+    /* A few milliseconds' worth. C code may fork, and call into Python without ever returning. */
+    MAX_POSTPONEMENTS = 1 << 16
+};
+
+static PyObject *restart;
+static _Atomic bool is_restart_owed;
+static _Thread_local bool is_announced; /* this thread's fork has run Python's hooks */
+static _Thread_local bool is_forking_from_main;
+static bool has_pending_calls = true;
+
+/* The main thread's. */
+static bool is_queued;
+static uintptr_t forking_frame;
+static unsigned postponements_left;
+static unsigned resumes_owed;
+
+static bool is_main_thread(void)
+{
+    return thread_native_id() == getpid();
+}
+
+static void resume(void)
+{
+    Py_BEGIN_ALLOW_THREADS
+    recorders_resume();
+    Py_END_ALLOW_THREADS
+}
+
+static int restart_if_owed(void)
+{
+    if (PyInterpreterState_Get() != PyInterpreterState_Main() ||
+        !atomic_exchange(&is_restart_owed, false)) {
+        return 0;
+    }
+    fork_renew_thread_id();
+    /* The application's handlers, and what they raise, belong in its own code. */
+    sigset_t before = signals_block();
+    PyObject *result = PyObject_CallNoArgs(restart);
+    signals_restore(&before);
+    Py_XDECREF(result);
+    return result != NULL ? 0 : -1;
+}
+
+static int finish_fork(void *Py_UNUSED(nothing))
+{
+    if (postponements_left > 0 && fork_is_beneath(forking_frame) &&
+        Py_AddPendingCall(finish_fork, NULL) == 0) {
+        postponements_left--;
+        return 0;
+    }
+    is_queued = false;
+    while (resumes_owed > 0) {
+        resumes_owed--;
+        resume();
+    }
+    return restart_if_owed();
+}
+
+static bool finish_fork_after(uintptr_t frame)
+{
+    forking_frame = frame;
+    postponements_left = MAX_POSTPONEMENTS;
+    is_queued = has_pending_calls && (is_queued || Py_AddPendingCall(finish_fork, NULL) == 0);
+    return is_queued;
+}
+
+/* Queued in the parent, where it does nothing: in the child the queue's lock may be held for ever.
+ */
+static void before_any_fork(void)
+{
+    is_forking_from_main = is_main_thread();
+    if (!is_announced && is_forking_from_main && Py_IsInitialized() && !interp_is_finalizing()) {
+        finish_fork_after(0);
+    }
+}
+
+static void in_any_child(void)
+{
+    is_restart_owed = true;
+    resumes_owed = 0;
+    has_pending_calls &= is_forking_from_main || fork_hands_over_pending_calls();
+}
+
+static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
+{
+    is_announced = true;
+    Py_BEGIN_ALLOW_THREADS
+    recorders_pause();
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *in_parent(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
+{
+    is_announced = false;
+    if (fork_counts_threads_after_hooks() && is_main_thread() && live_frame() != 0 &&
+        finish_fork_after(live_frame())) {
+        resumes_owed++;
+    } else {
+        resume();
+    }
+    Py_RETURN_NONE;
+}
+
+static bool is_about_to_exec(void)
+{
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *name = globals != NULL ? PyDict_GetItemString(globals, "__name__") : NULL;
+    return name != NULL && PyUnicode_Check(name) &&
+           PyUnicode_CompareWithASCIIString(name, "subprocess") == 0;
+}
+
+static PyObject *in_child(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
+{
+    is_announced = false;
+    is_queued = false; /* another thread may have been half way through the call */
+    if (!is_about_to_exec() && !finish_fork_after(live_frame()) && restart_if_owed() < 0) {
+        return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
+PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
+{
+    static PyMethodDef hooks[] = {
+        {"before", before, METH_NOARGS, NULL},
+        {"after_in_parent", in_parent, METH_NOARGS, NULL},
+        {"after_in_child", in_child, METH_NOARGS, NULL},
+    };
+    if (restart == NULL) {
+        pthread_atfork(before_any_fork, NULL, in_any_child);
+    }
+    restart = Py_NewRef(callback); /* an earlier one may belong to an interpreter that has ended */
+    return Py_BuildValue("{sNsNsN}", hooks[0].ml_name, PyCFunction_New(&hooks[0], NULL),
+                         hooks[1].ml_name, PyCFunction_New(&hooks[1], NULL), hooks[2].ml_name,
+                         PyCFunction_New(&hooks[2], NULL));
+}
+
+PyObject *catch_up_with_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return restart_if_owed() == 0 ? Py_NewRef(Py_None) : NULL;
+}
