@@ -8,6 +8,9 @@
 #   make format     rewrite the sources in the project's format
 #   make test-all   lint, and run every test on every interpreter
 #   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
+#   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
+#   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
+#   make cpython-suite  compare CPython's own tests with the profiler off and on
 #   make clean      remove build products, but keep the environments
 #
 # PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
@@ -34,6 +37,7 @@ export PATH := $(PATH):$(CURDIR)/.envs/go/bin
 unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all bench clean system-packages go
+.PHONY: servers soak cpython-suite
 .NOTPARALLEL:
 
 demo: build
@@ -72,6 +76,17 @@ bench: build/floor.so
 build/floor.so: benchmarks/floor.c | system-packages
 	@mkdir -p build
 	@$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
+
+servers: env $(ENV)/.servers-tools
+
+SOAK_SECONDS ?= 600
+soak: build
+	$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
+	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
+	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/test_exit.py -k every_way_out
+
+cpython-suite: build
+	$(PYTHON) tests/soak/cpython_suite.py $(ARGS)
 
 clean:
 	rm -rf build ddprof_native/*.so

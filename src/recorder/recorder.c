@@ -24,7 +24,7 @@ struct recorder {
     unsigned process; /* the value of `forks` that it was made under */
 
     /* With `lifecycle`. A fork leaves alone the threads that a stop is waiting for. */
-    bool is_stopping;
+    _Atomic int64_t stop_deadline_ns; /* 0 until a stop begins */
     bool is_ending_exporter;
 
     bool is_stuck; /* its thread outlived the stop, so it is never freed */
@@ -85,13 +85,27 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, abandon_all_in_child);
 }
 
+static void flush_until(recorder *rec, int64_t deadline_ns)
+{
+    sampling_thread_flush(&rec->sampling, deadline_ns);
+    exporter_drain(rec->exporter, deadline_ns);
+}
+
 /* For an exit that skips Python's handlers. A recorder that they have stopped is no longer here. */
 static void stop_all_at_exit(void)
 {
     visitors++;
     for (size_t i = 0; i < MAX_RECORDERS && running_in == getpid(); i++) {
         recorder *rec = running[i];
-        if (rec != NULL && rec->exporter != NULL) {
+        if (rec == NULL || rec->exporter == NULL) {
+            continue;
+        }
+        /* A stop that is under way may be this thread's, interrupted by a handler that exits. So we
+         * wait for its window, and not for its end. */
+        int64_t stop_deadline_ns = rec->stop_deadline_ns;
+        if (stop_deadline_ns != 0) {
+            flush_until(rec, stop_deadline_ns);
+        } else {
             recorder_stop(rec, true);
         }
     }
@@ -173,12 +187,6 @@ int recorder_start(recorder *rec)
     return error;
 }
 
-static void flush_until(recorder *rec, int64_t deadline_ns)
-{
-    sampling_thread_flush(&rec->sampling, deadline_ns);
-    exporter_drain(rec->exporter, deadline_ns);
-}
-
 void recorder_flush(recorder *rec)
 {
     if (is_inherited(rec) || rec->exporter == NULL) {
@@ -234,19 +242,19 @@ window *recorder_stop(recorder *rec, bool flush)
     }
     int64_t deadline_ns = clock_monotonic_ns() + rec->timeout_ns;
     sigset_t mask = lock_lifecycle();
-    bool is_first = !rec->is_stopping;
+    bool is_first = rec->stop_deadline_ns == 0;
     if (is_first) {
         if (flush) {
             resume(rec); /* a fork may be under way */
         }
-        rec->is_stopping = true;
+        rec->stop_deadline_ns = deadline_ns;
         sampling_thread_dismiss(&rec->sampling, flush);
     }
     unlock_lifecycle(&mask);
     if (is_first) {
         return finish_stop(rec, flush, deadline_ns);
     }
-    wait_until_stopped(rec, deadline_ns);
+    wait_until_stopped(rec, rec->stop_deadline_ns);
     return NULL;
 }
 
@@ -328,7 +336,8 @@ bool recorders_flush_in_handler(int number)
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         recorder *rec = running[i];
         if (rec != NULL && rec->exporter != NULL) {
-            flush_until(rec, start_ns + rec->timeout_ns);
+            int64_t stop_deadline_ns = rec->stop_deadline_ns;
+            flush_until(rec, stop_deadline_ns != 0 ? stop_deadline_ns : start_ns + rec->timeout_ns);
         }
     }
     visitors--;

@@ -82,8 +82,14 @@ static bool take_turn(sampling_thread *st, int64_t earlier_cpu_ns)
     return false;
 }
 
-/* All of it happens here and not in the thread that waits, which may be calling exit() from a
- * signal handler that has interrupted the allocator. */
+static void announce_end(sampling_thread *st)
+{
+    st->is_over = true;
+    bell_ring(&st->flushed);
+}
+
+/* All of it happens here and not in the thread that waits, which may be inside a signal handler
+ * that has interrupted the allocator, or that has interrupted the wait itself. */
 static void obey(sampling_thread *st, int order, int64_t earlier_cpu_ns)
 {
     window *last =
@@ -95,6 +101,7 @@ static void obey(sampling_thread *st, int order, int64_t earlier_cpu_ns)
     }
     publish_stats(st, earlier_cpu_ns);
     if (order != ORDER_PAUSE) {
+        announce_end(st);
         sampler_free(atomic_exchange(&st->sampler, NULL));
     }
 }
@@ -175,7 +182,7 @@ void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
     bell_ring(&st->wake);
     for (;;) {
         uint32_t rings = bell_count(&st->flushed);
-        if (st->flushes_done >= ticket || st->is_joined || clock_monotonic_ns() >= deadline_ns) {
+        if (st->flushes_done >= ticket || st->is_over || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
         bell_wait(&st->flushed, rings, deadline_ns);
@@ -197,8 +204,7 @@ bool sampling_thread_join(sampling_thread *st, int64_t deadline_ns, window **las
     } else {
         pthread_detach(st->thread.handle);
     }
-    st->is_joined = true;
-    bell_ring(&st->flushed);
+    announce_end(st);
     return has_ended;
 }
 

@@ -20,7 +20,7 @@ typedef struct {
     bell wake;
     bell flushed;
     bool is_dismissed;
-    _Atomic bool is_joined;
+    _Atomic bool is_over; /* no more windows are coming */
     _Atomic uint64_t turns;
     uint64_t stuck_in_turn; /* where the thread was when a wait last gave up on it, plus one */
 
