@@ -11,6 +11,9 @@
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
 #   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
+#   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
+#   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
+#   make test-patches     test a build made on each version's first release on its latest
 #   make clean      remove build products, but keep the environments
 #
 # PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
@@ -38,6 +41,7 @@ unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all bench clean system-packages go
 .PHONY: servers soak cpython-suite
+.PHONY: fuzz test-sanitized test-patches clang
 .NOTPARALLEL:
 
 demo: build
@@ -68,6 +72,40 @@ format: $(ENV)/.lint-tools
 
 test-all: lint
 	set -e; for py in $(INTERPRETERS); do $(MAKE) test PY=$$py; done
+	$(MAKE) test-patches
+
+# Both run in a copy of the tree, as the tests and their children import from the current folder.
+copy_tree = mkdir -p $(1) && cp -a ddprof_native src tests examples docs benchmarks setup.py \
+	pyproject.toml MANIFEST.in README.md LICENSE $(1) && rm -f $(1)/ddprof_native/*.so
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+# The C units bring their own sanitizers. Leaks are not checked: the interpreter's would drown ours.
+test-sanitized: build go
+	rm -rf build/sanitized/src build/sanitized/tests && $(call copy_tree,build/sanitized)
+	cd build/sanitized && CFLAGS="-O1 -g $(SANITIZE)" LDFLAGS="$(SANITIZE)" \
+		$(CURDIR)/$(PYTHON) setup.py --quiet build_ext --inplace
+	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" \
+		$(CURDIR)/$(PYTHON) -m pytest --capture=sys --ignore tests/test_c_units.py $(ARGS)
+
+# CPython's private layouts move between patch releases, and one wheel must serve them all.
+test-patches: $(addprefix test-patches-,$(INTERPRETERS))
+
+test-patches-%:
+	$(MAKE) env PY=$(FIRST_RELEASE)
+	$(MAKE) build PY=$*
+	rm -rf build/patches && $(call copy_tree,build/patches)
+	cd build/patches && $(CURDIR)/.envs/$(FIRST_RELEASE)/bin/python setup.py --quiet build_ext --inplace
+	cd build/patches && PYTHONPATH=$$PWD $(CURDIR)/.envs/$*/bin/python -m pytest -m interpreter $(ARGS)
+test-patches-%: FIRST_RELEASE = $(*:t=).0$(if $(filter %t,$*),t)
+
+fuzz: build clang $(ENV)/.fuzz-tools
+	$(PYTHON) tests/fuzz/run.py $(ARGS)
+
+clang:
+	@test -e "$$(clang -print-file-name=libclang_rt.fuzzer-$$(uname -m).a 2>/dev/null)" \
+		|| test -e "$$(clang -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer.a" \
+		|| $(APT_INSTALL) clang libclang-rt-dev llvm
 
 bench: build/floor.so
 	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build PY=$$py >&2; done

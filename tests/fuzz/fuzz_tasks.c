@@ -1,0 +1,67 @@
+/* The census of tasks, their await chains and their ancestors. */
+#include "world.h"
+
+#include "interp/task_census.h"
+#include "interp/task_graph.h"
+
+const size_t least_found = 7; /* tasks that have a parent */
+
+enum {
+    BATCH = 64
+};
+
+static size_t read_graph(const task_census *census, uintptr_t running)
+{
+    const asyncio_layout *asyncio = asyncio_layout_get();
+    code_cache *codes = code_cache_new(&world.reader);
+    task_graph *graph = task_graph_new(&world.reader, codes);
+    future_head head;
+    if (future_read(world.snap, asyncio, running, &head)) {
+        task_is_compiled(world.snap, &head);
+        task_graph_add_running(graph, &head);
+    }
+    const task_node *nodes[BATCH];
+    size_t count = task_census_count(census) < BATCH ? task_census_count(census) : BATCH;
+    for (size_t i = 0; i < count; i++) {
+        nodes[i] = task_graph_add(graph, task_census_tasks(census)[i]);
+    }
+    snapshot_reset(world.snap, true);
+    task_graph_read(graph, world.snap, asyncio);
+    task_graph_confirm(graph, asyncio);
+
+    size_t children = 0;
+    for (size_t i = 0; i < count; i++) {
+        check_text(name_text(&nodes[i]->name));
+        for (const task_frame *frame = nodes[i]->innermost; frame != NULL; frame = frame->caller) {
+            code_source_position(frame->at);
+        }
+        children += nodes[i]->parent != NULL && task_ancestors_are_suspended(nodes[i]);
+    }
+    task_graph_free(graph);
+    code_cache_free(codes);
+    return children;
+}
+
+size_t read_world(void)
+{
+    const asyncio_layout *asyncio = asyncio_layout_get();
+    thread_state thread;
+    snapshot_reset(world.snap, false);
+    if (!thread_state_read(world.snap, world.loop_thread, &thread)) {
+        return 0;
+    }
+    uintptr_t loop = thread_running_loop(world.snap, asyncio, &thread);
+    uintptr_t running = thread_running_task(world.snap, asyncio, &thread, loop);
+    uintptr_t ring = thread_task_ring(asyncio, &thread).head;
+    task_registry_version(world.snap, asyncio);
+
+    task_census census = {0};
+    for (int round = 0; round < 2; round++) { /* the second goes by what the first one found */
+        task_census_take(&census, world.snap, asyncio, &ring, ring != 0);
+        check(task_census_count(&census) <= MAX_TASKS);
+    }
+    snapshot_reset(world.snap, false);
+    size_t children = read_graph(&census, running);
+    task_census_free(&census);
+    return children;
+}

@@ -1,0 +1,20 @@
+/* The whole sampler, from the list of threads to a closed window. */
+#include "world.h"
+
+#include "base/clock.h"
+#include "sampler/sampler.h"
+
+const size_t least_found = 10; /* two ticks of one thread and four leaves */
+
+size_t read_world(void)
+{
+    safe_reader reader;
+    check(safe_reader_open(&reader));
+    sampler *s = sampler_new(&(sampler_config){.max_frames = 16, .task_markers = true}, &reader);
+    check(s != NULL && sampler_tick(s, NS_PER_MS));
+    window *win = sampler_close_window(s, 0, true);
+    size_t samples = sampler_count(s).samples;
+    window_free(win);
+    sampler_free(s);
+    return samples;
+}

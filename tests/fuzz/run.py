@@ -1,0 +1,136 @@
+"""Builds the fuzzers for this interpreter, and runs each for a while. `make fuzz` calls it."""
+
+import argparse
+import asyncio
+import gzip
+import importlib.util
+import os
+import platform
+import random
+import re
+import struct
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ddprof_native import Profiler
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+BUILD = ROOT / "build/fuzz" / sysconfig.get_config_var("SOABI")
+ROOMS = ["base", "interp", "profile", "sampler"]
+CLANG = [
+    *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
+    *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    *os.environ.get("FUZZ_CFLAGS", "").split(),
+]
+
+
+def compile_object(source):
+    target = BUILD / f"{source.parent.name}-{source.stem}.o"
+    inputs = [source, Path(__file__), *ROOT.glob("src/*/*.h"), *HERE.glob("*.h")]
+    if not target.exists() or any(p.stat().st_mtime >= target.stat().st_mtime for p in inputs):
+        # Only the readers steer the fuzzer, not the tables and the harness that serve them.
+        guided = ["-fsanitize=fuzzer-no-link"] * (source.parent.name in ("interp", "sampler"))
+        includes = [f"-I{ROOT}/src", "-isystem", sysconfig.get_path("include")]
+        subprocess.run([*CLANG, *guided, *includes, "-c", source, "-o", target], check=True)
+    return target
+
+
+def build(name):
+    sources = [path for room in ROOMS for path in sorted(ROOT.glob(f"src/{room}/*.c"))]
+    sources.append(HERE / f"fuzz_{name}.c")
+    libraries = sysconfig.get_config_var("LIBDIR")
+    options = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lm"]
+    options.append(f"-lpython{sysconfig.get_config_var('LDVERSION')}")
+    if name != "line_table":
+        sources += [HERE / "world.c", HERE / "address_space.c"]
+        options.append("-Wl,--wrap=safe_read,--wrap=snapshot_get")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        objects = list(pool.map(compile_object, sources))
+    subprocess.run(
+        [*CLANG, "-fsanitize=fuzzer", *objects, *options, "-o", BUILD / name], check=True
+    )
+    return BUILD / name
+
+
+def edits():
+    """Lists of address_space.c's edits, aimed at pieces that a reader really asks for."""
+    choose = random.Random(1).randrange
+    for _ in range(200):
+        yield b"".join(
+            struct.pack("<HBBi", choose(1 << choose(3, 10)), choose(40), choose(256), choose(64))
+            for _ in range(choose(1, 6))
+        )
+
+
+def profiles():
+    with tempfile.TemporaryDirectory() as folder:
+        with Profiler(output_prefix=f"{folder}/seed", max_frames=2):
+            asyncio.run(asyncio.sleep(0.03))
+        [packed] = [path.read_bytes() for path in Path(folder).iterdir()]
+    return [packed, gzip.decompress(packed)]
+
+
+def fixed_layout():
+    """Older sanitizers crash at start under the wider address randomisation of new kernels."""
+    prefix = ["setarch", platform.machine(), "--addr-no-randomize"]
+    works = subprocess.run(["env", *prefix, "true"], capture_output=True).returncode == 0
+    return prefix if works else []
+
+
+def fuzz(name, arguments):
+    """Returns whether the fuzzer found nothing."""
+    corpus = BUILD / f"{name}-corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    if name != "pprof":
+        command, seeds = [build(name)], edits()
+    elif importlib.util.find_spec("atheris"):
+        command, seeds = [sys.executable, HERE / "fuzz_pprof.py"], profiles()
+    else:
+        print(f"{name}: skipped, as atheris does not support this interpreter")
+        return True
+    for number, seed in enumerate(seeds):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    options = [f"-max_total_time={arguments.seconds}", f"-seed={arguments.seed}", "-timeout=25"]
+    options += ["-max_len=4096", f"-artifact_prefix={BUILD}/{name}-"]
+    environment = os.environ | {
+        "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter's own would drown ours
+        "PYTHONHASHSEED": "0",
+        "PYTHONHOME": sys.base_prefix,
+        "PYTHONPATH": os.pathsep.join(map(str, [HERE, ROOT, sysconfig.get_path("platlib")])),
+    }
+    result = subprocess.run(
+        [*fixed_layout(), *command, *options, arguments.replay or corpus],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", result.stdout)
+    if result.returncode == 0 and done:
+        print(f"{name}: no fault in {done[1]} inputs, which reached {done[2]} edges", flush=True)
+    else:
+        print(
+            f"{name}:", *(line for line in result.stdout.splitlines() if line[:1] != "#"), sep="\n"
+        )
+    return result.returncode == 0
+
+
+def main():
+    names = sorted(path.stem.removeprefix("fuzz_") for path in HERE.glob("fuzz_*"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=names, help="run only this fuzzer")
+    parser.add_argument("--seconds", type=int, default=300, help="for each (default: 300)")
+    parser.add_argument("--seed", type=int, default=0, help="libFuzzer's; 0 picks one")
+    parser.add_argument("--replay", metavar="FILE", help="run one saved input, with --only")
+    arguments = parser.parse_args()
+    passed = [fuzz(name, arguments) for name in arguments.only or names]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

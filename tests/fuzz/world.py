@@ -1,0 +1,132 @@
+"""Builds one of everything that the readers know, inside a fuzzer's interpreter, and parks it."""
+
+import asyncio
+import functools
+import gc
+import sys
+import threading
+import time
+import types
+
+import fuzzer
+
+FOREVER = 1e6
+
+
+class Name(str):
+    pass
+
+
+class Plain:
+    def __init__(self):
+        self._name = "inline"
+
+
+class Error(Exception):
+    """Its dictionary is at an offset, where other instances' are managed."""
+
+
+async def park():
+    await asyncio.Future()
+
+
+async def stream():
+    try:
+        raise ValueError
+    except ValueError:
+        yield await park()
+
+
+async def iterate():
+    await anext(stream(), None)
+
+
+async def gather():
+    await asyncio.gather(asyncio.gather(iterate()), asyncio.Future())
+
+
+async def wait_for():
+    await asyncio.wait_for(asyncio.shield(park()), FOREVER)
+
+
+async def group(*coroutines):
+    async with asyncio.TaskGroup() as tasks:
+        for coroutine in coroutines:
+            tasks.create_task(coroutine, name=Name("in a group"))
+
+
+async def wait(task):
+    await asyncio.wait([task])
+
+
+def descend(depth, parked):
+    """Its frames are wide, so that a few fill more than one chunk."""
+    return descend(depth - 1, parked) if depth else next(handle(parked))
+
+
+def handle(parked):
+    try:
+        raise ValueError
+    except ValueError:
+        yield Parked(parked)
+
+
+class Parked:
+    def __init__(self, parked):
+        fuzzer.mark_loop_thread()
+        parked.set()
+        time.sleep(FOREVER)
+
+
+async def run(parked):
+    for _ in range(10):
+        await asyncio.sleep(0)
+    unstarted = asyncio.create_task(park())
+    descend(6, parked)
+    await unstarted
+
+
+async def main(parked):
+    shared = asyncio.create_task(park())
+    await group(gather(), wait_for(), wait(shared), wait(shared), run(parked))
+
+
+def objects():
+    materialised, error = Plain(), Error()
+    vars(materialised)[1] = error._name = "in a dictionary"
+    holes = {str(number): number for number in range(200)} | {"_name": "large"}
+    for number in range(100):
+        del holes[str(number)]
+    return [
+        *["ascii", "é" * 300, "計算\ud800", "🧵\0", Name("subclass")],
+        *[0, 2**40, -1, 2**70],
+        *[(1, 2), [1, 2, 3], {1, 2, 3}, set(range(300))],
+        *[{"_name": 1}, {7: 1}, holes, dict.fromkeys(range(40_000))],
+        *[Plain(), materialised, error, threading.main_thread()],
+    ]
+
+
+def build():
+    from ddprof_native.integrations import _asyncio, _threading
+
+    gc.disable()
+    _asyncio._native = _threading._native = fuzzer
+    _asyncio.attach(asyncio)
+    _threading.attach(threading)
+    descend.__code__ = descend.__code__.replace(co_stacksize=500)
+
+    kinds = [str, int, bytes, tuple, list, set, dict, type, functools.partial]
+    kinds += [asyncio.Task, asyncio.Future, asyncio.tasks._GatheringFuture]
+    kinds += [getattr(types, name) for name in dir(types) if name.endswith("Type")]
+    for landmark in (None, park.__code__, sys.intern("_name"), *kinds):
+        fuzzer.add_landmark(landmark)
+    for specimen in objects():
+        fuzzer.add_object(specimen)
+
+    parked = threading.Event()
+    thread = threading.Thread(target=asyncio.run, args=(main(parked),), daemon=True)
+    thread.start()
+    assert parked.wait(60)
+    while sys._current_frames()[thread.ident].f_code is not Parked.__init__.__code__:
+        time.sleep(0.001)
+    time.sleep(0.05)  # for its last few instructions
