@@ -94,7 +94,7 @@ static void test_a_replayed_plan_holds_what_was_used(void)
         CHECK(get(memory.hole, 16, 0) == NULL);
         snapshot_save_plan(snap, &plan, keep_unused);
         CHECK_EQ(plan.count, 2 + keep_unused);
-        CHECK(plan.ranges[0].iov_base == memory.start + 256);
+        CHECK_EQ(plan.ranges[0].address, memory.start + 256);
 
         memory.start[0]++;
         snapshot_replay(snap, &plan);
@@ -104,6 +104,22 @@ static void test_a_replayed_plan_holds_what_was_used(void)
         CHECK_EQ(snapshot_late_reads(snap), 1 - keep_unused);
         read_plan_free(&plan);
     }
+}
+
+static void test_a_plan_is_ordered_by_phase(void)
+{
+    read_plan plan = {0};
+    snapshot_reset(snap, false);
+    for (size_t phase = SNAPSHOT_PHASES; phase > 0; phase--) {
+        snapshot_enter_phase(snap, phase - 1);
+        CHECK(copies(memory.start + (64 * (phase - 1)), 16, 0));
+    }
+    snapshot_save_plan(snap, &plan, false);
+    CHECK_EQ(plan.count, SNAPSHOT_PHASES);
+    for (size_t i = 0; i < plan.count; i++) {
+        CHECK_EQ(plan.ranges[i].address, memory.start + (64 * i));
+    }
+    read_plan_free(&plan);
 }
 
 static void test_the_cap_on_ranges(void)
@@ -155,6 +171,7 @@ static void run_all(void)
     RUN(test_a_long_failure_does_not_hide_a_short_object);
     RUN(test_deferred_misses_are_fetched_together_around_bad_ones);
     RUN(test_a_replayed_plan_holds_what_was_used);
+    RUN(test_a_plan_is_ordered_by_phase);
     RUN(test_the_cap_on_ranges);
     RUN(test_the_cap_on_bytes);
     RUN(test_any_mix_of_requests_gives_the_memory_or_nothing);

@@ -23,7 +23,8 @@ void check_text(text string)
         uint8_t lead = bytes[i++];
         check(lead != 0 && (lead < 0x80 || (lead >= 0xC2 && lead <= 0xF4)));
         for (int more = (lead >= 0x80) + (lead >= 0xE0) + (lead >= 0xF0); more > 0; more--) {
-            check(i < string.size && (bytes[i++] & 0xC0) == 0x80);
+            check(i < string.size && (bytes[i] & 0xC0) == 0x80);
+            i++;
         }
     }
 }
