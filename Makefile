@@ -8,6 +8,7 @@
 #   make format     rewrite the sources in the project's format
 #   make test-all   lint, and run every test on every interpreter
 #   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
+#   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
 #   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
@@ -39,7 +40,7 @@ export PATH := $(PATH):$(CURDIR)/.envs/go/bin
 # A switch left on in the shell would profile the build and the tests, and upload the result.
 unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
-.PHONY: demo test build env lint format test-all bench clean system-packages go
+.PHONY: demo test build env lint format test-all bench accuracy bench-env clean system-packages go
 .PHONY: servers soak cpython-suite
 .PHONY: fuzz test-sanitized test-patches clang
 .NOTPARALLEL:
@@ -60,6 +61,7 @@ lint: build $(ENV)/.lint-tools
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
+	$(ENV)/bin/mypy --ignore-missing-imports benchmarks
 	$(ENV)/bin/reno --quiet lint
 	@echo clang-format; $(ENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
@@ -108,8 +110,22 @@ clang:
 		|| $(APT_INSTALL) clang libclang-rt-dev llvm
 
 bench: build/floor.so
-	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build PY=$$py >&2; done
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
+	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python benchmarks/bench.py $(ARGS)
+
+accuracy:
+	@set -e; for py in $(INTERPRETERS); do $(MAKE) --silent build PY=$$py >&2; done
+	@$(MAKE) --silent bench-env PY=3.14 >&2
+	@.envs/3.11/bin/python benchmarks/accuracy.py $(ARGS)
+
+# The peers live apart, because we behave differently where ddtrace is installed.
+bench-env: .envs/bench-$(PY)/.peers
+
+.envs/bench-$(PY)/.peers: pyproject.toml | env
+	$(PYTHON) -m venv $(@D)
+	$(PIP) --python $(@D)/bin/python install --group bench
+	@touch $@
 
 build/floor.so: benchmarks/floor.c | system-packages
 	@mkdir -p build

@@ -1,7 +1,8 @@
 """Measures what the profiler costs, and prints Markdown. Run it with `make bench ARGS=...`.
 
 Each case_*.py gives its method. A missed target is marked, but only a measurement that could not
-be taken makes the exit status 1.
+be taken makes the exit status 1. For an interpreter other than the two defaults, first run
+`make build bench-env PY=...`.
 """
 
 import argparse
@@ -11,6 +12,9 @@ from pathlib import Path
 
 import case_closing
 import case_hooks
+import case_idle
+import case_startup
+import case_throughput
 import case_ticks
 import children
 import tables
@@ -21,7 +25,10 @@ from options import Options, add_list, positive
 CASES = {
     "ticks": case_ticks.run,
     "closing": case_closing.run,
+    "throughput": case_throughput.run,
     "hooks": case_hooks.run,
+    "startup": case_startup.run,
+    "idle": case_idle.run,
 }
 
 

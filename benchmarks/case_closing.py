@@ -1,7 +1,8 @@
 """What closing a window costs, which the steady state leaves out.
 
 A window is filled with a minute's ticks, by sampling faster. The figure is the whole process's CPU
-while stop() takes the last tick, encodes the window, compresses it and writes it to a file.
+while stop() takes the last tick, encodes the window, compresses it, writes it to a file and frees
+the sampler. Per tick, and as a share of a core, it is spread over that minute.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ WINDOW_TICKS = WINDOW_SECONDS * meter.RATE
 
 
 def _row(python: str, crowd: str, ticks: int) -> list[str]:
-    result = children.call(children.program(python), "probe_ours.closing", crowd, ticks)
+    env = {"DDPROF_NATIVE_MAX_OVERHEAD": "0"}  # the budget would slow the filling to a minute
+    result = children.call(children.program(python), "probe_ours.closing", crowd, ticks, env=env)
     cpu = result["cpu"]
     figures = (result["bytes"] / 1024, 1e3 * cpu, 1e6 * cpu / ticks, 100 * cpu * meter.RATE / ticks)
     return [CROWDS[crowd].title, python, *map(tables.number, figures)]

@@ -6,11 +6,13 @@ really took. The floor is measured in the same process as ours, just before it. 
 every cell in a new random order, and the tables give the median and the range of the rounds.
 """
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
+import chart
 import children
 import meter
 import tables
@@ -18,26 +20,40 @@ from children import OURS
 from crowds import CROWDS
 from meter import Cost, per_tick
 from options import Options
+from peers import PEERS
 from targets import Target
 
-PROFILERS = [OURS]
+PROFILERS = [OURS, *PEERS]
 
 _TIMES_THE_FLOOR = {"busy": 3, "threads": 4, "tasks": 8, "loop": 8}
+_SHARE_OF_DDTRACE = {"busy": 1, "threads": 1 / 2, "tasks": 1 / 20, "loop": 1 / 20}
 
 Cell = tuple[str, str, str]  # profiler, interpreter, crowd
 Results = dict[Cell, list[Cost]]
 
 
-def _cells(options: Options) -> list[Cell]:
-    return [(OURS, python, crowd) for python in options.python for crowd in options.workloads]
+def _cells(options: Options) -> Iterator[Cell]:
+    for name in options.workloads:
+        crowd = CROWDS[name]
+        for profiler in options.only:
+            if profiler == OURS:
+                yield from ((OURS, python, name) for python in options.python)
+            elif not crowd.tenfold_of and (PEERS[profiler].sees_tasks or not crowd.tasks):
+                yield profiler, PEERS[profiler].python, name
 
 
 def _measure(cell: Cell, options: Options) -> Cost:
-    _, python, crowd = cell
+    profiler, python, crowd = cell
+    if profiler != OURS:
+        return PEERS[profiler].cost(crowd, options.warm_up, options.seconds)
     cost: Cost = children.call(
         children.program(python), "probe_ours.steady", crowd, options.warm_up, options.seconds
     )
     return cost
+
+
+def _rate(costs: list[Cost]) -> float:
+    return median(cost["rate"] for cost in costs)
 
 
 def _tick(costs: list[Cost]) -> float:
@@ -63,7 +79,7 @@ def _show_ours(results: Results) -> None:
                 tables.spread([per_tick(cost) for cost in costs]),
                 tables.spread([cost["floor"] for cost in costs]),
                 tables.spread(_times_the_floor(costs)),
-                tables.number(median(cost["rate"] for cost in costs)),
+                tables.number(_rate(costs)),
                 f"{_wall_error(costs):+.1f}",
             ]
             for (profiler, python, crowd), costs in results.items()
@@ -71,6 +87,56 @@ def _show_ours(results: Results) -> None:
         ],
         "Medians, with the range. The wall error is that of the worst round.",
     )
+
+
+def _show_peers(results: Results) -> None:
+    peers = {profiler: PEERS[profiler] for profiler, _, _ in results if profiler != OURS}
+    if not peers:
+        return
+    tables.show(
+        "Beside other profilers",
+        ["Workload", "Profiler", "Python", "Per tick, µs", "Hz", "% of a core", "Stacks a tick"],
+        [
+            [
+                CROWDS[crowd].title,
+                _title(profiler),
+                python,
+                tables.spread([per_tick(cost) for cost in costs]),
+                tables.number(_rate(costs)),
+                tables.number(median(100 * cost["cpu"] for cost in costs)),
+                "all, in turns"
+                if profiler == OURS
+                else tables.number(median(cost["stacks"] for cost in costs)),
+            ]
+            for (profiler, python, crowd), costs in results.items()
+            if not CROWDS[crowd].tenfold_of
+        ],
+        "A profiler that cannot see suspended tasks is not run beside them. What a profiler does "
+        "on the program's own threads, and any time for which it pauses them, is not counted.",
+    )
+    rows = [[peer.title, peer.unsampled] for peer in peers.values()]
+    tables.show("What each leaves unsampled", ["Profiler", "Leaves out"], rows)
+
+
+def _title(profiler: str) -> str:
+    return "ddprof-native" if profiler == OURS else PEERS[profiler].title
+
+
+def _panels(results: Results) -> dict[str, list[chart.Mark]]:
+    panels = defaultdict(list)
+    floors: dict[str, list[float]] = defaultdict(list)
+    for (profiler, python, crowd), costs in results.items():
+        title, rate = CROWDS[crowd].title, _rate(costs)
+        if CROWDS[crowd].tenfold_of or not 0 < _tick(costs) < math.inf:
+            continue
+        note = "" if abs(rate / meter.RATE - 1) <= 0.1 else f"at {tables.number(rate)} Hz"
+        name = _title(profiler) + (f", {python}" if profiler == OURS else "")
+        panels[title].append(chart.Mark(name, _tick(costs), note, ours=profiler == OURS))
+        floors[title] += [cost["floor"] for cost in costs if "floor" in cost]
+    for title, values in floors.items():
+        if values:
+            panels[title].append(chart.Mark("a thread that only wakes", median(values)))
+    return panels
 
 
 def _targets(results: Results, python: str, name: str) -> Iterator[Target]:
@@ -86,21 +152,35 @@ def _targets(results: Results, python: str, name: str) -> Iterator[Target]:
         yield target("tick over the floor's", ratio, "x", high=_TIMES_THE_FLOOR[name])
     if tenth := results.get((OURS, python, crowd.tenfold_of or "")):
         yield target("tick over that with a tenth", _tick(costs) / _tick(tenth), "x", high=2)
-    yield target("rate", median(cost["rate"] for cost in costs), " Hz", low=0.95 * meter.RATE)
+    if ddtrace := results.get(("ddtrace", python, name)):
+        share = _tick(costs) / _tick(ddtrace)
+        yield target("tick over ddtrace's", share, "x", high=_SHARE_OF_DDTRACE[name])
+    yield target("rate", _rate(costs), " Hz", low=0.95 * meter.RATE)
     if crowd.threads or crowd.tasks:
         yield target("wall error", abs(_wall_error(costs)), "%", high=10 if crowd.tasks else 5)
 
 
 def run(options: Options) -> Iterator[Target]:
-    """Measures, prints the tables and yields the targets."""
-    cells = _cells(options)
+    """Measures, prints the tables, draws the chart and yields the targets."""
+    cells = list(_cells(options))
     measured: Results = defaultdict(list)
+    failures = {}
     for number in range(options.rounds):
         children.progress(f"ticks: round {number + 1} of {options.rounds}, {len(cells)} cells")
         for cell in random.sample(cells, len(cells)):
-            measured[cell].append(_measure(cell, options))
-    results = {cell: measured[cell] for cell in cells}
+            try:
+                measured[cell].append(_measure(cell, options))
+            except children.Failed as error:
+                failures[cell] = f"{', '.join(cell)}: {error}"
+    results = {cell: measured[cell] for cell in cells if measured[cell]}
     _show_ours(results)
+    _show_peers(results)
+    if panels := _panels(results):
+        options.chart.parent.mkdir(parents=True, exist_ok=True)
+        options.chart.write_text(chart.svg(panels), encoding="utf-8")
+        children.progress(f"ticks: the chart is {options.chart}")
     for profiler, python, crowd in results:
         if profiler == OURS:
             yield from _targets(results, python, crowd)
+    if failures:
+        raise children.Failed("; ".join(failures.values()))

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def started(
 ) -> Iterator["subprocess.Popen[str]"]:
     """A process with pipes and no inherited profiler setting, which ends with the block."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
-    # In an empty directory, whatever a profiler writes is easy to find and is removed.
+    # In a directory of its own, whatever a profiler writes is easy to find and is removed.
     with (
         tempfile.TemporaryDirectory() as directory,
         subprocess.Popen(
@@ -70,13 +71,26 @@ def call(
 ) -> Any:
     """Calls `module.function` in a new process. Raises Failed."""
     with started(*command(python, function, *arguments), env=env) as process:
-        try:
-            output, _ = process.communicate(timeout=PATIENCE)
-        except subprocess.TimeoutExpired:
-            raise Failed(f"{function} took more than {PATIENCE} s") from None
-    if process.returncode:
-        raise Failed(f"{function} ended with status {process.returncode}")
-    return json.loads(output.splitlines()[-1])
+        return json.loads(output(process, function).splitlines()[-1])
+
+
+def output(process: "subprocess.Popen[str]", name: str, *, statuses: Container[int] = (0,)) -> str:
+    """Waits for a process, and returns what it wrote to its pipes. Raises Failed."""
+    try:
+        out, errors = process.communicate(timeout=PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise Failed(f"{name} took more than {PATIENCE} s") from None
+    if process.returncode not in statuses:
+        cause = f": {errors.strip().splitlines()[0]}" if errors and errors.strip() else ""
+        raise Failed(f"{name} ended with status {process.returncode}{cause}")
+    return out + (errors or "")
+
+
+def figure(pattern: str, text: str) -> float:
+    """The number that a pattern's group finds in a program's output. Raises Failed."""
+    if match := re.search(pattern, re.sub(r"\x1b\[[\d;]*m", "", text)):
+        return float(match[1].replace(",", ""))
+    raise Failed(f"no {pattern!r} in the output {text[-200:]!r}")
 
 
 def progress(message: str) -> None:

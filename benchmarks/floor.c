@@ -9,6 +9,13 @@
 
 #define NS_PER_S 1000000000L
 
+/* For ctypes. */
+/* NOLINTBEGIN(misc-use-internal-linkage) */
+int floor_start(int rate); /* 0, or an error number */
+int floor_ticks(void);
+void floor_stop(void);
+/* NOLINTEND(misc-use-internal-linkage) */
+
 static pthread_t thread;
 static atomic_bool running;
 static atomic_long ticks;
@@ -28,7 +35,6 @@ static void *wake(void *unused)
     return unused;
 }
 
-/* Returns 0, or an error number. */
 int floor_start(int rate)
 {
     period_ns = NS_PER_S / rate;

@@ -45,10 +45,11 @@ def timed(unit: Callable[[], object], seconds: float) -> float:
             return elapsed / count
 
 
-def settled(unit: Callable[[], object]) -> float:
-    """One slice, after the settling time."""
-    timed(unit, SETTLE)
-    return timed(unit, SLICE)
+def settled(unit: Callable[[], object], stretch: float = 1) -> float:
+    """One slice, after the settling time. `stretch` makes both longer."""
+    time.sleep(0.001)  # stop() blocks, and the scheduler favours a thread that has just woken
+    timed(unit, stretch * SETTLE)
+    return timed(unit, stretch * SLICE)
 
 
 @contextlib.contextmanager
@@ -93,4 +94,11 @@ def compare(first: Slice, second: Slice, seconds: float) -> Comparison:
 
 def off_and_on(one_slice: Slice, seconds: float) -> Comparison:
     """Compares the same slice without a profiler in this process, and with one."""
-    return compare(one_slice, profiled()(one_slice), seconds)
+
+    def off() -> float:
+        # Both kinds of slice follow a start, so that neither gains by its side effects.
+        with profiled():
+            pass
+        return one_slice()
+
+    return compare(off, profiled()(one_slice), seconds)

@@ -72,3 +72,27 @@ def closing(name: str, ticks: int) -> dict[str, float]:
 
     crowds.run(crowds.CROWDS[name], plan())
     return result | {"bytes": sum(path.stat().st_size for path in Path().glob("*.pprof"))}
+
+
+def idle(seconds: float) -> dict[str, int]:
+    """The size of a window in which 200 threads and 1,000 tasks stood still, as did all else."""
+    profiler = Profiler(output_prefix="profile")
+
+    def plan() -> crowds.Plan:
+        with profiler:
+            time.sleep(seconds)
+        yield
+
+    crowds.run(crowds.Crowd("idle", threads=200, tasks=1000), plan())
+    [path] = Path().glob("*.pprof")
+    samples = len(Profile.load(path).samples)
+    return {"ticks": profiler.stats()["ticks"], "samples": samples, "bytes": path.stat().st_size}
+
+
+def windows_without_the_gil() -> int:
+    """How many windows are closed, encoded and written while this thread keeps the GIL."""
+    libc = ctypes.PyDLL(None)  # unlike CDLL, it does not release the GIL around a call
+    with Profiler(output_prefix="profile", upload_interval=1):
+        libc.usleep(1_500_000)
+        released = time.time()
+        return sum(path.stat().st_mtime < released - 0.02 for path in Path().glob("*.pprof"))

@@ -27,7 +27,7 @@ class Target:
     def row(self) -> list[str]:
         """The cells of its line in a table."""
         if self.low == -math.inf:
-            bounds = f"at most {self.high:g}"
+            bounds = f"at most {self.high:.3g}"
         elif self.high == math.inf:
             bounds = f"at least {self.low:g}"
         else:
