@@ -139,8 +139,14 @@ soak: build
 	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
 	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/test_exit.py -k every_way_out
 
-cpython-suite: build
-	$(PYTHON) tests/soak/cpython_suite.py $(ARGS)
+# Most builds of CPython leave its tests out. Debian's has them in a package.
+SUITE_PYTHON ?= /usr/bin/python3
+cpython-suite: env
+	@$(SUITE_PYTHON) -c 'import test.test_context' 2>/dev/null || $(APT_INSTALL) python3-dev \
+		"$$($(SUITE_PYTHON) -c 'import sys; print("libpython3.%d-testsuite" % sys.version_info[1])')"
+	$(SUITE_PYTHON) -m venv --clear --without-pip .envs/suite
+	$(PIP) --python .envs/suite/bin/python install .
+	.envs/suite/bin/python tests/soak/cpython_suite.py $(ARGS)
 
 clean:
 	rm -rf build ddprof_native/*.so
