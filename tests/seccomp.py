@@ -1,0 +1,38 @@
+"""Real seccomp filters, which a test's child process installs on itself."""
+
+import ctypes
+import errno
+import platform
+import struct
+
+NUMBERS = {
+    "x86_64": {"process_vm_readv": 310, "process_vm_writev": 311, "pread64": 17, "seccomp": 317},
+    "aarch64": {"process_vm_readv": 270, "process_vm_writev": 271, "pread64": 67, "seccomp": 277},
+}.get(platform.machine(), {})
+ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}
+VM_CALLS = ("process_vm_readv", "process_vm_writev")
+
+LOAD, JUMP_IF_EQUAL, RETURN, ALLOW = 0x20, 0x15, 0x06, 0x7FFF0000
+NUMBER_AT, FOURTH_ARGUMENTS_HIGH_HALF_AT = 0, 44
+PR_SET_NO_NEW_PRIVS, SET_MODE_FILTER = 38, 1
+
+
+def refuse(action, calls=VM_CALLS, *, proc_mem=False, every_thread=False):
+    """`proc_mem` also refuses any pread at an offset so large that it can only be an address."""
+    code = [(LOAD, 0, 0, NUMBER_AT)]
+    for call in calls:
+        code += [(JUMP_IF_EQUAL, 0, 1, NUMBERS[call]), (RETURN, 0, 0, ACTIONS[action])]
+    if proc_mem:
+        code += [
+            (JUMP_IF_EQUAL, 0, 3, NUMBERS["pread64"]),
+            (LOAD, 0, 0, FOURTH_ARGUMENTS_HIGH_HALF_AT),
+            (JUMP_IF_EQUAL, 1, 0, 0),
+            (RETURN, 0, 0, ACTIONS["EPERM"]),
+        ]
+    code += [(RETURN, 0, 0, ALLOW)]
+    body = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in code))
+    program = struct.pack("HP", len(code), ctypes.addressof(body))
+    libc = ctypes.CDLL(None, use_errno=True)
+    assert libc.prctl(*map(ctypes.c_long, (PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))) == 0
+    numbers = map(ctypes.c_long, (NUMBERS["seccomp"], SET_MODE_FILTER, every_thread))
+    assert libc.syscall(*numbers, program) == 0, ctypes.get_errno()
