@@ -5,10 +5,16 @@ import errno
 import platform
 import struct
 
-NUMBERS = {
-    "x86_64": {"process_vm_readv": 310, "process_vm_writev": 311, "pread64": 17, "seccomp": 317},
-    "aarch64": {"process_vm_readv": 270, "process_vm_writev": 271, "pread64": 67, "seccomp": 277},
-}.get(platform.machine(), {})
+NAMES = (
+    "process_vm_readv",
+    "process_vm_writev",
+    "pread64",
+    "sched_setattr",
+    "close_range",
+    "seccomp",
+)
+BY_MACHINE = {"x86_64": (310, 311, 17, 314, 436, 317), "aarch64": (270, 271, 67, 274, 436, 277)}
+NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}
 VM_CALLS = ("process_vm_readv", "process_vm_writev")
 

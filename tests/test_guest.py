@@ -102,6 +102,28 @@ def test_switching_on_changes_no_handler_mask_descriptor_or_variable(ddprof_agen
     assert (on.stdout, on.stderr) == (off.stdout, "")
 
 
+def test_the_sampler_neither_takes_a_descriptors_number_nor_keeps_one_open(profiled):
+    source = """
+        import ctypes
+        from ddprof_native import Profiler
+        from support import wait_until
+        if ctypes.CDLL(None).syscall(436, 999, 999, 0) != 0:
+            sys.exit(print("no close_range"))
+        reader, writer = os.pipe()
+        profiler = Profiler(rate=10000)
+        profiler.start()
+        wait_until(lambda: profiler.stats()["ticks"])
+        os.close(writer)
+        assert os.read(reader, 1) == b""
+        for _ in range(3000):
+            time.sleep(1e-4)
+            os.close(0)
+            assert os.open(os.devnull, os.O_RDONLY) == 0
+    """
+    if profiled(source).stdout:
+        pytest.skip("this kernel cannot give a thread its own descriptors")
+
+
 @pytest.mark.parametrize("kibibytes", ["256", "unlimited", str(1 << 36)])
 def test_any_stack_limit_will_do(kibibytes, ddprof_agent):
     script = f'ulimit -s {kibibytes} || exit 77; exec "$@"'

@@ -34,6 +34,9 @@ def run(ddprof_agent):
     [
         pytest.param("refuse(action); profiler.start()", id="before"),
         pytest.param("refuse(action, ['process_vm_writev']); profiler.start()", id="only writev"),
+        pytest.param(
+            "refuse(action, ['sched_setattr', 'close_range']); profiler.start()", id="extras"
+        ),
         pytest.param("profiler.start(); refuse(action)", id="after"),
         pytest.param(
             "refuse(action, []); profiler.start(); refuse(action)", id="on top of another"

@@ -1,5 +1,7 @@
 #include "base/descriptor.h"
 
+#include "base/os_sandbox.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -15,6 +17,17 @@ int descriptor_above_stdio(int fd)
     close(fd);
     errno = saved_errno;
     return moved;
+}
+
+bool descriptors_make_private(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return false; /* their reports need stderr */
+#else
+    const unsigned unshare_first = 2; /* CLOSE_RANGE_UNSHARE, which older headers lack */
+    return (sandbox_last_answer().safe_calls & CALL_CLOSE_RANGE) &&
+           syscall(SYS_close_range, 0U, ~0U, unshare_first) == 0;
+#endif
 }
 
 static bool still_ours(const known_descriptor *known)

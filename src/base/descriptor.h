@@ -35,6 +35,11 @@ typedef struct {
  * has closed its standard streams. Returns the one to use, or -1 with errno set. Accepts -1. */
 int descriptor_above_stdio(int fd);
 
+/* Gives the calling thread, one of ours, an empty table of its own. What it opens then can neither
+ * take a number that the application expects nor be closed under it. False where the kernel cannot.
+ */
+bool descriptors_make_private(void);
+
 bool descriptor_set_add(descriptor_set *set, int fd); /* false if full, or if `fd` is not open */
 bool descriptor_set_intact(const descriptor_set *set);
 

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,6 +18,11 @@ enum {
 };
 
 static _Atomic log_level threshold = LOG_WARNING;
+
+static _Thread_local bool is_postponing;
+static char postponed_line[LINE_BYTES];
+static size_t postponed_size;
+static _Atomic pid_t postponed_by; /* the process; negated while the line is being filled or read */
 
 void log_set_level(log_level level)
 {
@@ -42,6 +48,32 @@ static void write_if_room(const char *line, size_t size)
     }
 }
 
+void log_postpone_on_this_thread(void)
+{
+    is_postponing = true;
+}
+
+static void postpone(const char *line, size_t size)
+{
+    pid_t pid = getpid();
+    pid_t holder = postponed_by;
+    if (abs(holder) != pid && atomic_compare_exchange_strong(&postponed_by, &holder, -pid)) {
+        memcpy(postponed_line, line, size);
+        postponed_size = size;
+        postponed_by = pid;
+    }
+}
+
+void log_write_postponed(void)
+{
+    pid_t holder = postponed_by;
+    if (holder > 0 && holder == getpid() &&
+        atomic_compare_exchange_strong(&postponed_by, &holder, -holder)) {
+        write_if_room(postponed_line, postponed_size);
+        postponed_by = 0;
+    }
+}
+
 void log_message(log_level level, log_limiter *limiter, const char *format, ...)
 {
     if (level < threshold || (limiter != NULL && !limiter_passes(limiter))) {
@@ -61,6 +93,10 @@ void log_message(log_level level, log_limiter *limiter, const char *format, ...)
         }
     }
     line[size] = '\n';
-    write_if_room(line, size + 1);
+    if (is_postponing) {
+        postpone(line, size + 1);
+    } else {
+        write_if_room(line, size + 1);
+    }
     errno = saved_errno;
 }

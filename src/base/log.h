@@ -2,7 +2,7 @@
  *
  * Ownership: the caller owns each limiter; all zeros is a valid initial state.
  * Threads:   any thread may log; there is no lock and no stdio stream.
- * Fork:      nothing to do.
+ * Fork:      a child does not write a message that its parent postponed.
  * Limits:    a limiter passes one message in five minutes. A message is cut at 1 KiB, and
  *            is dropped if stderr has no room for it.
  */
@@ -24,6 +24,10 @@ typedef struct {
 } log_limiter;
 
 void log_set_level(log_level level); /* LOG_WARNING until set */
+
+/* For a thread that has no stderr. One message at a time is kept for log_write_postponed(). */
+void log_postpone_on_this_thread(void);
+void log_write_postponed(void);
 
 /* Writes "ddprof-native: MESSAGE\n", with control characters made harmless. `limiter` may be NULL.
  */

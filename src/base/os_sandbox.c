@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum {
-    CALLS = 3,
+    CALLS = 4,
     ALL_CALLS = (1U << CALLS) - 1,
     STATUS_BYTES = 4096,
 };
@@ -23,6 +23,7 @@ static const long call_numbers[CALLS] = {
     SYS_process_vm_readv,
     SYS_process_vm_writev,
     SYS_sched_setattr,
+    SYS_close_range,
 };
 
 static _Thread_local sandbox_answer answer = {.safe_calls = ALL_CALLS};
@@ -61,7 +62,7 @@ static bool try_in_child(int first, volatile unsigned *survived)
     if (child == 0) {
         prctl(PR_SET_DUMPABLE, 0); /* this death is no reason for a core file */
         for (int i = first; i < CALLS; i++) {
-            syscall(call_numbers[i], 0, 0, 0, 0, 0, 0); /* does nothing, but a filter sees it */
+            syscall(call_numbers[i], 0, 0, 0, 0, 0, 0); /* harmless, but a filter sees it */
             *survived |= 1U << i;
         }
         syscall(SYS_exit, 0);

@@ -9,11 +9,17 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/syscall.h>
+
+#ifndef SYS_close_range
+#define SYS_close_range 436 /* on every architecture, from Linux 5.9 */
+#endif
 
 typedef enum {
     CALL_VM_READV = 1,
     CALL_VM_WRITEV = 2,
     CALL_SCHED_SETATTR = 4,
+    CALL_CLOSE_RANGE = 8,
 } sandbox_call;
 
 bool sandbox_is_filtered(void);

@@ -186,6 +186,7 @@ static void run(void *argument)
     while (next == ORDER_RUN) {
         uint32_t seen = bell_count(&exp->work);
         int64_t due_ns = take_turn(exp);
+        log_write_postponed();
 
         pthread_mutex_lock(&exp->lock);
         bool settled = publish(exp);

@@ -143,6 +143,7 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     rec->timeout_ns = config->export.timeout_ns;
     rec->process = forks;
     rec->exporter = exp;
+    rec->sampling.shares_descriptors = reader->mem_fd >= 0;
     sampler *s = sampler_new(&config->sampling, reader);
     sampling_thread_init(&rec->sampling, s, exp, config->rate, config->upload_interval_ns);
     *out = rec;
@@ -207,6 +208,7 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     int64_t least_ns = clock_monotonic_ns() + LEAST_SAMPLER_WAIT_NS;
     rec->is_stuck = !sampling_thread_join(
         &rec->sampling, flush && deadline_ns > least_ns ? deadline_ns : least_ns, &last);
+    log_write_postponed();
     if (rec->exporter != NULL && flush) {
         exporter_drain(rec->exporter, deadline_ns);
     }

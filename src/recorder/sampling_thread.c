@@ -1,6 +1,7 @@
 #include "recorder/sampling_thread.h"
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/log.h"
 
 #include <errno.h>
@@ -111,6 +112,9 @@ static void run(void *argument)
 {
     sampling_thread *st = argument;
     int64_t earlier_cpu_ns = st->cpu_ns; /* that of the threads which forks have ended */
+    if (!st->shares_descriptors && descriptors_make_private()) {
+        log_postpone_on_this_thread();
+    }
     sampler_adopt(st->sampler);
     for (;;) {
         uint32_t rings = bell_count(&st->wake);

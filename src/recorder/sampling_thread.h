@@ -19,6 +19,7 @@ typedef struct {
     _Atomic uint64_t flushes_done;
     bell wake;
     bell flushed;
+    bool shares_descriptors; /* the reader holds one, which a change of user may put out of reach */
     bool is_dismissed;
     _Atomic bool is_over; /* no more windows are coming */
     _Atomic uint64_t turns;
@@ -37,7 +38,8 @@ typedef struct {
     _Atomic double rate;
 } sampling_thread;
 
-/* `st` is all zeros. Without an exporter there is only the last window. */
+/* `st` is all zeros but for shares_descriptors. Without an exporter there is only the last window.
+ */
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double rate,
                           int64_t upload_interval_ns);
 
