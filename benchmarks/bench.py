@@ -40,7 +40,7 @@ def _parse() -> Options:
     add_list(parser, "--workloads", CROWDS)
     for flag, kind, default, meaning in (
         ("--rounds", int, 3, "repeats of each cell"),
-        ("--seconds", float, 1.5, "the span of one measurement of ticks"),
+        ("--seconds", float, 1, "the span of one measurement of ticks"),
         ("--warm-up", float, 1, "seconds before that span"),
         ("--paired-seconds", float, 30, "for each throughput; the hooks take a part of it"),
         ("--window-ticks", int, case_closing.WINDOW_TICKS, "in the window that is closed"),

@@ -10,7 +10,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 
 import chart
 import children
@@ -45,7 +45,9 @@ def _cells(options: Options) -> Iterator[Cell]:
 def _measure(cell: Cell, options: Options) -> Cost:
     profiler, python, crowd = cell
     if profiler != OURS:
-        return PEERS[profiler].cost(crowd, options.warm_up, options.seconds)
+        # Of the peers, only ddtrace adapts its rate, and so needs time to settle.
+        warm_up = options.warm_up / (1 if profiler.startswith("ddtrace") else 2)
+        return PEERS[profiler].cost(crowd, warm_up, options.seconds)
     cost: Cost = children.call(
         children.program(python), "probe_ours.steady", crowd, options.warm_up, options.seconds
     )
@@ -53,7 +55,8 @@ def _measure(cell: Cell, options: Options) -> Cost:
 
 
 def _rate(costs: list[Cost]) -> float:
-    return median(cost["rate"] for cost in costs)
+    """The mean, as jitter moves the count of a short span by several percent."""
+    return fmean(cost["rate"] for cost in costs)
 
 
 def _tick(costs: list[Cost]) -> float:
