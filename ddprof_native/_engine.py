@@ -70,4 +70,5 @@ def _start_afresh_in_child() -> None:
     _settle_hooks()
 
 
-os.register_at_fork(**_native.fork_hooks(_start_afresh_in_child))
+if _hooks := _native.fork_hooks(_start_afresh_in_child):  # none in a subinterpreter
+    os.register_at_fork(**_hooks)

@@ -1,4 +1,4 @@
-"""Every way in which a process ends: its status is its own, and its last window is sent if it can."""
+"""Every way in which a process ends: it keeps its status, and sends its last window if it can."""
 
 import os
 import signal

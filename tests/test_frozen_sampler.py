@@ -1,4 +1,4 @@
-"""The sampler's thread is stopped in mid-tick, by ptrace from the test, and the program carries on."""
+"""The test stops its child's sampler in mid-tick with ptrace, and the program carries on."""
 
 import contextlib
 import ctypes

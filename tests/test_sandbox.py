@@ -16,7 +16,10 @@ from support import wait_until
 profiler = Profiler()
 """
 FORK = "os.wait() if os.fork() else sys.exit(in_child())"
-UNDER_A_FILTER = "import os, sys, seccomp; seccomp.refuse({}); os.execv(sys.executable, sys.orig_argv[:1] + sys.argv[1:])"
+UNDER_A_FILTER = (
+    "import os, sys, seccomp; seccomp.refuse({}); "
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 @pytest.fixture

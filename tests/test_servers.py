@@ -25,7 +25,7 @@ SERVERS = {
     f"gunicorn {kind}{preload}": (f"{GUNICORN} {options}{preload}", 2, 0)
     for kind, options in {
         "sync": "served:wsgi",
-        "gthread": "served:wsgi --worker-class gthread --threads 2 --worker-connections 2 --keep-alive 0",
+        "gthread": "served:wsgi -k gthread --threads 2 --worker-connections 2 --keep-alive 0",
         "uvicorn": "served:asgi --worker-class uvicorn_worker.UvicornWorker",
     }.items()
     for preload in ("", " --preload")
@@ -46,7 +46,7 @@ SERVERS = {
 
 
 def occupy(workers, address, meeting):
-    """Leaves a request in every worker. One may take several, so we go on until each has its own."""
+    """Leaves a request in every worker. One may take several, so it goes on until all have one."""
     requests = []
     while len(pids_in(meeting)) < workers:
         requests.append(socket.create_connection(address, PATIENCE))

@@ -145,6 +145,9 @@ PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
         {"after_in_parent", in_parent, METH_NOARGS, NULL},
         {"after_in_child", in_child, METH_NOARGS, NULL},
     };
+    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+        return PyDict_New();
+    }
     if (restart == NULL) {
         pthread_atfork(before_any_fork, NULL, in_any_child);
     }

@@ -112,19 +112,16 @@ def play_application(url, folder, seconds):
         upload_timeout=max(2 * interval, 0.5),
     )
     began = time.monotonic()
-    settled = peak = tasks = 0
+    tasks = 0
+    peaks = {}  # by tenth of the run
     with profiler:
         while (elapsed := time.monotonic() - began) < seconds:
             asyncio.run(batch(range(tasks, tasks := tasks + 128)))
-            peak = max(peak, resident_bytes())
-            settled = peak if elapsed < seconds / 10 or not settled else settled
+            tenth = int(10 * elapsed / seconds)
+            peaks[tenth] = max(peaks.get(tenth, 0), resident_bytes())
             time.sleep(min(1, max(0, time.process_time() / BUSY_SHARE - elapsed)))
     cpu = time.process_time() / seconds
-    print(
-        json.dumps(
-            profiler.stats() | {"settled": settled, "peak": peak, "tasks": tasks, "cpu": cpu}
-        )
-    )
+    print(json.dumps(profiler.stats() | {"peaks": [*peaks.values()], "tasks": tasks, "cpu": cpu}))
 
 
 def main(seconds):
@@ -141,11 +138,11 @@ def main(seconds):
 
     delivered = found["uploads_ok"] - windows
     failed, dropped = found["uploads_failed"], found["uploads_dropped"]
-    growth = found["peak"] - found["settled"]
+    growth = max(found["peaks"]) - found["peaks"][0]
+    peaks = " ".join(f"{peak / 2**20:.1f}" for peak in found["peaks"])
     print(
         f"{found['tasks']} tasks and {found['samples']} samples, on {found['cpu']:.0%} of a core\n"
-        f"resident: {found['settled'] / 2**20:.1f} MiB after {seconds / 10:g} s, "
-        f"then {growth / 2**20:.2f} MiB more\n"
+        f"resident MiB in each tenth: {peaks}; growth {growth / 2**20:.2f}\n"
         f"{windows} windows: {delivered} delivered ({accepted} accepted by the Agent), "
         f"{failed} failed, {dropped} dropped"
     )
