@@ -1,6 +1,7 @@
 """What the sampler's tests share: timed recordings, threads that stay put, and sums."""
 
 import contextlib
+import sys
 import threading
 import time
 
@@ -112,6 +113,16 @@ def running(*targets, name=None):
 
 def idle(done):
     done.wait()
+
+
+def wait_until_idle(threads):
+    """A thread that has started may still be waiting for a core, or for the GIL."""
+
+    def all_are_waiting():
+        frames = sys._current_frames()
+        return all(frames[t.ident].f_code is threading.Condition.wait.__code__ for t in threads)
+
+    wait_until(lambda: all_are_waiting() and are_asleep(threads))
 
 
 def spin(done):

@@ -385,7 +385,32 @@ def test_starting_inside_a_task_leaves_no_trace_in_asyncio():
 
         asyncio.run(main())
         """,
-        env={"PYTHONDEVMODE": 1},
+        env={"PYTHONWARNINGS": "always"},
     )
 
     assert (result.stdout, result.stderr) == ("Task-2\n", "")
+
+
+@pytest.mark.parametrize(
+    "caller", ["next(start() for _ in [1])", "asyncio.run(outer())", "list(map(start, [1]))"]
+)
+def test_the_first_start_may_come_from_any_kind_of_frame(caller):
+    """Only the first one checks the readers against its own stack."""
+    result = run_code(f"""
+        import asyncio, ddprof_native
+
+        def start(_=None):
+            with ddprof_native.record() as recording:
+                pass
+            print(bool(recording.profile.filter(function="start").samples))
+
+        async def inner():
+            start()
+
+        async def outer():
+            await inner()
+
+        {caller}
+    """)
+
+    assert (result.stdout, result.stderr) == ("True\n", "")

@@ -490,3 +490,11 @@ def test_a_module_that_is_being_imported_stands_under_its_importer(ddprof, tmp_p
         ("<module>", "slow_to_import")
     }
     assert work.total("cpu-time") > 40 * MS
+
+
+def test_a_thread_that_keeps_entering_python_from_c_never_looks_empty():
+    """Up to 3.12 the top frame is found through the C stack, which is reused at once."""
+    with under_setprofile(), record(rate=5000) as recording:
+        burn_ticks(recording, 2500)
+
+    assert not recording.profile.filter(function="<no Python frame>").samples

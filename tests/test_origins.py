@@ -221,6 +221,7 @@ def test_stopping_in_mid_job_neither_waits_for_it_nor_leaves_its_origin_behind(p
     with record() as first:
         origin = as_task("request", request())
         assert started.wait(PATIENCE)
+        wait_ticks(first, 3)
     release.set()
     assert futures[0].result() is True
     with record() as second:

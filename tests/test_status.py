@@ -13,7 +13,6 @@ import time
 import pytest
 from sampling import (
     after_ticks,
-    are_asleep,
     burn_ticks,
     cpu,
     idle,
@@ -25,8 +24,9 @@ from sampling import (
     share,
     spin,
     wait_ticks,
+    wait_until_idle,
 )
-from support import PATIENCE, burn, run_code, wait_until
+from support import PATIENCE, burn, run_code
 
 from ddprof_native import record
 
@@ -101,7 +101,7 @@ def test_cpu_that_no_tick_saw_is_unattributed_and_not_charged_to_the_sleep_after
     worked = threading.Event()
     with record(rate=1) as recording, running(work_then_rest) as [thread]:
         worked.wait(PATIENCE)
-        wait_until(lambda: are_asleep([thread]))
+        wait_until_idle([thread])
         own = of_thread(recording.stop(), thread)
 
     assert cpu(inside(own, idle)) == 0
@@ -191,7 +191,8 @@ def around_generators(recording):
     "handler", [in_except, in_finally, in_exit, in_except_star, in_a_generator, around_generators]
 )
 def test_handling_exception_lasts_as_long_as_the_handler(ddprof, handler):
-    with running(idle):
+    with running(idle) as threads:
+        wait_until_idle(threads)
         handler(ddprof)
         try:
             pass

@@ -11,7 +11,6 @@ import pytest
 from sampling import (
     MS,
     Timed,
-    are_asleep,
     burn_ticks,
     clock_of,
     cpu,
@@ -24,9 +23,10 @@ from sampling import (
     spin,
     stats,
     wait_ticks,
+    wait_until_idle,
     wall,
 )
-from support import PATIENCE, burn, run_code, wait_until
+from support import PATIENCE, burn, run_code
 
 from ddprof_native import Profile, Profiler, record
 
@@ -199,6 +199,7 @@ def test_a_thread_that_python_does_not_know_is_other_threads():
 @pytest.fixture
 def crowd():
     with running(*[idle] * 300) as threads:
+        wait_until_idle(threads)
         yield threads
 
 
@@ -247,7 +248,7 @@ def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(crowd):
 
 def test_an_idle_thread_is_one_sample_however_many_ticks_pass():
     with running(*[idle] * 20) as threads:
-        wait_until(lambda: are_asleep(threads))
+        wait_until_idle(threads)
         with record() as recording:
             wait_ticks(recording, 200)
 

@@ -25,7 +25,6 @@ ROOMS = ["base", "interp", "profile", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
-    *os.environ.get("FUZZ_CFLAGS", "").split(),
 ]
 
 
@@ -45,7 +44,10 @@ def build(name):
     sources.append(HERE / f"fuzz_{name}.c")
     libraries = sysconfig.get_config_var("LIBDIR")
     options = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lm"]
-    options.append(f"-lpython{sysconfig.get_config_var('LDVERSION')}")
+    library = f"python{sysconfig.get_config_var('LDVERSION')}"
+    if not Path(libraries, f"lib{library}.so").exists():
+        sys.exit(f"The fuzzers embed the interpreter, and this one has no lib{library}.so.")
+    options.append(f"-l{library}")
     if name != "line_table":
         sources += [HERE / "world.c", HERE / "address_space.c"]
         options.append("-Wl,--wrap=safe_read,--wrap=snapshot_get")
