@@ -349,3 +349,19 @@ def test_a_rename_shows_within_a_second_even_on_sleeping_threads(crowd):
     assert renamed <= label_values(recording.profile, "thread name")
     own = recording.profile.filter(labels={"thread native id": os.getpid()})
     assert label_values(own, "thread name") == {original, f"renamed {main.native_id}"}
+
+
+def test_a_thread_that_falls_asleep_just_as_it_is_found_is_seen_asleep():
+    """Its clock then stands still, so a stack from a moment earlier would be kept for good."""
+
+    def work_then_rest(done):
+        burn(0.0001)
+        idle(done)
+
+    for _ in range(5):
+        with record(rate=10_000) as recording, running(*[work_then_rest] * 200) as threads:
+            wait_until_idle(threads)
+            wait_ticks(recording, 3)
+            asleep = inside(recording.stop(), idle)
+
+        assert {t.native_id for t in threads} <= label_values(asleep, "thread native id")
