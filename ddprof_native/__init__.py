@@ -1,14 +1,26 @@
 """An always-on sampling profiler for CPython.
 
 `Profiler` samples a service and uploads what it sees. `record()` samples a block of code into a
-`Profile`, which can also be loaded from a file.
+`Profile`, which can also be loaded from a file. `labels()` and `set_trace_context()` say whose work
+the samples are.
 """
 
 # This runs at the start of every profiled process, so each name is imported on first use: the
 # application must not find modules loaded that it did not ask for, `typing` among them.
 TYPE_CHECKING = False
 
-__all__ = ["Collector", "Frame", "Profile", "Profiler", "ProfilerError", "Sample", "record"]
+__all__ = [
+    "Collector",
+    "Frame",
+    "Profile",
+    "Profiler",
+    "ProfilerError",
+    "Sample",
+    "clear_trace_context",
+    "labels",
+    "record",
+    "set_trace_context",
+]
 
 _HOMES = {
     "Collector": "_model",
@@ -17,12 +29,16 @@ _HOMES = {
     "Profiler": "_profiler",
     "ProfilerError": "_errors",
     "Sample": "_model",
+    "clear_trace_context": "_native",
+    "labels": "_native",
     "record": "_recording",
+    "set_trace_context": "_native",
 }
 
 if TYPE_CHECKING:
     from ._errors import ProfilerError
     from ._model import Collector, Frame, Sample
+    from ._native import clear_trace_context, labels, set_trace_context
     from ._profile import Profile
     from ._profiler import Profiler
     from ._recording import record

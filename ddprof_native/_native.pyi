@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import TypedDict, final
 
 class Stats(TypedDict):
@@ -28,6 +29,9 @@ class Recorder:
         max_frames: int,
         timeline: bool,
         task_markers: bool = False,
+        stitch: bool = True,
+        stall_threshold: float = 0.1,
+        max_overhead: float = 0,
         module_names: bool = False,
         upload_interval: float = 0,
         upload_timeout: float = 10,
@@ -76,3 +80,50 @@ class SubmitHook:
     @property
     def __wrapped__(self) -> object: ...
     def __new__(cls, method: object, /) -> SubmitHook: ...
+
+def learn_queue_frames(caller: object, callee: object, /) -> None:
+    """A task waits for a worker while the first code object awaits the second."""
+
+@final
+class Scope:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+def labels(mapping: Mapping[str, object] | None = None, /, **values: object) -> Scope: ...
+def set_trace_context(
+    trace_id: int | str, span_id: int | str, local_root_span_id: int | str | None = None
+) -> Scope: ...
+def clear_trace_context() -> None: ...
+
+@final
+class Span:
+    """A tracer's span. Once it has finished, its samples go to `parent`, if there is one."""
+
+    @property
+    def span_id(self) -> int: ...
+    @property
+    def is_stale(self) -> bool:
+        """Whether retire_spans() has been called since it was made."""
+
+    def __new__(
+        cls,
+        trace_id: int,
+        span_id: int,
+        root_span_id: int | None,
+        root: Span | None,
+        parent: Span | None,
+        /,
+    ) -> Span: ...
+    def describe(self, type: str | None, endpoint: str | None, /) -> None:
+        """For a local root."""
+
+    def finish(self) -> None: ...
+
+def count_request(root_span_id: int, endpoint: str, /) -> None: ...
+
+SPAN: ContextVar[Span | None]
+
+def retire_spans() -> None:
+    """The tracers' hooks have gone, so no span that they made counts, nor their runtime id."""
+
+def set_runtime_id(digits: str, /) -> None: ...

@@ -74,6 +74,12 @@ def hertz(low: float, high: float) -> "Parser":
     return lambda value: _quantity(value, units, low, high, "a rate in Hz")
 
 
+def percent(value: object) -> float:
+    """A share of one core, such as 2 or `0.5%`."""
+    number = trim(value).removesuffix("%") if isinstance(value, str) else value
+    return _quantity(number, {"": 1.0}, 0, 100, "a percentage")
+
+
 def seconds(low: float, high: float, *, bare_unit: str = "s") -> "Parser":
     """A duration such as `30s` or `500ms`, in seconds. A bare number in text is in `bare_unit`."""
     units = {**_SECONDS, "": _SECONDS[bare_unit]}

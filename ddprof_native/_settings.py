@@ -15,7 +15,7 @@ PREFIX = "DDPROF_NATIVE_"
 LOG_LEVELS = ("debug", "info", "warning", "error", "off")  # in the extension's order
 
 # A recording is short and somebody waits for its answer, so it samples more closely.
-RECORDING_DEFAULTS = {"rate": 1000.0}
+RECORDING_DEFAULTS = {"rate": 1000.0, "max_overhead": 0.0}
 
 
 class Variable:
@@ -139,9 +139,12 @@ TABLE = (
     Setting("module_names", parse.boolean, False),
     Setting("log_level", parse.one_of(*LOG_LEVELS, warn="warning"), "warning"),
     Setting("rate", parse.hertz(1, 10000), 100.0, sampling=True),
+    Setting("max_overhead", parse.percent, 2.0, sampling=True),
     Setting("max_frames", parse.count(1, 4096), 256, "DD_PROFILING_MAX_FRAMES", sampling=True),
     Setting("timeline", parse.boolean, True, "DD_PROFILING_TIMELINE_ENABLED", sampling=True),
+    Setting("stitch", parse.boolean, True, sampling=True),
     Setting("task_markers", parse.boolean, False, sampling=True),
+    Setting("stall_threshold", parse.seconds(0.001, 3600), 0.1, sampling=True),
 )
 SAMPLING = tuple(setting for setting in TABLE if setting.sampling)
 

@@ -1,17 +1,30 @@
 """What we learn from other modules, and the few hooks that we put in them. All of it is private."""
 
-from ddprof_native import _imports
-from ddprof_native.integrations import _asyncio, _futures, _gc, _threading
+from ddprof_native import _imports, _native
+from ddprof_native.integrations import (
+    _asyncio,
+    _ddtrace,
+    _gc,
+    _opentelemetry,
+    _patches,
+    _pools,
+    _threading,
+)
 
 _ATTACH = {
     "threading": _threading.attach,
     "asyncio": _asyncio.attach,
-    "concurrent.futures.thread": _futures.attach,
+    "concurrent.futures.thread": _pools.attach_futures,
+    "anyio._backends._asyncio": _pools.attach_anyio,
+    "opentelemetry.trace": _opentelemetry.attach_api,
+    "opentelemetry.sdk.trace": _opentelemetry.attach_sdk,
+    "ddtrace": _ddtrace.attach,
 }
 
 
 def install() -> None:
     """Attaches to each module, now or when the application imports it."""
+    remove()
     _gc.attach()
     for name, attach in _ATTACH.items():
         _imports.when_imported(name, attach)
@@ -21,5 +34,5 @@ def remove() -> None:
     """Takes the hooks out. It may be repeated."""
     for name, attach in _ATTACH.items():
         _imports.stop_waiting(name, attach)
-    _futures.detach()
-    _gc.detach()
+    _patches.undo_all()
+    _native.retire_spans()

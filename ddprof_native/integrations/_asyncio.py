@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-_attached = False
+_attached: object = None
 
 
 class _IdleLoop:
@@ -36,10 +36,11 @@ async def _generator() -> "AsyncIterator[None]":
 
 
 def attach(asyncio: "Any") -> None:
+    """Raises RuntimeError if this asyncio is not laid out as we expect."""
     global _attached
-    if _attached:
+    if _attached is asyncio:
         return
-    _attached = True
+    _attached = asyncio
     accelerator: Any = sys.modules["_asyncio"]
     loop = _IdleLoop()
     coroutine = _coroutine()
@@ -54,6 +55,7 @@ def attach(asyncio: "Any") -> None:
             | _callbacks(task)
             | _futures(accelerator, loop)
             | _registry(accelerator)
+            | _loop(asyncio)
             | _combinators(asyncio)
             | {"wrappers": _wrappers(coroutine)}
         )
@@ -139,10 +141,24 @@ def _cell(function: "Callable[..., object]", name: str, variable: str) -> "tuple
     return None, 0
 
 
+def _loop(asyncio: "Any") -> "dict[str, object]":
+    run_once = _code(asyncio.BaseEventLoop._run_once)
+
+    def variable(name: str) -> "tuple[object, int]":
+        names = run_once.co_varnames
+        return (run_once, names.index(name)) if name in names else (None, 0)
+
+    return {
+        "run_forever": _code(asyncio.BaseEventLoop.run_forever),
+        "run_handle": _code(asyncio.Handle._run),
+        "handle_variable": variable("handle"),
+        "end_time_variable": variable("end_time"),
+    }
+
+
 def _combinators(asyncio: "Any") -> "dict[str, object]":
     tasks, group = asyncio.tasks, asyncio.TaskGroup
     return {
-        "run_forever": _code(asyncio.BaseEventLoop.run_forever),
         "gathering_type": tasks._GatheringFuture,
         "relays": [
             _cell(tasks.gather, "_done_callback", "outer"),
@@ -150,6 +166,7 @@ def _combinators(asyncio: "Any") -> "dict[str, object]":
             _cell(tasks._wait, "_on_completion", "waiter"),
         ],
         "shield": _cell(tasks.shield, "_outer_done_callback", "inner"),
+        "job": _cell(asyncio.futures._chain_future, "_call_check_cancel", "source"),
         "release_waiter": tasks._release_waiter,
         "group_callback": group._on_task_done,
         "group_exit": _code(getattr(group, "_aexit", group.__aexit__)),

@@ -3,14 +3,17 @@
 import gc
 
 from ddprof_native import _native
+from ddprof_native.integrations import _patches
 
 
 def attach() -> None:
-    if _native.NEEDS_GC_CALLBACK and _native.note_collection not in gc.callbacks:
+    """The collector is at work whether or not the application imports its module."""
+    if _native.NEEDS_GC_CALLBACK:
         _native.note_collection("stop", None)  # we may have left in mid-collection
+        _patches.on_removal(_detach)
         gc.callbacks.append(_native.note_collection)
 
 
-def detach() -> None:
+def _detach() -> None:
     if _native.note_collection in gc.callbacks:
         gc.callbacks.remove(_native.note_collection)

@@ -10,6 +10,7 @@ _attached: object = None
 
 
 def attach(threading: "Any") -> None:
+    """Raises RuntimeError if a name is not where we would look for it."""
     global _attached
     if _attached is threading:
         return

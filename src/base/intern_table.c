@@ -79,6 +79,11 @@ static bool reserve_slot(intern_table *table)
     return true;
 }
 
+uint32_t intern_table_find(const intern_table *table, const void *key, size_t size)
+{
+    return find(table, key, size, (uint32_t)hash_bytes(key, size));
+}
+
 uint32_t intern_table_add(intern_table *table, const void *key, size_t size, intern_cap cap)
 {
     uint32_t hash = (uint32_t)hash_bytes(key, size);

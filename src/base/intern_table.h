@@ -28,6 +28,9 @@ typedef struct {
  */
 uint32_t intern_table_add(intern_table *table, const void *key, size_t size, intern_cap cap);
 
+uint32_t intern_table_find(const intern_table *table, const void *key,
+                           size_t size); /* or INTERN_FULL */
+
 /* Valid until the next add. Keys lie end to end, so they are aligned for a type if the size of
  * every key is a multiple of that type's. `size` may be NULL. */
 const void *intern_table_key(const intern_table *table, uint32_t id, size_t *size);

@@ -4,10 +4,16 @@
 #include <Python.h>
 
 #include "base/safe_read.h"
+#include "sampler/request_context.h"
+
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
 extern PyTypeObject RecorderType;
 extern PyTypeObject SubmitHookType;
 extern PyTypeObject JobType;
+extern PyTypeObject SpanType;
+extern PyTypeObject LabelsType;
+extern PyTypeObject ScopeType;
 
 /* The module's functions that other files define. _native.pyi describes them. */
 PyObject *fork_hooks(PyObject *module, PyObject *callback);
@@ -15,6 +21,33 @@ PyObject *catch_up_with_fork(PyObject *module, PyObject *nothing);
 PyObject *flush_on_sigterm(PyObject *module, PyObject *on);
 PyObject *watch_signal_function(PyObject *module, PyObject *original);
 PyObject *followed_by(PyObject *module, PyObject *pair);
+PyObject *labels(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *set_trace_context(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                            PyObject *names);
+PyObject *clear_trace_context(PyObject *module, PyObject *nothing);
+PyObject *count_request(PyObject *module, PyObject *args);
+PyObject *retire_spans(PyObject *module, PyObject *nothing);
+PyObject *set_runtime_id(PyObject *module, PyObject *digits);
+
+enum {
+    SPAN_VARIABLE,
+    LABELS_VARIABLE,
+    CONTEXT_VARIABLES
+};
+
+/* Each holds None, or an object of its type. */
+extern PyObject *context_variables[CONTEXT_VARIABLES];
+bool context_variables_create(void);
+const context_slot *context_slot_describe(context_slot *slot, int variable, PyTypeObject *type,
+                                          size_t offset);
+
+/* A span takes effect at once, and changes to the labels when the block is entered. */
+PyObject *scope_of_span(PyObject *span);
+PyObject *scope_of_labels(PyObject *changes);
+PyObject *labels_changed_by(PyObject *changes);
+
+PyObject *job_new(PyObject *callable); /* NULL, with no exception, when out of memory */
+void job_note_future(PyObject *job, PyObject *future);
 
 /* Opens a reader, and checks once that we read this interpreter right. False with an exception. */
 bool open_checked_reader(safe_reader *reader);

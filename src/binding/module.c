@@ -79,6 +79,17 @@ static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *specimens)
     return learn(asyncio_layout_learn, specimens);
 }
 
+static PyObject *learn_queue_frames(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *caller;
+    PyObject *callee;
+    if (!PyArg_ParseTuple(arguments, "OO", &caller, &callee)) {
+        return NULL;
+    }
+    queue_frames_learn(caller, callee);
+    Py_RETURN_NONE;
+}
+
 static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                  Py_ssize_t count)
 {
@@ -117,7 +128,21 @@ static PyMethodDef functions[] = {
     {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
     {"learn_threading", learn_threading, METH_VARARGS, NULL},
     {"learn_asyncio", learn_asyncio, METH_O, NULL},
-    {"note_collection", (PyCFunction)(void (*)(void))note_collection, METH_FASTCALL, NULL},
+    {"note_collection", AS_METHOD(note_collection), METH_FASTCALL, NULL},
+    {"learn_queue_frames", learn_queue_frames, METH_VARARGS, NULL},
+    {"labels", AS_METHOD(labels), METH_FASTCALL | METH_KEYWORDS,
+     "labels($module, mapping=None, /, **values)\n--\n\n"
+     "A context manager that labels the samples of this task, its children and its jobs.\n\n"
+     "Values are stored as strings. Inner labels beat outer ones, and None removes one."},
+    {"set_trace_context", AS_METHOD(set_trace_context), METH_FASTCALL | METH_KEYWORDS,
+     "set_trace_context($module, /, trace_id, span_id, local_root_span_id=None)\n--\n\n"
+     "Ties the samples of this task, its children and its jobs to a span. Ids are ints or hex.\n\n"
+     "Used in a `with` statement, it brings back the span before it at the end of the block."},
+    {"clear_trace_context", clear_trace_context, METH_NOARGS,
+     "clear_trace_context($module, /)\n--\n\nTies this task's samples to no span from here on."},
+    {"count_request", count_request, METH_VARARGS, NULL},
+    {"retire_spans", retire_spans, METH_NOARGS, NULL},
+    {"set_runtime_id", set_runtime_id, METH_O, NULL},
     {"fork_hooks", fork_hooks, METH_O, NULL},
     {"catch_up_with_fork", catch_up_with_fork, METH_NOARGS, NULL},
     {"flush_on_sigterm", flush_on_sigterm, METH_O, NULL},
@@ -130,12 +155,19 @@ static PyMethodDef functions[] = {
 
 static int fill_module(PyObject *module)
 {
-    return PyModule_AddType(module, &RecorderType) < 0 ||
-                   PyModule_AddType(module, &SubmitHookType) < 0 || PyType_Ready(&JobType) < 0 ||
-                   PyModule_AddObjectRef(module, "NEEDS_GC_CALLBACK",
-                                         gc_watch_needs_callback() ? Py_True : Py_False) < 0
-               ? -1
-               : 0;
+    PyTypeObject *types[] = {&RecorderType, &SubmitHookType, &JobType,
+                             &SpanType,     &LabelsType,     &ScopeType};
+    for (size_t i = 0; i < sizeof types / sizeof(PyTypeObject *); i++) {
+        if (PyModule_AddType(module, types[i]) < 0) {
+            return -1;
+        }
+    }
+    if (!context_variables_create() ||
+        PyModule_AddObjectRef(module, "SPAN", context_variables[SPAN_VARIABLE]) < 0) {
+        return -1;
+    }
+    return PyModule_AddObjectRef(module, "NEEDS_GC_CALLBACK",
+                                 gc_watch_needs_callback() ? Py_True : Py_False);
 }
 
 static PyModuleDef_Slot slots[] = {

@@ -26,25 +26,30 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         "task_markers",   "module_names", "upload_interval",
         "upload_timeout", "agent_url",    "agent_socket",
         "output_prefix",  "tags",         "version",
-        "hidden_root",    NULL,
+        "hidden_root",    "stitch",       "stall_threshold",
+        "max_overhead",   NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
     int timeline = 1;
     int task_markers = 0;
     int module_names = 0;
+    int stitch = 1;
+    double stall_threshold = 0.1;
+    double overhead_percent = 0;
     double interval = 0;
     double timeout = 10;
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.tags = "", .version = ""}};
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$dipppddzO&O&ssO", names, &config->rate,
-                                     &max_frames, &timeline, &task_markers, &module_names,
-                                     &interval, &timeout, &export->agent_url, optional_bytes,
-                                     &export->agent_socket, optional_bytes, &export->output_prefix,
-                                     &export->tags, &export->version, hidden_root)) {
+    if (!PyArg_ParseTupleAndKeywords(
+            args, kwargs, "|$dipppddzO&O&ssOpdd", names, &config->pace.rate, &max_frames, &timeline,
+            &task_markers, &module_names, &interval, &timeout, &export->agent_url, optional_bytes,
+            &export->agent_socket, optional_bytes, &export->output_prefix, &export->tags,
+            &export->version, hidden_root, &stitch, &stall_threshold, &overhead_percent)) {
         return false;
     }
-    if (!(config->rate >= 1 && config->rate <= 10000 && max_frames >= 1 &&
+    if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
+          stall_threshold <= year && overhead_percent >= 0 && max_frames >= 1 &&
           max_frames <= MAX_FRAMES_LIMIT && interval >= 0 && interval <= year && timeout >= 0 &&
           timeout <= year)) {
         PyErr_SetString(PyExc_ValueError, "a setting is out of range");
@@ -54,8 +59,11 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .max_frames = (size_t)max_frames,
         .timeline = timeline,
         .task_markers = task_markers,
+        .stitch = stitch,
+        .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .hidden_root = *hidden_root != Py_None ? (uintptr_t)*hidden_root : 0,
     };
+    config->pace.max_overhead = overhead_percent / 100;
     config->upload_interval_ns = (int64_t)(interval * (double)NS_PER_S);
     export->timeout_ns = (int64_t)(timeout * (double)NS_PER_S);
     export->module_names = module_names;

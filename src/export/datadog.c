@@ -39,16 +39,17 @@ __attribute__((format(printf, 2, 3))) static bool put(buffer *out, const char *f
     return size >= 0 && size < LINE_BYTES && buffer_append(out, line, (size_t)size);
 }
 
-static bool put_json_string(buffer *out, const char *string)
+static bool put_json_string(buffer *out, text string)
 {
     bool ok = put(out, "\"");
-    for (const unsigned char *next = (const unsigned char *)string; ok && *next != 0; next++) {
-        if (*next == '"' || *next == '\\') {
-            ok = put(out, "\\%c", *next);
-        } else if (*next < ' ') {
-            ok = put(out, "\\u%04x", *next);
+    for (size_t i = 0; ok && i < string.size; i++) {
+        unsigned char next = (unsigned char)string.bytes[i];
+        if (next == '"' || next == '\\') {
+            ok = put(out, "\\%c", next);
+        } else if (next < ' ') {
+            ok = put(out, "\\u%04x", next);
         } else {
-            ok = buffer_append(out, next, 1);
+            ok = buffer_append(out, &next, 1);
         }
     }
     return ok && put(out, "\"");
@@ -99,6 +100,34 @@ static bool put_diagnostics(buffer *out, const window *win, const exporter_stats
            put(out, "\"rate\":%" PRId64 ".%03" PRId64 "},", millihertz / 1000, millihertz % 1000);
 }
 
+static bool put_endpoint_counts(buffer *out, const window *win)
+{
+    uint32_t count = window_endpoint_count(win);
+    bool ok = put(out, ",\"endpoint_counts\":%s", count > 0 ? "{" : "null,");
+    for (uint32_t i = 0; ok && i < count; i++) {
+        uint64_t requests;
+        ok = put_json_string(out, window_endpoint_at(win, i, &requests)) &&
+             put(out, ":%" PRIu64 "%s", requests, i + 1 < count ? "," : "},");
+    }
+    return ok;
+}
+
+/* A tracer that is imported after we start has its own name for the process, which its spans carry.
+ */
+static void adopt_runtime_id(char *tags, const uint64_t id[2])
+{
+    enum {
+        DIGITS = 32
+    };
+    const text key = TEXT(",runtime-id:");
+    char *tag = strstr(tags, key.bytes);
+    if ((id[0] != 0 || id[1] != 0) && tag != NULL && strcspn(tag + key.size, ",") == DIGITS) {
+        char digits[DIGITS + 1];
+        snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
+        memcpy(tag + key.size, digits, DIGITS); /* NOLINT(bugprone-not-null-terminated-result) */
+    }
+}
+
 static bool put_event(buffer *out, const datadog_destination *agent, const window *win,
                       const exporter_stats *so_far)
 {
@@ -107,10 +136,10 @@ static bool put_event(buffer *out, const datadog_destination *agent, const windo
            put_time(out, "start", summary->start_unix_ns) &&
            put_time(out, "end", summary->start_unix_ns + summary->duration_ns) &&
            put(out, "\"attachments\":[\"profile.pprof\"],\"tags_profiler\":") &&
-           put_json_string(out, agent->tags) && put(out, ",\"endpoint_counts\":null,") &&
+           put_json_string(out, text_of(agent->tags)) && put_endpoint_counts(out, win) &&
            put_diagnostics(out, win, so_far) &&
            put(out, "\"info\":{\"profiler\":{\"name\":\"ddprof-native\",\"version\":") &&
-           put_json_string(out, agent->version) && put(out, "}}}");
+           put_json_string(out, text_of(agent->version)) && put(out, "}}}");
 }
 
 static bool put_part_header(buffer *out, const char *boundary, const char *name,
@@ -127,6 +156,7 @@ static bool datadog_wrap(destination *self, const window *win, const exporter_st
                          buffer *body)
 {
     const datadog_destination *agent = (datadog_destination *)self;
+    adopt_runtime_id(agent->tags, window_summary_of(win)->runtime_id);
     buffer form = {0};
     bool ok = put_part_header(&form, agent->boundary, "event", "event.json", "application/json") &&
               put_event(&form, agent, win, so_far) && put(&form, "\r\n") &&

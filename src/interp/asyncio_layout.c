@@ -6,8 +6,9 @@
 
 #include <stdatomic.h>
 
-static asyncio_layout learnt;
 static _Atomic(const asyncio_layout *) published;
+static _Atomic uintptr_t queue_caller;
+static _Atomic uintptr_t queue_callee;
 
 typedef struct {
     PyObject *specimens;
@@ -135,6 +136,12 @@ static void learn_functions(search *s, asyncio_layout *to)
         to->waits_on_argument[i] = keep(PyList_GET_ITEM(specimen(s, "waits_on_argument"), i));
     }
     to->shield = link_of(s, specimen(s, "shield"));
+    to->job = link_of(s, specimen(s, "job"));
+    closure_link handle = link_of(s, specimen(s, "handle_variable"));
+    to->run_once = handle.code;
+    to->handle_variable = handle.cell;
+    to->end_time_variable = link_of(s, specimen(s, "end_time_variable")).cell;
+    to->run_handle = keep(specimen(s, "run_handle"));
     to->run_forever = keep(specimen(s, "run_forever"));
     to->release_waiter = keep(specimen(s, "release_waiter"));
     to->group_callback = keep(specimen(s, "group_callback"));
@@ -208,19 +215,34 @@ static void check_running_loop(search *s, snapshot *snap, const asyncio_layout *
 
 const char *asyncio_layout_learn(snapshot *snap, PyObject *specimens)
 {
-    if (published != NULL) {
-        return NULL;
+    asyncio_layout *learnt = calloc(1, sizeof *learnt);
+    if (learnt == NULL) {
+        return "memory";
     }
     search s = {specimens, NULL};
-    learn_objects(&s, &learnt);
-    learn_functions(&s, &learnt);
-    learn_registry(&s, snap, &learnt);
+    learn_objects(&s, learnt);
+    learn_functions(&s, learnt);
+    learn_registry(&s, snap, learnt);
     if (s.missing == NULL) {
-        check_running_loop(&s, snap, &learnt);
+        check_running_loop(&s, snap, learnt);
     }
     PyErr_Clear();
     if (s.missing == NULL) {
-        published = &learnt;
+        learnt->superseded = published;
+        published = learnt;
+    } else {
+        free(learnt);
     }
     return s.missing;
+}
+
+void queue_frames_learn(PyObject *caller, PyObject *callee)
+{
+    queue_callee = keep(callee);
+    queue_caller = keep(caller);
+}
+
+queue_frames queue_frames_get(void)
+{
+    return (queue_frames){queue_caller, queue_callee};
 }

@@ -3,9 +3,9 @@
  * No header describes them and they move between patch releases, so they are learnt by searching
  * specimen objects for values that we put in.
  *
- * Ownership: one per process. It keeps the types and code objects that it names alive.
- * Threads:   learnt once, with the GIL, maybe while samplers run; then only read.
- * Fork:      still true in the child.
+ * Ownership: never freed. It keeps the types and code objects that it names alive.
+ * Threads:   learnt at each import of asyncio, with the GIL, maybe while samplers run; then only
+ * read. Fork:      still true in the child.
  */
 #pragma once
 
@@ -25,7 +25,8 @@ typedef struct {
     size_t cell;
 } closure_link;
 
-typedef struct {
+typedef struct asyncio_layout {
+    const struct asyncio_layout *superseded; /* a sampler may still be using it */
     uintptr_t future_type, task_type, gathering_type, partial_type;
     uintptr_t wrapper_types[MAX_WRAPPER_TYPES]; /* awaitables whose first field is what they wrap */
 
@@ -42,6 +43,10 @@ typedef struct {
     uintptr_t group_exit;            /* code that waits for a TaskGroup's tasks */
     uintptr_t waits_on_argument[MAX_WAITING_FUNCTIONS]; /* code that waits for its first argument */
 
+    closure_link job;                          /* from run_in_executor()'s future to the pool's */
+    uintptr_t run_once, run_handle;            /* code */
+    size_t handle_variable, end_time_variable; /* of run_once */
+
     size_t thread_bytes, thread_loop;           /* from 3.13 */
     size_t thread_task, thread_ring, task_node; /* from 3.14 */
     uintptr_t orphans_ring;                     /* from 3.14: the tasks of threads that ended */
@@ -56,3 +61,13 @@ const asyncio_layout *asyncio_layout_get(void);
 /* With the GIL. `specimens` is the dictionary that the asyncio integration builds. Returns NULL, or
  * what could not be found. */
 const char *asyncio_layout_learn(snapshot *snap, struct _object *specimens);
+
+/* A pool that has its tasks queue for a worker themselves, as AnyIO's does: one coroutine's code,
+ * and that of the coroutine which it awaits meanwhile. */
+typedef struct {
+    uintptr_t caller;
+    uintptr_t callee;
+} queue_frames;
+
+void queue_frames_learn(struct _object *caller, struct _object *callee); /* with the GIL */
+queue_frames queue_frames_get(void);

@@ -105,7 +105,7 @@ static inline bool frame_is_flagged_entry(const py_frame *frame)
     (void)frame;
     return false;
 #else
-    return word_at(frame, offsetof(py_frame, is_entry)) & 1;
+    return ((const uint8_t *)frame)[offsetof(py_frame, is_entry)] & 1;
 #endif
 }
 

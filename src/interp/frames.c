@@ -11,6 +11,7 @@ enum {
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
     BEFORE_FRAME_BYTES = WORD_BYTES,
+    FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES, /* with its first variable */
 };
 
 /* Frames change within nanoseconds, so a plan copies them as close together as it can. */
@@ -55,7 +56,7 @@ static chunk copy_older_chunk(snapshot *snap, const chunk *newer)
 static const py_frame *frame_in(const chunk *c, uintptr_t address)
 {
     bool inside = c->copy != NULL && address % WORD_BYTES == 0 && address - c->start < c->size &&
-                  address - c->start + FRAME_HEAD_BYTES <= c->size;
+                  address - c->start + FRAME_COPY_BYTES <= c->size;
     return inside ? (const py_frame *)(c->copy + (address - c->start)) : NULL;
 }
 
@@ -72,7 +73,7 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
         return frame;
     }
     const char *copy =
-        snapshot_get(snap, address - BEFORE_FRAME_BYTES, BEFORE_FRAME_BYTES + FRAME_HEAD_BYTES, 0);
+        snapshot_get(snap, address - BEFORE_FRAME_BYTES, BEFORE_FRAME_BYTES + FRAME_COPY_BYTES, 0);
     if (copy == NULL) {
         return NULL;
     }
@@ -84,7 +85,8 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
 }
 
 /* Only C starts a thread's first frame. A generator that has just yielded has lost its caller, and
- * then leaves the frames in the chunk unaccounted for. */
+ * then leaves the frames in the chunk unaccounted for; so does a top that was read from a C stack
+ * which had been reused. */
 static bool has_true_root(const py_stack *stack, const thread_state *thread)
 {
     size_t i = stack->depth;
@@ -92,8 +94,8 @@ static bool has_true_root(const py_stack *stack, const thread_state *thread)
         i--;
     }
     bool chunk_is_used = thread->chunk_top - thread->chunk > sizeof(_PyStackChunk);
-    return stack->depth == 0 ||
-           (stack->frames[stack->depth - 1].called_from_c && (i > 0 || !chunk_is_used));
+    return (stack->depth == 0 || stack->frames[stack->depth - 1].called_from_c) &&
+           (i > 0 || !chunk_is_used);
 }
 
 static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *stack)
@@ -126,6 +128,11 @@ static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *s
     return address != 0 || has_true_root(stack, thread);
 }
 
+static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
+{
+    stack->doubt = hash_mix(stack->doubt ^ frame->address, frame_instruction(frame->copy)) ^ other;
+}
+
 /* Whether the frame's place still held the same function when the chunk was copied again. */
 static bool echoes(const chunk *echo, const stack_frame *frame)
 {
@@ -148,35 +155,29 @@ static bool is_usual_call(py_stack *stack, const stack_frame *caller, const stac
     return is_usual;
 }
 
-/* A generator is copied so much later than the chunk that its neighbour may have been replaced and
- * come back, so such a call must also be the usual one. A loop, though, calls a different task each
- * time, and the caller checks that one against the loop's own record. */
-static bool is_believable_call(py_stack *stack, const chunk *echo, const stack_frame *caller,
-                               const stack_frame *callee)
-{
-    bool stayed = echoes(echo, callee) && echoes(echo, caller);
-    if (callee->in_generator == caller->in_generator) {
-        return stayed || is_usual_call(stack, caller, callee);
-    }
-    bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
-    return stayed && (starts_a_task || is_usual_call(stack, caller, callee));
-}
-
 /* While the frames are copied, other functions may take their places, and the copy then joins one
  * stack's root to another's leaf. The echo shows which calls are open to that. Rejecting them all
- * would lose every quick call, so the one that its caller usually makes is kept. */
-static bool calls_are_believable(py_stack *stack, const chunk *echo)
+ * would lose every quick call, so the one that its caller usually makes is kept.
+ *
+ * A generator is copied so much later than the chunk that its neighbour may have been replaced and
+ * come back, so such a call must pass both tests. A loop, though, calls a different task each time,
+ * and the sampler checks that one against the loop's own record. */
+static bool judge_calls(py_stack *stack, const chunk *echo)
 {
-    bool believable = true;
     for (size_t i = 1; i < stack->depth; i++) {
-        believable &= is_believable_call(stack, echo, &stack->frames[i], &stack->frames[i - 1]);
+        const stack_frame *callee = &stack->frames[i - 1];
+        const stack_frame *caller = &stack->frames[i];
+        bool stayed = echoes(echo, callee) && echoes(echo, caller);
+        bool by_generator = callee->in_generator != caller->in_generator;
+        bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
+        if (by_generator && !stayed) {
+            return false;
+        }
+        if ((by_generator ? !starts_a_task : !stayed) && !is_usual_call(stack, caller, callee)) {
+            doubt(stack, caller, callee->at.code->address);
+        }
     }
-    return believable;
-}
-
-static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
-{
-    stack->doubt = hash_mix(stack->doubt ^ frame->address, frame_instruction(frame->copy)) ^ other;
+    return true;
 }
 
 /* Frames stay in memory after they return, and the next call overwrites them one at a time. A copy
@@ -244,7 +245,7 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
         stack->is_loose |= stack->frames[i].in_generator;
     }
     snapshot_enter_phase(snap, PHASE_REST);
-    return resolve_positions(snap, codes, stack) && calls_are_believable(stack, &echo);
+    return resolve_positions(snap, codes, stack) && judge_calls(stack, &echo);
 }
 
 size_t stack_find_frame(const py_stack *stack, uintptr_t address)
@@ -265,7 +266,7 @@ size_t stack_find_code(const py_stack *stack, uintptr_t code)
     return i;
 }
 
-uintptr_t frame_first_argument(snapshot *snap, uintptr_t frame)
+uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t index)
 {
-    return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, 0));
+    return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, index * WORD_BYTES));
 }

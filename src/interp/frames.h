@@ -17,7 +17,7 @@ enum {
 typedef struct {
     uintptr_t address;
     code_position at;
-    const void *copy; /* lasts as long as the snapshot's copies */
+    const void *copy; /* up to its first variable; lasts as long as the snapshot's copies */
     bool in_generator;
     bool called_from_c;
 } stack_frame;
@@ -47,4 +47,5 @@ size_t stack_find_frame(const py_stack *stack, uintptr_t address);
 /* The index of the innermost frame that runs `code`, or the stack's depth. */
 size_t stack_find_code(const py_stack *stack, uintptr_t code);
 
-uintptr_t frame_first_argument(snapshot *snap, uintptr_t frame);
+/* A local variable, by its index in co_varnames. */
+uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t index);

@@ -3,6 +3,7 @@
 #include "interp/live.h"
 
 #include "interp/asyncio_layout.h"
+#include "interp/code_identity.h"
 
 uint64_t live_thread_id(void)
 {
@@ -43,11 +44,69 @@ uintptr_t live_task(short_name *name)
         PyErr_Clear();
         return 0;
     }
-    name->size =
-        PyUnicode_Check(string)
-            ? string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),
-                            (size_t)PyUnicode_GET_LENGTH(string), name->bytes, sizeof name->bytes)
-            : 0;
+    name->size = PyUnicode_Check(string) ? live_string(string, name->bytes, sizeof name->bytes) : 0;
     Py_DECREF(string);
     return ADDRESS(task);
+}
+
+size_t live_task_frames(uintptr_t task, live_position *frames, size_t most)
+{
+    uintptr_t root =
+        word_at((const void *)task, asyncio_layout_get()->coroutine) + GENERATOR_FRAME_OFFSET;
+    size_t count = 0;
+    py_frame *frame = (py_frame *)live_frame();
+    for (size_t steps = 0; frame != NULL && steps < MAX_LIVE_WALK;
+         steps++, frame = frame->previous) {
+        if (frame_is_entry_mark(frame) || _PyFrame_IsIncomplete(frame)) {
+            continue;
+        }
+        uintptr_t code = frame_code(frame);
+        if (code == asyncio_layout_get()->run_handle) {
+            break; /* a compiled coroutine has no frame to end at */
+        }
+        if (count < most) {
+            frames[count] = (live_position){code, ADDRESS(frame->f_globals),
+                                            code_stamp_of_live((const void *)code),
+                                            _PyInterpreterFrame_LASTI(frame)};
+        }
+        count++;
+        if (ADDRESS(frame) == root) {
+            break;
+        }
+    }
+    return count;
+}
+
+bool live_stack_has_frame(uintptr_t address)
+{
+    const py_frame *frame = (const py_frame *)live_frame();
+    for (size_t steps = 0; frame != NULL && ADDRESS(frame) != address && steps < MAX_LIVE_WALK;
+         steps++) {
+        frame = frame->previous;
+    }
+    return ADDRESS(frame) == address;
+}
+
+bool live_int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
+{
+    uint64_t words[2];
+    if (!PyLong_Check(number) || _PyLong_AsByteArray((PyLongObject *)number, (unsigned char *)words,
+                                                     sizeof words, PY_LITTLE_ENDIAN, 0
+#if PY_AT_LEAST(13)
+                                                     ,
+                                                     1
+#endif
+                                                     ) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    *high = words[PY_LITTLE_ENDIAN];
+    *low = words[!PY_LITTLE_ENDIAN];
+    return true;
+}
+
+size_t live_string(PyObject *string, char *out, size_t capacity)
+{
+    return string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),
+                         (size_t)PyUnicode_GET_LENGTH(string), out, capacity);
 }

@@ -3,6 +3,12 @@
 
 #include "interp/objects.h"
 
+struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
+
+enum {
+    MAX_LIVE_WALK = 1024
+};
+
 uint64_t live_thread_id(void); /* as thread_state.id */
 
 /* The address of the innermost Python frame. */
@@ -10,3 +16,23 @@ uintptr_t live_frame(void);
 
 /* The running task's address, or 0. */
 uintptr_t live_task(short_name *name);
+
+/* A place in a code object, which it does not keep alive. */
+typedef struct {
+    uintptr_t code;
+    uintptr_t globals;
+    uint32_t stamp;
+    int32_t unit;
+} live_position;
+
+/* Writes the innermost `most` of the running task's own frames, leaf first. Returns how many the
+ * task has, counting no further than MAX_LIVE_WALK. */
+size_t live_task_frames(uintptr_t task, live_position *frames, size_t most);
+
+bool live_stack_has_frame(uintptr_t frame);
+
+/* False, with no exception, unless `number` is an int from 0 to 2**128 - 1. */
+bool live_int_to_128_bits(struct _object *number, uint64_t *high, uint64_t *low);
+
+/* Writes a str as string_value() would, and returns its size. */
+size_t live_string(struct _object *string, char *out, size_t capacity);

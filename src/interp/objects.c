@@ -161,13 +161,18 @@ static size_t list_members(snapshot *snap, const PyListObject *list, uintptr_t *
                            size_t most, size_t *total)
 {
     *total = (size_t)list->ob_base.ob_size;
-    size_t count = *total < most ? *total : most;
-    const void *items = snapshot_get(snap, ADDRESS(list->ob_item), count * WORD_BYTES, 0);
-    if (items == NULL) {
-        return 0;
+    if (*total <= most) {
+        const void *items = snapshot_get(snap, ADDRESS(list->ob_item), *total * WORD_BYTES, 0);
+        if (items != NULL) {
+            memcpy(members, items, *total * WORD_BYTES);
+        }
+        return items != NULL ? *total : 0;
     }
-    memcpy(members, items, count * WORD_BYTES);
-    return count;
+    for (size_t i = 0; i < most; i++) { /* evenly spread, and ending with the last */
+        size_t index = *total - 1 - ((*total - 1) / (most - 1) * (most - 1 - i));
+        members[i] = snapshot_word(snap, ADDRESS(list->ob_item) + (index * WORD_BYTES), 0);
+    }
+    return most;
 }
 
 static size_t set_members(snapshot *snap, const PySetObject *set, uintptr_t *members, size_t most,

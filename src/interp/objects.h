@@ -27,8 +27,8 @@ uintptr_t object_attribute(snapshot *snap, uintptr_t object, dict_key key);
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
 uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);
 
-/* Copies the first members of a list or a set, at most `most`, and returns how many. *total is how
- * many it has. */
+/* Copies the members of a list or a set, or else a sample of them, at most `most`, and returns how
+ * many. *total is how many it has. */
 size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t most,
                           size_t *total);
 

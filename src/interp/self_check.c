@@ -2,7 +2,9 @@
 
 #include "interp/self_check.h"
 
+#include "base/log.h"
 #include "interp/code_identity.h"
+#include "interp/contexts.h"
 #include "interp/frames.h"
 #include "interp/objects.h"
 
@@ -60,6 +62,18 @@ static const char *check_thread(snapshot *snap, safe_reader *reader)
     return check_stack(snap, reader, &self);
 }
 
+static void check_contexts(snapshot *snap)
+{
+    PyObject *variable = PyContextVar_New("specimen", NULL);
+    snapshot_reset(snap, false);
+    if (variable == NULL || !contexts_learn(snap, variable)) {
+        PyErr_Clear();
+        log_message(LOG_WARNING, NULL,
+                    "profiles will lack spans and labels: cannot find a context variable");
+    }
+    Py_XDECREF(variable);
+}
+
 const char *interp_prepare(safe_reader *reader)
 {
     static bool passed;
@@ -73,6 +87,9 @@ const char *interp_prepare(safe_reader *reader)
     code_identity_install();
     snapshot *snap = snapshot_new(reader);
     problem = snap != NULL ? check_thread(snap, reader) : "memory for a snapshot";
+    if (problem == NULL) {
+        check_contexts(snap);
+    }
     snapshot_free(snap);
     passed = problem == NULL;
     return problem;

@@ -166,9 +166,12 @@ static bool list_tasks(task_census *census, snapshot *snap, const asyncio_layout
         snapshot_reset(snap, false);
         const setentry *table = snapshot_get(snap, ADDRESS(before.table) + (start * sizeof *table),
                                              size * sizeof *table, 0);
+        if (table == NULL) {
+            return false;
+        }
         uintptr_t references[BLOCK];
         size_t count = 0;
-        for (size_t i = 0; table != NULL && i < size; i++) {
+        for (size_t i = 0; i < size; i++) {
             if (table[i].key != NULL && table[i].hash != -1) {
                 references[count++] = ADDRESS(table[i].key);
             }

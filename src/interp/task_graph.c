@@ -4,7 +4,6 @@
 
 #include "base/addr_map.h"
 #include "base/hash.h"
-#include "interp/task_links.h"
 
 enum {
     MAX_NODES = 512,
@@ -25,6 +24,7 @@ enum {
 
 struct task_graph {
     code_cache *codes;
+    queued_test is_queued;
     snapshot *second_look;
     addr_map by_address;
     size_t node_count;
@@ -41,7 +41,7 @@ typedef struct {
     uint64_t fingerprint;
 } chain_link;
 
-task_graph *task_graph_new(safe_reader *reader, code_cache *codes)
+task_graph *task_graph_new(safe_reader *reader, code_cache *codes, queued_test is_queued)
 {
     task_graph *graph = malloc(sizeof *graph); /* not calloc: most of it is never touched */
     snapshot *second_look = snapshot_new(reader);
@@ -51,6 +51,7 @@ task_graph *task_graph_new(safe_reader *reader, code_cache *codes)
         return NULL;
     }
     graph->codes = codes;
+    graph->is_queued = is_queued;
     graph->second_look = second_look;
     graph->by_address = (addr_map){0};
     task_graph_reset(graph);
@@ -215,14 +216,31 @@ static void read_head(snapshot *snap, const asyncio_layout *asyncio, task_node *
     }
 }
 
-static void read_awaited(snapshot *snap, const asyncio_layout *asyncio, task_node *node)
+static bool stands_in_queue_frames(const task_node *node)
+{
+    queue_frames known = queue_frames_get();
+    const task_frame *frame = known.caller != 0 ? node->innermost : NULL;
+    for (; frame != NULL && frame->caller != NULL; frame = frame->caller) {
+        if (frame->at.code->address == known.callee &&
+            frame->caller->at.code->address == known.caller) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void read_awaited(const task_graph *graph, snapshot *snap, const asyncio_layout *asyncio,
+                         task_node *node)
 {
     const task_frame *last = node->innermost;
     size_t deferrals = snapshot_deferrals(snap);
-    node->awaits_task =
-        task_awaits_task(snap, asyncio, &node->head, last != NULL ? last->at.code->address : 0,
-                         last != NULL ? last->generator + GENERATOR_FRAME_OFFSET : 0);
-    if (!node->awaits_task && snapshot_deferrals(snap) == deferrals) {
+    node->awaits =
+        stands_in_queue_frames(node)
+            ? AWAITS_QUEUED_JOB
+            : task_find_awaited(
+                  snap, asyncio, &node->head, last != NULL ? last->at.code->address : 0,
+                  last != NULL ? last->generator + GENERATOR_FRAME_OFFSET : 0, graph->is_queued);
+    if (node->awaits != AWAITS_TASK && snapshot_deferrals(snap) == deferrals) {
         node->unread_parts |= PART_PARENTS;
     }
 }
@@ -241,7 +259,7 @@ static void read_parents(task_graph *graph, snapshot *snap, const asyncio_layout
     if (node->parent != NULL && node->parent->generation == 0 &&
         node->parent->status <= TASK_SUSPENDED) {
         node->parent->generation = node->generation + 1;
-        node->parent->awaits_task = true;
+        node->parent->awaits = AWAITS_TASK;
         node->parent->unread_parts = (node->parent->unread_parts & ~PART_AWAITED) | PART_PARENTS;
     }
 }
@@ -257,7 +275,7 @@ static void read_part(task_graph *graph, snapshot *snap, const asyncio_layout *a
     } else if (part == PART_CHAIN) {
         follow_chain(graph, snap, asyncio, node);
     } else if (part == PART_AWAITED) {
-        read_awaited(snap, asyncio, node);
+        read_awaited(graph, snap, asyncio, node);
     } else {
         read_parents(graph, snap, asyncio, node);
     }

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "interp/code_cache.h"
-#include "interp/tasks.h"
+#include "interp/task_links.h"
 
 typedef struct task_graph task_graph;
 
@@ -36,7 +36,7 @@ typedef struct task_node {
     short_name name;
     const task_frame *innermost; /* none for the running task: its frames are its thread's */
     bool handles_exception;
-    bool awaits_task;
+    awaited_kind awaits;
     bool lost_frames;    /* on the leaf side, to the limits above */
     bool lost_ancestors; /* likewise */
     size_t parent_count;
@@ -48,8 +48,9 @@ typedef struct task_node {
     uintptr_t next_link;
 } task_node;
 
-task_graph *task_graph_new(safe_reader *reader, code_cache *codes); /* NULL when out of memory */
-void task_graph_free(task_graph *graph);                            /* accepts NULL */
+task_graph *task_graph_new(safe_reader *reader, code_cache *codes,
+                           queued_test is_queued); /* NULL when out of memory */
+void task_graph_free(task_graph *graph);           /* accepts NULL */
 void task_graph_reset(task_graph *graph);
 
 /* Both return NULL when the batch is full. */

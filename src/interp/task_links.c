@@ -124,24 +124,23 @@ static bool reach_members(snapshot *snap, frontier *f, uintptr_t collection)
     return total > count;
 }
 
-static void reach_shielded(snapshot *snap, const asyncio_layout *asyncio, frontier *f,
-                           const future_head *future)
+/* What a plain future stands for shows in its first callback, which asyncio installs as it makes
+ * it. One with a single callback has only that of whoever awaits it. */
+static uintptr_t stands_for(snapshot *snap, const future_head *future, const closure_link *link)
 {
-    if (future->more_callbacks == 0) {
-        return; /* its only callback is that of whoever awaits it */
-    }
-    reach(f, follow_closure(snap, future->first_callback, &asyncio->shield));
+    return future->more_callbacks != 0 ? follow_closure(snap, future->first_callback, link) : 0;
 }
 
-bool task_awaits_task(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
-                      uintptr_t code, uintptr_t frame)
+awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
+                               const future_head *task, uintptr_t code, uintptr_t frame,
+                               queued_test is_queued)
 {
     future_head future;
     if (!future_read(snap, asyncio, task->waiter, &future) || !future.is_pending) {
-        return false;
+        return AWAITS_OTHER;
     }
     if (code == asyncio->group_exit) {
-        return true;
+        return AWAITS_TASK;
     }
     frontier inners;
     inners.count = 0;
@@ -149,24 +148,33 @@ bool task_awaits_task(snapshot *snap, const asyncio_layout *asyncio, const futur
     reach(&inners, task->waiter);
     for (size_t i = 0; i < MAX_WAITING_FUNCTIONS; i++) {
         if (code != 0 && code == asyncio->waits_on_argument[i]) {
-            uintptr_t awaited = frame_first_argument(snap, frame);
+            uintptr_t awaited = frame_variable(snap, frame, 0);
             reach(&inners, awaited);
             has_unseen = reach_members(snap, &inners, awaited);
         }
     }
+    awaited_kind kind = AWAITS_OTHER;
+    bool saw_finished_task = false;
+    bool saw_pending_member = false;
     for (size_t i = 0; i < inners.count; i++) {
         if (!future_read(snap, asyncio, inners.futures[i], &future)) {
             continue;
         }
-        if (future.is_task && (future.is_pending || has_unseen)) {
-            return true;
+        if (future.is_task && future.is_pending) {
+            return AWAITS_TASK;
         }
+        saw_finished_task |= future.is_task;
+        saw_pending_member |= i > 0 && future.is_pending && future.type != asyncio->gathering_type;
         if (future.is_pending && future.type == asyncio->gathering_type) {
             uintptr_t children = object_attribute(snap, future.address, layout.keys.children);
             has_unseen |= reach_members(snap, &inners, children);
         } else if (future.is_pending) {
-            reach_shielded(snap, asyncio, &inners, &future);
+            reach(&inners, stands_for(snap, &future, &asyncio->shield));
+            uintptr_t job = stands_for(snap, &future, &asyncio->job);
+            kind = job != 0 && is_queued(job) ? AWAITS_QUEUED_JOB : kind;
         }
     }
-    return false;
+    /* Some member is still pending, and if we saw none, it is likely of a kind with those we saw.
+     */
+    return has_unseen && saw_finished_task && !saw_pending_member ? AWAITS_TASK : kind;
 }

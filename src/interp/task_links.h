@@ -16,6 +16,16 @@ enum {
 size_t task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
                          uintptr_t *first);
 
-/* Whether a suspended task awaits another. The two arguments describe its innermost coroutine. */
-bool task_awaits_task(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
-                      uintptr_t code, uintptr_t frame);
+typedef enum {
+    AWAITS_OTHER,
+    AWAITS_TASK,
+    AWAITS_QUEUED_JOB,
+} awaited_kind;
+
+/* Whether the concurrent.futures.Future at this address is that of a job which has not started. */
+typedef bool (*queued_test)(uintptr_t future);
+
+/* `code` and `frame` are those of a suspended task's innermost coroutine. */
+awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
+                               const future_head *task, uintptr_t code, uintptr_t frame,
+                               queued_test is_queued);

@@ -18,11 +18,11 @@ bool thread_names_learn(snapshot *snap, PyObject *globals, PyObject *bootstrap, 
     return true;
 }
 
-uintptr_t thread_object_of(snapshot *snap, const py_stack *stack)
+uintptr_t thread_object_of(const py_stack *stack)
 {
     const stack_frame *root = stack->depth > 0 ? &stack->frames[stack->depth - 1] : NULL;
     return root != NULL && root->at.code->address == bootstrap_code
-               ? frame_first_argument(snap, root->address)
+               ? slot_object(word_at(root->copy, FRAME_HEAD_BYTES))
                : 0;
 }
 

@@ -18,7 +18,7 @@ bool thread_names_learn(snapshot *snap, struct _object *globals, struct _object 
 
 /* The Thread object that started this stack, or 0. Unlike threading's own register, this knows a
  * thread from its first instruction to its last, and under gevent too. */
-uintptr_t thread_object_of(snapshot *snap, const py_stack *stack);
+uintptr_t thread_object_of(const py_stack *stack);
 
 /* `object` may be 0. False for a thread that threading does not know, or if a read was deferred. */
 bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_main,

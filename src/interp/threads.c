@@ -116,6 +116,12 @@ gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil)
 #endif
 }
 
+bool thread_is_in_same_context(snapshot *snap, const thread_state *thread)
+{
+    return snapshot_word(snap, thread->address + offsetof(PyThreadState, context_ver), 0) ==
+           thread->context_switches;
+}
+
 bool thread_handles_exception(snapshot *snap, const thread_state *thread)
 {
     const PyThreadState *copy = thread->copy;

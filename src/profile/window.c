@@ -97,6 +97,10 @@ void window_free(window *win)
     intern_table_free(&win->stacks);
     intern_table_free(&win->label_sets);
     intern_table_free(&win->sum_keys);
+    intern_table_free(&win->roots);
+    intern_table_free(&win->endpoints);
+    buffer_free(&win->root_endpoints);
+    buffer_free(&win->requests);
     buffer_free(&win->rows);
     buffer_free(&win->sums);
     free(win);

@@ -13,6 +13,9 @@
 
 #include <stdint.h>
 
+#define LABEL_ROOT_SPAN "local root span id"
+#define LABEL_ENDPOINT "trace endpoint"
+
 typedef struct window window;
 typedef uint32_t frame_id;
 typedef uint32_t stack_id;
@@ -65,6 +68,7 @@ typedef struct {
     uint64_t ticks;
     uint64_t unreadable;
     int64_t sampler_cpu_ns;
+    uint64_t runtime_id[2]; /* a tracer's name for this process, high half first; zeros if none */
 } window_summary;
 
 typedef struct {
@@ -103,6 +107,12 @@ labels_id window_labels(window *win, labels_id parent, const label *labels, size
  * are too many sums, a sample keeps only the labels of its first set (the one made on LABELS_NONE),
  * then loses its stack, and last of all those labels too. */
 void window_add(window *win, const sample *s);
+
+/* An endpoint is often known only once its request is over, so it is kept apart from the label
+ * sets: every sample with the label `local root span id` gets the last name given here as its
+ * `trace endpoint`. With `only_if_named`, a root that has no name yet is left without one. */
+void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named);
+void window_count_request(window *win, text endpoint);
 
 void window_close(window *win, const window_summary *summary);
 window_losses window_lost(const window *win);

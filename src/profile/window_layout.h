@@ -1,4 +1,4 @@
-/* window_layout.h: the inside of a window, which only window.c and window_read.c may include. */
+/* window_layout.h: the inside of a window, which only this room may include. */
 #pragma once
 
 #include "profile/window_read.h"
@@ -39,6 +39,12 @@ struct window {
     buffer sums;             /* sum[], one for each key */
     sum remainder;           /* takes what fits nowhere else, and so needs no memory */
     bool has_remainder;
+    intern_table roots;     /* span ids */
+    buffer root_endpoints;  /* string_id[], one for each root */
+    intern_table endpoints; /* names */
+    buffer requests;        /* uint64_t[], one for each endpoint */
+    string_id root_key;     /* both 0 until an endpoint is named */
+    string_id endpoint_key;
     window_losses losses;
     window_summary summary;
 };
@@ -51,3 +57,5 @@ static inline const set_header *window_set_at(const window *win, labels_id id, s
     *count = (size - sizeof *set) / sizeof(stored_label);
     return set;
 }
+
+string_id window_endpoint_of(const window *win, uint64_t root_span_id); /* 0 if it has none */

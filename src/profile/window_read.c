@@ -12,7 +12,8 @@ size_t window_bytes(const window *win)
     return sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
            intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) + intern_table_bytes(&win->frames) +
            intern_table_bytes(&win->stacks) + intern_table_bytes(&win->label_sets) +
-           intern_table_bytes(&win->sum_keys) + win->rows.size + win->sums.size;
+           intern_table_bytes(&win->sum_keys) + intern_table_bytes(&win->roots) +
+           intern_table_bytes(&win->endpoints) + win->rows.size + win->sums.size;
 }
 
 uint32_t window_string_count(const window *win, string_pool pool)
@@ -52,6 +53,13 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
     size_t count = set->inherited + own;
     for (; own > 0; set = window_set_at(win, set->parent, &own)) {
         memcpy(out + set->inherited, set + 1, own * sizeof *out);
+    }
+    for (size_t i = 0; i < count && win->root_key != 0; i++) {
+        string_id endpoint =
+            out[i].key == win->root_key ? window_endpoint_of(win, (uint64_t)out[i].number) : 0;
+        if (endpoint != 0) {
+            out[count++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
+        }
     }
     if (id & LABELS_CUT) {
         out[count++] = (stored_label){.key = STRING_OVERFLOW, .string = STRING_LABELS};

@@ -34,8 +34,8 @@ typedef struct {
 } stored_label;
 
 enum {
-    MAX_STORED_LABELS = MAX_LABELS + 1
-}; /* with overflow=labels */
+    MAX_STORED_LABELS = MAX_LABELS + 2
+}; /* with the endpoint and overflow=labels */
 
 const window_summary *window_summary_of(const window *win);
 size_t window_bytes(const window *win);
@@ -54,3 +54,7 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
 /* The timeline in the order of arrival, then the sums, whose end_unix_ns is 0. */
 size_t window_sample_count(const window *win);
 sample window_sample_at(const window *win, size_t index);
+
+/* The endpoints at which requests ended in this window, and how many at each. */
+uint32_t window_endpoint_count(const window *win);
+text window_endpoint_at(const window *win, uint32_t index, uint64_t *requests);

@@ -1,14 +1,21 @@
-/* pacer.h: when the next tick is due, and how often ticks have really come. It reads no clock. */
+/* pacer.h: when the next tick is due, within a budget of CPU. It reads no clock. */
 #pragma once
 
 #include <stdint.h>
 
 typedef struct {
+    double rate;
+    double max_overhead; /* a share of one core, or 0 to hold the rate at any cost */
+} pace;
+
+typedef struct {
     int64_t ns;
     uint64_t ticks;
+    int64_t cpu_ns;
 } pacer_mark;
 
 typedef struct {
+    pace wanted;
     int64_t period_ns;
     int64_t deadline_ns;
     uint64_t random;
@@ -16,9 +23,11 @@ typedef struct {
     pacer_mark older;
     pacer_mark newer;
     double measured_rate; /* over the last one to two seconds */
+    pacer_mark reviewed;
+    double tick_cost_ns;
 } pacer;
 
-void pacer_start(pacer *p, double rate, int64_t now_ns);
+void pacer_start(pacer *p, pace wanted, int64_t now_ns);
 
-/* After each tick. */
-void pacer_advance(pacer *p, int64_t now_ns);
+/* After each tick. `cpu_ns` is all that sampling has cost so far. */
+void pacer_advance(pacer *p, int64_t now_ns, int64_t cpu_ns);

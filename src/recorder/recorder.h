@@ -11,13 +11,14 @@
 #pragma once
 
 #include "export/exporter.h"
+#include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
 typedef struct recorder recorder;
 
 typedef struct {
     sampler_config sampling;
-    double rate;
+    pace pace;
     int64_t upload_interval_ns; /* 0 for a single window, which _stop() returns */
     exporter_config export;
 } recorder_config;

@@ -17,7 +17,7 @@ enum {
     ORDER_LEAVING, /* the thread's answer: too late to take the order back */
 };
 
-void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double rate,
+void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
                           int64_t upload_interval_ns)
 {
     int64_t now_ns = clock_monotonic_ns();
@@ -25,7 +25,7 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
     st->upload_at_ns = exp != NULL ? now_ns + upload_interval_ns : INT64_MAX;
-    pacer_start(&st->pacer, rate, now_ns);
+    pacer_start(&st->pacer, wanted, now_ns);
 }
 
 static void publish_stats(sampling_thread *st, int64_t earlier_cpu_ns)
@@ -53,7 +53,7 @@ static void take_tick(sampling_thread *st)
 {
     static log_limiter limiter;
     if (sampler_tick(st->sampler, st->pacer.period_ns)) {
-        pacer_advance(&st->pacer, clock_monotonic_ns());
+        pacer_advance(&st->pacer, clock_monotonic_ns(), st->cpu_ns);
         return;
     }
     log_message(

@@ -40,7 +40,7 @@ typedef struct {
 
 /* `st` is all zeros but for shares_descriptors. Without an exporter there is only the last window.
  */
-void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, double rate,
+void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
                           int64_t upload_interval_ns);
 
 int sampling_thread_resume(sampling_thread *st); /* also the first start; 0 or an errno value */

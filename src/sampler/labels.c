@@ -1,5 +1,49 @@
 #include "sampler/labels.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef enum {
+    KEY_THREAD_ID,
+    KEY_THREAD_NATIVE_ID,
+    KEY_THREAD_NAME,
+    KEY_THREAD_STATE,
+    KEY_HANDLING_EXCEPTION,
+    KEY_TASK_ID,
+    KEY_TASK_NAME,
+    KEY_ORIGIN_TASK_ID,
+    KEY_ORIGIN_TASK_NAME,
+    KEY_SPAN_ID,
+    KEY_LOCAL_ROOT_SPAN_ID,
+    KEY_TRACE_ID,
+    KEY_TRACE_TYPE,
+    KEY_TRACE_ENDPOINT,
+    KEY_LOOP_STALL,
+    KEY_END_TIMESTAMP_NS,
+    KEY_OVERFLOW,
+    KEYS,
+} label_key;
+
+static const char *const key_names[KEYS] = {
+    [KEY_THREAD_ID] = "thread id",
+    [KEY_THREAD_NATIVE_ID] = "thread native id",
+    [KEY_THREAD_NAME] = "thread name",
+    [KEY_THREAD_STATE] = "thread state",
+    [KEY_HANDLING_EXCEPTION] = "handling exception",
+    [KEY_TASK_ID] = "task id",
+    [KEY_TASK_NAME] = "task name",
+    [KEY_ORIGIN_TASK_ID] = "origin task id",
+    [KEY_ORIGIN_TASK_NAME] = "origin task name",
+    [KEY_SPAN_ID] = "span id",
+    [KEY_LOCAL_ROOT_SPAN_ID] = LABEL_ROOT_SPAN,
+    [KEY_TRACE_ID] = "trace id",
+    [KEY_TRACE_TYPE] = "trace type",
+    [KEY_TRACE_ENDPOINT] = LABEL_ENDPOINT,
+    [KEY_LOOP_STALL] = "loop stall",
+    [KEY_END_TIMESTAMP_NS] = "end_timestamp_ns",
+    [KEY_OVERFLOW] = "overflow",
+};
+
 static const char *const state_names[STATES] = {
     [STATE_UNKNOWN] = "unknown",   [STATE_RUNNING] = "running", [STATE_NATIVE] = "native",
     [STATE_GIL_WAIT] = "gil-wait", [STATE_BLOCKED] = "blocked", [STATE_AWAITING] = "awaiting",
@@ -10,21 +54,22 @@ typedef struct {
     size_t count;
 } label_list;
 
-static void add_number(label_list *list, text key, uint64_t number)
+static void add_number(label_list *list, label_key key, uint64_t number)
 {
-    list->labels[list->count++] = (label){.key = key, .number = (int64_t)number};
+    list->labels[list->count++] =
+        (label){.key = text_of(key_names[key]), .number = (int64_t)number};
 }
 
-static void add_string(label_list *list, text key, text string)
+static void add_string(label_list *list, label_key key, text string)
 {
     if (string.size > 0) { /* pprof has no empty strings */
-        list->labels[list->count++] = (label){.key = key, .string = string};
+        list->labels[list->count++] = (label){.key = text_of(key_names[key]), .string = string};
     }
 }
 
 static void add_state(label_list *list, sample_state state)
 {
-    add_string(list, TEXT("thread state"), text_of(state_names[state]));
+    add_string(list, KEY_THREAD_STATE, text_of(state_names[state]));
 }
 
 labels_id labels_of_state(window *win, sample_state state)
@@ -40,31 +85,79 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
     if (thread->by_state[state] == LABELS_NONE) {
         label_list list;
         list.count = 0;
-        add_number(&list, TEXT("thread id"), thread->ident);
-        add_number(&list, TEXT("thread native id"), (uint64_t)thread->tid);
-        add_string(&list, TEXT("thread name"), name_text(&thread->name));
+        add_number(&list, KEY_THREAD_ID, thread->ident);
+        add_number(&list, KEY_THREAD_NATIVE_ID, (uint64_t)thread->tid);
+        add_string(&list, KEY_THREAD_NAME, name_text(&thread->name));
         add_state(&list, state);
         thread->by_state[state] = window_labels(win, LABELS_NONE, list.labels, list.count);
     }
     return thread->by_state[state];
 }
 
+static labels_id with_span(window *win, labels_id labels, const request_context *request)
+{
+    char trace_id[33];
+    snprintf(trace_id, sizeof trace_id, "%016" PRIx64 "%016" PRIx64, request->trace_id[0],
+             request->trace_id[1]);
+    label_list list;
+    list.count = 0;
+    add_number(&list, KEY_SPAN_ID, request->span_id);
+    add_string(&list, KEY_TRACE_ID, text_of(trace_id));
+    add_string(&list, KEY_TRACE_TYPE, name_text(&request->type));
+    if (request->root_span_id != 0) {
+        add_number(&list, KEY_LOCAL_ROOT_SPAN_ID, request->root_span_id);
+    }
+    if (request->endpoint.size > 0) {
+        window_name_endpoint(win, request->root_span_id, name_text(&request->endpoint), false);
+    }
+    return window_labels(win, labels, list.labels, list.count);
+}
+
+static void add_user_labels(label_list *list, text pairs)
+{
+    text key;
+    text value;
+    while (list->count < MAX_LABELS && labels_take_pair(&pairs, &key, &value)) {
+        list->labels[list->count++] = (label){.key = key, .string = value};
+    }
+}
+
 labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,
-                           const task_node *task, bool handles_exception)
+                           const task_node *task, bool handles_exception,
+                           const request_context *request)
 {
     label_list list;
     list.count = 0;
     if (handles_exception) {
-        add_string(&list, TEXT("handling exception"), TEXT("true"));
+        add_string(&list, KEY_HANDLING_EXCEPTION, TEXT("true"));
     }
     if (task != NULL) {
-        add_number(&list, TEXT("task id"), task->head.address);
-        add_string(&list, TEXT("task name"), name_text(&task->name));
+        add_number(&list, KEY_TASK_ID, task->head.address);
+        add_string(&list, KEY_TASK_NAME, name_text(&task->name));
     }
     if (thread->origin_task != 0) {
-        add_number(&list, TEXT("origin task id"), thread->origin_task);
-        add_string(&list, TEXT("origin task name"), name_text(&thread->origin_name));
+        add_number(&list, KEY_ORIGIN_TASK_ID, thread->origin_task);
+        add_string(&list, KEY_ORIGIN_TASK_NAME, name_text(&thread->origin_name));
     }
-    labels_id base = labels_of_thread(win, thread, state);
-    return list.count == 0 ? base : window_labels(win, base, list.labels, list.count);
+    add_user_labels(&list, request->labels);
+    labels_id labels =
+        window_labels(win, labels_of_thread(win, thread, state), list.labels, list.count);
+    return request->span != 0 ? with_span(win, labels, request) : labels;
+}
+
+labels_id labels_with_stall(window *win, labels_id labels, int64_t number)
+{
+    return window_labels(win, labels,
+                         &(label){.key = text_of(key_names[KEY_LOOP_STALL]), .number = number}, 1);
+}
+
+bool label_key_is_reserved(text key)
+{
+    const text pprof = TEXT("pprof::");
+    bool reserved = key.size >= pprof.size && text_equal((text){key.bytes, pprof.size}, pprof);
+    for (size_t i = 0; i < KEYS; i++) {
+        reserved |= key.size > 0 && key.bytes[0] == key_names[i][0] &&
+                    text_equal(key, text_of(key_names[i]));
+    }
+    return reserved;
 }

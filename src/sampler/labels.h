@@ -3,6 +3,7 @@
 
 #include "interp/task_graph.h"
 #include "profile/window.h"
+#include "sampler/request_context.h"
 
 typedef enum {
     STATE_UNKNOWN,
@@ -27,7 +28,11 @@ typedef struct {
 
 /* `task` may be NULL. */
 labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,
-                           const task_node *task, bool handles_exception);
+                           const task_node *task, bool handles_exception,
+                           const request_context *request);
+labels_id labels_with_stall(window *win, labels_id labels, int64_t number);
+
+bool label_key_is_reserved(text key);
 
 /* For time that belongs to the thread, but to no job or task of it. */
 labels_id labels_of_thread(window *win, thread_labels *thread, sample_state state);

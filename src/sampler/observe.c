@@ -202,6 +202,18 @@ static bool attempt_task(workbench *bench, attempts *tried, observer_memory *mem
     return agrees || tried->number > STRICT_ATTEMPTS; /* a true stack is worth having without it */
 }
 
+static void read_circumstances(workbench *bench, observer_memory *memory, observation *seen)
+{
+    snapshot *snap = bench->snap;
+    request_context_read(snap, seen->thread.context, &seen->request);
+    seen->handles_exception = thread_handles_exception(snap, &seen->thread);
+    seen->collects = thread_collects(snap, &seen->thread, bench->stack);
+    if (seen->loop != 0) {
+        seen->step = loop_step_read(snap, bench->asyncio, &seen->thread, bench->stack, seen->loop,
+                                    seen->loop_base, &memory->steps);
+    }
+}
+
 observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
                                   observer_memory *memory, observation *seen)
 {
@@ -216,8 +228,7 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
             return THREAD_GONE;
         }
         if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen)) {
-            seen->handles_exception = thread_handles_exception(snap, &seen->thread);
-            seen->collects = thread_collects(snap, &seen->thread, bench->stack);
+            read_circumstances(bench, memory, seen);
             snapshot_save_plan(snap, &memory->plan,
                                tried.number > 1 || snapshot_late_reads(snap) > 0);
             return THREAD_SEEN;

@@ -9,7 +9,9 @@
  */
 #pragma once
 
+#include "interp/loop_steps.h"
 #include "sampler/origin.h"
+#include "sampler/request_context.h"
 #include "sampler/workbench.h"
 
 /* What one look at a thread leaves for the next. All zeros at first. */
@@ -17,6 +19,7 @@ typedef struct {
     read_plan plan;
     size_t loop_base; /* for a loop written in C, which leaves no frame to know it by */
     uint64_t loop_base_hash;
+    loop_step_memory steps;
 } observer_memory;
 
 typedef enum {
@@ -31,9 +34,11 @@ typedef struct {
     bool handles_exception;
     bool collects;
     const origin *origin;
+    request_context request;
 
     uintptr_t loop;
     size_t loop_base; /* how many frames, from the root, reach the one that entered the loop */
+    loop_step step;
     const task_node *task;
     size_t task_depth;     /* how many frames, from the leaf, are the task's */
     bool covers_its_maker; /* an eager task, on top of the task that is creating it */

@@ -13,6 +13,7 @@ static const char *const marker_names[] = {
     [MARKER_UNREADABLE] = "<unreadable>",     [MARKER_OVERFLOW] = "<overflow>",
     [MARKER_UNATTRIBUTED] = "<unattributed>", [MARKER_OTHER_THREADS] = "<other threads>",
     [MARKER_NO_FRAME] = "<no Python frame>",  [MARKER_GC] = "<GC>",
+    [MARKER_EXECUTOR] = "<executor>",         [MARKER_EXECUTOR_QUEUE] = "<executor queue>",
 };
 
 void renderer_use_window(renderer *r, window *win)
@@ -192,7 +193,9 @@ void track_charge(renderer *r, track *t, moment until)
 void track_flush(renderer *r, track *t)
 {
     if (t->open.values[VALUE_WALL_SAMPLES] != 0 || t->open.values[VALUE_CPU_TIME] != 0) {
-        window_add(r->win, &t->open);
+        if (t->held == NULL || !buffer_append(t->held, &t->open, sizeof t->open)) {
+            window_add(r->win, &t->open);
+        }
         memset(t->open.values, 0, sizeof t->open.values);
     }
 }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/addr_map.h"
+#include "base/buffer.h"
 #include "interp/task_graph.h"
 #include "profile/window.h"
 
@@ -22,6 +23,8 @@ typedef enum {
     MARKER_OTHER_THREADS,
     MARKER_NO_FRAME,
     MARKER_GC,
+    MARKER_EXECUTOR,
+    MARKER_EXECUTOR_QUEUE,
 } marker;
 
 /* A tick, or the start of sampling. */
@@ -34,6 +37,7 @@ typedef struct {
 typedef struct {
     sample open;
     moment charged_until;
+    buffer *held; /* where its finished samples wait, if not in the window */
 } track;
 
 /* Part of a stack that is rendered once and used many times. */

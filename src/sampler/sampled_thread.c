@@ -54,7 +54,7 @@ static int64_t begin(sampled_thread *t, workbench *bench, const observation *see
     t->has_begun = true;
     t->labels.ident = seen->thread.ident;
     t->labels.tid = seen->thread.tid;
-    t->object = thread_object_of(bench->snap, bench->stack);
+    t->object = thread_object_of(bench->stack);
     t->cpu_ns = before_ns;
     clock_thread_cpu_ns(t->labels.tid, &t->cpu_ns);
     sampled_thread_check_name(t, bench);
@@ -71,8 +71,9 @@ static void note_origin(sampled_thread *t, workbench *bench, const origin *from)
     bench->tasks_may_have_changed |= t->loop.address != 0 && task != labels->origin_task;
     labels->origin_task = task;
     if (from != NULL) {
-        labels->origin_name.size = from->name_size;
-        memcpy(labels->origin_name.bytes, from->name, from->name_size);
+        text name = origin_name(from);
+        labels->origin_name.size = name.size;
+        memcpy(labels->origin_name.bytes, name.bytes, name.size);
     }
 }
 
@@ -83,14 +84,33 @@ static void render_frames(workbench *bench, size_t from, size_t to)
     }
 }
 
-/* From the frame at `from` to the root. */
-static void render_rest(workbench *bench, size_t from)
+static void render_submitter(workbench *bench, const origin *from)
+{
+    renderer *r = &bench->render;
+    render_marker(r, MARKER_EXECUTOR);
+    for (size_t i = 0; i < from->depth; i++) {
+        const live_position *at = &from->frames[i];
+        const code_info *code = code_cache_find(bench->codes, at->code, at->stamp, at->globals);
+        if (code != NULL) {
+            render_frame(r, (code_position){code, at->unit});
+        } else {
+            render_marker(r, MARKER_UNREADABLE); /* its code has been freed since */
+        }
+    }
+    r->omitted += from->omitted;
+}
+
+/* From the frame at `from` to the root, and on to whoever submitted the job. */
+static void render_rest(workbench *bench, const observation *seen, size_t from)
 {
     const py_stack *stack = bench->stack;
     render_frames(bench, from,
                   bench->hidden_root != 0 ? stack_find_code(stack, bench->hidden_root)
                                           : stack->depth);
     bench->render.omitted += !stack->reaches_root;
+    if (bench->stitch && seen->origin != NULL) {
+        render_submitter(bench, seen->origin);
+    }
 }
 
 static void note_loop(sampled_thread *t, workbench *bench, const observation *seen)
@@ -107,7 +127,7 @@ static void note_loop(sampled_thread *t, workbench *bench, const observation *se
         /* Every step enters a context, so with no switch no suspended task has moved. */
         changed |= loop->context_switches != seen->thread.context_switches;
         loop->context_switches = seen->thread.context_switches;
-        render_rest(bench, bench->stack->depth - seen->loop_base);
+        render_rest(bench, seen, bench->stack->depth - seen->loop_base);
         changed |= render_part(&bench->render, &loop->prefix);
     }
     bench->tasks_may_have_changed |= changed;
@@ -124,7 +144,7 @@ static stack_id render_observation(sampled_thread *t, workbench *bench, const ob
         render_task_chain(r, seen->task);
         render_saved_part(r, &t->loop.prefix);
     } else {
-        render_rest(bench, 0);
+        render_rest(bench, seen, 0);
     }
     return render_stack(r);
 }
@@ -167,7 +187,7 @@ static void take_sample(sampled_thread *t, workbench *bench, const observation *
         note_loop(t, bench, seen);
         stack = render_observation(t, bench, seen);
         labels = labels_of_sample(r->win, &t->labels, t->status.state, seen->task,
-                                  seen->handles_exception);
+                                  seen->handles_exception, &seen->request);
     } else {
         bench->unreadable++;
         bench->tasks_may_have_changed |= t->loop.address != 0;
@@ -176,7 +196,12 @@ static void take_sample(sampled_thread *t, workbench *bench, const observation *
         labels = labels_of_thread(r->win, &t->labels, t->status.state);
     }
     track_charge(r, &t->time, bench->previous); /* the ticks at which it stood still */
-    track_switch(r, &t->time, stack, labels);
+    t->span = seen->request.span;
+    /* With no context switched, an unreadable moment is still part of the step around it. */
+    bool step_goes_on =
+        !has_stack && seen->thread.context_switches == t->stalls.step.context_switches;
+    loop_step step = step_goes_on ? t->stalls.step : seen->step;
+    stall_watch_switch(&t->stalls, bench, &t->time, &step, stack, labels);
     track_charge(r, &t->time, bench->now);
     charge_cpu(t, bench, gained_ns);
     t->must_read = false;
@@ -198,6 +223,10 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         return POLL_STILL;
     }
     if (!t->has_begun) {
+        /* A fork from C leaves the states of the parent's threads in the list. */
+        if (!clock_thread_cpu_ns(seen.thread.tid, &(int64_t){0})) {
+            return POLL_GONE;
+        }
         gained_ns = begin(t, bench, &seen);
         accounts->charged_cpu_ns += gained_ns;
     }
@@ -216,13 +245,15 @@ poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_acco
         gained_ns = cpu_ns - t->cpu_ns;
         t->cpu_ns = cpu_ns;
         accounts->charged_cpu_ns += gained_ns;
-        if (gained_ns == 0 && accounts->clocks_are_fine && !t->must_read &&
-            !thread_status_ripen(&t->status, bench->now.ns - t->ran_at_ns, &accounts->gil)) {
-            return POLL_STILL;
-        }
     }
-    poll_result result = read_thread(t, bench, accounts, gained_ns);
+    bool is_unchanged =
+        t->has_begun && gained_ns == 0 && accounts->clocks_are_fine && !t->must_read &&
+        !thread_status_ripen(&t->status, bench->now.ns - t->ran_at_ns, &accounts->gil);
+    poll_result result = is_unchanged ? POLL_STILL : read_thread(t, bench, accounts, gained_ns);
     t->ran_at_ns = result == POLL_RAN ? bench->now.ns : t->ran_at_ns;
+    if (result != POLL_GONE) {
+        stall_watch_tick(&t->stalls, bench, &t->time);
+    }
     return result;
 }
 
@@ -230,6 +261,7 @@ void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until)
 {
     if (t->has_begun) {
         track_charge(&bench->render, &t->time, until);
+        stall_watch_release(&t->stalls, bench, &t->time);
         track_flush(&bench->render, &t->time);
         give_up_carried_cpu(t, bench);
     }
@@ -244,6 +276,7 @@ void sampled_thread_forget_window(sampled_thread *t)
 void sampled_thread_free(sampled_thread *t)
 {
     read_plan_free(&t->memory.plan);
+    buffer_free(&t->stalls.held);
     free(t->loop.prefix.frames);
     free(t);
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "sampler/stall_watch.h"
 #include "sampler/thread_status.h"
 
 /* What a thread's suspended tasks need to know of it. */
@@ -31,7 +32,9 @@ typedef struct {
     track time;
 
     uintptr_t object; /* its threading.Thread, if known */
+    uintptr_t span;   /* that its open sample is labelled with */
     thread_labels labels;
+    stall_watch stalls;
     thread_status status;
     observer_memory memory;
     running_loop loop;

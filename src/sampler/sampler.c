@@ -4,6 +4,8 @@
 #include "base/os_sched.h"
 #include "interp/self_check.h"
 #include "sampler/origin_map.h"
+#include "sampler/queued_jobs.h"
+#include "sampler/request_log.h"
 #include "sampler/task_table.h"
 
 #include <stdlib.h>
@@ -13,7 +15,8 @@ struct sampler {
     thread_table threads;
     task_table tasks;
     uint64_t earlier_losses; /* of closed windows */
-    uint64_t unlinked_jobs_at_start;
+    uint64_t job_losses_at_start;
+    uint64_t requests_read;
     struct {
         moment at;
         uint64_t unreadable;
@@ -21,6 +24,11 @@ struct sampler {
     } window_start;
     workbench bench;
 };
+
+static uint64_t job_losses(void)
+{
+    return origin_map_overflows() + origins_without_frames() + queued_jobs_overflows();
+}
 
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
 {
@@ -33,7 +41,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     bench->reader = *reader;
     bench->snap = snapshot_new(&bench->reader);
     bench->codes = code_cache_new(&bench->reader);
-    bench->graph = task_graph_new(&bench->reader, bench->codes);
+    bench->graph = task_graph_new(&bench->reader, bench->codes, queued_jobs_has);
     bench->stack = calloc(1, sizeof *bench->stack);
     renderer_use_window(&bench->render, window_new(config->timeline));
     if (bench->snap == NULL || bench->codes == NULL || bench->graph == NULL ||
@@ -42,12 +50,15 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
         return NULL;
     }
     s->timeline = config->timeline;
-    s->unlinked_jobs_at_start = origin_map_overflows();
+    s->job_losses_at_start = job_losses();
+    s->requests_read = request_log_end();
+    bench->stitch = config->stitch;
+    bench->stall_threshold_ns = config->stall_threshold_ns;
     bench->render.max_frames = config->max_frames;
     bench->render.task_markers = config->task_markers;
     bench->hidden_root = config->hidden_root;
     bench->now.ns = clock_monotonic_ns();
-    bench->previous = s->window_start.at = s->tasks.census_at = bench->now;
+    bench->previous = s->window_start.at = s->tasks.current_at = s->tasks.census_at = bench->now;
     thread_table_start(&s->threads, bench);
     return s;
 }
@@ -82,6 +93,17 @@ void sampler_adopt(sampler *s)
     sched_wake_promptly(s->bench.reader.safe_calls);
 }
 
+static void note_ended_requests(sampler *s)
+{
+    window *win = s->bench.render.win;
+    ended_request request;
+    while (request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
+        text endpoint = {request.endpoint, request.endpoint_size};
+        window_name_endpoint(win, request.root_span_id, endpoint, true);
+        window_count_request(win, endpoint);
+    }
+}
+
 static void tick(sampler *s, bool closing)
 {
     workbench *bench = &s->bench;
@@ -93,6 +115,7 @@ static void tick(sampler *s, bool closing)
     bench->asyncio = asyncio_layout_get();
     thread_table_tick(&s->threads, bench, closing);
     task_table_tick(&s->tasks, bench, &s->threads, closing);
+    note_ended_requests(s);
 }
 
 bool sampler_tick(sampler *s, int64_t period_ns)
@@ -123,15 +146,16 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     window *win = bench->render.win;
     int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
     int64_t ticks = bench->now.tick - s->window_start.at.tick;
-    window_close(win,
-                 &(window_summary){
-                     .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
-                     .duration_ns = duration_ns,
-                     .period_ns = duration_ns / ticks,
-                     .ticks = (uint64_t)ticks,
-                     .unreadable = bench->unreadable - s->window_start.unreadable,
-                     .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
-                 });
+    window_summary summary = {
+        .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
+        .duration_ns = duration_ns,
+        .period_ns = duration_ns / ticks,
+        .ticks = (uint64_t)ticks,
+        .unreadable = bench->unreadable - s->window_start.unreadable,
+        .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
+    };
+    context_runtime_id(summary.runtime_id);
+    window_close(win, &summary);
     s->earlier_losses += losses_of(win);
     s->window_start.at = bench->now;
     s->window_start.unreadable = bench->unreadable;
@@ -148,6 +172,6 @@ sampler_counts sampler_count(const sampler *s)
         .samples = bench->render.samples,
         .unreadable = bench->unreadable,
         .overflowed = bench->overflowed + s->earlier_losses + losses_of(bench->render.win) +
-                      (origin_map_overflows() - s->unlinked_jobs_at_start),
+                      (job_losses() - s->job_losses_at_start),
     };
 }

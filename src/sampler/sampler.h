@@ -15,6 +15,8 @@ typedef struct {
     size_t max_frames;
     bool timeline;
     bool task_markers;
+    bool stitch;
+    int64_t stall_threshold_ns;
     uintptr_t hidden_root;
 } sampler_config;
 

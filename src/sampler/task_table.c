@@ -1,6 +1,7 @@
 #include "sampler/task_table.h"
 
 #include "base/clock.h"
+#include "sampler/queued_jobs.h"
 
 #include <stdlib.h>
 
@@ -137,12 +138,17 @@ static void take_census(task_table *table, workbench *bench)
 static void charge_leaf(account *a, workbench *bench, sampled_thread *host, const task_node *task)
 {
     renderer *r = &bench->render;
+    request_context request;
+    request_context_read(bench->snap, task->head.context, &request);
+    if (task->awaits == AWAITS_QUEUED_JOB) {
+        render_marker(r, MARKER_EXECUTOR_QUEUE);
+    }
     render_task_chain(r, task);
     render_saved_part(r, &host->loop.prefix);
     stack_id stack = render_stack(r);
-    track_switch(
-        r, &a->time, stack,
-        labels_of_sample(r->win, &host->labels, STATE_AWAITING, task, task->handles_exception));
+    track_switch(r, &a->time, stack,
+                 labels_of_sample(r->win, &host->labels, STATE_AWAITING, task,
+                                  task->handles_exception, &request));
     a->state = ACCOUNT_LEAF;
     track_charge(r, &a->time, bench->now);
 }
@@ -161,7 +167,7 @@ static void charge_visit(task_table *table, workbench *bench, account *a, const 
         hold(a, bench, last_census(table));
     }
     if (task->status == TASK_GONE || host == NULL || (is_covered && !is_running) ||
-        (is_whole && task->awaits_task)) {
+        (is_whole && task->awaits == AWAITS_TASK)) {
         a->state = ACCOUNT_SILENT;
         hold(a, bench, bench->now);
     } else if (is_whole && !is_running) {
@@ -204,6 +210,21 @@ static void choose_in_turn(task_table *table, batch *b, size_t most)
     }
 }
 
+static void fetch_contexts(snapshot *snap, const task_node *const *tasks, size_t count)
+{
+    size_t deferrals;
+    do {
+        snapshot_fetch(snap);
+        deferrals = snapshot_deferrals(snap);
+        for (size_t i = 0; i < count; i++) {
+            request_context unused;
+            if (tasks[i]->status == TASK_SUSPENDED && tasks[i]->awaits != AWAITS_TASK) {
+                request_context_read(snap, tasks[i]->head.context, &unused);
+            }
+        }
+    } while (snapshot_deferrals(snap) != deferrals);
+}
+
 static void visit(task_table *table, workbench *bench, const batch *b)
 {
     const task_node *tasks[VISITS_PER_BATCH];
@@ -213,6 +234,7 @@ static void visit(task_table *table, workbench *bench, const batch *b)
     }
     snapshot_reset(bench->snap, true);
     task_graph_read(bench->graph, bench->snap, bench->asyncio);
+    fetch_contexts(bench->snap, tasks, b->count);
     task_graph_confirm(bench->graph, bench->asyncio);
     for (size_t i = 0; i < b->count; i++) {
         charge_visit(table, bench, b->accounts[i], tasks[i]);
@@ -264,7 +286,11 @@ static bool has_running_task(const thread_table *threads)
 
 static void notice_changes(task_table *table, workbench *bench, const thread_table *threads)
 {
-    bool changed = bench->tasks_may_have_changed || table->epoch == 0;
+    /* A job can start, and a span end, on another thread while the loop sleeps. */
+    uint64_t outside_version = queued_jobs_version() + spans_version();
+    bool changed = bench->tasks_may_have_changed || table->epoch == 0 ||
+                   outside_version != table->outside_version;
+    table->outside_version = outside_version;
     if (!changed && has_running_task(threads)) { /* one long step can still create tasks */
         snapshot_reset(bench->snap, false);
         uint64_t version = task_registry_version(bench->snap, bench->asyncio);

@@ -26,6 +26,7 @@ typedef struct {
     uint64_t census_epoch;
     uint64_t census_count;
     uint64_t registry_version;
+    uint64_t outside_version;
 
     uint64_t epoch;    /* rises whenever tasks may have changed */
     size_t unvisited;  /* in this epoch */

@@ -11,10 +11,12 @@ enum {
     SEARCH_CREDIT_PER_TICK = 4,    /* polls that may be spent on searches that find nothing */
     TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
     NAME_BATCH = 256,
+    SPAN_BATCH = 32,
 };
 
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
 #define LEAST_CPU_OF_A_WAKING_NS (6 * NS_PER_US)
+#define CPU_OF_REAL_WORK_NS (250 * NS_PER_US)
 #define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* below this it is our clocks' skew */
 #define NAME_ROUND_NS (600 * NS_PER_MS)
 #define NAME_STEP_NS (200 * NS_PER_MS)
@@ -182,25 +184,39 @@ static bool may_have_missed_a_waking(thread_table *table, const workbench *bench
     return switched || bench->now.tick % TICKS_BETWEEN_CPU_CHECKS == 0;
 }
 
+/* A search that finds nothing is paid for before the next, because threads that Python does not
+ * know, such as a BLAS pool's, would otherwise start one at every tick. Much CPU and little have an
+ * account each, so that noise cannot blind us to real work. */
 static void watch_cold(thread_table *table, workbench *bench)
 {
     poll_cold(table, bench, COLD_POLLS_PER_TICK, INT64_MAX);
     int64_t count = (int64_t)thread_count(&table->cold);
-    /* Threads that Python does not know, such as a BLAS pool's, would start a search at every tick.
+    for (int i = 0; i < 2; i++) {
+        table->search_debt[i] -= table->search_debt[i] > 0 ? SEARCH_CREDIT_PER_TICK : 0;
+    }
+    if (!may_have_missed_a_waking(table, bench) && !table->suspects_a_waking) {
+        return;
+    }
+    int64_t foreign_ns = foreign_cpu_ns(table);
+    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - LEAST_CPU_OF_A_WAKING_NS;
+    bool is_much = unexplained_ns > CPU_OF_REAL_WORK_NS;
+    /* A little may be only that a hot thread ran on after its clock was read. That does not last.
      */
-    table->search_credit += table->search_credit < count ? SEARCH_CREDIT_PER_TICK : 0;
-    if (table->search_credit <= 0 || !may_have_missed_a_waking(table, bench)) {
+    bool is_certain = is_much || table->suspects_a_waking;
+    table->suspects_a_waking = unexplained_ns > 0 && !is_certain;
+    if (unexplained_ns < -2 * LEAST_CPU_OF_A_WAKING_NS) {
+        table->foreign_cpu_ns = foreign_ns; /* a thread that was taken for foreign has been found */
+    }
+    if (unexplained_ns <= 0 || !is_certain || table->search_debt[is_much] > 0) {
         return;
     }
     int64_t charged_ns = table->accounts.charged_cpu_ns;
-    int64_t foreign_ns = foreign_cpu_ns(table);
-    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - LEAST_CPU_OF_A_WAKING_NS;
-    if (unexplained_ns > 0 && !poll_cold(table, bench, (size_t)count, unexplained_ns)) {
-        table->search_credit -= count;
+    if (!poll_cold(table, bench, (size_t)count, unexplained_ns)) {
+        table->search_debt[is_much] = count;
     }
-    /* A thread that is running has gained more since the process's clock was read. */
-    int64_t explained_ns = table->accounts.charged_cpu_ns - charged_ns;
-    table->foreign_cpu_ns = explained_ns > 0 ? foreign_cpu_ns(table) : foreign_ns;
+    /* Where the search went all the way round, what is left is foreign. */
+    int64_t left_ns = foreign_ns - (table->accounts.charged_cpu_ns - charged_ns);
+    table->foreign_cpu_ns = left_ns > table->foreign_cpu_ns ? left_ns : table->foreign_cpu_ns;
 }
 
 static sampled_thread *nth_thread(const thread_table *table, size_t n)
@@ -252,10 +268,39 @@ static void check_names(thread_table *table, workbench *bench)
     }
 }
 
+/* A span may be ended elsewhere while a thread that carries it sleeps. */
+static void check_spans(thread_table *table, workbench *bench)
+{
+    uint64_t version = spans_version();
+    if (version != table->spans_version || table->spans_unchecked > table->by_address.count) {
+        table->spans_version = version;
+        table->spans_unchecked = table->by_address.count;
+    }
+    sampled_thread *batch[SPAN_BATCH];
+    size_t count = 0;
+    snapshot_reset(bench->snap, true);
+    for (size_t i = 0; i < SPAN_BATCH && table->spans_unchecked > 0;
+         i++, table->spans_unchecked--) {
+        sampled_thread *t = nth_thread(table, table->span_turn++);
+        if (t->span != 0 && t->ran_at_ns < bench->previous.ns) {
+            span_has_ended(bench->snap, t->span);
+            batch[count++] = t;
+        }
+    }
+    snapshot_fetch(bench->snap);
+    for (size_t i = 0; i < count; i++) {
+        if (span_has_ended(bench->snap, batch[i]->span)) {
+            batch[i]->must_read = true;
+            move(table, batch[i], false);
+        }
+    }
+}
+
 void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
 {
     read_interpreter(table, bench);
     check_names(table, bench);
+    check_spans(table, bench);
     sampled_thread *holder = addr_map_get(&table->by_address, table->accounts.gil.last_holder);
     if (holder != NULL) {
         move(table, holder, false);

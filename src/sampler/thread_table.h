@@ -29,7 +29,11 @@ typedef struct {
     uint64_t searched_switches;
     int64_t foreign_cpu_ns; /* the process's CPU that is neither ours nor a sampled thread's */
     int64_t reported_foreign_cpu_ns;
-    int64_t search_credit;
+    int64_t search_debt[2];
+    bool suspects_a_waking;
+    size_t span_turn;
+    size_t spans_unchecked;
+    uint64_t spans_version;
     size_t name_turn;
     int64_t names_checked_at_ns;
 } thread_table;

@@ -15,8 +15,11 @@ typedef struct {
     int64_t period_ns;
     const asyncio_layout *asyncio; /* NULL until asyncio is imported */
     uintptr_t hidden_root;         /* code: its frame and all below it are left out */
-    bool tasks_may_have_changed;   /* since the last tick; set by whoever notices */
+    bool stitch;
+    int64_t stall_threshold_ns;
+    bool tasks_may_have_changed; /* since the last tick; set by whoever notices */
 
+    int64_t stalls;
     uint64_t unreadable; /* samples */
     uint64_t overflowed; /* threads and tasks that were left unread */
 

@@ -3,6 +3,7 @@
 
 #include "interp/task_census.h"
 #include "interp/task_graph.h"
+#include "sampler/queued_jobs.h"
 
 const size_t least_found = 7; /* tasks that have a parent */
 
@@ -14,7 +15,7 @@ static size_t read_graph(const task_census *census, uintptr_t running)
 {
     const asyncio_layout *asyncio = asyncio_layout_get();
     code_cache *codes = code_cache_new(&world.reader);
-    task_graph *graph = task_graph_new(&world.reader, codes);
+    task_graph *graph = task_graph_new(&world.reader, codes, queued_jobs_has);
     future_head head;
     if (future_read(world.snap, asyncio, running, &head)) {
         task_is_compiled(world.snap, &head);

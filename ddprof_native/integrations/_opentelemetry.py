@@ -1,0 +1,90 @@
+"""Follows OpenTelemetry's current span. A request's endpoint is its local root server span's name."""
+
+import sys
+
+from ddprof_native._native import Span
+from ddprof_native.integrations import _patches
+from ddprof_native.integrations._spans import Tracer, finish
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# On each of the SDK's spans: our record of it, and its local root, if that is another span.
+_RECORD = "_ddprof_native_record"
+_ROOT = "_ddprof_native_root"
+_ENDED = "_ddprof_native_ended"
+
+_tracer = Tracer("OpenTelemetry")
+_api: "Any" = None
+
+
+def attach_api(trace: "Any") -> None:
+    """Hooks the object behind context.attach(), as callers hold that function itself."""
+    global _api
+    _api = None
+    _tracer.require(__import__("opentelemetry.version").version.__version__, 1)
+    _api = trace
+    runtime = sys.modules["opentelemetry.context"]._RUNTIME_CONTEXT
+    follow_current = _tracer.guarded(_follow_current_span)
+    _patches.follow(runtime, "attach", follow_current)
+    _patches.follow(runtime, "detach", follow_current)
+    follow_current()
+
+
+def attach_sdk(trace: "Any") -> None:
+    """Only the SDK's spans know their parents, and say when they end."""
+    if _api is not None:
+        _patches.follow(trace.Span, "start", _tracer.guarded(_note_root))
+        _patches.follow(trace.Span, "end", _tracer.guarded(_note_end))
+
+
+def _note_root(span: "Any", start_time: object = None, parent_context: object = None) -> None:
+    if not _is_root(span):
+        setattr(span, _ROOT, _root_of(_api.get_current_span(parent_context)))
+
+
+def _is_root(span: "Any") -> bool:
+    return hasattr(span, "parent") and (span.parent is None or span.parent.is_remote)
+
+
+def _root_of(span: "Any") -> "Any":
+    return span if _is_root(span) else getattr(span, _ROOT, None)
+
+
+def _endpoint_of(span: "Any") -> str | None:
+    return str(span.name) if _is_root(span) and span.kind is _api.SpanKind.SERVER else None
+
+
+def _record_of(span: "Any") -> Span:
+    record: Span | None = getattr(span, _RECORD, None)
+    if record is None or record.is_stale:
+        ids, root = span.get_span_context(), _root_of(span)
+        root_id = None if root is None else root.get_span_context().span_id
+        root_record = None if root is None or root is span else _record_of(root)
+        record = Span(ids.trace_id, ids.span_id, root_id, root_record, None)
+        setattr(span, _RECORD, record)
+        if span.end_time is not None:
+            record.finish()
+    return record
+
+
+def _follow_current_span(*arguments: object, **keywords: object) -> None:
+    span = _api.get_current_span()
+    ids = span.get_span_context()
+    if not ids.is_valid:
+        _tracer.activate(None)
+    elif not hasattr(span, "end_time"):  # remote, or not sampled
+        _tracer.activate(_tracer.bare_span(ids.trace_id, ids.span_id))
+    else:
+        root = _root_of(span)
+        if root is not None:  # a router may have renamed it since
+            _record_of(root).describe(None, _endpoint_of(root))
+        _tracer.activate(_record_of(span))
+
+
+def _note_end(span: "Any", end_time: object = None) -> None:
+    if not hasattr(span, _ENDED):  # end() may be repeated
+        setattr(span, _ENDED, True)
+        span_id = span.get_span_context().span_id
+        finish(getattr(span, _RECORD, None), span_id, None, _endpoint_of(span))

@@ -1,0 +1,57 @@
+#include "binding/proxy.h"
+
+#include <stdbool.h>
+
+PyObject *proxy_new(PyTypeObject *type, PyObject *wrapped, vectorcallfunc call)
+{
+    Proxy *proxy = (Proxy *)type->tp_alloc(type, 0);
+    if (proxy != NULL) {
+        proxy->call = call;
+        proxy->wrapped = Py_NewRef(wrapped);
+    }
+    return (PyObject *)proxy;
+}
+
+int proxy_traverse(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((Proxy *)self)->wrapped);
+    return 0;
+}
+
+void proxy_dealloc(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    if (((Proxy *)self)->weak_references != NULL) {
+        PyObject_ClearWeakRefs(self);
+    }
+    Py_DECREF(((Proxy *)self)->wrapped);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyObject *proxy_repr(PyObject *self)
+{
+    return PyObject_Repr(((Proxy *)self)->wrapped);
+}
+
+/* What our type defines is ours, so that a call through __call__ or __get__ does not pass us by. */
+static bool is_own(PyObject *self, PyObject *name)
+{
+    return PyDict_Contains(Py_TYPE(self)->tp_dict, name) == 1 &&
+           PyUnicode_CompareWithASCIIString(name, "__doc__") != 0;
+}
+
+PyObject *proxy_getattro(PyObject *self, PyObject *name)
+{
+    PyObject *wrapped = ((Proxy *)self)->wrapped;
+    if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0) {
+        return Py_NewRef(wrapped);
+    }
+    return is_own(self, name) ? PyObject_GenericGetAttr(self, name)
+                              : PyObject_GetAttr(wrapped, name);
+}
+
+int proxy_setattro(PyObject *self, PyObject *name, PyObject *value)
+{
+    return is_own(self, name) ? PyObject_GenericSetAttr(self, name, value)
+                              : PyObject_SetAttr(((Proxy *)self)->wrapped, name, value);
+}

@@ -1,0 +1,30 @@
+/* proxy.h: the part of a C callable that lets it pass for the callable that it wraps.
+ *
+ * Being C, it adds no frame to a stack or a traceback. Its attributes, __class__ and repr are the
+ * original's, so that other libraries can inspect, mark and wrap it as they would have.
+ */
+#pragma once
+
+#include <Python.h>
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    PyObject *wrapped;
+    PyObject *weak_references;
+} Proxy;
+
+/* The fields after the Proxy are zero. NULL with an exception. */
+PyObject *proxy_new(PyTypeObject *type, PyObject *wrapped, vectorcallfunc call);
+
+int proxy_traverse(PyObject *self, visitproc visit, void *arg);
+void proxy_dealloc(PyObject *self);
+PyObject *proxy_repr(PyObject *self);
+PyObject *proxy_getattro(PyObject *self, PyObject *name);
+int proxy_setattro(PyObject *self, PyObject *name, PyObject *value);
+
+#define PROXY_SLOTS                                                                                \
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,              \
+    .tp_vectorcall_offset = offsetof(Proxy, call), .tp_call = PyVectorcall_Call,                   \
+    .tp_weaklistoffset = offsetof(Proxy, weak_references), .tp_traverse = proxy_traverse,          \
+    .tp_repr = proxy_repr, .tp_getattro = proxy_getattro, .tp_setattro = proxy_setattro

@@ -1,0 +1,89 @@
+#include "interp/cpython.h"
+
+#include "interp/contexts.h"
+
+#include <stdatomic.h>
+
+/* The variables are in a hash trie. A sparse node has a bitmap of its filled places, then a key and
+ * a value for each, where no key means that the value is a node. A full node has 32 children. */
+enum {
+    BITS_PER_LEVEL = 5,
+    BITMAP_OFFSET = sizeof(PyVarObject),
+    PAIRS_OFFSET = BITMAP_OFFSET + WORD_BYTES,
+    CHILDREN_OFFSET = sizeof(PyObject),
+    NODE_AHEAD_BYTES = 256,
+};
+
+static _Atomic uintptr_t sparse_node_type;
+
+static const PyContext *copy_context(snapshot *snap, uintptr_t context)
+{
+    const PyContext *copy = snapshot_get(snap, context, sizeof *copy, 0);
+    return copy != NULL && copy->ob_base.ob_type == &PyContext_Type ? copy : NULL;
+}
+
+uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
+{
+    const PyContext *copy = sparse_node_type != 0 ? copy_context(snap, context) : NULL;
+    uintptr_t node =
+        copy != NULL ? snapshot_word(snap, ADDRESS(copy->ctx_vars), offsetof(PyHamtObject, h_root))
+                     : 0;
+    uint32_t hash = (uint32_t)variable.hash ^ (uint32_t)(variable.hash >> 32);
+    hash -= hash == UINT32_MAX;
+    for (unsigned shift = 0; shift < 32; shift += BITS_PER_LEVEL) {
+        const PyObject *head = snapshot_get(snap, node, PAIRS_OFFSET, NODE_AHEAD_BYTES);
+        if (head == NULL) {
+            break;
+        }
+        size_t place = (hash >> shift) % (1U << BITS_PER_LEVEL);
+        if (ADDRESS(head->ob_type) != sparse_node_type) {
+            node = snapshot_word(snap, node, CHILDREN_OFFSET + (place * WORD_BYTES));
+            continue;
+        }
+        uint32_t bitmap = (uint32_t)word_at(head, BITMAP_OFFSET);
+        if (!((bitmap >> place) & 1)) {
+            break;
+        }
+        size_t pairs_before = (size_t)__builtin_popcount(bitmap & ((1U << place) - 1));
+        size_t pair = PAIRS_OFFSET + (pairs_before * 2 * WORD_BYTES);
+        uintptr_t value = snapshot_word(snap, node, pair + WORD_BYTES);
+        uintptr_t key = snapshot_word(snap, node, pair);
+        if (key != 0) {
+            return key == variable.address ? value : 0;
+        }
+        node = value;
+    }
+    return 0;
+}
+
+bool contexts_learn(snapshot *snap, PyObject *variable)
+{
+    PyObject *context = PyContext_New();
+    if (context == NULL || PyContext_Enter(context) != 0) {
+        Py_XDECREF(context);
+        PyErr_Clear();
+        return false;
+    }
+    Py_XDECREF(PyContextVar_Set(variable, Py_True));
+    PyContext_Exit(context);
+    PyErr_Clear();
+    uintptr_t tree = snapshot_word(snap, ADDRESS(context), offsetof(PyContext, ctx_vars));
+    uintptr_t root = snapshot_word(snap, tree, offsetof(PyHamtObject, h_root));
+    sparse_node_type = snapshot_word(snap, root, offsetof(PyObject, ob_type));
+    dict_key key = {ADDRESS(variable), (uint64_t)PyObject_Hash(variable)};
+    bool found = context_value(snap, ADDRESS(context), key) == ADDRESS(Py_True);
+    Py_DECREF(context);
+    sparse_node_type = found ? sparse_node_type : 0;
+    return found;
+}
+
+size_t contexts_entered(snapshot *snap, uintptr_t context, uintptr_t entered[MAX_CONTEXT_DEPTH])
+{
+    size_t count = 0;
+    for (const PyContext *copy; count < MAX_CONTEXT_DEPTH &&
+                                (copy = copy_context(snap, context)) != NULL && copy->ctx_entered;
+         context = ADDRESS(copy->ctx_prev)) {
+        entered[count++] = context;
+    }
+    return count;
+}

@@ -1,0 +1,23 @@
+/* contexts.h: looks up a context variable in a contextvars.Context.
+ *
+ * As in objects.h, 0 stands for whatever is absent, implausible or deferred. A context's tree may
+ * be freed while we walk it, so the caller checks the type of what it is given.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+#include "interp/layout.h"
+
+struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
+
+/* With the GIL, before any look-up. False if a value that it sets is not where we would find it. */
+bool contexts_learn(snapshot *snap, struct _object *variable);
+
+uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable);
+
+enum {
+    MAX_CONTEXT_DEPTH = 8
+};
+
+/* Writes the contexts that have been entered and not left, innermost first. Returns how many. */
+size_t contexts_entered(snapshot *snap, uintptr_t context, uintptr_t entered[MAX_CONTEXT_DEPTH]);
