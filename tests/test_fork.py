@@ -49,10 +49,10 @@ def test_a_child_has_only_its_own_samples_threads_and_identity(run, ddprof_agent
 
 
 @pytest.mark.interpreter
-def test_a_fork_from_another_thread_and_a_fork_of_that_are_profiled(run, ddprof_agent):
+def test_a_fork_from_another_thread_is_profiled_and_ends_with_that_thread(run, ddprof_agent):
     run(
         """
-        import atexit, threading
+        import threading
         def fork(generations):
             if os.fork():
                 assert os.wait()[1] == 0
@@ -60,8 +60,6 @@ def test_a_fork_from_another_thread_and_a_fork_of_that_are_profiled(run, ddprof_
             in_child()
             if generations > 1:
                 fork(generations - 1)
-            atexit._run_exitfuncs()
-            os._exit(0)
         threading.Thread(target=fork, args=(2,)).start()
         """,
         "-Wignore::DeprecationWarning",

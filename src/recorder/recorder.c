@@ -41,6 +41,10 @@ static _Atomic int postponed_signal;
 static unsigned forks;           /* written only by a new child */
 static _Atomic pid_t running_in; /* differs from ours after a raw clone, which runs no handler */
 
+static pthread_key_t main_thread_key;
+static bool has_main_thread_key;
+static _Atomic bool has_main_thread_ended;
+
 static sigset_t lock_lifecycle(void)
 {
     sigset_t before = signals_block();
@@ -59,7 +63,30 @@ static bool is_inherited(const recorder *rec)
     return rec->process != forks;
 }
 
-/* Also runs after a fork from C, with our threads caught anywhere: no locks, no allocator. */
+/* A process whose main thread returns, as that of a child forked from a thread does, ends with its
+ * last thread. Ours would keep it alive for ever. */
+static void stop_all_with_main_thread(void *unused)
+{
+    (void)unused;
+    has_main_thread_ended = true;
+    visitors++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        recorder *rec = running[i];
+        if (rec != NULL) {
+            window_free(recorder_stop(rec, true));
+        }
+    }
+    visitors--;
+}
+
+static void take_for_main_thread(void)
+{
+    if (has_main_thread_key) {
+        pthread_setspecific(main_thread_key, &main_thread_key);
+    }
+}
+
+/* Also runs after a fork from C, with our threads caught anywhere: no lock of ours is taken. */
 static void abandon_all_in_child(void)
 {
     forks++;
@@ -78,10 +105,13 @@ static void abandon_all_in_child(void)
     }
     own_threads_forget();
     origin_map_forget();
+    has_main_thread_ended = false;
+    take_for_main_thread();
 }
 
 static void watch_forks(void)
 {
+    has_main_thread_key = pthread_key_create(&main_thread_key, stop_all_with_main_thread) == 0;
     pthread_atfork(NULL, NULL, abandon_all_in_child);
 }
 
@@ -178,6 +208,9 @@ int recorder_start(recorder *rec)
     int error = ENOMEM;
     sigset_t mask = lock_lifecycle();
     running_in = getpid();
+    if (thread_native_id() == running_in || has_main_thread_ended) {
+        take_for_main_thread();
+    }
     if (rec->sampling.sampler != NULL) {
         error = replace_running(NULL, rec) ? sampling_thread_resume(&rec->sampling) : EUSERS;
     }

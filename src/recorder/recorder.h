@@ -4,7 +4,8 @@
  * Threads:   any thread may call, several at once. _new() reads the environment, which only the GIL
  *            keeps still. The other calls may wait, so they are made without it.
  * Fork:      see below. In a child every recorder counts as stopped, and its memory is left behind.
- * Exit:      C's exit() stops and flushes every recorder that has an exporter.
+ * Exit:      C's exit() stops and flushes every recorder that has an exporter. The end of the main
+ *            thread stops them all.
  * Limits:    32 run at once. _flush() and _stop() wait at most the upload timeout, and never for
  *            one another's. A sampler that is stuck holds up _stop() for at least two seconds.
  */
