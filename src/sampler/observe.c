@@ -16,7 +16,14 @@ enum {
 typedef struct {
     origin_link links[LINKS_PER_THREAD];
     size_t count;
+    uint32_t entries;
 } link_list;
+
+static void read_links(uint64_t thread, link_list *list)
+{
+    list->entries = origin_map_entries(thread);
+    list->count = origin_map_find(thread, list->links);
+}
 
 /* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
 static origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth)
@@ -41,6 +48,9 @@ static bool find_origin(workbench *bench, const link_list *before, const link_li
     origin_link earlier = link_in_stack(before, stack, &callee_depth);
     origin_link later = link_in_stack(after, stack, &callee_depth);
     origin_link link = later.job != 0 ? later : earlier;
+    if (after->entries - before->entries > (later.job != 0 ? 1 : 0)) {
+        return false; /* a whole job fitted in between, as it can while we are descheduled */
+    }
     if (earlier.job != later.job) {
         if (earlier.job != 0 && later.job != 0) {
             return false;
@@ -181,7 +191,7 @@ static bool attempt_stack(workbench *bench, attempts *tried, observation *seen)
     bool whole = stack_read(bench->snap, bench->codes, &seen->thread, bench->stack);
     tried->torn_in_a_row = whole ? 0 : tried->torn_in_a_row + 1;
     link_list links_after;
-    links_after.count = origin_map_find(seen->thread.id, links_after.links);
+    read_links(seen->thread.id, &links_after);
 
     /* A freed state can look whole, and its thread lives on if C code only borrowed it for a call.
      * A listed one can look unlisted too, but only while a neighbour comes or goes. */
@@ -220,7 +230,7 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
     snapshot *snap = bench->snap;
     attempts tried = {0};
     for (tried.number = 1; tried.number <= MAX_ATTEMPTS; tried.number++) {
-        tried.links_before.count = origin_map_find(id, tried.links_before.links);
+        read_links(id, &tried.links_before);
         snapshot_replay(snap, &memory->plan);
         *seen = (observation){0};
         if (!gil_read(snap, &seen->gil) || !thread_state_read(snap, address, &seen->thread) ||

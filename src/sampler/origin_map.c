@@ -17,12 +17,14 @@ typedef struct {
 } slot;
 
 static slot buckets[BUCKETS][LINKS_PER_THREAD];
+static _Atomic uint32_t entries[BUCKETS];
 static _Atomic uint64_t jobs;
 static _Atomic uint64_t overflows;
 
 uint64_t origin_map_enter(uint64_t thread, uintptr_t frame, uintptr_t origin, uint64_t origin_hash)
 {
     uint64_t job = ++jobs;
+    entries[thread % BUCKETS]++;
     for (size_t i = 0; i < LINKS_PER_THREAD; i++) {
         slot *s = &buckets[thread % BUCKETS][i];
         uint64_t nobody = 0;
@@ -70,6 +72,11 @@ size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD])
         }
     }
     return count;
+}
+
+uint32_t origin_map_entries(uint64_t thread)
+{
+    return entries[thread % BUCKETS];
 }
 
 uint64_t origin_map_overflows(void)

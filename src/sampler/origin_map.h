@@ -28,5 +28,9 @@ uint64_t origin_map_enter(uint64_t thread, uintptr_t frame, uintptr_t origin, ui
 void origin_map_leave(uint64_t thread, uint64_t job);
 
 size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD]);
+
+/* Changes when the thread enters a job, so that one which came and went between two looks shows. */
+uint32_t origin_map_entries(uint64_t thread);
+
 uint64_t origin_map_overflows(void);
 void origin_map_forget(void);

@@ -182,8 +182,9 @@ void track_charge(renderer *r, track *t, moment until)
         return;
     }
     int64_t ticks = until.tick - t->charged_until.tick;
-    t->open.values[VALUE_WALL_TIME] +=
-        until.ns > t->charged_until.ns ? until.ns - t->charged_until.ns : 0;
+    /* A task's account runs ahead by the ticks at which it ran, and ticks differ in length. */
+    until.ns = until.ns > t->charged_until.ns ? until.ns : t->charged_until.ns;
+    t->open.values[VALUE_WALL_TIME] += until.ns - t->charged_until.ns;
     t->open.values[VALUE_WALL_SAMPLES] += ticks;
     t->open.end_unix_ns = until.ns + r->unix_minus_monotonic_ns;
     t->charged_until = until;

@@ -204,7 +204,6 @@ static void take_sample(sampled_thread *t, workbench *bench, const observation *
     stall_watch_switch(&t->stalls, bench, &t->time, &step, stack, labels);
     track_charge(r, &t->time, bench->now);
     charge_cpu(t, bench, gained_ns);
-    t->must_read = false;
 }
 
 static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accounts *accounts,
@@ -222,7 +221,8 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         t->time.charged_until = bench->now;
         return POLL_STILL;
     }
-    if (!t->has_begun) {
+    bool is_first = !t->has_begun;
+    if (is_first) {
         /* A fork from C leaves the states of the parent's threads in the list. */
         if (!clock_thread_cpu_ns(seen.thread.tid, &(int64_t){0})) {
             return POLL_GONE;
@@ -231,6 +231,9 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         accounts->charged_cpu_ns += gained_ns;
     }
     take_sample(t, bench, &seen, has_stack, gained_ns);
+    /* Its clock was first read after its stack, so standing still from then on proves nothing. Nor
+     * must a failed read last for as long as it sleeps. */
+    t->must_read = is_first || !has_stack;
     return gained_ns > 0 ? POLL_RAN : POLL_STILL;
 }
 

@@ -4,12 +4,6 @@
 #include "base/hash.h"
 #include "base/os_sched.h"
 
-/* More than a thread uses to wake up and go back to sleep, as a GIL waiter does every 5 ms. */
-static bool did_work(const workbench *bench, int64_t gained_ns)
-{
-    return gained_ns > (bench->now.ns - bench->previous.ns) / 16;
-}
-
 static bool is_on_a_core(int32_t tid, int64_t cpu_before_ns)
 {
     int64_t first;
@@ -18,13 +12,23 @@ static bool is_on_a_core(int32_t tid, int64_t cpu_before_ns)
            clock_thread_cpu_ns(tid, &second) && second != first;
 }
 
-/* Runnable, but on no core: either interrupted in its work, maybe by us, or just woken and still
- * inside the call in which it slept. */
-static sample_state judge_runnable(const thread_status *status, uint64_t place, bool worked)
+/* Whether it is where it last rested, and has not used the CPU to have been working there. A GIL
+ * waiter wakes every 5 ms and goes back to sleep. A sleeper may have worked for a while in between. */
+static bool is_back_at_rest(const thread_status *status, const workbench *bench, uint64_t place,
+                            int64_t gained_ns)
 {
-    bool just_woken =
-        place == status->rest_place && (status->rest_state == STATE_BLOCKED || !worked);
-    return just_woken ? status->rest_state : STATE_NATIVE;
+    int64_t elapsed_ns = bench->now.ns - bench->previous.ns;
+    return place == status->rest_place &&
+           gained_ns < elapsed_ns / (status->rest_state == STATE_BLOCKED ? 2 : 16);
+}
+
+/* Without the kernel's word, a GIL waiter gives itself away by stirring without moving. */
+static sample_state infer(thread_status *status, const workbench *bench, uint64_t place, int64_t gained_ns)
+{
+    status->is_inferred = true;
+    bool stirred = status->was_judged && place == status->place &&
+                   gained_ns < (bench->now.ns - bench->previous.ns) / 16;
+    return stirred ? STATE_GIL_WAIT : STATE_UNKNOWN;
 }
 
 static sample_state judge(thread_status *status, const workbench *bench, const observation *seen,
@@ -41,25 +45,21 @@ static sample_state judge(thread_status *status, const workbench *bench, const o
         return STATE_NATIVE;
     }
     bool may_wait_for_gil = wish == WANTS_GIL_MAYBE && seen->gil.locked;
-    bool worked = did_work(bench, gained_ns);
-    if (!may_wait_for_gil && !worked) {
+    bool is_at_rest = is_back_at_rest(status, bench, place, gained_ns);
+    if (is_at_rest && status->rest_state == STATE_BLOCKED && !may_wait_for_gil) {
         return STATE_BLOCKED;
     }
     uintptr_t futex = 0;
     switch (sched_state_of(seen->thread.tid, &futex)) {
     case SCHED_RUNNABLE:
-        return judge_runnable(status, place, worked);
+        /* On no core: just woken and still inside its wait, or else interrupted, maybe by us. */
+        return is_at_rest ? status->rest_state : STATE_NATIVE;
     case SCHED_ASLEEP_ON_FUTEX:
         return gil_owns_futex(futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
     case SCHED_ASLEEP:
         return STATE_BLOCKED;
     default:
-        status->is_inferred = may_wait_for_gil;
-        if (!may_wait_for_gil) {
-            return STATE_BLOCKED;
-        }
-        bool stirred_in_place = status->was_judged && place == status->place && !worked;
-        return stirred_in_place ? STATE_GIL_WAIT : STATE_UNKNOWN;
+        return may_wait_for_gil ? infer(status, bench, place, gained_ns) : STATE_BLOCKED;
     }
 }
 
