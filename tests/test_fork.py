@@ -303,7 +303,11 @@ def test_no_thread_starts_between_fork_and_exec(run, ddprof_agent):
 @pytest.mark.parametrize("tells_python", [False, True])
 def test_a_fork_from_c_is_profiled(tells_python, run, ddprof_agent):
     [child] = run(f"""
-        import ctypes
+        import ctypes, threading
+        parked = threading.Thread(target=time.sleep, args=(1e3,), daemon=True)
+        parked.start()
+        while sys._current_frames()[parked.ident].f_code.co_name != "run":
+            time.sleep(0.001)  # the child must not inherit a thread that waits for the GIL
         before()
         if {tells_python}:
             ctypes.pythonapi.PyOS_BeforeFork()
@@ -319,9 +323,9 @@ def test_a_fork_from_c_is_profiled(tells_python, run, ddprof_agent):
             in_child()
     """)
     assert list(jobs_by_process(ddprof_agent).values()) == [{"in_child"}, {"before", "after"}]
-    samples = ddprof_agent.uploads[0].profile.filter(function="in_child")
-    assert samples.total("cpu-time") > 0
-    assert {sample.labels["thread native id"] for sample in samples.samples} == {int(child)}
+    profile = ddprof_agent.uploads[0].profile
+    assert profile.filter(function="in_child").total("cpu-time") > 0
+    assert {s.labels.get("thread native id") for s in profile.samples} - {None} == {int(child)}
 
 
 def test_a_daemon_that_closes_every_descriptor_is_profiled(run, ddprof_agent, tmp_path):

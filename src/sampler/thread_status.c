@@ -13,7 +13,8 @@ static bool is_on_a_core(int32_t tid, int64_t cpu_before_ns)
 }
 
 /* Whether it is where it last rested, and has not used the CPU to have been working there. A GIL
- * waiter wakes every 5 ms and goes back to sleep. A sleeper may have worked for a while in between. */
+ * waiter wakes every 5 ms and goes back to sleep. A sleeper may have worked for a while in between.
+ */
 static bool is_back_at_rest(const thread_status *status, const workbench *bench, uint64_t place,
                             int64_t gained_ns)
 {
@@ -23,7 +24,8 @@ static bool is_back_at_rest(const thread_status *status, const workbench *bench,
 }
 
 /* Without the kernel's word, a GIL waiter gives itself away by stirring without moving. */
-static sample_state infer(thread_status *status, const workbench *bench, uint64_t place, int64_t gained_ns)
+static sample_state infer(thread_status *status, const workbench *bench, uint64_t place,
+                          int64_t gained_ns)
 {
     status->is_inferred = true;
     bool stirred = status->was_judged && place == status->place &&
