@@ -13,6 +13,7 @@ import time
 import pytest
 from sampling import (
     after_ticks,
+    are_asleep,
     burn_ticks,
     cpu,
     idle,
@@ -26,7 +27,7 @@ from sampling import (
     wait_ticks,
     wait_until_idle,
 )
-from support import PATIENCE, burn, run_code
+from support import PATIENCE, burn, run_code, wait_until
 
 from ddprof_native import record
 
@@ -69,13 +70,16 @@ def in_select(done):
 
 
 @pytest.mark.parametrize("beside", [idle, spin])
-def test_a_thread_that_waits_is_blocked_whoever_has_the_gil(ddprof, beside):
-    with running(idle, in_sleep, in_select, beside) as threads:
-        time.sleep(0.3)
-        profile = ddprof.stop()
+def test_a_thread_that_waits_is_blocked_whoever_has_the_gil(beside):
+    """The recording leaves out the threads' start, in which they wait for a core and the GIL."""
+    with running(idle, in_sleep, in_select) as threads:
+        wait_until_idle(threads[:1])
+        wait_until(lambda: are_asleep(threads))
+        with running(beside), record() as recording:
+            time.sleep(0.2)
 
-    for thread in threads[:3]:
-        assert state_share(of_thread(profile, thread), "blocked") > 0.8
+    for thread in threads:
+        assert state_share(of_thread(recording.profile, thread), "blocked") > 0.8
 
 
 @needs_gil
