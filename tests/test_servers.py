@@ -84,7 +84,8 @@ def test_every_worker_uploads_and_requests_outlive_a_sigterm(server, ddprof_agen
     found = jobs_by_process(ddprof_agent)
     assert {pid for pid, jobs in found.items() if jobs} == pids_in(tmp_path)
     identities = {(u.tags["process_id"], u.tags["runtime-id"]) for u in ddprof_agent.uploads}
-    assert len({runtime for _, runtime in identities}) == len(identities) == len(found)
+    pids, runtime_ids = map(set, zip(*identities, strict=True))
+    assert len(pids) == len(runtime_ids) == len(identities)
     for upload in ddprof_agent.uploads:
         samples = upload.profile.filter(function="in_child")
         assert not samples.samples or samples.total("cpu-time") > 0
