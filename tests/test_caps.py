@@ -26,7 +26,7 @@ def losses(profile):
 
 @pytest.fixture
 def profiler(tmp_path):
-    profiler = Profiler(output_prefix=tmp_path / "p", rate=2000, max_frames=1024)
+    profiler = Profiler(output_prefix=tmp_path / "p", rate=2000, max_overhead=0, max_frames=1024)
     yield profiler
     profiler.stop(flush=False)
 

@@ -60,6 +60,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .timeline = timeline,
         .task_markers = task_markers,
         .stitch = stitch,
+        .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .hidden_root = *hidden_root != Py_None ? (uintptr_t)*hidden_root : 0,
     };

@@ -38,21 +38,34 @@ code_cache *code_cache_new(safe_reader *reader)
     return cache;
 }
 
-static void forget_all(code_cache *cache)
+static void forget(code_cache *cache, bool even_if_used)
 {
-    while (cache->newest != NULL) {
-        code_info *code = cache->newest;
-        cache->newest = code->older;
+    for (code_info **link = &cache->newest; *link != NULL;) {
+        code_info *code = *link;
+        if (code->was_used && !even_if_used) {
+            code->was_used = false;
+            link = &code->older;
+            continue;
+        }
+        if (addr_map_get(&cache->by_address, code->address) == code) {
+            addr_map_remove(&cache->by_address, code->address);
+        }
+        *link = code->older;
+        cache->bytes -= code->own_bytes;
         free(code);
     }
-    addr_map_free(&cache->by_address);
-    cache->bytes = 0;
+}
+
+void code_cache_sweep(code_cache *cache)
+{
+    forget(cache, false);
 }
 
 void code_cache_free(code_cache *cache)
 {
     if (cache != NULL) {
-        forget_all(cache);
+        forget(cache, true);
+        addr_map_free(&cache->by_address);
         snapshot_free(cache->scratch);
         free(cache);
     }
@@ -61,7 +74,7 @@ void code_cache_free(code_cache *cache)
 void code_cache_trim(code_cache *cache)
 {
     if (cache->bytes > MAX_CACHE_BYTES) {
-        forget_all(cache);
+        forget(cache, true);
     }
 }
 
@@ -139,6 +152,8 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         .first_traceable = (uint32_t)code->_co_firsttraceable,
         .classified = (uint32_t)classified,
         .is_coroutine = (code->co_flags & CO_COROUTINE) != 0,
+        .frame_bytes = (uint32_t)code_frame_bytes(code),
+        .own_bytes = (uint32_t)bytes,
         .steps = steps,
         .first_line = code->co_firstlineno,
         .line_table_size = table_size,
@@ -164,6 +179,7 @@ const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t 
 {
     code_info *info = addr_map_get(&cache->by_address, address);
     if (info != NULL && info->stamp == stamp) {
+        info->was_used = true;
         return info;
     }
     /* Twice the cap: one tick's stacks, or torn reads, must not grow the cache without end. */

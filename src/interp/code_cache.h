@@ -1,6 +1,6 @@
 /* code_cache.h: what we need of each code object, read once.
  *
- * Ownership: the cache owns every code_info. One stays valid until the next _trim().
+ * Ownership: the cache owns every code_info. One stays valid until the next _trim() or _sweep().
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    _trim() empties the cache once it holds 8 MiB. Names and paths are cut at 1 KiB. Of a
@@ -24,6 +24,9 @@ typedef struct code_info {
     uint32_t classified; /* how many units have a step kind */
     bool is_ours;        /* part of this package */
     bool is_coroutine;
+    bool was_used;
+    uint32_t frame_bytes;
+    uint32_t own_bytes;
     const uint8_t *steps;
     int32_t first_line;
     text name;
@@ -43,6 +46,9 @@ typedef struct {
 code_cache *code_cache_new(safe_reader *reader); /* NULL when out of memory */
 void code_cache_free(code_cache *cache);         /* accepts NULL */
 void code_cache_trim(code_cache *cache);
+
+/* Forgets what has not been asked for since the last sweep, most of which has been freed. */
+void code_cache_sweep(code_cache *cache);
 
 /* The code object at `address` that has `stamp`, or NULL. `globals` gives its module's name. */
 const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t stamp,

@@ -109,6 +109,16 @@ static inline bool frame_is_flagged_entry(const py_frame *frame)
 #endif
 }
 
+static inline size_t code_frame_bytes(const PyCodeObject *code)
+{
+#if PY_AT_LEAST(12)
+    return (size_t)code->co_framesize * WORD_BYTES;
+#else
+    return FRAME_HEAD_BYTES +
+           (((size_t)code->co_nlocalsplus + (size_t)code->co_stacksize) * WORD_BYTES);
+#endif
+}
+
 static inline bool generator_is_unstarted(const PyGenObject *generator)
 {
     return generator->gi_frame_state == FRAME_CREATED;

@@ -199,8 +199,24 @@ static bool is_constructor_shim(const code_info *code)
     return code->first_traceable + 2 >= code->units;
 }
 
-static bool resolve_positions(snapshot *snap, code_cache *codes, py_stack *stack)
+/* The chunk's frames lie end to end from its start. A gap means that the walk went astray in a C
+ * stack that had been reused, or else that a frame which has returned is running a finalizer. */
+static void judge_spacing(py_stack *stack, const thread_state *thread, const stack_frame *frame,
+                          uintptr_t *next_in_chunk)
 {
+    if (frame->address < thread->chunk || frame->address >= thread->chunk_limit) {
+        return;
+    }
+    if (*next_in_chunk != 0 && frame->address + frame->at.code->frame_bytes != *next_in_chunk) {
+        doubt(stack, frame, *next_in_chunk);
+    }
+    *next_in_chunk = frame->address;
+}
+
+static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,
+                              py_stack *stack)
+{
+    uintptr_t next_in_chunk = 0;
     size_t kept = 0;
     stack_frame callee;
     for (size_t i = 0; i < stack->depth; i++) {
@@ -210,6 +226,7 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, py_stack *stack
             stack->reaches_root = false;
             return snapshot_is_full(snap) && kept > 0;
         }
+        judge_spacing(stack, thread, &frame, &next_in_chunk);
         /* Python's own tracebacks leave out a frame that has not begun, too. */
         bool begun = frame.in_generator || frame.at.unit >= (int64_t)frame.at.code->first_traceable;
         if (begun) {
@@ -221,6 +238,9 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, py_stack *stack
         callee = frame;
     }
     stack->depth = kept;
+    if (stack->reaches_root && next_in_chunk > thread->chunk + sizeof(_PyStackChunk)) {
+        stack->doubt = hash_mix(stack->doubt, next_in_chunk);
+    }
     if (kept > 0 && stack->reaches_root && stack->frames[kept - 1].in_generator) {
         doubt(stack, &stack->frames[kept - 1], 0);
     }
@@ -245,7 +265,7 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
         stack->is_loose |= stack->frames[i].in_generator;
     }
     snapshot_enter_phase(snap, PHASE_REST);
-    return resolve_positions(snap, codes, stack) && judge_calls(stack, &echo);
+    return resolve_positions(snap, codes, thread, stack) && judge_calls(stack, &echo);
 }
 
 size_t stack_find_frame(const py_stack *stack, uintptr_t address)

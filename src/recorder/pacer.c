@@ -6,6 +6,8 @@
 #include <math.h>
 
 #define REVIEW_EVERY_NS (250 * NS_PER_MS)
+#define SAVINGS_NS (2.0 * NS_PER_S) /* the budget of this long may be saved up, or owed */
+#define SPREAD_NS (5.0 * NS_PER_S)  /* and is spent, or repaid, over this long */
 #define SLOWEST_PERIOD_NS ((double)NS_PER_S / 20)
 
 /* From half a period to one and a half. A steady beat would lock on to the application's timers. */
@@ -45,11 +47,20 @@ static void review_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
     if (p->wanted.max_overhead <= 0 || now_ns - p->reviewed.ns < REVIEW_EVERY_NS) {
         return;
     }
-    double cost_ns = (double)(cpu_ns - p->reviewed.cpu_ns) / (double)(p->ticks - p->reviewed.ticks);
-    p->tick_cost_ns = p->reviewed.ticks == 0 ? cost_ns : (p->tick_cost_ns + cost_ns) / 2;
+    double spent_ns = (double)(cpu_ns - p->reviewed.cpu_ns);
+    double most_saved_ns = p->wanted.max_overhead * SAVINGS_NS;
+    p->saved_ns += (p->wanted.max_overhead * (double)(now_ns - p->reviewed.ns)) - spent_ns;
+    p->saved_ns = fmax(-most_saved_ns, fmin(p->saved_ns, most_saved_ns));
+    double budget = p->wanted.max_overhead + (p->saved_ns / SPREAD_NS);
+
+    /* One dear stretch, such as the start or the end of a window, is repaid, but foretells nothing.
+     */
+    double cost_ns = spent_ns / (double)(p->ticks - p->reviewed.ticks);
+    double usual_cost_ns = fmin(cost_ns, p->tick_cost_ns);
+    p->tick_cost_ns = cost_ns;
     p->reviewed = (pacer_mark){now_ns, p->ticks, cpu_ns};
     double wanted_ns = (double)NS_PER_S / p->wanted.rate;
-    double affordable_ns = fmin(p->tick_cost_ns / p->wanted.max_overhead, SLOWEST_PERIOD_NS);
+    double affordable_ns = fmin(usual_cost_ns / budget, SLOWEST_PERIOD_NS);
     p->period_ns = (int64_t)fmax(wanted_ns, affordable_ns);
 }
 

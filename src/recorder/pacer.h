@@ -25,6 +25,7 @@ typedef struct {
     double measured_rate; /* over the last one to two seconds */
     pacer_mark reviewed;
     double tick_cost_ns;
+    double saved_ns;
 } pacer;
 
 void pacer_start(pacer *p, pace wanted, int64_t now_ns);

@@ -44,6 +44,7 @@ void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
 {
     if (clock_thread_cpu_ns(state->tid, &t->cpu_ns)) {
         t->labels.tid = state->tid;
+        t->ran_at_ns = 0; /* if it is asleep, it may as well have been for ever */
     }
 }
 
@@ -233,7 +234,7 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
     take_sample(t, bench, &seen, has_stack, gained_ns);
     /* Its clock was first read after its stack, so standing still from then on proves nothing. Nor
      * must a failed read last for as long as it sleeps. */
-    t->must_read = is_first || !has_stack;
+    t->must_read = (is_first && gained_ns > 0) || !has_stack;
     return gained_ns > 0 ? POLL_RAN : POLL_STILL;
 }
 

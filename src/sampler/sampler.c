@@ -10,6 +10,11 @@
 
 #include <stdlib.h>
 
+enum {
+    VISITS_PER_TICK = 8,
+    THOROUGH_VISITS_PER_TICK = 64,
+};
+
 struct sampler {
     bool timeline;
     thread_table threads;
@@ -52,6 +57,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->timeline = config->timeline;
     s->job_losses_at_start = job_losses();
     s->requests_read = request_log_end();
+    bench->task_visits_per_tick = config->is_thorough ? THOROUGH_VISITS_PER_TICK : VISITS_PER_TICK;
     bench->stitch = config->stitch;
     bench->stall_threshold_ns = config->stall_threshold_ns;
     bench->render.max_frames = config->max_frames;
@@ -160,6 +166,7 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     s->window_start.at = bench->now;
     s->window_start.unreadable = bench->unreadable;
     s->window_start.cpu_ns = cpu_ns;
+    code_cache_sweep(bench->codes);
     renderer_use_window(&bench->render, next);
     return win;
 }

@@ -16,6 +16,7 @@ typedef struct {
     bool timeline;
     bool task_markers;
     bool stitch;
+    bool is_thorough; /* somebody waits for this profile, so detail matters more than cost */
     int64_t stall_threshold_ns;
     uintptr_t hidden_root;
 } sampler_config;

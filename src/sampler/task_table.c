@@ -5,14 +5,17 @@
 
 #include <stdlib.h>
 
+/* Work is counted in visits. They are made in bunches, as a cold cache costs more than the reading.
+ */
 enum {
-    FEW_TASKS = 48,       /* up to here, all are visited at every tick */
-    VISITS_PER_TICK = 16, /* beyond it */
+    LISTINGS_PER_VISIT = 10,
     VISITS_PER_BATCH = 64,
-    CENSUS_TASKS_PER_TICK = 64, /* on average */
+    VISITS_WITH_CENSUS = 256,
+    STAND_INS =
+        2048, /* visits that speak for all the tasks which a closing window has no time for */
 };
 
-#define CLOSING_BUDGET_NS (600 * NS_PER_MS)
+#define CLOSING_BUDGET_NS (400 * NS_PER_MS)
 
 typedef enum {
     ACCOUNT_UNVISITED, /* in this window */
@@ -153,12 +156,22 @@ static void charge_leaf(account *a, workbench *bench, sampled_thread *host, cons
     track_charge(r, &a->time, bench->now);
 }
 
+static sampled_thread *host_of(const task_table *table, uintptr_t loop)
+{
+    for (size_t i = 0; i < thread_count(&table->hosts); i++) {
+        if (threads_in(&table->hosts)[i]->loop.address == loop) {
+            return threads_in(&table->hosts)[i];
+        }
+    }
+    return NULL;
+}
+
 static void charge_visit(task_table *table, workbench *bench, account *a, const task_node *task)
 {
     if (a->state >= ACCOUNT_LEAF) {
         hold(a, bench, table->current_at);
     }
-    sampled_thread *host = addr_map_get(&table->loops, task->head.loop);
+    sampled_thread *host = host_of(table, task->head.loop);
     bool is_running = host != NULL && host->loop.running_task == a->task;
     bool is_covered =
         host != NULL && host->loop.has_covered_tasks && task->status == TASK_EXECUTING;
@@ -225,6 +238,23 @@ static void fetch_contexts(snapshot *snap, const task_node *const *tasks, size_t
     } while (snapshot_deferrals(snap) != deferrals);
 }
 
+/* If no loop has begun or ended a step since its thread was read, no chain can have moved. */
+static bool loops_stood_still(const task_table *table, snapshot *snap)
+{
+    size_t count = thread_count(&table->hosts);
+    sampled_thread **hosts = threads_in(&table->hosts);
+    bool still = true;
+    for (int pass = 0; pass < 2; pass++, snapshot_fetch(snap)) { /* the first only asks */
+        still = true;
+        for (size_t i = 0; i < count; i++) {
+            thread_state then = {.address = hosts[i]->address,
+                                 .context_switches = hosts[i]->loop.context_switches};
+            still &= thread_is_in_same_context(snap, &then);
+        }
+    }
+    return still;
+}
+
 static void visit(task_table *table, workbench *bench, const batch *b)
 {
     const task_node *tasks[VISITS_PER_BATCH];
@@ -235,10 +265,29 @@ static void visit(task_table *table, workbench *bench, const batch *b)
     snapshot_reset(bench->snap, true);
     task_graph_read(bench->graph, bench->snap, bench->asyncio);
     fetch_contexts(bench->snap, tasks, b->count);
-    task_graph_confirm(bench->graph, bench->asyncio);
+    if (!loops_stood_still(table, bench->snap)) {
+        task_graph_confirm(bench->graph, bench->asyncio);
+    }
     for (size_t i = 0; i < b->count; i++) {
         charge_visit(table, bench, b->accounts[i], tasks[i]);
     }
+}
+
+/* Returns how many it made. */
+static size_t make_visits(task_table *table, workbench *bench, size_t most)
+{
+    size_t made = 0;
+    while (made < most && table->unvisited > 0) {
+        batch b = {.count = 0};
+        /* The last batch of a bunch, and a share of any other, is kept for the tasks that stay. */
+        choose_newcomers(table, &b,
+                         made + VISITS_PER_BATCH < most ? VISITS_PER_BATCH
+                                                        : VISITS_PER_BATCH * 3 / 4);
+        choose_in_turn(table, &b, VISITS_PER_BATCH);
+        visit(table, bench, &b);
+        made += b.count;
+    }
+    return made;
 }
 
 static void begin_epoch(task_table *table)
@@ -249,11 +298,12 @@ static void begin_epoch(task_table *table)
 
 static void find_loops(task_table *table, const thread_table *threads)
 {
-    addr_map_clear(&table->loops);
-    table->rings.size = 0;
+    table->hosts.size = table->rings.size = 0;
     for (size_t i = 0; i < thread_count(&threads->hot); i++) {
         sampled_thread *t = threads_in(&threads->hot)[i];
-        addr_map_put(&table->loops, t->loop.address, t);
+        if (t->loop.address != 0) {
+            buffer_append(&table->hosts, (const void *)&t, sizeof(sampled_thread *));
+        }
         if (t->ring.head != 0) {
             buffer_append(&table->rings, &t->ring.head, sizeof t->ring.head);
         }
@@ -261,12 +311,15 @@ static void find_loops(task_table *table, const thread_table *threads)
 }
 
 /* This tick is in their threads' samples. */
-static void excuse_running_tasks(task_table *table, const workbench *bench,
-                                 const thread_table *threads)
+static void excuse_running_tasks(task_table *table, const workbench *bench)
 {
-    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
-        account *a =
-            addr_map_get(&table->by_address, threads_in(&threads->hot)[i]->loop.running_task);
+    for (size_t i = 0; i < thread_count(&table->hosts); i++) {
+        uintptr_t task = threads_in(&table->hosts)[i]->loop.running_task;
+        account *a = task != 0 ? addr_map_get(&table->by_address, task) : NULL;
+        /* One that began since the last census is opened now, or this tick would count twice. */
+        if (task != 0 && a == NULL) {
+            a = open_account(table, task);
+        }
         if (a != NULL) {
             a->time.charged_until.ns += bench->now.ns - bench->previous.ns;
             a->time.charged_until.tick++;
@@ -274,24 +327,24 @@ static void excuse_running_tasks(task_table *table, const workbench *bench,
     }
 }
 
-static bool has_running_task(const thread_table *threads)
+static bool has_running_task(const task_table *table)
 {
-    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
-        if (threads_in(&threads->hot)[i]->loop.running_task != 0) {
+    for (size_t i = 0; i < thread_count(&table->hosts); i++) {
+        if (threads_in(&table->hosts)[i]->loop.running_task != 0) {
             return true;
         }
     }
     return false;
 }
 
-static void notice_changes(task_table *table, workbench *bench, const thread_table *threads)
+static void notice_changes(task_table *table, workbench *bench)
 {
     /* A job can start, and a span end, on another thread while the loop sleeps. */
     uint64_t outside_version = queued_jobs_version() + spans_version();
     bool changed = bench->tasks_may_have_changed || table->epoch == 0 ||
                    outside_version != table->outside_version;
     table->outside_version = outside_version;
-    if (!changed && has_running_task(threads)) { /* one long step can still create tasks */
+    if (!changed && has_running_task(table)) { /* one long step can still create tasks */
         snapshot_reset(bench->snap, false);
         uint64_t version = task_registry_version(bench->snap, bench->asyncio);
         changed = version != table->registry_version;
@@ -299,6 +352,31 @@ static void notice_changes(task_table *table, workbench *bench, const thread_tab
     }
     if (changed) {
         begin_epoch(table);
+    }
+}
+
+/* Visits one in every few of the tasks that are left, and gives its stack to its neighbours. */
+static void visit_stand_ins(task_table *table, workbench *bench)
+{
+    account **accounts = accounts_of(table);
+    size_t left = table->newcomers;
+    size_t stride = (left / STAND_INS) + 1;
+    batch b = {.count = 0};
+    for (size_t i = 0; i < left; i += stride) {
+        b.accounts[b.count++] = accounts[i];
+        if (b.count == VISITS_PER_BATCH || i + stride >= left) {
+            visit(table, bench, &b);
+            b.count = 0;
+        }
+    }
+    labels_id labels = left > 0 ? labels_of_state(bench->render.win, STATE_AWAITING) : LABELS_NONE;
+    for (size_t i = 0; i < left; i++) {
+        const account *stand_in = accounts[i - (i % stride)];
+        if (accounts[i]->state == ACCOUNT_UNVISITED && stand_in->state >= ACCOUNT_LEAF) {
+            accounts[i]->state = stand_in->state;
+            track_switch(&bench->render, &accounts[i]->time, stand_in->time.open.stack, labels);
+            bench->overflowed++;
+        }
     }
 }
 
@@ -311,6 +389,7 @@ static void close_window(task_table *table, workbench *bench)
         choose_newcomers(table, &b, VISITS_PER_BATCH);
         visit(table, bench, &b);
     }
+    visit_stand_ins(table, bench);
     for (size_t i = 0; i < account_count(table); i++) {
         account *a = accounts_of(table)[i];
         hold(a, bench, bench->now);
@@ -320,29 +399,40 @@ static void close_window(task_table *table, workbench *bench)
     begin_epoch(table);
 }
 
+/* A census is the instant at which short-lived tasks are sampled, so its newcomers are visited at
+ * once. With many tasks, the next one waits until visits have had as much work as it took. */
+static void work(task_table *table, workbench *bench, bool closing)
+{
+    size_t most = VISITS_PER_BATCH;
+    if (table->census_epoch != table->epoch &&
+        (closing || table->visits_before_census <= 0 || table->unvisited == 0)) {
+        take_census(table, bench);
+        table->visits_before_census = (int64_t)account_count(table) / LISTINGS_PER_VISIT;
+        table->debt += table->visits_before_census;
+        most = VISITS_WITH_CENSUS;
+    }
+    int64_t made = (int64_t)make_visits(table, bench, most);
+    table->visits_before_census -= made;
+    table->debt += made;
+}
+
 void task_table_tick(task_table *table, workbench *bench, const thread_table *threads, bool closing)
 {
     find_loops(table, threads);
-    if (table->loops.count == 0) {
+    if (table->hosts.size == 0) {
         table->census_count++;
         close_unlisted(table, bench);
         table->newcomers = 0;
+        table->debt = table->visits_before_census = 0;
         table->census_at = bench->now;
         return;
     }
-    notice_changes(table, bench, threads);
-    int64_t ticks_per_census = (int64_t)account_count(table) / CENSUS_TASKS_PER_TICK;
-    if (table->census_epoch != table->epoch &&
-        (closing || bench->now.tick - table->census_at.tick > ticks_per_census)) {
-        take_census(table, bench);
-    }
-    excuse_running_tasks(table, bench, threads);
-    if (table->unvisited > 0) {
-        batch b = {.count = 0};
-        size_t most = account_count(table) <= FEW_TASKS ? FEW_TASKS : VISITS_PER_TICK;
-        choose_newcomers(table, &b, most * 3 / 4);
-        choose_in_turn(table, &b, most);
-        visit(table, bench, &b);
+    notice_changes(table, bench);
+    excuse_running_tasks(table, bench);
+    table->debt =
+        table->debt > bench->task_visits_per_tick ? table->debt - bench->task_visits_per_tick : 0;
+    if (table->debt == 0 || closing) {
+        work(table, bench, closing);
     }
     if (table->unvisited == 0 && table->census_epoch == table->epoch) {
         table->current_at = bench->now;
@@ -360,6 +450,6 @@ void task_table_free(task_table *table)
     buffer_free(&table->accounts);
     buffer_free(&table->rings);
     addr_map_free(&table->by_address);
-    addr_map_free(&table->loops);
+    buffer_free(&table->hosts);
     task_census_free(&table->census);
 }

@@ -32,7 +32,10 @@ typedef struct {
     size_t unvisited;  /* in this epoch */
     moment current_at; /* the last tick at which every account was known to be up to date */
 
-    addr_map loops; /* to the thread that runs each */
+    int64_t debt; /* in visits: no more work is done until ticks have paid it off */
+    int64_t visits_before_census;
+
+    buffer hosts; /* the threads that run a loop */
     buffer rings;
 } task_table;
 

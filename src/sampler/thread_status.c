@@ -43,6 +43,11 @@ static sample_state judge(thread_status *status, const workbench *bench, const o
     if (wish == WANTS_GIL_YES) {
         return STATE_GIL_WAIT;
     }
+    /* Asking the kernel about each of thousands would make for a slow start. If this one is waiting
+     * for the GIL or for a core, its clock will soon move, and we will ask then. */
+    if (!status->was_judged && gained_ns == 0) {
+        return STATE_BLOCKED;
+    }
     if (is_on_a_core(seen->thread.tid, cpu_ns)) {
         return STATE_NATIVE;
     }
@@ -77,7 +82,7 @@ void thread_status_update(thread_status *status, const workbench *bench, const o
     }
     status->was_judged = true;
     status->place = place;
-    if (status->state == STATE_BLOCKED || status->state == STATE_GIL_WAIT) {
+    if (gained_ns > 0 && (status->state == STATE_BLOCKED || status->state == STATE_GIL_WAIT)) {
         status->rest_place = place;
         status->rest_state = status->state;
     }
