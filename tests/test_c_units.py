@@ -22,6 +22,7 @@ SOURCES = [
     "src/profile/*.c",
     "src/export/*.c",
     "src/interp/line_table.c",
+    "src/recorder/pacer.c",
     "src/sampler/origin_map.c",
 ]
 BUILD = ROOT / "build/c-units"

@@ -300,12 +300,15 @@ def test_a_collection_that_an_allocation_starts_is_marked_too(ddprof):
 
 @pytest.mark.usefixtures("only_our_collections")
 def test_the_work_between_quick_collections_is_not_marked(ddprof):
-    def between():
-        sum(range(3000))
+    def between(until):
+        while time.thread_time() < until:
+            sum(range(300))
 
     done = after_ticks(ddprof, 400)
     while not done():
-        between()
+        # As long as the collection, because a free-threaded one always covers the whole heap.
+        before = time.thread_time()
         gc.collect(0)
+        between(2 * time.thread_time() - before + 30e-6)
 
     assert share(inside(ddprof.stop(), between), collects, "wall-samples") < 0.02

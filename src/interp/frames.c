@@ -140,44 +140,72 @@ static bool echoes(const chunk *echo, const stack_frame *frame)
     return again == NULL || frame_code(again) == frame_code(frame->copy);
 }
 
-/* Whether the last doubtful call from this place went to the same function. */
-static bool is_usual_call(py_stack *stack, const stack_frame *caller, const stack_frame *callee)
+/* How many frames from the leaf were being replaced while we copied, with a margin: one may have
+ * been replaced and come back between the two copies. */
+static size_t restless_depth(const py_stack *stack, const chunk *echo)
 {
-    uint64_t place = hash_mix(0, frame_instruction(caller->copy));
-    remembered_call *ways = stack->calls[place % REMEMBERED_CALLS];
-    remembered_call call = {(uint32_t)(place >> 32), callee->at.code->serial};
-    size_t way = ways[1].place == call.place;
-    if (ways[way].place != call.place) {
-        ways[1] = ways[0];
+    size_t depth = stack->depth;
+    while (depth > 0 && echoes(echo, &stack->frames[depth - 1])) {
+        depth--;
     }
-    bool is_usual = ways[way].place == call.place && ways[way].callee == call.callee;
-    ways[way] = call;
-    return is_usual;
+    return depth > 0 ? depth + 2 : 0;
+}
+
+/* Each copy of one frame must start at a different word, or the snapshot would give us the first.
+ */
+static const py_frame *copy_again(snapshot *snap, const stack_frame *frame, size_t words_early)
+{
+    size_t early = words_early * WORD_BYTES;
+    const char *copy = snapshot_get(snap, frame->address - early, early + FRAME_HEAD_BYTES, 0);
+    return copy != NULL ? (const py_frame *)(copy + early) : NULL;
+}
+
+/* A generator is copied so long after the chunk that false calls to or from it can be the usual
+ * ones. So those are learnt from three copies back to back: the caller, the callee, the caller. */
+static void learn_generator_call(snapshot *snap, py_stack *stack, const stack_frame *caller,
+                                 const stack_frame *callee)
+{
+    const py_frame *before = copy_again(snap, caller, 2);
+    const py_frame *between = copy_again(snap, callee, 3);
+    const py_frame *after = copy_again(snap, caller, 4);
+    if (before != NULL && between != NULL && after != NULL &&
+        between->previous == ((const py_frame *)callee->copy)->previous &&
+        frame_instruction(before) == frame_instruction(after)) {
+        call_history_note(&stack->calls, frame_instruction(before), frame_code(between));
+    }
 }
 
 /* While the frames are copied, other functions may take their places, and the copy then joins one
  * stack's root to another's leaf. The echo shows which calls are open to that. Rejecting them all
- * would lose every quick call, so the one that its caller usually makes is kept.
+ * would lose every quick call, so those that their callers usually make are kept.
  *
- * A generator is copied so much later than the chunk that its neighbour may have been replaced and
- * come back, so such a call must pass both tests. A loop, though, calls a different task each time,
- * and the sampler checks that one against the loop's own record. */
-static bool judge_calls(py_stack *stack, const chunk *echo)
+ * A call to or from a generator must pass both tests. A loop, though, calls a different task each
+ * time, and the sampler checks that one against the loop's own record. */
+static bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
 {
+    size_t restless = restless_depth(stack, echo);
+    bool possible = true;
     for (size_t i = 1; i < stack->depth; i++) {
         const stack_frame *callee = &stack->frames[i - 1];
         const stack_frame *caller = &stack->frames[i];
-        bool stayed = echoes(echo, callee) && echoes(echo, caller);
         bool by_generator = callee->in_generator != caller->in_generator;
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
-        if (by_generator && !stayed) {
-            return false;
+        possible &= !by_generator || (echoes(echo, callee) && echoes(echo, caller));
+        if (by_generator ? starts_a_task : i >= restless) {
+            continue;
         }
-        if ((by_generator ? !starts_a_task : !stayed) && !is_usual_call(stack, caller, callee)) {
-            doubt(stack, caller, callee->at.code->address);
+        if (by_generator) {
+            learn_generator_call(snap, stack, caller, callee);
+        } else {
+            call_history_note(&stack->calls, frame_instruction(caller->copy),
+                              frame_code(callee->copy));
+        }
+        if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
+                           frame_code(callee->copy))) {
+            doubt(stack, caller, frame_code(callee->copy));
         }
     }
-    return true;
+    return possible;
 }
 
 /* Frames stay in memory after they return, and the next call overwrites them one at a time. A copy
@@ -265,7 +293,7 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
         stack->is_loose |= stack->frames[i].in_generator;
     }
     snapshot_enter_phase(snap, PHASE_REST);
-    return resolve_positions(snap, codes, thread, stack) && judge_calls(stack, &echo);
+    return resolve_positions(snap, codes, thread, stack) && judge_calls(snap, stack, &echo);
 }
 
 size_t stack_find_frame(const py_stack *stack, uintptr_t address)

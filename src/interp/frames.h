@@ -6,12 +6,12 @@
  */
 #pragma once
 
+#include "interp/call_history.h"
 #include "interp/code_cache.h"
 #include "interp/threads.h"
 
 enum {
     MAX_WALK = 32768,
-    REMEMBERED_CALLS = 1024
 };
 
 typedef struct {
@@ -23,19 +23,14 @@ typedef struct {
 } stack_frame;
 
 typedef struct {
-    uint32_t place;
-    uint32_t callee;
-} remembered_call;
-
-typedef struct {
     size_t depth;
     bool reaches_root;
     bool is_loose; /* it has generators, and was not copied in one call; the next copy will be */
     /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
-     * same oddity gives the same number, so one that is seen twice running can be believed. */
+     * same oddity gives the same number, so one that is seen again and again can be believed. */
     uint64_t doubt;
-    remembered_call calls[REMEMBERED_CALLS][2]; /* kept from one read to the next */
-    stack_frame frames[MAX_WALK];               /* leaf first */
+    call_history calls;           /* kept from one read to the next */
+    stack_frame frames[MAX_WALK]; /* leaf first */
 } py_stack;
 
 /* False if the copy is torn beyond doubt. */

@@ -7,8 +7,9 @@
 
 /* Each takes a few microseconds, and most observations need one. */
 enum {
+    SIGHTINGS_THAT_SETTLE = 3,
     TORN_BEFORE_STEPPING_ASIDE = 8,
-    PICKY_ATTEMPTS = 16,
+    PICKY_ATTEMPTS = 8,
     STRICT_ATTEMPTS = 28,
     MAX_ATTEMPTS = 40,
 };
@@ -150,12 +151,16 @@ static bool ancestors_are_whole(workbench *bench, const task_node *task)
     return task_ancestors_are_suspended(task);
 }
 
-/* Whether a doubt has now been seen twice running, as a torn read hardly ever is. */
-static bool settle(uint64_t doubt, uint64_t *last_doubt)
+typedef struct {
+    uint64_t last;
+    int times;
+} doubts;
+
+/* Whether there is no doubt, or one that has come back as a torn read hardly ever does. */
+static bool settle(uint64_t doubt, doubts *so_far)
 {
-    bool settled = doubt == 0 || doubt == *last_doubt;
-    *last_doubt = doubt;
-    return settled;
+    *so_far = (doubts){doubt, doubt == so_far->last ? so_far->times + 1 : 1};
+    return doubt == 0 || so_far->times >= SIGHTINGS_THAT_SETTLE;
 }
 
 /* What the attempts at one observation have seen so far. */
@@ -163,27 +168,26 @@ typedef struct {
     int number;
     int unlisted;
     int torn_in_a_row;
-    uint64_t first_height;
-    uint64_t stack_doubt;
-    uint64_t task_doubt;
+    bool was_in_generator;
+    doubts stack_doubt;
+    doubts task_doubt;
     link_list links_before;
 } attempts;
 
-/* How deep the thread stands. Unlike the stack, this is read at one instant, and so without bias.
- */
-static uint64_t height_of(const thread_state *thread)
+/* Unlike the stack, this is read at one instant, and so without bias. */
+static bool is_in_generator(const thread_state *thread)
 {
-    bool in_chunk = thread->top_frame >= thread->chunk && thread->top_frame < thread->chunk_limit;
-    return thread->chunk_top + in_chunk;
+    return thread->top_frame < thread->chunk || thread->top_frame >= thread->chunk_limit;
 }
 
 static bool attempt_stack(workbench *bench, attempts *tried, observation *seen)
 {
-    /* Deep stacks and generators tear most often. Taking whatever comes next in their place would
-     * move their time to their callers, so we first wait for the thread to come back as deep. */
-    tried->first_height = tried->number == 1 ? height_of(&seen->thread) : tried->first_height;
-    bool is_picky = tried->number <= PICKY_ATTEMPTS;
-    if (is_picky && height_of(&seen->thread) != tried->first_height) {
+    /* A generator tears most often. Taking whatever comes next in its place would move its time to
+     * its consumer, so we wait a little for it to come back. Waiting long would move the time of
+     * any restless code to the calm code after it. */
+    tried->was_in_generator |= tried->number == 1 && is_in_generator(&seen->thread);
+    if (tried->number <= PICKY_ATTEMPTS && tried->was_in_generator &&
+        !is_in_generator(&seen->thread)) {
         tried->torn_in_a_row = 0;
         return false;
     }

@@ -1,0 +1,64 @@
+"""The sampler against workloads whose true profile is known. `make accuracy` has the long form."""
+
+import dataclasses
+import math
+import sysconfig
+
+import ours
+import pytest
+import truth
+
+from ddprof_native import record
+
+pytestmark = pytest.mark.interpreter
+
+LOOKS = 6000  # a share's standard error is then 0.65 points
+
+
+def looks_at(workload):
+    """Only ticks before which the thread had moved count: on a busy machine the others repeat."""
+    looks = []
+    while sum(look.wall for look in looks) < LOOKS:
+        with record(rate=5000) as recording:
+            truth.WORKLOADS[workload](0.5)
+        profile = recording.profile.filter(awaiting=False)
+        looks += [
+            dataclasses.replace(look, wall=sample.values["cpu-samples"])
+            for look, sample in zip(ours.seen(profile), profile.samples, strict=True)
+        ]
+    return looks
+
+
+@pytest.mark.parametrize("workload", ["calls", "generators", "tasks", "unlike"])
+def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
+    measures = truth.stack_measures(looks_at(workload))
+
+    assert measures["impossible"] <= 0.1
+    assert measures["unreadable"] <= 1
+    assert math.isclose(measures["left"], 50, abs_tol=3)
+
+
+@pytest.mark.parametrize(("workload", "least"), [("bursts", 95), ("native_bursts", 90)])
+def test_the_cpu_of_bursts_goes_to_the_work_and_not_to_the_sleep(workload, least):
+    assert truth.cpu_on_work(ours.seen(ours.record(workload, 1.5, rate=1000))) >= least
+
+
+@pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="there is no GIL")
+def test_of_three_threads_that_want_the_gil_two_wait_for_it():
+    looks = ours.seen(ours.record("contention", 1, rate=1000))
+
+    # On a busy machine the GIL also lies free while its next holder waits for a core.
+    assert truth.state_share(looks, "contend", "running") <= 36
+    assert truth.state_share(looks, "contend", "gil-wait") >= 55
+    assert truth.state_share(looks, "doze", "blocked") >= 95
+
+
+def test_the_measures_notice_a_wrong_profile():
+    true = truth.Seen(("calls", "left", "left"), wall=6)
+    mixed = truth.Seen(("calls", "left", "right"), wall=1)
+    rootless = truth.Seen(("right_filter", "right_source"), wall=2)
+    unread = truth.Seen((), wall=1)
+
+    measures = truth.stack_measures([true, mixed, rootless, unread])
+
+    assert measures == {"impossible": 30, "unreadable": 10, "left": 75}
