@@ -1,5 +1,6 @@
 """Calls us back when the application imports a module, so that we never import it first."""
 
+import _thread
 import sys
 
 from ddprof_native import _native
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 _WARNING = 2
 _callbacks: "dict[str, list[Callback]]" = {}
-_searching: set[str] = set()
+_searching: set[tuple[int, str]] = set()
 _reported: set[str] = set()
 
 
@@ -72,9 +73,10 @@ class _Finder:
         cls, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
         # We meet ourselves in the search, and other hooks of this kind search from the top again.
-        if not _callbacks.get(name) or name in _searching:
+        search = (_thread.get_ident(), name)
+        if not _callbacks.get(name) or search in _searching:
             return None
-        _searching.add(name)
+        _searching.add(search)
         try:
             for finder in sys.meta_path:
                 find_spec = getattr(finder, "find_spec", None)
@@ -85,7 +87,7 @@ class _Finder:
                     return spec
             return None
         finally:
-            _searching.discard(name)
+            _searching.discard(search)
 
 
 class _Loader:
@@ -96,6 +98,8 @@ class _Loader:
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> object:
+        if name == "_loader":  # a copy that is still being filled in
+            raise AttributeError(name)
         return getattr(self._loader, name)
 
     def exec_module(self, module: "ModuleType") -> None:

@@ -7,7 +7,6 @@
 enum {
     MAX_RANGES = 8192,
     MAX_BYTES = 4 << 20,
-    MAX_UNUSED_IN_PLAN = 32,
     FIRST_INDEX_SLOTS = 256,
     WORD = 8,
     PAGE = 4096, /* no system has smaller ones */
@@ -23,8 +22,9 @@ typedef enum {
 typedef struct {
     uintptr_t address;
     uint32_t size;
-    uint32_t offset; /* of its copy */
-    uint16_t use;    /* its place in `used`, from 1; 0 if unused */
+    uint32_t too_long; /* the least size that has failed at this address, or 0 */
+    uint32_t offset;   /* of its copy */
+    uint16_t use;      /* its place in `used`, from 1; 0 if unused */
     uint8_t state;
     uint8_t phase;
 } range;
@@ -112,13 +112,26 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
     size_t to_page_end = ((address + size + PAGE - 1) / PAGE * PAGE) - address;
     size_t extent = ahead < to_page_end ? ahead : to_page_end;
     extent = ((extent > size ? extent : size) + WORD - 1) / WORD * WORD;
+    /* Or a reader that asks for a short range and then a long one would be deferred for ever. */
+    uint32_t too_long = old == NULL                      ? 0
+                        : old->state == RANGE_UNREADABLE ? old->size
+                                                         : old->too_long;
+    if (too_long != 0 && extent >= too_long) {
+        return NULL;
+    }
     if (snap->count == MAX_RANGES || extent > MAX_BYTES - snap->bytes_taken) {
         snap->full = true;
         return NULL;
     }
     range *added = &snap->ranges[snap->count++];
-    *added = (range){address, (uint32_t)extent, (uint32_t)snap->bytes_taken,
-                     0,       RANGE_WANTED,     snap->phase};
+    *added = (range){
+        .address = address,
+        .size = (uint32_t)extent,
+        .too_long = too_long,
+        .offset = (uint32_t)snap->bytes_taken,
+        .state = RANGE_WANTED,
+        .phase = snap->phase,
+    };
     snap->bytes_taken += extent;
     *slot = (uint16_t)snap->count;
     if (old != NULL) {
@@ -237,9 +250,9 @@ static void plan_range(read_plan *plan, const range *r, unsigned phase)
     }
 }
 
-void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused)
+void snapshot_save_plan(const snapshot *snap, read_plan *plan, size_t unused)
 {
-    size_t spare = keep_unused ? MAX_UNUSED_IN_PLAN : 0;
+    size_t spare = unused * SNAPSHOT_PHASES;
     plan->count = 0;
     if (snap->used_count + spare > plan->capacity) {
         planned_range *larger = realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
@@ -253,14 +266,12 @@ void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused)
         for (size_t i = 0; i < snap->used_count; i++) {
             plan_range(plan, &snap->ranges[snap->used[i]], phase);
         }
-        size_t most = plan->count + (spare * (phase + 1) / SNAPSHOT_PHASES);
-        size_t before = plan->count;
+        size_t most = plan->count + unused;
         for (size_t i = 0; i < snap->count && plan->count < most; i++) {
             if (snap->ranges[i].use == 0 && snap->ranges[i].state == RANGE_COPIED) {
                 plan_range(plan, &snap->ranges[i], phase);
             }
         }
-        spare -= plan->count - before;
     }
 }
 

@@ -62,8 +62,8 @@ bool snapshot_is_full(const snapshot *snap);
  */
 void snapshot_enter_phase(snapshot *snap, unsigned phase);
 
-/* Saves the ranges that were used, in order of first use. `keep_unused` saves a few of the others
- * too, for a thread that goes back and forth between states. */
-void snapshot_save_plan(const snapshot *snap, read_plan *plan, bool keep_unused);
+/* Saves the ranges that were used, in order of first use. Up to `unused` others of each phase are
+ * saved too, for a thread or a task that goes back and forth between states. */
+void snapshot_save_plan(const snapshot *snap, read_plan *plan, size_t unused);
 void snapshot_replay(snapshot *snap, const read_plan *plan);
 void read_plan_free(read_plan *plan);

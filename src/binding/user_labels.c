@@ -125,10 +125,12 @@ static bool add_mapping(draft *d, PyObject *mapping)
     PyObject *items = PyMapping_Items(mapping);
     bool ok = items != NULL;
     for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++) {
+        PyObject *pair = PySequence_Tuple(PyList_GET_ITEM(items, i)); /* keeps both alive */
         PyObject *key;
         PyObject *value;
-        ok = PyArg_Parse(PyList_GET_ITEM(items, i), "(OO)", &key, &value) &&
+        ok = pair != NULL && PyArg_UnpackTuple(pair, "an item", 2, 2, &key, &value) &&
              add_argument(d, key, value);
+        Py_XDECREF(pair);
     }
     Py_XDECREF(items);
     return ok;

@@ -176,7 +176,11 @@ static void follow_chain(task_graph *graph, snapshot *snap, const asyncio_layout
 {
     size_t deferrals = snapshot_deferrals(snap);
     for (uintptr_t generator; (generator = unwrap(snap, asyncio, node->next_link)) != 0;) {
-        if (node->depth == MAX_CHAIN || graph->frame_count == MAX_FRAMES) {
+        if (graph->frame_count == MAX_FRAMES) {
+            give_up(node, TASK_TORN);
+            return;
+        }
+        if (node->depth == MAX_CHAIN) {
             node->lost_frames = true;
             return;
         }

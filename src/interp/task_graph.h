@@ -6,7 +6,8 @@
  * Ownership: the graph owns its nodes and frames until the next _reset().
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    512 tasks and 8,192 frames a batch; 1,024 frames and 64 ancestors a task.
+ * Limits:    1,024 frames and 64 ancestors a task; 512 tasks a batch. Tasks that do not fit in a
+ * batch's 8,192 frames, or in its snapshot, are torn, and may fit in a smaller one.
  */
 #pragma once
 
@@ -62,6 +63,11 @@ void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *as
 
 /* Whether every ancestor was read whole. */
 bool task_ancestors_are_suspended(const task_node *task);
+
+static inline bool task_was_read_whole(const task_node *task)
+{
+    return task->status == TASK_SUSPENDED && task_ancestors_are_suspended(task);
+}
 
 /* Copies every chain again, each at one instant, and marks as torn the tasks that have moved. */
 void task_graph_confirm(task_graph *graph, const asyncio_layout *asyncio);

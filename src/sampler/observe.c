@@ -14,6 +14,10 @@ enum {
     MAX_ATTEMPTS = 40,
 };
 
+enum {
+    SPARE_RANGES = 10
+};
+
 typedef struct {
     origin_link links[LINKS_PER_THREAD];
     size_t count;
@@ -123,7 +127,14 @@ static uint64_t find_task(workbench *bench, observer_memory *memory, observation
         head.is_task;
     size_t root = has_task ? stack_find_frame(stack, task_root_frame(&head)) : stack->depth;
     seen->task_depth = root < stack->depth ? root + 1 : 0;
+    uint64_t known_base = memory->loop_base_hash;
     seen->loop_base = find_loop_base(bench, memory, seen->task_depth);
+    /* A task that we missed by a moment must not be taken for part of what the loop stands on. */
+    if (memory->loop_base_hash != known_base && seen->task_depth == 0 &&
+        depth_of_entry(stack, 0, stack->depth, true) != 0) {
+        memory->loop_base = memory->loop_base_hash = 0;
+        return hash_mix(seen->loop, seen->thread.context_switches);
+    }
 
     size_t above_loop = stack->depth - seen->loop_base;
     bool more_coroutines = depth_of_entry(stack, seen->task_depth, above_loop, true) != 0;
@@ -243,12 +254,12 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
         }
         if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen)) {
             read_circumstances(bench, memory, seen);
-            snapshot_save_plan(snap, &memory->plan,
-                               tried.number > 1 || snapshot_late_reads(snap) > 0);
+            bool was_surprised = tried.number > 1 || snapshot_late_reads(snap) > 0;
+            snapshot_save_plan(snap, &memory->plan, was_surprised ? SPARE_RANGES : 0);
             return THREAD_SEEN;
         }
         if (snapshot_late_reads(snap) > 0) {
-            snapshot_save_plan(snap, &memory->plan, true);
+            snapshot_save_plan(snap, &memory->plan, SPARE_RANGES);
         }
         if (tried.torn_in_a_row == TORN_BEFORE_STEPPING_ASIDE) {
             sched_step_aside(); /* we may have taken its core while it was between two frames */

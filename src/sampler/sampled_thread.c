@@ -48,16 +48,27 @@ void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
     }
 }
 
-/* The first sight of a frame. Returns the CPU that the thread has used so far on our watch. */
-static int64_t begin(sampled_thread *t, workbench *bench, const observation *seen)
+void sampled_thread_leave_clock(const sampled_thread *t, thread_accounts *accounts)
 {
-    int64_t before_ns = t->labels.tid == seen->thread.tid ? t->cpu_ns : 0;
+    if (t->has_begun) {
+        accounts->left_clocks[t->labels.tid % LEFT_CLOCKS] = (left_clock){t->labels.tid, t->cpu_ns};
+    }
+}
+
+/* The first sight of a frame. Returns the CPU that the thread has used so far on our watch. */
+static int64_t begin(sampled_thread *t, workbench *bench, const thread_accounts *accounts,
+                     const observation *seen)
+{
+    const left_clock *left = &accounts->left_clocks[(uint32_t)seen->thread.tid % LEFT_CLOCKS];
+    int64_t before_ns = left->tid == seen->thread.tid ? left->cpu_ns : 0;
+    before_ns = t->labels.tid == seen->thread.tid ? t->cpu_ns : before_ns;
     t->has_begun = true;
     t->labels.ident = seen->thread.ident;
     t->labels.tid = seen->thread.tid;
     t->object = thread_object_of(bench->stack);
     t->cpu_ns = before_ns;
     clock_thread_cpu_ns(t->labels.tid, &t->cpu_ns);
+    before_ns = before_ns <= t->cpu_ns ? before_ns : 0; /* its id has been given to another */
     sampled_thread_check_name(t, bench);
 
     /* A C library's thread may be old, and have only just called into Python. */
@@ -228,7 +239,7 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         if (!clock_thread_cpu_ns(seen.thread.tid, &(int64_t){0})) {
             return POLL_GONE;
         }
-        gained_ns = begin(t, bench, &seen);
+        gained_ns = begin(t, bench, accounts, &seen);
         accounts->charged_cpu_ns += gained_ns;
     }
     take_sample(t, bench, &seen, has_stack, gained_ns);

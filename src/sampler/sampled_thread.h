@@ -41,10 +41,21 @@ typedef struct {
     task_ring ring;
 } sampled_thread;
 
+enum {
+    LEFT_CLOCKS = 256
+};
+
+/* A C library's thread gets a new state for each call into Python, but keeps its one clock. */
+typedef struct {
+    int32_t tid;
+    int64_t cpu_ns;
+} left_clock;
+
 typedef struct {
     gil_state gil;
     bool clocks_are_fine;
     int64_t charged_cpu_ns; /* over all threads, ever */
+    left_clock left_clocks[LEFT_CLOCKS];
 } thread_accounts;
 
 typedef enum {
@@ -65,5 +76,6 @@ void sampled_thread_check_name(sampled_thread *t, workbench *bench);
 
 /* Puts all of its time up to `until` into the window. */
 void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until);
+void sampled_thread_leave_clock(const sampled_thread *t, thread_accounts *accounts);
 void sampled_thread_forget_window(sampled_thread *t);
 void sampled_thread_free(sampled_thread *t);

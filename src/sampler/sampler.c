@@ -64,7 +64,8 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     bench->render.task_markers = config->task_markers;
     bench->hidden_root = config->hidden_root;
     bench->now.ns = clock_monotonic_ns();
-    bench->previous = s->window_start.at = s->tasks.current_at = s->tasks.census_at = bench->now;
+    bench->previous = s->window_start.at = s->tasks.calendar.current_at =
+        s->tasks.calendar.census_at = bench->now;
     thread_table_start(&s->threads, bench);
     return s;
 }

@@ -13,30 +13,29 @@
 #pragma once
 
 #include "interp/task_census.h"
-#include "sampler/thread_table.h"
+#include "sampler/task_account.h"
 
 typedef struct {
+    task_calendar calendar;
     addr_map by_address;
     buffer accounts; /* pointers, in the order of the census */
     size_t turn;
     size_t newcomers; /* the accounts below this index may hold one that was never visited */
 
     task_census census;
-    moment census_at;
     uint64_t census_epoch;
     uint64_t census_count;
     uint64_t registry_version;
     uint64_t outside_version;
 
-    uint64_t epoch;    /* rises whenever tasks may have changed */
-    size_t unvisited;  /* in this epoch */
-    moment current_at; /* the last tick at which every account was known to be up to date */
+    uint64_t epoch;   /* rises whenever tasks may have changed */
+    size_t unvisited; /* in this epoch */
 
     int64_t debt; /* in visits: no more work is done until ticks have paid it off */
     int64_t visits_before_census;
 
-    buffer hosts; /* the threads that run a loop */
     buffer rings;
+    read_plan plan;
 } task_table;
 
 /* After the threads' tick. With `closing`, puts all time up to now into the window. */

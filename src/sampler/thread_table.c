@@ -54,6 +54,7 @@ static void move(thread_table *table, sampled_thread *t, bool cold)
 static void bury(thread_table *table, workbench *bench, sampled_thread *t)
 {
     sampled_thread_settle(t, bench, bench->previous);
+    sampled_thread_leave_clock(t, &table->accounts);
     bench->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
     addr_map_remove(&table->by_address, t->address);
     delist(table, t);
@@ -309,8 +310,11 @@ void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
     while (everyone && table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }
-    for (size_t i = thread_count(&table->hot); i > 0; i--) {
-        poll_thread(table, bench, threads_in(&table->hot)[i - 1]);
+    /* Oldest first, so that a state which has ended leaves its clock for its thread's next one. */
+    for (size_t i = 0; i < thread_count(&table->hot);) {
+        size_t size = table->hot.size;
+        poll_thread(table, bench, threads_in(&table->hot)[i]);
+        i += table->hot.size == size;
     }
     if (!everyone) {
         watch_cold(table, bench);

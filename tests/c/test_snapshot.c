@@ -82,6 +82,19 @@ static void test_deferred_misses_are_fetched_together_around_bad_ones(void)
     CHECK_EQ(snapshot_deferrals(snap), 6);
 }
 
+static void test_a_reader_that_asks_for_little_and_then_too_much_gets_its_answer(void)
+{
+    snapshot_reset(snap, true);
+    size_t deferrals;
+    int rounds = 0;
+    do {
+        snapshot_fetch(snap);
+        deferrals = snapshot_deferrals(snap);
+        CHECK(get(memory.hole - 16, 16, 0) == NULL || get(memory.hole - 16, 64, 0) == NULL);
+        CHECK(++rounds < 6);
+    } while (snapshot_deferrals(snap) != deferrals);
+}
+
 static void test_a_replayed_plan_holds_what_was_used(void)
 {
     for (size_t keep_unused = 0; keep_unused <= 1; keep_unused++) {
@@ -114,7 +127,7 @@ static void test_a_plan_is_ordered_by_phase(void)
         snapshot_enter_phase(snap, phase - 1);
         CHECK(copies(memory.start + (64 * (phase - 1)), 16, 0));
     }
-    snapshot_save_plan(snap, &plan, false);
+    snapshot_save_plan(snap, &plan, 0);
     CHECK_EQ(plan.count, SNAPSHOT_PHASES);
     for (size_t i = 0; i < plan.count; i++) {
         CHECK_EQ(plan.ranges[i].address, memory.start + (64 * i));
@@ -170,6 +183,7 @@ static void run_all(void)
     RUN(test_reading_ahead_stops_at_the_end_of_the_page);
     RUN(test_a_long_failure_does_not_hide_a_short_object);
     RUN(test_deferred_misses_are_fetched_together_around_bad_ones);
+    RUN(test_a_reader_that_asks_for_little_and_then_too_much_gets_its_answer);
     RUN(test_a_replayed_plan_holds_what_was_used);
     RUN(test_a_plan_is_ordered_by_phase);
     RUN(test_the_cap_on_ranges);

@@ -49,7 +49,7 @@ size_t read_world(void)
     memset(&stack, 0, offsetof(py_stack, frames)); /* no input may depend on the one before */
     snapshot_reset(world.snap, false);
     read_thread(codes);
-    snapshot_save_plan(world.snap, &plan, true);
+    snapshot_save_plan(world.snap, &plan, 8);
     snapshot_replay(world.snap, &plan);
     size_t depth = read_thread(codes);
     read_plan_free(&plan);

@@ -1,0 +1,22 @@
+/* task_visits.h: reads a batch of tasks, and charges each one's account with what it finds.
+ *
+ * Ownership: the caller owns the plan, which one batch leaves for the next.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ */
+#pragma once
+
+#include "sampler/task_account.h"
+
+enum {
+    VISITS_PER_BATCH = 64
+};
+
+typedef struct {
+    task_account *accounts[VISITS_PER_BATCH];
+    size_t count;
+} task_batch;
+
+/* Returns how many reads of one task that took. */
+size_t tasks_visit(const task_batch *b, workbench *bench, const task_calendar *calendar,
+                   read_plan *plan);
