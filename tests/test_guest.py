@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
-from support import ROOT, messages, run, run_python
+from support import ROOT, dead_agent, messages, run, run_python
 
 from ddprof_native import Profile
 from ddprof_native._loopback_agent import LoopbackAgent
@@ -122,6 +122,24 @@ def test_the_sampler_neither_takes_a_descriptors_number_nor_keeps_one_open(profi
     """
     if profiled(source).stdout:
         pytest.skip("this kernel cannot give a thread its own descriptors")
+
+
+def test_an_upload_does_not_take_a_file_that_comes_and_goes_for_its_own(profiled):
+    source = """
+        import threading
+        from ddprof_native import Profiler
+        def upload():
+            for _ in range(1000):
+                profiler.flush()
+        before = os.listdir("/proc/self/fd")
+        with Profiler(rate=1) as profiler:
+            (thread := threading.Thread(target=upload)).start()
+            while thread.is_alive():
+                os.close(os.open(os.devnull, os.O_RDONLY))
+        assert os.listdir("/proc/self/fd") == before
+    """
+    with dead_agent() as url:
+        profiled(source, url=url)
 
 
 @pytest.mark.parametrize("kibibytes", ["256", "unlimited", str(1 << 36)])

@@ -19,6 +19,7 @@
 enum {
     MAX_REPLY_BYTES = 64 << 10,
     MAX_STRANDED = 64,
+    PROVING_RINGS = 8,
 };
 
 struct http_client {
@@ -84,14 +85,16 @@ static size_t discard_reply(const char *bytes, size_t size, size_t count, void *
     return client->reply_bytes <= MAX_REPLY_BYTES ? size * count : 0;
 }
 
-static bool is_readable(int fd)
+#if CURL_AT_LEAST_VERSION(7, 68, 0)
+/* The events are exactly these, so a descriptor that is closed is neither empty nor readable. */
+static bool polls_as(int fd, short events)
 {
     struct pollfd probe = {.fd = fd, .events = POLLIN};
-    return poll(&probe, 1, 0) == 1 && (probe.revents & POLLIN) != 0;
+    return poll(&probe, 1, 0) >= 0 && probe.revents == events;
 }
 
-/* Whether `writer` is the other end of the pipe or socket pair in which `reader` has input. */
-static bool feeds(int writer, int reader)
+/* Whether `writer` can be the other end of the pipe or socket pair that `reader` is one end of. */
+static bool feeds(int writer, int reader, bool has_input)
 {
     struct stat from;
     struct stat to;
@@ -99,8 +102,9 @@ static bool feeds(int writer, int reader)
         return false;
     }
     int unread = 0;
-    return S_ISSOCK(from.st_mode) ? ioctl(writer, TIOCOUTQ, &unread) == 0 && unread > 0
-                                  : S_ISFIFO(from.st_mode) && from.st_ino == to.st_ino;
+    return S_ISSOCK(from.st_mode)
+               ? ioctl(writer, TIOCOUTQ, &unread) == 0 && (unread > 0) == has_input
+               : S_ISFIFO(from.st_mode) && from.st_ino == to.st_ino;
 }
 
 static void adopt(http_client *client, int fd)
@@ -110,9 +114,30 @@ static void adopt(http_client *client, int fd)
     }
 }
 
+/* One ring proves nothing: a descriptor of the application's may get input just then. */
+static void adopt_if_wakeup_channel(http_client *client, CURLM *multi, int reader, int writer)
+{
+    bool is_pair = true;
+    for (int i = 0; i < PROVING_RINGS; i++) {
+        if (curl_multi_wakeup(multi) != CURLM_OK || !polls_as(reader, POLLIN)) {
+            return;
+        }
+        is_pair = is_pair && feeds(writer, reader, true);
+        if (curl_multi_poll(multi, NULL, 0, 0, NULL) != CURLM_OK || !polls_as(reader, 0)) {
+            return;
+        }
+        is_pair = is_pair && feeds(writer, reader, false);
+    }
+    adopt(client, reader);
+    if (is_pair) {
+        adopt(client, writer);
+    }
+}
+#endif
+
 /* Every multi handle opens a wakeup channel, which cannot be declined, is not revealed, and in
- * libcurl 7 survives exec. It takes the lowest free numbers, and ringing it proves that they went
- * to it and not to another thread. If they did not, this one request does without the knowledge. */
+ * libcurl 7 survives exec. It takes the lowest free numbers, unless another thread gets to them
+ * first. This one request then does without the knowledge. */
 static CURLM *new_multi(http_client *client)
 {
     int lowest[2];
@@ -124,12 +149,8 @@ static CURLM *new_multi(http_client *client)
     close(lowest[1]);
     CURLM *multi = curl_multi_init();
 #if CURL_AT_LEAST_VERSION(7, 68, 0)
-    if (multi != NULL && !is_readable(lowest[0]) && curl_multi_wakeup(multi) == CURLM_OK &&
-        is_readable(lowest[0])) {
-        adopt(client, lowest[0]);
-        if (feeds(lowest[1], lowest[0])) {
-            adopt(client, lowest[1]);
-        }
+    if (multi != NULL) {
+        adopt_if_wakeup_channel(client, multi, lowest[0], lowest[1]);
     }
 #endif
     return multi;
