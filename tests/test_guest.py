@@ -142,6 +142,12 @@ def test_an_upload_does_not_take_a_file_that_comes_and_goes_for_its_own(profiled
         profiled(source, url=url)
 
 
+def test_no_message_goes_to_a_file_that_took_the_number_of_stderr(profiled, tmp_path):
+    with dead_agent() as url:
+        profiled(f"os.close(2); assert os.open('{tmp_path}/data', os.O_CREAT | 1) == 2", url=url)
+    assert (tmp_path / "data").read_text() == ""
+
+
 @pytest.mark.parametrize("kibibytes", ["256", "unlimited", str(1 << 36)])
 def test_any_stack_limit_will_do(kibibytes, ddprof_agent):
     script = f'ulimit -s {kibibytes} || exit 77; exec "$@"'

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -37,12 +38,20 @@ static bool limiter_passes(log_limiter *limiter)
            atomic_compare_exchange_strong(&limiter->quiet_until_ns, &until_ns, now_ns + QUIET_NS);
 }
 
+/* Once stderr is closed, its number goes to the next file or socket that the application opens.
+ * Python makes all of those close-on-exec, which a stream that was inherited or redirected is not.
+ */
+static bool has_stderr(void)
+{
+    return fcntl(STDERR_FILENO, F_GETFD) == 0;
+}
+
 /* A pipe that nobody reads would block the caller, and one that nobody holds would raise SIGPIPE.
  */
 static void write_if_room(const char *line, size_t size)
 {
     struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
-    if (poll(&out, 1, 0) == 1 && out.revents == POLLOUT) {
+    if (has_stderr() && poll(&out, 1, 0) == 1 && out.revents == POLLOUT) {
         while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR) {
         }
     }

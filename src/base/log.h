@@ -4,7 +4,7 @@
  * Threads:   any thread may log; there is no lock and no stdio stream.
  * Fork:      a child does not write a message that its parent postponed.
  * Limits:    a limiter passes one message in five minutes. A message is cut at 1 KiB, and
- *            is dropped if stderr has no room for it.
+ *            is dropped if stderr has no room for it, or is close-on-exec.
  */
 #pragma once
 
