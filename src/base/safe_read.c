@@ -94,6 +94,17 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
     return reader->method == READ_BY_PROC_MEM ? read_by_proc_mem(reader, pieces, count, out) : 0;
 }
 
+/* An application's thread may fork between two reads, in a finalizer or a signal handler. `tid`
+ * then names the parent, which the child would write to. Our own threads never fork. */
+static void prefer_writev(safe_reader *reader)
+{
+    /* A sandbox that refuses process_vm_readv means its twin as well. */
+    if (reader->is_adopted && reader->method == READ_BY_VM_READV &&
+        (reader->safe_calls & CALL_VM_WRITEV)) {
+        reader->method = READ_BY_VM_WRITEV;
+    }
+}
+
 static void choose_method(safe_reader *reader, unsigned safe_calls)
 {
     reader->filtered = sandbox_last_answer().filters != 0;
@@ -110,10 +121,7 @@ static void choose_method(safe_reader *reader, unsigned safe_calls)
         reader->mem_errno = errno;
         reader->method = READ_REFUSED;
     }
-    /* A sandbox that refuses process_vm_readv means its twin as well. */
-    if (reader->method == READ_BY_VM_READV && (reader->safe_calls & CALL_VM_WRITEV)) {
-        reader->method = READ_BY_VM_WRITEV;
-    }
+    prefer_writev(reader);
 }
 
 bool safe_reader_open(safe_reader *reader)
@@ -143,6 +151,10 @@ void safe_reader_adopt(safe_reader *reader)
         choose_method(reader, safe_calls);
     }
     reader->safe_calls = safe_calls;
+    if (!reader->is_adopted) {
+        reader->is_adopted = true;
+        prefer_writev(reader);
+    }
 }
 
 void safe_reader_recheck(safe_reader *reader)

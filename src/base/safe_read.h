@@ -1,7 +1,8 @@
 /* safe_read.h: copies this process's memory through the kernel, so a bad address is only an error.
  *
  * Ownership: the caller owns the reader, which may hold one descriptor.
- * Threads:   one thread at a time, which first calls _adopt().
+ * Threads:   one at a time: the one that opened it, and then any that calls _adopt(). That makes
+ *            reads faster, and is only for a thread that never forks.
  * Fork:      the child may only _close() it; that is async-signal-safe.
  * Limits:    SAFE_READ_MAX_PIECES pieces a call.
  */
@@ -29,6 +30,7 @@ typedef struct {
     read_method method;
     unsigned safe_calls;
     bool filtered;
+    bool is_adopted;
     int vm_errno; /* why each way was refused */
     int mem_errno;
     int32_t tid;

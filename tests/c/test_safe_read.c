@@ -5,6 +5,8 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static pages memory;
 
@@ -75,11 +77,28 @@ static void test_each_system_call_that_the_kernel_allows(void)
 {
     safe_reader reader;
     CHECK(safe_reader_open(&reader));
+    safe_reader_adopt(&reader);
     for (; reader.method < READ_BY_PROC_MEM; reader.method++) {
         check_reader(&reader);
         uint64_t out;
         CHECK_EQ(safe_read(&reader, &(struct iovec){memory.forbidden, sizeof out}, 1, &out), 0);
     }
+    safe_reader_close(&reader);
+}
+
+static void test_a_child_that_reads_on_does_not_write_to_its_parent(void)
+{
+    safe_reader reader;
+    CHECK(safe_reader_open(&reader));
+    uint64_t source = 1;
+    uint64_t out = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        safe_read(&reader, &(struct iovec){&source, sizeof source}, 1, &out);
+        _exit(0);
+    }
+    CHECK_EQ(waitpid(child, NULL, 0), child);
+    CHECK_EQ(out, 0);
     safe_reader_close(&reader);
 }
 
@@ -112,6 +131,7 @@ int main(void)
 {
     memory = pages_map(128 * 1024);
     RUN(test_each_system_call_that_the_kernel_allows);
+    RUN(test_a_child_that_reads_on_does_not_write_to_its_parent);
     RUN(test_proc_mem);
     RUN(test_a_descriptor_that_the_application_took_is_left_to_it);
     return 0;
