@@ -4,8 +4,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Every eventfd, epoll and timerfd has the same inode, so ours carry a mark as well: the signal for
+ * O_ASYNC, which nobody sets on them and which is never sent. */
+#define MARK SIGURG
 
 int descriptor_above_stdio(int fd)
 {
@@ -33,7 +38,8 @@ bool descriptors_make_private(void)
 static bool still_ours(const known_descriptor *known)
 {
     struct stat now;
-    return fstat(known->fd, &now) == 0 && now.st_dev == known->device && now.st_ino == known->inode;
+    return fstat(known->fd, &now) == 0 && now.st_dev == known->device &&
+           now.st_ino == known->inode && (!known->is_marked || fcntl(known->fd, F_GETSIG) == MARK);
 }
 
 static void close_member(known_descriptor *known)
@@ -55,6 +61,7 @@ bool descriptor_set_add(descriptor_set *set, int fd)
             known->fd = fd;
             known->device = now.st_dev;
             known->inode = now.st_ino;
+            known->is_marked = !S_ISSOCK(now.st_mode) && fcntl(fd, F_SETSIG, MARK) == 0;
             known->in_use = true;
             return true;
         }

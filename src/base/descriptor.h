@@ -25,6 +25,7 @@ typedef struct {
     int fd;
     dev_t device;
     ino_t inode;
+    bool is_marked;
 } known_descriptor;
 
 typedef struct {
