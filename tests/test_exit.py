@@ -167,6 +167,12 @@ def test_sigterm_in_the_middle_of_a_fork_flushes_the_parent(ddprof_agent):
     assert len(ddprof_agent.uploads) == 1
 
 
+def test_sigterm_ends_a_process_whose_fork_hangs(ddprof_agent):
+    source = "os.register_at_fork(before=lambda: (os.kill(os.getpid(), 15), time.sleep(1e3)))\n"
+    env = {"DD_TRACE_AGENT_URL": ddprof_agent.url, "DDPROF_NATIVE_UPLOAD_TIMEOUT": "100ms"}
+    run_python("-c", with_jobs(source + START + "os.fork()"), env=env, status=-15)
+
+
 def test_a_terminated_pool_worker_flushes_if_asked(ddprof_agent):
     source = """
         import multiprocessing

@@ -44,6 +44,27 @@ void signals_restore(const sigset_t *before)
     pthread_sigmask(SIG_SETMASK, before, NULL);
 }
 
+/* Raw calls, as the C library's timer_create() may allocate. */
+int signal_later(int number, int64_t delay_ns)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = number};
+    struct itimerspec once = {.it_value = timespec_of(delay_ns)};
+    int timer = -1;
+    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) {
+        return -1;
+    }
+    if (syscall(SYS_timer_settime, timer, 0, &once, NULL) != 0) {
+        signal_cancel(timer);
+        return -1;
+    }
+    return timer;
+}
+
+void signal_cancel(int timer)
+{
+    syscall(SYS_timer_delete, timer);
+}
+
 static void replace_live_tid(int32_t from, int32_t to)
 {
     for (int i = 0; i < MAX_OWN_THREADS; i++) {

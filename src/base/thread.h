@@ -44,6 +44,11 @@ int32_t thread_native_id(void);
 sigset_t signals_block(void);
 void signals_restore(const sigset_t *before);
 
+/* Has the process sent the signal `number` after `delay_ns`. Returns a timer to cancel, once, or
+ * -1. A child does not inherit it. Both are safe in a signal handler. */
+int signal_later(int number, int64_t delay_ns);
+void signal_cancel(int timer);
+
 /* Read the count, test your condition, then wait: a ring in between is not lost. */
 typedef struct {
     _Atomic uint32_t rings;

@@ -38,7 +38,8 @@ static _Atomic(recorder *) running[MAX_RECORDERS];
 static _Atomic unsigned visitors; /* go through `running` without the lock, so nothing is freed */
 static _Atomic bool is_paused;
 static _Atomic int postponed_signal;
-static unsigned forks;           /* written only by a new child */
+static _Atomic int postponed_timer = -1; /* whoever takes it out deals with the signal */
+static unsigned forks;                   /* written only by a new child */
 static _Atomic pid_t running_in; /* differs from ours after a raw clone, which runs no handler */
 
 static pthread_key_t main_thread_key;
@@ -91,7 +92,7 @@ static void abandon_all_in_child(void)
 {
     forks++;
     is_paused = false;
-    postponed_signal = 0;
+    postponed_timer = -1;
     visitors = 0;
     lifecycle = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
@@ -334,6 +335,45 @@ void recorders_pause(void)
     unlock_lifecycle(&mask);
 }
 
+static bool take_postponed_signal(void)
+{
+    int timer = atomic_exchange(&postponed_timer, -1);
+    if (timer >= 0) {
+        signal_cancel(timer);
+    }
+    return timer >= 0;
+}
+
+/* The fork may hang, in a hook or waiting for the GIL, so a timer brings the signal back too. */
+static bool postpone_signal(int number, int64_t patience_ns)
+{
+    int timer = patience_ns > 0 ? signal_later(number, patience_ns) : -1;
+    if (timer < 0) {
+        return false;
+    }
+    postponed_signal = number;
+    int none = -1;
+    if (!atomic_compare_exchange_strong(&postponed_timer, &none, timer)) {
+        signal_cancel(timer);
+        return true; /* it merges with one that another thread has just postponed */
+    }
+    return is_paused || !take_postponed_signal();
+}
+
+static int64_t longest_timeout_ns(void)
+{
+    int64_t longest_ns = 0;
+    visitors++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        const recorder *rec = running[i];
+        if (rec != NULL && rec->exporter != NULL && rec->timeout_ns > longest_ns) {
+            longest_ns = rec->timeout_ns;
+        }
+    }
+    visitors--;
+    return longest_ns;
+}
+
 void recorders_resume(void)
 {
     static log_limiter limiter;
@@ -347,10 +387,10 @@ void recorders_resume(void)
         }
     }
     is_paused = false;
-    int number = atomic_exchange(&postponed_signal, 0);
+    bool is_signal_owed = take_postponed_signal();
     unlock_lifecycle(&mask);
-    if (number != 0) {
-        kill(getpid(), number);
+    if (is_signal_owed) {
+        kill(getpid(), postponed_signal);
     }
 }
 
@@ -359,12 +399,11 @@ bool recorders_flush_in_handler(int number)
     if (running_in != getpid()) {
         return true;
     }
+    if (is_paused && !take_postponed_signal() && postpone_signal(number, longest_timeout_ns())) {
+        return false;
+    }
     if (is_paused) {
-        postponed_signal = number;
-        /* Whoever takes the number back deals with the signal. */
-        if (is_paused || atomic_exchange(&postponed_signal, 0) == 0) {
-            return false;
-        }
+        return true; /* there is no thread to flush, and the signal can wait no longer */
     }
     int64_t start_ns = clock_monotonic_ns();
     visitors++;

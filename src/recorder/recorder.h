@@ -51,5 +51,6 @@ void recorders_pause(void);
 void recorders_resume(void);
 
 /* Flushes every recorder, within one upload timeout. Async-signal-safe. False while they are paused
- * for a fork: the process is then sent the signal `number` again once they have resumed. */
+ * for a fork: the process is then sent the signal `number` again once they have resumed. If that
+ * takes an upload timeout, or a second signal comes, the answer is true with nothing flushed. */
 bool recorders_flush_in_handler(int number);

@@ -3,7 +3,7 @@
  * Ownership: one per process. It covers the application's disposition, and remembers it.
  * Threads:   any thread may call, without the GIL or with it.
  * Fork:      the child inherits the handler, which flushes only the child's own recorders.
- * Limits:    the signal is held up for at most the upload timeout.
+ * Limits:    the signal is held up for at most the upload timeout, and as long again by a fork.
  */
 #pragma once
 
