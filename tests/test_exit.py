@@ -173,6 +173,19 @@ def test_sigterm_ends_a_process_whose_fork_hangs(ddprof_agent):
     run_python("-c", with_jobs(source + START + "os.fork()"), env=env, status=-15)
 
 
+def test_a_sigterm_that_is_delivered_as_the_profiler_stops_is_not_lost(tmp_path):
+    source = """
+        import ctypes
+        from ddprof_native import Profiler
+        get_handler = ctypes.pythonapi.PyOS_getsig
+        get_handler.restype = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+        with Profiler(output_prefix="out", flush_on_sigterm=True):
+            chosen_by_the_kernel = get_handler(15)
+        chosen_by_the_kernel(15, None, None)
+    """
+    run_python("-c", with_jobs(source), cwd=tmp_path, status=-15)
+
+
 def test_a_terminated_pool_worker_flushes_if_asked(ddprof_agent):
     source = """
         import multiprocessing

@@ -38,8 +38,9 @@ static void on_sigterm(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
     struct sigaction next = covered[covered_index];
-    /* A handler that chains to ours would not have called the default action. */
-    bool is_fatal = next.sa_handler == SIG_DFL && is_outermost();
+    /* A handler that chains to ours would not have called the default action. But ours may also
+     * have been taken out, by another thread, since the kernel chose it. */
+    bool is_fatal = next.sa_handler == SIG_DFL && (is_outermost() || !is_in_chain);
     if (is_flushing && !recorders_flush_in_handler(number)) {
         /* It comes again after the fork. */
     } else if (is_fatal) {
@@ -77,8 +78,8 @@ void sigterm_set_flushing(bool on)
     if (on && !is_in_chain) {
         cover();
     } else if (!on && is_in_chain && is_outermost()) {
+        is_in_chain = false; /* first, for a handler that is running */
         sigaction(SIGTERM, &covered[covered_index], NULL);
-        is_in_chain = false;
     }
 }
 
