@@ -68,12 +68,12 @@ static int32_t keys_index(const char *slot, size_t width)
 }
 
 /* `values` is where a split dictionary keeps its values, and 0 for a combined one. */
-static uintptr_t keys_lookup(snapshot *snap, uintptr_t keys, uintptr_t values, dict_key key)
+static object_slot keys_lookup(snapshot *snap, uintptr_t keys, uintptr_t values, dict_key key)
 {
     const PyDictKeysObject *head = snapshot_get(snap, keys, sizeof *head, SMALL_KEYS_BYTES);
     if (head == NULL || head->dk_log2_size > MAX_DICT_LOG2_SIZE ||
         (unsigned)(head->dk_log2_index_bytes - head->dk_log2_size) > 2) {
-        return 0;
+        return (object_slot){0};
     }
     bool general = head->dk_kind == DICT_KEYS_GENERAL; /* entries are (hash, key, value) */
     size_t entry_bytes = general ? sizeof(PyDictKeyEntry) : sizeof(PyDictUnicodeEntry);
@@ -93,26 +93,33 @@ static uintptr_t keys_lookup(snapshot *snap, uintptr_t keys, uintptr_t values, d
         const char *entry =
             index < 0 ? NULL : keys_part(snap, keys, entries + (index * entry_bytes), entry_bytes);
         if (entry == NULL) {
-            return 0;
+            return (object_slot){0};
         }
         size_t value_offset = entry_bytes - WORD_BYTES;
         if (key.address != 0 ? word_at(entry, value_offset - WORD_BYTES) == key.address
                              : general && word_at(entry, 0) == key.hash) {
-            return values == 0 ? word_at(entry, value_offset)
-                               : snapshot_word(snap,
-                                               values + offsetof(PyDictValues, values) +
-                                                   ((size_t)index * WORD_BYTES),
-                                               0);
+            if (values == 0) {
+                uintptr_t place = keys + entries + (index * entry_bytes) + value_offset;
+                return (object_slot){place, word_at(entry, value_offset)};
+            }
+            uintptr_t place =
+                values + offsetof(PyDictValues, values) + ((size_t)index * WORD_BYTES);
+            return (object_slot){place, snapshot_word(snap, place, 0)};
         }
     }
-    return 0;
+    return (object_slot){0};
+}
+
+static object_slot dict_slot(snapshot *snap, uintptr_t dict, dict_key key)
+{
+    const PyDictObject *copy = typed_copy(snap, dict, &PyDict_Type, sizeof *copy);
+    return copy != NULL ? keys_lookup(snap, ADDRESS(copy->ma_keys), ADDRESS(copy->ma_values), key)
+                        : (object_slot){0};
 }
 
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key)
 {
-    const PyDictObject *copy = typed_copy(snap, dict, &PyDict_Type, sizeof *copy);
-    return copy != NULL ? keys_lookup(snap, ADDRESS(copy->ma_keys), ADDRESS(copy->ma_values), key)
-                        : 0;
+    return dict_slot(snap, dict, key).value;
 }
 
 /* An instance has either a dictionary, or bare values whose keys its type holds. */
@@ -135,13 +142,13 @@ static void find_managed_storage(snapshot *snap, uintptr_t object, const PyTypeO
 #endif
 }
 
-uintptr_t object_attribute(snapshot *snap, uintptr_t object, dict_key key)
+object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key)
 {
     uintptr_t type_address = object_type(snap, object);
     const PyTypeObject *type =
         snapshot_get(snap, type_address, sizeof *type, sizeof(PyHeapTypeObject));
     if (type == NULL) {
-        return 0;
+        return (object_slot){0};
     }
     uintptr_t dict = 0;
     uintptr_t values = 0;
@@ -151,7 +158,7 @@ uintptr_t object_attribute(snapshot *snap, uintptr_t object, dict_key key)
         dict = snapshot_word(snap, object, (size_t)type->tp_dictoffset);
     }
     if (dict != 0 || values == 0) {
-        return dict_item(snap, dict, key);
+        return dict_slot(snap, dict, key);
     }
     uintptr_t keys = snapshot_word(snap, type_address, offsetof(PyHeapTypeObject, ht_cached_keys));
     return keys_lookup(snap, keys, values, key);

@@ -21,8 +21,13 @@ bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base);
 /* The pointer at `offset` in `object`, if that is exactly of `type`. */
 uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset);
 
+typedef struct {
+    uintptr_t place;
+    uintptr_t value;
+} object_slot;
+
 /* An attribute in the instance's own dictionary, however that is stored. */
-uintptr_t object_attribute(snapshot *snap, uintptr_t object, dict_key key);
+object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key);
 
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
 uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);

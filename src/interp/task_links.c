@@ -62,7 +62,7 @@ static uintptr_t outer_future(snapshot *snap, const asyncio_layout *asyncio, uin
         snapshot_word(snap, callback, offsetof(PyMethodObject, im_func)) ==
             asyncio->group_callback) {
         uintptr_t group = snapshot_word(snap, callback, offsetof(PyMethodObject, im_self));
-        return object_attribute(snap, group, layout.keys.group_waiter);
+        return object_attribute(snap, group, layout.keys.group_waiter).value;
     }
     if (type == asyncio->partial_type &&
         snapshot_word(snap, callback, sizeof(PyObject)) == asyncio->release_waiter) {
@@ -166,7 +166,7 @@ awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
         saw_finished_task |= future.is_task;
         saw_pending_member |= i > 0 && future.is_pending && future.type != asyncio->gathering_type;
         if (future.is_pending && future.type == asyncio->gathering_type) {
-            uintptr_t children = object_attribute(snap, future.address, layout.keys.children);
+            uintptr_t children = object_attribute(snap, future.address, layout.keys.children).value;
             has_unseen |= reach_members(snap, &inners, children);
         } else if (future.is_pending) {
             reach(&inners, stands_for(snap, &future, &asyncio->shield));

@@ -10,7 +10,7 @@ static _Atomic uintptr_t bootstrap_code;
 bool thread_names_learn(snapshot *snap, PyObject *globals, PyObject *bootstrap, PyObject *specimen,
                         PyObject *name)
 {
-    if (object_attribute(snap, ADDRESS(specimen), layout.keys.name) != ADDRESS(name)) {
+    if (object_attribute(snap, ADDRESS(specimen), layout.keys.name).value != ADDRESS(name)) {
         return false;
     }
     bootstrap_code = ADDRESS(Py_NewRef(bootstrap));
@@ -27,7 +27,7 @@ uintptr_t thread_object_of(const py_stack *stack)
 }
 
 bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_main,
-                      short_name *out)
+                      short_name *out, object_slot *slot)
 {
     uintptr_t globals = threading_globals;
     if (object == 0 && is_main) {
@@ -36,6 +36,6 @@ bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_
         uintptr_t active = dict_item(snap, globals, layout.keys.active);
         object = dict_item(snap, active, (dict_key){.hash = ident}); /* an int hashes to itself */
     }
-    return string_value(snap, object_attribute(snap, object, layout.keys.name), out->bytes,
-                        sizeof out->bytes, &out->size);
+    *slot = object_attribute(snap, object, layout.keys.name);
+    return string_value(snap, slot->value, out->bytes, sizeof out->bytes, &out->size);
 }

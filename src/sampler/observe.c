@@ -248,8 +248,8 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
         read_links(id, &tried.links_before);
         snapshot_replay(snap, &memory->plan);
         *seen = (observation){0};
-        if (!gil_read(snap, &seen->gil) || !thread_state_read(snap, address, &seen->thread) ||
-            seen->thread.id != id) {
+        if (!thread_list_read(snap, &seen->list) || !gil_read(snap, &seen->gil) ||
+            !thread_state_read(snap, address, &seen->thread) || seen->thread.id != id) {
             return THREAD_GONE;
         }
         if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen)) {
@@ -266,6 +266,6 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
             tried.torn_in_a_row = 0;
         }
     }
-    *seen = (observation){.thread = seen->thread, .gil = seen->gil};
+    *seen = (observation){.thread = seen->thread, .gil = seen->gil, .list = seen->list};
     return tried.unlisted == MAX_ATTEMPTS ? THREAD_GONE : THREAD_TORN;
 }

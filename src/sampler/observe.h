@@ -24,13 +24,14 @@ typedef struct {
 
 typedef enum {
     THREAD_SEEN,
-    THREAD_TORN, /* only `thread` and `gil` are set */
+    THREAD_TORN, /* only `thread`, `gil` and `list` are set */
     THREAD_GONE,
 } observation_result;
 
 typedef struct {
     thread_state thread;
     gil_state gil;
+    thread_list list;
     bool handles_exception;
     bool collects;
     const origin *origin;

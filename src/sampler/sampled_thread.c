@@ -13,6 +13,8 @@ enum {
     MAX_CARRIED_PERIODS = 10
 };
 
+#define NAME_TRUSTED_NS (30 * NS_PER_S)
+
 static void forget_labels(sampled_thread *t)
 {
     memset(t->labels.by_state, 0, sizeof t->labels.by_state);
@@ -24,8 +26,11 @@ void sampled_thread_check_name(sampled_thread *t, workbench *bench)
     thread_labels *labels = &t->labels;
     bool is_main = t->object == 0 && labels->tid == getpid();
     short_name name;
-    if (!thread_name_read(bench->snap, t->object, labels->ident, is_main, &name) ||
-        name.size == 0) {
+    object_slot slot;
+    bool is_named = thread_name_read(bench->snap, t->object, labels->ident, is_main, &name, &slot);
+    t->name_slot = is_named ? slot : (object_slot){0};
+    t->named_at_ns = bench->now.ns;
+    if (!is_named || name.size == 0) {
         if (labels->name.size > 0) {
             return;
         }
@@ -38,6 +43,15 @@ void sampled_thread_check_name(sampled_thread *t, workbench *bench)
         forget_labels(t);
         bench->tasks_may_have_changed |= t->loop.address != 0;
     }
+}
+
+bool sampled_thread_may_be_renamed(const sampled_thread *t, const workbench *bench)
+{
+    /* The pointer alone can be the same for a new string, or be left behind by a dictionary that
+     * has grown. So it speaks only for a thread that has not run, and only for so long. */
+    return t->ran_at_ns >= t->named_at_ns || bench->now.ns - t->named_at_ns > NAME_TRUSTED_NS ||
+           t->name_slot.place == 0 ||
+           snapshot_word(bench->snap, t->name_slot.place, 0) != t->name_slot.value;
 }
 
 void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
@@ -229,6 +243,9 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         t->carried_ns += gained_ns;
         return POLL_GONE;
     }
+    accounts->gil = seen.gil;
+    accounts->list = seen.list;
+    accounts->interpreter_read_at = bench->now.tick;
     if (!t->has_begun && (is_empty || !has_stack)) {
         t->time.charged_until = bench->now;
         return POLL_STILL;

@@ -24,7 +24,8 @@ typedef struct {
     bool has_begun; /* it has been seen with a frame, so its ids are its own */
     bool must_read; /* even if its clock stands still */
     bool is_cold;
-    size_t slot; /* in the table's hot or cold list */
+    int64_t polled_at; /* a tick */
+    size_t slot;       /* in the table's hot or cold list */
 
     int64_t cpu_ns;     /* its clock at the last reading */
     int64_t carried_ns; /* CPU that waits for the thread to be seen running */
@@ -32,7 +33,9 @@ typedef struct {
     track time;
 
     uintptr_t object; /* its threading.Thread, if known */
-    uintptr_t span;   /* that its open sample is labelled with */
+    object_slot name_slot;
+    int64_t named_at_ns;
+    uintptr_t span; /* that its open sample is labelled with */
     thread_labels labels;
     stall_watch stalls;
     thread_status status;
@@ -52,7 +55,10 @@ typedef struct {
 } left_clock;
 
 typedef struct {
+    /* Copied along with any thread that is read, which saves a call. */
     gil_state gil;
+    thread_list list;
+    int64_t interpreter_read_at; /* a tick */
     bool clocks_are_fine;
     int64_t charged_cpu_ns; /* over all threads, ever */
     left_clock left_clocks[LEFT_CLOCKS];
@@ -71,7 +77,8 @@ void sampled_thread_start_clock(sampled_thread *t, const thread_state *state);
  * later. */
 poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_accounts *accounts);
 
-/* Reads through bench->snap, which may defer. */
+/* Both read through bench->snap, which may defer. The first costs a tenth of the second. */
+bool sampled_thread_may_be_renamed(const sampled_thread *t, const workbench *bench);
 void sampled_thread_check_name(sampled_thread *t, workbench *bench);
 
 /* Puts all of its time up to `until` into the window. */

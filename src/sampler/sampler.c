@@ -17,6 +17,7 @@ enum {
 
 struct sampler {
     bool timeline;
+    bool is_finalizing;
     thread_table threads;
     task_table tasks;
     uint64_t earlier_losses; /* of closed windows */
@@ -128,7 +129,11 @@ static void tick(sampler *s, bool closing)
 bool sampler_tick(sampler *s, int64_t period_ns)
 {
     s->bench.period_ns = period_ns;
-    if (!interp_is_finalizing()) {
+    /* Reading a dead interpreter is safe, only useless, and the flag is in a page of its own. */
+    if (s->is_finalizing || s->bench.now.tick % 16 == 0) {
+        s->is_finalizing = interp_is_finalizing();
+    }
+    if (!s->is_finalizing) {
         tick(s, false);
     }
     return s->bench.reader.method != READ_REFUSED;

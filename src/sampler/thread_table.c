@@ -10,6 +10,8 @@ enum {
     FEW_COLD_THREADS = 6,          /* cheaper to poll than to watch */
     SEARCH_CREDIT_PER_TICK = 4,    /* polls that may be spent on searches that find nothing */
     TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
+    THREAD_CLOCKS_PER_TICK = 160,
+    CLOCK_READS_IN_A_ROW = 4,
     NAME_BATCH = 256,
     SPAN_BATCH = 32,
 };
@@ -116,12 +118,15 @@ static void discover(thread_table *table, workbench *bench, const thread_list *l
     table->known = *list;
 }
 
-static void read_interpreter(thread_table *table, workbench *bench)
+static void find_new_threads(thread_table *table, workbench *bench)
 {
-    thread_list list;
-    if (interpreter_read(bench->snap, &list, &table->accounts.gil) &&
-        (list.newest != table->known.newest || list.last_id != table->known.last_id)) {
-        discover(table, bench, &list);
+    thread_accounts *accounts = &table->accounts;
+    if (accounts->interpreter_read_at != bench->now.tick) {
+        interpreter_read(bench->snap, &accounts->list, &accounts->gil);
+    }
+    if (accounts->list.newest != table->known.newest ||
+        accounts->list.last_id != table->known.last_id) {
+        discover(table, bench, &accounts->list);
     }
 }
 
@@ -135,7 +140,8 @@ void thread_table_start(thread_table *table, workbench *bench)
 {
     table->accounts.clocks_are_fine = clock_cpu_is_fine();
     table->names_checked_at_ns = bench->now.ns;
-    read_interpreter(table, bench);
+    table->accounts.interpreter_read_at = -1;
+    find_new_threads(table, bench);
     table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
 }
 
@@ -149,6 +155,10 @@ static bool may_cool(const thread_table *table, const workbench *bench, const sa
 /* The thread may leave its list, and the last one of that list take its slot. */
 static poll_result poll_thread(thread_table *table, workbench *bench, sampled_thread *t)
 {
+    if (t->polled_at == bench->now.tick) {
+        return POLL_STILL;
+    }
+    t->polled_at = bench->now.tick;
     poll_result result = sampled_thread_poll(t, bench, &table->accounts);
     if (result == POLL_GONE) {
         bury(table, bench, t);
@@ -176,13 +186,26 @@ static bool poll_cold(thread_table *table, workbench *bench, size_t count, int64
     return found;
 }
 
-/* Only a thread that takes the GIL can change its stack, and taking it from another is counted. */
-static bool may_have_missed_a_waking(thread_table *table, const workbench *bench)
+/* Only a thread that takes the GIL can change its stack, and taking it from another is counted. The
+ * process's clock costs the kernel a visit to every thread, so it is read within a budget. */
+static bool should_look_for_wakings(thread_table *table, const workbench *bench)
 {
     const gil_state *gil = &table->accounts.gil;
-    bool switched = !gil->enabled || gil->switches != table->searched_switches;
+    int64_t count = (int64_t)table->by_address.count;
+    int64_t debt = table->clock_debt - THREAD_CLOCKS_PER_TICK;
+    table->clock_debt = debt > 0 ? debt : 0;
+    int64_t quiet_ticks = bench->now.tick - table->looked_at;
+    bool is_due = !gil->enabled || gil->switches != table->searched_switches ||
+                  table->suspects_a_waking ||
+                  (quiet_ticks >= TICKS_BETWEEN_CPU_CHECKS &&
+                   quiet_ticks >= count / TICKS_BETWEEN_CPU_CHECKS);
+    if (!is_due || table->clock_debt > CLOCK_READS_IN_A_ROW * count) {
+        return false;
+    }
     table->searched_switches = gil->switches;
-    return switched || bench->now.tick % TICKS_BETWEEN_CPU_CHECKS == 0;
+    table->looked_at = bench->now.tick;
+    table->clock_debt += count;
+    return true;
 }
 
 /* A search that finds nothing is paid for before the next, because threads that Python does not
@@ -195,7 +218,7 @@ static void watch_cold(thread_table *table, workbench *bench)
     for (int i = 0; i < 2; i++) {
         table->search_debt[i] -= table->search_debt[i] > 0 ? SEARCH_CREDIT_PER_TICK : 0;
     }
-    if (!may_have_missed_a_waking(table, bench) && !table->suspects_a_waking) {
+    if (!should_look_for_wakings(table, bench)) {
         return;
     }
     int64_t foreign_ns = foreign_cpu_ns(table);
@@ -227,21 +250,27 @@ static sampled_thread *nth_thread(const thread_table *table, size_t n)
     return n < hot ? threads_in(&table->hot)[n] : threads_in(&table->cold)[n - hot];
 }
 
-static void check_name_batch(thread_table *table, workbench *bench, size_t count)
+static void check_name_batch(thread_table *table, workbench *bench, size_t due)
 {
     sampled_thread *batch[NAME_BATCH];
-    for (size_t i = 0; i < count; i++) {
-        batch[i] = nth_thread(table, table->name_turn++);
-    }
     snapshot_reset(bench->snap, true);
+    for (size_t i = 0; i < due; i++) {
+        batch[i] = nth_thread(table, table->name_turn++);
+        snapshot_want(bench->snap, batch[i]->name_slot.place, sizeof(uintptr_t));
+    }
+    snapshot_fetch(bench->snap);
+    size_t count = 0;
+    for (size_t i = 0; i < due; i++) {
+        if (batch[i]->has_begun && sampled_thread_may_be_renamed(batch[i], bench)) {
+            batch[count++] = batch[i];
+        }
+    }
     for (; count > 0; snapshot_fetch(bench->snap)) {
         size_t unfinished = 0;
         for (size_t i = 0; i < count; i++) {
             size_t deferrals = snapshot_deferrals(bench->snap);
             sampled_thread *t = batch[i];
-            if (t->has_begun) {
-                sampled_thread_check_name(t, bench);
-            }
+            sampled_thread_check_name(t, bench);
             if (snapshot_deferrals(bench->snap) != deferrals) {
                 batch[unfinished++] = t;
             } else if (t->must_read) {
@@ -297,25 +326,32 @@ static void check_spans(thread_table *table, workbench *bench)
     }
 }
 
-void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
+/* Oldest first, so that a state which has ended leaves its clock for its thread's next one. */
+static void poll_hot(thread_table *table, workbench *bench)
 {
-    read_interpreter(table, bench);
-    check_names(table, bench);
-    check_spans(table, bench);
-    sampled_thread *holder = addr_map_get(&table->by_address, table->accounts.gil.last_holder);
-    if (holder != NULL) {
-        move(table, holder, false);
-    }
-    everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
-    while (everyone && table->cold.size > 0) {
-        move(table, threads_in(&table->cold)[0], false);
-    }
-    /* Oldest first, so that a state which has ended leaves its clock for its thread's next one. */
     for (size_t i = 0; i < thread_count(&table->hot);) {
         size_t size = table->hot.size;
         poll_thread(table, bench, threads_in(&table->hot)[i]);
         i += table->hot.size == size;
     }
+}
+
+void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
+{
+    check_names(table, bench);
+    check_spans(table, bench);
+    everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
+    while (everyone && table->cold.size > 0) {
+        move(table, threads_in(&table->cold)[0], false);
+    }
+    poll_hot(table, bench);
+
+    find_new_threads(table, bench);
+    sampled_thread *holder = addr_map_get(&table->by_address, table->accounts.gil.last_holder);
+    if (holder != NULL) {
+        move(table, holder, false);
+    }
+    poll_hot(table, bench);
     if (!everyone) {
         watch_cold(table, bench);
     }

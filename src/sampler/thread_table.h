@@ -29,6 +29,8 @@ typedef struct {
     uint64_t searched_switches;
     int64_t foreign_cpu_ns; /* the process's CPU that is neither ours nor a sampled thread's */
     int64_t reported_foreign_cpu_ns;
+    int64_t looked_at; /* a tick */
+    int64_t clock_debt;
     int64_t search_debt[2];
     bool suspects_a_waking;
     size_t span_turn;

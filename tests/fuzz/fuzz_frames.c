@@ -35,7 +35,8 @@ static size_t read_thread(code_cache *codes)
     thread_handles_exception(world.snap, &thread);
     thread_collects(world.snap, &thread, &stack);
     short_name name;
-    if (thread_name_read(world.snap, thread_object_of(&stack), thread.ident, false, &name)) {
+    if (thread_name_read(world.snap, thread_object_of(&stack), thread.ident, false, &name,
+                         &(object_slot){0})) {
         check_text(name_text(&name));
     }
     return stack.depth;

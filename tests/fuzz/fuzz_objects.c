@@ -31,7 +31,7 @@ static size_t read_object(uintptr_t object)
            read_string(object, NAME_BYTES) + (tuple_item(world.snap, object, 1) != 0) +
            (dict_item(world.snap, object, layout.keys.name) != 0) +
            (dict_item(world.snap, object, (dict_key){.hash = 7}) != 0) +
-           (object_attribute(world.snap, object, layout.keys.name) != 0);
+           (object_attribute(world.snap, object, layout.keys.name).value != 0);
 }
 
 size_t read_world(void)
