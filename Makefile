@@ -110,7 +110,8 @@ clang:
 		|| $(APT_INSTALL) clang libclang-rt-dev llvm
 
 bench: build/floor.so
-	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; \
+		.envs/$$py/bin/python -m compileall -q ddprof_native; done # as pip has done for the peers
 	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python benchmarks/bench.py $(ARGS)
 

@@ -25,6 +25,7 @@
 #include <internal/pycore_dict.h>
 #include <internal/pycore_frame.h>
 #include <internal/pycore_interp.h>
+#include <internal/pycore_long.h>
 #include <internal/pycore_object.h>
 #include <internal/pycore_runtime.h>
 #if PY_AT_LEAST(14)

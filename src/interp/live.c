@@ -89,19 +89,22 @@ bool live_stack_has_frame(uintptr_t address)
 
 bool live_int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
 {
-    uint64_t words[2];
-    if (!PyLong_Check(number) || _PyLong_AsByteArray((PyLongObject *)number, (unsigned char *)words,
-                                                     sizeof words, PY_LITTLE_ENDIAN, 0
-#if PY_AT_LEAST(13)
-                                                     ,
-                                                     1
+    /* By its digits: the interpreter's own conversion goes a byte at a time. */
+#if PY_AT_LEAST(12)
+    const _PyLongValue *value = &((PyLongObject *)number)->long_value;
+    size_t count = _PyLong_IsNegative((PyLongObject *)number) ? SIZE_MAX : (size_t)_PyLong_DigitCount((PyLongObject *)number);
+#else
+    const PyLongObject *value = (PyLongObject *)number;
+    size_t count = (size_t)Py_SIZE(number);
 #endif
-                                                     ) < 0) {
-        PyErr_Clear();
-        return false;
+    *high = *low = 0;
+    for (size_t i = count; i > 0; i--) {
+        if (count > (128 / PyLong_SHIFT) + 1 || *high >> (64 - PyLong_SHIFT) != 0) {
+            return false;
+        }
+        *high = *high << PyLong_SHIFT | *low >> (64 - PyLong_SHIFT);
+        *low = *low << PyLong_SHIFT | value->ob_digit[i - 1];
     }
-    *high = words[PY_LITTLE_ENDIAN];
-    *low = words[!PY_LITTLE_ENDIAN];
     return true;
 }
 

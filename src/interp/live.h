@@ -31,7 +31,7 @@ size_t live_task_frames(uintptr_t task, live_position *frames, size_t most);
 
 bool live_stack_has_frame(uintptr_t frame);
 
-/* False, with no exception, unless `number` is an int from 0 to 2**128 - 1. */
+/* False, with no exception, unless the int `number` is from 0 to 2**128 - 1. */
 bool live_int_to_128_bits(struct _object *number, uint64_t *high, uint64_t *low);
 
 /* Writes a str as string_value() would, and returns its size. */
