@@ -1,16 +1,19 @@
 """What the tracers' integrations share: making a tracer's current span the sampler's."""
 
-from _contextvars import ContextVar
-
 from ddprof_native import _native
 from ddprof_native._native import SPAN, Span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextvars import ContextVar
     from typing import Any
 
+    # The span that a tracer calls current, and the one from elsewhere that it displaced.
+    Layer = tuple[Span | None, Span | None]
+
 _WARNING = 2
+_MAX_LAYERS = 8
 
 
 def finish(record: Span | None, span_id: int, type: str | None, endpoint: str | None) -> None:
@@ -22,15 +25,21 @@ def finish(record: Span | None, span_id: int, type: str | None, endpoint: str | 
         _native.count_request(span_id, endpoint)
 
 
+def _is_same(known: Span | None, span: Span | None) -> bool:
+    if known is None or span is None:
+        return known is span
+    return known.span_id == span.span_id and not known.is_stale
+
+
 class Tracer:
     """One source of spans. The latest activation wins, whichever source it comes from."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._has_failed = False
-        # This tracer's current span, and the one from elsewhere that it displaced.
-        self._state: ContextVar[tuple[Span, Span | None] | None] = ContextVar(
-            f"ddprof_native.{name}", default=None
+        # The type comes from an instance because its module is not built in on every version.
+        self._layers: ContextVar[tuple[Layer, ...]] = type(SPAN)(  # type: ignore[assignment]
+            f"ddprof_native.{name}", default=((None, None),)
         )
 
     def require(self, version: str, major: int) -> None:
@@ -39,21 +48,23 @@ class Tracer:
             raise RuntimeError(f"{self._name} {version} is not a version we know ({major}.x)")
 
     def activate(self, span: Span | None) -> None:
-        """Says which span the tracer now calls current in this context."""
-        current = SPAN.get()
-        own, displaced = self._state.get() or (None, None)
-        if own is not None and own.is_stale:
-            own = None
-        if span is None:
-            if own is not None:
-                self._state.set(None)
-                if current is own:
-                    SPAN.set(displaced)
+        """Says which span the tracer now calls current in this context.
+
+        Sources may nest within each other. A layer is added each time this one displaces another,
+        so that going back uncovers that other span, and only for as long as its own block lasts.
+        """
+        current, layers = SPAN.get(), self._layers.get()
+        own, displaced = layers[-1]
+        if own is span or (current is own and _is_same(own, span)):
             return
-        if own is not None and own.span_id == span.span_id and (current is own or own is span):
-            return
-        self._state.set((span, displaced if current is own else current))
-        SPAN.set(span)
+        if current is not (own or displaced):
+            layers, shown = (*layers[1 - _MAX_LAYERS :], (span, current)), span or current
+        elif len(layers) > 1 and _is_same(layers[-2][0], span):
+            layers, shown = layers[:-1], displaced
+        else:
+            layers, shown = (*layers[:-1], (span, displaced)), span or displaced
+        self._layers.set(layers)
+        SPAN.set(shown)
 
     def bare_span(self, trace_id: int, span_id: int) -> Span:
         """A span of which the tracer has only the ids here, though a job may have carried more."""
