@@ -10,6 +10,7 @@
 #   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
+#   make tracers    install ddtrace and OpenTelemetry, likewise
 #   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
 #   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
@@ -41,7 +42,7 @@ export PATH := $(PATH):$(CURDIR)/.envs/go/bin
 unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all bench accuracy bench-env clean system-packages go
-.PHONY: servers soak cpython-suite
+.PHONY: servers tracers soak cpython-suite
 .PHONY: fuzz test-sanitized test-patches clang
 .NOTPARALLEL:
 
@@ -133,6 +134,14 @@ build/floor.so: benchmarks/floor.c | system-packages
 	@$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
 
 servers: env $(ENV)/.servers-tools
+
+# In a folder that only their tests' children see, as we behave differently beside ddtrace.
+tracers: $(ENV)/tracers/.installed
+
+$(ENV)/tracers/.installed: pyproject.toml | env
+	rm -rf $(@D)
+	$(PIP) install --target $(@D) --group tracers
+	@touch $@
 
 SOAK_SECONDS ?= 600
 soak: build

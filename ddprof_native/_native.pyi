@@ -102,6 +102,8 @@ class Span:
     @property
     def span_id(self) -> int: ...
     @property
+    def root(self) -> Span | None: ...
+    @property
     def is_stale(self) -> bool:
         """Whether retire_spans() has been called since it was made."""
 

@@ -23,7 +23,10 @@ SOURCES = [
     "src/export/*.c",
     "src/interp/line_table.c",
     "src/recorder/pacer.c",
+    "src/sampler/origin.c",
     "src/sampler/origin_map.c",
+    "src/sampler/queued_jobs.c",
+    "src/sampler/request_log.c",
 ]
 BUILD = ROOT / "build/c-units"
 

@@ -136,7 +136,12 @@ def test_a_keyword_beats_the_mapping_and_any_mapping_will_do():
 
 def test_values_become_strings_of_at_most_256_bytes_of_whole_characters():
     with labels(number=7, flag=False, long="x" * 300, wide="支" * 100, empty=""):
-        assert current() == {"number": "7", "flag": "False", "long": "x" * 256, "wide": "支" * 85}
+        assert current() == {
+            "number": "7",
+            "flag": "False",
+            "long": "x" * 253 + "...",
+            "wide": "支" * 84 + "...",
+        }
 
 
 def test_what_utf8_cannot_hold_harms_no_other_label():

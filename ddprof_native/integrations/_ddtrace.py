@@ -3,7 +3,7 @@
 import sys
 
 from ddprof_native import _native
-from ddprof_native._native import Span
+from ddprof_native._native import SPAN, Span
 from ddprof_native.integrations import _patches
 from ddprof_native.integrations._spans import Tracer, finish
 
@@ -46,14 +46,23 @@ def _endpoint_of(root: "Any") -> str | None:
     return str(root.resource) if root.span_type == "web" else None
 
 
+def _submitters_root(span: "Any") -> Span | None:
+    """ddtrace takes a job's first span for a local root, but its work is still the request's."""
+    carried = SPAN.get()
+    if carried is None or carried.is_stale or carried.span_id != span.parent_id:
+        return None
+    return carried.root if _endpoint_of(span) is None else None
+
+
 def _record_of(span: "Any", depth: int = 0) -> Span:
     record: Span | None = span._get_ctx_item(_RECORD)
     if record is None or record.is_stale:
         root = span._local_root
-        root_record = None if root is span else _record_of(root)
+        root_record = _submitters_root(span) if root is span else _record_of(root).root
+        root_id = (root_record or root).span_id
         # Once a span has finished, ddtrace calls its parent current. Only near ones are kept.
         parent = None if span._parent is None or depth == 8 else _record_of(span._parent, depth + 1)
-        record = Span(span.trace_id, span.span_id, root.span_id, root_record, parent)
+        record = Span(span.trace_id, span.span_id, root_id, root_record, parent)
         span._set_ctx_item(_RECORD, record)
         if span.finished:
             record.finish()

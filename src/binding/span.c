@@ -203,6 +203,13 @@ static PyObject *span_is_stale(PyObject *self, void *Py_UNUSED(closure))
     return PyBool_FromLong(era != 0 && era != context_era());
 }
 
+static PyObject *span_root(PyObject *self, void *Py_UNUSED(closure))
+{
+    const span_record *record = &((Span *)self)->record;
+    PyObject *own = record->root_span_id == record->span_id ? self : Py_None;
+    return Py_NewRef(record->root != 0 ? (PyObject *)record->root : own);
+}
+
 /* It sits on the tracer's own span, which must stay as easy to copy and to pickle as it was. */
 static PyObject *span_reduce(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(protocol))
 {
@@ -239,6 +246,7 @@ static PyMemberDef members[] = {
 };
 
 static PyGetSetDef properties[] = {
+    {"root", span_root, NULL, NULL, NULL},
     {"is_stale", span_is_stale, NULL, NULL, NULL},
     {0},
 };

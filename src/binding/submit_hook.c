@@ -24,6 +24,21 @@ static bool is_interpreter_pool(PyObject *pool)
     return false;
 }
 
+/* A wrapper under ours, such as wrapt's, may tell the pool from the callable only once bound. */
+static PyObject *call_method(PyObject *method, PyObject *const *args, size_t count, PyObject *names)
+{
+    descrgetfunc bind = Py_TYPE(method)->tp_descr_get;
+    size_t positional = (size_t)PyVectorcall_NARGS(count);
+    if (PyFunction_Check(method) || bind == NULL || positional == 0) {
+        return PyObject_Vectorcall(method, args, count, names);
+    }
+    PyObject *bound = bind(method, args[0], (PyObject *)Py_TYPE(args[0]));
+    PyObject *result =
+        bound != NULL ? PyObject_Vectorcall(bound, args + 1, positional - 1, names) : NULL;
+    Py_XDECREF(bound);
+    return result;
+}
+
 static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     enum {
@@ -41,11 +56,11 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
     PyObject **changed = total <= FEW_ARGUMENTS ? few : PyMem_New(PyObject *, total);
     PyObject *result;
     if (job == NULL || changed == NULL) {
-        result = PyObject_Vectorcall(hook->proxy.wrapped, args, count, names);
+        result = call_method(hook->proxy.wrapped, args, count, names);
     } else {
         memcpy((void *)changed, (const void *)args, total * sizeof(PyObject *));
         changed[CALLABLE] = job;
-        result = PyObject_Vectorcall(hook->proxy.wrapped, changed, positional, names);
+        result = call_method(hook->proxy.wrapped, changed, positional, names);
     }
     if (job != NULL && result != NULL && !PyCoro_CheckExact(result)) {
         job_note_future(job, result);

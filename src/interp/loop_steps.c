@@ -60,7 +60,7 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
                                     loop_step_memory *memory)
 {
     if (memory->loop != loop) {
-        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop)};
+        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop), 0};
     }
     uintptr_t entered[MAX_CONTEXT_DEPTH];
     size_t depth = contexts_entered(snap, thread->context, entered);
@@ -71,8 +71,12 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
     }
     loop_step step = {.in_step = above_base > 0 || depth > memory->idle_contexts};
     uint64_t iteration = step.in_step ? snapshot_word(snap, memory->iteration_clock, 0) : 0;
-    if (iteration != 0 && depth > memory->idle_contexts) {
-        step.identity = hash_mix(iteration, entered[depth - 1 - memory->idle_contexts]) ^
+    /* The chain breaks off if a nested context was left while we read it. That ends no step. */
+    if (depth > memory->idle_contexts) {
+        memory->step_context = entered[depth - 1 - memory->idle_contexts];
+    }
+    if (iteration != 0) {
+        step.identity = hash_mix(iteration, memory->step_context) ^
                         (above_base > 0 ? stack->frames[above_base - 1].address : 0);
     }
     return step;

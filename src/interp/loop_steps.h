@@ -18,6 +18,7 @@ typedef struct {
     uintptr_t loop;
     size_t idle_contexts;
     uintptr_t iteration_clock;
+    uintptr_t step_context; /* the last that was seen */
 } loop_step_memory;
 
 /* `base` is how many frames, from the root, reach the one that entered the loop. */

@@ -1,0 +1,84 @@
+"""The profile of examples/shop.py agrees with what it measured. `pytest -s` prints the figures."""
+
+import json
+from importlib.util import find_spec
+
+import pytest
+from sampling import cpu, label_values, names, share, wall
+from support import ROOT, run_python
+
+from ddprof_native import Profile
+
+if not find_spec("fastapi"):
+    pytest.skip("needs `make servers`", allow_module_level=True)
+
+# AnyIO's stitched stack ends in FastAPI, but the route itself is on the worker's.
+FUNCTIONS = {"/invoice": "invoice", "/search": "search", "/dashboard": "panel", "/login": "login"}
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shop") / "shop.pprof"
+    result = run_python("-m", "ddprof_native", "run", "-o", path, ROOT / "examples/shop.py")
+    return Profile.load(path), json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("endpoint", FUNCTIONS)
+def test_the_pools_cpu_by_endpoint_is_within_5_points(shop, endpoint):
+    profile, truth = shop
+    pools = profile.filter(function="<executor>").filter(function="crunch")
+    true_share = truth["cpu"][endpoint] / sum(truth["cpu"].values())
+    by_stack = cpu(pools.filter(function=FUNCTIONS[endpoint])) / cpu(pools)
+    by_label = cpu(pools.filter(labels={"endpoint": endpoint})) / cpu(pools)
+
+    print(f"{endpoint} CPU: {true_share:.1%}, by stack {by_stack:.1%}, by label {by_label:.1%}")
+    assert (by_stack, by_label) == pytest.approx((true_share, true_share), abs=0.05)
+
+
+@pytest.mark.parametrize("endpoint", ["/invoice", "/search", "/dashboard"])
+def test_queue_time_by_endpoint_is_within_15_percent(shop, endpoint):
+    profile, truth = shop
+    queued = wall(profile.filter(function="<executor queue>", labels={"endpoint": endpoint}))
+
+    print(f"{endpoint} queue: {truth['queue'][endpoint] / 1e9:.3f} s, seen {queued / 1e9:.3f} s")
+    assert queued == pytest.approx(truth["queue"][endpoint], rel=0.15)
+
+
+def test_samples_carry_their_own_span_and_labels(shop):
+    profile, truth = shop
+    routes = {function: endpoint for endpoint, function in FUNCTIONS.items()}
+
+    def route_of(sample):
+        return next((routes[name] for name in names(sample) if name in routes), None)
+
+    def is_right(sample):
+        route, span = route_of(sample), str(sample.labels.get("span id"))
+        task = sample.labels.get("origin task name", sample.labels.get("task name"))
+        is_its_own = route == "/dashboard" or task == f"{route} {span}"  # panels have no names
+        return is_its_own and route == sample.labels.get("endpoint") == truth["endpoints"].get(span)
+
+    requests = profile.filter()
+    requests.samples = list(filter(route_of, profile.samples))
+    right = share(requests, is_right, "wall-samples")
+
+    print(f"own span and labels: {right:.3%} of {requests.total('wall-samples')}")
+    assert right >= 0.995
+    for key in "span id", "endpoint", "origin task id":
+        assert label_values(profile.filter(function="housekeeping"), key) == {None}
+
+
+def test_each_stall_is_found_and_no_request_has_a_false_one(shop):
+    profile, truth = shop
+    found = set()
+    for task, length in truth["stalls"].items():
+        blocked = profile.filter(function="export", labels={"task name": task}, awaiting=False)
+        [number] = label_values(blocked, "loop stall")
+        seen = wall(profile.filter(labels={"loop stall": number}))
+        print(f"stall in {task}: {length / 1e6:.1f} ms, seen {seen / 1e6:.1f} ms")
+        assert seen == pytest.approx(length, rel=0.15)
+        found.add(number)
+
+    assert len(found) == 3
+    # uvicorn's start imports modules on the loop, and FastAPI's first requests do: true stalls.
+    for number in label_values(profile, "loop stall") - found - {None}:
+        assert profile.filter(function="_find_and_load", labels={"loop stall": number}).samples
