@@ -196,7 +196,7 @@ def test_anyio_gives_the_same_results_and_errors(ddprof):
 
 
 def test_a_million_queued_jobs_of_one_map_share_one_stack():
-    """Its pool only keeps the callables: a million real futures would take a gigabyte to hide in."""
+    """Its pool keeps only the callables, as a gigabyte of real futures would hide our share."""
     source = """
         import asyncio, resource
         from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Follows OpenTelemetry's current span. A request's endpoint is its local root server span's name."""
+"""Follows OpenTelemetry's current span. An endpoint is the name of a local root server span."""
 
 import sys
 
