@@ -217,6 +217,7 @@ def test_many_short_callbacks_are_no_stall(run, kind):
             done.get_loop().call_soon(callback, done)
 
     async def main():
+        await asyncio.sleep(0.02)  # or uvloop's callbacks would pass for its idle stack
         done = asyncio.Future()
         context = contextvars.Context() if kind == "all in one context" else None
         for _ in range(1 if kind == "chained" else count):

@@ -38,7 +38,7 @@ class Tracer:
         self._name = name
         self._has_failed = False
         # The type comes from an instance because its module is not built in on every version.
-        self._layers: ContextVar[tuple[Layer, ...]] = type(SPAN)(  # type: ignore[assignment]
+        self._layers: ContextVar[tuple[Layer, ...]] = type(SPAN)(  # type: ignore[call-overload]
             f"ddprof_native.{name}", default=((None, None),)
         )
 

@@ -9,6 +9,9 @@
 
 enum {
     LOOP_WORDS_SEARCHED = 16,
+    QUEUE_WORDS_SEARCHED = 48,
+    DEQUE_LEFT_BLOCK = sizeof(PyVarObject),
+    DEQUE_LEFT_INDEX = DEQUE_LEFT_BLOCK + (2 * WORD_BYTES),
     LIBUV_LOOP_BYTES = 768,
     OLDEST_CLOCK_MS = 24 * 3600 * 1000,
 };
@@ -52,6 +55,24 @@ static uintptr_t find_iteration_clock(snapshot *snap, uintptr_t loop)
     return clock;
 }
 
+/* uvloop takes each callback off the left of its first deque, so that end tells apart the calls of
+ * one function that share a context and an iteration. */
+static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
+{
+    static const char wanted[] = "collections.deque";
+    for (size_t i = 1; i <= QUEUE_WORDS_SEARCHED; i++) {
+        uintptr_t field = snapshot_word(snap, loop, i * WORD_BYTES);
+        uintptr_t name =
+            snapshot_word(snap, object_type(snap, field), offsetof(PyTypeObject, tp_name));
+        size_t skew = name % WORD_BYTES;
+        const char *copy = snapshot_get(snap, name - skew, skew + sizeof wanted, 0);
+        if (copy != NULL && memcmp(copy + skew, wanted, sizeof wanted) == 0) {
+            return field;
+        }
+    }
+    return 0;
+}
+
 /* A callback written in C adds no frame to an idle loop's stack, but it does add a context. The
  * loop itself may run inside contexts, so we learn how many from the fewest that we see under a
  * step. */
@@ -60,7 +81,8 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
                                     loop_step_memory *memory)
 {
     if (memory->loop != loop) {
-        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop), 0};
+        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
+                                     find_ready_queue(snap, loop), 0};
     }
     uintptr_t entered[MAX_CONTEXT_DEPTH];
     size_t depth = contexts_entered(snap, thread->context, entered);
@@ -76,7 +98,10 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
         memory->step_context = entered[depth - 1 - memory->idle_contexts];
     }
     if (iteration != 0) {
-        step.identity = hash_mix(iteration, memory->step_context) ^
+        uint64_t index = snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_INDEX);
+        uint64_t place =
+            hash_mix(snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_BLOCK), index);
+        step.identity = hash_mix(hash_mix(iteration, place), memory->step_context) ^
                         (above_base > 0 ? stack->frames[above_base - 1].address : 0);
     }
     return step;

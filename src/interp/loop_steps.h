@@ -18,6 +18,7 @@ typedef struct {
     uintptr_t loop;
     size_t idle_contexts;
     uintptr_t iteration_clock;
+    uintptr_t ready_queue;
     uintptr_t step_context; /* the last that was seen */
 } loop_step_memory;
 
