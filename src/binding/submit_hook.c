@@ -42,8 +42,8 @@ static PyObject *call_method(PyObject *method, PyObject *const *args, size_t cou
 static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     enum {
-        POOL,
-        CALLABLE,
+        POOL = 0,
+        CALLABLE = 1,
         FEW_ARGUMENTS = 16
     };
     SubmitHook *hook = (SubmitHook *)self;
