@@ -31,9 +31,10 @@ def looks_at(workload):
 
 @pytest.mark.parametrize("workload", ["calls", "generators", "tasks", "unlike"])
 def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
-    measures = truth.stack_measures(looks_at(workload))
+    looks = looks_at(workload)
+    measures = truth.stack_measures(looks)
 
-    assert measures["impossible"] <= 0.1
+    assert measures["impossible"] <= 0.1, [s.stack[-4:] for s in looks if truth.is_impossible(s)]
     assert measures["unreadable"] <= 1
     assert math.isclose(measures["left"], 50, abs_tol=3)
 

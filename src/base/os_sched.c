@@ -15,27 +15,69 @@
 #include <unistd.h>
 
 enum {
-    LINE_BYTES = 256
+    LINE_BYTES = 256,
+    KEPT_FILES = 32,
 };
 
-/* Opened each time: a kept descriptor per thread would eat into the application's limit. */
-static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+typedef struct {
+    int32_t tid; /* 0 for none */
+    int fd;
+} kept_file;
+
+static _Thread_local bool keeps_files;
+static _Thread_local kept_file kept_files[KEPT_FILES];
+
+void sched_keep_files_open(void)
 {
-    (void)snprintf(line, LINE_BYTES, "/proc/self/task/%d/%s", tid, name);
-    int fd = open(line, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    ssize_t size = pread(fd, line, LINE_BYTES - 1, 0);
-    close(fd);
+    keeps_files = true;
+}
+
+static int open_task_file(int32_t tid, const char *name)
+{
+    char path[LINE_BYTES];
+    (void)snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static bool read_line(int fd, char line[LINE_BYTES])
+{
+    ssize_t size = fd >= 0 ? pread(fd, line, LINE_BYTES - 1, 0) : 0;
     line[size > 0 ? size : 0] = '\0';
     return size > 0;
+}
+
+static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+{
+    int fd = open_task_file(tid, name);
+    bool was_read = read_line(fd, line);
+    if (fd >= 0) {
+        close(fd);
+    }
+    return was_read;
+}
+
+/* Opening the file costs four times as much as reading it. */
+static bool read_syscall_file(int32_t tid, char line[LINE_BYTES])
+{
+    if (!keeps_files) {
+        return read_task_file(tid, "syscall", line);
+    }
+    kept_file *kept = &kept_files[(uint32_t)tid % KEPT_FILES];
+    if (kept->tid == tid && read_line(kept->fd, line)) {
+        return true;
+    }
+    if (kept->tid != 0) {
+        close(kept->fd);
+    }
+    kept->fd = open_task_file(tid, "syscall");
+    kept->tid = kept->fd >= 0 ? tid : 0;
+    return read_line(kept->fd, line);
 }
 
 sched_state sched_state_of(int32_t tid, uintptr_t *futex)
 {
     char line[LINE_BYTES];
-    if (read_task_file(tid, "syscall", line)) { /* "running", or the call and its arguments */
+    if (read_syscall_file(tid, line)) { /* "running", or the call and its arguments */
         if (line[0] == 'r') {
             return SCHED_RUNNABLE;
         }

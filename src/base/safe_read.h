@@ -15,7 +15,8 @@
 #include <sys/uio.h>
 
 enum {
-    SAFE_READ_MAX_PIECES = 512
+    SAFE_READ_MAX_PIECES = 512,
+    WORK_PER_CALL = 10,
 };
 
 /* From best to worst. A reader moves down the list when the kernel refuses it. */
@@ -33,6 +34,7 @@ typedef struct {
     bool is_adopted;
     int vm_errno; /* why each way was refused */
     int mem_errno;
+    int64_t work; /* so far: one for each piece, and WORK_PER_CALL for each call */
     int32_t tid;
     int mem_fd;
     dev_t mem_device;

@@ -54,15 +54,12 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
         afterwards[i] = thread == job->submitter ? value_of(context_variables[i]) : NULL;
         assign(context_variables[i], job->carried[i]);
     }
-    uint64_t number = job->from != NULL ? origin_map_enter(thread, live_frame(),
-                                                           (uintptr_t)job->from, job->from->hash)
-                                        : 0;
+    uint64_t number = origin_map_enter(thread, live_frame(), (uintptr_t)job->from,
+                                       job->from != NULL ? job->from->hash : 0);
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
-    if (number != 0) {
-        origin_map_leave(thread, number);
-    }
+    origin_map_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         assign(context_variables[i], afterwards[i]);
         Py_XDECREF(afterwards[i]);

@@ -8,15 +8,22 @@ void code_identity_install(void)
 {
 }
 
+/* Not the object's start: the application keeps writing to the reference count there. */
+enum {
+    STAMP_SKEW = offsetof(PyCodeObject, co_version) % WORD_BYTES,
+    STAMP_WORD = offsetof(PyCodeObject, co_version) - STAMP_SKEW,
+};
+
+void code_stamp_want(snapshot *snap, uintptr_t code)
+{
+    snapshot_want(snap, code + STAMP_WORD, WORD_BYTES);
+}
+
 bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
 {
-    /* Not the object's start: the reference count there is in a cache line that the application
-     * keeps writing to. */
-    size_t skew = offsetof(PyCodeObject, co_version) % WORD_BYTES;
-    const char *copy =
-        snapshot_get(snap, code + offsetof(PyCodeObject, co_version) - skew, WORD_BYTES, 0);
+    const char *copy = snapshot_get(snap, code + STAMP_WORD, WORD_BYTES, 0);
     if (copy != NULL) {
-        memcpy(stamp, copy + skew, sizeof *stamp);
+        memcpy(stamp, copy + STAMP_SKEW, sizeof *stamp);
     }
     return copy != NULL;
 }
@@ -64,6 +71,12 @@ void code_identity_install(void)
         free_code = PyCode_Type.tp_dealloc;
         PyCode_Type.tp_dealloc = count_and_free;
     }
+}
+
+void code_stamp_want(snapshot *snap, uintptr_t code)
+{
+    (void)snap;
+    (void)code;
 }
 
 bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)

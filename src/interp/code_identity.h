@@ -12,6 +12,7 @@ void code_identity_install(void);
 
 /* Two code objects at one address have different stamps. False if unreadable or deferred. */
 bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp);
+void code_stamp_want(snapshot *snap, uintptr_t code);
 uint32_t code_stamp_of_live(const void *code);
 
 /* Whether this copy is of a code object that had `stamp` and had not been freed. */

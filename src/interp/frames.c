@@ -3,14 +3,16 @@
 #include "interp/frames.h"
 
 #include "base/hash.h"
+#include "interp/code_identity.h"
 
 enum {
     /* A thread pushes more frames between our reading its top and our copying its chunk, and by the
      * next tick. Copying a little extra saves a second read. */
     CHUNK_SLACK_BYTES = 1024,
+    QUICK_GENERATORS = 4, /* from the leaf */
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
-    BEFORE_FRAME_BYTES = WORD_BYTES,
+    BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
     FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES, /* with its first variable */
 };
 
@@ -64,13 +66,13 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
 {
     const py_frame *frame = frame_in(current, address);
     if (frame != NULL) {
-        return frame;
+        return frame->owner == FRAME_OWNED_BY_GENERATOR ? NULL : frame;
     }
     frame = frame_in(older, address);
     if (frame != NULL) {
         *current = *older;
         *older = copy_older_chunk(snap, current);
-        return frame;
+        return frame->owner == FRAME_OWNED_BY_GENERATOR ? NULL : frame;
     }
     const char *copy =
         snapshot_get(snap, address - BEFORE_FRAME_BYTES, BEFORE_FRAME_BYTES + FRAME_COPY_BYTES, 0);
@@ -165,9 +167,13 @@ static const py_frame *copy_again(snapshot *snap, const stack_frame *frame, size
 static void learn_generator_call(snapshot *snap, py_stack *stack, const stack_frame *caller,
                                  const stack_frame *callee)
 {
-    const py_frame *before = copy_again(snap, caller, 2);
-    const py_frame *between = copy_again(snap, callee, 3);
-    const py_frame *after = copy_again(snap, caller, 4);
+    snapshot_want(snap, caller->address, FRAME_HEAD_BYTES);
+    snapshot_want(snap, callee->address - WORD_BYTES, WORD_BYTES + FRAME_HEAD_BYTES);
+    snapshot_want(snap, caller->address - (2 * (size_t)WORD_BYTES),
+                  (2 * WORD_BYTES) + FRAME_HEAD_BYTES);
+    const py_frame *before = copy_again(snap, caller, 0);
+    const py_frame *between = copy_again(snap, callee, 1);
+    const py_frame *after = copy_again(snap, caller, 2);
     if (before != NULL && between != NULL && after != NULL &&
         between->previous == ((const py_frame *)callee->copy)->previous &&
         frame_instruction(before) == frame_instruction(after)) {
@@ -188,7 +194,10 @@ static bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
     for (size_t i = 1; i < stack->depth; i++) {
         const stack_frame *callee = &stack->frames[i - 1];
         const stack_frame *caller = &stack->frames[i];
-        bool by_generator = callee->in_generator != caller->in_generator;
+        /* Chains of coroutines are too long to check like this, and judge_awaits() has them. */
+        bool by_generator =
+            callee->in_generator != caller->in_generator ||
+            (callee->in_generator && !callee->at.code->is_coroutine && i <= QUICK_GENERATORS);
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
         possible &= !by_generator || (echoes(echo, callee) && echoes(echo, caller));
         if (by_generator ? starts_a_task : i >= restless) {
@@ -206,6 +215,27 @@ static bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
         }
     }
     return possible;
+}
+
+/* Generators that were not in the plan were copied one by one, microseconds apart. Another attempt
+ * would copy them together, but by then the thread is elsewhere, and calm code gains by that. So
+ * such a stack is kept if each call between them is one that copies made together have shown. */
+static void judge_awaits(py_stack *stack, bool is_late)
+{
+    stack->is_loose = false;
+    for (size_t i = 1; i < stack->depth && (is_late || stack->is_learning); i++) {
+        uintptr_t instruction = frame_instruction(stack->frames[i].copy);
+        uintptr_t callee = frame_code(stack->frames[i - 1].copy);
+        if (!stack->frames[i].in_generator || !stack->frames[i - 1].in_generator) {
+            continue;
+        }
+        if (is_late) {
+            stack->is_loose |= !call_is_usual(&stack->calls, instruction, callee);
+        } else {
+            call_history_note(&stack->calls, instruction, callee);
+        }
+    }
+    stack->is_learning = stack->is_loose;
 }
 
 /* Frames stay in memory after they return, and the next call overwrites them one at a time. A copy
@@ -244,6 +274,9 @@ static void judge_spacing(py_stack *stack, const thread_state *thread, const sta
 static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,
                               py_stack *stack)
 {
+    for (size_t i = 0; i < stack->depth; i++) {
+        code_stamp_want(snap, frame_code(stack->frames[i].copy));
+    }
     uintptr_t next_in_chunk = 0;
     size_t kept = 0;
     stack_frame callee;
@@ -288,12 +321,25 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
      */
     snapshot_enter_phase(snap, PHASE_ECHO);
     chunk echo = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
-    stack->is_loose = false;
-    for (size_t i = 0; snapshot_late_reads(snap) > 0 && i < stack->depth; i++) {
-        stack->is_loose |= stack->frames[i].in_generator;
-    }
+    bool is_late = snapshot_late_reads(snap) > 0;
     snapshot_enter_phase(snap, PHASE_REST);
-    return resolve_positions(snap, codes, thread, stack) && judge_calls(snap, stack, &echo);
+    if (!resolve_positions(snap, codes, thread, stack)) {
+        return false;
+    }
+    judge_awaits(stack, is_late);
+    return judge_calls(snap, stack, &echo);
+}
+
+bool stack_handles_exception(const py_stack *stack, const thread_state *thread)
+{
+    /* Each running generator has a record of its own, on top of the thread's. */
+    bool handles = is_exception(((const PyThreadState *)thread->copy)->exc_state.exc_value);
+    for (size_t i = 0; i < stack->depth && !handles; i++) {
+        const char *frame = stack->frames[i].copy;
+        handles = stack->frames[i].in_generator &&
+                  is_exception(((const _PyErr_StackItem *)(frame - BEFORE_FRAME_BYTES))->exc_value);
+    }
+    return handles;
 }
 
 size_t stack_find_frame(const py_stack *stack, uintptr_t address)

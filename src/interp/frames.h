@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     size_t depth;
     bool reaches_root;
-    bool is_loose; /* it has generators, and was not copied in one call; the next copy will be */
+    bool is_loose;    /* its generators were copied too far apart to be believed */
+    bool is_learning; /* the last one was, so this one's are worth remembering */
     /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
      * same oddity gives the same number, so one that is seen again and again can be believed. */
     uint64_t doubt;
@@ -35,6 +36,8 @@ typedef struct {
 
 /* False if the copy is torn beyond doubt. */
 bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack);
+
+bool stack_handles_exception(const py_stack *stack, const thread_state *thread);
 
 /* The index of the frame at `address`, or the stack's depth. */
 size_t stack_find_frame(const py_stack *stack, uintptr_t address);

@@ -92,7 +92,9 @@ bool live_int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
     /* By its digits: the interpreter's own conversion goes a byte at a time. */
 #if PY_AT_LEAST(12)
     const _PyLongValue *value = &((PyLongObject *)number)->long_value;
-    size_t count = _PyLong_IsNegative((PyLongObject *)number) ? SIZE_MAX : (size_t)_PyLong_DigitCount((PyLongObject *)number);
+    size_t count = _PyLong_IsNegative((PyLongObject *)number)
+                       ? SIZE_MAX
+                       : (size_t)_PyLong_DigitCount((PyLongObject *)number);
 #else
     const PyLongObject *value = (PyLongObject *)number;
     size_t count = (size_t)Py_SIZE(number);

@@ -8,7 +8,6 @@
 typedef struct _gil_runtime_state py_gil;
 
 enum {
-    MAX_NESTED_GENERATORS = 128,
     /* A value of the `state` field. */
     THREAD_ATTACHED = 1,
 };
@@ -120,20 +119,4 @@ bool thread_is_in_same_context(snapshot *snap, const thread_state *thread)
 {
     return snapshot_word(snap, thread->address + offsetof(PyThreadState, context_ver), 0) ==
            thread->context_switches;
-}
-
-bool thread_handles_exception(snapshot *snap, const thread_state *thread)
-{
-    const PyThreadState *copy = thread->copy;
-    uintptr_t outermost = thread->address + offsetof(PyThreadState, exc_state);
-    uintptr_t address = ADDRESS(copy->exc_info);
-    /* Each running generator has a record of its own, on top of the thread's. */
-    for (int i = 0; address != outermost && i < MAX_NESTED_GENERATORS; i++) {
-        const _PyErr_StackItem *item = snapshot_get(snap, address, sizeof *item, 0);
-        if (item == NULL || is_exception(item->exc_value)) {
-            return item != NULL;
-        }
-        address = ADDRESS(item->previous_item);
-    }
-    return is_exception(copy->exc_state.exc_value);
 }

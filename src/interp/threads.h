@@ -59,5 +59,3 @@ gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil);
 /* Reads the count again, apart from the copy of the state, to see that no context has been
  * switched. */
 bool thread_is_in_same_context(snapshot *snap, const thread_state *thread);
-
-bool thread_handles_exception(snapshot *snap, const thread_state *thread);

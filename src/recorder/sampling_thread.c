@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/os_sched.h"
 
 #include <errno.h>
 
@@ -114,6 +115,7 @@ static void run(void *argument)
     int64_t earlier_cpu_ns = st->cpu_ns; /* that of the threads which forks have ended */
     if (!st->shares_descriptors && descriptors_make_private()) {
         log_postpone_on_this_thread();
+        sched_keep_files_open();
     }
     sampler_adopt(st->sampler);
     for (;;) {

@@ -231,12 +231,25 @@ static void read_circumstances(workbench *bench, observer_memory *memory, observ
 {
     snapshot *snap = bench->snap;
     request_context_read(snap, seen->thread.context, &seen->request);
-    seen->handles_exception = thread_handles_exception(snap, &seen->thread);
+    seen->handles_exception = stack_handles_exception(bench->stack, &seen->thread);
     seen->collects = thread_collects(snap, &seen->thread, bench->stack);
     if (seen->loop != 0) {
         seen->step = loop_step_read(snap, bench->asyncio, &seen->thread, bench->stack, seen->loop,
                                     seen->loop_base, &memory->steps);
     }
+}
+
+/* Each job has a new tree of variables, which is read late, and is gone if the job has ended. */
+static bool attempt_circumstances(workbench *bench, const attempts *tried, observer_memory *memory,
+                                  observation *seen)
+{
+    read_circumstances(bench, memory, seen);
+    if (tried->links_before.count == 0 || tried->number > STRICT_ATTEMPTS) {
+        return true;
+    }
+    link_list now;
+    read_links(seen->thread.id, &now);
+    return now.entries == tried->links_before.entries && now.count == tried->links_before.count;
 }
 
 observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
@@ -252,8 +265,8 @@ observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t 
             !thread_state_read(snap, address, &seen->thread) || seen->thread.id != id) {
             return THREAD_GONE;
         }
-        if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen)) {
-            read_circumstances(bench, memory, seen);
+        if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen) &&
+            attempt_circumstances(bench, &tried, memory, seen)) {
             bool was_surprised = tried.number > 1 || snapshot_late_reads(snap) > 0;
             snapshot_save_plan(snap, &memory->plan, was_surprised ? SPARE_RANGES : 0);
             return THREAD_SEEN;

@@ -17,9 +17,9 @@ enum {
 };
 
 typedef struct {
-    uint64_t job;    /* counts up from 1, so an inner job's is the higher */
-    uintptr_t frame; /* the Python frame that called the job */
-    uintptr_t origin;
+    uint64_t job;     /* counts up from 1, so an inner job's is the higher */
+    uintptr_t frame;  /* the Python frame that called the job */
+    uintptr_t origin; /* 0 for a job that no task submitted */
     uint64_t origin_hash;
 } origin_link;
 

@@ -10,9 +10,10 @@
 
 #include <stdlib.h>
 
+/* A task five coroutines deep takes about 10. */
 enum {
-    VISITS_PER_TICK = 8,
-    THOROUGH_VISITS_PER_TICK = 64,
+    TASK_WORK_PER_TICK = 100,
+    THOROUGH_TASK_WORK_PER_TICK = 800,
 };
 
 struct sampler {
@@ -58,7 +59,8 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->timeline = config->timeline;
     s->job_losses_at_start = job_losses();
     s->requests_read = request_log_end();
-    bench->task_visits_per_tick = config->is_thorough ? THOROUGH_VISITS_PER_TICK : VISITS_PER_TICK;
+    bench->task_work_per_tick =
+        config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
     bench->stitch = config->stitch;
     bench->stall_threshold_ns = config->stall_threshold_ns;
     bench->render.max_frames = config->max_frames;

@@ -6,9 +6,7 @@
 
 #include <stdlib.h>
 
-/* Work is counted in visits, which are made in bunches: a cold cache costs more than the reads. */
 enum {
-    LISTINGS_PER_VISIT = 10,
     VISITS_WITH_CENSUS = 256,
     STAND_INS = 2048, /* speak for the tasks that a closing window has no time for */
 };
@@ -117,21 +115,16 @@ static void choose_in_turn(task_table *table, task_batch *b, size_t most)
     }
 }
 
-/* Returns how many it made. */
-static size_t make_visits(task_table *table, workbench *bench, size_t most)
+static void make_visits(task_table *table, workbench *bench, size_t most)
 {
-    size_t made = 0;
-    while (made < most && table->unvisited > 0) {
+    for (size_t made = 0; made < most && table->unvisited > 0; made += VISITS_PER_BATCH) {
         task_batch b = {.count = 0};
-        /* The last batch of a bunch, and a share of any other, is kept for the tasks that stay. */
-        choose_newcomers(table, &b,
-                         made + VISITS_PER_BATCH < most ? VISITS_PER_BATCH
-                                                        : VISITS_PER_BATCH * 3 / 4);
+        /* A share of the last batch is kept for the tasks that stay. */
+        bool is_last = made + VISITS_PER_BATCH >= most;
+        choose_newcomers(table, &b, is_last ? VISITS_PER_BATCH * 3 / 4 : VISITS_PER_BATCH);
         choose_in_turn(table, &b, VISITS_PER_BATCH);
-        table->debt += (int64_t)tasks_visit(&b, bench, &table->calendar, &table->plan);
-        made += b.count;
+        tasks_visit(&b, bench, &table->calendar, &table->plan);
     }
-    return made;
 }
 
 static void begin_epoch(task_table *table)
@@ -205,7 +198,7 @@ static void visit_stand_ins(task_table *table, workbench *bench)
     for (size_t i = 0; i < left; i += stride) {
         b.accounts[b.count++] = accounts[i];
         if (b.count == VISITS_PER_BATCH || i + stride >= left) {
-            table->debt += (int64_t)tasks_visit(&b, bench, &table->calendar, &table->plan);
+            tasks_visit(&b, bench, &table->calendar, &table->plan);
             b.count = 0;
         }
     }
@@ -227,7 +220,7 @@ static void close_window(task_table *table, workbench *bench)
     while (table->newcomers > 0 && clock_monotonic_ns() < deadline_ns) {
         task_batch b = {.count = 0};
         choose_newcomers(table, &b, VISITS_PER_BATCH);
-        table->debt += (int64_t)tasks_visit(&b, bench, &table->calendar, &table->plan);
+        tasks_visit(&b, bench, &table->calendar, &table->plan);
     }
     visit_stand_ins(table, bench);
     for (size_t i = 0; i < account_count(table); i++) {
@@ -237,24 +230,29 @@ static void close_window(task_table *table, workbench *bench)
         a->state = a->state == ACCOUNT_SILENT ? ACCOUNT_SILENT : ACCOUNT_UNVISITED;
     }
     begin_epoch(table);
-    table->debt = table->visits_before_census = 0; /* or the next window would begin blind */
+    table->debt = table->work_before_census = 0; /* or the next window would begin blind */
 }
 
-/* A census is the instant at which short-lived tasks are sampled, so its newcomers are visited at
- * once. With many tasks, the next one waits until visits have had as much work as it took. */
+/* Work is saved up and done in bunches, as a cold cache costs more than the reads. A census is the
+ * instant at which short-lived tasks are sampled, so its newcomers are visited at once; and the
+ * next one waits until visits have had as much work as it took. */
 static void work(task_table *table, workbench *bench, bool closing)
 {
+    table->debt =
+        table->debt > bench->task_work_per_tick ? table->debt - bench->task_work_per_tick : 0;
     bool is_due = table->debt == 0 || closing;
     size_t most = is_due ? VISITS_PER_BATCH : 0;
+    int64_t at_start = bench->reader.work;
     if (is_due && table->census_epoch != table->epoch &&
-        (closing || table->visits_before_census <= 0 || table->unvisited == 0)) {
+        (closing || table->work_before_census <= 0 || table->unvisited == 0)) {
         take_census(table, bench);
-        table->visits_before_census = (int64_t)account_count(table) / LISTINGS_PER_VISIT;
-        table->debt += table->visits_before_census;
+        table->work_before_census = 2 * (bench->reader.work - at_start);
         most = VISITS_WITH_CENSUS;
     }
     excuse_running_tasks(table, bench);
-    table->visits_before_census -= (int64_t)make_visits(table, bench, most);
+    make_visits(table, bench, most);
+    table->work_before_census -= bench->reader.work - at_start;
+    table->debt += bench->reader.work - at_start;
 }
 
 void task_table_tick(task_table *table, workbench *bench, const thread_table *threads, bool closing)
@@ -264,13 +262,11 @@ void task_table_tick(task_table *table, workbench *bench, const thread_table *th
         table->census_count++;
         close_unlisted(table, bench);
         table->newcomers = 0;
-        table->debt = table->visits_before_census = 0;
+        table->debt = table->work_before_census = 0;
         table->calendar.census_at = bench->now;
         return;
     }
     notice_changes(table, bench);
-    table->debt =
-        table->debt > bench->task_visits_per_tick ? table->debt - bench->task_visits_per_tick : 0;
     work(table, bench, closing);
     if (table->unvisited == 0 && table->census_epoch == table->epoch) {
         table->calendar.current_at = bench->now;

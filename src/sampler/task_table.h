@@ -31,8 +31,8 @@ typedef struct {
     uint64_t epoch;   /* rises whenever tasks may have changed */
     size_t unvisited; /* in this epoch */
 
-    int64_t debt; /* in visits: no more work is done until ticks have paid it off */
-    int64_t visits_before_census;
+    int64_t debt; /* of the reader's work: no more is done until ticks have paid it off */
+    int64_t work_before_census;
 
     buffer rings;
     read_plan plan;

@@ -41,12 +41,11 @@ static bool loops_stood_still(const task_calendar *calendar, snapshot *snap)
 /* A batch takes a system call for each link, and a task that steps sooner than that never holds
  * still for it. Alone, with all that the last attempt touched copied in one call, it can be caught.
  */
-static size_t visit_alone(task_account *a, workbench *bench, const task_calendar *calendar,
-                          read_plan *plan)
+static void visit_alone(task_account *a, workbench *bench, const task_calendar *calendar,
+                        read_plan *plan)
 {
     const task_node *task = NULL;
-    size_t attempts = 0;
-    while (attempts < ATTEMPTS_ALONE) {
+    for (int attempt = 0; attempt < ATTEMPTS_ALONE; attempt++) {
         snapshot_replay(bench->snap, plan);
         task_graph_reset(bench->graph);
         task = task_graph_add(bench->graph, a->task);
@@ -55,17 +54,15 @@ static size_t visit_alone(task_account *a, workbench *bench, const task_calendar
             task_graph_confirm(bench->graph, bench->asyncio);
             snapshot_save_plan(bench->snap, plan, SPARE_RANGES);
         }
-        attempts++;
         if (task_was_read_whole(task) || task->status == TASK_GONE) {
             break;
         }
     }
     account_charge_visit(a, bench, calendar, task);
-    return attempts;
 }
 
-size_t tasks_visit(const task_batch *b, workbench *bench, const task_calendar *calendar,
-                   read_plan *plan)
+void tasks_visit(const task_batch *b, workbench *bench, const task_calendar *calendar,
+                 read_plan *plan)
 {
     const task_node *tasks[VISITS_PER_BATCH];
     task_graph_reset(bench->graph);
@@ -93,9 +90,7 @@ size_t tasks_visit(const task_batch *b, workbench *bench, const task_calendar *c
             account_charge_visit(b->accounts[i], bench, calendar, tasks[i]);
         }
     }
-    size_t reads = b->count;
     for (size_t i = 0; i < again.count; i++) {
-        reads += visit_alone(again.accounts[i], bench, calendar, plan);
+        visit_alone(again.accounts[i], bench, calendar, plan);
     }
-    return reads;
 }

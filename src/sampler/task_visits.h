@@ -17,6 +17,5 @@ typedef struct {
     size_t count;
 } task_batch;
 
-/* Returns how many reads of one task that took. */
-size_t tasks_visit(const task_batch *b, workbench *bench, const task_calendar *calendar,
-                   read_plan *plan);
+void tasks_visit(const task_batch *b, workbench *bench, const task_calendar *calendar,
+                 read_plan *plan);

@@ -16,7 +16,7 @@ typedef struct {
     const asyncio_layout *asyncio; /* NULL until asyncio is imported */
     uintptr_t hidden_root;         /* code: its frame and all below it are left out */
     bool stitch;
-    int64_t task_visits_per_tick; /* on average */
+    int64_t task_work_per_tick; /* on average */
     int64_t stall_threshold_ns;
     bool tasks_may_have_changed; /* since the last tick; set by whoever notices */
 

@@ -32,7 +32,7 @@ static size_t read_thread(code_cache *codes)
     }
     thread_is_listed(world.snap, &thread);
     thread_runs_python(&thread, &gil);
-    thread_handles_exception(world.snap, &thread);
+    stack_handles_exception(&stack, &thread);
     thread_collects(world.snap, &thread, &stack);
     short_name name;
     if (thread_name_read(world.snap, thread_object_of(&stack), thread.ident, false, &name,
