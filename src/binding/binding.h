@@ -49,5 +49,11 @@ PyObject *labels_changed_by(PyObject *changes);
 PyObject *job_new(PyObject *callable); /* NULL, with no exception, when out of memory */
 void job_note_future(PyObject *job, PyObject *future);
 
+enum {
+    CAUSE_TEXT_BYTES = 128
+};
+
+const char *describe_errno(int error, char out[CAUSE_TEXT_BYTES]); /* returns `out` */
+
 /* Opens a reader, and checks once that we read this interpreter right. False with an exception. */
 bool open_checked_reader(safe_reader *reader);

@@ -7,6 +7,13 @@
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
 
+const char *describe_errno(int error, char out[CAUSE_TEXT_BYTES])
+{
+    errno = error;
+    snprintf(out, CAUSE_TEXT_BYTES, "%m");
+    return out;
+}
+
 bool open_checked_reader(safe_reader *reader)
 {
     if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
@@ -14,10 +21,13 @@ bool open_checked_reader(safe_reader *reader)
         return false;
     }
     if (!safe_reader_open(reader)) {
+        char vm_cause[CAUSE_TEXT_BYTES];
+        char mem_cause[CAUSE_TEXT_BYTES];
         PyErr_Format(PyExc_RuntimeError,
                      "this process may not read its own memory: process_vm_readv is refused (%s), "
                      "and so is /proc/self/mem (%s)",
-                     strerror(reader->vm_errno), strerror(reader->mem_errno));
+                     describe_errno(reader->vm_errno, vm_cause),
+                     describe_errno(reader->mem_errno, mem_cause));
         safe_reader_close(reader);
         return false;
     }
@@ -188,7 +198,7 @@ static PyModuleDef definition = {
     .m_slots = slots,
 };
 
-PyMODINIT_FUNC PyInit__native(void)
+PyMODINIT_FUNC PyInit__native(void) /* NOLINT(misc-use-internal-linkage): the loader calls it */
 {
     return PyModuleDef_Init(&definition);
 }

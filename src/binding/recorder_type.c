@@ -96,7 +96,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         Py_DECREF(self);
         return PyErr_Format(PyExc_RuntimeError, "cannot start the profiler's threads: %s",
                             error == EUSERS ? "32 recordings are running already"
-                                            : strerror(error));
+                                            : describe_errno(error, (char[CAUSE_TEXT_BYTES]){0}));
     }
     return (PyObject *)self;
 }

@@ -46,7 +46,11 @@ static Scope *scope_new(int variable)
 PyObject *scope_of_span(PyObject *span)
 {
     Scope *scope = scope_new(SPAN_VARIABLE);
-    if (scope != NULL && (scope->token = PyContextVar_Set(scope->variable, span)) == NULL) {
+    if (scope == NULL) {
+        return NULL;
+    }
+    scope->token = PyContextVar_Set(scope->variable, span);
+    if (scope->token == NULL) {
         Py_CLEAR(scope);
     }
     return (PyObject *)scope;

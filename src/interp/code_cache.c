@@ -31,10 +31,13 @@ typedef struct {
 code_cache *code_cache_new(safe_reader *reader)
 {
     code_cache *cache = calloc(1, sizeof *cache);
-    if (cache != NULL && (cache->scratch = snapshot_new(reader)) == NULL) {
+    snapshot *scratch = snapshot_new(reader);
+    if (cache == NULL || scratch == NULL) {
         free(cache);
+        snapshot_free(scratch);
         return NULL;
     }
+    cache->scratch = scratch;
     return cache;
 }
 

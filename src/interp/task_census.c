@@ -121,9 +121,9 @@ enum {
 static PySetObject read_set(snapshot *snap, const asyncio_layout *asyncio)
 {
     PySetObject set = {0};
-    const void *copy = snapshot_get(snap, asyncio->task_set, END_OF(PySetObject, table), 0);
+    const void *copy = snapshot_get(snap, asyncio->task_set, offsetof(PySetObject, hash), 0);
     if (copy != NULL) {
-        memcpy(&set, copy, END_OF(PySetObject, table));
+        memcpy(&set, copy, offsetof(PySetObject, hash));
     }
     return set;
 }

@@ -78,7 +78,11 @@ static void take_census(task_table *table, workbench *bench)
             a->listed_in = table->census_count;
         }
     }
-    bench->overflowed += census->hit_limit;
+    if (census->hit_limit) { /* we cannot tell how many more there are, only that there is one */
+        task_account unlisted = {.time.charged_until = table->calendar.census_at};
+        account_hold(&unlisted, bench, bench->now);
+        track_flush(&bench->render, &unlisted.time);
+    }
     if (census->is_complete || census->hit_limit) {
         close_unlisted(table, bench);
         table->calendar.census_at = bench->now;
@@ -110,7 +114,7 @@ static void choose_newcomers(task_table *table, task_batch *b, size_t most)
 static void choose_in_turn(task_table *table, task_batch *b, size_t most)
 {
     while (b->count < most && table->unvisited > 0) {
-        table->turn %= account_count(table);
+        table->turn = table->turn < account_count(table) ? table->turn : 0;
         choose(table, b, accounts_of(table)[table->turn++]);
     }
 }
