@@ -13,7 +13,7 @@ enum {
     MAX_CARRIED_PERIODS = 10
 };
 
-#define NAME_TRUSTED_NS (30 * NS_PER_S)
+#define NAME_TRUSTED_NS (10 * NS_PER_S)
 
 static void forget_labels(sampled_thread *t)
 {

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "sampler/thread_rechecks.h"
 
 #include <stdlib.h>
 
@@ -12,16 +13,12 @@ enum {
     TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
     THREAD_CLOCKS_PER_TICK = 160,
     CLOCK_READS_IN_A_ROW = 4,
-    NAME_BATCH = 256,
-    SPAN_BATCH = 32,
 };
 
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
 #define LEAST_CPU_OF_A_WAKING_NS (6 * NS_PER_US)
 #define CPU_OF_REAL_WORK_NS (250 * NS_PER_US)
 #define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* below this it is our clocks' skew */
-#define NAME_ROUND_NS (600 * NS_PER_MS)
-#define NAME_STEP_NS (200 * NS_PER_MS)
 
 static buffer *list_of(thread_table *table, const sampled_thread *t)
 {
@@ -51,6 +48,12 @@ static void move(thread_table *table, sampled_thread *t, bool cold)
         delist(table, t);
         enlist(table, t, cold);
     }
+}
+
+void thread_table_read_soon(thread_table *table, sampled_thread *t)
+{
+    t->must_read = true;
+    move(table, t, false);
 }
 
 static void bury(thread_table *table, workbench *bench, sampled_thread *t)
@@ -224,8 +227,7 @@ static void watch_cold(thread_table *table, workbench *bench)
     int64_t foreign_ns = foreign_cpu_ns(table);
     int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - LEAST_CPU_OF_A_WAKING_NS;
     bool is_much = unexplained_ns > CPU_OF_REAL_WORK_NS;
-    /* A little may be only that a hot thread ran on after its clock was read. That does not last.
-     */
+    /* A little may be only that a hot thread ran on after we read its clock. That passes. */
     bool is_certain = is_much || table->suspects_a_waking;
     table->suspects_a_waking = unexplained_ns > 0 && !is_certain;
     if (unexplained_ns < -2 * LEAST_CPU_OF_A_WAKING_NS) {
@@ -243,89 +245,6 @@ static void watch_cold(thread_table *table, workbench *bench)
     table->foreign_cpu_ns = left_ns > table->foreign_cpu_ns ? left_ns : table->foreign_cpu_ns;
 }
 
-static sampled_thread *nth_thread(const thread_table *table, size_t n)
-{
-    size_t hot = thread_count(&table->hot);
-    n %= hot + thread_count(&table->cold);
-    return n < hot ? threads_in(&table->hot)[n] : threads_in(&table->cold)[n - hot];
-}
-
-static void check_name_batch(thread_table *table, workbench *bench, size_t due)
-{
-    sampled_thread *batch[NAME_BATCH];
-    snapshot_reset(bench->snap, true);
-    for (size_t i = 0; i < due; i++) {
-        batch[i] = nth_thread(table, table->name_turn++);
-        snapshot_want(bench->snap, batch[i]->name_slot.place, sizeof(uintptr_t));
-    }
-    snapshot_fetch(bench->snap);
-    size_t count = 0;
-    for (size_t i = 0; i < due; i++) {
-        if (batch[i]->has_begun && sampled_thread_may_be_renamed(batch[i], bench)) {
-            batch[count++] = batch[i];
-        }
-    }
-    for (; count > 0; snapshot_fetch(bench->snap)) {
-        size_t unfinished = 0;
-        for (size_t i = 0; i < count; i++) {
-            size_t deferrals = snapshot_deferrals(bench->snap);
-            sampled_thread *t = batch[i];
-            sampled_thread_check_name(t, bench);
-            if (snapshot_deferrals(bench->snap) != deferrals) {
-                batch[unfinished++] = t;
-            } else if (t->must_read) {
-                move(table, t, false);
-            }
-        }
-        count = unfinished;
-    }
-}
-
-static void check_names(thread_table *table, workbench *bench)
-{
-    int64_t elapsed_ns = bench->now.ns - table->names_checked_at_ns;
-    if (elapsed_ns < NAME_STEP_NS) {
-        return;
-    }
-    table->names_checked_at_ns = bench->now.ns;
-    size_t all = table->by_address.count;
-    size_t due = all <= NAME_BATCH / 8 || elapsed_ns >= NAME_ROUND_NS
-                     ? all
-                     : 1 + (all * (size_t)elapsed_ns / NAME_ROUND_NS);
-    for (size_t count; due > 0; due -= count) {
-        count = due < NAME_BATCH ? due : NAME_BATCH;
-        check_name_batch(table, bench, count);
-    }
-}
-
-/* A span may be ended elsewhere while a thread that carries it sleeps. */
-static void check_spans(thread_table *table, workbench *bench)
-{
-    uint64_t version = spans_version();
-    if (version != table->spans_version || table->spans_unchecked > table->by_address.count) {
-        table->spans_version = version;
-        table->spans_unchecked = table->by_address.count;
-    }
-    sampled_thread *batch[SPAN_BATCH];
-    size_t count = 0;
-    snapshot_reset(bench->snap, true);
-    for (size_t i = 0; i < SPAN_BATCH && table->spans_unchecked > 0;
-         i++, table->spans_unchecked--) {
-        sampled_thread *t = nth_thread(table, table->span_turn++);
-        if (t->span != 0 && t->ran_at_ns < bench->previous.ns) {
-            span_has_ended(bench->snap, t->span);
-            batch[count++] = t;
-        }
-    }
-    snapshot_fetch(bench->snap);
-    for (size_t i = 0; i < count; i++) {
-        if (span_has_ended(bench->snap, batch[i]->span)) {
-            batch[i]->must_read = true;
-            move(table, batch[i], false);
-        }
-    }
-}
-
 /* Oldest first, so that a state which has ended leaves its clock for its thread's next one. */
 static void poll_hot(thread_table *table, workbench *bench)
 {
@@ -338,8 +257,8 @@ static void poll_hot(thread_table *table, workbench *bench)
 
 void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
 {
-    check_names(table, bench);
-    check_spans(table, bench);
+    recheck_names(table, bench);
+    recheck_spans(table, bench);
     everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
     while (everyone && table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);

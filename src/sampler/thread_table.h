@@ -46,6 +46,9 @@ void thread_table_start(thread_table *table, workbench *bench);
 /* With `everyone`, cold threads are polled too. */
 void thread_table_tick(thread_table *table, workbench *bench, bool everyone);
 
+/* Has the thread read at this tick or the next, even if it is cold and has not run. */
+void thread_table_read_soon(thread_table *table, sampled_thread *t);
+
 /* After a tick of everyone: puts all time up to now into the window, and lets go of its ids. */
 void thread_table_close_window(thread_table *table, workbench *bench);
 void thread_table_free(thread_table *table);
@@ -59,4 +62,12 @@ static inline size_t thread_count(const buffer *list)
 static inline sampled_thread **threads_in(const buffer *list)
 {
     return (sampled_thread **)(void *)list->bytes;
+}
+
+/* Counts round and round. The table is not empty. */
+static inline sampled_thread *nth_thread(const thread_table *table, size_t n)
+{
+    size_t hot = thread_count(&table->hot);
+    n %= hot + thread_count(&table->cold);
+    return n < hot ? threads_in(&table->hot)[n] : threads_in(&table->cold)[n - hot];
 }

@@ -1,0 +1,165 @@
+#include "interp/cpython.h"
+
+#include "interp/stack_checks.h"
+
+#include "base/hash.h"
+
+enum {
+    QUICK_GENERATORS = 4
+}; /* from the leaf */
+
+static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
+{
+    stack->doubt = hash_mix(stack->doubt ^ frame->address, frame_instruction(frame->copy)) ^ other;
+}
+
+/* Whether the frame's place still held the same function when the chunk was copied again. */
+static bool echoes(const chunk *echo, const stack_frame *frame)
+{
+    const py_frame *again = frame_in(echo, frame->address);
+    return again == NULL || frame_code(again) == frame_code(frame->copy);
+}
+
+/* How many frames from the leaf were being replaced while we copied, with a margin: one may have
+ * been replaced and come back between the two copies. */
+static size_t restless_depth(const py_stack *stack, const chunk *echo)
+{
+    size_t depth = stack->depth;
+    while (depth > 0 && echoes(echo, &stack->frames[depth - 1])) {
+        depth--;
+    }
+    return depth > 0 ? depth + 2 : 0;
+}
+
+/* Each copy of a frame starts at a different word, or the snapshot would give us the first. */
+static const py_frame *copy_again(snapshot *snap, const stack_frame *frame, size_t words_early)
+{
+    size_t early = words_early * WORD_BYTES;
+    const char *copy = snapshot_get(snap, frame->address - early, early + FRAME_HEAD_BYTES, 0);
+    return copy != NULL ? (const py_frame *)(copy + early) : NULL;
+}
+
+/* A generator is copied so long after the chunk that false calls to or from it can be the usual
+ * ones. So those are learnt from three copies back to back: the caller, the callee, the caller. */
+static void learn_generator_call(snapshot *snap, py_stack *stack, const stack_frame *caller,
+                                 const stack_frame *callee)
+{
+    snapshot_want(snap, caller->address, FRAME_HEAD_BYTES);
+    snapshot_want(snap, callee->address - WORD_BYTES, WORD_BYTES + FRAME_HEAD_BYTES);
+    snapshot_want(snap, caller->address - (2 * (size_t)WORD_BYTES),
+                  (2 * WORD_BYTES) + FRAME_HEAD_BYTES);
+    const py_frame *before = copy_again(snap, caller, 0);
+    const py_frame *between = copy_again(snap, callee, 1);
+    const py_frame *after = copy_again(snap, caller, 2);
+    if (before != NULL && between != NULL && after != NULL &&
+        between->previous == ((const py_frame *)callee->copy)->previous &&
+        frame_instruction(before) == frame_instruction(after)) {
+        call_history_note(&stack->calls, frame_instruction(before), frame_code(between));
+    }
+}
+
+/* While the frames are copied, other functions may take their places, and the copy then joins one
+ * stack's root to another's leaf. The echo shows which calls are open to that. Rejecting them all
+ * would lose every quick call, so those that their callers usually make are kept.
+ *
+ * A call to or from a generator must pass both tests. A loop, though, calls a different task each
+ * time, and the sampler checks that one against the loop's own record. */
+bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
+{
+    size_t restless = restless_depth(stack, echo);
+    bool possible = true;
+    for (size_t i = 1; i < stack->depth; i++) {
+        const stack_frame *callee = &stack->frames[i - 1];
+        const stack_frame *caller = &stack->frames[i];
+        /* Chains of coroutines are too long to check like this, and judge_awaits() has them. */
+        bool by_generator =
+            callee->in_generator != caller->in_generator ||
+            (callee->in_generator && !callee->at.code->is_coroutine && i <= QUICK_GENERATORS);
+        bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
+        possible &= !by_generator || (echoes(echo, callee) && echoes(echo, caller));
+        if (by_generator ? starts_a_task : i >= restless) {
+            continue;
+        }
+        if (by_generator) {
+            learn_generator_call(snap, stack, caller, callee);
+        } else {
+            call_history_note(&stack->calls, frame_instruction(caller->copy),
+                              frame_code(callee->copy));
+        }
+        if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
+                           frame_code(callee->copy))) {
+            doubt(stack, caller, frame_code(callee->copy));
+        }
+    }
+    return possible;
+}
+
+/* Generators that were not in the plan were copied one by one, microseconds apart. Another attempt
+ * would copy them together, but by then the thread is elsewhere, and calm code gains by that. So
+ * such a stack is kept if each call between them is one that copies made together have shown. */
+void judge_awaits(py_stack *stack, bool is_late)
+{
+    stack->is_loose = false;
+    for (size_t i = 1; i < stack->depth && (is_late || stack->is_learning); i++) {
+        uintptr_t instruction = frame_instruction(stack->frames[i].copy);
+        uintptr_t callee = frame_code(stack->frames[i - 1].copy);
+        if (!stack->frames[i].in_generator || !stack->frames[i - 1].in_generator) {
+            continue;
+        }
+        if (is_late) {
+            stack->is_loose |= !call_is_usual(&stack->calls, instruction, callee);
+        } else {
+            call_history_note(&stack->calls, instruction, callee);
+        }
+    }
+    stack->is_learning = stack->is_loose;
+}
+
+/* From 3.13, a frame under a constructor that by design never begins. */
+static bool is_constructor_shim(const code_info *code)
+{
+    return code->first_traceable + 2 >= code->units;
+}
+
+/* The chunk's frames lie end to end from its start. A gap means that the walk went astray in a C
+ * stack that had been reused, or else that a frame which has returned is running a finalizer. */
+static void judge_spacing(py_stack *stack, const thread_state *thread, const stack_frame *frame,
+                          uintptr_t *next_in_chunk)
+{
+    if (frame->address < thread->chunk || frame->address >= thread->chunk_limit) {
+        return;
+    }
+    if (*next_in_chunk != 0 && frame->address + frame->at.code->frame_bytes != *next_in_chunk) {
+        doubt(stack, frame, *next_in_chunk);
+    }
+    *next_in_chunk = frame->address;
+}
+
+/* Frames stay in memory after they return, and the next call overwrites them one at a time. A copy
+ * that mixes the two has a caller which is not calling, or a leaf which has left. */
+void judge_frame(py_stack *stack, const thread_state *thread, const stack_frame *frame,
+                 const stack_frame *callee, uintptr_t *next_in_chunk)
+{
+    judge_spacing(stack, thread, frame, next_in_chunk);
+    step_kind step = code_step(frame->at);
+    if (!frame_has_begun(frame)) {
+        if (callee != NULL && !is_constructor_shim(frame->at.code)) {
+            doubt(stack, frame, callee->at.code->address);
+        }
+    } else if (step == STEP_RETURNS) {
+        doubt(stack, frame, 0); /* true only while it frees its variables */
+    } else if (callee != NULL && !callee->called_from_c && step != STEP_CALLS &&
+               step != STEP_UNKNOWN) {
+        doubt(stack, frame, callee->at.code->address);
+    }
+}
+
+void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk)
+{
+    if (stack->reaches_root && next_in_chunk > thread->chunk + sizeof(_PyStackChunk)) {
+        stack->doubt = hash_mix(stack->doubt, next_in_chunk);
+    }
+    if (stack->reaches_root && stack->depth > 0 && stack->frames[stack->depth - 1].in_generator) {
+        doubt(stack, &stack->frames[stack->depth - 1], 0);
+    }
+}
