@@ -240,6 +240,25 @@ def test_forking_without_a_break_does_not_starve_uploads(threads, run):
     )
 
 
+def test_no_child_dies_of_a_fork_that_meets_another_fork_restarting_our_threads(run):
+    run(
+        """
+        import threading
+        from ddprof_native import Profiler
+        Profiler().start()
+        def fork():
+            for _ in range(1000):
+                if (pid := os.fork()) == 0:
+                    os._exit(0)
+                assert os.waitpid(pid, 0)[1] == 0
+        for _ in range(2):
+            threading.Thread(target=fork).start()
+        fork()
+        """,
+        "-Wignore::DeprecationWarning",
+    )
+
+
 def test_a_fork_hook_can_flush(run, ddprof_agent):
     source = """
         os.register_at_fork(before=lambda: profiler.flush())  # so it runs once ours has paused

@@ -79,7 +79,10 @@ static void give_up_vm_call(safe_reader *reader)
 
 size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
 {
-    reader->work += WORK_PER_CALL + (int64_t)count;
+    reader->work += WORK_PER_CALL;
+    for (size_t i = 0; i < count; i++) {
+        reader->work += 1 + (int64_t)(pieces[i].iov_len / 4096);
+    }
     while (reader->method < READ_BY_PROC_MEM) {
         long copied = copy_by_vm(reader, pieces, count, out);
         if (copied < 0 && errno != EFAULT && errno != ENOMEM) {

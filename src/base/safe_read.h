@@ -34,7 +34,7 @@ typedef struct {
     bool is_adopted;
     int vm_errno; /* why each way was refused */
     int mem_errno;
-    int64_t work; /* so far: one for each piece, and WORK_PER_CALL for each call */
+    int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
     int32_t tid;
     int mem_fd;
     dev_t mem_device;

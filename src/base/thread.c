@@ -89,8 +89,43 @@ static void *thread_main(void *argument)
     return NULL;
 }
 
+/* As glibc reuses a stack, it frees the old thread's storage and only then forgets it. The child of
+ * a fork in between would free it again at its first new thread. */
+static pthread_mutex_t creation = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int32_t held_for_fork_by;
+
+/* Not for ever: this thread may hold a lock of the loader's, which the creator needs. */
+static void hold_creation(void)
+{
+    struct timespec until = timespec_of(clock_unix_ns() + NS_PER_S);
+    if (pthread_mutex_timedlock(&creation, &until) == 0) {
+        held_for_fork_by = thread_native_id();
+    }
+}
+
+static void release_creation(void)
+{
+    int32_t self = thread_native_id();
+    if (atomic_compare_exchange_strong(&held_for_fork_by, &self, 0)) {
+        pthread_mutex_unlock(&creation);
+    }
+}
+
+static void renew_creation(void)
+{
+    creation = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    held_for_fork_by = 0;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(hold_creation, release_creation, renew_creation);
+}
+
 int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), void *argument)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
     thread->run = run;
     thread->argument = argument;
     thread->name = name;
@@ -105,10 +140,12 @@ int own_thread_start(own_thread *thread, const char *name, void (*run)(void *), 
      * take a signal that the application is waiting for. */
     sigset_t before = signals_block();
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_mutex_lock(&creation);
     error = pthread_create(&thread->handle, &attributes, thread_main, thread);
     if (error == EINVAL) { /* the application's thread-local storage does not fit in our stack */
         error = pthread_create(&thread->handle, NULL, thread_main, thread);
     }
+    pthread_mutex_unlock(&creation);
     signals_restore(&before);
     pthread_attr_destroy(&attributes);
     thread->started = error == 0;

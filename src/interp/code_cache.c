@@ -194,6 +194,11 @@ const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t 
     return info;
 }
 
+uint32_t code_cache_reads(const code_cache *cache)
+{
+    return cache->serial;
+}
+
 static uintptr_t bytecode_start(snapshot *snap, uintptr_t code, int32_t copy)
 {
 #ifdef Py_GIL_DISABLED

@@ -54,6 +54,9 @@ void code_cache_sweep(code_cache *cache);
 const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t stamp,
                                  uintptr_t globals);
 
+/* Changes whenever a code object has had to be read. */
+uint32_t code_cache_reads(const code_cache *cache);
+
 /* Where a copy of an interpreter frame stands. False if it is torn, or a read was deferred. */
 bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code_position *out);
 

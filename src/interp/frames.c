@@ -155,10 +155,13 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
     chunk echo = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
     bool is_late = snapshot_late_reads(snap) > 0;
     snapshot_enter_phase(snap, PHASE_REST);
+    uint32_t code_reads = code_cache_reads(codes);
     if (!resolve_positions(snap, codes, thread, stack)) {
         return false;
     }
     judge_awaits(stack, is_late);
+    /* Code that was read only now may have taken the address of the code that the frame ran. */
+    stack->is_loose |= code_cache_reads(codes) != code_reads;
     return judge_calls(snap, stack, &echo);
 }
 

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     size_t depth;
     bool reaches_root;
-    bool is_loose;    /* its generators were copied too far apart to be believed */
+    bool is_loose;    /* its parts were copied too far apart to be believed */
     bool is_learning; /* the last one was, so this one's are worth remembering */
     /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
      * same oddity gives the same number, so one that is seen again and again can be believed. */
@@ -34,7 +34,8 @@ typedef struct {
     stack_frame frames[MAX_WALK]; /* leaf first */
 } py_stack;
 
-/* False if the copy is torn beyond doubt. */
+/* False if the copy is torn, or has a call to or from a generator that has yet to be seen a few
+ * times. */
 bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack);
 
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread);

@@ -19,6 +19,16 @@ static bool frame_agrees(const py_stack *stack, PyFrameObject *frame)
     return agrees;
 }
 
+static bool read_own_stack(snapshot *snap, code_cache *codes, const thread_state *self,
+                           py_stack *stack)
+{
+    bool believed = false;
+    for (int attempt = 0; attempt < CALLS_REMEMBERED && !believed; attempt++) {
+        believed = stack_read(snap, codes, self, stack);
+    }
+    return believed;
+}
+
 static const char *check_stack(snapshot *snap, safe_reader *reader, const thread_state *self)
 {
     code_cache *codes = code_cache_new(reader);
@@ -27,7 +37,7 @@ static const char *check_stack(snapshot *snap, safe_reader *reader, const thread
     const char *problem = NULL;
     if (codes == NULL || stack == NULL) {
         problem = "memory for a stack";
-    } else if (!stack_read(snap, codes, self, stack) ||
+    } else if (!read_own_stack(snap, codes, self, stack) ||
                (frame != NULL && !frame_agrees(stack, frame))) {
         problem = "the running frame";
     }

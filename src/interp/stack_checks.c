@@ -5,8 +5,9 @@
 #include "base/hash.h"
 
 enum {
-    QUICK_GENERATORS = 4
-}; /* from the leaf */
+    QUICK_GENERATORS = 4, /* from the leaf */
+    BYTES_BELOW_CALLER = 128,
+};
 
 static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
 {
@@ -31,30 +32,36 @@ static size_t restless_depth(const py_stack *stack, const chunk *echo)
     return depth > 0 ? depth + 2 : 0;
 }
 
-/* Each copy of a frame starts at a different word, or the snapshot would give us the first. */
-static const py_frame *copy_again(snapshot *snap, const stack_frame *frame, size_t words_early)
-{
-    size_t early = words_early * WORD_BYTES;
-    const char *copy = snapshot_get(snap, frame->address - early, early + FRAME_HEAD_BYTES, 0);
-    return copy != NULL ? (const py_frame *)(copy + early) : NULL;
-}
-
 /* A generator is copied so long after the chunk that false calls to or from it can be the usual
- * ones. So those are learnt from three copies back to back: the caller, the callee, the caller. */
-static void learn_generator_call(snapshot *snap, py_stack *stack, const stack_frame *caller,
-                                 const stack_frame *callee)
+ * ones. So those are learnt from three copies back to back: the caller, the callee, the caller.
+ * Even in that time a caller can be replaced and come back, but then its own caller's variables
+ * have moved on. */
+static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *echo,
+                                 const stack_frame *caller, const stack_frame *callee)
 {
-    snapshot_want(snap, caller->address, FRAME_HEAD_BYTES);
-    snapshot_want(snap, callee->address - WORD_BYTES, WORD_BYTES + FRAME_HEAD_BYTES);
-    snapshot_want(snap, caller->address - (2 * (size_t)WORD_BYTES),
-                  (2 * WORD_BYTES) + FRAME_HEAD_BYTES);
-    const py_frame *before = copy_again(snap, caller, 0);
-    const py_frame *between = copy_again(snap, callee, 1);
-    const py_frame *after = copy_again(snap, caller, 2);
-    if (before != NULL && between != NULL && after != NULL &&
-        between->previous == ((const py_frame *)callee->copy)->previous &&
-        frame_instruction(before) == frame_instruction(after)) {
-        call_history_note(&stack->calls, frame_instruction(before), frame_code(between));
+    /* Each copy starts at a word of its own, or the snapshot would give us an earlier one. */
+    size_t room = frame_in(echo, caller->address) != NULL
+                      ? caller->address - echo->start - (2 * (size_t)WORD_BYTES)
+                      : 0;
+    size_t below = room < BYTES_BELOW_CALLER ? room : BYTES_BELOW_CALLER;
+    const uintptr_t starts[] = {caller->address - below, callee->address - (2 * (size_t)WORD_BYTES),
+                                caller->address - below - WORD_BYTES};
+    const size_t leads[] = {below, 2 * (size_t)WORD_BYTES, below + WORD_BYTES};
+    const py_frame *copies[3];
+    for (size_t i = 0; i < 3; i++) {
+        snapshot_want(snap, starts[i], leads[i] + FRAME_HEAD_BYTES);
+    }
+    for (size_t i = 0; i < 3; i++) {
+        const char *copy = snapshot_get(snap, starts[i], leads[i] + FRAME_HEAD_BYTES, 0);
+        if (copy == NULL) {
+            return;
+        }
+        copies[i] = (const py_frame *)(copy + leads[i]);
+    }
+    if (copies[1]->previous == ((const py_frame *)callee->copy)->previous &&
+        frame_instruction(copies[0]) == frame_instruction(copies[2]) &&
+        memcmp((const char *)copies[0] - below, (const char *)copies[2] - below, below) == 0) {
+        call_history_note(&stack->calls, frame_instruction(copies[0]), frame_code(copies[1]));
     }
 }
 
@@ -81,13 +88,14 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
             continue;
         }
         if (by_generator) {
-            learn_generator_call(snap, stack, caller, callee);
+            learn_generator_call(snap, stack, echo, caller, callee);
         } else {
             call_history_note(&stack->calls, frame_instruction(caller->copy),
                               frame_code(callee->copy));
         }
         if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
                            frame_code(callee->copy))) {
+            possible &= !by_generator; /* one that holds still is learnt within a few attempts */
             doubt(stack, caller, frame_code(callee->copy));
         }
     }

@@ -40,5 +40,5 @@ void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_c
 /* `is_late` says that some frames were not copied with the rest. Sets `is_loose`. */
 void judge_awaits(py_stack *stack, bool is_late);
 
-/* `echo` is a second copy of the newest chunk. False if the stack is torn beyond doubt. */
+/* `echo` is a second copy of the newest chunk. False if the stack is not to be believed yet. */
 bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo);

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 
 enum {
-    BLOCK = 512
+    BLOCK = 2048
 }; /* tasks, or slots, fetched together */
 
 static bool list_task(task_census *census, uintptr_t task)

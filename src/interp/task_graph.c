@@ -341,6 +341,14 @@ static bool is_unchanged(snapshot *snap, const asyncio_layout *asyncio, const ta
     return same;
 }
 
+bool task_graph_is_unfinished(task_graph *graph, const asyncio_layout *asyncio,
+                              const task_node *task)
+{
+    future_head head;
+    snapshot_reset(graph->second_look, false);
+    return future_read(graph->second_look, asyncio, task->head.address, &head) && head.is_pending;
+}
+
 void task_graph_confirm(task_graph *graph, const asyncio_layout *asyncio)
 {
     snapshot *snap = graph->second_look;

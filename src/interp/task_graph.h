@@ -69,5 +69,10 @@ static inline bool task_was_read_whole(const task_node *task)
     return task->status == TASK_SUSPENDED && task_ancestors_are_suspended(task);
 }
 
+/* Reads the task again. One that has finished has let go of the callbacks that lead to its parents.
+ */
+bool task_graph_is_unfinished(task_graph *graph, const asyncio_layout *asyncio,
+                              const task_node *task);
+
 /* Copies every chain again, each at one instant, and marks as torn the tasks that have moved. */
 void task_graph_confirm(task_graph *graph, const asyncio_layout *asyncio);

@@ -153,10 +153,13 @@ static uint64_t find_task(workbench *bench, observer_memory *memory, observation
 
 static bool ancestors_are_whole(workbench *bench, const task_node *task)
 {
+    bool is_late = snapshot_late_reads(bench->snap) > 0;
     if (task == NULL || task->parent == NULL) {
-        return true;
+        return task == NULL ||
+               (task->head.is_pending &&
+                (!is_late || task_graph_is_unfinished(bench->graph, bench->asyncio, task)));
     }
-    if (snapshot_late_reads(bench->snap) > 0) {
+    if (is_late) {
         task_graph_confirm(bench->graph, bench->asyncio);
     }
     return task_ancestors_are_suspended(task);

@@ -186,7 +186,7 @@ static void test_depth_and_label_limits(void)
         set = window_labels(win, set, &(label){.key = text_of(key), .number = n}, 1);
     }
     stored_label labels[MAX_STORED_LABELS];
-    CHECK_EQ(window_labels_at(win, set, labels), MAX_STORED_LABELS);
+    CHECK_EQ(window_labels_at(win, set, labels), MAX_LABELS + 1); /* with overflow=labels */
     CHECK_EQ(labels[MAX_LABELS - 1].number, MAX_LABELS - 1);
     CHECK(window_lost(win).stacks == 1 && window_lost(win).labels == 2);
     window_free(win);

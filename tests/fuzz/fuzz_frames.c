@@ -42,16 +42,18 @@ static size_t read_thread(code_cache *codes)
     return stack.depth;
 }
 
-/* Twice, as the sampler does: once piece by piece, and once from the plan and the cache. */
+/* As the sampler does: first piece by piece, and then from the plan and the cache. */
 size_t read_world(void)
 {
     code_cache *codes = code_cache_new(&world.reader);
     read_plan plan = {0};
     memset(&stack, 0, offsetof(py_stack, frames)); /* no input may depend on the one before */
     snapshot_reset(world.snap, false);
-    read_thread(codes);
-    snapshot_save_plan(world.snap, &plan, 8);
-    snapshot_replay(world.snap, &plan);
+    for (int attempt = 0; attempt < 4; attempt++) {
+        read_thread(codes);
+        snapshot_save_plan(world.snap, &plan, 8);
+        snapshot_replay(world.snap, &plan);
+    }
     size_t depth = read_thread(codes);
     read_plan_free(&plan);
     code_cache_free(codes);
