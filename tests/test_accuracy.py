@@ -12,7 +12,7 @@ from ddprof_native import record
 
 pytestmark = pytest.mark.interpreter
 
-LOOKS = 6000  # a share's standard error is then 0.65 points
+LOOKS = 12000  # a share's standard error is then 0.46 points
 
 
 def looks_at(workload):

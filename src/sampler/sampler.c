@@ -13,7 +13,7 @@
 /* A task five coroutines deep takes about 10. */
 enum {
     TASK_WORK_PER_TICK = 100,
-    THOROUGH_TASK_WORK_PER_TICK = 800,
+    THOROUGH_TASK_WORK_PER_TICK = 1600,
 };
 
 struct sampler {

@@ -128,6 +128,7 @@ static void make_visits(task_table *table, workbench *bench, size_t most)
         choose_newcomers(table, &b, is_last ? VISITS_PER_BATCH * 3 / 4 : VISITS_PER_BATCH);
         choose_in_turn(table, &b, VISITS_PER_BATCH);
         tasks_visit(&b, bench, &table->calendar, &table->plan);
+        table->visits_since_census += b.count;
     }
 }
 
@@ -239,7 +240,7 @@ static void close_window(task_table *table, workbench *bench)
 
 /* Work is saved up and done in bunches, as a cold cache costs more than the reads. A census is the
  * instant at which short-lived tasks are sampled, so its newcomers are visited at once; and the
- * next one waits until visits have had as much work as it took. */
+ * next one waits until visits have had as much work as it took, or have reached everyone. */
 static void work(task_table *table, workbench *bench, bool closing)
 {
     table->debt =
@@ -248,8 +249,10 @@ static void work(task_table *table, workbench *bench, bool closing)
     size_t most = is_due ? VISITS_PER_BATCH : 0;
     int64_t at_start = bench->reader.work;
     if (is_due && table->census_epoch != table->epoch &&
-        (closing || table->work_before_census <= 0 || table->unvisited == 0)) {
+        (closing || table->work_before_census <= 0 || table->unvisited == 0 ||
+         table->visits_since_census >= account_count(table))) {
         take_census(table, bench);
+        table->visits_since_census = 0;
         table->work_before_census = 2 * (bench->reader.work - at_start);
         most = VISITS_WITH_CENSUS;
     }

@@ -33,6 +33,7 @@ typedef struct {
 
     int64_t debt; /* of the reader's work: no more is done until ticks have paid it off */
     int64_t work_before_census;
+    size_t visits_since_census;
 
     buffer rings;
     read_plan plan;
