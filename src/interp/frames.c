@@ -8,7 +8,7 @@
 enum {
     /* A thread pushes more frames between our reading its top and our copying its chunk, and by the
      * next tick. Copying a little extra saves a second read. */
-    CHUNK_SLACK_BYTES = 1024,
+    CHUNK_SLACK_BYTES = 2048,
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
     BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
@@ -93,7 +93,11 @@ static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *s
     uintptr_t address = thread->top_frame;
     uintptr_t landmark = 0; /* moves at each power of two, so that a cycle soon comes back to it */
     for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
-        const py_frame *frame = copy_frame(snap, &current, &older, address);
+        /* Pushed since the state was copied. On its own it would be copied later still. */
+        bool is_beyond_copy = current.copy != NULL && current.start == thread->chunk &&
+                              address >= thread->chunk_top && address < thread->chunk_limit &&
+                              frame_in(&current, address) == NULL;
+        const py_frame *frame = is_beyond_copy ? NULL : copy_frame(snap, &current, &older, address);
         if (frame == NULL || address == landmark || steps > 2 * (size_t)MAX_WALK) {
             return snapshot_is_full(snap);
         }

@@ -32,36 +32,54 @@ static size_t restless_depth(const py_stack *stack, const chunk *echo)
     return depth > 0 ? depth + 2 : 0;
 }
 
+/* Part of a stack: `size` bytes from `address`. Its copy starts `lead` bytes earlier, so that no
+ * two start at the same word, for which the snapshot would give us one copy twice. */
+typedef struct {
+    uintptr_t address;
+    size_t size;
+    size_t lead;
+} part;
+
 /* A generator is copied so long after the chunk that false calls to or from it can be the usual
- * ones. So those are learnt from three copies back to back: the caller, the callee, the caller.
- * Even in that time a caller can be replaced and come back, but then its own caller's variables
- * have moved on. */
+ * ones. So those are learnt from copies back to back: the caller, the callee, the caller. Even in
+ * that time a caller can be replaced and come back, but then the variables below it have moved on.
+ */
 static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *echo,
                                  const stack_frame *caller, const stack_frame *callee)
 {
-    /* Each copy starts at a word of its own, or the snapshot would give us an earlier one. */
-    size_t room = frame_in(echo, caller->address) != NULL
-                      ? caller->address - echo->start - (2 * (size_t)WORD_BYTES)
-                      : 0;
-    size_t below = room < BYTES_BELOW_CALLER ? room : BYTES_BELOW_CALLER;
-    const uintptr_t starts[] = {caller->address - below, callee->address - (2 * (size_t)WORD_BYTES),
-                                caller->address - below - WORD_BYTES};
-    const size_t leads[] = {below, 2 * (size_t)WORD_BYTES, below + WORD_BYTES};
-    const py_frame *copies[3];
-    for (size_t i = 0; i < 3; i++) {
-        snapshot_want(snap, starts[i], leads[i] + FRAME_HEAD_BYTES);
+    enum {
+        BEFORE,
+        CALLEE,
+        AFTER,
+        BELOW_AFTER,
+        PARTS
+    };
+    size_t room = frame_in(echo, caller->address) != NULL ? caller->address - echo->start : 0;
+    size_t below = room > BYTES_BELOW_CALLER + WORD_BYTES ? BYTES_BELOW_CALLER : 0;
+    const part parts[PARTS] = {
+        [BEFORE] = {caller->address, FRAME_HEAD_BYTES, below},
+        [CALLEE] = {callee->address, FRAME_HEAD_BYTES, 2 * (size_t)WORD_BYTES},
+        [AFTER] = {caller->address, FRAME_HEAD_BYTES, WORD_BYTES},
+        [BELOW_AFTER] = {caller->address - below, below, WORD_BYTES},
+    };
+    const char *copies[PARTS];
+    for (size_t i = 0; i < PARTS; i++) {
+        snapshot_want(snap, parts[i].address - parts[i].lead, parts[i].lead + parts[i].size);
     }
-    for (size_t i = 0; i < 3; i++) {
-        const char *copy = snapshot_get(snap, starts[i], leads[i] + FRAME_HEAD_BYTES, 0);
-        if (copy == NULL) {
+    for (size_t i = 0; i < PARTS; i++) {
+        copies[i] =
+            snapshot_get(snap, parts[i].address - parts[i].lead, parts[i].lead + parts[i].size, 0);
+        if (copies[i] == NULL) {
             return;
         }
-        copies[i] = (const py_frame *)(copy + leads[i]);
+        copies[i] += parts[i].lead;
     }
-    if (copies[1]->previous == ((const py_frame *)callee->copy)->previous &&
-        frame_instruction(copies[0]) == frame_instruction(copies[2]) &&
-        memcmp((const char *)copies[0] - below, (const char *)copies[2] - below, below) == 0) {
-        call_history_note(&stack->calls, frame_instruction(copies[0]), frame_code(copies[1]));
+    const py_frame *called = (const py_frame *)copies[CALLEE];
+    uintptr_t instruction = frame_instruction((const py_frame *)copies[BEFORE]);
+    if (called->previous == ((const py_frame *)callee->copy)->previous &&
+        frame_instruction((const py_frame *)copies[AFTER]) == instruction &&
+        memcmp(copies[BEFORE] - below, copies[BELOW_AFTER], below) == 0) {
+        call_history_note(&stack->calls, instruction, frame_code(called));
     }
 }
 
@@ -83,13 +101,14 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
             callee->in_generator != caller->in_generator ||
             (callee->in_generator && !callee->at.code->is_coroutine && i <= QUICK_GENERATORS);
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
-        possible &= !by_generator || (echoes(echo, callee) && echoes(echo, caller));
+        bool stayed = echoes(echo, callee) && echoes(echo, caller);
+        possible &= stayed || !by_generator;
         if (by_generator ? starts_a_task : i >= restless) {
             continue;
         }
         if (by_generator) {
             learn_generator_call(snap, stack, echo, caller, callee);
-        } else {
+        } else if (stayed) {
             call_history_note(&stack->calls, frame_instruction(caller->copy),
                               frame_code(callee->copy));
         }
