@@ -42,7 +42,8 @@ void snapshot_reset(snapshot *snap, bool defer);
 
 /* A copy of `size` bytes at `address`, or NULL if they are unreadable or deferred. A miss also
  * takes what follows, up to `ahead` bytes in all, as far as the page goes. Ranges are found by
- * their start, so ask for a whole object rather than for one field. */
+ * their start, so ask for a whole object rather than for one field. Copies lie in the order in
+ * which they were made. */
 const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead);
 
 /* The pointer `offset` bytes into the object at `address`; 0 if there is no copy of it. */

@@ -9,6 +9,7 @@
 enum {
     MAX_CACHE_BYTES = 8 << 20,
     MAX_TEXT_BYTES = 1024,
+    MAX_MENTIONS = 128,
     MAX_LINE_TABLE_BYTES = 3 << 20,
     MAX_CLASSIFIED_UNITS = 256 << 10,
     MAX_BYTECODE_COPIES = 1 << 20,
@@ -96,6 +97,16 @@ static const uint8_t *read_line_table(snapshot *snap, uintptr_t table, size_t *s
     return copy != NULL ? copy + start : NULL;
 }
 
+static size_t read_mentions(snapshot *snap, uintptr_t names, uint32_t marks[MAX_MENTIONS])
+{
+    size_t count = object_field(snap, names, &PyTuple_Type, offsetof(PyVarObject, ob_size));
+    count = count < MAX_MENTIONS ? count : MAX_MENTIONS;
+    for (size_t i = count; i > 0; i--) { /* the last first, so that one read has them all */
+        marks[i - 1] = (uint32_t)tuple_item(snap, names, i - 1);
+    }
+    return count;
+}
+
 static bool is_our_module(text module)
 {
     const text package = TEXT("ddprof_native");
@@ -122,6 +133,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
     snapshot_want(snap, ADDRESS(code->co_qualname), OBJECT_AHEAD_BYTES);
     snapshot_want(snap, ADDRESS(code->co_filename), OBJECT_AHEAD_BYTES);
     snapshot_want(snap, ADDRESS(code->co_linetable), OBJECT_AHEAD_BYTES);
+    snapshot_want(snap, ADDRESS(code->co_names), OBJECT_AHEAD_BYTES);
     snapshot_want(snap, globals, sizeof(PyDictObject));
 
     long_name name;
@@ -139,13 +151,17 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
     }
     read_name(snap, dict_item(snap, globals, layout.keys.module_name), &module);
 
-    size_t bytes =
-        sizeof(code_info) + classified + table_size + name.size + file.size + module.size;
+    uint32_t mentions[MAX_MENTIONS];
+    size_t mention_count = read_mentions(snap, ADDRESS(code->co_names), mentions);
+
+    size_t mention_bytes = mention_count * sizeof *mentions;
+    size_t bytes = sizeof(code_info) + mention_bytes + classified + table_size + name.size +
+                   file.size + module.size;
     code_info *info = malloc(bytes);
     if (info == NULL) {
         return NULL;
     }
-    uint8_t *steps = (uint8_t *)(info + 1);
+    uint8_t *steps = (uint8_t *)(info + 1) + mention_bytes;
     bytecode_classify(whole + BYTECODE_OFFSET, classified, steps);
     *info = (code_info){
         .address = address,
@@ -157,6 +173,9 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         .is_coroutine = (code->co_flags & CO_COROUTINE) != 0,
         .frame_bytes = (uint32_t)code_frame_bytes(code),
         .own_bytes = (uint32_t)bytes,
+        .name_mark = (uint32_t)ADDRESS(code->co_name),
+        .mention_count = (uint32_t)mention_count,
+        .mentions = memcpy(info + 1, mentions, mention_bytes),
         .steps = steps,
         .first_line = code->co_firstlineno,
         .line_table_size = table_size,
@@ -229,6 +248,18 @@ bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code
                     : NULL;
     out->unit = (int32_t)(unit_from_one - 1);
     return out->code != NULL && unit_from_one <= out->code->units;
+}
+
+bool code_mentions(const code_info *caller, const code_info *callee)
+{
+    for (size_t i = 0; i < caller->mention_count; i++) {
+        if (caller->mentions[i] == callee->name_mark) {
+            return true;
+        }
+    }
+    text outer = caller->name;
+    return callee->name.size > outer.size && callee->name.bytes[outer.size] == '.' &&
+           text_equal((text){callee->name.bytes, outer.size}, outer);
 }
 
 source_position code_source_position(code_position at)

@@ -27,6 +27,9 @@ typedef struct code_info {
     bool was_used;
     uint32_t frame_bytes;
     uint32_t own_bytes;
+    uint32_t name_mark; /* names are interned, so part of an address stands for one */
+    uint32_t mention_count;
+    const uint32_t *mentions; /* the global and attribute names that it uses */
     const uint8_t *steps;
     int32_t first_line;
     text name;
@@ -64,5 +67,8 @@ static inline step_kind code_step(code_position at)
 {
     return (uint32_t)at.unit < at.code->classified ? at.code->steps[at.unit] : STEP_UNKNOWN;
 }
+
+/* Whether the source of `caller` has the name of `callee`, or its definition. */
+bool code_mentions(const code_info *caller, const code_info *callee);
 
 source_position code_source_position(code_position at);

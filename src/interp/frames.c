@@ -8,7 +8,7 @@
 enum {
     /* A thread pushes more frames between our reading its top and our copying its chunk, and by the
      * next tick. Copying a little extra saves a second read. */
-    CHUNK_SLACK_BYTES = 2048,
+    CHUNK_SLACK_BYTES = PY_AT_LEAST(13) ? 1024 : 2048, /* before 3.13 the top is read later still */
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
     BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),

@@ -74,6 +74,11 @@ static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *e
         }
         copies[i] += parts[i].lead;
     }
+    /* A plan that was made for another stack may have copied them in another order. */
+    if (copies[BEFORE] > copies[CALLEE] || copies[CALLEE] > copies[AFTER] ||
+        (below > 0 && copies[AFTER] > copies[BELOW_AFTER])) {
+        return;
+    }
     const py_frame *called = (const py_frame *)copies[CALLEE];
     uintptr_t instruction = frame_instruction((const py_frame *)copies[BEFORE]);
     if (called->previous == ((const py_frame *)callee->copy)->previous &&
@@ -85,10 +90,11 @@ static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *e
 
 /* While the frames are copied, other functions may take their places, and the copy then joins one
  * stack's root to another's leaf. The echo shows which calls are open to that. Rejecting them all
- * would lose every quick call, so those that their callers usually make are kept.
+ * would lose every quick call, so those that their callers name, or usually make, are kept.
  *
- * A call to or from a generator must pass both tests. A loop, though, calls a different task each
- * time, and the sampler checks that one against the loop's own record. */
+ * A call to or from a generator is always open to it, and must be such a one. A loop, though,
+ * calls a different task each time, and the sampler checks that one against the loop's own record.
+ */
 bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
 {
     size_t restless = restless_depth(stack, echo);
@@ -102,8 +108,9 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
             (callee->in_generator && !callee->at.code->is_coroutine && i <= QUICK_GENERATORS);
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
         bool stayed = echoes(echo, callee) && echoes(echo, caller);
-        possible &= stayed || !by_generator;
-        if (by_generator ? starts_a_task : i >= restless) {
+        possible &= stayed || !by_generator || !starts_a_task;
+        if ((by_generator ? starts_a_task : i >= restless) ||
+            code_mentions(caller->at.code, callee->at.code)) {
             continue;
         }
         if (by_generator) {
@@ -134,7 +141,9 @@ void judge_awaits(py_stack *stack, bool is_late)
             continue;
         }
         if (is_late) {
-            stack->is_loose |= !call_is_usual(&stack->calls, instruction, callee);
+            stack->is_loose |=
+                !code_mentions(stack->frames[i].at.code, stack->frames[i - 1].at.code) &&
+                !call_is_usual(&stack->calls, instruction, callee);
         } else {
             call_history_note(&stack->calls, instruction, callee);
         }
