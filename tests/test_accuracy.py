@@ -15,12 +15,21 @@ pytestmark = pytest.mark.interpreter
 LOOKS = 12000  # a share's standard error is then 0.46 points
 
 
-def looks_at(workload):
+def swap_twins(monkeypatch):
+    """The pipeline that runs second gains a point or two from retries, so each takes a turn."""
+    first, second = truth.left_sink, truth.right_sink
+    monkeypatch.setattr(truth, "left_sink", second)
+    monkeypatch.setattr(truth, "right_sink", first)
+
+
+def looks_at(workload, monkeypatch):
     """Only ticks before which the thread had moved count: on a busy machine the others repeat."""
     looks = []
     while sum(look.wall for look in looks) < LOOKS:
         with record(rate=5000) as recording:
-            truth.WORKLOADS[workload](0.5)
+            for _ in range(2):
+                truth.WORKLOADS[workload](0.25)
+                swap_twins(monkeypatch)
         profile = recording.profile.filter(awaiting=False)
         looks += [
             dataclasses.replace(look, wall=sample.values["cpu-samples"])
@@ -30,8 +39,8 @@ def looks_at(workload):
 
 
 @pytest.mark.parametrize("workload", ["calls", "generators", "tasks", "unlike"])
-def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
-    looks = looks_at(workload)
+def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload, monkeypatch):
+    looks = looks_at(workload, monkeypatch)
     measures = truth.stack_measures(looks)
 
     assert measures["impossible"] <= 0.1, [s.stack[-4:] for s in looks if truth.is_impossible(s)]
