@@ -162,14 +162,19 @@ def test_any_stack_limit_will_do(kibibytes, ddprof_agent):
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 def test_the_environment_may_change_during_uploads(host, profiled, ddprof_agent):
     source = """
+        import threading
         from ddprof_native import Profiler
-        profiler = Profiler(upload_interval="10ms")
+        profiler = Profiler()
         profiler.start()
-        while profiler.stats()["uploads_ok"] < 30:
+        # Each waits for its upload. A timer would overrun an Agent that is short of CPU.
+        flushes = threading.Thread(target=lambda: [profiler.flush() for _ in range(30)])
+        flushes.start()
+        while flushes.is_alive():
             for n in range(500):
                 os.putenv(f"CHURN_{n}", "x")
             for n in range(500):
                 os.unsetenv(f"CHURN_{n}")
+        assert profiler.stats()["uploads_ok"] == 30
     """
     assert profiled(source, url=ddprof_agent.url.replace("127.0.0.1", host)).stderr == ""
 
