@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import os
 import sys
 import threading
 import types
@@ -403,6 +404,7 @@ def test_a_forked_child_keeps_its_context_and_can_set_another(ddprof_agent):
     assert contexts(child.filter(function="own")) == {(3, "acme")}
 
 
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it holds freed memory back")
 def test_a_million_distinct_spans_and_labels_leave_memory_flat(tmp_path):
     source = """
         from ddprof_native import Profiler, labels, set_trace_context

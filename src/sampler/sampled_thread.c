@@ -21,28 +21,41 @@ static void forget_labels(sampled_thread *t)
     t->must_read = true;
 }
 
-void sampled_thread_check_name(sampled_thread *t, workbench *bench)
+/* Returns whether there is a name, and it is not the one that the thread has. */
+static bool read_new_name(sampled_thread *t, const workbench *bench, short_name *name)
 {
-    thread_labels *labels = &t->labels;
+    const thread_labels *labels = &t->labels;
     bool is_main = t->object == 0 && labels->tid == getpid();
-    short_name name;
     object_slot slot;
-    bool is_named = thread_name_read(bench->snap, t->object, labels->ident, is_main, &name, &slot);
+    bool is_named = thread_name_read(bench->snap, t->object, labels->ident, is_main, name, &slot);
     t->name_slot = is_named ? slot : (object_slot){0};
     t->named_at_ns = bench->now.ns;
-    if (!is_named || name.size == 0) {
-        if (labels->name.size > 0) {
-            return;
-        }
-        name.size =
-            (size_t)(is_main ? snprintf(name.bytes, sizeof name.bytes, "MainThread")
-                             : snprintf(name.bytes, sizeof name.bytes, "thread-%d", labels->tid));
+    if (is_named && name->size > 0) {
+        return !text_equal(name_text(name), name_text(&labels->name));
     }
-    if (!text_equal(name_text(&name), name_text(&labels->name))) {
-        labels->name = name;
+    name->size =
+        (size_t)(is_main ? snprintf(name->bytes, sizeof name->bytes, "MainThread")
+                         : snprintf(name->bytes, sizeof name->bytes, "thread-%d", labels->tid));
+    return labels->name.size == 0;
+}
+
+/* Only just after its stack was seen: once a thread has ended, its Thread may be another's. */
+static void take_name(sampled_thread *t, workbench *bench)
+{
+    short_name name;
+    t->has_new_name = false;
+    if (read_new_name(t, bench, &name)) {
+        t->labels.name = name;
         forget_labels(t);
         bench->tasks_may_have_changed |= t->loop.address != 0;
     }
+}
+
+void sampled_thread_check_name(sampled_thread *t, const workbench *bench)
+{
+    short_name name;
+    t->has_new_name |= read_new_name(t, bench, &name);
+    t->must_read |= t->has_new_name;
 }
 
 bool sampled_thread_may_be_renamed(const sampled_thread *t, const workbench *bench)
@@ -83,7 +96,7 @@ static int64_t begin(sampled_thread *t, workbench *bench, const thread_accounts 
     t->cpu_ns = before_ns;
     clock_thread_cpu_ns(t->labels.tid, &t->cpu_ns);
     before_ns = before_ns <= t->cpu_ns ? before_ns : 0; /* its id has been given to another */
-    sampled_thread_check_name(t, bench);
+    take_name(t, bench);
 
     /* A C library's thread may be old, and have only just called into Python. */
     int64_t most_ns = clock_monotonic_ns() - t->ran_at_ns;
@@ -258,6 +271,9 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         }
         gained_ns = begin(t, bench, accounts, &seen);
         accounts->charged_cpu_ns += gained_ns;
+    }
+    if (t->has_new_name && has_stack && !is_empty) {
+        take_name(t, bench);
     }
     take_sample(t, bench, &seen, has_stack, gained_ns);
     /* Its clock was first read after its stack, so standing still from then on proves nothing. Nor

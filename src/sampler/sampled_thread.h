@@ -35,7 +35,8 @@ typedef struct {
     uintptr_t object; /* its threading.Thread, if known */
     object_slot name_slot;
     int64_t named_at_ns;
-    uintptr_t span; /* that its open sample is labelled with */
+    bool has_new_name; /* which its next read will take */
+    uintptr_t span;    /* that its open sample is labelled with */
     thread_labels labels;
     stall_watch stalls;
     thread_status status;
@@ -79,7 +80,7 @@ poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_acco
 
 /* Both read through bench->snap, which may defer. The first costs a tenth of the second. */
 bool sampled_thread_may_be_renamed(const sampled_thread *t, const workbench *bench);
-void sampled_thread_check_name(sampled_thread *t, workbench *bench);
+void sampled_thread_check_name(sampled_thread *t, const workbench *bench);
 
 /* Puts all of its time up to `until` into the window. */
 void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until);
