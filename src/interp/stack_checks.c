@@ -121,7 +121,7 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
         }
         if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
                            frame_code(callee->copy))) {
-            possible &= !by_generator; /* one that holds still is learnt within a few attempts */
+            possible &= !by_generator || restless == 0; /* at rest, seeing it again is enough */
             doubt(stack, caller, frame_code(callee->copy));
         }
     }
