@@ -32,6 +32,20 @@ static size_t restless_depth(const py_stack *stack, const chunk *echo)
     return depth > 0 ? depth + 2 : 0;
 }
 
+/* Whether not a byte has changed below the chunk's innermost frame, not even a loop's variable. */
+static bool is_at_rest(const py_stack *stack, const chunk *echo)
+{
+    for (size_t i = 0; i < stack->depth; i++) {
+        const stack_frame *frame = &stack->frames[i];
+        if (!frame->in_generator && frame_in(echo, frame->address) != NULL) {
+            size_t below = frame->address - echo->start;
+            const char *first = (const char *)frame->copy - below;
+            return echoes(echo, frame) && memcmp(first, echo->copy, below) == 0;
+        }
+    }
+    return true;
+}
+
 /* Part of a stack: `size` bytes from `address`. Its copy starts `lead` bytes earlier, so that no
  * two start at the same word, for which the snapshot would give us one copy twice. */
 typedef struct {
@@ -121,7 +135,7 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
         }
         if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
                            frame_code(callee->copy))) {
-            possible &= !by_generator || restless == 0; /* at rest, seeing it again is enough */
+            possible &= !by_generator || is_at_rest(stack, echo); /* then seeing it again will do */
             doubt(stack, caller, frame_code(callee->copy));
         }
     }
