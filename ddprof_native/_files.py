@@ -3,21 +3,22 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: StrPath, data: bytes) -> None:
+def write_atomically(path: StrPath, data: bytes | Iterable[bytes]) -> None:
     """Replaces the file at `path`. Raises OSError naming it."""
+    chunks = [data] if isinstance(data, bytes) else data
     if _is_special(path):
         with open(path, "wb") as file:
-            file.write(data)
+            file.writelines(chunks)
         return
     target = os.path.realpath(path)
     with _scratch_beside(target, shown=path) as scratch:
         with open(scratch, "xb") as file:
-            file.write(data)
+            file.writelines(chunks)
         os.replace(scratch, target)
 
 

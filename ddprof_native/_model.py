@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+TIMESTAMP = "end_timestamp_ns"
+UNREADABLE = "<unreadable>"
+BUSY_STATES = ("running", "native")
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
@@ -14,6 +18,10 @@ class Frame:
     column: int = 0
     first_line: int = 0
     module: str = ""
+
+
+Stack = tuple[Frame, ...]
+Labels = dict[str, str | int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +58,13 @@ class Header:
     duration_ns: int = 0
     comments: tuple[str, ...] = ()
     label_units: dict[str, str] = field(default_factory=dict)
+
+    def choose_type(self, name: str | None) -> str:
+        """`name`, or the default sample type. Raises ValueError if the profile lacks it."""
+        if name is None:
+            # Where a file names no default, pprof takes the last type. ddtrace's has CPU early.
+            usual = (self.default_type, "cpu-time", *reversed(self.units))
+            return next((each for each in usual if each in self.units), "cpu-time")
+        if name not in self.units:
+            raise ValueError(f"no sample type {name!r} among {', '.join(self.units)}")
+        return name

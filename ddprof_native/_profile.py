@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from . import _files, _pprof_reader, _pprof_writer
 from ._files import StrPath
-from ._model import Collector, Header, Sample
-
-_BUSY_STATES = ("running", "native")
+from ._model import BUSY_STATES, Collector, Header, Sample
+from ._table import Table, from_samples
+from .reports._report import Report
 
 
 class Profile:
@@ -87,14 +87,20 @@ class Profile:
 
         `skip_idle` keeps only the samples of threads that were `running` or `native`.
         """
+        if isinstance(collector, Report) and not skip_idle:
+            collector._take(self._table())
+            return
         unreadable = _stacks_with("<unreadable>", self.samples)
         for sample in self.samples:
-            if skip_idle and sample.labels.get("thread state") not in _BUSY_STATES:
+            if skip_idle and sample.labels.get("thread state") not in BUSY_STATES:
                 continue
             if id(sample.frames) in unreadable:
                 collector.collect_failed_sample()
             else:
                 collector.collect(sample)
+
+    def _table(self) -> Table:
+        return from_samples(self._header, self.samples)
 
     def __repr__(self) -> str:
         return f"<Profile: {len(self.samples)} samples of {', '.join(self._header.units)}>"

@@ -6,7 +6,8 @@ from collections import Counter
 from .. import _files
 from .._model import Frame, Sample
 from . import _terminal
-from ._terminal import duration, share, table
+from ._terminal import table
+from ._units import duration, share
 
 _ROWS = 10
 

@@ -1,10 +1,20 @@
 """Lays out text for a terminal. Names come from the profiled program, and may hold anything."""
 
+import os
+
 _MAX_NAME = 100
+
+
+def wants_colour(descriptor: int) -> bool:
+    """Only on a terminal, and not where NO_COLOR is set."""
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return not plain and os.isatty(descriptor)
 
 
 def harmless(text: str) -> str:
     """Spells out whatever a terminal would act on: escapes, line breaks, direction overrides."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -12,16 +22,6 @@ def name(text: str) -> str:
     """Harmless, and short enough for one line."""
     shown = harmless(text)
     return shown if len(shown) <= _MAX_NAME else shown[: _MAX_NAME - 3] + "..."
-
-
-def duration(nanoseconds: int) -> str:
-    """In seconds or milliseconds, whichever reads better."""
-    return f"{nanoseconds / 1e9:.2f} s" if nanoseconds >= 1e9 else f"{nanoseconds / 1e6:.1f} ms"
-
-
-def share(part: int, whole: int) -> str:
-    """As a percentage."""
-    return f"{part / whole if whole else 0:.1%}"
 
 
 def table(title: str, heading: list[str], rows: list[list[str]]) -> str:

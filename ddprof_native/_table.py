@@ -1,0 +1,160 @@
+"""Samples as columns, which is how a million of them stay small and quick to add up."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import compress
+
+from ._model import TIMESTAMP, Frame, Header, Labels, Sample, Stack
+
+_OUR_UNITS = {
+    "cpu-time": "nanoseconds",
+    "wall-time": "nanoseconds",
+    "alloc-space": "bytes",
+    "heap-space": "bytes",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """One row for each sample. Tables share their parts, so nothing in one may be changed.
+
+    `stacks` and `label_sets` may hold equal entries, and entries that no row uses. Equal frames
+    are mostly one object, so a cache by `id(frame)` pays: hashing a Frame is slow.
+    """
+
+    header: Header
+    stacks: list[Stack] = field(default_factory=list)
+    label_sets: list[Labels] = field(default_factory=list)  # without the timestamp
+    stack_ids: "array[int]" = field(default_factory=lambda: array("I"))
+    label_ids: "array[int]" = field(default_factory=lambda: array("I"))
+    ends: "array[int]" = field(default_factory=lambda: array("q"))  # the timestamp, or 0
+    values: "dict[str, array[int]]" = field(default_factory=dict)  # in the order of header.units
+
+    def __len__(self) -> int:
+        return len(self.stack_ids)
+
+    def samples(self) -> Iterator[Sample]:
+        """The rows as objects, each with dicts of its own."""
+        types = list(self.values)
+        for stack, label_set, end, *values in zip(
+            self.stack_ids, self.label_ids, self.ends, *self.values.values(), strict=True
+        ):
+            labels = self.label_sets[label_set].copy()
+            if end:
+                labels[TIMESTAMP] = end
+            yield Sample(self.stacks[stack], dict(zip(types, values, strict=True)), labels)
+
+    def column(self, sample_type: str) -> "array[int]":
+        """Each row's value. All 0 for a type that the table lacks."""
+        return self.values.get(sample_type) or zeros(len(self))
+
+    def by_stack(self, sample_type: str) -> list[int]:
+        """The sum for each of `stacks`."""
+        return _sums(len(self.stacks), self.stack_ids, self.column(sample_type))
+
+    def by_labels(self, sample_type: str) -> list[int]:
+        """The sum for each of `label_sets`."""
+        return _sums(len(self.label_sets), self.label_ids, self.column(sample_type))
+
+    def by_both(self, sample_type: str) -> dict[tuple[int, int], int]:
+        """The sum for each pair of a stack's and a label set's index that has a value."""
+        sums: dict[tuple[int, int], int] = defaultdict(int)
+        column = self.column(sample_type)
+        pairs = compress(zip(self.stack_ids, self.label_ids, strict=True), column)
+        for pair, value in zip(pairs, filter(None, column), strict=True):
+            sums[pair] += value
+        return dict(sums)
+
+    def where_labels(self, wanted: Callable[[Labels], object]) -> "Table":
+        """The rows whose labels pass a test, which is made once for each set."""
+        return self._where_index(self.label_ids, [bool(wanted(s)) for s in self.label_sets])
+
+    def where_stack(self, wanted: Callable[[Stack], object]) -> "Table":
+        """The rows whose stack passes a test, which is made once for each stack."""
+        return self._where_index(self.stack_ids, [bool(wanted(s)) for s in self.stacks])
+
+    def where(self, kept: bytes) -> "Table":
+        """The rows whose byte in `kept` is not 0."""
+
+        def cut(column: "array[int]") -> "array[int]":
+            return array(column.typecode, compress(column, kept) if some else ())
+
+        some = any(kept)
+        return replace(
+            self,
+            stack_ids=cut(self.stack_ids),
+            label_ids=cut(self.label_ids),
+            ends=cut(self.ends),
+            values={name: cut(column) for name, column in self.values.items()},
+        )
+
+    def _where_index(self, ids: "array[int]", passed: list[bool]) -> "Table":
+        return self if all(passed) else self.where(bytes(map(passed.__getitem__, ids)))
+
+    def with_frames(self, change: Callable[[Frame], Frame]) -> "Table":
+        """The same rows with every frame changed."""
+        frames = {id(frame): frame for stack in self.stacks for frame in stack}
+        changed = {key: change(frame) for key, frame in frames.items()}.__getitem__
+        return replace(self, stacks=[tuple(map(changed, map(id, s))) for s in self.stacks])
+
+
+class TableBuilder:
+    """Makes a table of Sample objects. A sample type that `header` lacks is added to it."""
+
+    def __init__(self, header: Header | None = None) -> None:
+        header = header or Header(units={})
+        columns = {name: zeros(0) for name in header.units}
+        self.table = Table(replace(header, units=dict(header.units)), values=columns)
+        self._stacks: dict[int, int] = {}  # by identity, as hashing would visit every frame
+        self._label_sets: dict[tuple[tuple[str, str | int], ...], int] = {}
+
+    def add(self, sample: Sample) -> None:
+        """Appends a row. Raises ValueError for a value that needs over 64 bits."""
+        table = self.table
+        for name, value in sample.values.items():
+            if not -(1 << 63) <= value < 1 << 63:
+                raise ValueError(f"{value} does not fit in 64 bits")
+            if name not in table.values:
+                table.header.units[name] = _OUR_UNITS.get(name, "count")
+                table.values[name] = zeros(len(table))
+        for name, column in table.values.items():
+            column.append(sample.values.get(name, 0))
+
+        labels = dict(sample.labels)
+        end = labels.get(TIMESTAMP)
+        if isinstance(end, int) and 0 < end < 1 << 63:
+            del labels[TIMESTAMP]
+            table.ends.append(end)
+        else:
+            table.ends.append(0)
+        index = self._label_sets.setdefault(tuple(labels.items()), len(table.label_sets))
+        if index == len(table.label_sets):
+            table.label_sets.append(labels)
+        table.label_ids.append(index)
+
+        index = self._stacks.setdefault(id(sample.frames), len(table.stacks))
+        if index == len(table.stacks):
+            table.stacks.append(sample.frames)
+        table.stack_ids.append(index)
+
+
+def from_samples(header: Header, samples: Iterable[Sample]) -> Table:
+    """Raises ValueError for a value that needs over 64 bits."""
+    builder = TableBuilder(header)
+    for sample in samples:
+        builder.add(sample)
+    return builder.table
+
+
+def zeros(rows: int) -> "array[int]":
+    """A column of values."""
+    return array("q", [0]) * rows
+
+
+def _sums(count: int, ids: "array[int]", column: "array[int]") -> list[int]:
+    sums = [0] * count
+    for index, value in zip(ids, column, strict=True):
+        sums[index] += value
+    return sums

@@ -1,0 +1,53 @@
+"""What the built-in collectors have in common."""
+
+import abc
+from collections.abc import Iterator
+
+from .. import _files
+from .._model import UNREADABLE, Frame, Sample
+from .._table import Table, TableBuilder, from_samples
+
+_FAILED = Sample((Frame(UNREADABLE),), {}, {})
+
+
+class Report(abc.ABC):
+    """A Collector that keeps its samples in a table, and makes its file of that.
+
+    `Profile.replay` hands over its table whole. That is quick, and it keeps what the protocol
+    cannot pass: the header, and the values of unreadable samples, without which totals would
+    differ from the profile's.
+    """
+
+    def __init__(self, sample_type: str | None = None) -> None:
+        self._sample_type = sample_type
+        self._taken: list[Table] = []
+        self._builder = TableBuilder()
+
+    def collect(self, sample: Sample) -> None:
+        """Takes one sample."""
+        self._builder.add(sample)
+
+    def collect_failed_sample(self) -> None:
+        """Notes a sample whose stack could not be read."""
+        self._builder.add(_FAILED)
+
+    def export(self, path: _files.StrPath) -> None:
+        """Writes the report, atomically. Raises ValueError if its sample type is absent."""
+        _files.write_atomically(path, self._chunks())
+
+    def _take(self, table: Table) -> None:
+        self._taken.append(table)
+
+    def _table(self) -> Table:
+        if len(self._taken) == 1 and not self._builder.table:
+            return self._taken[0]
+        tables = [*self._taken, self._builder.table]
+        return from_samples(tables[0].header, (s for table in tables for s in table.samples()))
+
+    def _chunks(self) -> Iterator[bytes]:
+        table = self._table()
+        return self._render(table, table.header.choose_type(self._sample_type))
+
+    @abc.abstractmethod
+    def _render(self, table: Table, sample_type: str) -> Iterator[bytes]:
+        """The file, in pieces, so that a large one is never in memory whole."""

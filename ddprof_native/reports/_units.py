@@ -1,0 +1,37 @@
+"""Values as people read them."""
+
+NANOSECONDS_IN = {
+    "nanoseconds": 1,
+    "microseconds": 10**3,
+    "milliseconds": 10**6,
+    "seconds": 10**9,
+}
+
+
+def amount(value: int, unit: str) -> str:
+    """A value of any of pprof's units, such as `1.20 s`, `3.5 MiB` or `1,024`."""
+    if unit in NANOSECONDS_IN:
+        return duration(value * NANOSECONDS_IN[unit])
+    return size(value) if unit == "bytes" else f"{value:,}"
+
+
+def duration(nanoseconds: int) -> str:
+    """In seconds, milliseconds or microseconds, whichever reads best."""
+    if abs(nanoseconds) >= 999_950_000:
+        return f"{nanoseconds / 1e9:,.2f} s"
+    if abs(nanoseconds) >= 100_000:
+        return f"{nanoseconds / 1e6:.1f} ms"
+    return f"{nanoseconds / 1e3:.1f} us" if nanoseconds else "0"
+
+
+def size(count: int) -> str:
+    """In bytes or their binary multiples."""
+    for power, prefix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+        if abs(count) >= 1 << power:
+            return f"{count / (1 << power):,.1f} {prefix}B"
+    return f"{count} B"
+
+
+def share(part: float, whole: float) -> str:
+    """As a percentage."""
+    return f"{part / whole if whole else 0:.1%}"
