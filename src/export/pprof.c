@@ -15,6 +15,7 @@ enum {
     STEP_BYTES = 32 << 10,
     MAPPING_ID = 1,
     SHORT_TEXT_BYTES = 64,
+    MAX_COLUMNS = VALUE_KINDS + MEMORY_KINDS,
 };
 
 typedef enum {
@@ -22,12 +23,14 @@ typedef enum {
     PART_LABEL_STRINGS,
     PART_LOCATIONS,
     PART_SAMPLES,
+    PART_MEMORY_SAMPLES,
     PARTS,
 } part;
 
 struct pprof_encoder {
     const window *win;
     pprof_options options;
+    size_t columns; /* those of time, then any of memory */
     gzip_stream gzip;
     part part;
     size_t next; /* within the part */
@@ -87,27 +90,39 @@ static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
 
 static void write_header(pprof_encoder *enc)
 {
+    enum {
+        NANOSECONDS,
+        COUNT,
+        BYTES,
+        UNITS
+    };
     static const struct {
         const char *name;
-        bool is_time;
-    } columns[VALUE_KINDS] = {
-        [VALUE_CPU_TIME] = {"cpu-time", true},
-        [VALUE_CPU_SAMPLES] = {"cpu-samples", false},
-        [VALUE_WALL_TIME] = {"wall-time", true},
-        [VALUE_WALL_SAMPLES] = {"wall-samples", false},
+        int unit;
+    } columns[MAX_COLUMNS] = {
+        [VALUE_CPU_TIME] = {"cpu-time", NANOSECONDS},
+        [VALUE_CPU_SAMPLES] = {"cpu-samples", COUNT},
+        [VALUE_WALL_TIME] = {"wall-time", NANOSECONDS},
+        [VALUE_WALL_SAMPLES] = {"wall-samples", COUNT},
+        [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {"alloc-space", BYTES},
+        [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {"alloc-samples", COUNT},
+        [VALUE_KINDS + MEMORY_HEAP_SPACE] = {"heap-space", BYTES},
+        [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {"heap-live-samples", COUNT},
     };
     write_string(enc, TEXT(""));
-    int64_t nanoseconds = write_string(enc, TEXT("nanoseconds"));
-    int64_t count = write_string(enc, TEXT("count"));
+    int64_t units[UNITS];
+    units[NANOSECONDS] = write_string(enc, TEXT("nanoseconds"));
+    units[COUNT] = write_string(enc, TEXT("count"));
+    units[BYTES] = enc->columns > VALUE_KINDS ? write_string(enc, TEXT("bytes")) : 0;
     enc->timestamp_key = write_string(enc, TEXT("end_timestamp_ns"));
 
-    Pprof__ValueType types[VALUE_KINDS];
-    Pprof__ValueType *type_list[VALUE_KINDS];
-    for (int kind = 0; kind < VALUE_KINDS; kind++) {
-        types[kind] = (Pprof__ValueType)PPROF__VALUE_TYPE__INIT;
-        types[kind].type = write_string(enc, text_of(columns[kind].name));
-        types[kind].unit = columns[kind].is_time ? nanoseconds : count;
-        type_list[kind] = &types[kind];
+    Pprof__ValueType types[MAX_COLUMNS];
+    Pprof__ValueType *type_list[MAX_COLUMNS];
+    for (size_t i = 0; i < MAX_COLUMNS; i++) {
+        types[i] = (Pprof__ValueType)PPROF__VALUE_TYPE__INIT;
+        types[i].type = i < enc->columns ? write_string(enc, text_of(columns[i].name)) : 0;
+        types[i].unit = units[columns[i].unit];
+        type_list[i] = &types[i];
     }
 
     /* Without a mapping that claims to have symbols, pprof goes looking for a binary. */
@@ -118,7 +133,7 @@ static void write_header(pprof_encoder *enc)
 
     const window_summary *summary = window_summary_of(enc->win);
     Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_sample_type = VALUE_KINDS;
+    piece.n_sample_type = enc->columns;
     piece.sample_type = type_list;
     piece.n_mapping = 1;
     piece.mapping = &mapping_list;
@@ -135,6 +150,9 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "lost_labels", lost.labels);
     write_comment(enc, "lost_timestamps", lost.timestamps);
     write_comment(enc, "dropped_windows", enc->options.dropped_windows);
+    write_comment(enc, "memory_interval", (uint64_t)summary->memory_interval);
+    write_comment(enc, "heap_id", summary->heap_id);
+    write_comment(enc, "lost_blocks", summary->lost_blocks);
 }
 
 /* pprof takes a name that equals its system name for C++, and cuts out what stands in brackets:
@@ -278,16 +296,22 @@ static size_t list_labels(const pprof_encoder *enc, const sample *s, Pprof__Labe
     return count;
 }
 
-static void write_sample(pprof_encoder *enc, sample s)
+/* `memory` is NULL for a sample of time. */
+static void write_sample(pprof_encoder *enc, sample s, const int64_t *memory)
 {
+    int64_t values[MAX_COLUMNS] = {0};
+    memcpy(values, s.values, sizeof s.values);
+    if (memory != NULL) {
+        memcpy(values + VALUE_KINDS, memory, MEMORY_KINDS * sizeof *memory);
+    }
     Pprof__Label labels[MAX_STORED_LABELS + 1];
     Pprof__Label *label_list[MAX_STORED_LABELS + 1];
     Pprof__Sample message = PPROF__SAMPLE__INIT;
     Pprof__Sample *sample_list = &message;
     message.n_location_id = list_locations(enc, s.stack);
     message.location_id = enc->location_ids;
-    message.n_value = VALUE_KINDS;
-    message.value = s.values;
+    message.n_value = enc->columns;
+    message.value = values;
     message.n_label = list_labels(enc, &s, labels);
     message.label = label_list;
     for (size_t i = 0; i < message.n_label; i++) {
@@ -307,7 +331,13 @@ static bool write_item(pprof_encoder *enc, size_t index)
         if (index == window_sample_count(win)) {
             return false;
         }
-        write_sample(enc, window_sample_at(win, index));
+        write_sample(enc, window_sample_at(win, index), NULL);
+    } else if (enc->part == PART_MEMORY_SAMPLES) {
+        if (index == window_memory_sample_count(win)) {
+            return false;
+        }
+        memory_sample s = window_memory_sample_at(win, index);
+        write_sample(enc, (sample){.stack = s.stack, .labels = s.labels}, s.values);
     } else if (enc->part == PART_LOCATIONS) {
         if (index == window_frame_count(win)) {
             return false;
@@ -330,6 +360,7 @@ pprof_encoder *pprof_encoder_new(const window *win, const pprof_options *options
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
+        enc->columns = window_summary_of(win)->memory_interval != 0 ? MAX_COLUMNS : VALUE_KINDS;
         gzip_open(&enc->gzip);
         write_header(enc);
     }

@@ -96,13 +96,15 @@ void window_free(window *win)
     intern_table_free(&win->frames);
     intern_table_free(&win->stacks);
     intern_table_free(&win->label_sets);
-    intern_table_free(&win->sum_keys);
+    intern_table_free(&win->time_sums.keys);
+    intern_table_free(&win->memory_sums.keys);
     intern_table_free(&win->roots);
     intern_table_free(&win->endpoints);
     buffer_free(&win->root_endpoints);
     buffer_free(&win->requests);
     buffer_free(&win->rows);
-    buffer_free(&win->sums);
+    buffer_free(&win->time_sums.sums);
+    buffer_free(&win->memory_sums.sums);
     free(win);
 }
 
@@ -192,43 +194,45 @@ static labels_id thread_labels_of(const window *win, labels_id id)
     }
 }
 
-static sum *sum_for(window *win, sum_key key, uint64_t share)
+static sum *sum_for(const window *win, sum_table *table, sum_key key, uint64_t share)
 {
     /* Room for the sum comes first, so that no key is ever without one. */
     intern_cap cap = FIND_ONLY;
-    if (win->sum_keys.count < win->caps.summed_rows && buffer_reserve(&win->sums, sizeof(sum))) {
+    if (table->keys.count < win->caps.summed_rows && buffer_reserve(&table->sums, sizeof(sum))) {
         cap = share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, share);
     }
-    uint32_t id = intern_table_add(&win->sum_keys, &key, sizeof key, cap);
+    uint32_t id = intern_table_add(&table->keys, &key, sizeof key, cap);
     if (id == INTERN_FULL) {
         return NULL;
     }
-    if (id == win->sums.size / sizeof(sum)) {
-        buffer_append(&win->sums, &(sum){0}, sizeof(sum));
+    if (id == table->sums.size / sizeof(sum)) {
+        buffer_append(&table->sums, &(sum){0}, sizeof(sum));
     }
-    return (sum *)win->sums.bytes + id;
+    return (sum *)table->sums.bytes + id;
 }
 
-static sum *nearest_sum(window *win, const sample *s)
+static void add_to_nearest_sum(window *win, sum_table *table, sum_key exact, const int64_t *values)
 {
-    sum_key key = {s->stack, s->labels};
-    sum *found = sum_for(win, key, SHARE_EXACT_SUMS);
+    sum_key key = exact;
+    sum *found = sum_for(win, table, key, SHARE_EXACT_SUMS);
     if (found == NULL) {
-        key.labels = thread_labels_of(win, s->labels);
-        found = sum_for(win, key, SHARE_THREAD_SUMS);
+        key.labels = thread_labels_of(win, exact.labels);
+        found = sum_for(win, table, key, SHARE_THREAD_SUMS);
     }
     if (found == NULL) {
         key.stack = STACK_OVERFLOW;
-        found = sum_for(win, key, SHARE_ALL);
+        found = sum_for(win, table, key, SHARE_ALL);
     }
     if (found == NULL) {
         key.labels = LABELS_NONE | LABELS_CUT;
-        win->has_remainder = true;
-        found = &win->remainder;
+        table->has_remainder = true;
+        found = &table->remainder;
     }
-    win->losses.stacks += key.stack != s->stack;
-    win->losses.labels += key.labels != s->labels;
-    return found;
+    win->losses.stacks += key.stack != exact.stack;
+    win->losses.labels += key.labels != exact.labels;
+    for (int kind = 0; kind < VALUE_KINDS; kind++) {
+        found->values[kind] += values[kind];
+    }
 }
 
 void window_add(window *win, const sample *s)
@@ -240,10 +244,12 @@ void window_add(window *win, const sample *s)
         }
         win->losses.timestamps++;
     }
-    sum *total = nearest_sum(win, s);
-    for (int kind = 0; kind < VALUE_KINDS; kind++) {
-        total->values[kind] += s->values[kind];
-    }
+    add_to_nearest_sum(win, &win->time_sums, (sum_key){s->stack, s->labels}, s->values);
+}
+
+void window_add_memory(window *win, const memory_sample *s)
+{
+    add_to_nearest_sum(win, &win->memory_sums, (sum_key){s->stack, s->labels}, s->values);
 }
 
 void window_close(window *win, const window_summary *summary)

@@ -37,6 +37,15 @@ typedef enum {
     VALUE_KINDS,
 } value_kind;
 
+/* Estimates for all blocks, from those that were sampled. */
+typedef enum {
+    MEMORY_ALLOC_SPACE, /* allocated during the window */
+    MEMORY_ALLOC_SAMPLES,
+    MEMORY_HEAP_SPACE, /* alive at its end, whenever allocated */
+    MEMORY_HEAP_SAMPLES,
+    MEMORY_KINDS,
+} memory_kind;
+
 /* All text is valid UTF-8 with no NUL in it. */
 typedef struct {
     text name;
@@ -60,6 +69,12 @@ typedef struct {
     int64_t end_unix_ns; /* 0 for a sample with no place on the timeline */
 } sample;
 
+typedef struct {
+    stack_id stack;
+    labels_id labels;
+    int64_t values[MEMORY_KINDS];
+} memory_sample;
+
 /* What the sampler knows of a window once it is over. */
 typedef struct {
     int64_t start_unix_ns;
@@ -69,6 +84,11 @@ typedef struct {
     uint64_t unreadable;
     int64_t sampler_cpu_ns;
     uint64_t runtime_id[2]; /* a tracer's name for this process, high half first; zeros if none */
+
+    /* All 0 unless memory was sampled. */
+    int64_t memory_interval; /* the mean, in bytes */
+    uint64_t heap_id;        /* shared by the windows that are snapshots of one live heap */
+    uint64_t lost_blocks;    /* sampled, but left out of the live heap for want of room */
 } window_summary;
 
 typedef struct {
@@ -87,7 +107,7 @@ typedef struct {
     uint32_t summed_rows;
 } window_caps;
 
-/* Those of window_new(): under 50 MiB when every table is full, indexes included. */
+/* Those of window_new(): under 60 MiB when every table is full, indexes included. */
 extern const window_caps WINDOW_DEFAULT_CAPS;
 
 /* NULL when out of memory, or if the caps leave no room for the markers. */
@@ -107,6 +127,9 @@ labels_id window_labels(window *win, labels_id parent, const label *labels, size
  * are too many sums, a sample keeps only the labels of its first set (the one made on LABELS_NONE),
  * then loses its stack, and last of all those labels too. */
 void window_add(window *win, const sample *s);
+
+/* Always summed, in the same way but apart from time. */
+void window_add_memory(window *win, const memory_sample *s);
 
 /* An endpoint is often known only once its request is over, so it is kept apart from the label
  * sets: every sample with the label `local root span id` gets the last name given here as its

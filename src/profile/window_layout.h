@@ -27,6 +27,15 @@ typedef struct {
     int64_t values[VALUE_KINDS];
 } sum;
 
+_Static_assert((int)MEMORY_KINDS == (int)VALUE_KINDS, "a sum holds either");
+
+typedef struct {
+    intern_table keys; /* sum_key */
+    buffer sums;       /* sum[], one for each key */
+    sum remainder;     /* takes what fits nowhere else, and so needs no memory */
+    bool has_remainder;
+} sum_table;
+
 struct window {
     window_caps caps;
     bool timeline;
@@ -35,10 +44,8 @@ struct window {
     intern_table stacks;     /* frame_id[] */
     intern_table label_sets; /* set_header, then stored_label[] */
     buffer rows;             /* sample[] */
-    intern_table sum_keys;   /* sum_key */
-    buffer sums;             /* sum[], one for each key */
-    sum remainder;           /* takes what fits nowhere else, and so needs no memory */
-    bool has_remainder;
+    sum_table time_sums;
+    sum_table memory_sums;
     intern_table roots;     /* span ids */
     buffer root_endpoints;  /* string_id[], one for each root */
     intern_table endpoints; /* names */

@@ -7,13 +7,18 @@ const window_summary *window_summary_of(const window *win)
     return &win->summary;
 }
 
+static size_t sum_bytes(const sum_table *table)
+{
+    return intern_table_bytes(&table->keys) + table->sums.size;
+}
+
 size_t window_bytes(const window *win)
 {
     return sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
            intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) + intern_table_bytes(&win->frames) +
            intern_table_bytes(&win->stacks) + intern_table_bytes(&win->label_sets) +
-           intern_table_bytes(&win->sum_keys) + intern_table_bytes(&win->roots) +
-           intern_table_bytes(&win->endpoints) + win->rows.size + win->sums.size;
+           sum_bytes(&win->time_sums) + intern_table_bytes(&win->roots) +
+           intern_table_bytes(&win->endpoints) + win->rows.size + sum_bytes(&win->memory_sums);
 }
 
 uint32_t window_string_count(const window *win, string_pool pool)
@@ -67,9 +72,26 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
     return count;
 }
 
+static size_t sum_count(const sum_table *table)
+{
+    return table->keys.count + table->has_remainder;
+}
+
+static sum_key read_sum(const sum_table *table, size_t index, int64_t *values)
+{
+    sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
+    const sum *total = &table->remainder;
+    if (index < table->keys.count) {
+        key = *(const sum_key *)intern_table_key(&table->keys, (uint32_t)index, NULL);
+        total = (const sum *)table->sums.bytes + index;
+    }
+    memcpy(values, total->values, sizeof total->values);
+    return key;
+}
+
 size_t window_sample_count(const window *win)
 {
-    return (win->rows.size / sizeof(sample)) + win->sum_keys.count + win->has_remainder;
+    return (win->rows.size / sizeof(sample)) + sum_count(&win->time_sums);
 }
 
 sample window_sample_at(const window *win, size_t index)
@@ -78,14 +100,23 @@ sample window_sample_at(const window *win, size_t index)
     if (index < rows) {
         return ((const sample *)win->rows.bytes)[index];
     }
-    uint32_t id = (uint32_t)(index - rows);
-    sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
-    const sum *total = &win->remainder;
-    if (id < win->sum_keys.count) {
-        key = *(const sum_key *)intern_table_key(&win->sum_keys, id, NULL);
-        total = (const sum *)win->sums.bytes + id;
-    }
-    sample summed = {.stack = key.stack, .labels = key.labels};
-    memcpy(summed.values, total->values, sizeof summed.values);
+    sample summed = {0};
+    sum_key key = read_sum(&win->time_sums, index - rows, summed.values);
+    summed.stack = key.stack;
+    summed.labels = key.labels;
+    return summed;
+}
+
+size_t window_memory_sample_count(const window *win)
+{
+    return sum_count(&win->memory_sums);
+}
+
+memory_sample window_memory_sample_at(const window *win, size_t index)
+{
+    memory_sample summed;
+    sum_key key = read_sum(&win->memory_sums, index, summed.values);
+    summed.stack = key.stack;
+    summed.labels = key.labels;
     return summed;
 }

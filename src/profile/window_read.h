@@ -55,6 +55,10 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
 size_t window_sample_count(const window *win);
 sample window_sample_at(const window *win, size_t index);
 
+/* None unless the summary has a memory_interval. They have no place on the timeline. */
+size_t window_memory_sample_count(const window *win);
+memory_sample window_memory_sample_at(const window *win, size_t index);
+
 /* The endpoints at which requests ended in this window, and how many at each. */
 uint32_t window_endpoint_count(const window *win);
 text window_endpoint_at(const window *win, uint32_t index, uint64_t *requests);

@@ -68,6 +68,27 @@ static void test_header_of_an_empty_window(void)
     pprof__profile__free_unpacked(profile, NULL);
 }
 
+static void test_memory_has_columns_and_rows_of_its_own(void)
+{
+    window *win = window_of(1);
+    window_add_memory(win, &(memory_sample){STACK_OVERFLOW, LABELS_NONE, {100, 2, 0, 0}});
+    window_add_memory(win, &(memory_sample){STACK_OVERFLOW, LABELS_NONE, {50, 1, 30, 4}});
+    window_close(win, &(window_summary){.memory_interval = 4096, .heap_id = 77});
+    Pprof__Profile *profile = round_trip(win, (pprof_options){0});
+    const char *types[] = {"alloc-space", "alloc-samples", "heap-space", "heap-live-samples"};
+    const int64_t totals[] = {150, 3, 30, 4};
+    CHECK(profile->n_sample_type == 8 && profile->n_sample == 2);
+    CHECK(profile->sample[0]->n_value == 8 && profile->sample[1]->n_value == 8);
+    for (size_t i = 0; i < 4; i++) {
+        CHECK(string_is(profile, profile->sample_type[4 + i]->type, types[i]));
+        CHECK(string_is(profile, profile->sample_type[4 + i]->unit, i % 2 ? "count" : "bytes"));
+        CHECK(profile->sample[0]->value[4 + i] == 0 && profile->sample[1]->value[i] == 0);
+        CHECK_EQ(profile->sample[1]->value[4 + i], totals[i]);
+    }
+    CHECK(has_comment(profile, "memory_interval=4096") && has_comment(profile, "heap_id=77"));
+    pprof__profile__free_unpacked(profile, NULL);
+}
+
 static window *window_of_names(void)
 {
     window *win = window_new(true);
@@ -185,6 +206,7 @@ static void test_a_large_window_takes_many_steps_and_loses_nothing(void)
 int main(void)
 {
     RUN(test_header_of_an_empty_window);
+    RUN(test_memory_has_columns_and_rows_of_its_own);
     RUN(test_functions_and_lines);
     RUN(test_labels_keep_their_kind_and_a_zero_has_a_unit);
     RUN(test_deep_stacks_are_cut_at_the_root);
