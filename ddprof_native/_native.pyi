@@ -18,7 +18,8 @@ class Stats(TypedDict):
 class Recorder:
     """One sampler, its window and its destinations. It samples from creation until stop().
 
-    With an upload_interval of 0 there is one window and no export thread, and stop() returns it.
+    With an upload_interval of 0 there is one window. stop() returns it, unless there is an
+    output_file, which is then kept current.
     Raises OSError or RuntimeError, naming the cause, when it cannot start.
     """
 
@@ -38,12 +39,16 @@ class Recorder:
         agent_url: str | None = None,
         agent_socket: bytes | None = None,
         output_prefix: bytes | None = None,
+        output_file: bytes | None = None,
         tags: str = "",
         version: str = "",
         hidden_root: object = None,
     ) -> Recorder: ...
     def flush(self) -> None: ...
     def stop(self, flush: bool, /) -> bytes | None: ...
+    def stop_with_gil(self) -> None:
+        """Stops and flushes while no other thread runs Python code, for an exit without delay."""
+
     def stats(self) -> Stats: ...
 
 def set_log_level(level: int, /) -> None: ...

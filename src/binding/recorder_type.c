@@ -27,7 +27,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         "upload_timeout", "agent_url",    "agent_socket",
         "output_prefix",  "tags",         "version",
         "hidden_root",    "stitch",       "stall_threshold",
-        "max_overhead",   NULL,
+        "max_overhead",   "output_file",  NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -42,10 +42,11 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.tags = "", .version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddzO&O&ssOpdd", names, &config->pace.rate, &max_frames, &timeline,
-            &task_markers, &module_names, &interval, &timeout, &export->agent_url, optional_bytes,
-            &export->agent_socket, optional_bytes, &export->output_prefix, &export->tags,
-            &export->version, hidden_root, &stitch, &stall_threshold, &overhead_percent)) {
+            args, kwargs, "|$dipppddzO&O&ssOpddO&", names, &config->pace.rate, &max_frames,
+            &timeline, &task_markers, &module_names, &interval, &timeout, &export->agent_url,
+            optional_bytes, &export->agent_socket, optional_bytes, &export->output_prefix,
+            &export->tags, &export->version, hidden_root, &stitch, &stall_threshold,
+            &overhead_percent, optional_bytes, &export->output_file)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
@@ -141,6 +142,12 @@ static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
     return result;
 }
 
+static PyObject *Recorder_stop_with_gil(PyObject *object, PyObject *Py_UNUSED(nothing))
+{
+    window_free(recorder_stop(((Recorder *)object)->rec, true));
+    Py_RETURN_NONE;
+}
+
 static PyObject *Recorder_stats(PyObject *object, PyObject *Py_UNUSED(nothing))
 {
     recorder_stats stats;
@@ -162,6 +169,7 @@ static PyObject *Recorder_stats(PyObject *object, PyObject *Py_UNUSED(nothing))
 static PyMethodDef methods[] = {
     {"flush", Recorder_flush, METH_NOARGS, NULL},
     {"stop", Recorder_stop, METH_VARARGS, NULL},
+    {"stop_with_gil", Recorder_stop_with_gil, METH_NOARGS, NULL},
     {"stats", Recorder_stats, METH_NOARGS, NULL},
     {0},
 };

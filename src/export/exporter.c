@@ -260,7 +260,7 @@ int exporter_start(const exporter_config *config, exporter **out)
     }
     pthread_mutex_init(&exp->lock, NULL);
     int error = 0;
-    if (config->output_prefix != NULL) {
+    if (config->output_prefix != NULL || config->output_file != NULL) {
         error = add_destination(exp, config, file_destination_new);
     }
     if (error == 0 && config->agent_url != NULL) {

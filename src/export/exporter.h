@@ -18,6 +18,7 @@ typedef struct {
     const char *agent_url;    /* http(s)://host[:port][/base], with no trailing slash */
     const char *agent_socket; /* the Unix socket through which to reach agent_url, or NULL */
     const char *output_prefix;
+    const char *output_file; /* instead of a prefix: one file, which each window replaces */
     const char *tags;    /* Datadog's tags_profiler: key:value pairs joined by commas, in UTF-8 */
     const char *version; /* ours */
     int64_t timeout_ns;  /* for one attempt */

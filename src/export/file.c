@@ -1,5 +1,5 @@
 /* file.c: the destination that writes <prefix>.<pid>.<seq>.pprof. A file appears whole or not at
- * all, and never in place of another. */
+ * all, and never in place of another. Given an output_file, it keeps replacing that one instead. */
 #include "export/destination.h"
 
 #include "base/clock.h"
@@ -23,6 +23,7 @@ enum {
 typedef struct {
     destination base;
     char prefix[PATH_MAX];
+    bool replaces; /* the prefix is the whole name */
 } file_destination;
 
 /* The pid stands above the count, so that a child starts again however it was forked. */
@@ -80,6 +81,9 @@ static int name_unless_taken(const char *temporary, const char *path)
 
 static int publish(const file_destination *file, const char *temporary, pid_t pid)
 {
+    if (file->replaces) {
+        return rename(temporary, file->prefix) == 0 ? 0 : errno;
+    }
     int error = EEXIST;
     for (int i = 0; i < MAX_NAMES_TRIED && error == EEXIST; i++) {
         char path[PATH_BYTES];
@@ -132,11 +136,13 @@ int file_destination_new(const exporter_config *config, destination **out)
     if (file == NULL) {
         return ENOMEM;
     }
-    if (!set_prefix(file, config->output_prefix)) {
+    file->replaces = config->output_file != NULL;
+    if (!set_prefix(file, file->replaces ? config->output_file : config->output_prefix)) {
         free(file);
         return ENAMETOOLONG;
     }
-    snprintf(file->base.name, sizeof file->base.name, "%.280s.*.pprof", file->prefix);
+    snprintf(file->base.name, sizeof file->base.name, "%.280s%s", file->prefix,
+             file->replaces ? "" : ".*.pprof");
     file->base.send = file_send;
     file->base.destroy = file_destroy;
     *out = &file->base;

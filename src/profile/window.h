@@ -113,7 +113,8 @@ extern const window_caps WINDOW_DEFAULT_CAPS;
 /* NULL when out of memory, or if the caps leave no room for the markers. */
 window *window_new(bool timeline);
 window *window_new_capped(bool timeline, const window_caps *caps);
-void window_free(window *win); /* accepts NULL */
+window *window_copy(const window *win); /* the original's ids are valid in it */
+void window_free(window *win);          /* accepts NULL */
 
 frame_id window_frame(window *win, const frame_info *frame);
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);

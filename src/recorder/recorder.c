@@ -158,7 +158,7 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     exporter *exp = NULL;
     recorder *rec = calloc(1, sizeof *rec);
     int error = rec == NULL ? ENOMEM : 0;
-    if (error == 0 && config->upload_interval_ns > 0) {
+    if (error == 0 && (config->upload_interval_ns > 0 || config->export.output_file != NULL)) {
         error = exporter_start(&config->export, &exp);
     }
     if (error != 0) {

@@ -20,7 +20,7 @@ typedef struct recorder recorder;
 typedef struct {
     sampler_config sampling;
     pace pace;
-    int64_t upload_interval_ns; /* 0 for a single window, which _stop() returns */
+    int64_t upload_interval_ns; /* 0 for a single window: _stop()'s, or the output_file's */
     exporter_config export;
 } recorder_config;
 

@@ -4,11 +4,16 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/os_sched.h"
+#include "profile/window_read.h"
 
 #include <errno.h>
 
 /* Long enough for any tick. After it the fork goes ahead beside the thread, which is safe. */
 #define PAUSE_WAIT_NS NS_PER_S
+
+#define LEAST_DRAFT_INTERVAL_NS (25 * NS_PER_MS)
+#define USUAL_DRAFT_INTERVAL_NS NS_PER_S
+#define DRAFT_INTERVAL_PER_SAMPLE_NS (50 * NS_PER_US)
 
 enum {
     ORDER_RUN,
@@ -25,7 +30,8 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     st->sampler = s;
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
-    st->upload_at_ns = exp != NULL ? now_ns + upload_interval_ns : INT64_MAX;
+    int64_t first_ns = upload_interval_ns > 0 ? upload_interval_ns : LEAST_DRAFT_INTERVAL_NS;
+    st->upload_at_ns = exp != NULL ? now_ns + first_ns : INT64_MAX;
     pacer_start(&st->pacer, wanted, now_ns);
 }
 
@@ -64,13 +70,34 @@ static void take_tick(sampling_thread *st)
     st->pacer.measured_rate = 0;
 }
 
+/* Drafts come quickly at first, so that a short life leaves one. Each is written whole, so they
+ * come more slowly as the window grows. */
+static void submit_draft(sampling_thread *st, int64_t now_ns)
+{
+    take_tick(st);
+    int64_t wait_ns = LEAST_DRAFT_INTERVAL_NS;
+    window *win = sampler_draft(st->sampler, st->cpu_ns);
+    if (win != NULL) {
+        int64_t by_age_ns = wait_ns + (window_summary_of(win)->duration_ns / 8);
+        int64_t by_size_ns = (int64_t)window_sample_count(win) * DRAFT_INTERVAL_PER_SAMPLE_NS;
+        wait_ns = by_age_ns < USUAL_DRAFT_INTERVAL_NS ? by_age_ns : USUAL_DRAFT_INTERVAL_NS;
+        wait_ns = by_size_ns > wait_ns ? by_size_ns : wait_ns;
+        exporter_submit(st->exporter, win);
+    }
+    st->upload_at_ns = now_ns + wait_ns;
+}
+
 /* False if nothing was due. */
 static bool take_turn(sampling_thread *st, int64_t earlier_cpu_ns)
 {
     uint64_t asked = st->flushes_asked;
     int64_t now_ns = clock_monotonic_ns();
     if (asked != st->flushes_done || now_ns >= st->upload_at_ns) {
-        submit_window(st, now_ns);
+        if (st->upload_interval_ns > 0) {
+            submit_window(st, now_ns);
+        } else {
+            submit_draft(st, now_ns);
+        }
         publish_stats(st, earlier_cpu_ns);
         st->flushes_done = asked;
         bell_ring(&st->flushed);

@@ -38,8 +38,8 @@ typedef struct {
     _Atomic double rate;
 } sampling_thread;
 
-/* `st` is all zeros but for shares_descriptors. Without an exporter there is only the last window.
- */
+/* `st` is all zeros but for shares_descriptors. With an interval of 0 there is only the last
+ * window, and an exporter gets drafts of it meanwhile. */
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
                           int64_t upload_interval_ns);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/os_sched.h"
 #include "interp/self_check.h"
+#include "sampler/draft.h"
 #include "sampler/origin_map.h"
 #include "sampler/queued_jobs.h"
 #include "sampler/request_log.h"
@@ -147,17 +148,9 @@ static uint64_t losses_of(const window *win)
     return lost.stacks + lost.labels + lost.timestamps;
 }
 
-window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
+static void summarise(const sampler *s, window *win, int64_t cpu_ns)
 {
-    workbench *bench = &s->bench;
-    window *next = last ? NULL : window_new(s->timeline);
-    if (next == NULL && !last) {
-        return NULL;
-    }
-    tick(s, true); /* in a dead interpreter this only finds that every thread has gone */
-    thread_table_close_window(&s->threads, bench);
-
-    window *win = bench->render.win;
+    const workbench *bench = &s->bench;
     int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
     int64_t ticks = bench->now.tick - s->window_start.at.tick;
     window_summary summary = {
@@ -170,6 +163,20 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     };
     context_runtime_id(summary.runtime_id);
     window_close(win, &summary);
+}
+
+window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
+{
+    workbench *bench = &s->bench;
+    window *next = last ? NULL : window_new(s->timeline);
+    if (next == NULL && !last) {
+        return NULL;
+    }
+    tick(s, true); /* in a dead interpreter this only finds that every thread has gone */
+    thread_table_close_window(&s->threads, bench);
+
+    window *win = bench->render.win;
+    summarise(s, win, cpu_ns);
     s->earlier_losses += losses_of(win);
     s->window_start.at = bench->now;
     s->window_start.unreadable = bench->unreadable;
@@ -177,6 +184,20 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     code_cache_sweep(bench->codes);
     renderer_use_window(&bench->render, next);
     return win;
+}
+
+window *sampler_draft(sampler *s, int64_t cpu_ns)
+{
+    workbench *bench = &s->bench;
+    window *open = bench->render.win;
+    window *copy = bench->now.tick > s->window_start.at.tick ? window_copy(open) : NULL;
+    if (copy != NULL) {
+        bench->render.win = copy;
+        draft_open_samples(&s->threads, &s->tasks, bench);
+        bench->render.win = open;
+        summarise(s, copy, cpu_ns);
+    }
+    return copy;
 }
 
 sampler_counts sampler_count(const sampler *s)

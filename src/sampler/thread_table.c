@@ -276,16 +276,21 @@ void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
     }
 }
 
+int64_t thread_table_add_foreign_cpu(const thread_table *table, renderer *r)
+{
+    int64_t foreign_ns = foreign_cpu_ns(table) - table->reported_foreign_cpu_ns;
+    if (foreign_ns < LEAST_FOREIGN_CPU_REPORTED_NS) {
+        return 0;
+    }
+    window_add(r->win, &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
+                                 .labels = labels_of_state(r->win, STATE_UNKNOWN),
+                                 .values[VALUE_CPU_TIME] = foreign_ns});
+    return foreign_ns;
+}
+
 void thread_table_close_window(thread_table *table, workbench *bench)
 {
-    renderer *r = &bench->render;
-    int64_t foreign_ns = foreign_cpu_ns(table) - table->reported_foreign_cpu_ns;
-    if (foreign_ns >= LEAST_FOREIGN_CPU_REPORTED_NS) {
-        table->reported_foreign_cpu_ns += foreign_ns;
-        window_add(r->win, &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
-                                     .labels = labels_of_state(r->win, STATE_UNKNOWN),
-                                     .values[VALUE_CPU_TIME] = foreign_ns});
-    }
+    table->reported_foreign_cpu_ns += thread_table_add_foreign_cpu(table, &bench->render);
     while (table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }

@@ -51,6 +51,10 @@ void thread_table_read_soon(thread_table *table, sampled_thread *t);
 
 /* After a tick of everyone: puts all time up to now into the window, and lets go of its ids. */
 void thread_table_close_window(thread_table *table, workbench *bench);
+
+/* Adds the <other threads> sample of the open window, and returns its CPU. */
+int64_t thread_table_add_foreign_cpu(const thread_table *table, renderer *r);
+
 void thread_table_free(thread_table *table);
 
 /* Threads that run a loop or have created tasks are always among the hot ones. */

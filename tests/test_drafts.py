@@ -1,0 +1,82 @@
+"""A recorder with an output file, which it keeps current with drafts of its one window."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+from support import burn, wait_until
+
+from ddprof_native import Profile, _engine
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "out.pprof"
+
+
+@pytest.fixture
+def recorder(path):
+    running = _engine.start(
+        rate=1000, max_frames=256, timeline=True, stall_threshold=0.05, output_file=bytes(path)
+    )
+    yield running
+    _engine.stop(running, False)
+
+
+def test_a_draft_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
+    done = threading.Event()
+    sleeper = threading.Thread(target=done.wait, name="sleeper")
+
+    def wall(profile, **labels):
+        return profile.filter(labels=labels).total("wall-time")
+
+    async def main():
+        waiter = asyncio.create_task(asyncio.Event().wait(), name="waiter")
+        drafts = []
+        while len(drafts) < 2:
+            await asyncio.sleep(0.02)
+            recorder.flush()
+            draft = Profile.load(path)
+            if wall(draft, **{"task name": "waiter"}):
+                drafts.append(draft)
+        waiter.cancel()
+        return drafts
+
+    sleeper.start()
+    try:
+        first, second = asyncio.run(main())
+    finally:
+        done.set()
+        sleeper.join()
+    between = second._header.duration_ns - first._header.duration_ns
+    assert between > 0
+    for labels in ({"thread name": "sleeper"}, {"task name": "waiter"}):
+        assert wall(second, **labels) - wall(first, **labels) == between
+
+
+def test_drafts_neither_cut_a_stall_nor_count_time_twice(recorder, path):
+    def block():
+        began = recorder.stats()["ticks"]
+        for _ in range(40):
+            recorder.flush()
+            burn(0.003)
+        assert recorder.stats()["ticks"] > began
+
+    async def main():
+        block()
+
+    asyncio.run(main())
+    _engine.stop(recorder, True)
+    profile = Profile.load(path)
+    assert {s.labels.get("loop stall") for s in profile.filter(function="burn").samples} == {1}
+    ours = profile.filter(labels={"thread id": threading.get_ident()}, awaiting=False)
+    assert ours.total("wall-time") == profile._header.duration_ns
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_the_file_is_written_unasked_and_is_whole_at_every_moment(recorder, path):
+    wait_until(path.exists)
+    durations = set()
+    while len(durations) < 5:
+        durations.add(Profile.load(path)._header.duration_ns)
