@@ -18,10 +18,10 @@ _FALSE = ("0", "false", "no", "off")
 _TRUE = ("1", "true", "yes", "on", "auto")
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
-_HOST_CHARACTERS = frozenset(_LETTERS + "0123456789.-_")
-_HEX_DIGITS = frozenset("0123456789abcdef")
+HEX_DIGITS = frozenset("0123456789abcdef")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
-_MAX_SOCKET_PATH_BYTES = 107
+_TOKEN_CHARACTERS = frozenset(_LETTERS + "0123456789!#$%&'*+-.^_`|~")
+_MAX_HEADER_BYTES = 16 << 10
 _OTEL_TAG_NAMES = {
     "service.name": "service",
     "service.version": "version",
@@ -152,68 +152,60 @@ def otel_attributes(value: object) -> dict[str, str]:
     return {_OTEL_TAG_NAMES.get(trim(k), trim(k)): _unquote(trim(v)) for k, _, v in parts}
 
 
+def headers(value: object) -> dict[str, str]:
+    """A mapping, or OpenTelemetry's percent-encoded `name=value,...`. `Name: value` will do too."""
+    if isinstance(value, str):
+        pairs = [_header_item(trim(item)) for item in trim(value).split(",") if trim(item)]
+    elif hasattr(value, "items"):
+        pairs = [(name, content) for name, content in value.items() if content is not None]
+    else:
+        raise TypeError("must be a mapping, or name=value pairs in a string")
+    found = {}
+    for name, content in pairs:
+        if not isinstance(name, str) or not isinstance(content, str | int):
+            raise TypeError("must map strings to strings")
+        if not name or not name.isascii() or not _TOKEN_CHARACTERS.issuperset(name.lower()):
+            raise ValueError("must have names of ASCII letters, digits and marks such as - and _")
+        found[name] = str(content).strip()  # a token read from a file ends in a line break
+        if not found[name].isprintable():
+            raise ValueError("must have values with no line break or other control character")
+    if sum(len(f"{name}: {found[name]}".encode()) for name in found) > _MAX_HEADER_BYTES:
+        raise ValueError(f"must be at most {_MAX_HEADER_BYTES >> 10} KiB in all")
+    return found
+
+
+def _header_item(item: str) -> tuple[str, str]:
+    name, mark, content = item.partition(":" if ":" in item.partition("=")[0] else "=")
+    if not mark:
+        raise ValueError("must be name=value pairs, with commas between them; write a comma as %2C")
+    return trim(name), _unquote(trim(content))
+
+
 def _unquote(quoted: str) -> str:
     first, *escaped = os.fsencode(quoted).split(b"%")
     pieces = [first]
     for piece in escaped:
         digits = piece[:2].decode("latin-1").lower()
-        is_escape = len(digits) == 2 and _HEX_DIGITS.issuperset(digits)
+        is_escape = len(digits) == 2 and HEX_DIGITS.issuperset(digits)
         pieces.append(bytes.fromhex(digits) + piece[2:] if is_escape else b"%" + piece)
     return b"".join(pieces).decode(errors="replace")
 
 
-def path_prefix(value: object) -> str:
-    """The start of a file's path, made absolute, as the application may change directory."""
+def path(value: object, *, after_slash: str = "") -> str:
+    """A file's path, made absolute, as the application may change directory."""
     if not isinstance(value, str | bytes | os.PathLike):
         raise TypeError("must be a path")
-    path = os.fsdecode(value)
-    if not path or b"\0" in os.fsencode(path):
+    typed = os.fsdecode(value)
+    if not typed or b"\0" in os.fsencode(typed):
         raise ValueError("must be a path, with no NUL character")
-    if path.endswith("/"):
-        path += "profile"
+    if typed.endswith("/"):
+        typed += after_slash
     try:
-        return os.path.abspath(os.path.expanduser(path))
+        return os.path.abspath(os.path.expanduser(typed))
     except OSError:
         raise ValueError("must be an absolute path, as the working directory is gone") from None
 
 
-def agent_url(value: object) -> str:
-    """`http(s)://host[:port][/base]` with no trailing slash, or `unix:///path`."""
-    scheme, _, rest = text(value).partition("://")
-    scheme, rest = scheme.lower(), rest.rstrip("/")
-    if scheme == "unix":
-        if not rest.startswith("/") or "\0" in rest:
-            raise ValueError("must have an absolute path after unix://")
-        if len(os.fsencode(rest)) > _MAX_SOCKET_PATH_BYTES:
-            raise ValueError(f"must have a socket path of at most {_MAX_SOCKET_PATH_BYTES} bytes")
-    elif scheme in ("http", "https"):
-        if not rest.isascii() or not rest.isprintable() or any(mark in rest for mark in " ?#"):
-            raise ValueError("must be a URL in ASCII, with no spaces, query or fragment")
-        _check_host_and_port(rest.partition("/")[0].rpartition("@")[2])
-    else:
-        raise ValueError("must start with http://, https:// or unix://")
-    return f"{scheme}://{rest}"
-
-
-def _check_host_and_port(authority: str) -> None:
-    host = authority.lower()
-    if ":" in host and not host.endswith("]"):
-        host, _, port = host.rpartition(":")
-        if not port.isdigit() or len(port) > 5 or not 0 < int(port) < 65536:
-            raise ValueError("must have a port from 1 to 65535")
-    is_ipv6 = host.startswith("[") and host.endswith("]") and host.count(":") >= 2
-    allowed = _HEX_DIGITS | {":", "."} if is_ipv6 else _HOST_CHARACTERS
-    if not host or not allowed.issuperset(host[1:-1] if is_ipv6 else host):
-        raise ValueError("must have a valid host name or address")
-
-
-def agent_host(host: str, port: str) -> str:
-    """The URL of a host and a port. People also put a port, or a whole URL, in the host."""
-    scheme, _, host = host.rstrip("/").rpartition("://")
-    if scheme.lower() == "unix":
-        return agent_url(f"unix://{host}")
-    if host.count(":") >= 2 and not host.startswith("["):
-        host = f"[{host}]"
-    if host.endswith("]") or ":" not in host:
-        host = f"{host}:{port}"
-    return agent_url(f"{scheme or 'http'}://{host}")
+def path_prefix(value: object) -> str:
+    """The start of a file's path."""
+    return path(value, after_slash="profile")

@@ -2,7 +2,7 @@
 
 import os
 
-from . import _destinations, _identity, _lifecycle, _log, _recorders, _switch
+from . import _destinations, _exports, _identity, _lifecycle, _log, _recorders, _switch
 from ._settings import Settings
 from ._version import VERSION
 
@@ -76,7 +76,7 @@ class Profiler:
         _log.apply(self._settings)
         return _recorders.start(
             **self._settings.sampling(),
-            **self._addresses,
+            **_exports.recorder_keywords(self._settings, self._addresses),
             module_names=values["module_names"],
             upload_interval=values["upload_interval"],
             upload_timeout=values["upload_timeout"],

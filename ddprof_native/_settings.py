@@ -1,6 +1,7 @@
 """The table of settings, and the precedence among keywords, variables and defaults."""
 
 from . import _parsing as parse
+from . import _urls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 KEYWORD = "keyword"
 DEFAULT = "default"
+HIDDEN = "***"
 PREFIX = "DDPROF_NATIVE_"
 LOG_LEVELS = ("debug", "info", "warning", "error", "off")  # in the extension's order
 
@@ -47,7 +49,7 @@ class HostAndPort(Variable):
         if host is None and port is None:
             return None
         try:
-            return parse.agent_host(str(host or "localhost"), str(port or 8126))
+            return _urls.agent_host(str(host or "localhost"), str(port or 8126))
         except ValueError as error:
             raise ValueError(f"{self.parts[0].name} {error}") from None
 
@@ -57,7 +59,8 @@ class Setting:
 
     `also` lists the conventional variables, strongest first. A `sampling` setting is a keyword of
     record() too, and reaches the recorder under its own name. A bad variable for an `address`
-    turns its destination off. The sources of a `merged` setting combine key by key.
+    turns its destination off. The sources of a `merged` setting combine key by key. The value of a
+    `secret` one, like an address, is never repeated in a message.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class Setting:
         sampling: bool = False,
         address: bool = False,
         merged: bool = False,
+        secret: bool = False,
     ) -> None:
         self.name = name
         self.parser = parser
@@ -80,6 +84,7 @@ class Setting:
         self.sampling = sampling
         self.address = address
         self.merged = merged
+        self.secret = secret
 
     def offers(
         self, keyword: object, environ: "Mapping[str, str]", warn: "Callable[[str], None]"
@@ -90,7 +95,7 @@ class Setting:
                 yield self.parser(keyword), KEYWORD
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
-                shown = "" if self.address else f", not {keyword!r}"
+                shown = "" if self.address or self.secret else f", not {keyword!r}"
                 raise kind(f"{self.name} {error}{shown}") from None
         for variable in self.variables:
             try:
@@ -103,6 +108,11 @@ class Setting:
             else:
                 if value is not None:
                     yield value, variable.name
+
+
+def _otlp(suffix: str, parser: "Parser | None" = None) -> list[Variable]:
+    """OpenTelemetry's variable for profiles, and then the one for every signal."""
+    return [Variable(f"OTEL_EXPORTER_OTLP_{each}{suffix}", parser) for each in ("PROFILES_", "")]
 
 
 TABLE = (
@@ -120,14 +130,30 @@ TABLE = (
     ),
     Setting(
         "agent_url",
-        parse.agent_url,
+        _urls.agent_url,
         None,
         "DD_TRACE_AGENT_URL",
         HostAndPort("DD_AGENT_HOST", "DD_TRACE_AGENT_PORT"),
         address=True,
     ),
     Setting("output_prefix", parse.path_prefix, None, "DD_PROFILING_OUTPUT_PPROF", address=True),
-    Setting("export", parse.some_of("datadog", "file")),
+    Setting(
+        "otlp_endpoint", _urls.otlp_url, None, "OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT", address=True
+    ),
+    Setting("otlp_headers", parse.headers, {}, *_otlp("HEADERS"), secret=True),
+    Setting("otlp_compression", parse.one_of("gzip", "none"), "gzip", *_otlp("COMPRESSION")),
+    Setting(
+        "otlp_timeout",
+        parse.seconds(0, 3600),
+        None,
+        *_otlp("TIMEOUT", parse.seconds(0, 3600, bare_unit="ms")),
+    ),
+    Setting("otlp_certificate", parse.path, None, *_otlp("CERTIFICATE")),
+    Setting("otlp_client_certificate", parse.path, None, *_otlp("CLIENT_CERTIFICATE")),
+    Setting("otlp_client_key", parse.path, None, *_otlp("CLIENT_KEY"), secret=True),
+    Setting("pyroscope_url", _urls.base_url, address=True),
+    Setting("pyroscope_headers", parse.headers, {}, secret=True),
+    Setting("export", parse.some_of("datadog", "file", "otlp", "pyroscope")),
     Setting("upload_interval", parse.seconds(0.01, 86400), 60.0, "DD_PROFILING_UPLOAD_INTERVAL"),
     Setting(
         "upload_timeout",
@@ -137,6 +163,7 @@ TABLE = (
     ),
     Setting("flush_on_sigterm", parse.boolean, False),
     Setting("module_names", parse.boolean, False),
+    Setting("code_provenance", parse.boolean, True, "DD_PROFILING_ENABLE_CODE_PROVENANCE"),
     Setting("log_level", parse.one_of(*LOG_LEVELS, warn="warning"), "warning"),
     Setting("rate", parse.hertz(1, 10000), 100.0, sampling=True),
     Setting("max_overhead", parse.percent, 2.0, sampling=True),
@@ -168,6 +195,7 @@ class Settings:
             if name not in names:
                 raise TypeError(f"unexpected keyword {name!r}; choose from {', '.join(names)}")
 
+        self.environ = dict(environ)  # a forked child goes by what its parent read
         self.values: dict[str, Any] = {}
         self.sources: dict[str, str] = {}
         self.warnings: list[str] = []
@@ -178,6 +206,14 @@ class Settings:
                 for weaker, _ in offers:
                     value = weaker | value
             self.values[row.name], self.sources[row.name] = value, source
+
+    def shown(self, name: str) -> object:
+        """A setting's value with no credential in it."""
+        value = self.values[name]
+        [row] = [row for row in TABLE if row.name == name]
+        if row.secret and value:
+            return dict.fromkeys(value, HIDDEN) if isinstance(value, dict) else HIDDEN
+        return _urls.public(value) if row.address and value else value
 
     def sampling(self) -> "dict[str, Any]":
         """The recorder's sampling keywords."""

@@ -12,6 +12,7 @@ from ddprof_native import _destinations, _identity
 from ddprof_native._settings import TABLE, Settings
 
 AGENT = "http://agent.invalid:1"
+HEADERS = {"a": "x,y z", "b": "c=="}
 
 
 def environment(text):
@@ -68,6 +69,10 @@ def default_socket(tmp_path, monkeypatch):
         ("DD_TRACE_AGENT_PORT=9", "agent_url", "http://localhost:9"),
         (f"DD_TRACE_AGENT_URL={AGENT};DD_AGENT_HOST=other", "agent_url", AGENT),
         ("DD_PROFILING_OUTPUT_PPROF=/data/", "output_prefix", "/data/profile"),
+        ("OTEL_EXPORTER_OTLP_HEADERS= a = x%2Cy%20z ,b=c==,", "otlp_headers", HEADERS),
+        ("DDPROF_NATIVE_PYROSCOPE_HEADERS='a: x%2Cy z', b: c==", "pyroscope_headers", HEADERS),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT=2500", "otlp_timeout", 2.5),
+        ("OTEL_EXPORTER_OTLP_PROFILES_COMPRESSION=None", "otlp_compression", "none"),
         ("DD_TAGS=a:1 b:x:y", "tags", {"a": "1", "b": "x:y"}),
         ("DD_TAGS=a:1 b:2, c : 3,,bare,d:", "tags", {"a": "1 b:2", "c": "3"}),
         ("OTEL_RESOURCE_ATTRIBUTES=a=x%20%C3%A9, b=5%", "tags", {"a": "x é", "b": "5%"}),
@@ -130,6 +135,12 @@ def test_a_bad_variable_gives_one_warning_and_the_default(variable, typed, name)
         ("export", ["file"], ValueError),
         ("output_prefix", "a\0b", ValueError),
         ("agent_url", "agent:8126", ValueError),
+        ("otlp_endpoint", "grpc://collector:4317", ValueError),
+        ("otlp_headers", {"a b": "c"}, ValueError),
+        ("otlp_headers", {"a": "x" * 20_000}, ValueError),
+        ("pyroscope_headers", ["a=b"], TypeError),
+        ("pyroscope_url", "unix:///s", ValueError),
+        ("export", ["pyroscope"], ValueError),
         ("servce", "shop", TypeError),
     ],
     ids=lambda value: repr(value)[:20],
@@ -166,14 +177,17 @@ def test_a_bad_address_keyword_is_not_repeated():
     assert "hunter2" not in str(error.value)
 
 
-TO_AGENT = {"agent_url": AGENT}
-TO_FILE = {"output_prefix": b"/p"}
+OTLP = "http://collector.invalid:1/v1development/profiles"
+TO_AGENT = {"datadog": AGENT}
+TO_FILE = {"file": "/p"}
+TO_OTLP = {"otlp": OTLP}
+GENERAL_OTLP = "OTEL_EXPORTER_OTLP_ENDPOINT=http://collector.invalid:1/"
 
 
 @pytest.mark.parametrize(
     ("keywords", "variables", "expected"),
     [
-        ({}, "", {"agent_url": "http://localhost:8126"}),
+        ({}, "", {"datadog": "http://localhost:8126"}),
         ({}, f"DD_TRACE_AGENT_URL={AGENT}", TO_AGENT),
         ({"output_prefix": Path("/p")}, "", TO_FILE),
         ({"output_prefix": "/p"}, f"DD_TRACE_AGENT_URL={AGENT}", TO_FILE),
@@ -183,7 +197,18 @@ TO_FILE = {"output_prefix": b"/p"}
         ({"agent_url": AGENT, "output_prefix": "/p", "export": "file"}, "", TO_FILE),
         ({"export": "datadog", "output_prefix": "/p"}, f"DD_TRACE_AGENT_URL={AGENT}", TO_AGENT),
         ({}, "DDPROF_NATIVE_EXPORT=file", {}),
-        ({"agent_url": "unix:///s"}, "", {"agent_url": "http://localhost", "agent_socket": b"/s"}),
+        ({"agent_url": "unix:///s"}, "", {"datadog": "unix:///s"}),
+        ({}, f"OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT={OTLP}/", TO_OTLP),
+        ({"otlp_endpoint": "http://c/x/?k=v"}, "", {"otlp": "http://c/x/?k=v"}),
+        ({"otlp_endpoint": OTLP}, f"DD_TRACE_AGENT_URL={AGENT}", TO_AGENT | TO_OTLP),
+        ({}, f"{GENERAL_OTLP};DD_TRACE_AGENT_URL={AGENT}", TO_AGENT),
+        ({"export": "otlp"}, GENERAL_OTLP, TO_OTLP),
+        ({"export": "otlp", "otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_ENDPOINT=bad", TO_OTLP),
+        ({"export": "otlp"}, "OTEL_EXPORTER_OTLP_ENDPOINT=collector:4318", {}),
+        ({}, "DDPROF_NATIVE_EXPORT=otlp", {}),
+        ({}, "DDPROF_NATIVE_OTLP_ENDPOINT=bad", {}),
+        ({}, "DDPROF_NATIVE_PYROSCOPE_URL=bad", {}),
+        ({}, "DDPROF_NATIVE_PYROSCOPE_URL=https://u:p@p/", {"pyroscope": "https://u:p@p"}),
     ],
 )
 def test_where_profiles_go(keywords, variables, expected):
@@ -192,7 +217,37 @@ def test_where_profiles_go(keywords, variables, expected):
 
 def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
     default_socket.touch()
-    assert _destinations.choose(Settings({}, {}))["agent_socket"] == bytes(default_socket)
+    assert _destinations.choose(Settings({}, {})) == {"datadog": f"unix://{default_socket}"}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "variables", "warned"),
+    [
+        ({}, "OTEL_EXPORTER_OTLP_COMPRESSION=zstd", None),
+        ({"otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_COMPRESSION=zstd", "COMPRESSION must"),
+        ({"otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", None),
+        ({"export": "otlp"}, f"{GENERAL_OTLP};OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "4318"),
+    ],
+)
+def test_opentelemetrys_variables_draw_a_warning_only_where_they_count(keywords, variables, warned):
+    settings = Settings(keywords, environment(variables))
+    _destinations.choose(settings)
+    assert [warned in warning for warning in settings.warnings] == ([True] if warned else [])
+
+
+def test_credentials_are_never_shown():
+    settings = Settings(
+        {"pyroscope_url": "https://u:hunter2@p/x", "otlp_endpoint": "http://c/v?key=hunter2"},
+        environment(
+            "OTEL_EXPORTER_OTLP_HEADERS=Key=hunter2;DDPROF_NATIVE_PYROSCOPE_HEADERS=hunter2"
+        ),
+    )
+    shown = {row.name: settings.shown(row.name) for row in TABLE}
+    assert (shown["pyroscope_url"], shown["otlp_headers"]) == ("https://p/x", {"Key": "***"})
+    assert len(settings.warnings) == 1
+    with pytest.raises(ValueError, match="otlp_headers") as error:
+        Settings({"otlp_headers": {"Key": "hunter2\r\nHost: other"}}, {})
+    assert "hunter2" not in f"{shown} {settings.warnings} {error.value}"
 
 
 def test_a_relative_prefix_is_fixed_before_the_application_can_move(tmp_path, monkeypatch):
