@@ -1,4 +1,4 @@
-"""Imported by ddprof_native.pth, as the interpreter starts, when a switch is set and not off.
+"""Imported by ddprof_native.pth at start-up: under `run`, or when a switch is set and not off.
 
 `site` may read that file twice; an import runs once.
 """

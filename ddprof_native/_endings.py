@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _watches_handlers = False
 _watches_worker = False
+_always_flushes = False
 
 
 def flush_on_sigterm(on: bool) -> None:
@@ -26,7 +27,14 @@ def flush_on_sigterm(on: bool) -> None:
         # Not at the top: in an embedded interpreter, its first import takes over SIGINT.
         signals: Any = __import__("_signal")
         signals.signal = _native.watch_signal_function(signals.signal)
-    _native.flush_on_sigterm(on)
+    _native.flush_on_sigterm(on or _always_flushes)
+
+
+def always_flush_on_sigterm() -> None:
+    """For `run`, whatever a Profiler in the program asks for later."""
+    global _always_flushes
+    _always_flushes = True
+    flush_on_sigterm(True)
 
 
 def call_when_worker_ends(callback: "Callable[[], None]") -> None:

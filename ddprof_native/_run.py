@@ -1,80 +1,129 @@
-"""`ddprof-native run`: records a program from its start to the end of its exit handlers."""
+"""Records one process of a program under `ddprof-native run`, from its start to its end.
+
+This is loaded before the program, so it imports only what is built in. The summary is made by
+another interpreter, which the program's modules, patches and limits cannot get in the way of.
+"""
 
 import atexit
-import contextlib
 import os
-import shlex
 import sys
 
-from . import _engine, _files, _log, _program, _recorders, _switch
-from ._errors import ProfilerError
-from ._native import Recorder
-from ._profile import from_bytes
-from ._settings import Settings
-from .reports._summary import Summary
-from .reports._terminal import harmless
+# Taken now, as gevent and test suites replace those of `os`.
+from posix import _exit, execve, getpid, posix_spawn, waitpid
+
+from . import _endings, _engine, _log, _native, _recorders
+from ._run_plan import Plan
+
+_WRITE_TIMEOUT = 30.0
+_SUMMARISE = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from ddprof_native._run_summary import main; main(*sys.argv[2:])"
+)
+_VARIABLES_OF_THE_INSTALLATION = (
+    "PYTHONHOME",
+    "PYTHONPLATLIBDIR",
+    "PYTHONDONTWRITEBYTECODE",
+    "PYTHONPYCACHEPREFIX",
+    "PYTHONUTF8",
+    "PYTHONIOENCODING",
+)
 
 
-def run(program: _program.Program, settings: Settings, output: str) -> str | None:
-    """Runs the program, letting its exceptions pass, or else returns the reason for not doing so.
+class _Process:
+    """The recorder of this process. A forked child inherits the object and starts its own."""
 
-    The profile is written at exit, so that it covers the threads which python waits for.
-    """
-    path = os.path.join(os.getcwd(), output)  # the program may change directory
-    try:
-        _files.check_writable(path)
-    except OSError as error:
-        return f"cannot write {output}: {error.strerror}"
-    if program.script and os.path.exists(path) and os.path.samefile(program.script, path):
-        return f"cannot write {output}: it is the script itself"
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._recorder: _native.Recorder | None = None
+        self._is_over = False
+        home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        self._summariser = [sys.executable, "-SP", "-c", _SUMMARISE, home, plan.encode()]
+        self._environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("PYTHON") or name in _VARIABLES_OF_THE_INSTALLATION
+        }
 
-    _log.apply(settings)
-    os.environ[_switch.UNDER_RUN] = "1"
-    try:
-        execute = program.prepare()
+    def start(self) -> None:
+        """Never raises: the program must go on."""
+        self._recorder = None
+        if self._is_over:
+            return
         try:
-            recorder = _recorders.start(**settings.sampling(), hidden_root=run.__code__)
-        except ProfilerError as error:
-            return str(error)
-        # Exit handlers run in reverse, so this one follows the program's.
-        atexit.register(_finish, recorder, os.getpid(), path, output)
-        execute()
-    except SystemExit:
-        raise
-    except BaseException:
-        _program.hide_our_frames_from_next_traceback()
-        raise
-    return None
+            self._recorder = _recorders.start(
+                **self._plan.sampling,
+                output_file=os.fsencode(self._plan.choose_file()),
+                upload_timeout=_WRITE_TIMEOUT,
+            )
+        except Exception as error:
+            _log.once("error", f"process {getpid()} runs without the profiler: {error}")
+
+    def finish(self) -> None:
+        """The last of the exit handlers."""
+        _native.catch_up_with_fork()
+        try:
+            if self._recorder is not None:
+                _engine.stop(self._recorder, True)
+            if self._take_summary():
+                _flush_streams()
+                waitpid(posix_spawn(self._summariser[0], self._summariser, self._environment), 0)
+        except (KeyboardInterrupt, ChildProcessError):  # the program may reap all children
+            pass
+        except OSError as error:
+            _log.once("error", f"no summary of {self._plan.output}: {error}")
+
+    def finish_at_once(self, status: int) -> None:
+        """For os._exit(). An exec ends the other threads and drops buffers, just as that does."""
+        if self._recorder is not None:
+            self._recorder.stop_with_gil()
+        if self._take_summary():
+            execve(self._summariser[0], [*self._summariser, str(status)], self._environment)
+
+    def _take_summary(self) -> bool:
+        was_over, self._is_over = self._is_over, True
+        return not was_over and getpid() == self._plan.first_pid
 
 
-def _finish(recorder: Recorder, pid: int, path: str, output: str) -> None:
-    if os.getpid() != pid:  # a forked child inherits exit handlers
+class _Exit:
+    """Stands in for os._exit. Like a built-in, it binds to no class and is pickled by name."""
+
+    def __init__(self, process: _Process) -> None:
+        self._process = process
+        self.__module__ = "os"
+        self.__name__ = self.__qualname__ = "_exit"
+
+    def __call__(self, status: int) -> None:
+        if not isinstance(status, int) or not -(2**31) <= status < 2**31:
+            _exit(status)  # which raises
+        try:
+            self._process.finish_at_once(status & 0xFF)
+        finally:
+            _exit(status)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def join(encoded_plan: str, *, is_our_command: bool) -> None:
+    """Starts recording this interpreter, unless it is no part of the program."""
+    plan = Plan.decode(encoded_plan)
+    # multiprocessing's tracker does none of the program's work, and outlives it.
+    is_tracker = "from multiprocessing.resource_tracker import main;" in sys.orig_argv[-1]
+    if getpid() != plan.first_pid and (is_our_command or is_tracker):
         return
-    data = _engine.stop(recorder, True)
-    if data is None:
-        _tell("ddprof-native: the profile could not be encoded\n")
-        return
-    try:
-        _files.write_atomically(path, data)
-        ending = f"Wrote {output}. To explore it: go tool pprof -http=: {shlex.quote(output)}"
-    except OSError as error:
-        ending = f"ddprof-native: cannot write {output}: {error.strerror}"
-    summary = Summary()
-    try:
-        from_bytes(data).replay(summary)
-        text = summary.render()
-    except ValueError as error:
-        text = f"ddprof-native: no summary, as the profile is {error}\n"
-    _tell(f"\n{text}\n{harmless(ending)}\n")
+    _native.set_log_level(plan.log_level)
+    process = _Process(plan)
+    atexit.register(process.finish)  # handlers run in reverse, so it follows the program's
+    _engine.after_fork.append(process.start)
+    # Forked workers leave by the first, and `with Pool()` ends its workers by the second.
+    os._exit = _Exit(process)  # type: ignore[assignment]
+    _endings.always_flush_on_sigterm()
+    process.start()
 
 
-def _tell(text: str) -> None:
-    """Writes to the real stderr, whatever the program has done to sys.stderr."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    with (
-        contextlib.suppress(OSError),
-        open(2, "w", encoding="locale", errors="backslashreplace", closefd=False) as stderr,
-    ):
-        stderr.write(text)
+def _flush_streams() -> None:
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except Exception:
+            pass

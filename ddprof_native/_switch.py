@@ -7,7 +7,7 @@ import sys
 from . import _identity, _parsing
 from ._settings import TABLE, Settings, Variable
 
-# Set by `ddprof-native run`, so that the program's other processes start nothing either.
+# Holds the plan of `ddprof-native run`, whose processes record that and start nothing else.
 UNDER_RUN = "_DDPROF_NATIVE_UNDER_RUN"
 
 _OURS = Variable("DDPROF_NATIVE_ENABLED")
@@ -20,11 +20,15 @@ def is_off() -> bool:
 
 
 def start_if_asked() -> None:
-    """Starts a profiler if one of the two switches is on."""
+    """Starts a profiler if one of the two switches is on, or the recorder of `run`."""
     # Each subinterpreter reads .pth files again, after the main one has answered for the process.
     if not getattr(_thread, "_is_main_interpreter", lambda: True)():
         return
-    if _identity.program_name() in ("ddprof-native", "ddprof_native"):
+    is_our_command = _identity.program_name() in ("ddprof-native", "ddprof_native")
+    if UNDER_RUN in os.environ:
+        _join_run(is_our_command)
+        return
+    if is_our_command:
         return
     wanted = _read(_OURS)
     if wanted is None and _read(_DATADOGS):
@@ -47,6 +51,15 @@ def start() -> None:
         from ._profiler import start_automatic
 
         start_automatic()
+    except Exception as error:
+        _say("error", f"running without the profiler: {error}")
+
+
+def _join_run(is_our_command: bool) -> None:
+    try:
+        from ._run import join
+
+        join(os.environ[UNDER_RUN], is_our_command=is_our_command)
     except Exception as error:
         _say("error", f"running without the profiler: {error}")
 

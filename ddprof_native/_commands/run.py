@@ -1,21 +1,26 @@
-"""The arguments of `ddprof-native run`."""
+"""`ddprof-native run`: checks what it can, then becomes the python that runs the program."""
 
 import argparse
 import os
+import tempfile
 
-from .._program import Program
-from .._settings import RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
+from .. import _files, _interpreter
+from .._errors import ProfilerError
+from .._run_plan import Plan
+from .._settings import LOG_LEVELS, RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
+from .._switch import UNDER_RUN
 from . import CommandError
 
 _SETTINGS = tuple(row for row in TABLE if row in SAMPLING or row.name == "log_level")
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    """Runs the program, whose exceptions pass."""
+    """Does not return, unless by an exception."""
     parser.usage = "%(prog)s [-o FILE] [--rate HZ] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
     parser.description = (
-        "Runs a program as python would, writes its profile to a pprof file, and prints a summary "
-        "on stderr. Uploads nothing. Exits with the program's status."
+        "Runs a program as python would, keeps its profile in a pprof file, and prints a summary "
+        "on stderr. Its other Python processes add .<pid> before the suffix. Uploads nothing. "
+        "Exits with the program's status."
     )
     ours = [
         parser.add_argument(
@@ -25,20 +30,25 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     ]
     split = _program_start(arguments, ours)
     options = parser.parse_args(arguments[:split])
-
-    from .._run import run
-
+    words = arguments[split:]
+    if words in ([], ["--"], ["-m"], ["-c"]):
+        parser.error("give a program to run: SCRIPT, -m MODULE or -c CODE")
     try:
-        program = Program(arguments[split:])
         keywords = {"rate": options.rate}
         settings = Settings(keywords, os.environ, rows=_SETTINGS, defaults=RECORDING_DEFAULTS)
     except ValueError as error:
         parser.error(str(error))
+
+    _check_script(words, options.output)
+    _check_recorder(settings)
+    try:
+        plan = _make_plan(options.output, settings)
     except OSError as error:
-        raise CommandError(f"cannot open {error.filename}: {error.strerror}") from None
-    if refusal := run(program, settings, options.output):
-        raise CommandError(refusal)
-    return 0
+        raise CommandError(f"cannot write {options.output}: {error.strerror}") from None
+    try:
+        _interpreter.become(words, {UNDER_RUN: plan.encode()})
+    except OSError as error:
+        raise CommandError(f"cannot start python: {error}") from None
 
 
 def _program_start(arguments: list[str], options: list[argparse.Action]) -> int:
@@ -51,3 +61,56 @@ def _program_start(arguments: list[str], options: list[argparse.Action]) -> int:
             break
         index += 2 if word in with_value else 1
     return index
+
+
+def _check_script(words: list[str], output: str) -> None:
+    """So that a slip of the finger does not cost the last profile. A pipe must stay unread."""
+    script = words[1] if words[0] == "--" else words[0]
+    if script == "-" or words[0].startswith(("-m", "-c")):
+        return
+    try:
+        if os.path.isfile(script):
+            open(script, "rb").close()
+        found = os.stat(script)
+    except NotADirectoryError:  # a folder inside a zip file
+        return
+    except OSError as error:
+        is_python = os.path.basename(script).rstrip("0123456789.t") == "python"
+        hint = f"; leave out `{script}`, and give what would follow it" if is_python else ""
+        raise CommandError(f"cannot open {script}: {error.strerror}{hint}") from None
+    if os.path.isfile(output) and os.path.samestat(found, os.stat(output)):
+        raise CommandError(f"cannot write {output}: it is the script itself")
+
+
+def _check_recorder(settings: Settings) -> None:
+    """Once the program has begun, it is too late to refuse."""
+    from .. import _engine, _log, _recorders
+
+    if obstacle := _interpreter.obstacle():
+        raise CommandError(obstacle)
+    _log.apply(settings)
+    try:
+        _engine.stop(_recorders.start(**settings.sampling()), False)
+    except ProfilerError as error:
+        raise CommandError(str(error)) from None
+
+
+def _make_plan(output: str, settings: Settings) -> Plan:
+    """Also removes an earlier profile, which must not pass for this program's. Raises OSError."""
+    path = os.path.join(os.getcwd(), output)
+    _files.check_writable(path)
+    stream = None
+    if os.path.exists(path) and not os.path.isfile(path):
+        stream, path = path, os.path.join(tempfile.mkdtemp(prefix="ddprof-"), "profile.pprof")
+    _files.write_atomically(path, b"")
+    since_ns = os.stat(path).st_ctime_ns
+    os.unlink(os.path.realpath(path))
+    return Plan(
+        first_pid=os.getpid(),
+        path=path,
+        output=output,
+        stream=stream,
+        since_ns=since_ns,
+        sampling=settings.sampling(),
+        log_level=LOG_LEVELS.index(settings.values["log_level"]),
+    )

@@ -1,0 +1,143 @@
+"""`ddprof-native run` and the program's other processes, and programs that are killed."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from processes import JOBS, started, with_jobs
+from support import PATIENCE, function_names, messages, run, run_python, wait_until
+
+from ddprof_native import Profile
+
+RUN = ("-m", "ddprof_native", "run")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run_app(source, **options):
+    Path("app.py").write_text(with_jobs(source))
+    return run_python(*RUN, "app.py", **options)
+
+
+def jobs_in(path):
+    return function_names(Profile.load(path)) & JOBS
+
+
+def files_in_next_command(stderr):
+    """As a shell would expand them."""
+    words = stderr.splitlines()[-1].partition(" report ")[2].partition(" --format")[0]
+    return run("sh", "-c", f"printf '%s\\n' {words}").stdout.splitlines()
+
+
+@pytest.mark.interpreter
+def test_every_kind_of_child_writes_its_own_file():
+    result = run_app("""
+        import multiprocessing, subprocess
+        from concurrent.futures import ProcessPoolExecutor
+        def work(*_):
+            in_child()
+            print(os.getpid(), flush=True)
+        if sys.argv[1:] == ["child"]:
+            work()
+        elif __name__ == "__main__":
+            before()
+            for leave in (sys.exit, os._exit):
+                if os.fork() == 0:
+                    work()
+                    leave(0)
+                assert os.wait()[1] == 0
+            subprocess.run([sys.executable, "-I", __file__, "child"], cwd="/", check=True)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                pool.submit(work).result()
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                pool.apply(work)
+            worker = multiprocessing.get_context("forkserver").Process(target=work)
+            worker.start()
+            worker.join()
+            after()
+    """)
+    files = [f"profile.{pid}.pprof" for pid in result.stdout.split()]
+    assert len(files) == 6
+    assert [jobs_in(file) for file in files] == [{"in_child"}] * 6
+    assert jobs_in("profile.pprof") == {"before", "after"}
+    assert (result.stderr.count("Wrote "), messages(result.stderr)) == (1, [])
+    assert "Warning" not in result.stderr
+    # The one more is the fork server's.
+    listed = files_in_next_command(result.stderr)
+    assert (len(listed), set(listed) >= {"profile.pprof", *files}) == (8, True)
+
+
+def test_an_exec_adds_a_file_and_the_summary_leaves_out_those_of_earlier_runs():
+    for stale in ("profile.1.pprof", "profile.old.pprof"):
+        Path(stale).write_text("not even a profile")
+    result = run_app("""
+        from ddprof_native import Profile
+        turn = len(sys.argv)
+        job = [before, in_child, after][turn - 1]
+        mine = ["profile.pprof", f"profile.{os.getpid()}.pprof", None][turn - 1]
+        job()
+        if mine:
+            while not (os.path.exists(mine) and Profile.load(mine).filter(function="burn").samples):
+                job()
+            os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
+        print(os.getpid())
+    """)
+    pid = int(result.stdout)
+    files = ["profile.pprof", f"profile.{pid}.pprof", f"profile.{pid}.2.pprof"]
+    assert list(map(jobs_in, files)) == [{"before"}, {"in_child"}, {"after"}]
+    assert sorted(files_in_next_command(result.stderr)) == sorted(files)
+    assert Path("profile.1.pprof").read_text() == "not even a profile"
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGSEGV], ids=lambda death: death.name)
+def test_a_program_that_dies_in_c_with_the_gil_leaves_its_profile(death):
+    source = """
+        import ctypes, resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        def stuck():
+            ctypes.PyDLL(None).pause()
+        before()
+        stuck()
+    """
+
+    def shows_stuck():
+        return os.path.exists("out") and "stuck" in function_names(Profile.load("out"))
+
+    with started(sys.executable, *RUN, "-o", "out", "-c", with_jobs(source)) as process:
+        wait_until(shows_stuck)
+        process.send_signal(death)
+        assert process.wait(PATIENCE) == -death
+    assert shows_stuck()
+    assert jobs_in("out") == {"before"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("os._exit(4)", 4), ("os.kill(os.getpid(), 15); time.sleep(999)", -signal.SIGTERM)],
+    ids=["os._exit", "SIGTERM"],
+)
+def test_these_endings_lose_nothing(ending, status):
+    source = f"""
+        import ddprof_native
+        with ddprof_native.Profiler(output_prefix="theirs"):  # must leave SIGTERM to us
+            burn(0.3)
+        print(time.time_ns(), flush=True)
+        {ending}
+    """
+    ended_ns = int(run_app(source, status=status).stdout)
+    header = Profile.load("profile.pprof")._header
+    assert header.start_ns + header.duration_ns >= ended_ns - 100_000  # two clocks' readings
+
+
+def test_a_folder_that_has_gone_is_reported_and_the_status_stays_the_programs():
+    Path("out").mkdir()
+    source = "import os; os.rename('out', 'moved'); raise SystemExit(3)"
+    result = run_python(*RUN, "-o", "out/a.pprof", "-c", source, status=3)
+    assert "No such file" in messages(result.stderr)[-1]
+    assert "Traceback" not in result.stderr
+    assert "Wrote" not in result.stderr
