@@ -4,8 +4,18 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 TIMESTAMP = "end_timestamp_ns"
+PROCESS = "process id"
 UNREADABLE = "<unreadable>"
 BUSY_STATES = ("running", "native")
+# The counts that a profile's comments give.
+LOSSES = (
+    "unreadable",
+    "lost_stacks",
+    "lost_labels",
+    "lost_timestamps",
+    "lost_blocks",
+    "dropped_windows",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +68,14 @@ class Header:
     duration_ns: int = 0
     comments: tuple[str, ...] = ()
     label_units: dict[str, str] = field(default_factory=dict)
+
+    def noted(self, key: str) -> list[str]:
+        """The values of the comments that read `key=value`."""
+        return [c.removeprefix(f"{key}=") for c in self.comments if c.startswith(f"{key}=")]
+
+    def count(self, key: str) -> int:
+        """One of LOSSES."""
+        return sum(int(text) for text in self.noted(key) if text.isdecimal() and len(text) < 20)
 
     def choose_type(self, name: str | None) -> str:
         """`name`, or the default sample type. Raises ValueError if the profile lacks it."""

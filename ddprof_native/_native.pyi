@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TypedDict, final
 
@@ -134,3 +134,16 @@ def retire_spans() -> None:
     """The tracers' hooks have gone, so no span that they made counts, nor their runtime id."""
 
 def set_runtime_id(digits: str, /) -> None: ...
+def pprof_without_samples(content: Iterable[bytes], max_entries: int, /) -> bytes:
+    """The other fields of a raw pprof. Raises ValueError, or OverflowError("entries")."""
+
+def pprof_read_samples(
+    content: Iterable[bytes], types: int, timestamp_key: int, max_entries: int, max_frames: int, /
+) -> tuple[list[bytes], list[bytes], list[bytes], bytes]:
+    """The columns, stacks, label sets and labels of load/pprof_columns.h.
+
+    Raises ValueError, or OverflowError("entries" or "frames").
+    """
+
+def pprof_write_samples(rows: tuple[tuple[object, ...], ...], timestamp_key: int, /) -> bytes:
+    """A row is the encoded stack, the encoded labels, the timestamp or 0, and the values."""

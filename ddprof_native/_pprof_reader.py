@@ -1,62 +1,50 @@
 """Decodes and validates a pprof file. Files come from anywhere, so every size is bounded."""
 
-import gzip
-import io
-import zlib
+import struct
+from array import array
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import TypeVar
 
+from . import _native, _pprof_input
 from . import _pprof_schema as schema
-from ._model import Frame, Header, Sample
+from ._model import TIMESTAMP, Frame, Header, Labels, Stack
+from ._pprof_input import InputError
 from ._protobuf import fields, pack, signed, unpack
+from ._table import Table
 
-MAX_BYTES = 512 << 20  # of the file, and of its content once unpacked
 MAX_ENTRIES = 10_000_000  # samples, locations, functions and strings together
 MAX_FRAMES = 100_000_000  # over the distinct stacks
 MAX_SAMPLE_TYPES = 64
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_MAX_CACHED_LABELS = 100_000  # timestamps never repeat, and must not fill the memory twice
 _UNSIGNED_LABELS = {"thread id", "task id", "origin task id", "span id", "local root span id"}
 
 _Entry = TypeVar("_Entry")
+_Label = tuple[str, str | int]
 
 
-class _LimitError(ValueError):
-    """The file may be valid, but is too large."""
-
-
-def read_bounded(stream: io.BufferedIOBase, what: str) -> bytes:
-    """Reads to the end. Raises ValueError, calling the data `what`, past MAX_BYTES."""
-    content = io.BytesIO()
-    while chunk := stream.read(1 << 20):
-        content.write(chunk)
-        if content.tell() > MAX_BYTES:
-            raise _LimitError(f"{what} is over the limit of {MAX_BYTES >> 20} MiB")
-    return content.getvalue()
-
-
-def decode(data: bytes, *, strict: bool = False) -> tuple[Header, list[Sample]]:
-    """Decodes gzipped or raw pprof. Raises ValueError with the cause, in one line.
+def decode(
+    data: bytes, *, strict: bool = False, progress: Callable[[float], object] = lambda done: None
+) -> Table:
+    """Decodes gzipped, zstd or raw pprof. Raises ValueError with the cause, in one line.
 
     `strict` also refuses what `go tool pprof` puts up with but a backend may not: invalid UTF-8,
     and a label key that is repeated in a sample.
     """
-    if data.startswith(_ZSTD_MAGIC):
-        raise ValueError("compressed with zstd; unpack it first, with `zstd -d`")
-    if data.startswith(_GZIP_MAGIC):
-        try:
-            data = read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), "the unpacked size")
-        except EOFError:
-            raise ValueError("cut short: the gzip data ends early") from None
-        except (OSError, zlib.error) as error:
-            raise ValueError(f"damaged gzip data: {error}") from None
-    if not data:
-        raise ValueError("empty, so not a pprof profile")
     try:
-        return _Decoder(data, strict).decode()
-    except _LimitError as error:
+        # Unpacking twice costs a little time, but the content is never held whole.
+        first = _pprof_input.unpack(data, lambda done: progress(done / 3))
+        decoder = _Decoder(_native.pprof_without_samples(first, MAX_ENTRIES), strict)
+        return decoder.decode(_pprof_input.unpack(data, lambda done: progress((1 + 2 * done) / 3)))
+    except OverflowError as error:
+        limit = {
+            "entries": f"{MAX_ENTRIES:,} samples and table entries",
+            "frames": f"{MAX_FRAMES:,} frames in distinct stacks",
+            "types": f"{MAX_SAMPLE_TYPES} sample types",
+        }[str(error)]
+        raise ValueError(f"over the limit of {limit}") from None
+    except InputError as error:
         raise ValueError(str(error)) from None
     except ValueError as error:
         raise ValueError(f"not a pprof profile, or a damaged one: {error}") from None
@@ -100,9 +88,7 @@ class _Decoder:
     def __init__(self, data: bytes, strict: bool) -> None:
         self.strict = strict
         self.parts: dict[int, list[int | bytes]] = defaultdict(list)
-        for count, (field, value) in enumerate(fields(data)):
-            if count == MAX_ENTRIES:
-                raise _LimitError(f"over the limit of {MAX_ENTRIES:,} samples and table entries")
+        for field, value in fields(data):
             self.parts[field].append(value)
         errors = "strict" if strict else "replace"
         self.strings = [_nested(raw).decode(errors=errors) for raw in self.parts[schema.STRING]]
@@ -111,12 +97,9 @@ class _Decoder:
 
         self.functions: dict[int, tuple[str, str, int, str]] = {}
         self.locations: dict[int, list[Frame]] = {}
-        self.stacks: dict[bytes, tuple[Frame, ...]] = {}
-        self.labels: dict[int | bytes, tuple[str, str | int | None]] = {}
         self.label_units: dict[str, str] = {}
-        self.frame_count = 0
 
-    def decode(self) -> tuple[Header, list[Sample]]:
+    def decode(self, content: Iterator[bytes]) -> Table:
         mappings: dict[int, None] = {}
         for message in self.parts[schema.MAPPING]:
             _define(mappings, "mapping", _numbers(message, 1)[0], None)
@@ -125,8 +108,19 @@ class _Decoder:
         for message in self.parts[schema.LOCATION]:
             self.add_location(message)
         header = self.header()
-        types = list(header.units)
-        return header, [self.sample(message, types) for message in self.parts[schema.SAMPLE]]
+        timestamp_key = self.strings.index(TIMESTAMP) if TIMESTAMP in self.strings else 0
+        columns, stacks, label_sets, labels = _native.pprof_read_samples(
+            content, len(header.units), timestamp_key, MAX_ENTRIES, MAX_FRAMES
+        )
+        return Table(
+            header,
+            stack_ids=array("I", columns.pop(0)),
+            label_ids=array("I", columns.pop(0)),
+            ends=array("q", columns.pop(0)),
+            values={name: array("q", columns.pop(0)) for name in header.units},
+            stacks=self.stacks(stacks),
+            label_sets=self.label_sets(label_sets, labels),
+        )
 
     def string(self, index: int) -> str:
         if index >= len(self.strings):
@@ -143,7 +137,7 @@ class _Decoder:
     def header(self) -> Header:
         types = self.parts[schema.SAMPLE_TYPE]
         if len(types) > MAX_SAMPLE_TYPES:
-            raise _LimitError(f"over the limit of {MAX_SAMPLE_TYPES} sample types")
+            raise OverflowError("types")
         units = dict(map(self.value_type, types))
         if not units or len(units) != len(types):
             raise ValueError("a sample type is repeated" if units else "there is no sample type")
@@ -178,53 +172,54 @@ class _Decoder:
                     raise ValueError(f"function {function} is missing")
                 name, file, first_line, module = self.functions[function]
                 frames.append(Frame(name, file, signed(line), signed(column), first_line, module))
-        _define(self.locations, "location", key, frames or [Frame(f"{address:#x}")])
+        _define(self.locations, "location", key, frames[::-1] or [Frame(f"{address:#x}")])
 
-    def stack(self, packed: bytes) -> tuple[Frame, ...]:
-        frames: list[Frame] = []
-        for location in unpack(packed):
-            if location not in self.locations:
-                raise ValueError(f"location {location} is missing")
-            frames += self.locations[location]
-            if self.frame_count + len(frames) > MAX_FRAMES:
-                raise _LimitError(f"over the limit of {MAX_FRAMES:,} frames in distinct stacks")
-        self.frame_count += len(frames)
-        stack = self.stacks[packed] = tuple(reversed(frames))
-        return stack
+    def stacks(self, encoded: list[bytes]) -> list[Stack]:
+        """Empties `encoded` as it goes."""
+        stacks: list[Stack] = []
+        inlined = any(len(frames) > 1 for frames in self.locations.values())
+        only_frame = {key: frames[0] for key, frames in self.locations.items()}.__getitem__
+        frame_count = 0
+        try:
+            while encoded:
+                ids = memoryview(encoded.pop()).cast("Q")[::-1]
+                if not inlined:
+                    stacks.append(tuple(map(only_frame, ids)))
+                    continue
+                locations = list(map(self.locations.__getitem__, ids))
+                frame_count += sum(map(len, locations))
+                if frame_count > MAX_FRAMES:
+                    raise OverflowError("frames")
+                stacks.append(tuple(chain.from_iterable(locations)))
+        except KeyError as error:
+            raise ValueError(f"location {error} is missing") from None
+        return stacks[::-1]
 
-    def label(self, message: int | bytes) -> tuple[str, str | int | None]:
-        """The key and the value. The format cannot tell a 0 with no unit from no value at all."""
-        key_index, text, number, unit = _numbers(message, 4)
+    def label(self, key_index: int, text: int, number: int, unit: int) -> _Label | None:
+        """The format cannot tell a 0 with no unit from no value at all."""
         key = self.string(key_index)
-        value: str | int | None = None
         if text:
-            value = self.string(text)
-        elif number or unit:
-            value = number if key in _UNSIGNED_LABELS else signed(number)
-            if unit:
-                self.label_units[key] = self.string(unit)
-        if len(self.labels) == _MAX_CACHED_LABELS:
-            self.labels.clear()
-        label = self.labels[message] = (key, value)
-        return label
+            return key, self.string(text)
+        if unit:
+            self.label_units[key] = self.string(unit)
+        elif not number:
+            return None
+        return key, number if key in _UNSIGNED_LABELS else signed(number)
 
-    def sample(self, message: int | bytes, types: list[str]) -> Sample:
-        locations, packed_values = [], []
-        labels: dict[str, str | int] = {}
-        for field, value in fields(_nested(message)):
-            if field == schema.SAMPLE_LABEL:
-                key, label = self.labels.get(value) or self.label(value)
-                if self.strict and key in labels:
-                    raise ValueError(f"the label {key!r} is repeated in a sample")
-                if label is not None:
-                    labels[key] = label
-            elif field == schema.SAMPLE_LOCATIONS:
-                locations.append(_packed(value))
-            elif field == schema.SAMPLE_VALUES:
-                packed_values.append(_packed(value))
-        values = unpack(b"".join(packed_values))
-        if len(values) != len(types):
-            raise ValueError(f"a sample has {len(values)} values for {len(types)} sample types")
-        packed = b"".join(locations)
-        frames = self.stacks.get(packed) or self.stack(packed)
-        return Sample(frames, dict(zip(types, map(signed, values), strict=True)), labels)
+    def label_sets(self, encoded: list[bytes], all_labels: bytes) -> list[Labels]:
+        label = [self.label(*each) for each in struct.iter_unpack("4Q", all_labels)].__getitem__
+        sets = []
+        for ids in encoded:
+            pairs = list(filter(None, map(label, memoryview(ids).cast("I"))))
+            if self.strict:
+                _refuse_repeats(pairs)
+            sets.append(dict(pairs))
+        return sets
+
+
+def _refuse_repeats(labels: list[_Label]) -> None:
+    seen = {TIMESTAMP}  # a valid first one is not among these
+    for key, _ in labels:
+        if key in seen:
+            raise ValueError(f"the label {key!r} is repeated in a sample")
+        seen.add(key)

@@ -2,7 +2,6 @@
 
 # Profile
 SAMPLE_TYPE = 1
-SAMPLE = 2
 MAPPING = 3
 LOCATION = 4
 FUNCTION = 5
@@ -16,8 +15,10 @@ DEFAULT_SAMPLE_TYPE = 14
 
 # Sample
 SAMPLE_LOCATIONS = 1
-SAMPLE_VALUES = 2
 SAMPLE_LABEL = 3
+
+# Mapping
+MAPPING_HAS_FUNCTIONS = 7  # followed by the same for file names and line numbers
 
 # Location
 LOCATION_LINE = 4

@@ -1,39 +1,50 @@
-"""Encodes samples as gzipped pprof."""
+"""Encodes a table of samples as gzipped pprof."""
 
-import gzip
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator
+from itertools import islice
 
+from . import _native
 from . import _pprof_schema as schema
-from ._model import Frame, Header, Sample
+from ._model import TIMESTAMP, Frame, Header, Labels, Stack
 from ._protobuf import bytes_field, number_fields, pack
+from ._table import Table
+
+_BATCH = 4096
+_GZIP_WINDOW = 31
+_MAPPING_ID = 1
 
 
-def encode(header: Header, samples: Sequence[Sample]) -> bytes:
-    """The bytes of a pprof file. Raises ValueError for a number that needs over 64 bits."""
-    return gzip.compress(_Encoder(header).encode(samples), compresslevel=6, mtime=0)
+def encode(table: Table) -> Iterator[bytes]:
+    """A pprof file, in pieces. Raises ValueError for a number that needs over 64 bits."""
+    packer = zlib.compressobj(level=4, wbits=_GZIP_WINDOW)
+    yield from map(packer.compress, _Encoder(table.header).encode(table))
+    yield packer.flush()
 
 
 class _Encoder:
-    """Writes each function and location on first use; the strings go last."""
+    """Writes each function and location on first use, then the strings, and the samples last."""
 
     def __init__(self, header: Header) -> None:
         self.header = header
         self.output = bytearray()
         self.strings = {"": 0}
         self.functions: dict[tuple[str, str, str, int], int] = {}
-        self.locations: dict[Frame, int] = {}
-        # By identity: equal stacks mostly share one tuple, and hashing it would visit every frame.
-        self.stacks: dict[int, bytes] = {}
+        self.locations: dict[Frame, bytes] = {}
+        self.locations_by_identity: dict[int, bytes] = {}
         self.labels: dict[tuple[str, str | int], bytes] = {}
 
-    def encode(self, samples: Sequence[Sample]) -> bytes:
+    def encode(self, table: Table) -> Iterator[bytes]:
         header = self.header
         for sample_type in header.units.items():
             self.add(schema.SAMPLE_TYPE, number_fields(*map(self.string, sample_type)))
-        for sample in samples:
-            values = pack(sample.values.get(name, 0) for name in header.units)
-            parts = [self.stack(sample.frames), bytes_field(schema.SAMPLE_VALUES, values)]
-            self.add(schema.SAMPLE, b"".join([*parts, *map(self.label, sample.labels.items())]))
+        # Without a mapping that claims to have symbols, pprof goes looking for a binary.
+        has_symbols = number_fields(1, 1, 1, first=schema.MAPPING_HAS_FUNCTIONS)
+        self.add(schema.MAPPING, number_fields(_MAPPING_ID) + has_symbols)
+        # Only those in use: what a filter took out must not stay behind in the file.
+        stacks = {i: self.stack(table.stacks[i]) for i in dict.fromkeys(table.stack_ids)}
+        labels = {i: self.label_set(table.label_sets[i]) for i in dict.fromkeys(table.label_ids)}
+        timestamp_key = self.string(TIMESTAMP)
         self.add(schema.PERIOD_TYPE, number_fields(*map(self.string, header.period_type)))
         if header.comments:
             self.add(schema.COMMENT, pack(map(self.string, header.comments)))
@@ -46,7 +57,17 @@ class _Encoder:
             self.output += number_fields(number, first=field)
         for string in self.strings:
             self.add(schema.STRING, string.encode(errors="replace"))
-        return bytes(self.output)
+        yield bytes(self.output)
+
+        rows = zip(
+            map(stacks.__getitem__, table.stack_ids),
+            map(labels.__getitem__, table.label_ids),
+            table.ends,
+            *table.values.values(),
+            strict=True,
+        )
+        while batch := tuple(islice(rows, _BATCH)):
+            yield _native.pprof_write_samples(batch, timestamp_key)
 
     def add(self, field: int, message: bytes) -> None:
         self.output += bytes_field(field, message)
@@ -56,6 +77,8 @@ class _Encoder:
 
     def function(self, frame: Frame) -> int:
         system_name = f"{frame.module}.{frame.name}" if frame.module else frame.name
+        if not frame.module and "<" in frame.name:
+            system_name = ""  # else pprof takes the name for C++, and shows <GC> as nothing
         key = (frame.name, system_name, frame.file, frame.first_line)
         if key not in self.functions:
             number = self.functions[key] = len(self.functions) + 1
@@ -63,29 +86,32 @@ class _Encoder:
             self.add(schema.FUNCTION, number_fields(number, *strings, frame.first_line))
         return self.functions[key]
 
-    def location(self, frame: Frame) -> int:
-        number = self.locations.get(frame)
-        if number is None:
-            number = self.locations[frame] = len(self.locations) + 1
+    def location(self, frame: Frame) -> bytes:
+        """Its id, packed."""
+        if frame not in self.locations:
+            number = len(self.locations) + 1
             line = number_fields(self.function(frame), frame.line, frame.column)
-            message = number_fields(number) + bytes_field(schema.LOCATION_LINE, line)
+            message = number_fields(number, _MAPPING_ID) + bytes_field(schema.LOCATION_LINE, line)
             self.add(schema.LOCATION, message)
-        return number
+            self.locations[frame] = pack([number])
+        packed = self.locations_by_identity[id(frame)] = self.locations[frame]
+        return packed
 
-    def stack(self, frames: tuple[Frame, ...]) -> bytes:
-        if id(frames) not in self.stacks:
-            packed = pack(map(self.location, reversed(frames)))
-            self.stacks[id(frames)] = bytes_field(schema.SAMPLE_LOCATIONS, packed)
-        return self.stacks[id(frames)]
+    def stack(self, frames: Stack) -> bytes:
+        known = self.locations_by_identity.get
+        packed = [known(id(frame)) or self.location(frame) for frame in reversed(frames)]
+        return bytes_field(schema.SAMPLE_LOCATIONS, b"".join(packed))
+
+    def label_set(self, labels: Labels) -> bytes:
+        return b"".join([self.labels.get(label) or self.label(label) for label in labels.items()])
 
     def label(self, label: tuple[str, str | int]) -> bytes:
-        if label not in self.labels:
-            key, value = label
-            if isinstance(value, str):
-                message = number_fields(self.string(key), self.string(value))
-            else:
-                # Only a unit keeps a 0, and the key is what pprof takes for a missing unit.
-                unit = self.header.label_units.get(key, "" if value else key)
-                message = number_fields(self.string(key), 0, value, self.string(unit))
-            self.labels[label] = bytes_field(schema.SAMPLE_LABEL, message)
-        return self.labels[label]
+        key, value = label
+        if isinstance(value, str):
+            message = number_fields(self.string(key), self.string(value))
+        else:
+            # Only a unit keeps a 0, and the key is what pprof takes for a missing unit.
+            unit = self.header.label_units.get(key, "" if value else key)
+            message = number_fields(self.string(key), 0, value, self.string(unit))
+        encoded = self.labels[label] = bytes_field(schema.SAMPLE_LABEL, message)
+        return encoded

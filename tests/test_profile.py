@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from pprof_oracle import Pprof, UnpackedPprof, small_pprof
 
-from ddprof_native import Frame, Profile, Sample, _pprof_reader
+from ddprof_native import Frame, Profile, Sample, _pprof_input, _pprof_reader
 from ddprof_native._model import Header
 
 CPU_AND_WALL = Header(units={"cpu-time": "nanoseconds", "wall-time": "nanoseconds"})
@@ -42,7 +42,8 @@ def random_profile(seed):
             tuple(rng.choices(frames, k=rng.choice([0, 1, 5, 200]))),
             {name: rng.choice(NUMBERS) for name in types},
             {key: rng.choice(WORDS + NUMBERS) for key in rng.sample(WORDS, rng.randint(0, 3))}
-            | {"size": rng.choice(NUMBERS), "span id": rng.getrandbits(64)},
+            | {"size": rng.choice(NUMBERS), "span id": rng.getrandbits(64)}
+            | ({"end_timestamp_ns": rng.choice(NUMBERS)} if rng.random() < 0.5 else {}),
         )
         for _ in range(rng.randint(1, 30))
     ]
@@ -132,6 +133,8 @@ def test_an_invalid_profile_is_refused_with_the_cause(damage, cause, load):
 
 
 VALID = small_pprof().SerializeToString()
+PADDED = VALID + Pprof(string_table=[bytes(2 << 20)]).SerializeToString()
+ZSTD = _pprof_input._zstd()
 BAD_FILES = {
     "empty": (b"", "empty"),
     "empty inside": (gzip.compress(b""), "empty"),
@@ -140,7 +143,9 @@ BAD_FILES = {
     "cut raw": (VALID[:-1], "runs past the end"),
     "json": (b'{"profile": []}', "not a pprof profile"),
     "png": (b"\x89PNG\r\n\x1a\n" + bytes(30), "not a pprof profile"),
-    "zstd": (b"\x28\xb5\x2f\xfd" + bytes(9), "zstd"),
+    "cut zstd": (ZSTD.compress(VALID)[:-9], "cut short"),
+    "bad zstd": (b"\x28\xb5\x2f\xfd" + b"\xff" * 20, "damaged zstd"),
+    "lz4": (b"\x04\x22\x4d\x18" + bytes(9), "lz4 -d"),
     "endless number": (b"\x48" + b"\xff" * 99, "longer than 64 bits"),
     "joined": (VALID + b"\x48\x01\x48\x02", "joined end to end"),
 }
@@ -172,16 +177,17 @@ def test_random_damage_never_gives_any_error_but_value_error(seed):
 @pytest.mark.parametrize(
     ("limit", "value", "content", "cause"),
     [
-        ("MAX_BYTES", 1 << 20, bytes(2 << 20), "the file is over the limit of 1 MiB"),
-        ("MAX_BYTES", 1 << 20, gzip.compress(bytes(2 << 20)), "the unpacked size is over"),
+        ("MAX_BYTES", 1 << 20, PADDED, "the file is over the limit of 1 MiB"),
+        ("MAX_BYTES", 1 << 20, gzip.compress(PADDED), "the unpacked size is over"),
+        ("MAX_BYTES", 1 << 20, ZSTD.compress(PADDED), "the unpacked size is over"),
         ("MAX_ENTRIES", 5, VALID, "over the limit of 5 samples"),
         ("MAX_FRAMES", 1, VALID, "over the limit of 1 frames"),
         ("MAX_SAMPLE_TYPES", 0, VALID, "over the limit of 0 sample types"),
     ],
-    ids=["file", "unpacked", "entries", "frames", "types"],
+    ids=["file", "gzip", "zstd", "entries", "frames", "types"],
 )
 def test_each_limit_is_enforced_and_named(limit, value, content, cause, load, monkeypatch):
-    monkeypatch.setattr(_pprof_reader, limit, value)
+    monkeypatch.setattr(_pprof_input if limit == "MAX_BYTES" else _pprof_reader, limit, value)
     with pytest.raises(ValueError, match=f"some.pprof: {cause}"):
         load(content)
 
@@ -274,7 +280,7 @@ def test_save_writes_into_a_pipe_and_does_not_replace_it(path):
     os.mkfifo(path)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         SHOP.save(path)
-        assert _pprof_reader.decode(pipe.read())[1] == SHOP.samples
+        assert list(_pprof_reader.decode(pipe.read()).samples()) == SHOP.samples
     assert stat.S_ISFIFO(path.stat().st_mode)
 
 

@@ -4,7 +4,8 @@ import abc
 from collections.abc import Iterator
 
 from .. import _files
-from .._model import UNREADABLE, Frame, Sample
+from .._merge import Merger
+from .._model import UNREADABLE, Frame, Header, Sample
 from .._table import Table, TableBuilder, from_samples
 
 _FAILED = Sample((Frame(UNREADABLE),), {}, {})
@@ -35,14 +36,24 @@ class Report(abc.ABC):
         """Writes the report, atomically. Raises ValueError if its sample type is absent."""
         _files.write_atomically(path, self._chunks())
 
+    def _takes_tables(self) -> bool:
+        """A user's subclass that looks at samples must be given each of them."""
+        ours = (Report.collect, Report.collect_failed_sample)
+        return (type(self).collect, type(self).collect_failed_sample) == ours
+
     def _take(self, table: Table) -> None:
         self._taken.append(table)
 
     def _table(self) -> Table:
-        if len(self._taken) == 1 and not self._builder.table:
-            return self._taken[0]
-        tables = [*self._taken, self._builder.table]
-        return from_samples(tables[0].header, (s for table in tables for s in table.samples()))
+        collected = self._builder.table
+        if not self._taken:
+            return collected
+        merger = Merger()
+        for table in self._taken:
+            merger.add(table)
+        if collected:  # with the units that it could only guess
+            merger.add(from_samples(Header(units=self._taken[0].header.units), collected.samples()))
+        return merger.finish()
 
     def _chunks(self) -> Iterator[bytes]:
         table = self._table()

@@ -10,11 +10,11 @@ with atheris.instrument_imports(include=["ddprof_native"]):
 
 def load(data):
     try:
-        header, samples = _pprof_reader.decode(data)
+        table = _pprof_reader.decode(data)
     except ValueError:
         return
-    _, again = _pprof_reader.decode(_pprof_writer.encode(header, samples))
-    assert [sample.values for sample in again] == [sample.values for sample in samples]
+    again = _pprof_reader.decode(b"".join(_pprof_writer.encode(table)))
+    assert again.values == table.values
 
 
 atheris.Setup(sys.argv, load)
