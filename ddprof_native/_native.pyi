@@ -32,6 +32,8 @@ class Recorder:
         task_markers: bool = False,
         stitch: bool = True,
         stall_threshold: float = 0.1,
+        memory: bool = False,
+        memory_interval: int = ...,
         max_overhead: float = 0,
         module_names: bool = False,
         upload_interval: float = 0,

@@ -20,6 +20,11 @@ _TRUE = ("1", "true", "yes", "on", "auto")
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 HEX_DIGITS = frozenset("0123456789abcdef")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_BYTES = {"": 1.0, "b": 1.0} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024.0), ("i", 1024.0), ("ib", 1024.0), ("b", 1000.0))
+}
 _TOKEN_CHARACTERS = frozenset(_LETTERS + "0123456789!#$%&'*+-.^_`|~")
 _MAX_HEADER_BYTES = 16 << 10
 _OTEL_TAG_NAMES = {
@@ -84,6 +89,11 @@ def seconds(low: float, high: float, *, bare_unit: str = "s") -> "Parser":
     """A duration such as `30s` or `500ms`, in seconds. A bare number in text is in `bare_unit`."""
     units = {**_SECONDS, "": _SECONDS[bare_unit]}
     return lambda value: _quantity(value, units, low, high, "a duration, in seconds")
+
+
+def size(low: int, high: int) -> "Parser":
+    """A number of bytes, such as 4096, `512KiB` or `512k`. Only `kB`, `MB`... are decimal."""
+    return lambda value: round(_quantity(value, _BYTES, low, high, "a size, in bytes"))
 
 
 def count(low: int, high: int) -> "Parser":

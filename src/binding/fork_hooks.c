@@ -7,6 +7,7 @@
  */
 #include "binding/binding.h"
 
+#include "alloc/hooks.h"
 #include "base/thread.h"
 #include "interp/fork_rules.h"
 #include "interp/live.h"
@@ -54,6 +55,7 @@ static int restart_if_owed(void)
     /* The application's handlers, and what they raise, belong in its own code. */
     sigset_t before = signals_block();
     PyObject *result = PyObject_CallNoArgs(restart);
+    alloc_hooks_settle();
     signals_restore(&before);
     Py_XDECREF(result);
     return result != NULL ? 0 : -1;

@@ -1,6 +1,7 @@
 /* recorder_type.c: a recorder as a Python object. Its arguments are described in _native.pyi. */
 #include "binding/binding.h"
 
+#include "alloc/hooks.h"
 #include "base/clock.h"
 #include "export/pprof.h"
 #include "recorder/recorder.h"
@@ -27,7 +28,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         "upload_timeout", "agent_url",    "agent_socket",
         "output_prefix",  "tags",         "version",
         "hidden_root",    "stitch",       "stall_threshold",
-        "max_overhead",   "output_file",  NULL,
+        "max_overhead",   "output_file", "memory", "memory_interval", NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -35,6 +36,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     int task_markers = 0;
     int module_names = 0;
     int stitch = 1;
+    int memory = 0;
+    long long memory_interval = 512 << 10;
     double stall_threshold = 0.1;
     double overhead_percent = 0;
     double interval = 0;
@@ -42,17 +45,17 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.tags = "", .version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddzO&O&ssOpddO&", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddzO&O&ssOpddO&pL", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, &export->agent_url,
             optional_bytes, &export->agent_socket, optional_bytes, &export->output_prefix,
             &export->tags, &export->version, hidden_root, &stitch, &stall_threshold,
-            &overhead_percent, optional_bytes, &export->output_file)) {
+            &overhead_percent, optional_bytes, &export->output_file, &memory, &memory_interval)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
           stall_threshold <= year && overhead_percent >= 0 && max_frames >= 1 &&
           max_frames <= MAX_FRAMES_LIMIT && interval >= 0 && interval <= year && timeout >= 0 &&
-          timeout <= year)) {
+          timeout <= year && memory_interval >= 1 && memory_interval <= 1LL << 30)) {
         PyErr_SetString(PyExc_ValueError, "a setting is out of range");
         return false;
     }
@@ -64,6 +67,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .hidden_root = *hidden_root != Py_None ? (uintptr_t)*hidden_root : 0,
+        .memory_interval = memory ? (uint64_t)memory_interval : 0,
     };
     config->pace.max_overhead = overhead_percent / 100;
     config->upload_interval_ns = (int64_t)(interval * (double)NS_PER_S);
@@ -93,6 +97,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         error = recorder_start(self->rec);
         Py_END_ALLOW_THREADS
     }
+    alloc_hooks_settle();
     if (error != 0) {
         Py_DECREF(self);
         return PyErr_Format(PyExc_RuntimeError, "cannot start the profiler's threads: %s",
@@ -134,6 +139,7 @@ static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
     out_of_memory = last != NULL && !pprof_encode(last, &self->options, &file);
     window_free(last);
     Py_END_ALLOW_THREADS
+    alloc_hooks_settle();
     PyObject *result = out_of_memory ? PyErr_NoMemory()
                        : file.bytes != NULL
                            ? PyBytes_FromStringAndSize((char *)file.bytes, (Py_ssize_t)file.size)

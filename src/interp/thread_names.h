@@ -23,3 +23,6 @@ uintptr_t thread_object_of(const py_stack *stack);
 /* `object` may be 0. False for a thread that threading does not know, or if a read was deferred. */
 bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_main,
                       short_name *out, object_slot *slot);
+
+/* For a thread that has no name. */
+void thread_name_invent(int32_t tid, bool is_main, short_name *out);

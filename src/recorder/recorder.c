@@ -1,5 +1,6 @@
 #include "recorder/recorder.h"
 
+#include "alloc/hooks.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -106,6 +107,7 @@ static void abandon_all_in_child(void)
     }
     own_threads_forget();
     origin_map_forget();
+    alloc_hooks_forget();
     has_main_thread_ended = false;
     take_for_main_thread();
 }

@@ -46,7 +46,7 @@ static const char *const key_names[KEYS] = {
 
 static const char *const state_names[STATES] = {
     [STATE_UNKNOWN] = "unknown",   [STATE_RUNNING] = "running", [STATE_NATIVE] = "native",
-    [STATE_GIL_WAIT] = "gil-wait", [STATE_BLOCKED] = "blocked", [STATE_AWAITING] = "awaiting",
+    [STATE_GIL_WAIT] = "gil-wait", [STATE_BLOCKED] = "blocked", [STATE_AWAITING] = "awaiting", [STATE_NONE] = "",
 };
 
 typedef struct {
@@ -92,6 +92,16 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
         thread->by_state[state] = window_labels(win, LABELS_NONE, list.labels, list.count);
     }
     return thread->by_state[state];
+}
+
+void labels_set_origin(thread_labels *thread, const origin *from)
+{
+    thread->origin_task = from != NULL ? from->task : 0;
+    if (from != NULL) {
+        text name = origin_name(from);
+        thread->origin_name.size = name.size;
+        memcpy(thread->origin_name.bytes, name.bytes, name.size);
+    }
 }
 
 static labels_id with_span(window *win, labels_id labels, const request_context *request)

@@ -3,6 +3,7 @@
 
 #include "interp/task_graph.h"
 #include "profile/window.h"
+#include "sampler/origin.h"
 #include "sampler/request_context.h"
 
 typedef enum {
@@ -12,6 +13,7 @@ typedef enum {
     STATE_GIL_WAIT,
     STATE_BLOCKED,
     STATE_AWAITING,
+    STATE_NONE, /* for memory, which has no such label */
     STATES,
 } sample_state;
 
@@ -25,6 +27,8 @@ typedef struct {
     uintptr_t origin_task; /* 0 outside a job */
     short_name origin_name;
 } thread_labels;
+
+void labels_set_origin(thread_labels *thread, const origin *from); /* accepts NULL */
 
 /* `task` may be NULL. */
 labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "interp/thread_names.h"
+#include "sampler/observed_stack.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -33,9 +33,7 @@ static bool read_new_name(sampled_thread *t, const workbench *bench, short_name 
     if (is_named && name->size > 0) {
         return !text_equal(name_text(name), name_text(&labels->name));
     }
-    name->size =
-        (size_t)(is_main ? snprintf(name->bytes, sizeof name->bytes, "MainThread")
-                         : snprintf(name->bytes, sizeof name->bytes, "thread-%d", labels->tid));
+    thread_name_invent(labels->tid, is_main, name);
     return labels->name.size == 0;
 }
 
@@ -105,51 +103,9 @@ static int64_t begin(sampled_thread *t, workbench *bench, const thread_accounts 
 
 static void note_origin(sampled_thread *t, workbench *bench, const origin *from)
 {
-    thread_labels *labels = &t->labels;
-    uintptr_t task = from != NULL ? from->task : 0;
-    bench->tasks_may_have_changed |= t->loop.address != 0 && task != labels->origin_task;
-    labels->origin_task = task;
-    if (from != NULL) {
-        text name = origin_name(from);
-        labels->origin_name.size = name.size;
-        memcpy(labels->origin_name.bytes, name.bytes, name.size);
-    }
-}
-
-static void render_frames(workbench *bench, size_t from, size_t to)
-{
-    for (size_t i = from; i < to; i++) {
-        render_frame(&bench->render, bench->stack->frames[i].at);
-    }
-}
-
-static void render_submitter(workbench *bench, const origin *from)
-{
-    renderer *r = &bench->render;
-    render_marker(r, MARKER_EXECUTOR);
-    for (size_t i = 0; i < from->depth; i++) {
-        const live_position *at = &from->frames[i];
-        const code_info *code = code_cache_find(bench->codes, at->code, at->stamp, at->globals);
-        if (code != NULL) {
-            render_frame(r, (code_position){code, at->unit});
-        } else {
-            render_marker(r, MARKER_UNREADABLE); /* its code has been freed since */
-        }
-    }
-    r->omitted += from->omitted;
-}
-
-/* From the frame at `from` to the root, and on to whoever submitted the job. */
-static void render_rest(workbench *bench, const observation *seen, size_t from)
-{
-    const py_stack *stack = bench->stack;
-    render_frames(bench, from,
-                  bench->hidden_root != 0 ? stack_find_code(stack, bench->hidden_root)
-                                          : stack->depth);
-    bench->render.omitted += !stack->reaches_root;
-    if (bench->stitch && seen->origin != NULL) {
-        render_submitter(bench, seen->origin);
-    }
+    uintptr_t before = t->labels.origin_task;
+    labels_set_origin(&t->labels, from);
+    bench->tasks_may_have_changed |= t->loop.address != 0 && before != t->labels.origin_task;
 }
 
 static void note_loop(sampled_thread *t, workbench *bench, const observation *seen)
@@ -166,26 +122,10 @@ static void note_loop(sampled_thread *t, workbench *bench, const observation *se
         /* Every step enters a context, so with no switch no suspended task has moved. */
         changed |= loop->context_switches != seen->thread.context_switches;
         loop->context_switches = seen->thread.context_switches;
-        render_rest(bench, seen, bench->stack->depth - seen->loop_base);
+        render_loop_prefix(bench, seen);
         changed |= render_part(&bench->render, &loop->prefix);
     }
     bench->tasks_may_have_changed |= changed;
-}
-
-static stack_id render_observation(sampled_thread *t, workbench *bench, const observation *seen)
-{
-    renderer *r = &bench->render;
-    if (seen->collects) {
-        render_marker(r, MARKER_GC);
-    }
-    if (seen->task != NULL) {
-        render_frames(bench, 0, seen->task_depth);
-        render_task_chain(r, seen->task);
-        render_saved_part(r, &t->loop.prefix);
-    } else {
-        render_rest(bench, seen, 0);
-    }
-    return render_stack(r);
 }
 
 static void give_up_carried_cpu(sampled_thread *t, workbench *bench)
@@ -224,7 +164,7 @@ static void take_sample(sampled_thread *t, workbench *bench, const observation *
     if (has_stack) {
         note_origin(t, bench, seen->origin);
         note_loop(t, bench, seen);
-        stack = render_observation(t, bench, seen);
+        stack = render_observation(bench, seen, &t->loop.prefix);
         labels = labels_of_sample(r->win, &t->labels, t->status.state, seen->task,
                                   seen->handles_exception, &seen->request);
     } else {

@@ -4,6 +4,7 @@
 #include "base/os_sched.h"
 #include "interp/self_check.h"
 #include "sampler/draft.h"
+#include "sampler/heap_account.h"
 #include "sampler/origin_map.h"
 #include "sampler/queued_jobs.h"
 #include "sampler/request_log.h"
@@ -22,9 +23,11 @@ struct sampler {
     bool is_finalizing;
     thread_table threads;
     task_table tasks;
+    heap_account heap; /* all zeros unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
     uint64_t job_losses_at_start;
     uint64_t requests_read;
+    uint64_t requests_ended; /* by the last tick, if memory is sampled */
     struct {
         moment at;
         uint64_t unreadable;
@@ -47,13 +50,8 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     }
     workbench *bench = &s->bench;
     bench->reader = *reader;
-    bench->snap = snapshot_new(&bench->reader);
-    bench->codes = code_cache_new(&bench->reader);
-    bench->graph = task_graph_new(&bench->reader, bench->codes, queued_jobs_has);
-    bench->stack = calloc(1, sizeof *bench->stack);
-    renderer_use_window(&bench->render, window_new(config->timeline));
-    if (bench->snap == NULL || bench->codes == NULL || bench->graph == NULL ||
-        bench->stack == NULL || bench->render.win == NULL) {
+    if (!workbench_open(bench, config) ||
+ (config->memory_interval != 0 && !heap_account_open(&s->heap, config, reader))) {
         sampler_free(s);
         return NULL;
     }
@@ -62,11 +60,6 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->requests_read = request_log_end();
     bench->task_work_per_tick =
         config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
-    bench->stitch = config->stitch;
-    bench->stall_threshold_ns = config->stall_threshold_ns;
-    bench->render.max_frames = config->max_frames;
-    bench->render.task_markers = config->task_markers;
-    bench->hidden_root = config->hidden_root;
     bench->now.ns = clock_monotonic_ns();
     bench->previous = s->window_start.at = s->tasks.calendar.current_at =
         s->tasks.calendar.census_at = bench->now;
@@ -79,22 +72,19 @@ void sampler_free(sampler *s)
     if (s == NULL) {
         return;
     }
-    workbench *bench = &s->bench;
+    heap_account_free(&s->heap);
     task_table_free(&s->tasks);
     thread_table_free(&s->threads);
-    window_free(bench->render.win);
-    renderer_free(&bench->render);
-    free(bench->stack);
-    task_graph_free(bench->graph);
-    code_cache_free(bench->codes);
-    snapshot_free(bench->snap);
-    safe_reader_close(&bench->reader);
+    workbench_close(&s->bench);
     free(s);
 }
 
 void sampler_abandon(sampler *s)
 {
     safe_reader_close(&s->bench.reader); /* an inherited /proc/self/mem is the parent's memory */
+    if (s->heap.inbox != NULL) {
+        block_inbox_abandon(s->heap.inbox);
+    }
 }
 
 void sampler_adopt(sampler *s)
@@ -104,11 +94,20 @@ void sampler_adopt(sampler *s)
     sched_wake_promptly(s->bench.reader.safe_calls);
 }
 
-static void note_ended_requests(sampler *s)
+/* Returns how many of the ended requests have all their blocks in the window. An endpoint's last
+ * name goes only to the requests that are already there. */
+static uint64_t take_blocks(sampler *s, bool closing)
+{
+    uint64_t earlier = s->requests_ended;
+    s->requests_ended = request_log_end();
+    return heap_account_tick(&s->heap, s->bench.render.win, closing) ? s->requests_ended : earlier;
+}
+
+static void note_ended_requests(sampler *s, uint64_t until)
 {
     window *win = s->bench.render.win;
     ended_request request;
-    while (request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
+    while (s->requests_read < until && request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
         text endpoint = {request.endpoint, request.endpoint_size};
         window_name_endpoint(win, request.root_span_id, endpoint, true);
         window_count_request(win, endpoint);
@@ -126,7 +125,7 @@ static void tick(sampler *s, bool closing)
     bench->asyncio = asyncio_layout_get();
     thread_table_tick(&s->threads, bench, closing);
     task_table_tick(&s->tasks, bench, &s->threads, closing);
-    note_ended_requests(s);
+    note_ended_requests(s, s->heap.inbox != NULL ? take_blocks(s, closing) : UINT64_MAX);
 }
 
 bool sampler_tick(sampler *s, int64_t period_ns)
@@ -148,7 +147,7 @@ static uint64_t losses_of(const window *win)
     return lost.stacks + lost.labels + lost.timestamps;
 }
 
-static void summarise(const sampler *s, window *win, int64_t cpu_ns)
+static void summarise(sampler *s, window *win, int64_t cpu_ns)
 {
     const workbench *bench = &s->bench;
     int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
@@ -162,6 +161,9 @@ static void summarise(const sampler *s, window *win, int64_t cpu_ns)
         .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
     };
     context_runtime_id(summary.runtime_id);
+    if (s->heap.inbox != NULL) {
+        heap_account_report(&s->heap, win, &summary);
+    }
     window_close(win, &summary);
 }
 
@@ -181,6 +183,9 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     s->window_start.at = bench->now;
     s->window_start.unreadable = bench->unreadable;
     s->window_start.cpu_ns = cpu_ns;
+    if (s->heap.inbox != NULL && next != NULL) {
+        heap_account_move(&s->heap, win, next);
+    }
     code_cache_sweep(bench->codes);
     renderer_use_window(&bench->render, next);
     return win;
@@ -203,11 +208,12 @@ window *sampler_draft(sampler *s, int64_t cpu_ns)
 sampler_counts sampler_count(const sampler *s)
 {
     const workbench *bench = &s->bench;
+    const block_inbox *inbox = s->heap.inbox;
     return (sampler_counts){
         .ticks = (uint64_t)bench->now.tick,
         .samples = bench->render.samples,
-        .unreadable = bench->unreadable,
+        .unreadable = bench->unreadable + (inbox != NULL ? block_inbox_unreadable(inbox) : 0),
         .overflowed = bench->overflowed + s->earlier_losses + losses_of(bench->render.win) +
-                      (job_losses() - s->job_losses_at_start),
+                      (job_losses() - s->job_losses_at_start) + (inbox != NULL ? heap_account_lost(&s->heap) : 0),
     };
 }

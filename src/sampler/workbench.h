@@ -8,6 +8,7 @@
 
 #include "interp/frames.h"
 #include "sampler/renderer.h"
+#include "sampler/sampler.h"
 
 typedef struct {
     moment now;
@@ -31,3 +32,7 @@ typedef struct {
     py_stack *stack;
     renderer render;
 } workbench;
+
+/* `bench` is all zeros but for its reader. False when out of memory; it is closed either way. */
+bool workbench_open(workbench *bench, const sampler_config *config);
+void workbench_close(workbench *bench);

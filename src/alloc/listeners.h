@@ -1,0 +1,34 @@
+/* listeners.h: tells each recorder that samples memory of its share of the sampled blocks.
+ *
+ * The hooks sample at the shortest interval that anyone asks for. A listener with a longer one hears
+ * of just as many blocks as it would alone.
+ *
+ * Ownership: a listener is borrowed from _add() until _remove() has returned true.
+ * Threads:   any, with or without the GIL. Only _remove() waits.
+ * Fork:      the child calls _forget(), which is async-signal-safe.
+ * Limits:    32 listeners.
+ */
+#pragma once
+
+#include "alloc/live_table.h"
+
+typedef struct {
+    double bytes; /* that it stands for */
+    double blocks;
+    live_ticket ticket; /* the listener's to end; 0 if the table had no room */
+} sampled_block;
+
+typedef struct alloc_listener {
+    uint64_t interval;
+    /* Called inside the allocator, by the thread that allocates. */
+    void (*hear)(struct alloc_listener *self, const sampled_block *block);
+} alloc_listener;
+
+bool listeners_add(alloc_listener *listener); /* false if there is no room, or no memory */
+
+/* False if a thread is still inside hear() at the monotonic deadline. */
+bool listeners_remove(alloc_listener *listener, int64_t deadline_ns);
+void listeners_forget(void);
+
+uint64_t listeners_least_interval(void); /* 0 if there are none */
+void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval);

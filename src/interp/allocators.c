@@ -1,0 +1,77 @@
+#include "interp/cpython.h"
+
+#include "interp/allocators.h"
+
+#include <stdatomic.h>
+
+static void get_outermost(PyMemAllocatorEx all[ALLOCATOR_DOMAINS])
+{
+    for (int domain = 0; domain < ALLOCATOR_DOMAINS; domain++) {
+        PyMem_GetAllocator(domain, &all[domain]);
+    }
+}
+
+/* The context of each of tracemalloc's hooks is the allocator that it wraps, and it keeps the three
+ * side by side. NULL unless it is running, and outermost. */
+static PyMemAllocatorEx *beneath_tracemalloc(PyMemAllocatorDomain domain)
+{
+    PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
+    get_outermost(all);
+    uintptr_t raw = ADDRESS(all[PYMEM_DOMAIN_RAW].ctx);
+    bool is_outermost = ADDRESS(all[PYMEM_DOMAIN_MEM].ctx) == raw - sizeof *all &&
+                        ADDRESS(all[PYMEM_DOMAIN_OBJ].ctx) == raw + sizeof *all;
+    const int not_tracing = -2;
+    return is_outermost && PyTraceMalloc_Untrack(0, 0) != not_tracing ? all[domain].ctx : NULL;
+}
+
+PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain)
+{
+    PyMemAllocatorEx outermost;
+    PyMem_GetAllocator(domain, &outermost);
+    const PyMemAllocatorEx *wrapped = beneath_tracemalloc(domain);
+    return wrapped != NULL ? *wrapped : outermost;
+}
+
+#if PY_AT_LEAST(12)
+
+/* PyMem_GetAllocator() takes a lock, and may let go of the GIL to wait for it. */
+static _Atomic(const PyMemAllocatorEx *) outermost_raw;
+
+static void find_outermost_raw(void)
+{
+    PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
+    get_outermost(all);
+    outermost_raw = memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
+}
+
+bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t))
+{
+    const PyMemAllocatorEx *raw = outermost_raw;
+    return raw != NULL && raw->malloc != hook;
+}
+
+#else
+
+static void find_outermost_raw(void)
+{
+}
+
+bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t))
+{
+    PyMemAllocatorEx raw;
+    PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
+    return raw.malloc != hook;
+}
+
+#endif
+
+void allocator_set(PyMemAllocatorDomain domain, PyMemAllocatorEx allocator)
+{
+    find_outermost_raw();
+    PyMemAllocatorEx *wrapped = beneath_tracemalloc(domain);
+    if (wrapped != NULL) {
+        *wrapped = allocator;
+    } else {
+        PyMem_SetAllocator(domain, &allocator);
+    }
+}

@@ -1,0 +1,59 @@
+#include "interp/cpython.h"
+
+#include "interp/own_stack.h"
+
+#include "interp/stack_checks.h"
+
+own_thread_state own_state_find(void)
+{
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    return (own_thread_state){ADDRESS(state), state == _PyThreadState_UncheckedGet()};
+}
+
+/* With its first variable and, if it is a generator's, that generator. */
+static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
+{
+    const py_frame *frame = snapshot_get(snap, address, FRAME_HEAD_BYTES + WORD_BYTES, 0);
+    if (frame == NULL || frame->owner != FRAME_OWNED_BY_GENERATOR) {
+        return frame;
+    }
+    const char *generator = snapshot_get(snap, address - GENERATOR_FRAME_OFFSET,
+                                         GENERATOR_FRAME_OFFSET + FRAME_HEAD_BYTES + WORD_BYTES, 0);
+    return generator != NULL ? (const py_frame *)(generator + GENERATOR_FRAME_OFFSET) : NULL;
+}
+
+bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread, py_stack *stack)
+{
+    stack->depth = 0;
+    uintptr_t address = thread->top_frame;
+    for (size_t steps = 0; address != 0 && steps < MAX_WALK; steps++) {
+        const py_frame *copy = in_place ? (const py_frame *)address : copy_frame(snap, address);
+        if (copy == NULL) {
+            break;
+        }
+        if (!frame_is_entry_mark(copy)) {
+            stack_frame *frame = &stack->frames[stack->depth];
+            *frame = (stack_frame){
+                .address = address,
+                .copy = copy,
+                .in_generator = copy->owner == FRAME_OWNED_BY_GENERATOR,
+                .called_from_c = frame_is_flagged_entry(copy),
+            };
+            if (!code_position_of(codes, snap, copy, &frame->at)) {
+                break;
+            }
+            stack->depth += frame_has_begun(frame);
+        } else if (stack->depth > 0) {
+            stack->frames[stack->depth - 1].called_from_c = true;
+        }
+        address = ADDRESS(copy->previous);
+    }
+    stack->reaches_root = address == 0;
+    return stack->reaches_root || stack->depth > 0;
+}
+
+bool own_context_is_entered(snapshot *snap, const thread_state *thread)
+{
+    const PyContext *context = snapshot_get(snap, thread->context, sizeof *context, 0);
+    return context != NULL && context->ctx_entered;
+}

@@ -1,0 +1,24 @@
+/* own_stack.h: the calling thread's state and frames, from inside the allocator.
+ *
+ * They cannot change meanwhile, so nothing is judged or read twice. Nothing here runs Python code,
+ * allocates through Python or needs the GIL.
+ *
+ * Limits: MAX_WALK frames from the leaf.
+ */
+#pragma once
+
+#include "interp/frames.h"
+
+typedef struct {
+    uintptr_t state; /* 0 for a thread that Python does not know */
+    /* If not, another thread may free even its state and frames, as the interpreter's end does. */
+    bool is_attached;
+} own_thread_state;
+
+own_thread_state own_state_find(void);
+
+/* With `in_place`, the frames are not copied. False if not even the leaf could be read. */
+bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread, py_stack *stack);
+
+/* Whether it is inside Context.run(), as every step of every task is. */
+bool own_context_is_entered(snapshot *snap, const thread_state *thread);

@@ -1,0 +1,108 @@
+#include "profile/window_import.h"
+
+#include "profile/window_layout.h"
+
+typedef enum {
+    OF_FRAME = 1,
+    OF_STACK,
+    OF_LABELS,
+} id_kind;
+
+static bool recall(const window_importer *known, id_kind kind, uint32_t id, uint32_t *out)
+{
+    uintptr_t from_one = (uintptr_t)addr_map_get(&known->ids, (uint64_t)kind << 32 | id);
+    *out = (uint32_t)(from_one - 1);
+    return from_one != 0;
+}
+
+static uint32_t remember(window_importer *known, id_kind kind, uint32_t id, uint32_t imported)
+{
+    addr_map_put(&known->ids, (uint64_t)kind << 32 | id, (void *)((uintptr_t)imported + 1));
+    return imported;
+}
+
+static frame_id import_frame(window_importer *known, window *to, const window *from, frame_id id)
+{
+    frame_id imported;
+    if (recall(known, OF_FRAME, id, &imported)) {
+        return imported;
+    }
+    const stored_frame *stored = window_frame_at(from, id);
+    frame_info frame = {
+        window_string_at(from, STRINGS_OF_FRAMES, stored->name),
+        window_string_at(from, STRINGS_OF_FRAMES, stored->module),
+        window_string_at(from, STRINGS_OF_FRAMES, stored->file),
+        stored->first_line,
+        stored->line,
+        stored->column,
+    };
+    return remember(known, OF_FRAME, id, window_frame(to, &frame));
+}
+
+stack_id window_import_stack(window_importer *known, window *to, const window *from, stack_id id)
+{
+    stack_id imported;
+    if (recall(known, OF_STACK, id, &imported)) {
+        return imported;
+    }
+    size_t depth;
+    const frame_id *theirs = window_stack_at(from, id, &depth);
+    frame_id ours[MAX_STACK_DEPTH];
+    for (size_t i = 0; i < depth; i++) {
+        ours[i] = import_frame(known, to, from, theirs[i]);
+    }
+    return remember(known, OF_STACK, id, window_stack(to, ours, depth));
+}
+
+static labels_id import_set(window *to, const window *from, labels_id id, labels_id parent)
+{
+    size_t count;
+    const stored_label *stored = (const stored_label *)(window_set_at(from, id, &count) + 1);
+    label labels[MAX_LABELS];
+    for (size_t i = 0; i < count; i++) {
+        labels[i] = (label){window_string_at(from, STRINGS_OF_LABELS, stored[i].key),
+                            window_string_at(from, STRINGS_OF_LABELS, stored[i].string),
+                            stored[i].number};
+    }
+    return window_labels(to, parent, labels, count);
+}
+
+static void import_endpoint(window *to, const window *from, labels_id id)
+{
+    stored_label labels[MAX_STORED_LABELS];
+    size_t count = from->root_key != 0 ? window_labels_at(from, id, labels) : 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t root = (uint64_t)labels[i].number;
+        string_id name = labels[i].key == from->root_key ? window_endpoint_of(from, root) : 0;
+        if (name != 0 && window_endpoint_of(to, root) == 0) {
+            window_name_endpoint(to, root, window_string_at(from, STRINGS_OF_LABELS, name), false);
+        }
+    }
+}
+
+labels_id window_import_labels(window_importer *known, window *to, const window *from, labels_id id)
+{
+    labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
+    size_t count = 0;
+    labels_id imported = LABELS_NONE;
+    for (labels_id set = id & ~LABELS_CUT; set != LABELS_NONE;) {
+        labels_id found;
+        if (recall(known, OF_LABELS, set, &found)) {
+            imported = found;
+            break;
+        }
+        unknown[count++] = set;
+        set = window_set_at(from, set, &(size_t){0})->parent;
+    }
+    while (count > 0) {
+        labels_id set = unknown[--count];
+        imported = remember(known, OF_LABELS, set, import_set(to, from, set, imported));
+    }
+    import_endpoint(to, from, id);
+    return imported | (id & LABELS_CUT);
+}
+
+void window_importer_reset(window_importer *known)
+{
+    addr_map_free(&known->ids);
+}

@@ -1,0 +1,32 @@
+#include "sampler/workbench.h"
+
+#include "sampler/queued_jobs.h"
+
+#include <stdlib.h>
+
+bool workbench_open(workbench *bench, const sampler_config *config)
+{
+    bench->snap = snapshot_new(&bench->reader);
+    bench->codes = code_cache_new(&bench->reader);
+    bench->graph = task_graph_new(&bench->reader, bench->codes, queued_jobs_has);
+    bench->stack = calloc(1, sizeof *bench->stack);
+    bench->stitch = config->stitch;
+    bench->stall_threshold_ns = config->stall_threshold_ns;
+    bench->hidden_root = config->hidden_root;
+    bench->render.max_frames = config->max_frames;
+    bench->render.task_markers = config->task_markers;
+    renderer_use_window(&bench->render, window_new(config->timeline));
+    return bench->snap != NULL && bench->codes != NULL && bench->graph != NULL &&
+           bench->stack != NULL && bench->render.win != NULL;
+}
+
+void workbench_close(workbench *bench)
+{
+    window_free(bench->render.win);
+    renderer_free(&bench->render);
+    free(bench->stack);
+    task_graph_free(bench->graph);
+    code_cache_free(bench->codes);
+    snapshot_free(bench->snap);
+    safe_reader_close(&bench->reader);
+}
