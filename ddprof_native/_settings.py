@@ -173,7 +173,13 @@ TABLE = (
     Setting("task_markers", parse.boolean, False, sampling=True),
     Setting("stall_threshold", parse.seconds(0.001, 3600), 0.1, sampling=True),
     Setting("memory", parse.boolean, False, "DD_PROFILING_MEMORY_ENABLED", sampling=True),
-    Setting("memory_interval", parse.size(1, 2**30), 512 * 1024, "DD_PROFILING_HEAP_SAMPLE_SIZE", sampling=True),
+    Setting(
+        "memory_interval",
+        parse.size(1, 2**30),
+        512 * 1024,
+        "DD_PROFILING_HEAP_SAMPLE_SIZE",
+        sampling=True,
+    ),
 )
 SAMPLING = tuple(setting for setting in TABLE if setting.sampling)
 

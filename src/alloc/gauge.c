@@ -75,7 +75,7 @@ uint64_t gauge_count(size_t size)
     if (g->owner == 0) {
         wind(g, thread);
     }
-    uint64_t sampled_at = g->owner != thread ? count_on_spare(size)
+    uint64_t sampled_at = g->owner != thread    ? count_on_spare(size)
                           : gauge_take(g, size) ? 0
                                                 : g->interval;
     if (sampled_at != 0) {

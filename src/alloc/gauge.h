@@ -1,8 +1,8 @@
 /* gauge.h: counts the bytes that a thread allocates, down to the next one that is sampled.
  *
  * The distances are exponential, so every byte has the same chance whatever came before it. A gauge
- * may therefore be wound afresh, change hands, or count bytes whose samples are ignored, all without
- * bias.
+ * may therefore be wound afresh, change hands, or count bytes whose samples are ignored, all
+ * without bias.
  *
  * Ownership: static.
  * Threads:   any, with or without the GIL; nobody waits.

@@ -11,7 +11,7 @@
 #include <pthread.h>
 
 enum {
-    LARGEST_POOLED = 512, /* pymalloc hands larger blocks to the raw domain */
+    LARGEST_POOLED = 512,             /* pymalloc hands larger blocks to the raw domain */
     TRACE_BYTES = 2 * sizeof(void *), /* tracemalloc's record of one block */
 };
 
@@ -139,8 +139,9 @@ static inline bool gauge_lets_resize(void *old, size_t size)
     }                                                                                              \
     static void *name##_calloc(void *context, size_t count, size_t size)                           \
     {                                                                                              \
-        return lets_pass(count * size) ? inner[d].calloc(context, count, size)                     \
-                                       : serve_slowly(context, count * size, NULL, d, true, false); \
+        return lets_pass(count * size)                                                             \
+                   ? inner[d].calloc(context, count, size)                                         \
+                   : serve_slowly(context, count * size, NULL, d, true, false);                    \
     }                                                                                              \
     static void *name##_realloc(void *context, void *old, size_t size)                             \
     {                                                                                              \
@@ -212,7 +213,7 @@ static allocator_kind kind_of(domain d)
     }
     return first_raw_size == LARGEST_POOLED + 1 ? KIND_POOLED
            : first_raw_size == 0                ? KIND_PLAIN
-                                               : KIND_UNKNOWN;
+                                                : KIND_UNKNOWN;
 }
 
 static void install(domain d)

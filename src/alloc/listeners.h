@@ -1,7 +1,7 @@
 /* listeners.h: tells each recorder that samples memory of its share of the sampled blocks.
  *
- * The hooks sample at the shortest interval that anyone asks for. A listener with a longer one hears
- * of just as many blocks as it would alone.
+ * The hooks sample at the shortest interval that anyone asks for. A listener with a longer one
+ * hears of just as many blocks as it would alone.
  *
  * Ownership: a listener is borrowed from _add() until _remove() has returned true.
  * Threads:   any, with or without the GIL. Only _remove() waits.

@@ -54,7 +54,8 @@ live_ticket live_add(const void *block)
     slots *all = table;
     for (size_t i = first_slot(block), end = i + LIVE_BUCKET; i < end; i++) {
         const void *none = NULL;
-        if (all->blocks[i] == NULL && atomic_compare_exchange_strong(&all->blocks[i], &none, block)) {
+        if (all->blocks[i] == NULL &&
+            atomic_compare_exchange_strong(&all->blocks[i], &none, block)) {
             live_ticket ticket = (++serial * SLOTS) + i;
             live_filter[live_hash(block)]++;
             atomic_store_explicit(&all->tickets[i], ticket, memory_order_release);

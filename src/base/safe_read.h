@@ -32,8 +32,9 @@ typedef struct {
     unsigned safe_calls;
     bool filtered;
     bool is_adopted;
-    bool is_direct; /* a plain copy, for a caller who asks only for what cannot be freed meanwhile */
-    int vm_errno; /* why each way was refused */
+    bool
+        is_direct; /* a plain copy, for a caller who asks only for what cannot be freed meanwhile */
+    int vm_errno;  /* why each way was refused */
     int mem_errno;
     int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
     int32_t tid;

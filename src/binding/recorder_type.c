@@ -23,12 +23,26 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
                          PyObject **hidden_root)
 {
     static char *names[] = {
-        "rate",           "max_frames",   "timeline",
-        "task_markers",   "module_names", "upload_interval",
-        "upload_timeout", "agent_url",    "agent_socket",
-        "output_prefix",  "tags",         "version",
-        "hidden_root",    "stitch",       "stall_threshold",
-        "max_overhead",   "output_file", "memory", "memory_interval", NULL,
+        "rate",
+        "max_frames",
+        "timeline",
+        "task_markers",
+        "module_names",
+        "upload_interval",
+        "upload_timeout",
+        "agent_url",
+        "agent_socket",
+        "output_prefix",
+        "tags",
+        "version",
+        "hidden_root",
+        "stitch",
+        "stall_threshold",
+        "max_overhead",
+        "output_file",
+        "memory",
+        "memory_interval",
+        NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;

@@ -74,18 +74,32 @@ static int64_t string_index(const pprof_encoder *enc, string_pool pool, string_i
     return id == 0 ? 0 : enc->pool_offset[pool] + id;
 }
 
-static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
+static void write_comment_text(pprof_encoder *enc, const char *comment)
 {
-    if (count == 0) {
-        return;
-    }
-    char comment[SHORT_TEXT_BYTES];
-    snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
     int64_t index = write_string(enc, text_of(comment));
     Pprof__Profile piece = PPROF__PROFILE__INIT;
     piece.n_comment = 1;
     piece.comment = &index;
     gzip_write(&enc->gzip, &piece.base);
+}
+
+static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
+{
+    if (count != 0) {
+        char comment[SHORT_TEXT_BYTES];
+        snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
+        write_comment_text(enc, comment);
+    }
+}
+
+static void write_process(pprof_encoder *enc, const window_summary *summary)
+{
+    if (summary->pid != 0) {
+        char comment[SHORT_TEXT_BYTES];
+        snprintf(comment, sizeof comment, "process=%" PRId32 ":%08" PRIx32, summary->pid,
+                 summary->process_token);
+        write_comment_text(enc, comment);
+    }
 }
 
 static void write_header(pprof_encoder *enc)
@@ -145,6 +159,7 @@ static void write_header(pprof_encoder *enc)
     gzip_write(&enc->gzip, &piece.base);
 
     window_losses lost = window_lost(enc->win);
+    write_process(enc, summary);
     write_comment(enc, "unreadable", summary->unreadable);
     write_comment(enc, "lost_stacks", lost.stacks);
     write_comment(enc, "lost_labels", lost.labels);

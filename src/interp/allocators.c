@@ -41,7 +41,8 @@ static void find_outermost_raw(void)
 {
     PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
     get_outermost(all);
-    outermost_raw = memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
+    outermost_raw =
+        memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
 }
 
 bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t))

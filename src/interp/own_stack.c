@@ -22,7 +22,8 @@ static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
     return generator != NULL ? (const py_frame *)(generator + GENERATOR_FRAME_OFFSET) : NULL;
 }
 
-bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread, py_stack *stack)
+bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread,
+                    py_stack *stack)
 {
     stack->depth = 0;
     uintptr_t address = thread->top_frame;

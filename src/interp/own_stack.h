@@ -18,7 +18,8 @@ typedef struct {
 own_thread_state own_state_find(void);
 
 /* With `in_place`, the frames are not copied. False if not even the leaf could be read. */
-bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread, py_stack *stack);
+bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread,
+                    py_stack *stack);
 
 /* Whether it is inside Context.run(), as every step of every task is. */
 bool own_context_is_entered(snapshot *snap, const thread_state *thread);

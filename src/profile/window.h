@@ -83,6 +83,8 @@ typedef struct {
     uint64_t ticks;
     uint64_t unreadable;
     int64_t sampler_cpu_ns;
+    int32_t pid;
+    uint32_t process_token; /* tells apart processes that have one pid */
     uint64_t runtime_id[2]; /* a tracer's name for this process, high half first; zeros if none */
 
     /* All 0 unless memory was sampled. */

@@ -60,9 +60,9 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
     const stored_label *stored = (const stored_label *)(window_set_at(from, id, &count) + 1);
     label labels[MAX_LABELS];
     for (size_t i = 0; i < count; i++) {
-        labels[i] = (label){window_string_at(from, STRINGS_OF_LABELS, stored[i].key),
-                            window_string_at(from, STRINGS_OF_LABELS, stored[i].string),
-                            stored[i].number};
+        labels[i] =
+            (label){window_string_at(from, STRINGS_OF_LABELS, stored[i].key),
+                    window_string_at(from, STRINGS_OF_LABELS, stored[i].string), stored[i].number};
     }
     return window_labels(to, parent, labels, count);
 }

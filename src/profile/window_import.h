@@ -1,9 +1,8 @@
 /* window_import.h: gives the stacks and labels of one window their ids in another.
  *
- * Ownership: both windows are borrowed for the call. All zeros is an importer that remembers nothing.
- * Threads:   no lock inside.
- * Fork:      the child abandons it.
- * Limits:    it remembers every id that it has seen, so it serves one pair of windows until _reset().
+ * Ownership: both windows are borrowed for the call. All zeros is an importer that remembers
+ * nothing. Threads:   no lock inside. Fork:      the child abandons it. Limits:    it remembers
+ * every id that it has seen, so it serves one pair of windows until _reset().
  */
 #pragma once
 
@@ -17,6 +16,7 @@ typedef struct {
 stack_id window_import_stack(window_importer *known, window *to, const window *from, stack_id id);
 
 /* The endpoint comes along, unless `to` has a name for it already. */
-labels_id window_import_labels(window_importer *known, window *to, const window *from, labels_id id);
+labels_id window_import_labels(window_importer *known, window *to, const window *from,
+                               labels_id id);
 
 void window_importer_reset(window_importer *known); /* also frees its memory */

@@ -27,7 +27,7 @@ typedef struct {
     int64_t values[VALUE_KINDS];
 } sum;
 
-_Static_assert((int)MEMORY_KINDS == (int)VALUE_KINDS, "a sum holds either");
+_Static_assert(sizeof(int64_t[MEMORY_KINDS]) == sizeof(sum), "a sum holds either");
 
 typedef struct {
     intern_table keys; /* sum_key */

@@ -14,13 +14,13 @@ enum {
     LANE_WINDOW_BYTES = 1 << 20, /* beyond which it is renewed */
 };
 
-/* A thread is in a lane for microseconds, unless it has lost its core, or is in a signal handler that
- * waits for us. */
+/* A thread is in a lane for microseconds, unless it has lost its core, or is in a signal handler
+ * that waits for us. */
 #define PATIENCE_NS (500 * NS_PER_MS)
 
 enum {
-    LANE_IN_USE = 1,  /* by a thread that allocates */
-    LANE_CLOSED = 2,  /* to further ones, by the sampler */
+    LANE_IN_USE = 1, /* by a thread that allocates */
+    LANE_CLOSED = 2, /* to further ones, by the sampler */
     LANE_HAS_NEWS = 4,
 };
 
@@ -160,7 +160,8 @@ static void empty_lane(lane *l, window *win, bool closing, block_taker *take, vo
         take(context, block);
     }
     l->blocks.size = 0;
-    if ((closing || window_bytes(theirs) > LANE_WINDOW_BYTES) && block_observer_renew(l->observer)) {
+    if ((closing || window_bytes(theirs) > LANE_WINDOW_BYTES) &&
+        block_observer_renew(l->observer)) {
         window_importer_reset(&l->known);
         buffer_free(&l->blocks);
     }

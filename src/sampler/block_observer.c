@@ -92,10 +92,12 @@ static thread_labels *label_thread(block_observer *observer, const thread_state 
     int64_t now_ns = clock_monotonic_ns();
     if (known->labels.tid != thread->tid || known->id != thread->id || known->object != object ||
         now_ns - known->named_at_ns > NAME_TRUSTED_NS) {
-        *known = (known_thread){thread->id, object, now_ns, {.ident = thread->ident, .tid = thread->tid}};
+        *known = (known_thread){
+            thread->id, object, now_ns, {.ident = thread->ident, .tid = thread->tid}};
         short_name *name = &known->labels.name;
         bool is_main = object == 0 && thread->tid == getpid();
-        if (!thread_name_read(bench->snap, object, thread->ident, is_main, name, &(object_slot){0}) ||
+        if (!thread_name_read(bench->snap, object, thread->ident, is_main, name,
+                              &(object_slot){0}) ||
             name->size == 0) {
             thread_name_invent(thread->tid, is_main, name);
         }

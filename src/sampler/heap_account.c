@@ -27,8 +27,10 @@ static observed_block *blocks_of(const heap_account *a)
 bool heap_account_open(heap_account *a, const sampler_config *config, const safe_reader *model)
 {
     uint64_t id = hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)getpid()), (uintptr_t)a);
-    *a = (heap_account){
-        .inbox = block_inbox_new(config, model), .interval = config->memory_interval, .id = id | 1, .least_bytes = 1};
+    *a = (heap_account){.inbox = block_inbox_new(config, model),
+                        .interval = config->memory_interval,
+                        .id = id | 1,
+                        .least_bytes = 1};
     return a->inbox != NULL;
 }
 
@@ -41,7 +43,8 @@ void heap_account_free(heap_account *a)
     buffer_free(&a->blocks);
 }
 
-/* Up or down at random: a block near the interval stands for 1.6, and must not always count as 2. */
+/* Up or down at random: a block near the interval stands for 1.6, and must not always count as 2.
+ */
 static int64_t rounded(double count)
 {
     return (int64_t)ceil(count - gauge_random());

@@ -45,8 +45,10 @@ static const char *const key_names[KEYS] = {
 };
 
 static const char *const state_names[STATES] = {
-    [STATE_UNKNOWN] = "unknown",   [STATE_RUNNING] = "running", [STATE_NATIVE] = "native",
-    [STATE_GIL_WAIT] = "gil-wait", [STATE_BLOCKED] = "blocked", [STATE_AWAITING] = "awaiting", [STATE_NONE] = "",
+    [STATE_UNKNOWN] = "unknown", [STATE_RUNNING] = "running",
+    [STATE_NATIVE] = "native",   [STATE_GIL_WAIT] = "gil-wait",
+    [STATE_BLOCKED] = "blocked", [STATE_AWAITING] = "awaiting",
+    [STATE_NONE] = "",
 };
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "sampler/sampler.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/os_sched.h"
 #include "interp/self_check.h"
 #include "sampler/draft.h"
@@ -11,6 +12,7 @@
 #include "sampler/task_table.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* A task five coroutines deep takes about 10. */
 enum {
@@ -23,7 +25,7 @@ struct sampler {
     bool is_finalizing;
     thread_table threads;
     task_table tasks;
-    heap_account heap; /* all zeros unless memory is sampled */
+    heap_account heap;       /* all zeros unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
     uint64_t job_losses_at_start;
     uint64_t requests_read;
@@ -51,7 +53,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     workbench *bench = &s->bench;
     bench->reader = *reader;
     if (!workbench_open(bench, config) ||
- (config->memory_interval != 0 && !heap_account_open(&s->heap, config, reader))) {
+        (config->memory_interval != 0 && !heap_account_open(&s->heap, config, reader))) {
         sampler_free(s);
         return NULL;
     }
@@ -107,7 +109,8 @@ static void note_ended_requests(sampler *s, uint64_t until)
 {
     window *win = s->bench.render.win;
     ended_request request;
-    while (s->requests_read < until && request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
+    while (s->requests_read < until &&
+           request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
         text endpoint = {request.endpoint, request.endpoint_size};
         window_name_endpoint(win, request.root_span_id, endpoint, true);
         window_count_request(win, endpoint);
@@ -147,11 +150,25 @@ static uint64_t losses_of(const window *win)
     return lost.stacks + lost.labels + lost.timestamps;
 }
 
+/* The pid, above a token that is drawn once for it. */
+static uint64_t process_identity(void)
+{
+    static _Atomic uint64_t identity;
+    uint64_t pid = (uint64_t)getpid();
+    uint64_t known = identity;
+    if (known >> 32 != pid) {
+        uint32_t token = (uint32_t)hash_mix(pid, (uint64_t)clock_unix_ns());
+        atomic_compare_exchange_strong(&identity, &known, pid << 32 | token);
+    }
+    return identity;
+}
+
 static void summarise(sampler *s, window *win, int64_t cpu_ns)
 {
     const workbench *bench = &s->bench;
     int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
     int64_t ticks = bench->now.tick - s->window_start.at.tick;
+    uint64_t process = process_identity();
     window_summary summary = {
         .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
         .duration_ns = duration_ns,
@@ -159,6 +176,8 @@ static void summarise(sampler *s, window *win, int64_t cpu_ns)
         .ticks = (uint64_t)ticks,
         .unreadable = bench->unreadable - s->window_start.unreadable,
         .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
+        .pid = (int32_t)(process >> 32),
+        .process_token = (uint32_t)process,
     };
     context_runtime_id(summary.runtime_id);
     if (s->heap.inbox != NULL) {
@@ -214,6 +233,7 @@ sampler_counts sampler_count(const sampler *s)
         .samples = bench->render.samples,
         .unreadable = bench->unreadable + (inbox != NULL ? block_inbox_unreadable(inbox) : 0),
         .overflowed = bench->overflowed + s->earlier_losses + losses_of(bench->render.win) +
-                      (job_losses() - s->job_losses_at_start) + (inbox != NULL ? heap_account_lost(&s->heap) : 0),
+                      (job_losses() - s->job_losses_at_start) +
+                      (inbox != NULL ? heap_account_lost(&s->heap) : 0),
     };
 }
