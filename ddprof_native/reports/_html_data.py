@@ -1,0 +1,124 @@
+"""Packs samples for the page: a small index in JSON, and compressed columns of numbers.
+
+assets/data.js reads both. Only what some sample uses goes in, so that a filtered report gives
+away nothing that was filtered out.
+"""
+
+import json
+import operator
+import sys
+import time
+import zlib
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress
+from typing import TypeVar
+
+from .._model import UNREADABLE
+from .._table import Table
+from . import _html_tasks, _units
+from ._html_catalog import LabelSets, Stacks, shown
+
+_Column = Sequence[int]
+_Entry = TypeVar("_Entry")
+
+
+def encode(
+    table: Table, sample_type: str, *, base: Table | None = None
+) -> tuple[dict[str, object], bytes]:
+    """The index and the columns. With a `base`, its samples come first, and none has a time."""
+    tables = [table] if base is None else [base, table]
+    stacks, sets = Stacks(across_versions=base is not None), LabelSets()
+    stack_of, set_of = array("q"), array("q")
+    for each in tables:
+        stack_of.extend(_renumbered(each.stack_ids, each.stacks, stacks.add))
+        set_of.extend(_renumbered(each.label_ids, each.label_sets, sets.add))
+
+    units = {sample_type: "nanoseconds"} if not table.header.units else table.header.units
+    types = [
+        name
+        for name, unit in units.items()
+        if base is None or name == sample_type or base.header.units.get(name) == unit
+    ]
+    steps = _steps(table.ends) if base is None else array("q")
+    columns: dict[str, _Column] = {
+        "stackOf": stack_of,
+        "setOf": set_of,
+        "steps": steps,
+        "codeOf": _html_tasks.codes(
+            stacks, sets, zip(set_of, stack_of, strict=True) if steps else ()
+        ),
+        **stacks.columns(),
+        **sets.columns(),
+    }
+    for number, name in enumerate(types):
+        columns[f"values{number}"] = sum((each.column(name) for each in tables), array("q"))
+
+    labels = [(shown(key), list(map(shown, values))) for key, values in sets.values.items()]
+    text = json.dumps({"labels": labels, "tasks": sets.task_names()}).encode()
+    packer = zlib.compressobj(level=4)
+    packed, layouts = [packer.compress(text)], []
+    for name, column in columns.items():
+        least, planes = _planes(column)
+        packed += map(packer.compress, planes)
+        layouts.append({"name": name, "length": len(column), "width": len(planes), "least": least})
+
+    index = {
+        "about": _about(table, stacks, stack_of) if base is None else {},
+        "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
+        "firstType": types.index(sample_type),
+        "baseSamples": None if base is None else len(base),
+        "functions": stacks.functions,
+        "threads": sets.thread_names,
+        "textBytes": len(text),
+        "columns": layouts,
+    }
+    return index, b"".join([*packed, packer.flush()])
+
+
+def _renumbered(
+    ids: Iterable[int], entries: Sequence[_Entry], add: Callable[[_Entry], int]
+) -> Iterator[int]:
+    numbers = {old: add(entries[old]) for old in dict.fromkeys(ids)}
+    return map(numbers.__getitem__, ids)
+
+
+def _steps(ends: _Column) -> _Column:
+    """Each timestamp less the one before, in microseconds, where the first is 1 and none is 0."""
+    first = min(filter(None, ends), default=0)
+    if not first:
+        return array("q")
+    times = array("q", ((end - first) // 1000 + 1 if end else 0 for end in ends))
+    return array("q", map(operator.sub, times, chain((0,), times)))
+
+
+def _planes(column: _Column) -> tuple[int, list[bytes]]:
+    """The least value if it is negative, and above it each value's first byte, second byte...
+
+    Bytes of one rank are alike, so they compress far better together than value by value.
+    """
+    least = min(min(column, default=0), 0)
+    width = ((max(column, default=0) - least).bit_length() + 7) // 8
+    words = array("Q", (value - least for value in column)) if least else array("q", column)
+    if sys.byteorder == "big":
+        words.byteswap()
+    raw = words.tobytes()
+    return least, [raw[rank::8] for rank in range(width)]
+
+
+def _about(table: Table, stacks: Stacks, stack_of: _Column) -> dict[str, object]:
+    header = table.header
+    about: dict[str, object] = {"duration": max(header.duration_ns, 0)}
+    if header.start_ns > 0:
+        about["start"] = time.strftime(
+            "%Y-%m-%d %H:%M:%S UTC", time.gmtime(header.start_ns // 10**9)
+        )
+    ids = {id for id, function in enumerate(stacks.functions) if function.name == UNREADABLE}
+    failed = [not ids.isdisjoint(stacks.path(places)) for places in stacks.places] if ids else []
+    if any(failed):
+        # A row stands for a run of ticks, where the profile counts them.
+        ticks = table.column("wall-samples")
+        weights = ticks if any(ticks) else [1] * len(table)
+        lost = sum(compress(weights, map(failed.__getitem__, stack_of)))
+        about["unreadable"] = f"{_units.share(lost, sum(weights))} unreadable"
+    return about

@@ -1,0 +1,176 @@
+// The timeline's contents: which rows there are, which samples each has, and the stalls.
+
+import { offsetsOf, STATE } from "./data.js";
+import { placeOf } from "./details.js";
+import { counted } from "./format.js";
+
+/** In the order that a track stacks them. `queued` is awaiting a job that has no worker yet. */
+export const STATES = ["running", "native", "gil-wait", "queued", "blocked", "awaiting", "unknown"];
+
+const SMALLEST_POOL = 4;
+
+/** Gives a function from an owner to its samples. `ownerOf` has 0 for a set that is nobody's. */
+function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
+  const shown = (i) => !Number.isNaN(ends[i]) && (spans[i] > 0 || !wallTime);
+  const lengths = new Int32Array(owners + 1);
+  for (let i = 0; i < setOf.length; i++)
+    if (ownerOf[setOf[i]] && shown(i)) lengths[ownerOf[setOf[i]]]++;
+  const offsets = offsetsOf(lengths);
+  const [samples, next] = [new Int32Array(offsets.at(-1)), offsets.slice()];
+  for (let i = 0; i < setOf.length; i++) {
+    if (ownerOf[setOf[i]] && shown(i)) samples[next[ownerOf[setOf[i]]]++] = i;
+  }
+  return (owner) => samples.subarray(offsets[owner], offsets[owner + 1]);
+}
+
+function statesOf(data) {
+  const known = (name) => STATES.indexOf(STATES.includes(name) ? name : "unknown");
+  const byValue = data.labels.get(STATE)?.values.map(known) ?? [];
+  const bySet = data.labelColumn(STATE).map((value) => byValue[value] ?? known("unknown"));
+  const { offsets, places } = data.stacks;
+  const queued = offsets.subarray(1).map((stop) => {
+    return data.functions[data.functionAt[places[stop - 1]]].name === "<executor queue>";
+  });
+  const [states, inQueue] = [new Uint8Array(data.length), known("queued")];
+  for (let i = 0; i < states.length; i++) {
+    states[i] = queued[data.stackOf[i]] ? inQueue : bySet[data.setOf[i]];
+  }
+  return states;
+}
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** A row is { name, members, ofTasks }, and has `children` if it can be opened. */
+export class Rows {
+  constructor(data) {
+    this.data = data;
+    const threadOf = data.threadOf.map((thread, set) => (data.awaits[set] ? 0 : thread));
+    this.threadSamples = indexSamples(data, threadOf, data.threadNames.length);
+    this.taskSamples = indexSamples(data, data.taskOf, data.taskNames.length);
+    this.jobSamples = indexSamples(data, data.originOf, data.taskNames.length);
+    this.stateOf = statesOf(data);
+    this.stalls = this.#findStalls();
+    this.tops = [
+      ...this.#busiestFirst(this.#threadRows()),
+      ...this.#busiestFirst(this.#taskRows()),
+    ];
+    this.shown = this.tops;
+  }
+
+  #threadRows() {
+    const rows = this.data.threadNames
+      .map((name, i) => ({ name, members: [i + 1], ofTasks: false }))
+      .filter(({ members }) => this.threadSamples(members[0]).length);
+    const collator = new Intl.Collator("en", { numeric: true });
+    rows.sort((a, b) => collator.compare(a.name, b.name));
+    const pools = grouped(rows, ({ name }) => name.replace(/\d+/g, "*"));
+    return [...pools].flatMap(([name, threads]) => {
+      if (threads.length < SMALLEST_POOL) return threads;
+      const members = threads.map((row) => row.members[0]);
+      return [
+        {
+          name,
+          members,
+          ofTasks: false,
+          children: threads,
+          note: counted(members.length, "thread"),
+        },
+      ];
+    });
+  }
+
+  #taskRows() {
+    const { taskNames, codeOf, functions } = this.data;
+    const tasks = taskNames.map((_, i) => i + 1);
+    const seen = tasks.filter(
+      (task) => this.taskSamples(task).length || this.jobSamples(task).length,
+    );
+    return [...grouped(seen, (task) => codeOf[task - 1])].map(([code, members]) => ({
+      name: code ? functions[code - 1].name : "other tasks",
+      place: code ? placeOf(functions[code - 1]) : "",
+      note: counted(members.length, "task"),
+      members,
+      ofTasks: true,
+      children: [], // made when it is first opened
+    }));
+  }
+
+  taskRow(task) {
+    return { name: this.data.taskNames[task - 1], members: [task], ofTasks: true };
+  }
+
+  #busiestFirst(rows) {
+    const idle = STATES.indexOf("queued");
+    for (const row of rows) {
+      row.busy = 0;
+      for (const samples of this.samplesOf(row).concat(this.jobsOf(row))) {
+        for (const i of samples) if (this.stateOf[i] < idle) row.busy += this.data.spans[i];
+      }
+    }
+    return rows.sort((a, b) => b.busy - a.busy);
+  }
+
+  /** The samples of each of a row's members. */
+  samplesOf(row) {
+    return row.members.map(row.ofTasks ? this.taskSamples : this.threadSamples);
+  }
+
+  jobsOf(row) {
+    return row.ofTasks ? row.members.map(this.jobSamples) : [];
+  }
+
+  /** From the start of the first of these samples to the end of the last. */
+  extent(samples) {
+    const { ends, spans } = this.data;
+    let [from, to] = [Infinity, -Infinity];
+    for (const i of samples) {
+      from = Math.min(from, ends[i] - spans[i]);
+      to = Math.max(to, ends[i]);
+    }
+    return [from, to];
+  }
+
+  toggle(row) {
+    if (!row.children) return;
+    if (!row.children.length) {
+      const startOf = (task) =>
+        Math.min(this.extent(this.taskSamples(task))[0], this.extent(this.jobSamples(task))[0]);
+      const starts = row.members.map((task) => [startOf(task), task]).sort((a, b) => a[0] - b[0]);
+      row.children = starts.map(([, task]) => this.taskRow(task));
+    }
+    row.open = !row.open;
+    for (const child of row.children) child.parent = row;
+    this.shown = this.tops.flatMap((top) => (top.open ? [top].concat(top.children) : top));
+  }
+
+  /** Where a thread or a task is shown: in its own row if that is open, else in its group's. */
+  indexOf(member, ofTasks) {
+    return this.shown.findIndex(
+      (row) => row.ofTasks === ofTasks && !row.open && row.members.includes(member),
+    );
+  }
+
+  /** Longest first. Numbers repeat between processes, so a stall is a number on one thread. */
+  #findStalls() {
+    const { setOf, stackOf, spans, threadNames, taskOf } = this.data;
+    if (!this.data.labels.has("loop stall")) return [];
+    const numberOf = this.data.labelColumn("loop stall");
+    const stalls = threadNames.flatMap((_, i) => {
+      const stalled = this.threadSamples(i + 1).filter((each) => numberOf[setOf[each]] >= 0);
+      return [...grouped(stalled, (each) => numberOf[setOf[each]]).values()].map((samples) => {
+        const worst = samples.reduce((a, b) => (spans[b] > spans[a] ? b : a));
+        const [from, to] = this.extent(samples);
+        return { from, to, thread: i + 1, task: taskOf[setOf[worst]], stack: stackOf[worst] };
+      });
+    });
+    return stalls.sort((a, b) => b.to - b.from - (a.to - a.from));
+  }
+}

@@ -1,0 +1,225 @@
+// Shows the timeline's rows, only as many as are on view, and takes their mouse and keys.
+
+import { byId, element, hideTooltip, onKeys, showTooltip } from "./dom.js";
+import { counted } from "./format.js";
+import { describeMoment, describeStall, samplesAt } from "./moments.js";
+import { STATES } from "./rows.js";
+import { Ruler } from "./ruler.js";
+import { paintLinks, paintTrack, ROW_HEIGHT } from "./tracks.js";
+
+const STALLS_LISTED = 200;
+const SHORTEST_DRAG = 4; // pixels
+
+export class Timeline {
+  #list = byId("rows");
+  #spacer = element("div", {});
+  #drawn = new Map(); // elements by index among the rows shown
+  #current = 0;
+  #linked = 0;
+  #press = null;
+
+  constructor(page, rows) {
+    this.page = page;
+    this.rows = rows;
+    this.ruler = new Ruler(page, () => this.draw());
+    this.#drawLegend();
+    this.#listStalls();
+    const list = this.#list;
+    list.append(this.#spacer);
+    list.addEventListener("scroll", () => this.#drawRows());
+    list.addEventListener("pointerdown", (event) => this.#pressed(event));
+    list.addEventListener("pointermove", (event) => this.#moved(event));
+    list.addEventListener("pointerup", (event) => this.#released(event));
+    list.addEventListener("pointercancel", () => this.#left());
+    list.addEventListener("pointerleave", () => this.#left());
+    onKeys(list, {
+      ArrowUp: () => this.#moveTo(this.#current - 1),
+      ArrowDown: () => this.#moveTo(this.#current + 1),
+      Home: () => this.#moveTo(0),
+      End: () => this.#moveTo(rows.shown.length - 1),
+      Enter: () => this.#filter(rows.shown[this.#current]),
+      " ": () => this.#toggle(this.#current),
+    });
+  }
+
+  #drawLegend() {
+    const names = STATES.filter((_, id) => this.rows.stateOf.includes(id));
+    for (const name of this.rows.stalls.length ? [...names, "stall"] : names) {
+      const item = element("li", {}, name);
+      item.style.setProperty("--colour", `var(--${name})`);
+      byId("legend").append(item);
+    }
+  }
+
+  #listStalls() {
+    const { stalls } = this.rows;
+    const { data } = this.page;
+    const menu = byId("stalls");
+    menu.hidden = !stalls.length;
+    const texts = stalls.slice(0, STALLS_LISTED).map((stall) => describeStall(data, stall));
+    texts.unshift(counted(stalls.length, "loop stall"));
+    menu.append(...texts.map((text) => element("option", {}, text)));
+    menu.addEventListener("change", () => {
+      const stall = stalls[menu.selectedIndex - 1];
+      this.stallRange = stall && [stall.from, stall.to];
+      if (!stall) return this.page.change({ range: null, row: null });
+      const row = {
+        name: data.threadNames[stall.thread - 1],
+        members: [stall.thread],
+        ofTasks: false,
+      };
+      const type = data.wallTime ?? this.page.view.type;
+      this.ruler.show(0, data.duration);
+      this.page.change({ range: this.stallRange, row, type, awaiting: false, labels: new Map() });
+    });
+  }
+
+  /** Paints every track anew. */
+  draw() {
+    for (const each of this.#drawn.values()) each.remove();
+    this.#drawn.clear();
+    this.#spacer.style.height = `${this.rows.shown.length * ROW_HEIGHT + 4}px`;
+    const names = byId("axis").offsetLeft - this.#list.getBoundingClientRect().left;
+    this.ruler.scale.pixels = Math.max(Math.floor(this.#list.clientWidth - names - 4), 50);
+    this.ruler.drawAxis();
+    this.drawRange();
+    this.#drawRows();
+  }
+
+  drawRange() {
+    if (this.page.view.range !== this.stallRange) byId("stalls").selectedIndex = 0;
+    this.ruler.drawRange();
+  }
+
+  #drawRows() {
+    const { scrollTop, clientHeight } = this.#list;
+    const first = Math.floor(scrollTop / ROW_HEIGHT);
+    const stop = Math.min(
+      Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT),
+      this.rows.shown.length,
+    );
+    for (const [index, each] of this.#drawn) {
+      if (index >= first && index < stop) continue;
+      each.remove();
+      this.#drawn.delete(index);
+    }
+    for (let index = first; index < stop; index++) {
+      if (!this.#drawn.has(index)) this.#drawn.set(index, this.#list.appendChild(this.#row(index)));
+      this.#drawn.get(index).classList.toggle("current", index === this.#current);
+    }
+    this.#list.setAttribute("aria-activedescendant", `row-${this.#current}`);
+    this.#link(0, true);
+  }
+
+  #row(index) {
+    const row = this.rows.shown[index];
+    const name = element(
+      "div",
+      { class: "name", title: `${row.name}\n${row.place ?? ""}`.trim() },
+      element("span", { class: "caret" }, row.children ? (row.open ? "▾" : "▸") : ""),
+      element("span", { class: "title" }, row.name),
+      element("span", { class: "faint" }, row.note ?? ""),
+    );
+    name.addEventListener("click", ({ target }) => {
+      this.#current = index;
+      if (row.children && target.matches(".caret")) this.#toggle(index);
+      else this.#filter(row);
+    });
+    const track = element("canvas", {});
+    paintTrack(track, this.page, this.rows, row, this.ruler.scale);
+    const made = element(
+      "div",
+      { class: "row", id: `row-${index}`, role: "treeitem" },
+      name,
+      track,
+    );
+    made.ariaLabel = [row.name, row.note].filter(Boolean).join(", ");
+    made.ariaLevel = row.parent ? 2 : 1;
+    made.ariaSelected = row === this.page.view.row;
+    if (row.children) made.ariaExpanded = Boolean(row.open);
+    made.classList.toggle("first-task", row.ofTasks && !this.rows.shown[index - 1]?.ofTasks);
+    made.style.top = `${index * ROW_HEIGHT}px`;
+    return made;
+  }
+
+  /** Links a task to its jobs. With none, it is the one that the view is filtered by, if any. */
+  #link(hovered, force) {
+    const { row } = this.page.view;
+    const task = hovered || (row?.ofTasks && row.members.length === 1 ? row.members[0] : 0);
+    if (task === this.#linked && !force) return;
+    this.#linked = task;
+    paintLinks(byId("links"), this.rows, task, this.ruler.scale, this.#list);
+  }
+
+  #filter(row) {
+    this.page.change({ row: row === this.page.view.row ? null : row });
+  }
+
+  #toggle(index) {
+    this.rows.toggle(this.rows.shown[index]);
+    this.draw();
+  }
+
+  #moveTo(index) {
+    if (!this.rows.shown[index]) return;
+    this.#current = index;
+    const [list, top] = [this.#list, index * ROW_HEIGHT];
+    list.scrollTop = Math.min(Math.max(list.scrollTop, top + ROW_HEIGHT - list.clientHeight), top);
+    this.#drawRows();
+  }
+
+  /** The samples under the pointer, and the task that the first of them is of or works for. */
+  #under(event) {
+    const { data } = this.page;
+    const y = event.clientY - this.#list.getBoundingClientRect().top + this.#list.scrollTop;
+    const row = this.rows.shown[Math.floor(y / ROW_HEIGHT)];
+    if (!row) return { samples: [], task: 0 };
+    const { from, to, pixels } = this.ruler.scale;
+    const within = (lists) =>
+      samplesAt(data, lists, this.ruler.timeAt(event), (to - from) / pixels);
+    const jobs = y % ROW_HEIGHT > 14 ? within(this.rows.jobsOf(row)) : [];
+    const samples = jobs.length ? jobs : within(this.rows.samplesOf(row));
+    const set = data.setOf[samples[0]];
+    return { samples, task: data.taskOf[set] || data.originOf[set] || 0 };
+  }
+
+  #pressed(event) {
+    if (event.button !== 0 || !event.target.matches("canvas")) return;
+    this.#press = { x: event.clientX, time: this.ruler.timeAt(event), dragged: false };
+    this.#list.setPointerCapture(event.pointerId);
+  }
+
+  #moved(event) {
+    const press = this.#press;
+    if (press) {
+      press.dragged ||= Math.abs(event.clientX - press.x) >= SHORTEST_DRAG;
+      if (!press.dragged) return;
+      hideTooltip();
+      this.ruler.drawRange([press.time, this.ruler.timeAt(event)].sort((a, b) => a - b));
+    } else if (event.target.matches("canvas")) {
+      const { samples, task } = this.#under(event);
+      if (samples.length) showTooltip(event, ...describeMoment(this.rows, samples));
+      else hideTooltip();
+      this.#link(task);
+    } else {
+      this.#left();
+    }
+  }
+
+  #released(event) {
+    const press = this.#press;
+    this.#press = null;
+    if (press?.dragged) this.ruler.select(press.time, this.ruler.timeAt(event));
+    else if (press) {
+      const { task } = this.#under(event);
+      this.page.change(task ? { row: this.rows.taskRow(task) } : { row: null, range: null });
+    }
+  }
+
+  #left() {
+    if (this.#press) this.ruler.drawRange();
+    this.#press = null;
+    hideTooltip();
+    this.#link(0);
+  }
+}

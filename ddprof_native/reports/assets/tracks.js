@@ -1,0 +1,135 @@
+// Paints the timeline's canvases: a row's states, its stalls, and the links from a task to its jobs.
+
+import { STATES } from "./rows.js";
+
+export const ROW_HEIGHT = 22;
+
+const LAYERS = [...STATES, "dimmed"]; // the last is for what the filters or the search leave out
+const MOST_LINKS = 200;
+
+/** `scale` is { from, to, pixels }: the stretch of time on view, and its width. */
+export const pixelAt = (scale, time) =>
+  ((time - scale.from) * scale.pixels) / (scale.to - scale.from);
+
+function prepare(canvas, width, height) {
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  canvas.style.width = `${width}px`;
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+const colourOf = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+
+/** For each layer and pixel, how many threads or tasks were in that state, on average. */
+function occupancy({ data, passing, found }, stateOf, lists, scale) {
+  const { ends, spans, setOf, stackOf } = data;
+  const { pixels } = scale;
+  const perTime = pixels / (scale.to - scale.from);
+  // Holds each pixel's difference from the one before, so a long sample costs as a short one does.
+  const steps = LAYERS.map(() => new Float64Array(pixels + 2));
+  const stepAt = (layer, x, change) => {
+    const whole = Math.floor(x);
+    layer[whole] += change * (1 - (x - whole));
+    layer[whole + 1] += change * (x - whole);
+  };
+  for (const samples of lists) {
+    for (const i of samples) {
+      const right = (ends[i] - scale.from) * perTime;
+      const left = spans[i] ? right - spans[i] * perTime : right - 1;
+      if (right <= 0 || left >= pixels) continue;
+      const lit = passing[setOf[i]] && (!found || found.stacks[stackOf[i]]);
+      const layer = steps[lit ? stateOf[i] : STATES.length];
+      stepAt(layer, Math.max(left, 0), 1);
+      stepAt(layer, Math.min(right, pixels), -1);
+    }
+  }
+  for (const layer of steps) for (let x = 1; x < pixels; x++) layer[x] += layer[x - 1];
+  return steps;
+}
+
+/** Stacks the states in each pixel. Full height is one member, or the most there are at once. */
+function paintBand(context, layers, pixels, bottom, height) {
+  const stacked = new Float64Array(pixels);
+  const sums = stacked.map((_, x) => layers.reduce((sum, layer) => sum + layer[x], 0));
+  const most = Math.max(1, ...sums);
+  for (const [index, layer] of layers.entries()) {
+    context.fillStyle = colourOf(LAYERS[index]);
+    for (let x = 0; x < pixels; x++) {
+      if (layer[x] < 1e-6) continue;
+      // However brief a task was, it shows.
+      const size = layer[x] * Math.max(height / most, 1.5 / sums[x]);
+      stacked[x] += size;
+      context.fillRect(x, bottom - stacked[x], 1, size);
+    }
+  }
+}
+
+export function paintTrack(canvas, page, rows, row, scale) {
+  const context = prepare(canvas, scale.pixels, ROW_HEIGHT);
+  const band = (lists, bottom, height) =>
+    paintBand(context, occupancy(page, rows.stateOf, lists, scale), scale.pixels, bottom, height);
+  const jobs = rows.jobsOf(row).filter((samples) => samples.length);
+  if (jobs.length) {
+    band(rows.samplesOf(row), 14, 12);
+    band(jobs, 20, 5);
+  } else {
+    band(rows.samplesOf(row), 20, 18);
+  }
+  const members = new Set(row.members);
+  context.fillStyle = context.strokeStyle = colourOf("stall");
+  for (const stall of rows.stalls) {
+    if (!members.has(row.ofTasks ? stall.task : stall.thread)) continue;
+    const [left, width] = clipped(scale, stall.from, stall.to);
+    context.strokeRect(left + 0.5, 1.5, width - 1, ROW_HEIGHT - 3);
+    context.fillRect(left, 1, width, 4);
+  }
+}
+
+/** The left edge and width of a stretch of time, cut to a little more than the view. */
+function clipped(scale, from, to) {
+  const within = (time) => Math.min(Math.max(pixelAt(scale, time), -9), scale.pixels + 9);
+  return [within(from), Math.max(within(to) - within(from), 2)];
+}
+
+/** A task's jobs as { thread, from, to }. Samples that touch on one worker are one job. */
+function jobsOfTask({ data, jobSamples }, task) {
+  const { ends, spans, setOf, threadOf } = data;
+  const [jobs, latest] = [[], new Map()];
+  for (const i of jobSamples(task).toSorted((a, b) => ends[a] - ends[b])) {
+    const [thread, from] = [threadOf[setOf[i]], ends[i] - spans[i]];
+    if (!(from - latest.get(thread)?.to < 10_000)) {
+      latest.set(thread, { thread, from });
+      jobs.push(latest.get(thread));
+    }
+    latest.get(thread).to = ends[i];
+  }
+  return jobs;
+}
+
+/** Outlines a task and its jobs, and joins them. Task 0 clears the canvas. */
+export function paintLinks(canvas, rows, task, scale, { scrollTop, clientHeight }) {
+  const context = prepare(canvas, scale.pixels, clientHeight);
+  if (!task) return;
+  context.strokeStyle = colourOf("text");
+  context.lineWidth = 1.5;
+  const topOf = (member, ofTasks) => rows.indexOf(member, ofTasks) * ROW_HEIGHT - scrollTop;
+  const outline = (top, from, to) => {
+    const [left, width] = clipped(scale, from, to);
+    context.strokeRect(left, top + 1, width, ROW_HEIGHT - 2);
+    return left;
+  };
+  const taskTop = topOf(task, true);
+  if (rows.taskSamples(task).length) outline(taskTop, ...rows.extent(rows.taskSamples(task)));
+  const onView = jobsOfTask(rows, task).filter(
+    ({ from, to }) => to > scale.from && from < scale.to,
+  );
+  for (const { thread, from, to } of onView.slice(0, MOST_LINKS)) {
+    const top = topOf(thread, false);
+    const left = outline(top, from, to);
+    context.moveTo(left, top + ROW_HEIGHT - 1);
+    context.lineTo(left, taskTop + 1);
+  }
+  context.stroke();
+}
