@@ -11,6 +11,9 @@
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
 #   make tracers    install ddtrace and OpenTelemetry, likewise
+#   make browser    install headless Chromium and its driver, likewise
+#   make screenshot   make docs/report.png again
+#   make bench-page   time the HTML report in Chromium, at up to a million samples
 #   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
 #   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
@@ -27,6 +30,8 @@ INTERPRETERS := 3.11 3.12 3.13 3.14 3.15 3.14t
 ENV := .envs/$(PY)
 PYTHON := $(ENV)/bin/python
 PIP := PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip --quiet --disable-pip-version-check
+BIOME_VERSION := 2.4.10
+BIOME := .envs/biome-$(BIOME_VERSION)/bin/biome
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 APT_INSTALL := $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
 	'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$$@"' apt-install
@@ -44,6 +49,7 @@ unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 .PHONY: demo test build env lint format test-all bench accuracy bench-env clean system-packages go
 .PHONY: servers tracers soak cpython-suite
 .PHONY: fuzz test-sanitized test-patches clang
+.PHONY: browser screenshot bench-page
 .NOTPARALLEL:
 
 demo: build
@@ -58,17 +64,19 @@ build: env
 
 env: $(ENV)/.test-tools
 
-lint: build $(ENV)/.lint-tools
+lint: build $(ENV)/.lint-tools $(BIOME)
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
 	$(ENV)/bin/mypy --ignore-missing-imports benchmarks
 	$(ENV)/bin/reno --quiet lint
+	$(BIOME) ci --error-on-warnings --colors=off
 	@echo clang-format; $(ENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P "$$(nproc)" -I{} $(ENV)/bin/clang-tidy --quiet {} -- $(TIDY_FLAGS)
 
-format: $(ENV)/.lint-tools
+format: $(ENV)/.lint-tools $(BIOME)
+	$(BIOME) check --write --linter-enabled=false
 	$(ENV)/bin/ruff check --quiet --select I --fix .
 	$(ENV)/bin/ruff format .
 	@echo clang-format; $(ENV)/bin/clang-format -i $(C_FILES)
@@ -142,6 +150,23 @@ $(ENV)/tracers/.installed: pyproject.toml | env
 	rm -rf $(@D)
 	$(PIP) install --target $(@D) --group tracers
 	@touch $@
+
+# Playwright only drives Debian's browser, and fetches none of its own.
+browser: $(ENV)/.browser-tools
+	@command -v chromium-headless-shell >/dev/null \
+		|| $(APT_INSTALL) --no-install-recommends chromium-headless-shell fonts-dejavu-core
+
+screenshot: build servers browser
+	@test -d /usr/share/doc/fonts-inter -a -x /usr/bin/pngquant || $(APT_INSTALL) fonts-inter pngquant
+	$(PYTHON) tests/screenshot.py docs/report.png
+
+bench-page: build browser
+	@PYTHONPATH=tests $(PYTHON) benchmarks/page.py $(ARGS)
+
+$(BIOME):
+	@command -v micromamba >/dev/null || { echo "Biome, which lints the HTML report's script and" \
+		"styles, comes from conda-forge: put micromamba on the PATH." >&2; exit 1; }
+	$(CONDA_CREATE) $(CURDIR)/.envs/biome-$(BIOME_VERSION) biome=$(BIOME_VERSION)
 
 SOAK_SECONDS ?= 600
 soak: build
