@@ -13,6 +13,8 @@ _USAGE_ERROR = 2
 
 _COMMANDS = {
     "run": "profile a program into a file",
+    "report": "turn profiles into a report",
+    "diff": "compare two profiles",
 }
 
 

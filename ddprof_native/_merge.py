@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ._model import LOSSES, PROCESS, Frame, Header, Labels, Stack
-from ._table import Table, zeros
+from ._table import Table, map_frames, zeros
 
 _LIVE_HEAP = ("heap-space", "heap-live-samples")
 _WINDOW_FILE = re.compile(r"(.*\.(\d+))\.\d+\.pprof")  # <prefix>.<pid>.<seq>.pprof
@@ -54,9 +54,8 @@ class Merger:
             column.extend(table.column(name))
         merged.ends.extend(table.ends)
 
-        frames = {id(frame): frame for stack in table.stacks for frame in stack}
-        shared = {key: self._frames.setdefault(frame, frame) for key, frame in frames.items()}
-        stacks = [self._stack(tuple(map(shared.__getitem__, map(id, s)))) for s in table.stacks]
+        shared = map_frames(table.stacks, lambda frame: self._frames.setdefault(frame, frame))
+        stacks = list(map(self._stack, shared))
         merged.stack_ids.extend(map(stacks.__getitem__, table.stack_ids))
 
         process, heap = _identities(table.header, path)

@@ -2,11 +2,14 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import TypeVar
 
 from ._model import TIMESTAMP, Frame, Header, Labels, Sample, Stack
+
+_T = TypeVar("_T")
 
 _OUR_UNITS = {
     "cpu-time": "nanoseconds",
@@ -81,6 +84,8 @@ class Table:
         def cut(column: "array[int]") -> "array[int]":
             return array(column.typecode, compress(column, kept) if some else ())
 
+        if all(kept):
+            return self
         some = any(kept)
         return replace(
             self,
@@ -95,9 +100,7 @@ class Table:
 
     def with_frames(self, change: Callable[[Frame], Frame]) -> "Table":
         """The same rows with every frame changed."""
-        frames = {id(frame): frame for stack in self.stacks for frame in stack}
-        changed = {key: change(frame) for key, frame in frames.items()}.__getitem__
-        return replace(self, stacks=[tuple(map(changed, map(id, s))) for s in self.stacks])
+        return replace(self, stacks=list(map_frames(self.stacks, change)))
 
 
 class TableBuilder:
@@ -146,6 +149,20 @@ def from_samples(header: Header, samples: Iterable[Sample]) -> Table:
     for sample in samples:
         builder.add(sample)
     return builder.table
+
+
+def map_frames(stacks: Sequence[Stack], change: Callable[[Frame], _T]) -> Iterator[tuple[_T, ...]]:
+    """Each stack with its frames changed. `change` is called once for each frame object."""
+    changed: dict[int, _T] = {}
+    for stack in stacks:
+        try:
+            result = tuple(map(changed.__getitem__, map(id, stack)))
+        except KeyError:
+            for frame in stack:
+                if id(frame) not in changed:
+                    changed[id(frame)] = change(frame)
+            result = tuple(map(changed.__getitem__, map(id, stack)))
+        yield result
 
 
 def zeros(rows: int) -> "array[int]":

@@ -1,1 +1,23 @@
-"""Reports, each of which is a Collector that a Profile is replayed into."""
+"""The built-in reports. Each is a Collector: replay a Profile into it, then call `export(path)`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__all__ = ["CollapsedReport", "HtmlReport", "PprofReport", "SpeedscopeReport", "TextReport"]
+
+if TYPE_CHECKING:
+    from ._collapsed import CollapsedReport
+    from ._html import HtmlReport
+    from ._pprof import PprofReport
+    from ._speedscope import SpeedscopeReport
+    from ._text import TextReport
+else:
+    # On first use: `Profile` needs this package, and a recording should not load every report.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = importlib.import_module(f"{__name__}._{name.removesuffix('Report').lower()}")
+        return getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,9 +1,14 @@
-"""Tells the application's frames from those of libraries, and from the profiler's markers."""
+"""Names frames, and tells the application's from those of libraries and from markers."""
 
 import functools
+import os
 import re
+from dataclasses import replace
 
-from .._model import Frame
+from .._model import Frame, Stack
+from . import _terminal
+
+NO_FRAME = Frame("<no frame>")  # stands for an empty stack, which pprof allows
 
 # From the path alone, as a profile is often read far from where it was recorded.
 _LIBRARY_PATHS = [
@@ -25,7 +30,8 @@ _LIBRARY_PATHS = [
 
 def library_of(frame: Frame) -> str:
     """The package that a frame belongs to, such as `asyncio`; empty for the application's."""
-    return _library_at(frame.file)
+    found = _library_at(frame.file)
+    return found[1] if found else ""
 
 
 def is_marker(frame: Frame) -> bool:
@@ -33,8 +39,50 @@ def is_marker(frame: Frame) -> bool:
     return frame.file == "<task>" or (not frame.file and frame.name.startswith("<"))
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _library_at(file: str) -> str:
-    if len(file) > 4096:  # no path is, and the patterns take time on long text
+def is_own(frame: Frame) -> bool:
+    """Whether it is the application's code."""
+    return not is_marker(frame) and not _library_at(frame.file)
+
+
+def innermost(stack: Stack) -> Frame:
+    """The application's last frame, which is where its author can act. Else the leaf."""
+    return next(filter(is_own, reversed(stack)), stack[-1] if stack else NO_FRAME)
+
+
+def function_of(frame: Frame) -> Frame:
+    """The same for every position in one function."""
+    return Frame(frame.name, frame.file, frame.first_line, 0, frame.first_line, frame.module)
+
+
+def line_of(frame: Frame) -> Frame:
+    """The same for every position in one line."""
+    return replace(frame, column=0)
+
+
+def with_module_name(frame: Frame) -> Frame:
+    """Named `module.qualname`."""
+    return replace(frame, name=f"{frame.module}.{frame.name}", module="") if frame.module else frame
+
+
+def place(frame: Frame) -> str:
+    """A short `file:line`: from the library's package, or from the current folder."""
+    file = frame.file
+    if is_marker(frame):
         return ""
-    return next((found[1] for each in _LIBRARY_PATHS if (found := each.match(file))), "")
+    if (found := _library_at(file)) and not file.startswith("<"):
+        file = file[found.start(1) :]
+    elif file.startswith("/"):
+        try:
+            here = os.path.join(os.getcwd(), "")
+        except OSError:
+            here = "/"
+        inside = here != "/" and file.startswith(here)
+        file = file.removeprefix(here) if inside else "/".join(file.split("/")[-2:])
+    return _terminal.name(file) + (f":{frame.line}" if file and frame.line else "")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _library_at(file: str) -> re.Match[str] | None:
+    if len(file) > 4096:  # no path is, and the patterns take time on long text
+        return None
+    return next(filter(None, (pattern.match(file) for pattern in _LIBRARY_PATHS)), None)

@@ -1,8 +1,34 @@
 """Lays out text for a terminal. Names come from the profiled program, and may hold anything."""
 
+import locale
 import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 _MAX_NAME = 100
+_MAX_TEXT = 400
+_BOLD, _DIM = "1", "2"
+_PLAIN_BRANCHES = str.maketrans("├└│─", "|`|-")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Figures, then text, then a fainter detail."""
+
+    figures: Sequence[str]
+    text: str
+    detail: str = ""
+    colour: str = ""  # of the text, as a terminal's code
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A title over a table, whose last heading is that of the text."""
+
+    title: str
+    headings: Sequence[str] = ()
+    rows: Sequence[Row] = ()
+    notes: Sequence[str] = field(default=(), kw_only=True)
 
 
 def wants_colour(descriptor: int) -> bool:
@@ -20,13 +46,40 @@ def harmless(text: str) -> str:
 
 def name(text: str) -> str:
     """Harmless, and short enough for one line."""
-    shown = harmless(text)
+    shown = harmless(text[: _MAX_NAME + 1])
     return shown if len(shown) <= _MAX_NAME else shown[: _MAX_NAME - 3] + "..."
+
+
+def for_locale(text: str) -> str:
+    """With plain branches in its trees, if the terminal may not draw the others."""
+    return text if locale.getencoding().upper() == "UTF-8" else text.translate(_PLAIN_BRANCHES)
+
+
+def lay_out(sections: Iterable[Section], *, colour: bool) -> str:
+    """All text passes through here, and is made harmless on its way."""
+
+    def paint(text: str, code: str) -> str:
+        shown = harmless(text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "...")
+        return f"\x1b[{code}m{shown}\x1b[0m" if colour and code and shown else shown
+
+    blocks = []
+    for section in sections:
+        lines = [paint(section.title, _BOLD)]
+        if section.rows:
+            *headings, last = section.headings
+            columns = zip(headings, *(row.figures for row in section.rows), strict=True)
+            widths = [max(map(len, column)) for column in columns]
+            if any(section.headings):
+                lines.append(paint("  ".join(["", *map(str.rjust, headings, widths), last]), _DIM))
+            for row in section.rows:
+                cells = [*map(str.rjust, row.figures, widths), paint(row.text, row.colour)]
+                lines.append("  ".join(["", *map(harmless, cells[:-1]), cells[-1]]))
+                lines[-1] += f"  {paint(row.detail, _DIM)}" if row.detail else ""
+        lines += (f"  {paint(note, '')}" for note in section.notes)
+        blocks.append("".join(f"{line.rstrip()}\n" for line in lines))
+    return "\n".join(blocks)
 
 
 def table(title: str, heading: list[str], rows: list[list[str]]) -> str:
     """Figures aligned to the right, with a last column of text."""
-    lines = [heading, *rows]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(heading) - 1)]
-    body = ("  ".join(["", *map(str.rjust, line, widths), line[-1]]) for line in lines)
-    return "\n".join([title, *body]) + "\n"
+    return lay_out([Section(title, heading, [Row(r[:-1], r[-1]) for r in rows])], colour=False)

@@ -1,11 +1,156 @@
-"""The text report."""
+"""The text report, which is also the summary that `run` ends with."""
 
+from collections.abc import Iterator
+
+from .._model import PROCESS, UNREADABLE
 from .._profile import Profile
-from ._summary import Summary
+from .._table import Table
+from . import _frames, _labels, _terminal, _text_code, _text_requests, _text_threads
+from ._paths import Numbering
+from ._report import Report
+from ._terminal import Section
+from ._text_tree import call_tree
+from ._units import amount, duration, share, title_of
+
+_MEMORY = {"alloc-space": "Allocated", "heap-space": "Live heap"}
+_TREE_LINES = 3  # for each row of a table
+_LOSSES = {
+    "lost_stacks": "stacks",
+    "lost_labels": "label sets",
+    "lost_timestamps": "timestamps",
+    "lost_blocks": "sampled blocks of the live heap",
+    "dropped_windows": "windows",
+}
+
+
+class TextReport(Report):
+    """A report for a terminal, with `top` rows in a table. `fold` is for library frames."""
+
+    def __init__(
+        self,
+        sample_type: str | None = None,
+        *,
+        top: int = 10,
+        fold: bool = True,
+        colour: bool = False,
+    ) -> None:
+        super().__init__(sample_type)
+        self._top = top
+        self._fold = fold
+        self._colour = colour
+        self._unfiltered: Table | None = None
+
+    def __str__(self) -> str:
+        return b"".join(self._chunks()).decode()
+
+    def _render(self, table: Table, sample_type: str) -> Iterator[bytes]:
+        yield _terminal.lay_out(self._sections(table, sample_type), colour=self._colour).encode()
+
+    def _sections(self, table: Table, sample_type: str) -> Iterator[Section]:
+        top, units = self._top, table.header.units
+        whole = self._unfiltered or table
+        yield _overview(table, whole, sample_type)
+
+        # Twenty tasks that await for a second have not used twenty seconds of any thread.
+        title = title_of(sample_type)
+        threads, tasks = table, None
+        awaiting = list(map(_labels.is_awaiting, table.label_sets))
+        if any(awaiting[i] for i, value in enumerate(table.by_labels(sample_type)) if value):
+            threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
+            tasks = table.where_labels(_labels.is_awaiting)
+        if not any(table.column(sample_type)):
+            yield Section(f"No {title} was sampled.")
+        yield from self._code(threads, sample_type, f"threads' {title}" if tasks else title)
+        if tasks:
+            yield from self._code(tasks, sample_type, f"awaiting tasks' {title}")
+
+        memory = [name for name in _MEMORY if name != sample_type and any(table.column(name))]
+        for name in memory:
+            lines = Numbering(_frames.line_of)
+            sums = lines.sums(table, name)
+            heading = f"{_MEMORY[name]}: {amount(sum(sums.values()), units[name])}"
+            yield _text_code.hottest(heading, "line", lines, sums, units[name], (top + 1) // 2)
+        if sample_type in units:
+            titles = {name: title_of(name) for name in (sample_type, *memory)}
+            yield from _text_code.by_label(threads, titles, top)
+
+        if units.get(sample_type) == "bytes" or sample_type.startswith(("alloc", "heap")):
+            return  # the rest is all about time
+        yield from _text_requests.pool_work(table, top)
+        yield from _text_requests.loop_stalls(table, top)
+        names = _text_threads.Threads(whole, 2 * top)
+        yield from _text_threads.thread_states(table, names, 2 * top)
+        yield from _text_threads.gil_waits(table, whole, names, (top + 1) // 2)
+
+    def _code(self, table: Table, sample_type: str, title: str) -> Iterator[Section]:
+        if not any(table.column(sample_type)):
+            return
+        top, unit = self._top, table.header.units[sample_type]
+        lines = Numbering(_frames.line_of)
+        sums = lines.sums(table, sample_type)
+        by_line = _text_code.hottest(f"Hottest lines, by {title}", "line", lines, sums, unit, top)
+        functions = Numbering(_frames.function_of)
+        sums = functions.sums(table, sample_type)
+        heading = f"Hottest functions, by {title}"
+        yield _text_code.hottest(heading, "function", functions, sums, unit, top)
+        if any(frame.line for frame in lines.frames):
+            yield by_line
+        heading = f"Call tree of {title}"
+        yield call_tree(
+            heading, functions.frames, sums, unit, lines=_TREE_LINES * top, fold=self._fold
+        )
 
 
 def summary(profile: Profile, *, colour: bool = False) -> str:
     """The report that `run` ends with."""
-    collector = Summary()
-    profile.replay(collector)
-    return collector.render()
+    report = TextReport(colour=colour)
+    profile.replay(report)
+    return _terminal.for_locale(str(report))
+
+
+def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
+    header = table.header
+    used = [table.label_sets[index] for index in set(table.label_ids)]
+    threads = {thread for thread in map(_labels.thread_of, used) if thread[1] is not None}
+    processes = {labels[PROCESS] for labels in used if PROCESS in labels}
+    parts = [_counted(len(threads), "thread")] if threads else [_counted(len(table), "sample")]
+    if len(processes) > 1:
+        parts.append(f"in {len(processes):,} processes")
+    if header.duration_ns > 0:
+        parts.append(f"over {duration(header.duration_ns)}" + " together" * (len(processes) > 1))
+
+    notes = []
+    for name, unit in header.units.items():
+        total = sum(table.values[name])
+        if name == sample_type or (total and not name.endswith("-samples")):
+            notes.append(f"{title_of(name)}: {amount(total, unit)}")
+            if name.startswith("wall"):
+                sums = zip(table.label_sets, table.by_labels(name), strict=True)
+                if tasks := sum(value for labels, value in sums if _labels.is_awaiting(labels)):
+                    notes[-1] += f", of which {amount(total - tasks, unit)} in threads"
+                    notes[-1] += f" and {amount(tasks, unit)} in awaiting tasks"
+    notes = [note[0].upper() + note[1:] for note in notes]
+    if table is not unfiltered:
+        kept = share(*(sum(each.column(sample_type)) for each in (table, unfiltered)))
+        notes.append(f"The filters keep {kept} of the profile's {title_of(sample_type)}")
+    notes += _unreadable(table)
+    if lost := [f"{n:,} {what}" for key, what in _LOSSES.items() if (n := header.count(key))]:
+        notes.append(f"Lost at the profiler's caps: {', '.join(lost)}")
+    return Section(f"Profile of {' '.join(parts)}", notes=notes)
+
+
+def _unreadable(table: Table) -> list[str]:
+    """By ticks where the profile counts them, as one row may stand for many."""
+    rows = table.where_stack(lambda stack: UNREADABLE in [frame.name for frame in stack])
+    if not rows and "wall-samples" not in table.values:
+        return []
+    part, whole = (sum(each.column("wall-samples")) for each in (rows, table))
+    if not whole:
+        part, whole = len(rows), len(table)
+    elif valueless := rows.column("wall-samples").count(0):  # from collect_failed_sample()
+        part, whole = part + valueless, whole + valueless
+    return [f"Unreadable: {part:,} of {_counted(whole, 'sample')} ({share(part, whole)})"]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,5 +1,13 @@
 """Values as people read them."""
 
+from . import _terminal
+
+_TITLES = {
+    "cpu-time": "CPU time",
+    "wall-time": "wall time",
+    "alloc-space": "allocated memory",
+    "heap-space": "live heap",
+}
 NANOSECONDS_IN = {
     "nanoseconds": 1,
     "microseconds": 10**3,
@@ -35,3 +43,8 @@ def size(count: int) -> str:
 def share(part: float, whole: float) -> str:
     """As a percentage."""
     return f"{part / whole if whole else 0:.1%}"
+
+
+def title_of(sample_type: str) -> str:
+    """A sample type as it is called in a sentence."""
+    return _TITLES.get(sample_type) or _terminal.name(sample_type) or "value"

@@ -1,0 +1,110 @@
+"""The options that narrow a report to some of the samples."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+
+from .._model import BUSY_STATES, Labels
+from .._table import Table
+from ..reports import _frames, _terminal
+
+_EXAMPLES = 8
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the group of filters."""
+    group = parser.add_argument_group(
+        "filters", "A sample must pass each kind. Names and values may hold the wildcards * and ?."
+    )
+    group.add_argument(
+        "--thread", action="append", metavar="NAME", help="by name or id; repeat for several"
+    )
+    group.add_argument(
+        "--label",
+        action="append",
+        type=_pair,
+        metavar="KEY=VALUE",
+        help="repeat a key for any of several values",
+    )
+    group.add_argument(
+        "--function", action="append", metavar="NAME", help="stacks that hold it; may be repeated"
+    )
+    idle = group.add_mutually_exclusive_group()
+    idle.add_argument("--skip-idle", action="store_true", help="only running and native threads")
+    idle.add_argument("--only-idle", action="store_true", help="only threads and tasks that wait")
+    group.add_argument("--module-names", action="store_true", help="name functions module.name")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {text!r}")
+    return key.strip(), value.strip()
+
+
+def rename(table: Table, options: argparse.Namespace) -> Table:
+    """With the functions' names as they were asked for."""
+    return table.with_frames(_frames.with_module_name) if options.module_names else table
+
+
+def apply(tables: list[Table], options: argparse.Namespace) -> list[Table]:
+    """Raises ValueError for a filter that leaves nothing in any table, as a slip in it would."""
+    for narrow, explain in _steps(options):
+        narrowed = list(map(narrow, tables))
+        if any(tables) and not any(narrowed):
+            raise ValueError(f"no sample matches {explain(tables)}")
+        tables = narrowed
+    return tables
+
+
+_Step = tuple[Callable[[Table], Table], Callable[[list[Table]], str]]
+
+
+def _steps(options: argparse.Namespace) -> Iterator[_Step]:
+    if options.thread:
+        keys = ("thread name", "thread native id", "thread id")
+        yield _by_labels(f"--thread {', '.join(options.thread)}", keys, options.thread)
+    wanted: dict[str, list[str]] = defaultdict(list)
+    for key, value in options.label or ():
+        wanted[key].append(value)
+    for key, values in wanted.items():
+        yield _by_labels(f"--label {key}={', '.join(values)}", (key,), values)
+    if options.skip_idle:
+        yield _by_labels("--skip-idle", ("thread state",), BUSY_STATES)
+    if options.only_idle:
+        yield _by_labels("--only-idle", ("thread state",), ("gil-wait", "blocked", "awaiting"))
+    if options.function:
+        fits = _matcher(options.function)
+        yield (
+            lambda table: table.where_stack(lambda stack: any(fits(f.name) for f in stack)),
+            lambda tables: f"--function {', '.join(options.function)}",
+        )
+
+
+def _by_labels(option: str, keys: tuple[str, ...], patterns: Iterable[str]) -> _Step:
+    fits = _matcher(patterns)
+
+    def passes(labels: Labels) -> bool:
+        return any(key in labels and fits(str(labels[key])) for key in keys)
+
+    def explain(tables: list[Table]) -> str:
+        used = [table.label_sets[index] for table in tables for index in set(table.label_ids)]
+        if values := {str(labels[keys[0]]) for labels in used if keys[0] in labels}:
+            return f"{option}; `{keys[0]}` is one of {_some(values)}"
+        others = {key for labels in used for key in labels}
+        hint = f", only {_some(others, 3 * _EXAMPLES)}" if others else ""
+        return f"{option}; none has the label `{keys[0]}`{hint}"
+
+    return lambda table: table.where_labels(passes), explain
+
+
+def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Brackets are plain text: names such as `test_a[1]` have them."""
+    globs = [pattern.replace("[", "[[]") for pattern in patterns]
+    return cache(lambda text: any(fnmatchcase(text, glob) for glob in globs))
+
+
+def _some(names: set[str], most: int = _EXAMPLES) -> str:
+    return ", ".join(map(_terminal.name, sorted(names)[:most])) + ", ..." * (len(names) > most)

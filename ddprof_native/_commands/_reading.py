@@ -1,0 +1,173 @@
+"""What `report` and `diff` share: their options, reading with progress, and writing."""
+
+import argparse
+import contextlib
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+from .. import _files, _pprof_input
+from .._model import Header
+from .._table import Table
+from ..reports import _terminal
+from . import CommandError
+
+_FORMAT_OF_SUFFIX = {
+    ".html": "html",
+    ".htm": "html",
+    ".json": "speedscope",
+    ".collapsed": "collapsed",
+    ".folded": "collapsed",
+    ".pprof": "pprof",
+}
+_NOT_FOR_A_TERMINAL = ("html", "speedscope", "pprof")
+
+
+def add_options(parser: argparse.ArgumentParser, formats: list[str]) -> None:
+    """The options that choose what is shown, and where."""
+    parser.add_argument(
+        "--format", choices=formats, type=str.lower, help="default: by the suffix of -o, else text"
+    )
+    parser.add_argument("--type", help="the sample type, such as wall-time; default: the file's")
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="default: stdout")
+    parser.add_argument(
+        "--top", type=_positive, default=10, metavar="N", help="rows in a text table; default: 10"
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.strip().isdecimal() or not 0 < int(text) <= 1_000_000:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to 1000000, not {text!r}")
+    return int(text)
+
+
+def choose_format(options: argparse.Namespace, formats: list[str], inputs: list[str]) -> str:
+    """Also checks the output, before any long work."""
+    implied = _FORMAT_OF_SUFFIX.get(os.path.splitext(options.output)[1].lower())
+    chosen: str = options.format or (implied if implied in formats else "text")
+    if options.output == "-":
+        if chosen in _NOT_FOR_A_TERMINAL and os.isatty(1):
+            raise CommandError(f"{chosen} is not for a terminal; name a file with -o")
+        return chosen
+    try:
+        _files.check_writable(options.output)
+    except OSError as error:
+        raise CommandError(f"cannot write {options.output}: {error.strerror}") from None
+    if os.path.isfile(options.output):
+        for path in filter(os.path.isfile, _pprof_input.find(inputs)):
+            if os.path.samefile(path, options.output):
+                raise CommandError(f"cannot write {options.output}: it is one of the inputs")
+    return chosen
+
+
+def choose_type(header: Header, typed: str | None) -> str:
+    """Takes `wall` for `wall-time`, and `heap` for `heap-space`. Raises ValueError."""
+    if typed is not None and typed not in header.units:
+        names = {name.lower().replace("_", "-"): name for name in header.units}
+        stem = typed.strip().lower().replace("_", "-")
+        guesses = (stem + ending for ending in ("", "-time", "-space"))
+        typed = next((names[guess] for guess in guesses if guess in names), typed)
+    return header.choose_type(typed)
+
+
+def title(paths: list[str]) -> str:
+    """What a page calls its input. Without the folder, as pages get passed around."""
+    first = "stdin" if paths[0] == "-" else os.path.basename(os.path.abspath(paths[0]))
+    return f"{first} and {len(paths) - 1:,} more" if paths[1:] else first
+
+
+def wants_colour(options: argparse.Namespace) -> bool:
+    """Never in a file."""
+    return options.output == "-" and _terminal.wants_colour(1)
+
+
+@contextlib.contextmanager
+def working() -> Iterator["Progress"]:
+    """Turns what may go wrong with the input into one line, and shows progress meanwhile."""
+    gc.disable()  # millions of objects, none in a cycle, would each be visited many times
+    progress = Progress()
+    try:
+        yield progress
+    except OSError as error:
+        raise CommandError(f"cannot read {error.filename}: {error.strerror}") from None
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    except MemoryError:
+        raise CommandError("out of memory; read fewer files at once") from None
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    finally:
+        progress.clear()
+        gc.enable()
+
+
+class Progress:
+    """Silent on short work. On a terminal it rewrites one line, and in a log it adds a few."""
+
+    def __init__(self) -> None:
+        self._terminal = os.isatty(2)
+        self._due = time.monotonic() + (0.5 if self._terminal else 10)
+        self._width = 0
+
+    def show(self, text: str) -> None:
+        """Says what is being done, if it is time to."""
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.1 if self._terminal else 10)
+        line = f"ddprof-native: {text}"
+        if self._terminal:
+            print(f"\r{line:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._width = len(line)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def next_step(self, text: str) -> None:
+        """Replaces a line that is showing, however new that is."""
+        if self._width:
+            self._due = 0
+        self.show(text)
+
+    def clear(self) -> None:
+        """Leaves the terminal's line empty."""
+        if self._width:
+            print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
+            self._width = 0
+
+
+def load(paths: list[str], progress: Progress) -> Table:
+    """Reads and merges files, folders, and `-` for stdin."""
+    from .._profile import load_table
+
+    paths = ["/dev/stdin" if path == "-" else path for path in paths]
+    table = load_table(paths, lambda done: progress.show(f"reading, {done:.0%}"))
+    progress.next_step(f"adding up {len(table):,} samples")
+    return table
+
+
+def write(chunks: Iterable[bytes], output: str, progress: Progress) -> None:
+    """To a file, whole or not at all, or to stdout."""
+
+    def watched() -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            size += len(chunk)
+            if output == "-" and os.isatty(1):
+                progress.clear()
+            else:
+                progress.show(f"writing, {size >> 20:,} MiB")
+            yield chunk
+
+    try:
+        if output == "-":
+            with open(1, "wb", closefd=False) as stdout:
+                stdout.writelines(watched())
+        else:
+            _files.write_atomically(output, watched())
+    except BrokenPipeError:  # as after `| head`, which has all that it wants
+        pass
+    except OSError as error:
+        name = "to stdout" if output == "-" else output
+        raise CommandError(f"cannot write {name}: {error.strerror}") from None

@@ -1,0 +1,97 @@
+"""Compares two profiles as text."""
+
+import heapq
+import os
+from collections.abc import Iterator
+
+from .._model import PROCESS, Frame
+from .._table import Table
+from . import _frames, _labels, _terminal
+from ._paths import Numbering
+from ._terminal import Row, Section
+from ._text_code import sums_by_label
+from ._units import amount, duration, title_of
+
+_RED, _GREEN = "31", "32"
+_UNLIKE_LENGTHS = 1.5
+
+
+def growth(before: int, after: int) -> str:
+    """As a signed percentage."""
+    if not before:
+        return "new" if after else "+0.0%"
+    return f"{(after - before) / abs(before):+,.1%}"
+
+
+def render(base: Table, new: Table, sample_type: str, *, top: int, colour: bool) -> Iterator[bytes]:
+    """Both tables have `sample_type`, in one unit."""
+    yield _terminal.lay_out(_sections(base, new, sample_type, top), colour=colour).encode()
+
+
+def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[Section]:
+    unit, title = base.header.units[sample_type], title_of(sample_type)
+
+    def row(before: int, after: int, text: str, detail: str = "") -> Row:
+        change = f"{'+' if after > before else '-'}{amount(abs(after - before), unit)}"
+        figures = [amount(before, unit), amount(after, unit), change, growth(before, after)]
+        return Row(figures, _terminal.name(text), detail, _RED if after > before else _GREEN)
+
+    def from_to(before: int, after: int) -> str:
+        return f"{amount(before, unit)} -> {amount(after, unit)} ({growth(before, after)})"
+
+    totals = [sum(table.values[sample_type]) for table in (base, new)]
+    notes = []
+    tasks = [sum(t.where_labels(_labels.is_awaiting).values[sample_type]) for t in (base, new)]
+    if any(tasks):
+        notes.append(f"In threads: {from_to(totals[0] - tasks[0], totals[1] - tasks[1])}")
+        notes.append(f"In awaiting tasks: {from_to(*tasks)}")
+    lengths = [table.header.duration_ns for table in (base, new)]
+    if min(lengths) > 0 and max(lengths) > _UNLIKE_LENGTHS * min(lengths):
+        lasted = " and ".join(map(duration, lengths))
+        notes.append(f"The profiles cover {lasted}. Values are not scaled to that.")
+    yield Section(f"Total {title}: {from_to(*totals)}", notes=notes)
+
+    shown: dict[Frame, Frame] = {}
+
+    def match(frame: Frame) -> Frame:
+        key = _across_versions(frame)
+        shown[key] = frame  # as it is in the new profile, if it is there
+        return key
+
+    functions = Numbering(match)
+    sums = [functions.sums(table, sample_type) for table in (base, new)]
+    frames = [_frames.function_of(shown[key]) for key in functions.frames]
+    by_kind = zip(("self", "total"), *map(functions.self_and_total, sums), strict=True)
+    for kind, before, after in by_kind:
+        # Every caller has its callee's change, and the frames of a framework would fill the table.
+        own_only = kind == "total" and any(map(_frames.is_own, frames))
+        numbers = [n for n, frame in enumerate(frames) if not own_only or _frames.is_own(frame)]
+        changes = {n: abs(after[n] - before[n]) for n in numbers if after[n] != before[n]}
+        rows = [
+            row(before[n], after[n], frames[n].name, _frames.place(frames[n]))
+            for n in heapq.nlargest(top, changes, key=changes.__getitem__)
+        ]
+        if rows:
+            heading = f"Largest changes in {kind} {title}" + ", libraries left out" * own_only
+            yield Section(heading, ["base", "new", "change", "", "function"], rows)
+
+    by_labels = [table.by_labels(sample_type) for table in (base, new)]
+    for key in _labels.grouping_keys(base.label_sets + new.label_sets)[:3]:
+        if key == PROCESS:  # no process is in both
+            continue
+        was, now = (sums_by_label(t, key, s) for t, s in zip((base, new), by_labels, strict=True))
+        moved = {
+            each: abs(now[each] - was[each]) for each in (*was, *now) if now[each] != was[each]
+        }
+        if any(moved):
+            values = heapq.nlargest(top, moved, key=moved.__getitem__)
+            rows = [row(was[value], now[value], value or "(none)") for value in values]
+            name = _terminal.name(key)
+            yield Section(f"Largest changes by {name}", ["base", "new", "change", "", name], rows)
+
+
+def _across_versions(frame: Frame) -> Frame:
+    """What stays when lines move, or the code is checked out somewhere else."""
+    if frame.module and frame.module != "__main__":
+        return Frame(frame.name, module=frame.module)
+    return Frame(frame.name, os.path.basename(frame.file), module=_frames.library_of(frame))

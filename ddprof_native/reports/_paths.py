@@ -1,0 +1,49 @@
+"""Adds up a sample type by stack, with small numbers in the place of frames."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+
+from .._model import Frame, Stack
+from .._table import Table, map_frames
+from ._frames import NO_FRAME
+
+Path = tuple[int, ...]
+
+
+class Numbering:
+    """Gives frames the same number if `simplify` makes them equal. `frames` has the results."""
+
+    def __init__(self, simplify: Callable[[Frame], Frame]) -> None:
+        self.frames: list[Frame] = []
+        self._simplify = simplify
+        self._numbers: dict[Frame, int] = {}
+
+    def paths(self, stacks: Sequence[Stack]) -> Iterator[Path]:
+        """The numbers of each stack's frames, of which there is at least one."""
+        return (path or (self._number(NO_FRAME),) for path in map_frames(stacks, self._number))
+
+    def sums(self, table: Table, sample_type: str) -> dict[Path, int]:
+        """The value of each distinct path that has one."""
+        values = table.by_stack(sample_type)
+        paths = self.paths(list(compress(table.stacks, values)))
+        sums: dict[Path, int] = defaultdict(int)
+        for path, value in zip(paths, filter(None, values), strict=True):
+            sums[path] += value
+        return dict(sums)
+
+    def self_and_total(self, sums: dict[Path, int]) -> tuple[list[int], list[int]]:
+        """For each of `frames`. A recursion counts once."""
+        own, total = [0] * len(self.frames), [0] * len(self.frames)
+        for path, value in sums.items():
+            own[path[-1]] += value
+            for number in set(path):
+                total[number] += value
+        return own, total
+
+    def _number(self, frame: Frame) -> int:
+        simple = self._simplify(frame)
+        number = self._numbers.setdefault(simple, len(self.frames))
+        if number == len(self.frames):
+            self.frames.append(simple)
+        return number
