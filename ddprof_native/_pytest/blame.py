@@ -1,0 +1,94 @@
+"""Finds the stacks that carry most of a cost, and writes them as tracebacks with amounts."""
+
+import linecache
+from collections import Counter
+
+from .._model import Frame, Stack
+from .._table import Table
+from ..reports._frames import function_of, innermost, is_marker, is_own, library_of, place
+from ..reports._terminal import name
+from ..reports._units import amount
+
+_MAX_STACKS = 3
+_MAX_FRAMES = 30
+_LEAST_SHARE_OF_A_FRAME = 0.1
+_LEAST_SHARE_OF_THE_REST = 0.25
+
+_Place = tuple[str, str, int]
+_Weighed = list[tuple[Stack, int]]
+
+
+def heaviest_stacks(table: Table, sample_type: str) -> str:
+    """Up to three, outermost call first. Each amount includes the calls made from that line."""
+    pairs = zip(table.stacks, table.by_stack(sample_type), strict=True)
+    rest = [(_without_runner(stack), value) for stack, value in pairs if value and stack]
+    total = _sum(rest)
+    texts: list[str] = []
+    while rest and len(texts) < _MAX_STACKS and _sum(rest) >= total * _LEAST_SHARE_OF_THE_REST:
+        path = _heaviest_path(rest, total * _LEAST_SHARE_OF_A_FRAME)
+        texts.append(_render(path, table.header.units[sample_type]))
+        shown = tuple(frame for frame, _ in path)
+        rest = [(stack, value) for stack, value in rest if not _is_explained(stack, shown)]
+    return "\n".join(texts)
+
+
+def hottest_function(table: Table) -> str:
+    """The innermost function of the application's own that most CPU went to or through."""
+    sums: Counter[str] = Counter()
+    for stack, cpu in zip(table.stacks, table.by_stack("cpu-time"), strict=True):
+        if cpu and stack:
+            sums[innermost(_without_runner(stack)).name] += cpu
+    return max(sums, key=sums.__getitem__, default="")
+
+
+def _without_runner(stack: Stack) -> Stack:
+    """From the test's own first frame, or the thread's or the task's."""
+    hooks = [index for index, frame in enumerate(stack) if frame.module.startswith("pluggy.")]
+    stack = stack[hooks[-1] + 1 :] or stack if hooks else stack
+    return stack[next((i for i, frame in enumerate(stack) if is_own(frame)), 0) :]
+
+
+def _is_explained(stack: Stack, shown: Stack) -> bool:
+    """Whether it goes on from there, or only ends on another line of the same function."""
+    if len(stack) == len(shown) and function_of(stack[-1]) == function_of(shown[-1]):
+        shown = shown[:-1]
+    return list(map(_place, stack[: len(shown)])) == list(map(_place, shown))
+
+
+def _place(frame: Frame) -> _Place:
+    return frame.name, frame.file, frame.line
+
+
+def _sum(stacks: _Weighed) -> int:
+    return sum(value for _, value in stacks)
+
+
+def _heaviest_path(stacks: _Weighed, least: float) -> list[tuple[Frame, int]]:
+    """Down the call tree, as one function's cost is often spread thinly over many whole stacks."""
+    path: list[tuple[Frame, int]] = []
+    while True:
+        depth = len(path)
+        branches: dict[_Place, _Weighed] = {}
+        for stack, value in stacks:
+            if len(stack) > depth:
+                branches.setdefault(_place(stack[depth]), []).append((stack, value))
+        stacks = max(branches.values(), key=_sum, default=[])
+        if not stacks or (path and _sum(stacks) < least):
+            return path
+        path.append((stacks[0][0][depth], _sum(stacks)))
+
+
+def _render(path: list[tuple[Frame, int]], unit: str) -> str:
+    entries = [_entry(frame, amount(value, unit)) for frame, value in path]
+    if len(entries) > _MAX_FRAMES:
+        half = _MAX_FRAMES // 2
+        entries[half:-half] = [f"{'':12}({len(entries) - _MAX_FRAMES} more frames)\n"]
+    return "".join(entries)
+
+
+def _entry(frame: Frame, cost: str) -> str:
+    if is_marker(frame):
+        return f"{cost:>10}  {name(frame.name)}\n"
+    text = f"{cost:>10}  {place(frame)} in {name(frame.name)}\n"
+    source = "" if library_of(frame) else linecache.getline(frame.file, frame.line).strip()
+    return f"{text}{'':16}{name(source)}\n" if source else text

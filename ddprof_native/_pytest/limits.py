@@ -1,0 +1,111 @@
+"""The limits of the marker: how they are written, what they need sampled, and what breaks them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pytest
+
+from .. import _parsing
+from .._profile import Profile
+from .._table import Table
+from ..reports._terminal import name
+from ..reports._units import duration, share, size
+from .blame import heaviest_stacks
+
+_EXAMPLE = "cpu='200ms', loop_stall='100ms' or alloc='10MB'"
+_PARSERS = {
+    "cpu": _parsing.seconds(0.001, 86400),
+    "loop_stall": _parsing.seconds(0.001, 3600),
+    "alloc": _parsing.size(1000, 1 << 50),
+}
+# At the limit, the estimate's standard error is then under 2%.
+_SAMPLES_AT_THE_ALLOC_LIMIT = 4000
+_LEAST_INTERVAL, _MOST_INTERVAL = 64, 512 << 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """In seconds and bytes. None is no limit."""
+
+    cpu: float | None = None
+    loop_stall: float | None = None
+    alloc: int | None = None
+
+    @classmethod
+    def read(cls, marks: list[pytest.Mark]) -> Self:
+        """For each limit, the first mark that names it wins. Raises TypeError or ValueError."""
+        values: dict[str, Any] = {}
+        for mark in reversed(marks):
+            if mark.args or not mark.kwargs:
+                raise TypeError(f"give keywords, such as {_EXAMPLE}")
+            for key, value in mark.kwargs.items():
+                if key not in _PARSERS:
+                    raise TypeError(f"unexpected keyword {key!r}; give {_EXAMPLE}")
+                try:
+                    values[key] = None if value is None else _PARSERS[key](value)
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"{key} {error}, not {value!r}") from None
+        return cls(**values)
+
+    def __bool__(self) -> bool:
+        return any(limit is not None for limit in vars(self).values())
+
+    def sampling(self) -> dict[str, object]:
+        """The keywords for record()."""
+        keywords: dict[str, object] = {"stall_threshold": self.loop_stall}
+        if self.alloc is not None:
+            interval = self.alloc // _SAMPLES_AT_THE_ALLOC_LIMIT
+            interval = min(max(interval, _LEAST_INTERVAL), _MOST_INTERVAL)
+            keywords.update(memory=True, memory_interval=interval)
+        return keywords
+
+    def breaches(self, profile: Profile) -> list[str]:
+        """For each limit that was broken, by how much and where."""
+        table = profile._table()
+        found = []
+        if self.cpu is not None and (cpu := profile.total("cpu-time")) > self.cpu * 1e9:
+            found.append(
+                f"used {duration(cpu)} of CPU, over the limit of {_seconds(self.cpu)}\n\n"
+                + heaviest_stacks(table, "cpu-time")
+            )
+        # The limit was the threshold, so a step is a stall only if it was seen to outlast it.
+        if self.loop_stall is not None and (lengths := stalls(table)):
+            found.append(_describe_stalls(table, lengths, self.loop_stall))
+        if self.alloc is not None and (allocated := profile.total("alloc-space")) > self.alloc:
+            found.append(
+                f"allocated about {size(allocated)}, over the limit of {size(self.alloc)}\n\n"
+                + heaviest_stacks(table, "alloc-space")
+            )
+        return found
+
+
+def stalls(table: Table) -> Counter[object]:
+    """How long each lasted, by its number."""
+    lengths: Counter[object] = Counter()
+    for labels, wall in zip(table.label_sets, table.by_labels("wall-time"), strict=True):
+        if wall and "loop stall" in labels:
+            lengths[labels["loop stall"]] += wall
+    return lengths
+
+
+def _describe_stalls(table: Table, lengths: Counter[object], limit: float) -> str:
+    [(number, length)] = lengths.most_common(1)
+    stall = table.where_labels(lambda labels: labels.get("loop stall") == number)
+    states: Counter[object] = Counter()
+    tasks: Counter[object] = Counter()
+    for labels, wall in zip(stall.label_sets, stall.by_labels("wall-time"), strict=True):
+        states[labels.get("thread state")] += wall
+        tasks[labels.get("task name")] += wall
+    [(task, _)] = tasks.most_common(1)
+    culprit = "a callback" if task is None else f"task {name(str(task))}"
+    shares = ", ".join(f"{state} {share(wall, length)}" for state, wall in (+states).most_common())
+    others = f"; the longest of {len(lengths)} stalls" if len(lengths) > 1 else ""
+    return (
+        f"blocked the event loop for {duration(length)}, over the limit of {_seconds(limit)}\n\n"
+        f"In {culprit} ({shares}){others}.\n" + heaviest_stacks(stall, "wall-time")
+    )
+
+
+def _seconds(limit: float) -> str:
+    return duration(round(limit * 1e9))

@@ -1,0 +1,126 @@
+"""Keeps each test's profile, and lists the costliest tests.
+
+The figures travel on the test's report, which is all that xdist's workers send to the controller.
+"""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .. import _files
+from .._errors import ProfilerError
+from .._profile import Profile
+from ..reports._terminal import harmless, name, table
+from ..reports._units import duration
+from .blame import hottest_function
+from .calls import RECORDING
+from .limits import stalls
+
+_ROWS = 10
+_MAX_NAME_BYTES = 180
+
+
+class Results:
+    """A plugin. Raises pytest.UsageError if the folder cannot be written."""
+
+    def __init__(self, config: pytest.Config, summarises: bool, folder: Path | None) -> None:
+        self._summarises = summarises
+        self._folder = folder
+        self._start = config.invocation_params.dir
+        self._tests: list[dict[str, Any]] = []
+        try:
+            if folder is not None:
+                folder.mkdir(parents=True, exist_ok=True)
+                _files.check_writable(folder / "profile.pprof")
+        except OSError as error:
+            raise pytest.UsageError(f"cannot keep profiles in {folder}: {error.strerror}") from None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: "pytest.CallInfo[None]"
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """After teardown, when the test's mocks of files and clocks have gone."""
+        report = yield
+        if call.when == "teardown" and RECORDING in item.stash:
+            recording = item.stash[RECORDING]
+            del item.stash[RECORDING]
+            try:
+                result = self._take(item.nodeid, recording.profile)
+            except (OSError, ProfilerError) as error:
+                result = {"error": str(error)}
+            vars(report)["ddprof"] = {"test": item.nodeid, **result}
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """In the controller, if there is one."""
+        if "ddprof" in vars(report):
+            self._tests.append(vars(report)["ddprof"])
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        """Says nothing if no test ran."""
+        if not self._tests:
+            return
+        tests = [test for test in self._tests if "error" not in test]
+        tests.sort(key=lambda test: -test["cpu"])
+        terminalreporter.section("ddprof-native")
+        if self._summarises and tests:
+            terminalreporter.write(_costliest(tests))
+        lines = self._whereabouts(tests) if tests else []
+        if failed := [test for test in self._tests if "error" in test]:
+            first = failed[0]
+            lines.append(f"Profiles lost: {len(failed)}. For {first['test']}: {first['error']}")
+        for line in lines:
+            terminalreporter.write_line(harmless(line))
+
+    def _take(self, test: str, profile: Profile) -> dict[str, object]:
+        if self._folder is not None:
+            profile.save(self._folder / file_name(test))
+        samples = profile._table()
+        return {
+            "cpu": profile.total("cpu-time"),
+            "elapsed": samples.header.duration_ns,
+            "stall": max(stalls(samples).values(), default=0),
+            "function": hottest_function(samples),
+        }
+
+    def _whereabouts(self, tests: list[dict[str, Any]]) -> list[str]:
+        if self._folder is None:
+            return ["To keep each test's profile, add --ddprof-dir DIR"]
+        folder = self._folder
+        if folder.is_relative_to(self._start):
+            folder = folder.relative_to(self._start)
+        costliest = shlex.quote(str(folder / file_name(tests[0]["test"])))
+        return [
+            f"Wrote a profile for each test to {folder}. To explore the costliest:",
+            f"  ddprof-native report {costliest} --format html -o profile.html",
+        ]
+
+
+def file_name(test: str) -> str:
+    """Readable, the same in every run, and different for different tests."""
+    readable = test.replace(".py::", "::", 1).replace("::", "-").replace("/", ".")
+    safe = re.sub(r"[^\w.-]+", "_", readable).strip("_.-")
+    safe = safe.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
+    if safe != readable:
+        safe += "-" + hashlib.sha256(test.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{safe}.pprof"
+
+
+def _costliest(tests: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            duration(test["cpu"]),
+            duration(test["elapsed"]),
+            duration(test["stall"]) if test["stall"] else "-",
+            harmless(test["test"]) + (f"  ({name(test['function'])})" if test["function"] else ""),
+        ]
+        for test in tests[:_ROWS]
+    ]
+    total = duration(sum(test["cpu"] for test in tests))
+    title = f"Costliest tests, of {len(tests):,} that used {total} of CPU"
+    return table(title, ["CPU", "elapsed", "loop stall", "test  (hottest function)"], rows)
