@@ -134,6 +134,33 @@ def test_these_endings_lose_nothing(ending, status):
     assert header.start_ns + header.duration_ns >= ended_ns - 100_000  # two clocks' readings
 
 
+def test_memory_is_sampled_in_children_too_and_the_heap_counts_once_however_many_drafts():
+    source = """
+        from ddprof_native import Profile
+        def keep(): return bytes(20 << 20)
+        def drop(): bytes(30 << 20)
+        path = "profile.pprof" if os.fork() else f"profile.{os.getpid()}.pprof"
+        kept = keep()
+        drop()
+        drafts = set()
+        while len(drafts) < 3:
+            if os.path.exists(path) and Profile.load(path).filter(function="keep").samples:
+                drafts.add(Profile.load(path)._header.duration_ns)
+        if path == "profile.pprof":
+            os.wait()
+    """
+    run_python(*RUN, "--memory", "-c", with_jobs(source))
+    profiles = [Profile.load(path) for path in Path().glob("*.pprof")]
+    assert len(profiles) == 2
+    for profile in profiles:
+        mebibytes = [
+            round(profile.filter(function=function).total(kind) / 2**20)
+            for function in ("keep", "drop")
+            for kind in ("alloc-space", "heap-space")
+        ]
+        assert mebibytes == [20, 20, 30, 0]
+
+
 def test_a_folder_that_has_gone_is_reported_and_the_status_stays_the_programs():
     Path("out").mkdir()
     source = "import os; os.rename('out', 'moved'); raise SystemExit(3)"

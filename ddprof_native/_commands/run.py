@@ -16,7 +16,7 @@ _SETTINGS = tuple(row for row in TABLE if row in SAMPLING or row.name == "log_le
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     """Does not return, unless by an exception."""
-    parser.usage = "%(prog)s [-o FILE] [--rate HZ] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
+    parser.usage = "%(prog)s [-o FILE] [--rate HZ] [--memory] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
     parser.description = (
         "Runs a program as python would, keeps its profile in a pprof file, and prints a summary "
         "on stderr. Its other Python processes add .<pid> before the suffix. Uploads nothing. "
@@ -27,6 +27,9 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
             "-o", "--output", default="profile.pprof", metavar="FILE", help="default: %(default)s"
         ),
         parser.add_argument("--rate", metavar="HZ", help="samples a second; default: 1000"),
+        parser.add_argument(
+            "--memory", action="store_true", default=None, help="sample allocations and the heap"
+        ),
     ]
     split = _program_start(arguments, ours)
     options = parser.parse_args(arguments[:split])
@@ -34,7 +37,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if words in ([], ["--"], ["-m"], ["-c"]):
         parser.error("give a program to run: SCRIPT, -m MODULE or -c CODE")
     try:
-        keywords = {"rate": options.rate}
+        keywords = {"rate": options.rate, "memory": options.memory}
         settings = Settings(keywords, os.environ, rows=_SETTINGS, defaults=RECORDING_DEFAULTS)
     except ValueError as error:
         parser.error(str(error))
