@@ -47,7 +47,7 @@ class CallProfiler:
             return Limits.read(list(item.iter_markers(self._marker)))
         except (TypeError, ValueError) as error:
             cause = str(error)
-        self._fail(cause)
+        return self._fail(cause)  # out here, or the error would be shown too, as its context
 
     def _fail(self, *causes: str) -> NoReturn:
         text = "\n".join(f"{self._marker}: {cause}" for cause in causes)
