@@ -120,5 +120,6 @@ def _about(table: Table, stacks: Stacks, stack_of: _Column) -> dict[str, object]
         ticks = table.column("wall-samples")
         weights = ticks if any(ticks) else [1] * len(table)
         lost = sum(compress(weights, map(failed.__getitem__, stack_of)))
-        about["unreadable"] = f"{_units.share(lost, sum(weights))} unreadable"
+        share = _units.share(lost, sum(weights))
+        about["unreadable"] = f"{'under 0.1%' if share == '0.0%' else share} unreadable"
     return about

@@ -34,7 +34,9 @@ export class Controls {
     on("type", "change", ({ value }) => this.#showType(data.types[value]));
     on("widths", "change", ({ value }) => page.change({ widths: value }));
     on("search", "input", ({ value }) => page.change({ search: value.trim() }));
-    on("search", "change", () => byId("flame").focus());
+    byId("search").addEventListener("keydown", ({ key }) => {
+if (key === "Enter") byId("flame").focus();
+});
     on("invert", "click", () => page.change({ inverted: !view.inverted }));
     on("fold", "click", () => page.change({ folded: !view.folded }));
     on("threads-kind", "click", () => this.#showAwaiting(false));
@@ -169,9 +171,9 @@ export class Controls {
     const notes = [];
     if (view.awaiting && root.value && !data.compared) {
       const sum = amount(root.value, view.type.unit);
-      notes.push(
-        `Tasks wait side by side: ${sum} is the sum of ${describeWaiting(selection, root)}.`,
-      );
+      const elapsed = describeWaiting(this.page, root);
+      notes.push(`Tasks wait side by side, and ${sum} is their sum.`);
+      if (elapsed) notes.push(`The clock moved ${elapsed}.`);
     }
     if (selection.untimed) {
       const left = amount(selection.untimed, view.type.unit);

@@ -1,11 +1,16 @@
 // What is said of one frame, in its tooltip and in the side panel.
 
 import { element, facts } from "./dom.js";
-import { amount, counted, duration, growth, share } from "./format.js";
+import { amount, duration, growth, share } from "./format.js";
 
 const LINES_SHOWN = 4;
+const HINT = "Click a frame to zoom, or a function to merge its calls.";
 
-export const nameOf = (data, node) => (node.parent ? data.functions[node.id].name : "all");
+export function nameOf(data, node) {
+  if (!node.parent) return "all";
+  const { name, module } = data.functions[node.id];
+  return name === "<module>" && module ? `${name} ${module}` : name;
+}
 
 export const placeOf = ({ file, line }) => (line ? `${file}:${line}` : file);
 
@@ -16,14 +21,18 @@ function shortPlaceOf(code) {
   return place.slice(start + 1);
 }
 
-/** Such as `20 tasks, 1.00 s on the clock`. It reads every sample, so it is too slow for hovering. */
-export function describeWaiting(selection, node) {
-  const { tasks, clock } = selection.waiting(node.stacks);
-  const who = tasks ? counted(tasks, "task") : "tasks";
-  return clock === null ? who : `${who}, during ${duration(clock)} on the clock`;
+/** What a sum over tasks was by the clock, if known. This reads every sample: too slow for hovering. */
+export function describeWaiting({ data, view, selection }, node) {
+  if (node.clock === undefined) node.clock = selection.clockTime(node.stacks);
+  if (!node.clock) return "";
+  const tasks = (node.value / node.clock).toFixed(1);
+  return (
+    duration(node.clock) + (view.type === data.wallTime ? `, with ${tasks} tasks on average` : "")
+  );
 }
 
-export function describeFrame({ data, view, selection }, node, inFull) {
+export function describeFrame(page, node, inFull) {
+  const { data, view, selection } = page;
   const { unit } = view.type;
   const part = (value) => `${amount(value, unit)} (${share(value, selection.total)})`;
   const rows = [];
@@ -32,7 +41,7 @@ export function describeFrame({ data, view, selection }, node, inFull) {
     rows.push(["Change", growth(node.base, node.value, unit)]);
   } else {
     rows.push(["Total", part(node.value)]);
-    if (view.awaiting && inFull) rows.push(["Sum of", describeWaiting(selection, node)]);
+    if (view.awaiting && inFull) rows.push(["Elapsed", describeWaiting(page, node)]);
     if (node.parent) {
       const lines = node.lines(data.lineAt).slice(0, LINES_SHOWN);
       const shares = lines.map(([line, value]) => `${line} (${share(value, node.value)})`);
@@ -44,5 +53,6 @@ export function describeFrame({ data, view, selection }, node, inFull) {
     element("strong", {}, nameOf(data, node)),
     element("p", { class: "faint" }, code ? shortPlaceOf(code) : view.type.name),
     facts(rows),
+    code ? "" : element("p", { class: "hint faint" }, HINT),
   ];
 }

@@ -36,11 +36,11 @@ export function onKeys(target, actions) {
   });
 }
 
-export function showTooltip(event, ...children) {
+export function showTooltip({ clientX: x, clientY: y }, ...children) {
   const tip = byId("tooltip");
   tip.replaceChildren(...children);
   tip.hidden = false;
-  const { clientX: x, clientY: y } = event;
+
   const fitsBelow = y + 18 + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(0, Math.min(x + 14, innerWidth - tip.offsetWidth - 8))}px`;
   tip.style.top = `${Math.max(0, fitsBelow ? y + 18 : y - 10 - tip.offsetHeight)}px`;

@@ -136,8 +136,9 @@ export class Flame {
       frame.classList.add("marker");
     } else if (code.library) {
       frame.classList.add("library");
-      frame.style.setProperty("--hue", 200 + (hashOf(code.library) % 100));
+      frame.style.setProperty("--hue", 225 + (hashOf(code.library) % 70));
     } else {
+      frame.classList.add("own");
       frame.style.setProperty("--hue", 40 + (hashOf(code.name) % 45));
     }
   }

@@ -66,16 +66,13 @@ export class FunctionTable {
       return cell;
     });
     // One stop for the Tab key, and arrows from there.
-    const attributes = { class: "plain", id: `function-${id}`, tabindex: rank ? -1 : 0 };
+    const attributes = { class: "plain function", id: `function-${id}`, tabindex: rank ? -1 : 0 };
     const merge = () => this.page.change({ merged: view.merged === id ? null : id });
-    const name = element("td", { title: `${code.name}\n${placeOf(code)}` });
     const where = code.library || code.file.slice(code.file.lastIndexOf("/") + 1);
-    name.append(
-      button(attributes, code.name, merge),
-      " ",
-      element("span", { class: "faint" }, where),
-    );
-    return element("tr", {}, ...cells, name);
+    const name = button(attributes, code.name, merge);
+    name.title = `${code.name}\n${placeOf(code)}`;
+    name.append(" ", element("span", { class: "faint" }, where));
+    return element("tr", {}, ...cells, element("td", {}, name));
   }
 
   #move(step) {

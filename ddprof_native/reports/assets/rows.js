@@ -9,6 +9,8 @@ export const STATES = ["running", "native", "gil-wait", "queued", "blocked", "aw
 
 const SMALLEST_POOL = 4;
 
+const shortName = (name) => (name.length > 22 ? name.slice(name.lastIndexOf(".") + 1) : name);
+
 /** Gives a function from an owner to its samples. `ownerOf` has 0 for a set that is nobody's. */
 function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
   const shown = (i) => !Number.isNaN(ends[i]) && (spans[i] > 0 || !wallTime);
@@ -58,13 +60,12 @@ export class Rows {
     this.jobSamples = indexSamples(data, data.originOf, data.taskNames.length);
     this.stateOf = statesOf(data);
     this.stalls = this.#findStalls();
-    this.tops = [
-      ...this.#busiestFirst(this.#threadRows()),
-      ...this.#busiestFirst(this.#taskRows()),
-    ];
+    const tasks = this.#taskRows().map((row) => [row]);
+    this.tops = [...this.#busiestFirst(this.#threadRows()), ...this.#busiestFirst(tasks)];
     this.shown = this.tops;
   }
 
+  /** A list of rows for each pool, which is the threads whose names differ only in numbers. */
   #threadRows() {
     const rows = this.data.threadNames
       .map((name, i) => ({ name, members: [i + 1], ofTasks: false }))
@@ -72,7 +73,7 @@ export class Rows {
     const collator = new Intl.Collator("en", { numeric: true });
     rows.sort((a, b) => collator.compare(a.name, b.name));
     const pools = grouped(rows, ({ name }) => name.replace(/\d+/g, "*"));
-    return [...pools].flatMap(([name, threads]) => {
+    return [...pools].map(([name, threads]) => {
       if (threads.length < SMALLEST_POOL) return threads;
       const members = threads.map((row) => row.members[0]);
       return [
@@ -94,8 +95,8 @@ export class Rows {
       (task) => this.taskSamples(task).length || this.jobSamples(task).length,
     );
     return [...grouped(seen, (task) => codeOf[task - 1])].map(([code, members]) => ({
-      name: code ? functions[code - 1].name : "other tasks",
-      place: code ? placeOf(functions[code - 1]) : "",
+      name: code ? shortName(functions[code - 1].name) : "other tasks",
+      place: code ? `${functions[code - 1].name}\n${placeOf(functions[code - 1])}` : "",
       note: counted(members.length, "task"),
       members,
       ofTasks: true,
@@ -107,15 +108,17 @@ export class Rows {
     return { name: this.data.taskNames[task - 1], members: [task], ofTasks: true };
   }
 
-  #busiestFirst(rows) {
+  /** Keeps the rows of each list together. The main thread leads. */
+  #busiestFirst(lists) {
     const idle = STATES.indexOf("queued");
-    for (const row of rows) {
-      row.busy = 0;
-      for (const samples of this.samplesOf(row).concat(this.jobsOf(row))) {
-        for (const i of samples) if (this.stateOf[i] < idle) row.busy += this.data.spans[i];
+    const ranked = lists.map((rows) => {
+      let busy = rows[0].name === "MainThread" ? Number.MAX_VALUE : 0;
+      for (const samples of rows.flatMap((row) => this.samplesOf(row).concat(this.jobsOf(row)))) {
+        for (const i of samples) if (this.stateOf[i] < idle) busy += this.data.spans[i];
       }
-    }
-    return rows.sort((a, b) => b.busy - a.busy);
+      return { rows, busy };
+    });
+    return ranked.sort((a, b) => b.busy - a.busy).flatMap(({ rows }) => rows);
   }
 
   /** The samples of each of a row's members. */

@@ -7,6 +7,8 @@ const SHORTEST_VIEW = 100_000; // nanoseconds
 const TICK_SPACING = 90; // pixels
 
 export class Ruler {
+  #typed = null;
+
   /** `onZoom` is called when the stretch of time on view has changed. */
   constructor(page, onZoom) {
     this.page = page;
@@ -52,10 +54,15 @@ export class Ruler {
     this.page.change({ range: to > from ? [from, to] : null });
   }
 
+  /** An empty end is the profile's own. What was typed stays, so that it can be put right. */
   #takeTyped() {
-    const [from, to] = [byId("from").value, byId("to").value];
-    if (!from && !to) this.select(0, 0);
-    else this.select(from * 1e9, to ? to * 1e9 : Math.max(this.whole, from * 1e9));
+    const texts = ["from", "to"].map((id) => byId(id).value.trim().replace(",", "."));
+    const times = texts.map((text, end) => (text ? text * 1e9 : end * this.whole));
+    for (const [end, id] of ["from", "to"].entries())
+      byId(id).ariaInvalid = !Number.isFinite(times[end]);
+    if (!times.every(Number.isFinite)) return;
+    this.#typed = texts.some(Boolean) && times[0] !== times[1] ? times.sort((a, b) => a - b) : null;
+    this.page.change({ range: this.#typed });
   }
 
   #nudge(direction, endOnly) {
@@ -123,10 +130,14 @@ export class Ruler {
     const [left, right] = (range ?? [0, 0]).map(within);
     const box = byId("range");
     box.hidden = left === right;
-    box.style.marginLeft = `${left}px`;
+    box.style.left = `${left}px`;
     box.style.width = `${right - left}px`;
-    for (const [end, id] of ["from", "to"].entries()) {
-      byId(id).value = range ? Number((range[end] / 1e9).toFixed(4)) : "";
+    if (range !== this.#typed) {
+      this.#typed = range;
+      for (const [end, id] of ["from", "to"].entries()) {
+        byId(id).value = range ? Number((range[end] / 1e9).toFixed(4)) : "";
+        byId(id).ariaInvalid = false;
+      }
     }
     const { text, possible } = this.#nextView();
     byId("magnify").textContent = text;

@@ -80,34 +80,23 @@ export class Selection {
     return values.map((value, id) => [value, sums[id]]).sort((a, b) => b[1] - a[1]);
   }
 
-  /**
-   * How many tasks awaited in these stacks, and for how long at least one did. `clock` is null
-   * unless every such sample has a time.
-   */
-  waiting(stacks) {
-    const { stackOf, setOf, ends, spans, awaits, taskOf, taskNames, timed } = this.data;
+  /** For how long at least one task awaited in these stacks. Null unless each sample has a time. */
+  clockTime(stacks) {
+    const { stackOf, setOf, ends, spans, awaits, timed } = this.data;
+    if (!timed) return null;
     const [from, to] = this.view.range ?? [-Infinity, Infinity];
     const wanted = new Uint8Array(this.values.length);
     for (const stack of stacks) wanted[stack] = 1;
-    const seen = new Uint8Array(taskNames.length + 1);
     const [starts, stops] = [new Float64Array(setOf.length), new Float64Array(setOf.length)];
-    let [found, complete] = [0, timed];
+    let found = 0;
     for (let i = 0; i < setOf.length; i++) {
-      const set = setOf[i];
-      if (!(wanted[stackOf[i]] && awaits[set] && this.passing[set])) continue;
-      const start = Math.max(ends[i] - spans[i], from);
-      const stop = Math.min(ends[i], to);
-      if (stop > start) {
-        starts[found] = start;
-        stops[found++] = stop;
-      } else if (this.view.range) continue;
-      else if (Number.isNaN(stop)) complete = false;
-      seen[taskOf[set]] = 1;
+      if (!(wanted[stackOf[i]] && awaits[setOf[i]] && this.passing[setOf[i]])) continue;
+      if (Number.isNaN(ends[i]) && !this.view.range) return null;
+      starts[found] = Math.max(ends[i] - spans[i], from);
+      stops[found] = Math.min(ends[i], to);
+      if (stops[found] > starts[found]) found++;
     }
-    return {
-      tasks: seen.subarray(1).reduce((sum, each) => sum + each, 0),
-      clock: complete ? covered(starts.subarray(0, found), stops.subarray(0, found)) : null,
-    };
+    return covered(starts.subarray(0, found), stops.subarray(0, found));
   }
 }
 

@@ -15,7 +15,7 @@ export class Timeline {
   #spacer = element("div", {});
   #drawn = new Map(); // elements by index among the rows shown
   #current = 0;
-  #linked = 0;
+
   #press = null;
 
   constructor(page, rows) {
@@ -108,14 +108,14 @@ export class Timeline {
       this.#drawn.get(index).classList.toggle("current", index === this.#current);
     }
     this.#list.setAttribute("aria-activedescendant", `row-${this.#current}`);
-    this.#link(0, true);
+    this.#link(0);
   }
 
   #row(index) {
     const row = this.rows.shown[index];
     const name = element(
       "div",
-      { class: "name", title: `${row.name}\n${row.place ?? ""}`.trim() },
+      { class: "name", title: row.place || row.name },
       element("span", { class: "caret" }, row.children ? (row.open ? "▾" : "▸") : ""),
       element("span", { class: "title" }, row.name),
       element("span", { class: "faint" }, row.note ?? ""),
@@ -143,12 +143,11 @@ export class Timeline {
   }
 
   /** Links a task to its jobs. With none, it is the one that the view is filtered by, if any. */
-  #link(hovered, force) {
+  #link(hovered, time) {
     const { row } = this.page.view;
-    const task = hovered || (row?.ofTasks && row.members.length === 1 ? row.members[0] : 0);
-    if (task === this.#linked && !force) return;
-    this.#linked = task;
-    paintLinks(byId("links"), this.rows, task, this.ruler.scale, this.#list);
+    const chosen = row?.ofTasks && row.members.length === 1 ? row.members[0] : 0;
+    const link = hovered ? { task: hovered, time } : { task: chosen };
+    paintLinks(byId("links"), this.rows, link, this.ruler.scale, this.#list);
   }
 
   #filter(row) {
@@ -198,9 +197,14 @@ export class Timeline {
       this.ruler.drawRange([press.time, this.ruler.timeAt(event)].sort((a, b) => a - b));
     } else if (event.target.matches("canvas")) {
       const { samples, task } = this.#under(event);
-      if (samples.length) showTooltip(event, ...describeMoment(this.rows, samples));
+      // Below the rows, where it covers no link.
+      const place = {
+        clientX: event.clientX,
+        clientY: this.#list.getBoundingClientRect().bottom - 12,
+      };
+      if (samples.length) showTooltip(place, ...describeMoment(this.rows, samples));
       else hideTooltip();
-      this.#link(task);
+      this.#link(task, this.ruler.timeAt(event));
     } else {
       this.#left();
     }

@@ -6,6 +6,7 @@ export const ROW_HEIGHT = 22;
 
 const LAYERS = [...STATES, "dimmed"]; // the last is for what the filters or the search leave out
 const MOST_LINKS = 200;
+const TOUCHING = 10_000; // nanoseconds; timestamps are rounded to microseconds
 
 /** `scale` is { from, to, pixels }: the stretch of time on view, and its width. */
 export const pixelAt = (scale, time) =>
@@ -59,7 +60,7 @@ function paintBand(context, layers, pixels, bottom, height) {
     for (let x = 0; x < pixels; x++) {
       if (layer[x] < 1e-6) continue;
       // However brief a task was, it shows.
-      const size = layer[x] * Math.max(height / most, 1.5 / sums[x]);
+      const size = layer[x] * Math.max(height / most, 2.5 / sums[x]);
       stacked[x] += size;
       context.fillRect(x, bottom - stacked[x], 1, size);
     }
@@ -93,41 +94,52 @@ function clipped(scale, from, to) {
   return [within(from), Math.max(within(to) - within(from), 2)];
 }
 
-/** A task's jobs as { thread, from, to }. Samples that touch on one worker are one job. */
-function jobsOfTask({ data, jobSamples }, task) {
-  const { ends, spans, setOf, threadOf } = data;
-  const [jobs, latest] = [[], new Map()];
-  for (const i of jobSamples(task).toSorted((a, b) => ends[a] - ends[b])) {
+/** Joins the samples that touch on one thread into { thread, from, to }. */
+function runsOf({ ends, spans, setOf, threadOf }, samples) {
+  const [runs, latest] = [[], new Map()];
+  for (const i of samples.toSorted((a, b) => ends[a] - ends[b])) {
     const [thread, from] = [threadOf[setOf[i]], ends[i] - spans[i]];
-    if (!(from - latest.get(thread)?.to < 10_000)) {
+    if (!(from - latest.get(thread)?.to < TOUCHING)) {
       latest.set(thread, { thread, from });
-      jobs.push(latest.get(thread));
+      runs.push(latest.get(thread));
     }
     latest.get(thread).to = ends[i];
   }
-  return jobs;
+  return runs;
 }
 
-/** Outlines a task and its jobs, and joins them. Task 0 clears the canvas. */
-export function paintLinks(canvas, rows, task, scale, { scrollTop, clientHeight }) {
+/**
+ * Outlines a task and its jobs, and joins them. Task 0 clears the canvas. Given a time, it takes
+ * only what adjoins that, as a later task may have had the same id and name.
+ */
+export function paintLinks(canvas, rows, { task, time }, scale, { scrollTop, clientHeight }) {
   const context = prepare(canvas, scale.pixels, clientHeight);
   if (!task) return;
+  const during = (runs, others) =>
+    runs
+      .filter((run) => others.some(({ from, to }) => run.to >= from && run.from <= to))
+      .slice(0, MOST_LINKS);
+  const slack = (scale.to - scale.from) / scale.pixels;
+  const asked = [time === undefined ? scale : { from: time - slack, to: time + slack }];
+  const allJobs = runsOf(rows.data, rows.jobSamples(task));
+  const own = during(
+    runsOf(rows.data, rows.taskSamples(task)),
+    asked.concat(during(allJobs, asked)),
+  );
+
   context.strokeStyle = colourOf("text");
   context.lineWidth = 1.5;
   const topOf = (member, ofTasks) => rows.indexOf(member, ofTasks) * ROW_HEIGHT - scrollTop;
-  const outline = (top, from, to) => {
+  const outline = (top, { from, to }) => {
     const [left, width] = clipped(scale, from, to);
     context.strokeRect(left, top + 1, width, ROW_HEIGHT - 2);
     return left;
   };
   const taskTop = topOf(task, true);
-  if (rows.taskSamples(task).length) outline(taskTop, ...rows.extent(rows.taskSamples(task)));
-  const onView = jobsOfTask(rows, task).filter(
-    ({ from, to }) => to > scale.from && from < scale.to,
-  );
-  for (const { thread, from, to } of onView.slice(0, MOST_LINKS)) {
-    const top = topOf(thread, false);
-    const left = outline(top, from, to);
+  for (const run of own) outline(taskTop, run);
+  for (const job of during(allJobs, asked.concat(own))) {
+    const top = topOf(job.thread, false);
+    const left = outline(top, job);
     context.moveTo(left, top + ROW_HEIGHT - 1);
     context.lineTo(left, taskTop + 1);
   }
