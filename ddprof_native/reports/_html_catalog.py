@@ -1,18 +1,17 @@
 """Numbers what the page's samples share: functions, stacks, label sets, threads and tasks."""
 
-import os
 from array import array
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from .._model import Frame, Labels, Stack
-from . import _frames, _terminal
+from .._model import PROCESS, Frame, Labels, Stack
+from .._table import map_frames
+from . import _diff, _frames, _labels, _terminal
 
 TASK_MARKER = "<task>"
 
 _MAX_TEXT = 2000
-_NO_STACK = (Frame("<no stack>"),)
 
 
 def shown(text: str | int) -> str:
@@ -45,15 +44,11 @@ class Stacks:
         self._across_versions = across_versions
         self._function_ids: dict[object, int] = {}
         self._place_ids: dict[tuple[int, int], int] = {}
-        self._by_identity: dict[int, int] = {}  # the caller's tables keep the frames alive
 
-    def add(self, stack: Stack) -> int:
-        """The stack's number."""
-        try:
-            places = tuple(map(self._by_identity.__getitem__, map(id, stack or _NO_STACK)))
-        except KeyError:
-            places = tuple(map(self._place, stack or _NO_STACK))
-        return self.places.setdefault(places, len(self.places))
+    def add(self, stacks: Sequence[Stack]) -> list[int]:
+        """The number of each."""
+        found = map_frames([stack or (_frames.NO_FRAME,) for stack in stacks], self._place)
+        return [self.places.setdefault(places, len(self.places)) for places in found]
 
     def path(self, places: tuple[int, ...]) -> tuple[int, ...]:
         """The number of the function at each place."""
@@ -69,21 +64,18 @@ class Stacks:
         }
 
     def _place(self, frame: Frame) -> int:
-        if id(frame) not in self._by_identity:
-            line = frame.line if 0 < frame.line < 1 << 31 else 0
-            place = self._function(frame), line
-            if place not in self._place_ids:
-                self._place_ids[place] = len(self.function_at)
-                self.function_at.append(place[0])
-            self._by_identity[id(frame)] = self._place_ids[place]
-        return self._by_identity[id(frame)]
+        place = self._function(frame), frame.line if 0 < frame.line < 1 << 31 else 0
+        if place not in self._place_ids:
+            self._place_ids[place] = len(self.function_at)
+            self.function_at.append(place[0])
+        return self._place_ids[place]
 
     def _function(self, frame: Frame) -> int:
         if frame.file == TASK_MARKER:  # named after one task, which would keep it from merging
             frame = Frame(TASK_MARKER)
         key: object = frame.name, frame.file, frame.first_line
         if self._across_versions:
-            key = frame.name, frame.module or os.path.basename(frame.file)
+            key = _diff._across_versions(frame)
         number = self._function_ids.setdefault(key, len(self.functions))
         # The latest wins, so that a diff points to the new version's source.
         self.functions[number : number + 1] = [
@@ -113,8 +105,11 @@ class LabelSets:
         self._key_ids: dict[str, int] = {}
         self._sizes, self._keys, self._texts = array("q"), array("i"), array("i")
 
-    def add(self, labels: Labels) -> int:
-        """The set's number."""
+    def add(self, label_sets: Sequence[Labels]) -> list[int]:
+        """The number of each."""
+        return list(map(self._add, label_sets))
+
+    def _add(self, labels: Labels) -> int:
         for key, value in labels.items():
             if key not in self.values:
                 self._key_ids[key], self.values[key] = len(self.values), {}
@@ -143,18 +138,14 @@ class LabelSets:
         }
 
     def _thread(self, labels: Labels) -> int:
-        name, process = labels.get("thread name"), labels.get("process id")
-        identity = labels.get("thread native id", labels.get("thread id", name))
-        number = self._threads.setdefault((process, identity), len(self._threads) + 1)
-        if not name:
-            name = "no thread" if identity is None else f"thread {identity}"
+        number = self._threads.setdefault(_labels.thread_of(labels), len(self._threads) + 1)
         # A renamed thread goes by its latest name.
-        self.thread_names[number - 1 : number] = [shown(f"{name} ({process})" if process else name)]
+        self.thread_names[number - 1 : number] = [shown(_labels.thread_name(labels) or "no thread")]
         return number
 
     def _task(self, labels: Labels, id_key: str, name_key: str) -> int:
         if id_key not in labels and name_key not in labels:
             return 0
         # An id is reused once its task is freed.
-        identity = labels.get("process id"), labels.get(id_key), labels.get(name_key)
+        identity = labels.get(PROCESS), labels.get(id_key), labels.get(name_key)
         return self.tasks.setdefault(identity, len(self.tasks) + 1)

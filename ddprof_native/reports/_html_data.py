@@ -10,13 +10,12 @@ import sys
 import time
 import zlib
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
-from .._model import UNREADABLE
 from .._table import Table
-from . import _html_tasks, _units
+from . import _html_tasks, _text, _units
 from ._html_catalog import LabelSets, Stacks, shown
 
 _Column = Sequence[int]
@@ -64,7 +63,7 @@ def encode(
         layouts.append({"name": name, "length": len(column), "width": len(planes), "least": least})
 
     index = {
-        "about": _about(table, stacks, stack_of) if base is None else {},
+        "about": _about(table) if base is None else "Red grew, and blue shrank",
         "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
         "firstType": types.index(sample_type),
         "baseSamples": None if base is None else len(base),
@@ -77,9 +76,10 @@ def encode(
 
 
 def _renumbered(
-    ids: Iterable[int], entries: Sequence[_Entry], add: Callable[[_Entry], int]
+    ids: _Column, entries: Sequence[_Entry], add: Callable[[Sequence[_Entry]], list[int]]
 ) -> Iterator[int]:
-    numbers = {old: add(entries[old]) for old in dict.fromkeys(ids)}
+    used = list(dict.fromkeys(ids))
+    numbers = dict(zip(used, add([entries[old] for old in used]), strict=True))
     return map(numbers.__getitem__, ids)
 
 
@@ -106,20 +106,11 @@ def _planes(column: _Column) -> tuple[int, list[bytes]]:
     return least, [raw[rank::8] for rank in range(width)]
 
 
-def _about(table: Table, stacks: Stacks, stack_of: _Column) -> dict[str, object]:
-    header = table.header
-    about: dict[str, object] = {"duration": max(header.duration_ns, 0)}
+def _about(table: Table) -> str:
+    """The line beside the title."""
+    header, parts = table.header, []
     if header.start_ns > 0:
-        about["start"] = time.strftime(
-            "%Y-%m-%d %H:%M:%S UTC", time.gmtime(header.start_ns // 10**9)
-        )
-    ids = {id for id, function in enumerate(stacks.functions) if function.name == UNREADABLE}
-    failed = [not ids.isdisjoint(stacks.path(places)) for places in stacks.places] if ids else []
-    if any(failed):
-        # A row stands for a run of ticks, where the profile counts them.
-        ticks = table.column("wall-samples")
-        weights = ticks if any(ticks) else [1] * len(table)
-        lost = sum(compress(weights, map(failed.__getitem__, stack_of)))
-        share = _units.share(lost, sum(weights))
-        about["unreadable"] = f"{'under 0.1%' if share == '0.0%' else share} unreadable"
-    return about
+        parts.append(time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(header.start_ns // 10**9)))
+    if header.duration_ns > 0:
+        parts.append(_units.duration(header.duration_ns))
+    return " · ".join(parts + _text._unreadable(table))

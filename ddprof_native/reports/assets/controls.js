@@ -3,7 +3,7 @@
 import { STATE } from "./data.js";
 import { describeWaiting } from "./details.js";
 import { button, byId, element, onKeys } from "./dom.js";
-import { amount, count, duration, growth, share } from "./format.js";
+import { amount, duration, growth, share } from "./format.js";
 
 const CHOICES_SHOWN = 200;
 
@@ -35,8 +35,8 @@ export class Controls {
     on("widths", "change", ({ value }) => page.change({ widths: value }));
     on("search", "input", ({ value }) => page.change({ search: value.trim() }));
     byId("search").addEventListener("keydown", ({ key }) => {
-if (key === "Enter") byId("flame").focus();
-});
+      if (key === "Enter") byId("flame").focus();
+    });
     on("invert", "click", () => page.change({ inverted: !view.inverted }));
     on("fold", "click", () => page.change({ folded: !view.folded }));
     on("threads-kind", "click", () => this.#showAwaiting(false));
@@ -215,13 +215,4 @@ if (key === "Enter") byId("flame").focus();
     const text = `${amount(sum, view.type.unit)} (${share(sum, selection.total)})`;
     byId("matches").textContent = found ? (matching.length ? `${text} match` : "No match") : "";
   }
-}
-
-/** The line beside the title. */
-export function describeProfile({ about, length, compared }) {
-  const parts = compared ? ["red grew, blue shrank"] : [`${count(length)} samples`];
-  if (about.duration) parts.unshift(duration(about.duration));
-  if (about.start) parts.unshift(about.start);
-  if (about.unreadable) parts.push(about.unreadable);
-  return parts.join(" · ");
 }

@@ -1,6 +1,6 @@
 // Holds the view, and after each change of it works out and draws only what depends on the change.
 
-import { Controls, describeProfile } from "./controls.js";
+import { Controls } from "./controls.js";
 import { loadData } from "./data.js";
 import { byId, hideTooltip, onKeys } from "./dom.js";
 import { Flame } from "./flame.js";
@@ -94,7 +94,7 @@ async function start() {
   onKeys(document, { t: () => byId("theme").click(), "?": () => byId("help").click() });
   try {
     const data = await loadData();
-    byId("about").textContent = describeProfile(data);
+    byId("about").textContent = data.about;
     byId("loading").hidden = true;
     document.querySelector("main").hidden = false;
     page = new Page(data);
