@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "profile a program into a file",
     "report": "turn profiles into a report",
     "diff": "compare two profiles",
+    "check": "show the settings in effect, and what works here",
 }
 
 

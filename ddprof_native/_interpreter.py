@@ -17,7 +17,7 @@ def obstacle() -> str | None:
     """Why such an interpreter would not load us, if it would not."""
     if sys.flags.no_site:
         return "python's -S keeps the profiler out of the program"
-    if sys.flags.ignore_environment and not _reads_startup_file():
+    if sys.flags.ignore_environment and not reads_startup_file():
         return f"{_STARTUP_FILE} is not in site-packages, and -E and -I leave no other way in"
     return None
 
@@ -26,7 +26,7 @@ def become(words: list[str], variables: dict[str, str]) -> NoReturn:
     """Runs `python WORDS`, with more variables. Raises OSError."""
     environment = {**os.environ, **variables}
     _undo_locale_coercion(environment)
-    if not _reads_startup_file():  # as after `pip install --target`
+    if not reads_startup_file():  # as after `pip install --target`
         folders = [os.path.join(os.path.dirname(__file__), "_startup"), os.getenv("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.execve(sys.executable, [sys.executable, *_flags(), *words], environment)
@@ -42,7 +42,8 @@ def _flags() -> list[str]:
     return [flag for flag in flags if flag not in ("-", "--")]
 
 
-def _reads_startup_file() -> bool:
+def reads_startup_file() -> bool:
+    """Whether it is where `site` looks."""
     folders = site.getsitepackages()
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())

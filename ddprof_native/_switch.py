@@ -7,6 +7,10 @@ import sys
 from . import _identity, _parsing
 from ._settings import TABLE, Settings, Variable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 # Holds the plan of `ddprof-native run`, whose processes record that and start nothing else.
 UNDER_RUN = "_DDPROF_NATIVE_UNDER_RUN"
 
@@ -16,7 +20,7 @@ _DATADOGS = Variable("DD_PROFILING_ENABLED")
 
 def is_off() -> bool:
     """Whether DDPROF_NATIVE_ENABLED forbids profiling."""
-    return _read(_OURS) is False
+    return _read(_OURS, _warn) is False
 
 
 def start_if_asked() -> None:
@@ -30,17 +34,24 @@ def start_if_asked() -> None:
         return
     if is_our_command:
         return
-    wanted = _read(_OURS)
-    if wanted is None and _read(_DATADOGS):
-        wanted = not _is_installed("ddtrace")
-        if not wanted:
-            _say(
-                "warning",
-                f"ddtrace is installed, so {_DATADOGS.name} is left to it; "
-                f"set {_OURS.name}=1 to use this profiler, or 0 to silence this message",
-            )
-    if wanted:
+    if decide(_warn)[0]:
         start()
+
+
+def decide(warn: "Callable[[str], None]") -> tuple[bool, str]:
+    """Whether the switches are on, and why."""
+    ours = _read(_OURS, warn)
+    if ours:
+        return True, f"{_OURS.name} is true"
+    if ours is not None:
+        return False, f"{_OURS.name} is false, which turns Profiler.start() off too"
+    if not _read(_DATADOGS, warn):
+        return False, f"{_OURS.name}=1 turns it on"
+    if not _is_installed("ddtrace"):
+        return True, f"{_DATADOGS.name} is true"
+    reason = f"ddtrace is installed, so {_DATADOGS.name} is left to it"
+    warn(f"{reason}; set {_OURS.name}=1 to use this profiler, or 0 to silence this message")
+    return False, reason
 
 
 def start() -> None:
@@ -64,11 +75,11 @@ def _join_run(is_our_command: bool) -> None:
         _say("error", f"running without the profiler: {error}")
 
 
-def _read(switch: Variable) -> object:
+def _read(switch: Variable, warn: "Callable[[str], None]") -> object:
     try:
         return switch.read(os.environ, _parsing.boolean)
     except ValueError as error:
-        _say("warning", f"{error}; ignoring it")
+        warn(f"{error}; ignoring it")
         return None
 
 
@@ -77,6 +88,10 @@ def _is_installed(package: str) -> bool:
     specs = [finder.find_spec(package, None) for finder in finders]
     # A leftover folder of that name passes for a namespace package, which has no origin.
     return any(spec is not None and spec.origin is not None for spec in specs)
+
+
+def _warn(message: str) -> None:
+    _say("warning", message)
 
 
 def _say(level: str, message: str) -> None:
