@@ -8,6 +8,7 @@
 #   make format     rewrite the sources in the project's format
 #   make test-all   lint, and run every test on every interpreter
 #   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
+#   make bench-reports  measure each report's time and memory on 100,000 and 1,000,000 samples
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
 #   make tracers    install ddtrace and OpenTelemetry, likewise
@@ -48,7 +49,7 @@ unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all bench accuracy bench-env clean system-packages go
 .PHONY: servers tracers soak cpython-suite
-.PHONY: fuzz test-sanitized test-patches clang
+.PHONY: bench-reports fuzz test-sanitized test-patches clang
 .PHONY: browser screenshot bench-page
 .NOTPARALLEL:
 
@@ -123,6 +124,9 @@ bench: build/floor.so
 		.envs/$$py/bin/python -m compileall -q ddprof_native; done # as pip has done for the peers
 	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python benchmarks/bench.py $(ARGS)
+
+bench-reports: build go
+	@$(PYTHON) benchmarks/reports.py $(ARGS)
 
 accuracy:
 	@set -e; for py in $(INTERPRETERS); do $(MAKE) --silent build PY=$$py >&2; done

@@ -1,4 +1,4 @@
-"""Writes a profile of any size, shaped like a busy service's: python big_profile.py SAMPLES FILE
+"""Writes a profile of any size, shaped like a busy service's: big_profile.py SAMPLES FILE [SEED]
 
 Its tables grow with it, as a long recording's do: there is a distinct stack, about 35 frames deep,
 for every 10 samples, and a request with its own span and task for every 40.
@@ -100,4 +100,4 @@ def write(path: str, count: int, seed: int = 1) -> None:
 
 
 if __name__ == "__main__":
-    write(sys.argv[2], int(sys.argv[1]))
+    write(sys.argv[2], int(sys.argv[1]), *map(int, sys.argv[3:]))

@@ -1,6 +1,8 @@
 """The values that a profile is made of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Protocol
 
 TIMESTAMP = "end_timestamp_ns"
@@ -32,6 +34,13 @@ class Frame:
 
 Stack = tuple[Frame, ...]
 Labels = dict[str, str | int]
+
+name_of: Callable[[Frame], str] = attrgetter("name")
+
+
+def holds(stack: Stack, function: str) -> bool:
+    """Whether a frame has exactly that name."""
+    return function in map(name_of, stack)
 
 
 @dataclass(frozen=True, slots=True)

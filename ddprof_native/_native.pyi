@@ -1,3 +1,4 @@
+from array import array
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TypedDict, final
@@ -136,13 +137,14 @@ def retire_spans() -> None:
     """The tracers' hooks have gone, so no span that they made counts, nor their runtime id."""
 
 def set_runtime_id(digits: str, /) -> None: ...
-def pprof_without_samples(content: Iterable[bytes], max_entries: int, /) -> bytes:
-    """The other fields of a raw pprof. Raises ValueError, or OverflowError("entries")."""
-
+def column_sums(ids: array[int], values: array[int], count: int, /) -> list[int]: ...
+def column_where(column: array[int], ids: array[int], passed: bytes, /) -> bytes: ...
+def column_pairs(first: array[int], second: array[int], /) -> tuple[bytes, bytes]: ...
 def pprof_read_samples(
     content: Iterable[bytes], types: int, timestamp_key: int, max_entries: int, max_frames: int, /
-) -> tuple[list[bytes], list[bytes], list[bytes], bytes]:
-    """The columns, stacks, label sets and labels of load/pprof_columns.h.
+) -> tuple[bytes, int, tuple[list[bytes], list[bytes], list[bytes], bytes]]:
+    """What load/pprof_columns.h reads: the rest, the number of types or 0 if the samples were
+    skipped, and the columns, stacks, label sets and labels.
 
     Raises ValueError, or OverflowError("entries" or "frames").
     """

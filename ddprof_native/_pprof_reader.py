@@ -3,7 +3,7 @@
 import struct
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain
 from typing import TypeVar
 
@@ -33,10 +33,15 @@ def decode(
     and a label key that is repeated in a sample.
     """
     try:
-        # Unpacking twice costs a little time, but the content is never held whole.
-        first = _pprof_input.unpack(data, lambda done: progress(done / 3))
-        decoder = _Decoder(_native.pprof_without_samples(first, MAX_ENTRIES), strict)
-        return decoder.decode(_pprof_input.unpack(data, lambda done: progress((1 + 2 * done) / 3)))
+        rest, types, samples = _read(data, 0, 0, progress)
+        decoder = _Decoder(rest, strict)
+        header = decoder.header()
+        if types != len(
+            header.units
+        ):  # reading again costs time, but not the file's size in memory
+            key = decoder.strings.index(TIMESTAMP) if TIMESTAMP in decoder.strings else 0
+            _, _, samples = _read(data, len(header.units), key, lambda done: progress(1))
+        return decoder.table(header, *samples)
     except OverflowError as error:
         limit = {
             "entries": f"{MAX_ENTRIES:,} samples and table entries",
@@ -48,6 +53,13 @@ def decode(
         raise ValueError(str(error)) from None
     except ValueError as error:
         raise ValueError(f"not a pprof profile, or a damaged one: {error}") from None
+
+
+def _read(
+    data: bytes, types: int, timestamp_key: int, progress: Callable[[float], object]
+) -> tuple[bytes, int, tuple[list[bytes], list[bytes], list[bytes], bytes]]:
+    content = _pprof_input.unpack(data, progress)
+    return _native.pprof_read_samples(content, types, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
 
 
 def _nested(value: int | bytes) -> bytes:
@@ -99,7 +111,14 @@ class _Decoder:
         self.locations: dict[int, list[Frame]] = {}
         self.label_units: dict[str, str] = {}
 
-    def decode(self, content: Iterator[bytes]) -> Table:
+    def table(
+        self,
+        header: Header,
+        columns: list[bytes],
+        stacks: list[bytes],
+        label_sets: list[bytes],
+        labels: bytes,
+    ) -> Table:
         mappings: dict[int, None] = {}
         for message in self.parts[schema.MAPPING]:
             _define(mappings, "mapping", _numbers(message, 1)[0], None)
@@ -107,11 +126,6 @@ class _Decoder:
             self.add_function(message)
         for message in self.parts[schema.LOCATION]:
             self.add_location(message)
-        header = self.header()
-        timestamp_key = self.strings.index(TIMESTAMP) if TIMESTAMP in self.strings else 0
-        columns, stacks, label_sets, labels = _native.pprof_read_samples(
-            content, len(header.units), timestamp_key, MAX_ENTRIES, MAX_FRAMES
-        )
         return Table(
             header,
             stack_ids=array("I", columns.pop(0)),
@@ -163,15 +177,18 @@ class _Decoder:
         _define(self.functions, "function", key, function)
 
     def add_location(self, message: int | bytes) -> None:
-        key, _, address = _numbers(message, 3)
+        numbers = [0, 0, 0]
         frames = []  # several where calls were inlined, leaf first
         for field, value in fields(_nested(message)):
-            if field == schema.LOCATION_LINE:
+            if field <= len(numbers):
+                numbers[field - 1] = _number(value)
+            elif field == schema.LOCATION_LINE:
                 function, line, column = _numbers(value, 3)
                 if function not in self.functions:
                     raise ValueError(f"function {function} is missing")
                 name, file, first_line, module = self.functions[function]
                 frames.append(Frame(name, file, signed(line), signed(column), first_line, module))
+        key, _, address = numbers
         _define(self.locations, "location", key, frames[::-1] or [Frame(f"{address:#x}")])
 
     def stacks(self, encoded: list[bytes]) -> list[Stack]:

@@ -6,9 +6,9 @@ from itertools import islice
 
 from . import _native
 from . import _pprof_schema as schema
-from ._model import TIMESTAMP, Frame, Header, Labels, Stack
+from ._model import TIMESTAMP, Frame, Header, Labels
 from ._protobuf import bytes_field, number_fields, pack
-from ._table import Table
+from ._table import Table, map_frames
 
 _BATCH = 4096
 _GZIP_WINDOW = 31
@@ -17,7 +17,7 @@ _MAPPING_ID = 1
 
 def encode(table: Table) -> Iterator[bytes]:
     """A pprof file, in pieces. Raises ValueError for a number that needs over 64 bits."""
-    packer = zlib.compressobj(level=4, wbits=_GZIP_WINDOW)
+    packer = zlib.compressobj(level=3, wbits=_GZIP_WINDOW)
     yield from map(packer.compress, _Encoder(table.header).encode(table))
     yield packer.flush()
 
@@ -31,7 +31,6 @@ class _Encoder:
         self.strings = {"": 0}
         self.functions: dict[tuple[str, str, str, int], int] = {}
         self.locations: dict[Frame, bytes] = {}
-        self.locations_by_identity: dict[int, bytes] = {}
         self.labels: dict[tuple[str, str | int], bytes] = {}
 
     def encode(self, table: Table) -> Iterator[bytes]:
@@ -42,7 +41,12 @@ class _Encoder:
         has_symbols = number_fields(1, 1, 1, first=schema.MAPPING_HAS_FUNCTIONS)
         self.add(schema.MAPPING, number_fields(_MAPPING_ID) + has_symbols)
         # Only those in use: what a filter took out must not stay behind in the file.
-        stacks = {i: self.stack(table.stacks[i]) for i in dict.fromkeys(table.stack_ids)}
+        used = list(dict.fromkeys(table.stack_ids))
+        located = map_frames([table.stacks[index] for index in used], self.location)
+        stacks = {
+            index: bytes_field(schema.SAMPLE_LOCATIONS, b"".join(reversed(ids)))
+            for index, ids in zip(used, located, strict=True)
+        }
         labels = {i: self.label_set(table.label_sets[i]) for i in dict.fromkeys(table.label_ids)}
         timestamp_key = self.string(TIMESTAMP)
         self.add(schema.PERIOD_TYPE, number_fields(*map(self.string, header.period_type)))
@@ -94,13 +98,7 @@ class _Encoder:
             message = number_fields(number, _MAPPING_ID) + bytes_field(schema.LOCATION_LINE, line)
             self.add(schema.LOCATION, message)
             self.locations[frame] = pack([number])
-        packed = self.locations_by_identity[id(frame)] = self.locations[frame]
-        return packed
-
-    def stack(self, frames: Stack) -> bytes:
-        known = self.locations_by_identity.get
-        packed = [known(id(frame)) or self.location(frame) for frame in reversed(frames)]
-        return bytes_field(schema.SAMPLE_LOCATIONS, b"".join(packed))
+        return self.locations[frame]
 
     def label_set(self, labels: Labels) -> bytes:
         return b"".join([self.labels.get(label) or self.label(label) for label in labels.items()])

@@ -6,7 +6,7 @@ from functools import partial
 from . import _files, _pprof_input, _pprof_reader, _pprof_writer
 from ._files import StrPath
 from ._merge import Merger
-from ._model import BUSY_STATES, TIMESTAMP, UNREADABLE, Collector, Header, Sample, Stack
+from ._model import BUSY_STATES, TIMESTAMP, UNREADABLE, Collector, Header, Sample, holds
 from ._table import Table, from_samples
 from .reports._report import Report
 
@@ -72,14 +72,14 @@ class Profile:
             for test in tests:
                 table = table.where_labels(test)
             if function is not None:
-                table = table.where_stack(lambda stack: _holds(function, stack))
+                table = table.where_stack(lambda stack: holds(stack, function))
             return Profile(self._header, table)
         kept = list(self.samples)
         for test in tests:
             kept = [s for s in kept if test(s.labels)]
         if function is not None:
             stacks = {id(sample.frames): sample.frames for sample in kept}
-            holders = {key for key, stack in stacks.items() if _holds(function, stack)}
+            holders = {key for key, stack in stacks.items() if holds(stack, function)}
             kept = [s for s in kept if id(s.frames) in holders]
         return Profile(self._header, kept)
 
@@ -106,7 +106,7 @@ class Profile:
         if isinstance(collector, Report) and collector._takes_tables():
             collector._take(table)
             return
-        unreadable = [_holds(UNREADABLE, stack) for stack in table.stacks]
+        unreadable = [holds(stack, UNREADABLE) for stack in table.stacks]
         for stack, sample in zip(table.stack_ids, table.samples(), strict=True):
             if unreadable[stack]:
                 collector.collect_failed_sample()
@@ -153,7 +153,3 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         merger.add(profile._table())
     table = merger.finish()
     return Profile(table.header, table)
-
-
-def _holds(function: str, stack: Stack) -> bool:
-    return any(frame.name == function for frame in stack)

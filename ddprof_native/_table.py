@@ -1,12 +1,11 @@
 """Samples as columns, which is how a million of them stay small and quick to add up."""
 
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import TypeVar
 
+from . import _native
 from ._model import TIMESTAMP, Frame, Header, Labels, Sample, Stack
 
 _T = TypeVar("_T")
@@ -55,38 +54,35 @@ class Table:
 
     def by_stack(self, sample_type: str) -> list[int]:
         """The sum for each of `stacks`."""
-        return _sums(len(self.stacks), self.stack_ids, self.column(sample_type))
+        return sum_by(self.stack_ids, self.column(sample_type), len(self.stacks))
 
     def by_labels(self, sample_type: str) -> list[int]:
         """The sum for each of `label_sets`."""
-        return _sums(len(self.label_sets), self.label_ids, self.column(sample_type))
+        return sum_by(self.label_ids, self.column(sample_type), len(self.label_sets))
 
     def by_both(self, sample_type: str) -> dict[tuple[int, int], int]:
         """The sum for each pair of a stack's and a label set's index that has a value."""
-        sums: dict[tuple[int, int], int] = defaultdict(int)
-        column = self.column(sample_type)
-        pairs = compress(zip(self.stack_ids, self.label_ids, strict=True), column)
-        for pair, value in zip(pairs, filter(None, column), strict=True):
-            sums[pair] += value
-        return dict(sums)
+        pairs, stacks, label_sets = number_pairs(self.stack_ids, self.label_ids)
+        sums = sum_by(pairs, self.column(sample_type), len(stacks))
+        both = zip(stacks, label_sets, strict=True)
+        return {pair: value for pair, value in zip(both, sums, strict=True) if value}
 
     def where_labels(self, wanted: Callable[[Labels], object]) -> "Table":
         """The rows whose labels pass a test, which is made once for each set."""
-        return self._where_index(self.label_ids, [bool(wanted(s)) for s in self.label_sets])
+        return self.where(self.label_ids, bytes(map(bool, map(wanted, self.label_sets))))
 
     def where_stack(self, wanted: Callable[[Stack], object]) -> "Table":
         """The rows whose stack passes a test, which is made once for each stack."""
-        return self._where_index(self.stack_ids, [bool(wanted(s)) for s in self.stacks])
+        return self.where(self.stack_ids, bytes(map(bool, map(wanted, self.stacks))))
 
-    def where(self, kept: bytes) -> "Table":
-        """The rows whose byte in `kept` is not 0."""
+    def where(self, ids: "array[int]", passed: bytes) -> "Table":
+        """The rows whose number in the column `ids` is the index of a true byte in `passed`."""
 
         def cut(column: "array[int]") -> "array[int]":
-            return array(column.typecode, compress(column, kept) if some else ())
+            return array(column.typecode, _native.column_where(column, ids, passed))
 
-        if all(kept):
+        if 0 not in passed:
             return self
-        some = any(kept)
         return replace(
             self,
             stack_ids=cut(self.stack_ids),
@@ -95,8 +91,11 @@ class Table:
             values={name: cut(column) for name, column in self.values.items()},
         )
 
-    def _where_index(self, ids: "array[int]", passed: list[bool]) -> "Table":
-        return self if all(passed) else self.where(bytes(map(passed.__getitem__, ids)))
+    def only(self, *sample_types: str) -> "Table":
+        """With just those of its columns, so that narrowing it copies less."""
+        units = {name: unit for name, unit in self.header.units.items() if name in sample_types}
+        values = {name: self.values[name] for name in units}
+        return replace(self, header=replace(self.header, units=units), values=values)
 
     def with_frames(self, change: Callable[[Frame], Frame]) -> "Table":
         """The same rows with every frame changed."""
@@ -170,8 +169,14 @@ def zeros(rows: int) -> "array[int]":
     return array("q", [0]) * rows
 
 
-def _sums(count: int, ids: "array[int]", column: "array[int]") -> list[int]:
-    sums = [0] * count
-    for index, value in zip(ids, column, strict=True):
-        sums[index] += value
-    return sums
+def sum_by(ids: "array[int]", values: "array[int]", count: int) -> list[int]:
+    """For each number under `count`, the sum of the values in the rows where `ids` has it."""
+    return _native.column_sums(ids, values, count)
+
+
+def number_pairs(
+    first: "array[int]", second: "array[int]"
+) -> "tuple[array[int], array[int], array[int]]":
+    """Each row's number for its pair of ids, and then each numbered pair's first and second."""
+    numbers, pairs = (array("I", part) for part in _native.column_pairs(first, second))
+    return numbers, pairs[0::2], pairs[1::2]

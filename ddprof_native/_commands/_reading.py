@@ -156,7 +156,7 @@ def write(chunks: Iterable[bytes], output: str, progress: Progress) -> None:
             size += len(chunk)
             if output == "-" and os.isatty(1):
                 progress.clear()
-            else:
+            elif size >> 20:
                 progress.show(f"writing, {size >> 20:,} MiB")
             yield chunk
 

@@ -61,18 +61,21 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
     functions = Numbering(match)
     sums = [functions.sums(table, sample_type) for table in (base, new)]
     frames = [_frames.function_of(shown[key]) for key in functions.frames]
-    by_kind = zip(("self", "total"), *map(functions.self_and_total, sums), strict=True)
-    for kind, before, after in by_kind:
-        # Every caller has its callee's change, and the frames of a framework would fill the table.
-        own_only = kind == "total" and any(map(_frames.is_own, frames))
-        numbers = [n for n, frame in enumerate(frames) if not own_only or _frames.is_own(frame)]
+    # Every caller has its callee's change, and the frames of a framework would fill the table.
+    ours = {number for number, frame in enumerate(frames) if _frames.is_own(frame)}
+    every = set(range(len(frames)))
+    for kind, numbers, (before, after) in (
+        ("self", every, [functions.own(each) for each in sums]),
+        ("total", ours or every, [functions.total(each, ours or every) for each in sums]),
+    ):
         changes = {n: abs(after[n] - before[n]) for n in numbers if after[n] != before[n]}
         rows = [
             row(before[n], after[n], frames[n].name, _frames.place(frames[n]))
             for n in heapq.nlargest(top, changes, key=changes.__getitem__)
         ]
         if rows:
-            heading = f"Largest changes in {kind} {title}" + ", libraries left out" * own_only
+            heading = f"Largest changes in {kind} {title}"
+            heading += ", libraries left out" * (numbers != every)
             yield Section(heading, ["base", "new", "change", "", "function"], rows)
 
     by_labels = [table.by_labels(sample_type) for table in (base, new)]

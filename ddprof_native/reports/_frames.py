@@ -41,7 +41,7 @@ def is_marker(frame: Frame) -> bool:
 
 def is_own(frame: Frame) -> bool:
     """Whether it is the application's code."""
-    return not is_marker(frame) and not _library_at(frame.file)
+    return _is_own_file(frame.file) if frame.file else not is_marker(frame)
 
 
 def innermost(stack: Stack) -> Frame:
@@ -56,7 +56,7 @@ def function_of(frame: Frame) -> Frame:
 
 def line_of(frame: Frame) -> Frame:
     """The same for every position in one line."""
-    return replace(frame, column=0)
+    return Frame(frame.name, frame.file, frame.line, 0, frame.first_line, frame.module)
 
 
 def with_module_name(frame: Frame) -> Frame:
@@ -79,6 +79,11 @@ def place(frame: Frame) -> str:
         inside = here != "/" and file.startswith(here)
         file = file.removeprefix(here) if inside else "/".join(file.split("/")[-2:])
     return _terminal.name(file) + (f":{frame.line}" if file and frame.line else "")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _is_own_file(file: str) -> bool:
+    return file != "<task>" and not _library_at(file)
 
 
 @functools.lru_cache(maxsize=1 << 14)

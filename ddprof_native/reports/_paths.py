@@ -1,7 +1,7 @@
 """Adds up a sample type by stack, with small numbers in the place of frames."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import compress
 
 from .._model import Frame, Stack
@@ -32,14 +32,20 @@ class Numbering:
             sums[path] += value
         return dict(sums)
 
-    def self_and_total(self, sums: dict[Path, int]) -> tuple[list[int], list[int]]:
-        """For each of `frames`. A recursion counts once."""
-        own, total = [0] * len(self.frames), [0] * len(self.frames)
+    def own(self, sums: dict[Path, int]) -> list[int]:
+        """For each of `frames`, the value of the paths that end in it."""
+        own = [0] * len(self.frames)
         for path, value in sums.items():
             own[path[-1]] += value
-            for number in set(path):
+        return own
+
+    def total(self, sums: dict[Path, int], among: Set[int]) -> list[int]:
+        """Likewise of the paths that hold it, for those `among`. A recursion counts once."""
+        total, wanted = [0] * len(self.frames), frozenset(among)
+        for path, value in sums.items():
+            for number in wanted.intersection(path):
                 total[number] += value
-        return own, total
+        return total
 
     def _number(self, frame: Frame) -> int:
         simple = self._simplify(frame)

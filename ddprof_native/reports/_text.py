@@ -1,11 +1,12 @@
 """The text report, which is also the summary that `run` ends with."""
 
 from collections.abc import Iterator
+from itertools import compress
 
-from .._model import PROCESS, UNREADABLE
+from .._model import PROCESS, UNREADABLE, holds
 from .._profile import Profile
 from .._table import Table
-from . import _frames, _labels, _terminal, _text_code, _text_requests, _text_threads
+from . import _frames, _labels, _terminal, _text_code, _text_gil, _text_requests, _text_threads
 from ._paths import Numbering
 from ._report import Report
 from ._terminal import Section
@@ -54,10 +55,9 @@ class TextReport(Report):
         # Twenty tasks that await for a second have not used twenty seconds of any thread.
         title = title_of(sample_type)
         threads, tasks = table, None
-        awaiting = list(map(_labels.is_awaiting, table.label_sets))
-        if any(awaiting[i] for i, value in enumerate(table.by_labels(sample_type)) if value):
+        if any(map(_labels.is_awaiting, compress(table.label_sets, table.by_labels(sample_type)))):
             threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
-            tasks = table.where_labels(_labels.is_awaiting)
+            tasks = table.only(sample_type).where_labels(_labels.is_awaiting)
         if not any(table.column(sample_type)):
             yield Section(f"No {title} was sampled.")
         yield from self._code(threads, sample_type, f"threads' {title}" if tasks else title)
@@ -80,7 +80,7 @@ class TextReport(Report):
         yield from _text_requests.loop_stalls(table, top)
         names = _text_threads.Threads(whole, 2 * top)
         yield from _text_threads.thread_states(table, names, 2 * top)
-        yield from _text_threads.gil_waits(table, whole, names, (top + 1) // 2)
+        yield from _text_gil.gil_waits(table, whole, names, (top + 1) // 2)
 
     def _code(self, table: Table, sample_type: str, title: str) -> Iterator[Section]:
         if not any(table.column(sample_type)):
@@ -141,7 +141,7 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
 
 def _unreadable(table: Table) -> list[str]:
     """By ticks where the profile counts them, as one row may stand for many."""
-    rows = table.where_stack(lambda stack: UNREADABLE in [frame.name for frame in stack])
+    rows = table.only("wall-samples").where_stack(lambda stack: holds(stack, UNREADABLE))
     if not rows and "wall-samples" not in table.values:
         return []
     part, whole = (sum(each.column("wall-samples")) for each in (rows, table))

@@ -17,10 +17,12 @@ def hottest(
     title: str, what: str, numbering: Numbering, sums: dict[Path, int], unit: str, top: int
 ) -> Section:
     """The frames with the most of their own."""
-    own, total = numbering.self_and_total(sums)
+    own = numbering.own(sums)
     whole = sum(own)
+    largest = heapq.nlargest(top, range(len(own)), key=lambda n: abs(own[n]))
+    total = numbering.total(sums, set(largest))
     rows = []
-    for number in heapq.nlargest(top, range(len(own)), key=lambda n: abs(own[n])):
+    for number in largest:
         if own[number]:
             frame = numbering.frames[number]
             figures = [amount(own[number], unit), share(own[number], whole)]

@@ -1,18 +1,21 @@
 """The text report's sections on asyncio: the pools' work and queues, and the loop's stalls."""
 
 import functools
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress, islice
 
-from .._model import PROCESS, Frame, Labels, Stack
-from .._table import Table
+from .._model import PROCESS, Frame, Labels, Stack, name_of
+from .._table import Table, number_pairs, sum_by
 from . import _frames, _labels, _terminal
 from ._terminal import Row, Section
 from ._units import duration, share
 
 _EXECUTOR, _QUEUE = "<executor>", "<executor queue>"
 _CALLS_IN_A_NAME = 3
+_UNNAMED = "(unnamed tasks)"
 
 _Task = tuple[str | int | None, ...]  # process, id, name
 
@@ -49,9 +52,11 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
         for endpoint, work in _largest(sums, top):
             origins = endpoints.get(endpoint, {})
             only = next(iter(origins)) if len(origins) == 1 else ""
-            rows.append(row(work, endpoint or "(none)", only and f"from {only}"))
-            if len(origins) > 1:
-                rows += [row(part, f"  from {text}") for text, part in _largest(origins, 3)]
+            # A task that is named after its endpoint adds nothing.
+            told = only and not (endpoint and endpoint in only)
+            rows.append(row(work, endpoint or "(none)", f"from {only}" if told else ""))
+            if len(origins) > 1 and len(sums) <= top // 2:
+                rows += [row(part, f"  {text}") for text, part in _largest(origins, 3)]
     headings = ["CPU", "", "wall", "queued", "tasks", "queued each", by]
     yield Section(f"Pool work by {by}", headings, rows)
 
@@ -60,47 +65,62 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
     """Tasks go by their name's pattern. Those that asyncio named go by the code that submitted."""
     works: dict[tuple[str, str], _Work] = defaultdict(_Work)
     submits: dict[tuple[_Task, str], str] = {}
-    submitters = functools.cache(lambda stack: _submitters(table.stacks[stack]))
 
-    @functools.lru_cache(maxsize=1 << 12)
-    def request(label_set: int, role: str) -> tuple[str, str, _Task]:
+    def request(label_set: int, task_id: str, task_name: str) -> tuple[str, str, _Task]:
         labels = table.label_sets[label_set]
-        task = (labels.get(PROCESS), labels.get(f"{role} id"), labels.get(f"{role} name"))
+        task = (labels.get(PROCESS), labels.get(task_id), labels.get(task_name))
         return _labels.endpoint_of(labels), _labels.task_pattern(task[-1]), task
 
+    table = table.only("cpu-time", "wall-time")
     jobs = table.where_labels(lambda s: "origin task name" in s and not _labels.is_awaiting(s))
-    cpu, wall = jobs.by_both("cpu-time"), jobs.by_both("wall-time")
-    for pair in wall | cpu:
-        endpoint, origin, task = request(pair[1], "origin task")
+    for calls, label_set, cpu, wall in _by_submitter(jobs):
+        endpoint, origin, task = request(label_set, "origin task id", "origin task name")
         if not origin:
-            calls = submitters(pair[0])
-            origin = " > ".join(calls) or "(unnamed tasks)"
+            origin = " > ".join(calls) or _UNNAMED
             submits[task, calls[-1] if calls else ""] = origin
         work = works[endpoint, origin]
-        work.cpu += cpu.get(pair, 0)
-        work.wall += wall.get(pair, 0)
+        work.cpu += cpu
+        work.wall += wall
         work.tasks.add(task)
 
     # A waiting task's stack starts with its parents', which the job's lacks. So it takes its name
     # from its own jobs, or else from those of other tasks that submit in the same function.
     by_function = {function: origin for (_, function), origin in submits.items()}
     queues = table.where_stack(lambda stack: stack and stack[-1].name == _QUEUE)
-    for (stack, label_set), queued in queues.by_both("wall-time").items():
-        endpoint, origin, task = request(label_set, "task")
+    for calls, label_set, _, queued in _by_submitter(queues):
+        endpoint, origin, task = request(label_set, "task id", "task name")
         if not origin:
-            function = (submitters(stack) or ["(unnamed tasks)"])[-1]
+            function = calls[-1] if calls else _UNNAMED
             origin = submits.get((task, function)) or submits.get((task, ""), "")
             origin = origin or by_function.get(function, function)
-        works[endpoint, origin].queued += queued
-        works[endpoint, origin].tasks.add(task)
+        work = works[endpoint, origin]
+        work.queued += queued
+        work.tasks.add(task)
     return works
 
 
-def _submitters(stack: Stack) -> list[str]:
+def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int]]:
+    """The submitting calls, a label set, and the CPU and wall time that the two have together."""
+    known: dict[tuple[str, ...], int] = {}
+    calls_of = [0] * len(table.stacks)
+    for stack in set(table.stack_ids):
+        calls_of[stack] = known.setdefault(_submitters(table.stacks[stack]), len(known))
+    kinds = array("I", map(calls_of.__getitem__, table.stack_ids))
+    calls = list(known)
+    pairs, kinds, label_sets = number_pairs(kinds, table.label_ids)
+    cpus, walls = (sum_by(pairs, table.column(t), len(kinds)) for t in ("cpu-time", "wall-time"))
+    for kind, label_set, cpu, wall in zip(kinds, label_sets, cpus, walls, strict=True):
+        if cpu or wall:
+            yield calls[kind], label_set, cpu, wall
+
+
+def _submitters(stack: Stack) -> tuple[str, ...]:
     """The application's last functions before the pool, or a library's if it has none there."""
-    end = next((i for i, frame in enumerate(stack) if frame.name in (_EXECUTOR, _QUEUE)), 0)
-    own = list(filter(_frames.is_own, stack[:end])) or stack[: min(end, 1)]
-    return [_terminal.name(frame.name) for frame in own[-_CALLS_IN_A_NAME:]]
+    names = list(map(name_of, stack))
+    step = _EXECUTOR if _EXECUTOR in names else _QUEUE
+    above = stack[: names.index(step)] if step in names else ()
+    own = list(islice(filter(_frames.is_own, reversed(above)), _CALLS_IN_A_NAME))[::-1]
+    return tuple(_terminal.name(frame.name) for frame in own or above[:1])
 
 
 def _largest(works: dict[str, _Work], top: int) -> list[tuple[str, _Work]]:
@@ -134,7 +154,8 @@ def loop_stalls(table: Table, top: int) -> Iterator[Section]:
     """Says so too if a loop had none."""
     culprits = _culprits(table)
     if not culprits:
-        if any(table.where_labels(lambda s: "task id" in s and "thread state" in s).label_ids):
+        used = compress(table.label_sets, table.by_labels("wall-time"))
+        if any("task id" in labels and "thread state" in labels for labels in used):
             yield Section("Loop stalls: none")
         return
     ranked = sorted(culprits.items(), key=lambda item: -sum(item[1].lengths))
@@ -159,7 +180,9 @@ def loop_stalls(table: Table, top: int) -> Iterator[Section]:
 
 
 def _culprits(table: Table) -> dict[Frame, _Culprit]:
-    stalled = table.where_labels(lambda s: "loop stall" in s and not _labels.is_awaiting(s))
+    stalled = table.only("wall-time").where_labels(
+        lambda s: "loop stall" in s and not _labels.is_awaiting(s)
+    )
     stalls: dict[object, list[tuple[int, Labels, int]]] = defaultdict(list)
     for (stack, label_set), wall in stalled.by_both("wall-time").items():
         labels = table.label_sets[label_set]

@@ -53,6 +53,11 @@ class _Tree:
         self.frames = frames
         self.unit = unit
         self.libraries = [_frames.library_of(frame) if fold else "" for frame in frames]
+        # The step into a pool is one line, with the library's frames on either side of it.
+        self.folds = [
+            bool(library) or (fold and frame.name == "<executor>")
+            for frame, library in zip(frames, self.libraries, strict=True)
+        ]
         below = [(path, 0, value) for path, value in sums.items()]
         self.root = _Node(-1, total=sum(sums.values()), below=below)
         self.smallest = abs(self.root.total)
@@ -67,14 +72,23 @@ class _Tree:
                 groups[rest[0][rest[1]]].append(rest)
             node.below = []
             node.children = [self.grow(number, group) for number, group in groups.items()]
+            node.children = list(map(self.past_submit, node.children))
             node.children.sort(key=lambda child: -abs(child.total))
         return node.children
+
+    def past_submit(self, node: _Node) -> _Node:
+        if not self.libraries[node.number] or node.own:
+            return node
+        callees = {path[depth] for path, depth, _ in node.below}
+        only_the_pool = len(callees) == 1 and self.folds[callees.pop()]
+        return self.children(node)[0] if only_the_pool else node
 
     def grow(self, number: int, group: list[_Rest]) -> _Node:
         node, libraries = _Node(number), self.libraries
         for path, depth, value in group:
             end = len(path)
-            if libraries[number]:
+            if self.folds[number]:
+                depth += not libraries[number]
                 while depth < end and (library := libraries[path[depth]]):
                     node.libraries[library] = None
                     depth += 1

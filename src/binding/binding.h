@@ -28,7 +28,9 @@ PyObject *clear_trace_context(PyObject *module, PyObject *nothing);
 PyObject *count_request(PyObject *module, PyObject *args);
 PyObject *retire_spans(PyObject *module, PyObject *nothing);
 PyObject *set_runtime_id(PyObject *module, PyObject *digits);
-PyObject *pprof_without_samples(PyObject *module, PyObject *args);
+PyObject *column_sums(PyObject *module, PyObject *args);
+PyObject *column_where(PyObject *module, PyObject *args);
+PyObject *column_pairs(PyObject *module, PyObject *args);
 PyObject *pprof_read_samples(PyObject *module, PyObject *args);
 PyObject *pprof_write_samples(PyObject *module, PyObject *args);
 

@@ -102,19 +102,9 @@ static PyObject *take_results(pprof_columns *reader)
     PyObject *stacks = columns != NULL ? take_keys(&reader->stacks) : NULL;
     PyObject *sets = stacks != NULL ? take_keys(&reader->label_sets) : NULL;
     PyObject *all_labels = sets != NULL ? take_bytes(&reader->labels.keys) : NULL;
-    return Py_BuildValue("NNNN", columns, stacks, sets, all_labels);
-}
-
-PyObject *pprof_without_samples(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    pprof_columns reader = {0};
-    PyObject *chunks;
-    if (!PyArg_ParseTuple(args, "OI", &chunks, &reader.max_entries)) {
-        return NULL;
-    }
-    PyObject *rest = feed_all(&reader, chunks) ? take_bytes(&reader.rest) : NULL;
-    pprof_columns_free(&reader);
-    return rest;
+    PyObject *rest = all_labels != NULL ? take_bytes(&reader->rest) : NULL;
+    Py_ssize_t types = reader->skipped ? 0 : (Py_ssize_t)reader->types;
+    return Py_BuildValue("Nn(NNNN)", rest, types, columns, stacks, sets, all_labels);
 }
 
 PyObject *pprof_read_samples(PyObject *Py_UNUSED(module), PyObject *args)
@@ -127,7 +117,7 @@ PyObject *pprof_read_samples(PyObject *Py_UNUSED(module), PyObject *args)
                           &reader.max_frames)) {
         return NULL;
     }
-    if (types < 1 || types > PPROF_MAX_TYPES) {
+    if (types < 0 || types > PPROF_MAX_TYPES) {
         return PyErr_Format(PyExc_ValueError, "cannot read %zd sample types", types);
     }
     reader.types = (size_t)types;

@@ -11,7 +11,9 @@ enum {
 };
 
 enum {
+    PROFILE_SAMPLE_TYPE = 1,
     PROFILE_SAMPLE = 2,
+    PROFILE_STRING = 6,
     SAMPLE_LOCATIONS = 1,
     SAMPLE_VALUES = 2,
     SAMPLE_LABEL = 3,
@@ -201,19 +203,45 @@ static pprof_status read_sample(pprof_columns *reader, cursor in)
     return status == PPROF_OK ? append(&reader->ends, &end, sizeof end) : status;
 }
 
+static void learn_from(pprof_columns *reader, const field *part)
+{
+    static const char key[] = "end_timestamp_ns";
+    reader->types_seen += part->number == PROFILE_SAMPLE_TYPE;
+    if (part->number == PROFILE_STRING) {
+        if (reader->timestamp_key == 0 && part->content.end - part->content.at == sizeof key - 1 &&
+            memcmp(part->content.at, key, sizeof key - 1) == 0) {
+            reader->timestamp_key = reader->strings_seen;
+        }
+        reader->strings_seen++;
+    }
+}
+
 static pprof_status take_field(pprof_columns *reader, const field *part, const uint8_t *start)
 {
     if (++reader->entries > reader->max_entries) {
         return PPROF_TOO_MANY_ENTRIES;
     }
     if (part->number != PROFILE_SAMPLE) {
-        size_t size = (size_t)(part->content.end - start);
-        return reader->types == 0 ? append(&reader->rest, start, size) : PPROF_OK;
+        if (reader->types == 0) {
+            learn_from(reader, part);
+        }
+        return append(&reader->rest, start, (size_t)(part->content.end - start));
     }
     if (part->wire != WIRE_BYTES) {
         return PPROF_NOT_A_MESSAGE;
     }
-    return reader->types == 0 ? PPROF_OK : read_sample(reader, part->content);
+    if (reader->types == 0 && !reader->skipped) {
+        reader->learnt = reader->timestamp_key != 0 && reader->types_seen > 0 &&
+                         reader->types_seen <= PPROF_MAX_TYPES;
+        reader->skipped = !reader->learnt;
+        reader->types = reader->learnt ? reader->types_seen : 0;
+    }
+    pprof_status status = reader->skipped ? PPROF_OK : read_sample(reader, part->content);
+    if (status == PPROF_VALUE_COUNT && reader->learnt) { /* more types may follow */
+        reader->skipped = true;
+        return PPROF_OK;
+    }
+    return status;
 }
 
 pprof_status pprof_columns_feed(pprof_columns *reader, const void *bytes, size_t size)

@@ -1,7 +1,8 @@
 /* pprof_columns.h: reads the samples of any pprof file into columns, as the file streams by.
  *
- * Fields come in any order, so a file is read twice: first for all but its samples, which says how
- * many values they have and which key is the timestamp's, and then for the samples.
+ * Fields come in any order, but a sample can be read only once it is known how many values it has
+ * and which key is the timestamp's. Where those do not come first, the samples are `skipped`, and
+ * the caller reads the file again with both set.
  *
  * Ownership: the reader owns its buffers and tables. Zero it, set the first group, then feed it.
  * Threads:   no lock inside, no GIL needed.
@@ -31,12 +32,13 @@ typedef enum {
 } pprof_status;
 
 typedef struct {
-    size_t types;           /* 0 for the first pass */
+    size_t types;           /* 0 to learn this and the next from the file */
     uint64_t timestamp_key; /* an index of a string, or 0 */
     uint32_t max_entries;   /* of fields in the file, and of labels in distinct sets */
     uint32_t max_frames;    /* in distinct stacks; under 2^29 */
 
-    buffer rest; /* from the first pass: the fields that are not samples */
+    buffer rest; /* the fields that are not samples */
+    bool skipped;
 
     buffer stack_ids;               /* uint32_t for each sample */
     buffer label_ids;               /* uint32_t */
@@ -47,7 +49,8 @@ typedef struct {
     intern_table label_sets;        /* uint32_t ids in `labels` */
 
     size_t values_seen;
-    size_t entries;
+    size_t entries, types_seen, strings_seen;
+    bool learnt;
     buffer pending, stack, label_set;
 } pprof_columns;
 
