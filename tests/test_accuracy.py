@@ -1,6 +1,7 @@
 """The sampler against workloads whose true profile is known. `make accuracy` has the long form."""
 
 import dataclasses
+import importlib.util
 import math
 import sysconfig
 
@@ -15,21 +16,28 @@ pytestmark = pytest.mark.interpreter
 LOOKS = 12000  # a share's standard error is then 0.46 points
 
 
-def swap_twins(monkeypatch):
-    """The pipeline that runs second gains a point or two from retries, so each takes a turn."""
-    first, second = truth.left_sink, truth.right_sink
-    monkeypatch.setattr(truth, "left_sink", second)
-    monkeypatch.setattr(truth, "right_sink", first)
+def fresh_copy(module):
+    spec = importlib.util.spec_from_file_location(module.__name__, module.__file__)
+    copy = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(copy)
+    return copy
 
 
-def looks_at(workload, monkeypatch):
-    """Only ticks before which the thread had moved count: on a busy machine the others repeat."""
-    looks = []
+def at_depth(depth, function, *arguments):
+    return at_depth(depth - 1, function, *arguments) if depth else function(*arguments)
+
+
+def looks_at(workload):
+    """Twins are equally fast only on average over the addresses of their code and their frames, so
+    each round has new ones. Only ticks before which the thread had moved count: on a busy machine
+    the others repeat.
+    """
+    looks, copies = [], []
     while sum(look.wall for look in looks) < LOOKS:
         with record(rate=5000) as recording:
-            for _ in range(2):
-                truth.WORKLOADS[workload](0.25)
-                swap_twins(monkeypatch)
+            for depth in range(0, 56, 7):
+                copies.append(fresh_copy(truth))
+                at_depth(depth, copies[-1].WORKLOADS[workload], 0.08)
         profile = recording.profile.filter(awaiting=False)
         looks += [
             dataclasses.replace(look, wall=sample.values["cpu-samples"])
@@ -39,8 +47,8 @@ def looks_at(workload, monkeypatch):
 
 
 @pytest.mark.parametrize("workload", ["calls", "generators", "tasks", "unlike"])
-def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload, monkeypatch):
-    looks = looks_at(workload, monkeypatch)
+def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
+    looks = looks_at(workload)
     measures = truth.stack_measures(looks)
 
     assert measures["impossible"] <= 0.1, [s.stack[-4:] for s in looks if truth.is_impossible(s)]

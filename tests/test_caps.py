@@ -54,7 +54,9 @@ def test_too_many_names_become_overflow_until_the_next_window(profiler, tmp_path
     least = time.monotonic_ns() - started
     profiler.flush()
     most = time.monotonic_ns() - before
-    burn()
+    ticks = profiler.stats()["ticks"]
+    while profiler.stats()["ticks"] < ticks + 20:
+        burn(0.01)
     profiler.stop()
 
     full, following = windows(tmp_path)

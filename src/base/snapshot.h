@@ -18,7 +18,7 @@
 typedef struct snapshot snapshot;
 
 enum {
-    SNAPSHOT_PHASES = 4
+    SNAPSHOT_PHASES = 5
 };
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "interp/frames.h"
 
 #include "interp/code_identity.h"
+#include "interp/copy_order.h"
 #include "interp/stack_checks.h"
 
 enum {
@@ -12,14 +13,6 @@ enum {
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
     BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
-};
-
-/* Frames change within nanoseconds, so a plan copies them as close together as it can. */
-enum {
-    PHASE_CHUNKS, /* with the thread's state */
-    PHASE_LOOSE_FRAMES,
-    PHASE_ECHO,
-    PHASE_REST,
 };
 
 static size_t bytes_to_copy(const thread_state *thread)
@@ -84,13 +77,19 @@ static bool has_true_root(const py_stack *stack, const thread_state *thread)
            (i > 0 || !chunk_is_used);
 }
 
-static bool follow_links(snapshot *snap, const thread_state *thread, py_stack *stack)
+static chunk copy_newest_chunk(snapshot *snap, const thread_state *thread)
 {
-    chunk current = copy_chunk(snap, thread->chunk, bytes_to_copy(thread));
+    snapshot_enter_phase(snap, PHASE_STATE_AND_CHUNKS);
+    return copy_chunk(snap, thread->chunk, bytes_to_copy(thread));
+}
+
+static bool follow_links(snapshot *snap, const thread_state *thread, uintptr_t address,
+                         py_stack *stack)
+{
+    chunk current = copy_newest_chunk(snap, thread);
     chunk older = copy_older_chunk(snap, &current);
 
     snapshot_enter_phase(snap, PHASE_LOOSE_FRAMES);
-    uintptr_t address = thread->top_frame;
     uintptr_t landmark = 0; /* moves at each power of two, so that a cycle soon comes back to it */
     for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
         /* Pushed since the state was copied. On its own it would be copied later still. */
@@ -124,34 +123,41 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
     for (size_t i = 0; i < stack->depth; i++) {
         code_stamp_want(snap, frame_code(stack->frames[i].copy));
     }
+    size_t linked = stack->depth;
     uintptr_t next_in_chunk = 0;
-    size_t kept = 0;
     stack_frame callee;
-    for (size_t i = 0; i < stack->depth; i++) {
+    stack->depth = 0;
+    for (size_t i = 0; i < linked; i++) {
         stack_frame frame = stack->frames[i];
         if (!code_position_of(codes, snap, frame.copy, &frame.at)) {
-            stack->depth = kept;
             stack->reaches_root = false;
-            return snapshot_is_full(snap) && kept > 0;
+            return snapshot_is_full(snap) && stack->depth > 0;
         }
         judge_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
         if (frame_has_begun(&frame)) {
-            stack->frames[kept++] = frame;
+            stack->frames[stack->depth++] = frame;
         }
         callee = frame;
     }
-    stack->depth = kept;
     judge_root(stack, thread, next_in_chunk);
     return true;
 }
 
-bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack)
+static void leave_out(py_stack *stack, size_t torn)
 {
-    stack->depth = 0;
-    stack->doubt = 0;
+    stack->is_cut = true;
+    stack->depth -= torn;
+    stack->doubted -= torn < stack->doubted ? torn : stack->doubted;
+    memmove(stack->frames, stack->frames + torn, stack->depth * sizeof *stack->frames);
+}
+
+static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thread, uintptr_t top,
+                      py_stack *stack)
+{
+    stack->depth = stack->doubted = 0;
     stack->reaches_root = false;
-    snapshot_enter_phase(snap, PHASE_CHUNKS);
-    if (!follow_links(snap, thread, stack)) {
+    stack->is_cut = top != thread->top_frame;
+    if (!follow_links(snap, thread, top, stack)) {
         return false;
     }
     /* A second copy of the chunk, from a word later, or the snapshot would give us the first. */
@@ -159,14 +165,61 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
     chunk echo = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
     bool is_late = snapshot_late_reads(snap) > 0;
     snapshot_enter_phase(snap, PHASE_REST);
-    uint32_t code_reads = code_cache_reads(codes);
     if (!resolve_positions(snap, codes, thread, stack)) {
         return false;
     }
     judge_awaits(stack, is_late);
+    size_t torn = judge_calls(snap, stack, &echo);
+    if (torn > 0) {
+        leave_out(stack, torn);
+    }
+    return stack->depth > 0 || !stack->is_cut;
+}
+
+/* Where the way down from the top is lost, the chunk still shows a way up, as its frames lie end to
+ * end. Gives the innermost frame, and the last one under a call that left the chunk on its way. */
+static void climb_chunk(snapshot *snap, code_cache *codes, const thread_state *thread,
+                        uintptr_t tops[2])
+{
+    chunk newest = copy_newest_chunk(snap, thread);
+    snapshot_enter_phase(snap, PHASE_REST);
+    if (newest.copy == NULL) {
+        return;
+    }
+    bool is_first = word_at(newest.copy, offsetof(_PyStackChunk, previous)) == 0;
+    uintptr_t address = newest.start + offsetof(_PyStackChunk, data) + (is_first ? WORD_BYTES : 0);
+    while (address < thread->chunk_top) {
+        const py_frame *frame = frame_in(&newest, address);
+        code_position at;
+        if (frame == NULL || !code_position_of(codes, snap, frame, &at) ||
+            at.code->frame_bytes < FRAME_HEAD_BYTES) {
+            break;
+        }
+        tops[1] = ADDRESS(frame->previous) != tops[0] ? tops[0] : tops[1];
+        tops[0] = address;
+        address += at.code->frame_bytes;
+    }
+    /* So much cannot have changed during the copy: something else is wrong. */
+    if (address + CHUNK_SLACK_BYTES < thread->chunk_top) {
+        tops[0] = tops[1] = 0;
+    }
+}
+
+bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack)
+{
+    uint32_t code_reads = code_cache_reads(codes);
+    bool is_read = read_from(snap, codes, thread, thread->top_frame, stack);
+    if (!is_read) {
+        uintptr_t tops[2] = {0};
+        climb_chunk(snap, codes, thread, tops);
+        for (size_t i = 0; i < 2 && !is_read; i++) {
+            is_read = tops[i] != 0 && tops[i] != thread->top_frame &&
+                      read_from(snap, codes, thread, tops[i], stack);
+        }
+    }
     /* Code that was read only now may have taken the address of the code that the frame ran. */
     stack->is_loose |= code_cache_reads(codes) != code_reads;
-    return judge_calls(snap, stack, &echo);
+    return is_read;
 }
 
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread)

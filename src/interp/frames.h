@@ -1,8 +1,10 @@
 /* frames.h: walks a thread's frames in a snapshot, and judges whether that stack can have existed.
  *
  * Ownership: the caller owns the py_stack, all zeros at first. Its code_info pointers belong to the
- * code cache. Threads:   one sampler. Fork:      the child abandons it. Limits:    MAX_WALK frames
- * from the leaf, or as many as fit in the snapshot.
+ *            code cache.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ * Limits:    MAX_WALK frames from the leaf, or as many as fit in the snapshot.
  */
 #pragma once
 
@@ -25,17 +27,18 @@ typedef struct {
 typedef struct {
     size_t depth;
     bool reaches_root;
+    bool is_cut;      /* its innermost frames were torn, and are left out */
     bool is_loose;    /* its parts were copied too far apart to be believed */
     bool is_learning; /* the last one was, so this one's are worth remembering */
-    /* Not 0 if the stack holds something that is far more often a torn read than the truth. The
-     * same oddity gives the same number, so one that is seen again and again can be believed. */
-    uint64_t doubt;
+    /* How many frames, from the leaf, stand on something that is far more often a torn read than
+     * the truth. The others are sound. */
+    size_t doubted;
     call_history calls;           /* kept from one read to the next */
     stack_frame frames[MAX_WALK]; /* leaf first */
 } py_stack;
 
-/* False if the copy is torn, or has a call to or from a generator that has yet to be seen a few
- * times. */
+/* False if the copy is so torn that not even the frames near its root can be told. A call to or
+ * from a generator counts as torn until it has been seen a few times. */
 bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack);
 
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread);

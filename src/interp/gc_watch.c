@@ -2,6 +2,7 @@
 
 #include "interp/gc_watch.h"
 
+#include "interp/copy_order.h"
 #include "interp/layout.h"
 
 #include <stdatomic.h>
@@ -21,8 +22,12 @@ void gc_watch_note(bool collecting)
 
 bool thread_collects(snapshot *snap, const thread_state *thread, const py_stack *stack)
 {
-    if (gc_watch_needs_callback()) {
-        return collector_id == thread->id;
-    }
-    return stack_find_frame(stack, snapshot_word(snap, layout.collecting_frame, 0)) < stack->depth;
+    /* Copied with the stack. By now a collection may have begun, or ended. */
+    snapshot_enter_phase(snap, PHASE_INTERPRETER);
+    bool collects = gc_watch_needs_callback()
+                        ? snapshot_word(snap, ADDRESS(&collector_id), 0) == thread->id
+                        : stack_find_frame(stack, snapshot_word(snap, layout.collecting_frame, 0)) <
+                              stack->depth;
+    snapshot_enter_phase(snap, PHASE_REST);
+    return collects;
 }

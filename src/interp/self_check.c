@@ -24,7 +24,7 @@ static bool read_own_stack(snapshot *snap, code_cache *codes, const thread_state
 {
     bool believed = false;
     for (int attempt = 0; attempt < CALLS_REMEMBERED && !believed; attempt++) {
-        believed = stack_read(snap, codes, self, stack);
+        believed = stack_read(snap, codes, self, stack) && !stack->is_cut;
     }
     return believed;
 }

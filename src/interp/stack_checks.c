@@ -2,16 +2,14 @@
 
 #include "interp/stack_checks.h"
 
-#include "base/hash.h"
-
 enum {
     QUICK_GENERATORS = 4, /* from the leaf */
     BYTES_BELOW_CALLER = 128,
 };
 
-static void doubt(py_stack *stack, const stack_frame *frame, uintptr_t other)
+static void doubt(py_stack *stack, size_t from_leaf)
 {
-    stack->doubt = hash_mix(stack->doubt ^ frame->address, frame_instruction(frame->copy)) ^ other;
+    stack->doubted = from_leaf > stack->doubted ? from_leaf : stack->doubted;
 }
 
 /* Whether the frame's place still held the same function when the chunk was copied again. */
@@ -109,10 +107,10 @@ static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *e
  * A call to or from a generator is always open to it, and must be such a one. A loop, though,
  * calls a different task each time, and the sampler checks that one against the loop's own record.
  */
-bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
+size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
 {
     size_t restless = restless_depth(stack, echo);
-    bool possible = true;
+    size_t torn = 0;
     for (size_t i = 1; i < stack->depth; i++) {
         const stack_frame *callee = &stack->frames[i - 1];
         const stack_frame *caller = &stack->frames[i];
@@ -122,7 +120,7 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
             (callee->in_generator && !callee->at.code->is_coroutine && i <= QUICK_GENERATORS);
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
         bool stayed = echoes(echo, callee) && echoes(echo, caller);
-        possible &= stayed || !by_generator || !starts_a_task;
+        torn = !stayed && by_generator && starts_a_task ? i : torn;
         if ((by_generator ? starts_a_task : i >= restless) ||
             code_mentions(caller->at.code, callee->at.code)) {
             continue;
@@ -135,11 +133,11 @@ bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
         }
         if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
                            frame_code(callee->copy))) {
-            possible &= !by_generator || is_at_rest(stack, echo); /* then seeing it again will do */
-            doubt(stack, caller, frame_code(callee->copy));
+            torn = by_generator && !is_at_rest(stack, echo) ? i : torn;
+            doubt(stack, i);
         }
     }
-    return possible;
+    return torn;
 }
 
 /* Generators that were not in the plan were copied one by one, microseconds apart. Another attempt
@@ -180,7 +178,7 @@ static void judge_spacing(py_stack *stack, const thread_state *thread, const sta
         return;
     }
     if (*next_in_chunk != 0 && frame->address + frame->at.code->frame_bytes != *next_in_chunk) {
-        doubt(stack, frame, *next_in_chunk);
+        doubt(stack, stack->depth);
     }
     *next_in_chunk = frame->address;
 }
@@ -194,22 +192,21 @@ void judge_frame(py_stack *stack, const thread_state *thread, const stack_frame 
     step_kind step = code_step(frame->at);
     if (!frame_has_begun(frame)) {
         if (callee != NULL && !is_constructor_shim(frame->at.code)) {
-            doubt(stack, frame, callee->at.code->address);
+            doubt(stack, stack->depth);
         }
     } else if (step == STEP_RETURNS) {
-        doubt(stack, frame, 0); /* true only while it frees its variables */
+        doubt(stack, stack->depth + 1); /* true only while it frees its variables */
     } else if (callee != NULL && !callee->called_from_c && step != STEP_CALLS &&
                step != STEP_UNKNOWN) {
-        doubt(stack, frame, callee->at.code->address);
+        doubt(stack, stack->depth);
     }
 }
 
 void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk)
 {
-    if (stack->reaches_root && next_in_chunk > thread->chunk + sizeof(_PyStackChunk)) {
-        stack->doubt = hash_mix(stack->doubt, next_in_chunk);
-    }
-    if (stack->reaches_root && stack->depth > 0 && stack->frames[stack->depth - 1].in_generator) {
-        doubt(stack, &stack->frames[stack->depth - 1], 0);
+    if (stack->reaches_root &&
+        (next_in_chunk > thread->chunk + sizeof(_PyStackChunk) ||
+         (stack->depth > 0 && stack->frames[stack->depth - 1].in_generator))) {
+        doubt(stack, stack->depth);
     }
 }

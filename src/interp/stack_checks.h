@@ -1,6 +1,6 @@
 /* stack_checks.h: the signs that a stack was torn while it was copied. For frames.c alone.
  *
- * Hardly any is proof, so they add to the stack's `doubt`, and the sampler looks again.
+ * Hardly any is proof, so they add to the stack's `doubted` frames, and the sampler looks again.
  */
 #pragma once
 
@@ -32,7 +32,8 @@ static inline bool frame_has_begun(const stack_frame *frame)
     return frame->in_generator || frame->at.unit >= (int64_t)frame->at.code->first_traceable;
 }
 
-/* For each frame from the leaf, and then once for the root. *next_in_chunk starts at 0. */
+/* For each frame from the leaf, before it is added to the stack, and then once for the root.
+ * *next_in_chunk starts at 0. */
 void judge_frame(py_stack *stack, const thread_state *thread, const stack_frame *frame,
                  const stack_frame *callee, uintptr_t *next_in_chunk);
 void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk);
@@ -40,5 +41,6 @@ void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_c
 /* `is_late` says that some frames were not copied with the rest. Sets `is_loose`. */
 void judge_awaits(py_stack *stack, bool is_late);
 
-/* `echo` is a second copy of the newest chunk. False if the stack is not to be believed yet. */
-bool judge_calls(snapshot *snap, py_stack *stack, const chunk *echo);
+/* `echo` is a second copy of the newest chunk. Returns how many frames, from the leaf, are not to
+ * be believed however often they are seen. */
+size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *echo);

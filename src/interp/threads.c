@@ -3,6 +3,7 @@
 #include "interp/threads.h"
 
 #include "interp/asyncio_layout.h"
+#include "interp/copy_order.h"
 #include "interp/layout.h"
 
 typedef struct _gil_runtime_state py_gil;
@@ -56,6 +57,7 @@ bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
 {
     size_t size = END_OF(PyThreadState, exc_state);
     const asyncio_layout *asyncio = asyncio_layout_get();
+    snapshot_enter_phase(snap, PHASE_STATE_AND_CHUNKS);
     const PyThreadState *copy = snapshot_get(
         snap, address,
         asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size, 0);
@@ -113,6 +115,16 @@ gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil)
 #else
     return WANTS_GIL_MAYBE;
 #endif
+}
+
+bool thread_still_has_frames(snapshot *snap, const thread_state *thread)
+{
+    uintptr_t top =
+        snapshot_word(snap, thread->address + offsetof(PyThreadState, datastack_top), 0);
+    uintptr_t chunk =
+        snapshot_word(snap, thread->address + offsetof(PyThreadState, datastack_chunk), 0);
+    return chunk != 0 && top - chunk > sizeof(_PyStackChunk) &&
+           snapshot_word(snap, thread->address + offsetof(PyThreadState, id), 0) == thread->id;
 }
 
 bool thread_is_in_same_context(snapshot *snap, const thread_state *thread)

@@ -56,6 +56,6 @@ bool thread_is_listed(snapshot *snap, const thread_state *thread);
 bool thread_runs_python(const thread_state *thread, const gil_state *gil);
 gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil);
 
-/* Reads the count again, apart from the copy of the state, to see that no context has been
- * switched. */
+/* Both read again, apart from the copy of the state. */
+bool thread_still_has_frames(snapshot *snap, const thread_state *thread);
 bool thread_is_in_same_context(snapshot *snap, const thread_state *thread);

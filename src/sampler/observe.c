@@ -1,34 +1,12 @@
 #include "sampler/observe.h"
 
 #include "base/hash.h"
-#include "base/os_sched.h"
 #include "interp/gc_watch.h"
-#include "sampler/origin_map.h"
-
-/* Each takes a few microseconds, and most observations need one. */
-enum {
-    SIGHTINGS_THAT_SETTLE = 3,
-    TORN_BEFORE_STEPPING_ASIDE = 8,
-    PICKY_ATTEMPTS = 8,
-    STRICT_ATTEMPTS = 28,
-    MAX_ATTEMPTS = 40,
-};
+#include "sampler/look.h"
 
 enum {
-    SPARE_RANGES = 10
+    SIGHTINGS_THAT_SETTLE = 3
 };
-
-typedef struct {
-    origin_link links[LINKS_PER_THREAD];
-    size_t count;
-    uint32_t entries;
-} link_list;
-
-static void read_links(uint64_t thread, link_list *list)
-{
-    list->entries = origin_map_entries(thread);
-    list->count = origin_map_find(thread, list->links);
-}
 
 /* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
 static origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth)
@@ -177,57 +155,10 @@ static bool settle(uint64_t doubt, doubts *so_far)
     return doubt == 0 || so_far->times >= SIGHTINGS_THAT_SETTLE;
 }
 
-/* What the attempts at one observation have seen so far. */
-typedef struct {
-    int number;
-    int unlisted;
-    int torn_in_a_row;
-    bool was_in_generator;
-    doubts stack_doubt;
-    doubts task_doubt;
-    link_list links_before;
-} attempts;
-
-/* Unlike the stack, this is read at one instant, and so without bias. */
-static bool is_in_generator(const thread_state *thread)
+static bool agree_on_task(workbench *bench, doubts *so_far, observer_memory *memory,
+                          observation *seen)
 {
-    return thread->top_frame < thread->chunk || thread->top_frame >= thread->chunk_limit;
-}
-
-static bool attempt_stack(workbench *bench, attempts *tried, observation *seen)
-{
-    /* A generator tears most often. Taking whatever comes next in its place would move its time to
-     * its consumer, so we wait a little for it to come back. Waiting long would move the time of
-     * any restless code to the calm code after it. */
-    tried->was_in_generator |= tried->number == 1 && is_in_generator(&seen->thread);
-    if (tried->number <= PICKY_ATTEMPTS && tried->was_in_generator &&
-        !is_in_generator(&seen->thread)) {
-        tried->torn_in_a_row = 0;
-        return false;
-    }
-    const py_stack *stack = bench->stack;
-    bool whole = stack_read(bench->snap, bench->codes, &seen->thread, bench->stack);
-    tried->torn_in_a_row = whole ? 0 : tried->torn_in_a_row + 1;
-    link_list links_after;
-    read_links(seen->thread.id, &links_after);
-
-    /* A freed state can look whole, and its thread lives on if C code only borrowed it for a call.
-     * A listed one can look unlisted too, but only while a neighbour comes or goes. */
-    if ((!whole || stack->depth == 0) && !thread_is_listed(bench->snap, &seen->thread)) {
-        tried->unlisted++;
-        return false;
-    }
-    return whole && !(stack->is_loose && tried->number <= STRICT_ATTEMPTS) &&
-           settle(stack->doubt, &tried->stack_doubt) &&
-           find_origin(bench, &tried->links_before, &links_after, seen);
-}
-
-static bool attempt_task(workbench *bench, attempts *tried, observer_memory *memory,
-                         observation *seen)
-{
-    bool agrees = settle(find_task(bench, memory, seen), &tried->task_doubt) &&
-                  ancestors_are_whole(bench, seen->task);
-    return agrees || tried->number > STRICT_ATTEMPTS; /* a true stack is worth having without it */
+    return settle(find_task(bench, memory, seen), so_far) && ancestors_are_whole(bench, seen->task);
 }
 
 static void read_circumstances(workbench *bench, observer_memory *memory, observation *seen)
@@ -243,45 +174,36 @@ static void read_circumstances(workbench *bench, observer_memory *memory, observ
 }
 
 /* Each job has a new tree of variables, which is read late, and is gone if the job has ended. */
-static bool attempt_circumstances(workbench *bench, const attempts *tried, observer_memory *memory,
-                                  observation *seen)
+static bool is_in_same_job(const look *taken)
 {
-    read_circumstances(bench, memory, seen);
-    if (tried->links_before.count == 0 || tried->number > STRICT_ATTEMPTS) {
+    if (taken->links_before.count == 0) {
         return true;
     }
     link_list now;
-    read_links(seen->thread.id, &now);
-    return now.entries == tried->links_before.entries && now.count == tried->links_before.count;
+    origin_map_read(taken->thread.id, &now);
+    return now.entries == taken->links_before.entries && now.count == taken->links_before.count;
 }
 
 observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
                                   observer_memory *memory, observation *seen)
 {
-    snapshot *snap = bench->snap;
-    attempts tried = {0};
-    for (tried.number = 1; tried.number <= MAX_ATTEMPTS; tried.number++) {
-        read_links(id, &tried.links_before);
-        snapshot_replay(snap, &memory->plan);
-        *seen = (observation){0};
-        if (!thread_list_read(snap, &seen->list) || !gil_read(snap, &seen->gil) ||
-            !thread_state_read(snap, address, &seen->thread) || seen->thread.id != id) {
-            return THREAD_GONE;
+    watch watching = {.address = address, .id = id, .plan = &memory->plan};
+    doubts task_doubt = {0};
+    look taken;
+    while (look_at_thread(bench, &watching, &taken)) {
+        *seen = (observation){.thread = taken.thread, .gil = taken.gil, .list = taken.list};
+        /* In the end a true stack is worth having without its task. */
+        bool is_enough = watch_is_long(&watching);
+        if (!find_origin(bench, &taken.links_before, &taken.links_after, seen) ||
+            !(agree_on_task(bench, &task_doubt, memory, seen) || is_enough)) {
+            continue;
         }
-        if (attempt_stack(bench, &tried, seen) && attempt_task(bench, &tried, memory, seen) &&
-            attempt_circumstances(bench, &tried, memory, seen)) {
-            bool was_surprised = tried.number > 1 || snapshot_late_reads(snap) > 0;
-            snapshot_save_plan(snap, &memory->plan, was_surprised ? SPARE_RANGES : 0);
+        read_circumstances(bench, memory, seen);
+        if (is_in_same_job(&taken) || is_enough) {
+            watch_end(bench, &watching);
             return THREAD_SEEN;
         }
-        if (snapshot_late_reads(snap) > 0) {
-            snapshot_save_plan(snap, &memory->plan, SPARE_RANGES);
-        }
-        if (tried.torn_in_a_row == TORN_BEFORE_STEPPING_ASIDE) {
-            sched_step_aside(); /* we may have taken its core while it was between two frames */
-            tried.torn_in_a_row = 0;
-        }
     }
-    *seen = (observation){.thread = seen->thread, .gil = seen->gil, .list = seen->list};
-    return tried.unlisted == MAX_ATTEMPTS ? THREAD_GONE : THREAD_TORN;
+    *seen = (observation){.thread = taken.thread, .gil = taken.gil, .list = taken.list};
+    return watching.is_gone ? THREAD_GONE : THREAD_TORN;
 }

@@ -5,7 +5,7 @@
  * Ownership: an observation points into the workbench, and lasts until that is used again.
  * Threads:   one sampler.
  * Fork:      the child abandons the memory.
- * Limits:    MAX_ATTEMPTS looks.
+ * Limits:    those of look.h.
  */
 #pragma once
 

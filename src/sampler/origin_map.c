@@ -74,9 +74,10 @@ size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD])
     return count;
 }
 
-uint32_t origin_map_entries(uint64_t thread)
+void origin_map_read(uint64_t thread, link_list *list)
 {
-    return entries[thread % BUCKETS];
+    list->entries = entries[thread % BUCKETS];
+    list->count = origin_map_find(thread, list->links);
 }
 
 uint64_t origin_map_overflows(void)

@@ -29,8 +29,16 @@ void origin_map_leave(uint64_t thread, uint64_t job);
 
 size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD]);
 
-/* Changes when the thread enters a job, so that one which came and went between two looks shows. */
-uint32_t origin_map_entries(uint64_t thread);
+typedef struct {
+    origin_link links[LINKS_PER_THREAD];
+    size_t count;
+    /* Changes when the thread enters a job, so that one which came and went between two reads
+     * shows.
+     */
+    uint32_t entries;
+} link_list;
+
+void origin_map_read(uint64_t thread, link_list *list);
 
 uint64_t origin_map_overflows(void);
 void origin_map_forget(void);

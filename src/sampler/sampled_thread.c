@@ -101,6 +101,18 @@ static int64_t begin(sampled_thread *t, workbench *bench, const thread_accounts 
     return t->cpu_ns - before_ns < most_ns ? t->cpu_ns - before_ns : most_ns;
 }
 
+/* Until its first whole stack a thread has no labels, so the time before that has had to wait. */
+static void own_up_to_torn_ticks(sampled_thread *t, workbench *bench)
+{
+    renderer *r = &bench->render;
+    int64_t ticks = bench->previous.tick - t->time.charged_until.tick;
+    if (ticks > 0) {
+        bench->unreadable += (uint64_t)ticks;
+        track_switch(r, &t->time, render_marker_stack(r, MARKER_UNREADABLE),
+                     labels_of_thread(r->win, &t->labels, STATE_UNKNOWN));
+    }
+}
+
 static void note_origin(sampled_thread *t, workbench *bench, const origin *from)
 {
     uintptr_t before = t->labels.origin_task;
@@ -200,7 +212,7 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
     accounts->list = seen.list;
     accounts->interpreter_read_at = bench->now.tick;
     if (!t->has_begun && (is_empty || !has_stack)) {
-        t->time.charged_until = bench->now;
+        t->time.charged_until = is_empty ? bench->now : t->time.charged_until;
         return POLL_STILL;
     }
     bool is_first = !t->has_begun;
@@ -210,7 +222,13 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
             return POLL_GONE;
         }
         gained_ns = begin(t, bench, accounts, &seen);
+        /* It ended before we came to its name, which is then lost, or another's. */
+        if (t->object != 0 && !thread_still_has_frames(bench->snap, &seen.thread)) {
+            t->has_begun = false;
+            return POLL_GONE;
+        }
         accounts->charged_cpu_ns += gained_ns;
+        own_up_to_torn_ticks(t, bench);
     }
     if (t->has_new_name && has_stack && !is_empty) {
         take_name(t, bench);
@@ -252,6 +270,8 @@ void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until)
         stall_watch_release(&t->stalls, bench, &t->time);
         track_flush(&bench->render, &t->time);
         give_up_carried_cpu(t, bench);
+    } else {
+        t->time.charged_until = until;
     }
 }
 

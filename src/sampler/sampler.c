@@ -52,7 +52,8 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     }
     workbench *bench = &s->bench;
     bench->reader = *reader;
-    if (!workbench_open(bench, config) ||
+    bench->spare_snap = snapshot_new(&bench->reader);
+    if (bench->spare_snap == NULL || !workbench_open(bench, config) ||
         (config->memory_interval != 0 && !heap_account_open(&s->heap, config, reader))) {
         sampler_free(s);
         return NULL;

@@ -28,5 +28,7 @@ void workbench_close(workbench *bench)
     task_graph_free(bench->graph);
     code_cache_free(bench->codes);
     snapshot_free(bench->snap);
+    snapshot_free(bench->spare_snap);
+    buffer_free(&bench->spare_frames);
     safe_reader_close(&bench->reader);
 }

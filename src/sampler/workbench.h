@@ -27,6 +27,8 @@ typedef struct {
 
     safe_reader reader;
     snapshot *snap;
+    snapshot *spare_snap; /* a sampler's: these keep a first look while it takes later ones */
+    buffer spare_frames;
     code_cache *codes;
     task_graph *graph;
     py_stack *stack;
