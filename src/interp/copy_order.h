@@ -17,4 +17,4 @@ typedef enum {
     PHASES,
 } copy_phase;
 
-_Static_assert((int)PHASES == (int)SNAPSHOT_PHASES, "one for each");
+_Static_assert(PHASES - SNAPSHOT_PHASES == 0, "one for each");
