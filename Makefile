@@ -20,6 +20,8 @@
 #   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
 #   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
 #   make test-patches     test a build made on each version's first release on its latest
+#   make wheels     build a source archive, and from it a self-contained wheel for each interpreter
+#   make test-wheels      test them, also on a minimal Debian; needs root
 #   make clean      remove build products, but keep the environments
 #
 # PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
@@ -88,7 +90,7 @@ test-all: lint
 
 # Both run in a copy of the tree, as the tests and their children import from the current folder.
 copy_tree = mkdir -p $(1) && cp -a ddprof_native src tests examples docs benchmarks setup.py \
-	pyproject.toml MANIFEST.in README.md LICENSE $(1) && rm -f $(1)/ddprof_native/*.so
+	pyproject.toml MANIFEST.in README.md LICENSE licenses $(1) && rm -f $(1)/ddprof_native/*.so
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 # The C units bring their own sanitizers. Leaks are not checked: the interpreter's would drown ours.
@@ -234,3 +236,5 @@ $(ENV)/.installed: pyproject.toml setup.py ddprof_native/ddprof_native.pth
 	$(STRICT) PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation \
 		--config-settings editable_mode=compat --editable .
 	@touch $@
+
+include packaging/wheels.mk

@@ -87,8 +87,10 @@ def _check_script(words: list[str], output: str) -> None:
 
 def _check_recorder(settings: Settings) -> None:
     """Once the program has begun, it is too late to refuse."""
-    from .. import _engine, _log, _recorders
-
+    try:
+        from .. import _engine, _log, _recorders
+    except ImportError as error:
+        raise CommandError(f"cannot load the profiler: {error}") from None
     if obstacle := _interpreter.obstacle():
         raise CommandError(obstacle)
     _log.apply(settings)
