@@ -129,7 +129,7 @@ def _merged_header(first: Header, second: Header) -> Header:
         period=max(h.period for h in (first, second) if h.period_type == first.period_type),
         period_type=first.period_type,
         start_ns=min(filter(None, (first.start_ns, second.start_ns)), default=0),
-        duration_ns=first.duration_ns + second.duration_ns,
+        duration_ns=min(max(first.duration_ns + second.duration_ns, 0), (1 << 63) - 1),
         comments=(*dict.fromkeys(comments), *(f"{key}={n}" for key, n in losses.items() if n)),
         label_units=first.label_units | second.label_units,
     )

@@ -4,9 +4,12 @@ import re
 import shutil
 
 import pytest
+from pages import profile_of, sample
+from reporting import collapsed_stacks, section, speedscope_profiles
 from support import ROOT, burn, program, run, run_python
 
 from ddprof_native import Profile
+from ddprof_native.reports._units import duration
 
 GO = shutil.which("go") or ROOT / ".envs/go/bin/go"
 
@@ -22,8 +25,8 @@ WORKLOAD = """
 
 
 def go_total(sample_type, *arguments):
-    """The sum of the samples that pass pprof's filters, in nanoseconds or as a count."""
-    unit = "ns" if sample_type.endswith("-time") else "count"
+    """The sum of the samples that pass pprof's filters, in nanoseconds, bytes or as a count."""
+    unit = {"time": "ns", "space": "B"}.get(re.split("[-_]", sample_type)[-1], "count")
     options = ("-top", "-nodefraction=0", f"-sample_index={sample_type}", f"-unit={unit}")
     output = run(GO, "tool", "pprof", "-symbolize=none", *options, *arguments, timeout=900).stdout
     return int(re.search(r"accounting for (\d+)", output)[1])
@@ -65,3 +68,31 @@ def test_we_read_what_pprof_writes(recorded, tmp_path):
     run(GO, "tool", "pprof", "-symbolize=none", "-proto", f"-output={path}", recorded, timeout=900)
     theirs, ours = (Profile.load(p).filter(function="größe") for p in (path, recorded))
     assert theirs.total("cpu-time") == ours.total("cpu-time") > 0
+
+
+@pytest.mark.parametrize("sample_type", ["cpu-time", "wall-time"])
+def test_every_report_of_a_recording_has_pprofs_total(sample_type, recorded, command):
+    def output(name, *more):
+        return command("report", recorded, "--type", sample_type, "--format", name, *more).out
+
+    total = go_total(sample_type, recorded)
+    assert collapsed_stacks(output("collapsed")).total() == total
+    profiles = speedscope_profiles(output("speedscope"))
+    assert sum(weight for _, samples in profiles for _, weight in samples) == total
+    assert f" time: {duration(total)}" in output("text")
+    output("pprof", "-o", "merged.pprof")
+    assert go_total(sample_type, "merged.pprof") == total
+
+
+def test_pprof_shows_the_markers_of_a_saved_profile(tmp_path):
+    profile_of([sample("main <GC>", 0, 1)]).save(path := tmp_path / "saved.pprof")
+    assert "<GC>" in run(GO, "tool", "pprof", "-top", path, timeout=900).stdout
+
+
+def test_a_profile_that_go_wrote_opens(command):
+    run(GO, "run", ROOT / "tests/apps/profiled.go", timeout=900)
+    stacks = collapsed_stacks(command("report", "heap.pb.gz", "--format", "collapsed").out)
+    assert stacks.total() == go_total("inuse_space", "heap.pb.gz")
+    assert 8 << 20 <= stacks["runtime.main", "main.main", "main.keep"] < 9 << 20
+    hottest = section(command("report", "heap.pb.gz").out, "Hottest functions")[1]
+    assert re.fullmatch(r"8.0 MiB .* main.keep \S*profiled.go(:13)?", hottest)

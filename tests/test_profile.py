@@ -287,3 +287,38 @@ def test_save_writes_into_a_pipe_and_does_not_replace_it(path):
 def test_a_failed_save_names_the_file(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent/out\.pprof"):
         SHOP.save(tmp_path / "absent" / "out.pprof")
+
+
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_a_field_may_be_split_between_any_two_pieces(size, path, monkeypatch):
+    original = random_profile(size)
+    original.save(path)
+    monkeypatch.setattr(_pprof_input, "_CHUNK", size)
+    assert Profile.load(path).samples == original.samples
+
+
+def test_a_sample_type_may_come_after_the_samples(load):
+    message = small_pprof()
+    message.string_table.append(b"end_timestamp_ns")
+    message.sample[0].value.append(5)
+    samples = Pprof(sample=message.sample).SerializeToString()
+    message.ClearField("sample")
+    late = Pprof(sample_type=[{"type": 7, "unit": 2}]).SerializeToString()
+    [only] = load(message.SerializeToString() + samples + late).samples
+    assert only.values == {"cpu-time": 7, "tenant": 5}
+
+
+def test_a_total_may_need_over_64_bits(load, path):
+    Profile(CPU_AND_WALL, [sample("a", cpu=2**63 - 1, wall=-(2**63))] * 5).save(path)
+    table = Profile.load(path)._table()
+    assert table.by_stack("cpu-time") == [5 * (2**63 - 1)]
+    assert table.by_labels("wall-time") == [-5 * 2**63]
+
+
+def test_a_loaded_profile_filters_alike_before_and_after_its_samples_are_asked_for(path):
+    SHOP.save(path)
+    conditions = {"function": "render", "labels": {"tenant": "acme"}, "awaiting": False}
+    loaded = Profile.load(path)
+    assert loaded.filter(**conditions).samples == SHOP.filter(**conditions).samples != []
+    del loaded.samples[0]
+    assert (loaded.total("wall-time"), loaded.filter(**conditions).samples) == (30, [])

@@ -1,9 +1,11 @@
 """The profile of examples/shop.py agrees with what it measured. `pytest -s` prints the figures."""
 
 import json
+import re
 from importlib.util import find_spec
 
 import pytest
+from reporting import durations, section, text_of
 from sampling import cpu, label_values, names, share, wall
 from support import ROOT, run_python
 
@@ -82,3 +84,21 @@ def test_each_stall_is_found_and_no_request_has_a_false_one(shop):
     # uvicorn's start imports modules on the loop, and FastAPI's first requests do: true stalls.
     for number in label_values(profile, "loop stall") - found - {None}:
         assert profile.filter(function="_find_and_load", labels={"loop stall": number}).samples
+
+
+def test_the_text_report_alone_gives_the_answers(shop):
+    profile, truth = shop
+    text = text_of(profile)
+    rows = section(text, "Pool work by endpoint")[1:]
+    pools = {re.search(r" (/\w+|\(none\))", row)[1]: durations(row) for row in rows}
+    whole = sum(pools[endpoint][0] for endpoint in FUNCTIONS)
+
+    assert next(iter(pools)) == max(truth["cpu"], key=truth["cpu"].get)
+    for endpoint, cpu_ns in truth["cpu"].items():
+        true_share = cpu_ns / sum(truth["cpu"].values())
+        assert pools[endpoint][0] / whole == pytest.approx(true_share, abs=0.05)
+    for endpoint, queued in truth["queue"].items():
+        assert pools[endpoint][2] == pytest.approx(queued, rel=0.15)
+    [stalls] = [row for row in section(text, "Loop stalls") if " export " in row]
+    assert re.search(r" 3 .* blocked export \S*shop.py:\d+ for /export$", stalls)
+    assert durations(stalls)[0] == pytest.approx(sum(truth["stalls"].values()), rel=0.15)

@@ -9,6 +9,7 @@ from functools import cache
 from .._model import BUSY_STATES, Labels
 from .._table import Table
 from ..reports import _frames, _terminal
+from ..reports._units import is_memory
 
 _EXAMPLES = 8
 
@@ -49,8 +50,10 @@ def rename(table: Table, options: argparse.Namespace) -> Table:
     return table.with_frames(_frames.with_module_name) if options.module_names else table
 
 
-def apply(tables: list[Table], options: argparse.Namespace) -> list[Table]:
+def apply(tables: list[Table], sample_type: str, options: argparse.Namespace) -> list[Table]:
     """Raises ValueError for a filter that leaves nothing in any table, as a slip in it would."""
+    if is_memory(sample_type) and (options.skip_idle or options.only_idle):
+        raise ValueError(f"samples of {sample_type} have no state, so none is idle or busy")
     for narrow, explain in _steps(options):
         narrowed = list(map(narrow, tables))
         if any(tables) and not any(narrowed):

@@ -38,7 +38,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         chosen = _reading.choose_format(options, _FORMATS, paths)
         tables = [_filters.rename(_reading.load([path], progress), options) for path in paths]
         sample_type = _common_type(tables, paths, options.type)
-        base, new = _filters.apply(tables, options)
+        base, new = _filters.apply(tables, sample_type, options)
         if chosen == "html":
             title = " → ".join(_reading.title([path]) for path in paths)
             chunks = _html.render_diff(base, new, sample_type, title=title)

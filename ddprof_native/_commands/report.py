@@ -34,6 +34,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
             report = reports.HtmlReport(sample_type, title=_reading.title(options.files))
         else:
             report = getattr(reports, f"{chosen.title()}Report")(sample_type)
-        report._take(*_filters.apply([whole], options))
+        report._take(*_filters.apply([whole], sample_type, options))
         _reading.write(report._chunks(), options.output, progress)
     return 0

@@ -1,7 +1,6 @@
 """Compares two profiles as text."""
 
 import heapq
-import os
 from collections.abc import Iterator
 
 from .._model import PROCESS, Frame
@@ -54,7 +53,7 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
     shown: dict[Frame, Frame] = {}
 
     def match(frame: Frame) -> Frame:
-        key = _across_versions(frame)
+        key = _frames.across_versions(frame)
         shown[key] = frame  # as it is in the new profile, if it is there
         return key
 
@@ -91,10 +90,3 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
             rows = [row(was[value], now[value], value or "(none)") for value in values]
             name = _terminal.name(key)
             yield Section(f"Largest changes by {name}", ["base", "new", "change", "", name], rows)
-
-
-def _across_versions(frame: Frame) -> Frame:
-    """What stays when lines move, or the code is checked out somewhere else."""
-    if frame.module and frame.module != "__main__":
-        return Frame(frame.name, module=frame.module)
-    return Frame(frame.name, os.path.basename(frame.file), module=_frames.library_of(frame))

@@ -59,6 +59,13 @@ def line_of(frame: Frame) -> Frame:
     return Frame(frame.name, frame.file, frame.line, 0, frame.first_line, frame.module)
 
 
+def across_versions(frame: Frame) -> Frame:
+    """What stays when lines move, or the code is checked out somewhere else."""
+    if frame.module and frame.module != "__main__":
+        return Frame(frame.name, module=frame.module)
+    return Frame(frame.name, os.path.basename(frame.file), module=library_of(frame))
+
+
 def with_module_name(frame: Frame) -> Frame:
     """Named `module.qualname`."""
     return replace(frame, name=f"{frame.module}.{frame.name}", module="") if frame.module else frame

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._model import PROCESS, Frame, Labels, Stack
 from .._table import map_frames
-from . import _diff, _frames, _labels, _terminal
+from . import _frames, _labels, _terminal
 
 TASK_MARKER = "<task>"
 
@@ -75,7 +75,7 @@ class Stacks:
             frame = Frame(TASK_MARKER)
         key: object = frame.name, frame.file, frame.first_line
         if self._across_versions:
-            key = _diff._across_versions(frame)
+            key = _frames.across_versions(frame)
         number = self._function_ids.setdefault(key, len(self.functions))
         # The latest wins, so that a diff points to the new version's source.
         self.functions[number : number + 1] = [

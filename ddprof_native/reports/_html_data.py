@@ -15,7 +15,7 @@ from itertools import chain
 from typing import TypeVar
 
 from .._table import Table
-from . import _html_tasks, _text, _units
+from . import _caveats, _html_tasks, _units
 from ._html_catalog import LabelSets, Stacks, shown
 
 _Column = Sequence[int]
@@ -113,4 +113,4 @@ def _about(table: Table) -> str:
         parts.append(time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(header.start_ns // 10**9)))
     if header.duration_ns > 0:
         parts.append(_units.duration(header.duration_ns))
-    return " · ".join(parts + _text._unreadable(table))
+    return " · ".join(parts + _caveats.caveats(table))

@@ -3,25 +3,19 @@
 from collections.abc import Iterator
 from itertools import compress
 
-from .._model import PROCESS, UNREADABLE, holds
+from .._model import PROCESS
 from .._profile import Profile
 from .._table import Table
 from . import _frames, _labels, _terminal, _text_code, _text_gil, _text_requests, _text_threads
+from ._caveats import caveats
 from ._paths import Numbering
 from ._report import Report
 from ._terminal import Section
 from ._text_tree import call_tree
-from ._units import amount, duration, share, title_of
+from ._units import amount, counted, duration, is_memory, share, title_of
 
 _MEMORY = {"alloc-space": "Allocated", "heap-space": "Live heap"}
 _TREE_LINES = 3  # for each row of a table
-_LOSSES = {
-    "lost_stacks": "stacks",
-    "lost_labels": "label sets",
-    "lost_timestamps": "timestamps",
-    "lost_blocks": "sampled blocks of the live heap",
-    "dropped_windows": "windows",
-}
 
 
 class TextReport(Report):
@@ -74,7 +68,7 @@ class TextReport(Report):
             titles = {name: title_of(name) for name in (sample_type, *memory)}
             yield from _text_code.by_label(threads, titles, top)
 
-        if units.get(sample_type) == "bytes" or sample_type.startswith(("alloc", "heap")):
+        if is_memory(sample_type):
             return  # the rest is all about time
         yield from _text_requests.pool_work(table, top)
         yield from _text_requests.loop_stalls(table, top)
@@ -113,7 +107,7 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     used = [table.label_sets[index] for index in set(table.label_ids)]
     threads = {thread for thread in map(_labels.thread_of, used) if thread[1] is not None}
     processes = {labels[PROCESS] for labels in used if PROCESS in labels}
-    parts = [_counted(len(threads), "thread")] if threads else [_counted(len(table), "sample")]
+    parts = [counted(len(threads), "thread")] if threads else [counted(len(table), "sample")]
     if len(processes) > 1:
         parts.append(f"in {len(processes):,} processes")
     if header.duration_ns > 0:
@@ -123,34 +117,14 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     for name, unit in header.units.items():
         total = sum(table.values[name])
         if name == sample_type or (total and not name.endswith("-samples")):
-            notes.append(f"{title_of(name)}: {amount(total, unit)}")
+            notes.append(f"Total {title_of(name)}: {amount(total, unit)}")
             if name.startswith("wall"):
                 sums = zip(table.label_sets, table.by_labels(name), strict=True)
                 if tasks := sum(value for labels, value in sums if _labels.is_awaiting(labels)):
                     notes[-1] += f", of which {amount(total - tasks, unit)} in threads"
                     notes[-1] += f" and {amount(tasks, unit)} in awaiting tasks"
-    notes = [note[0].upper() + note[1:] for note in notes]
     if table is not unfiltered:
         kept = share(*(sum(each.column(sample_type)) for each in (table, unfiltered)))
         notes.append(f"The filters keep {kept} of the profile's {title_of(sample_type)}")
-    notes += _unreadable(table)
-    if lost := [f"{n:,} {what}" for key, what in _LOSSES.items() if (n := header.count(key))]:
-        notes.append(f"Lost at the profiler's caps: {', '.join(lost)}")
+    notes += caveats(table)
     return Section(f"Profile of {' '.join(parts)}", notes=notes)
-
-
-def _unreadable(table: Table) -> list[str]:
-    """By ticks where the profile counts them, as one row may stand for many."""
-    rows = table.only("wall-samples").where_stack(lambda stack: holds(stack, UNREADABLE))
-    if not rows and "wall-samples" not in table.values:
-        return []
-    part, whole = (sum(each.column("wall-samples")) for each in (rows, table))
-    if not whole:
-        part, whole = len(rows), len(table)
-    elif valueless := rows.column("wall-samples").count(0):  # from collect_failed_sample()
-        part, whole = part + valueless, whole + valueless
-    return [f"Unreadable: {part:,} of {_counted(whole, 'sample')} ({share(part, whole)})"]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

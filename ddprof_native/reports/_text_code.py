@@ -39,8 +39,9 @@ def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section
     ]
     for key in _labels.grouping_keys(used)[:_MAX_KEYS]:
         sums = {name: sums_by_label(table, key, values) for name, values in columns.items()}
-        ranked = _ranked(list(sums.values()))
-        groups = [(_terminal.name(value), [value]) for value in ranked[:top]]
+        first, ranked = next(iter(sums.values())), _ranked(list(sums.values()))
+        largest = sorted(ranked[:top], key=lambda value: -abs(first[value]))
+        groups = [(_terminal.name(value), [value]) for value in largest]
         if ranked[top:]:
             groups.append((f"({len(ranked) - top:,} more)", ranked[top:]))
         if any(each[""] for each in sums.values()):

@@ -198,10 +198,10 @@ def _culprits(table: Table) -> dict[Frame, _Culprit]:
         culprit = culprits[line]
         culprit.lengths.append(lines.total())
         for stack, labels, wall in parts:
-            culprit.states[_terminal.name(str(labels.get("thread state", "unknown")))] += wall
-            task = _labels.endpoint_of(labels) or _labels.task_pattern(labels.get("task name"))
-            culprit.tasks[task] += wall
             if line_at(stack) == line:
+                task = _labels.endpoint_of(labels) or _labels.task_pattern(labels.get("task name"))
+                culprit.tasks[task] += wall
+                culprit.states[_terminal.name(str(labels.get("thread state", "unknown")))] += wall
                 culprit.leaves[_frames.function_of((table.stacks[stack] or [line])[-1])] += wall
     return culprits
 

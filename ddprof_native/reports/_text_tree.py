@@ -9,7 +9,8 @@ from ._paths import Path
 from ._terminal import Row, Section
 from ._units import amount, share
 
-_CUTS = (0.001, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)  # the first that fits is used
+# The finest that fits is used.
+_CUTS = (0.001, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.07, 0.1, 0.15, 0.2)
 _CHAIN_ENDS = 4  # calls shown at each end of a long chain that does not branch
 
 _Rest = tuple[Path, int, int]  # a path, how much of it the ancestors took, and its value

@@ -4,6 +4,7 @@ from . import _terminal
 
 _TITLES = {
     "cpu-time": "CPU time",
+    "cpu": "CPU time",
     "wall-time": "wall time",
     "alloc-space": "allocated memory",
     "heap-space": "live heap",
@@ -40,9 +41,19 @@ def size(count: int) -> str:
     return f"{count} B"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as `1 thread` or `1,200 samples`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def share(part: float, whole: float) -> str:
     """As a percentage."""
     return f"{part / whole if whole else 0:.1%}"
+
+
+def is_memory(sample_type: str) -> bool:
+    """Whether it is one of our types of memory, or one of Go's."""
+    return sample_type.startswith(("alloc", "heap", "inuse"))
 
 
 def title_of(sample_type: str) -> str:
