@@ -113,7 +113,13 @@ static __attribute__((noinline)) void *serve_pooled(void *context, size_t size, 
 
 static inline bool pool_lets_pass(size_t size)
 {
-    return !__builtin_sub_overflow(pool.left, size, &pool.left);
+    /* Never stored once it has wrapped: an interpreter with a GIL of its own could keep it so. */
+    uint64_t left;
+    if (__builtin_sub_overflow(pool.left, size, &left)) {
+        return false;
+    }
+    pool.left = left;
+    return true;
 }
 
 static inline bool pool_lets_resize(void *old, size_t size)

@@ -33,7 +33,7 @@ bool sandbox_is_filtered(void)
     return prctl(PR_GET_SECCOMP) > 0;
 }
 
-static int count_filters(void)
+int sandbox_count_filters(void)
 {
     static const char key[] = "\nSeccomp_filters:";
     if (!sandbox_is_filtered()) {
@@ -101,7 +101,7 @@ static sandbox_answer probe(int filters)
 
 unsigned sandbox_safe_calls(void)
 {
-    int filters = count_filters();
+    int filters = sandbox_count_filters();
     if (filters != answer.filters || filters < 0) {
         answer = probe(filters);
     }

@@ -23,6 +23,7 @@ typedef enum {
 } sandbox_call;
 
 bool sandbox_is_filtered(void);
+int sandbox_count_filters(void); /* -1 for some, where the kernel does not say */
 
 /* The calls that will not kill us. They may still be refused with an error. */
 unsigned sandbox_safe_calls(void);

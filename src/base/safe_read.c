@@ -11,6 +11,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum {
+    PIECES_WORTH_A_WRITE = 5
+};
+
 /* The application may have closed our descriptor, and opened something else under its number. */
 static bool owns_mem_fd(const safe_reader *reader)
 {
@@ -68,6 +72,33 @@ static long copy_by_vm(const safe_reader *reader, const struct iovec *pieces, si
     return syscall(SYS_process_vm_readv, reader->tid, &whole, 1, pieces, count, 0);
 }
 
+/* Only a signal handler could fork between naming this thread and writing to its memory. */
+static long copy_as_guest(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
+{
+    if (count < PIECES_WORTH_A_WRITE || !(reader->safe_calls & CALL_VM_WRITEV)) {
+        return copy_by_vm(reader, pieces, count, out);
+    }
+    sigset_t before = signals_block();
+    safe_reader writer = {.method = READ_BY_VM_WRITEV, .tid = thread_native_id()};
+    long copied = copy_by_vm(&writer, pieces, count, out);
+    signals_restore(&before);
+    if (copied < 0 && errno != EFAULT) {
+        reader->safe_calls &= ~(unsigned)CALL_VM_WRITEV;
+        return copy_by_vm(reader, pieces, count, out);
+    }
+    return copied;
+}
+
+static void look_around(safe_reader *reader)
+{
+    reader->has_looked_around = true;
+    reader->tid = thread_native_id();
+    reader->method = READ_BY_VM_READV;
+    if (!(reader->safe_calls & CALL_VM_READV) || sandbox_count_filters() != reader->filters) {
+        use_proc_mem(reader);
+    }
+}
+
 static void give_up_vm_call(safe_reader *reader)
 {
     reader->vm_errno = errno;
@@ -92,12 +123,16 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
     if (reader->is_direct) {
         return read_directly(pieces, count, out);
     }
+    if (reader->is_guest && !reader->has_looked_around) {
+        look_around(reader);
+    }
     reader->work += WORK_PER_CALL;
     for (size_t i = 0; i < count; i++) {
         reader->work += 1 + (int64_t)(pieces[i].iov_len / 4096);
     }
     while (reader->method < READ_BY_PROC_MEM) {
-        long copied = copy_by_vm(reader, pieces, count, out);
+        long copied = reader->is_guest ? copy_as_guest(reader, pieces, count, out)
+                                       : copy_by_vm(reader, pieces, count, out);
         if (copied < 0 && errno != EFAULT && errno != ENOMEM) {
             give_up_vm_call(reader);
             continue;
@@ -124,7 +159,7 @@ static void prefer_writev(safe_reader *reader)
 
 static void choose_method(safe_reader *reader, unsigned safe_calls)
 {
-    reader->filtered = sandbox_last_answer().filters != 0;
+    reader->filters = sandbox_last_answer().filters;
     reader->safe_calls = safe_calls;
     reader->method = READ_BY_VM_READV;
     if (!(reader->safe_calls & CALL_VM_READV)) {
@@ -178,7 +213,23 @@ void safe_reader_recheck(safe_reader *reader)
 {
     if (reader->method == READ_BY_PROC_MEM && !owns_mem_fd(reader)) {
         use_proc_mem(reader);
-    } else if (reader->method < READ_BY_PROC_MEM && !reader->filtered && sandbox_is_filtered()) {
+    } else if (reader->method < READ_BY_PROC_MEM && reader->filters == 0 && sandbox_is_filtered()) {
         choose_method(reader, sandbox_safe_calls());
     }
+}
+
+safe_reader safe_reader_for_guests(const safe_reader *model)
+{
+    return (safe_reader){
+        .safe_calls = model->method < READ_BY_PROC_MEM ? model->safe_calls : 0,
+        .filters = model->filters,
+        .is_guest = true,
+        .mem_fd = -1,
+    };
+}
+
+void safe_reader_leave(safe_reader *reader)
+{
+    safe_reader_close(reader);
+    reader->has_looked_around = false;
 }

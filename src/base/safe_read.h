@@ -30,7 +30,9 @@ typedef enum {
 typedef struct {
     read_method method;
     unsigned safe_calls;
-    bool filtered;
+    int filters; /* as many as there were when the method was chosen */
+    bool is_guest;
+    bool has_looked_around; /* a guest, since _leave() */
     bool is_adopted;
     bool
         is_direct; /* a plain copy, for a caller who asks only for what cannot be freed meanwhile */
@@ -50,6 +52,12 @@ void safe_reader_adopt(safe_reader *reader);
 
 /* Notices a sandbox that was entered after _open(). Call it after each sleep. */
 void safe_reader_recheck(safe_reader *reader);
+
+/* A reader for the application's threads to take turns with, in a hook. Each may have entered a
+ * sandbox of its own, which is looked into at its first read, with no child process. `model` has
+ * not been adopted. A thread calls _leave() after its turn. */
+safe_reader safe_reader_for_guests(const safe_reader *model);
+void safe_reader_leave(safe_reader *reader);
 
 /* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
  * `count` if one is unreadable, and maybe none at all if one lies outside user space. */

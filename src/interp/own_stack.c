@@ -2,12 +2,17 @@
 
 #include "interp/own_stack.h"
 
+#include "interp/code_identity.h"
 #include "interp/stack_checks.h"
 
 own_thread_state own_state_find(void)
 {
     PyThreadState *state = PyGILState_GetThisThreadState();
+#if PY_AT_LEAST(13)
+    return (own_thread_state){ADDRESS(state), state == PyThreadState_GetUnchecked()};
+#else
     return (own_thread_state){ADDRESS(state), state == _PyThreadState_UncheckedGet()};
+#endif
 }
 
 /* With its first variable and, if it is a generator's, that generator. */
@@ -20,6 +25,15 @@ static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
     const char *generator = snapshot_get(snap, address - GENERATOR_FRAME_OFFSET,
                                          GENERATOR_FRAME_OFFSET + FRAME_HEAD_BYTES + WORD_BYTES, 0);
     return generator != NULL ? (const py_frame *)(generator + GENERATOR_FRAME_OFFSET) : NULL;
+}
+
+static bool find_position(code_cache *codes, py_frame *frame, code_position *at)
+{
+    uintptr_t code = frame_code(frame);
+    at->code = code_cache_find(codes, code, code_stamp_of_live((const void *)code),
+                               ADDRESS(frame->f_globals));
+    at->unit = _PyInterpreterFrame_LASTI(frame);
+    return at->code != NULL;
 }
 
 bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread,
@@ -40,7 +54,8 @@ bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thre
                 .in_generator = copy->owner == FRAME_OWNED_BY_GENERATOR,
                 .called_from_c = frame_is_flagged_entry(copy),
             };
-            if (!code_position_of(codes, snap, copy, &frame->at)) {
+            if (in_place ? !find_position(codes, (py_frame *)address, &frame->at)
+                         : !code_position_of(codes, snap, copy, &frame->at)) {
                 break;
             }
             stack->depth += frame_has_begun(frame);

@@ -16,7 +16,7 @@ enum {
     KNOWN_THREADS = 16
 };
 
-#define NAME_TRUSTED_NS (10 * NS_PER_MS)
+#define NAME_TRUSTED_NS (100 * NS_PER_MS)
 
 typedef struct {
     uint64_t id;
@@ -40,8 +40,7 @@ block_observer *block_observer_new(const sampler_config *config, const safe_read
         return NULL;
     }
     workbench *bench = &observer->bench;
-    bench->reader = *model;
-    bench->reader.mem_fd = -1;
+    bench->reader = observer->own_reader = safe_reader_for_guests(model);
     observer->own = snapshot_new(&observer->own_reader);
     if (!workbench_open(bench, config) || observer->own == NULL) {
         block_observer_free(observer);
@@ -63,6 +62,7 @@ void block_observer_free(block_observer *observer)
 void block_observer_abandon(block_observer *observer)
 {
     safe_reader_close(&observer->bench.reader);
+    safe_reader_close(&observer->own_reader);
 }
 
 const window *block_observer_window(const block_observer *observer)
@@ -182,9 +182,6 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     bool in_place = self.state != 0 && self.is_attached;
     snapshot *own = observer->own;
     observation seen = {0};
-    bench->reader.tid = thread_native_id();
-    safe_reader_recheck(&bench->reader);
-    observer->own_reader = bench->reader;
     observer->own_reader.is_direct = in_place;
     snapshot_reset(own, false);
     snapshot_reset(bench->snap, false);
@@ -196,9 +193,9 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     if (thread_state_read(own, self.state, &seen.thread)) {
         is_readable = own_stack_read(own, in_place, bench->codes, &seen.thread, bench->stack);
         read_circumstances(observer, own, &seen);
+    } else {
+        seen.thread = (thread_state){.ident = (uint64_t)pthread_self(), .tid = thread_native_id()};
     }
-    seen.thread.ident = (uint64_t)pthread_self();
-    seen.thread.tid = bench->reader.tid;
 
     renderer *r = &bench->render;
     *stack = is_readable ? render_observation(bench, &seen, NULL)
@@ -207,5 +204,7 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     labels_set_origin(thread, seen.origin);
     *labels = labels_of_sample(r->win, thread, STATE_NONE, seen.task, seen.handles_exception,
                                &seen.request);
+    safe_reader_leave(&bench->reader);
+    safe_reader_leave(&observer->own_reader);
     return is_readable;
 }
