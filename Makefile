@@ -12,6 +12,7 @@
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
 #   make tracers    install ddtrace and OpenTelemetry, likewise
+#   make peers      install those, Datadog's test agent and pyroscope-io, to compare uploads
 #   make browser    install headless Chromium and its driver, likewise
 #   make screenshot   make docs/report.png again
 #   make bench-page   time the HTML report in Chromium, at up to a million samples
@@ -50,7 +51,7 @@ export PATH := $(PATH):$(CURDIR)/.envs/go/bin
 unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 
 .PHONY: demo test build env lint format test-all bench accuracy bench-env clean system-packages go
-.PHONY: servers tracers soak cpython-suite
+.PHONY: servers tracers peers soak cpython-suite
 .PHONY: bench-reports fuzz test-sanitized test-patches clang
 .PHONY: browser screenshot bench-page
 .NOTPARALLEL:
@@ -151,10 +152,11 @@ servers: env $(ENV)/.servers-tools
 
 # In a folder that only their tests' children see, as we behave differently beside ddtrace.
 tracers: $(ENV)/tracers/.installed
+peers: tracers $(ENV)/peers/.installed
 
-$(ENV)/tracers/.installed: pyproject.toml | env
+$(ENV)/%/.installed: pyproject.toml | env
 	rm -rf $(@D)
-	$(PIP) install --target $(@D) --group tracers
+	$(PIP) install --target $(@D) --group $*
 	@touch $@
 
 # Playwright only drives Debian's browser, and fetches none of its own.
@@ -204,6 +206,7 @@ system-packages:
 		has_header zlib.h || echo zlib1g-dev; \
 		command -v protoc-c >/dev/null || echo protobuf-c-compiler; \
 		command -v git >/dev/null || echo git; \
+		command -v openssl >/dev/null || echo openssl; \
 		has_python 'import ensurepip' || echo python3-venv; \
 		has_python 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' \
 			|| echo python3-dev); \

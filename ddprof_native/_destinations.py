@@ -2,6 +2,7 @@
 
 import os
 
+from ._routes import proxy_for
 from ._settings import DEFAULT, KEYWORD, Settings, Variable
 from ._urls import base_url
 
@@ -47,6 +48,12 @@ def choose(settings: Settings) -> dict[str, str]:
             settings.warnings.append(
                 f"{sources['export']} names {name}, which needs {setting}; that destination is off"
             )
+    for name in addresses.keys() & {"otlp", "pyroscope"}:
+        try:
+            proxy_for(addresses[name], settings.environ)
+        except ValueError as error:  # to go round the proxy is not what was asked for
+            settings.warnings.append(f"{error}; the destination {name} is off")
+            del addresses[name]
     return addresses
 
 

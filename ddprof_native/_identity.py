@@ -3,10 +3,16 @@
 import os
 import sys
 
+from ._parsing import FALSE_WORDS, trim
 from ._settings import Settings
 from ._version import VERSION
 
+GIT_URL = "git.repository_url"
+GIT_COMMIT = "git.commit.sha"
+
+_UNNAMED = "unnamed-python-service"
 _MAX_TAG_BYTES = 200
+_MAX_PROCESS_TAG_LENGTH = 100
 
 # By pid, so that a forked child does not pass for its parent.
 _runtime_ids: dict[int, str] = {}
@@ -30,24 +36,77 @@ def program_name() -> str | None:
     return name.removesuffix(".py").strip(".") or None
 
 
+def given_tags(settings: Settings) -> dict[str, str]:
+    """What the user says of the service, for every destination. It always has a `service`."""
+    values = settings.values
+    named = {name: values[name] for name in ("service", "env", "version") if values[name]}
+    tags = {"service": program_name() or _UNNAMED}
+    for key, value in (values["tags"] | named).items():
+        if _clean(key) and _clean(value):
+            tags[key.strip()] = value.strip()
+    if GIT_URL in tags:
+        tags[GIT_URL] = _without_credentials(tags[GIT_URL])
+    switch = trim(settings.environ.get("DD_TRACE_GIT_METADATA_ENABLED", "")).lower()
+    if switch in FALSE_WORDS:
+        return {key: tags[key] for key in tags if key not in (GIT_URL, GIT_COMMIT)}
+    return tags
+
+
 def upload_tags(settings: Settings) -> str:
     """Datadog's `tags_profiler`: key:value pairs joined by commas, which has no escapes."""
-    values = settings.values
-    given = {name: values[name] for name in ("service", "env", "version") if values[name]}
+    usual = {
+        "python_main_package": main_package(settings) or "",
+        "functionname": settings.environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),
+    }
     fixed = {
         "language": "python",
         "runtime": "CPython",
         "runtime_version": sys.version.split()[0],
-        "runtime-id": _runtime_id(),
+        "runtime-id": runtime_id(),
         "process_id": str(os.getpid()),
         "profiler_version": VERSION,
     }
-    tags = {"service": _clean(program_name() or "unnamed-python-service")}
-    for key, value in (values["tags"] | given | fixed).items():
-        if _clean(key) and _clean(value):
-            tags[_clean(key).replace(":", "_")] = _clean(value)
-    cut = (_cut(f"{key}:{value}") for key, value in tags.items())
-    return ",".join(tag for tag in cut if ":" in tag)
+    tags = {
+        _clean(key).replace(":", "_"): _clean(value)
+        for key, value in (usual | given_tags(settings) | fixed).items()
+    }
+    joined = (cut(f"{key}:{value}", _MAX_TAG_BYTES).rstrip(": ") for key, value in tags.items())
+    return ",".join(tag for tag in joined if ":" in tag)
+
+
+def process_tags(settings: Settings) -> str:
+    """Datadog's `process_tags`, which tell apart the programs of one service."""
+    script = (getattr(sys, "argv", None) or [""])[0]
+    is_module = script == "-m" or script.endswith("__main__.py")
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = ""
+    tags = {
+        "entrypoint.basedir": os.path.basename(os.path.dirname(script)),
+        "entrypoint.name": program_name() or script,
+        "entrypoint.type": "module" if is_module else "script",
+        "entrypoint.workdir": os.path.basename(folder),
+    }
+    if settings.values["service"] or settings.values["tags"].get("service"):
+        tags["svc.user"] = "true"
+    else:
+        tags["svc.auto"] = program_name() or _UNNAMED
+    plain = {
+        key: "".join(c if c.isalnum() or c in "/._-" else "_" for c in value.lower())
+        for key, value in tags.items()
+    }
+    return ",".join(f"{key}:{plain[key][:_MAX_PROCESS_TAG_LENGTH]}" for key in plain if plain[key])
+
+
+def main_package(settings: Settings) -> str | None:
+    """The installed distribution that is the application itself."""
+    return _clean(trim(settings.environ.get("DD_MAIN_PACKAGE", ""))) or None
+
+
+def cut(text: str, max_bytes: int) -> str:
+    """The start of `text`, as valid UTF-8."""
+    return text.encode(errors="replace")[:max_bytes].decode(errors="ignore")
 
 
 def forget() -> None:
@@ -60,11 +119,13 @@ def _clean(text: str) -> str:
     return "".join(safe).strip(": ")
 
 
-def _cut(tag: str) -> str:
-    return tag.encode()[:_MAX_TAG_BYTES].decode(errors="ignore").rstrip(": ")
+def _without_credentials(repository: str) -> str:
+    scheme, mark, rest = repository.rpartition("://")
+    return scheme + mark + rest.rpartition("@")[2]
 
 
-def _runtime_id() -> str:
+def runtime_id() -> str:
+    """This process's name, as the 32 hex digits of a UUID."""
     uuid4 = bytearray(os.urandom(16))
     uuid4[6] = uuid4[6] & 0x0F | 0x40
     uuid4[8] = uuid4[8] & 0x3F | 0x80

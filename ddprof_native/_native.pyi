@@ -1,7 +1,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TypedDict, final
+from typing import Required, TypedDict, final
 
 class Stats(TypedDict):
     ticks: int
@@ -14,6 +14,37 @@ class Stats(TypedDict):
     uploads_failed: int
     uploads_dropped: int
     last_error: str | None
+
+# The next four mirror src/export/config.h. A list of strings is bytes, with a NUL after each.
+class Route(TypedDict, total=False):
+    url: Required[str]
+    unix_socket: bytes | None
+    proxy: str | None
+    ca_file: bytes | None
+    ca_folder: bytes | None
+    client_certificate: bytes | None
+    client_key: bytes | None
+    headers: bytes
+    timeout: float
+
+class Datadog(TypedDict, total=False):
+    route: Required[Route]
+    tags: Required[str]
+    process_tags: Required[str]
+    settings: Required[str]
+    stdlib: str
+    frozen_modules: bytes
+    folders: bytes
+    main_package: str | None
+
+class Otlp(TypedDict):
+    route: Route
+    resource: bytes
+    is_compressed: bool
+
+class Pyroscope(TypedDict):
+    route: Route
+    labels: bytes
 
 @final
 class Recorder:
@@ -39,11 +70,11 @@ class Recorder:
         module_names: bool = False,
         upload_interval: float = 0,
         upload_timeout: float = 10,
-        agent_url: str | None = None,
-        agent_socket: bytes | None = None,
+        datadog: Datadog = ...,
+        otlp: Otlp = ...,
+        pyroscope: Pyroscope = ...,
         output_prefix: bytes | None = None,
         output_file: bytes | None = None,
-        tags: str = "",
         version: str = "",
         hidden_root: object = None,
     ) -> Recorder: ...

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # ddprof_native.pth repeats the padding and the false words, as it may import nothing to test them.
 _PADDING = " \t\r\n\"'"
-_FALSE = ("0", "false", "no", "off")
+FALSE_WORDS = ("0", "false", "no", "off")
 _TRUE = ("1", "true", "yes", "on", "auto")
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -52,8 +52,8 @@ def boolean(value: object) -> bool:
     if not isinstance(value, int | str):
         raise TypeError("must be true or false")
     word = trim(str(value)).lower()
-    if word not in _TRUE + _FALSE:
-        raise ValueError(f"must be one of {', '.join(_TRUE + _FALSE)}")
+    if word not in _TRUE + FALSE_WORDS:
+        raise ValueError(f"must be one of {', '.join(_TRUE + FALSE_WORDS)}")
     return word in _TRUE
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from . import _destinations, _exports, _identity, _lifecycle, _log, _recorders, _switch
+from . import _destinations, _exports, _lifecycle, _log, _recorders, _switch
 from ._settings import Settings
 from ._version import VERSION
 
@@ -80,7 +80,6 @@ class Profiler:
             module_names=values["module_names"],
             upload_interval=values["upload_interval"],
             upload_timeout=values["upload_timeout"],
-            tags=_identity.upload_tags(self._settings),
             version=VERSION,
         )
 

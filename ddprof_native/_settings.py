@@ -124,6 +124,8 @@ TABLE = (
         parse.tags,
         {},
         "DD_PROFILING_TAGS",
+        Variable("DD_GIT_REPOSITORY_URL", lambda typed: {"git.repository_url": typed}),
+        Variable("DD_GIT_COMMIT_SHA", lambda typed: {"git.commit.sha": typed}),
         "DD_TAGS",
         Variable("OTEL_RESOURCE_ATTRIBUTES", parse.otel_attributes),
         merged=True,
@@ -221,6 +223,8 @@ class Settings:
         [row] = [row for row in TABLE if row.name == name]
         if row.secret and value:
             return dict.fromkeys(value, HIDDEN) if isinstance(value, dict) else HIDDEN
+        if name == "tags":
+            return {key: _urls.public(tag) for key, tag in value.items()}
         return _urls.public(value) if row.address and value else value
 
     def sampling(self) -> "dict[str, Any]":

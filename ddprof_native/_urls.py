@@ -83,7 +83,7 @@ def host_and_port(url: str) -> tuple[str, str | None]:
 def public(address: str) -> str:
     """An address without its user, password and query. A path is returned as it is."""
     scheme, mark, rest = address.partition("://")
-    if scheme not in ("http", "https"):
+    if not mark or not scheme.replace("+", "").isalpha() or scheme == "unix":
         return address
     authority, slash, path = rest.partition("?")[0].partition("/")
     return scheme + mark + authority.rpartition("@")[2] + slash + path

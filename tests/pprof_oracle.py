@@ -17,22 +17,23 @@ SCHEMA = {
 }
 
 
-def message_class(syntax):
+def message_class(syntax, schema=SCHEMA):
+    """The class of the schema's first message."""
     Field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="profile.proto", syntax=syntax)
-    for name, fields in SCHEMA.items():
+    for name, fields in schema.items():
         message = file.message_type.add(name=name)
         for number, spec in enumerate(fields.split(), 1):
             field_name, _, kind = spec.rstrip("*").partition(":")
             label = Field.LABEL_REPEATED if spec.endswith("*") else Field.LABEL_OPTIONAL
             field = message.field.add(name=field_name, number=number, label=label)
-            if kind in SCHEMA:
+            if kind in schema:
                 field.type, field.type_name = Field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = Field.Type.Value(f"TYPE_{(kind or 'int64').upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Profile"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(next(iter(schema))))
 
 
 Pprof = message_class("proto3")

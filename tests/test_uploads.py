@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import pytest
+from receivers import outcomes
 from support import (
     PATIENCE,
     burn,
@@ -20,10 +21,6 @@ from support import (
 
 from ddprof_native import Profile, Profiler
 from ddprof_native._loopback_agent import LoopbackAgent
-
-
-def outcomes(profiler):
-    return tuple(profiler.stats()[f"uploads_{kind}"] for kind in ("ok", "failed", "dropped"))
 
 
 def test_an_upload_says_who_sent_it_and_when(ddprof_agent):

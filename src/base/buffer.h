@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/text.h"
+
 #include <stdint.h>
 
 typedef struct {
@@ -22,6 +22,11 @@ typedef struct {
 /* Both return false when out of memory, and leave the buffer as it was. */
 bool buffer_reserve(buffer *buf, size_t more);
 bool buffer_append(buffer *buf, const void *bytes, size_t size);
+
+static inline text buffer_text(const buffer *buf)
+{
+    return (text){(const char *)buf->bytes, buf->size};
+}
 
 buffer buffer_take(buffer *buf); /* leaves `buf` empty */
 void buffer_free(buffer *buf);   /* likewise */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <locale.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -83,7 +84,14 @@ static void *thread_main(void *argument)
     sandbox_inherit(thread->sandbox);
     prctl(PR_SET_NAME, thread->name);
     replace_live_tid(0, tid);
+    /* In any other locale, the wording of an error reads the environment. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    uselocale(plain);
     thread->run(thread->argument);
+    uselocale(LC_GLOBAL_LOCALE);
+    if (plain != NULL) {
+        freelocale(plain);
+    }
     replace_live_tid(tid, 0);
     ended_cpu_ns += clock_own_cpu_ns();
     return NULL;

@@ -34,6 +34,12 @@ PyObject *column_pairs(PyObject *module, PyObject *args);
 PyObject *pprof_read_samples(PyObject *module, PyObject *args);
 PyObject *pprof_write_samples(PyObject *module, PyObject *args);
 
+/* Converters for "O&". What they write borrows from the argument. */
+int optional_bytes(PyObject *object, void *out);
+int datadog_config_from_dict(PyObject *dict, void *out);
+int otlp_config_from_dict(PyObject *dict, void *out);
+int pyroscope_config_from_dict(PyObject *dict, void *out);
+
 enum {
     SPAN_VARIABLE,
     LABELS_VARIABLE,

@@ -14,35 +14,15 @@ typedef struct {
     pprof_options options;
 } Recorder;
 
-static int optional_bytes(PyObject *object, void *out)
-{
-    return object == Py_None || PyArg_Parse(object, "y", out);
-}
-
 static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config,
                          PyObject **hidden_root)
 {
     static char *names[] = {
-        "rate",
-        "max_frames",
-        "timeline",
-        "task_markers",
-        "module_names",
-        "upload_interval",
-        "upload_timeout",
-        "agent_url",
-        "agent_socket",
-        "output_prefix",
-        "tags",
-        "version",
-        "hidden_root",
-        "stitch",
-        "stall_threshold",
-        "max_overhead",
-        "output_file",
-        "memory",
-        "memory_interval",
-        NULL,
+        "rate",         "max_frames",      "timeline",        "task_markers",
+        "module_names", "upload_interval", "upload_timeout",  "datadog",
+        "otlp",         "output_prefix",   "pyroscope",       "version",
+        "hidden_root",  "stitch",          "stall_threshold", "max_overhead",
+        "output_file",  "memory",          "memory_interval", NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -57,13 +37,14 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     double interval = 0;
     double timeout = 10;
     exporter_config *export = &config->export;
-    *config = (recorder_config){.export = {.tags = "", .version = ""}};
+    *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddzO&O&ssOpddO&pL", names, &config->pace.rate, &max_frames,
-            &timeline, &task_markers, &module_names, &interval, &timeout, &export->agent_url,
-            optional_bytes, &export->agent_socket, optional_bytes, &export->output_prefix,
-            &export->tags, &export->version, hidden_root, &stitch, &stall_threshold,
-            &overhead_percent, optional_bytes, &export->output_file, &memory, &memory_interval)) {
+            args, kwargs, "|$dipppddO&O&O&O&sOpddO&pL", names, &config->pace.rate, &max_frames,
+            &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
+            &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
+            &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
+            &export->version, hidden_root, &stitch, &stall_threshold, &overhead_percent,
+            optional_bytes, &export->output_file, &memory, &memory_interval)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&

@@ -1,59 +1,33 @@
 /* datadog.c: the destination that posts to a Datadog Agent: a multipart form of event.json, which
- * describes the window, and profile.pprof. */
-#include "export/destination.h"
-
+ * describes the window, profile.pprof and code-provenance.json. */
 #include "base/clock.h"
-#include "base/hash.h"
-#include "export/http.h"
+#include "export/http_destination.h"
+#include "export/json.h"
+#include "export/provenance.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
     MAX_DEPTH = 600, /* the most locations that the backend takes in a sample */
-    LINE_BYTES = 512,
+    HEADER_BYTES = 128,
     BOUNDARY_BYTES = 33,
-    VERSION_BYTES = 64,
 };
 
 typedef struct {
-    destination base;
-    http_client *client;
+    http_destination http;
+    bool module_names;
     char *tags;
-    char version[VERSION_BYTES];
+    buffer fixed_fields; /* of event.json: the last ones, which never change */
     char boundary[BOUNDARY_BYTES];
+    provenance *code; /* or NULL */
+    int64_t code_patience_ns;
+    pprof_encoder *encoder;
+    buffer request; /* of the attempt under way */
 } datadog_destination;
-
-/* False when out of memory, or if the result is longer than LINE_BYTES. */
-__attribute__((format(printf, 2, 3))) static bool put(buffer *out, const char *format, ...)
-{
-    char line[LINE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    int size = vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    return size >= 0 && size < LINE_BYTES && buffer_append(out, line, (size_t)size);
-}
-
-static bool put_json_string(buffer *out, text string)
-{
-    bool ok = put(out, "\"");
-    for (size_t i = 0; ok && i < string.size; i++) {
-        unsigned char next = (unsigned char)string.bytes[i];
-        if (next == '"' || next == '\\') {
-            ok = put(out, "\\%c", next);
-        } else if (next < ' ') {
-            ok = put(out, "\\u%04x", next);
-        } else {
-            ok = buffer_append(out, &next, 1);
-        }
-    }
-    return ok && put(out, "\"");
-}
 
 static int days_in_month(int year, int month)
 {
@@ -128,20 +102,31 @@ static void adopt_runtime_id(char *tags, const uint64_t id[2])
     }
 }
 
-static bool put_event(buffer *out, const datadog_destination *agent, const window *win,
-                      const exporter_stats *so_far)
+static bool put_fixed_fields(buffer *out, const exporter_config *config)
 {
-    const window_summary *summary = window_summary_of(win);
-    return put(out, "{\"version\":\"4\",\"family\":\"python\",") &&
-           put_time(out, "start", summary->start_unix_ns) &&
-           put_time(out, "end", summary->start_unix_ns + summary->duration_ns) &&
-           put(out, "\"attachments\":[\"profile.pprof\"],\"tags_profiler\":") &&
-           put_json_string(out, text_of(agent->tags)) && put_endpoint_counts(out, win) &&
-           put_diagnostics(out, win, so_far) &&
-           put(out, "\"info\":{\"profiler\":{\"name\":\"ddprof-native\",\"version\":") &&
-           put_json_string(out, text_of(agent->version)) && put(out, "}}}");
+    const char *process_tags = config->datadog.process_tags;
+    const char *settings = config->datadog.settings != NULL ? config->datadog.settings : "{}";
+    return put(out, "\"process_tags\":") &&
+           (process_tags != NULL ? put_json_string(out, text_of(process_tags))
+                                 : put(out, "null")) &&
+           put(out, ",\"info\":{\"profiler\":{\"name\":\"ddprof-native\",\"version\":") &&
+           put_json_string(out, text_of(config->version)) && put(out, ",\"settings\":") &&
+           buffer_append(out, settings, strlen(settings)) && put(out, "}}}");
 }
 
+/* All of event.json after its list of attachments. */
+static bool put_event_tail(buffer *out, const datadog_destination *agent, const window *win,
+                           const exporter_stats *so_far)
+{
+    const window_summary *summary = window_summary_of(win);
+    return put_time(out, "start", summary->start_unix_ns) &&
+           put_time(out, "end", summary->start_unix_ns + summary->duration_ns) &&
+           put(out, "\"tags_profiler\":") && put_json_string(out, text_of(agent->tags)) &&
+           put_endpoint_counts(out, win) && put_diagnostics(out, win, so_far) &&
+           buffer_append(out, agent->fixed_fields.bytes, agent->fixed_fields.size);
+}
+
+/* libcurl's own form builder would start the TLS library's random generator for a boundary. */
 static bool put_part_header(buffer *out, const char *boundary, const char *name,
                             const char *filename, const char *type)
 {
@@ -151,78 +136,96 @@ static bool put_part_header(buffer *out, const char *boundary, const char *name,
                boundary, name, filename, type);
 }
 
-/* libcurl's own form builder would start the TLS library's random generator for a boundary. */
-static bool datadog_wrap(destination *self, const window *win, const exporter_stats *so_far,
-                         buffer *body)
+static bool put_attachment(buffer *out, const char *boundary, const char *name, const buffer *file)
 {
-    const datadog_destination *agent = (datadog_destination *)self;
-    adopt_runtime_id(agent->tags, window_summary_of(win)->runtime_id);
-    buffer form = {0};
-    bool ok = put_part_header(&form, agent->boundary, "event", "event.json", "application/json") &&
-              put_event(&form, agent, win, so_far) && put(&form, "\r\n") &&
-              put_part_header(&form, agent->boundary, "profile.pprof", "profile.pprof",
-                              "application/octet-stream") &&
-              buffer_append(&form, body->bytes, body->size) &&
-              put(&form, "\r\n--%s--\r\n", agent->boundary);
-    if (ok) {
-        buffer_free(body);
-        *body = buffer_take(&form);
+    return put(out, "\r\n") &&
+           put_part_header(out, boundary, name, name, "application/octet-stream") &&
+           buffer_append(out, file->bytes, file->size);
+}
+
+/* The body is the middle of the form. Its two ends depend on whether code provenance is ready,
+ * which encoding may not wait for: the other destinations would wait too. */
+static int datadog_encode(destination *self, const window *win, const exporter_stats *so_far,
+                          buffer *body)
+{
+    datadog_destination *agent = (datadog_destination *)self;
+    provenance_start(agent->code);
+    pprof_options options = {.module_names = agent->module_names,
+                             .max_depth = MAX_DEPTH,
+                             .dropped_windows = so_far->dropped};
+    buffer profile = {0};
+    int error = pprof_encode_step(&agent->encoder, win, &options, &profile);
+    if (error == 0) {
+        adopt_runtime_id(agent->tags, window_summary_of(win)->runtime_id);
+        bool ok = put_event_tail(body, agent, win, so_far) &&
+                  put_attachment(body, agent->boundary, "profile.pprof", &profile);
+        error = ok ? 0 : ENOMEM;
     }
-    buffer_free(&form);
-    return ok;
+    buffer_free(&profile);
+    return error;
 }
 
-static attempt_state datadog_send(destination *self, const buffer *body, char cause[CAUSE_BYTES])
+static bool complete_form(datadog_destination *agent, const buffer *middle)
 {
-    return http_post(((datadog_destination *)self)->client, body, cause);
+    buffer *out = &agent->request;
+    const buffer *code = provenance_file(agent->code);
+    return put_part_header(out, agent->boundary, "event", "event.json", "application/json") &&
+           put(out,
+               "{\"version\":\"4\",\"family\":\"python\",\"attachments\":[\"profile.pprof\"%s],",
+               code != NULL ? ",\"code-provenance.json\"" : "") &&
+           buffer_append(out, middle->bytes, middle->size) &&
+           (code == NULL || put_attachment(out, agent->boundary, "code-provenance.json", code)) &&
+           put(out, "\r\n--%s--\r\n", agent->boundary);
 }
 
-static void datadog_abandon(destination *self)
+static attempt_state datadog_send(destination *self, buffer *body, attempt_notes *notes)
 {
-    http_client_abandon(((datadog_destination *)self)->client);
+    datadog_destination *agent = (datadog_destination *)self;
+    buffer *request = &agent->request;
+    if (request->size == 0 && provenance_is_due_within(agent->code, agent->code_patience_ns)) {
+        return ATTEMPT_WAITING;
+    }
+    attempt_state state = ATTEMPT_FAILED;
+    if (request->size > 0 || complete_form(agent, body)) {
+        state = http_post(agent->http.client, request->bytes, request->size, notes);
+    } else {
+        destination_describe_errno(ENOMEM, notes->cause);
+    }
+    if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
+        buffer_free(request);
+    }
+    return state;
+}
+
+static void datadog_rest(destination *self)
+{
+    datadog_destination *agent = (datadog_destination *)self;
+    provenance_rest(agent->code);
+    http_client_rest(agent->http.client);
 }
 
 static void datadog_destroy(destination *self)
 {
     datadog_destination *agent = (datadog_destination *)self;
-    http_client_free(agent->client);
+    http_client_free(agent->http.client);
+    provenance_free(agent->code);
+    pprof_encoder_free(agent->encoder);
+    buffer_free(&agent->request);
+    buffer_free(&agent->fixed_fields);
     free(agent->tags);
     free(agent);
 }
 
-static http_client *new_client(const datadog_destination *agent, const exporter_config *config)
+static bool open_route(datadog_destination *agent, const exporter_config *config)
 {
-    char type[LINE_BYTES];
-    char origin_version[LINE_BYTES];
-    char user_agent[LINE_BYTES];
+    char type[HEADER_BYTES];
+    char origin_version[HEADER_BYTES];
     snprintf(type, sizeof type, "Content-Type: multipart/form-data; boundary=%s", agent->boundary);
-    snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s", agent->version);
-    snprintf(user_agent, sizeof user_agent, "User-Agent: ddprof-native/%s", agent->version);
-    const char *headers[] = {type, "DD-EVP-ORIGIN: ddprof-native", origin_version, user_agent,
-                             NULL};
-    char *url;
-    if (asprintf(&url, "%s/profiling/v1/input", config->agent_url) < 0) {
-        return NULL;
-    }
-    http_client *client = http_client_new(&(http_target){
-        .url = url,
-        .unix_socket = config->agent_socket,
-        .headers = headers,
-        .timeout_ns = config->timeout_ns,
-    });
-    free(url);
-    return client;
-}
-
-static void set_name(destination *self, const exporter_config *config)
-{
-    char address[DESTINATION_NAME_BYTES - sizeof "the Datadog Agent at "];
-    if (config->agent_socket != NULL) {
-        snprintf(address, sizeof address, "unix://%s", config->agent_socket);
-    } else {
-        http_public_url(config->agent_url, address, sizeof address);
-    }
-    snprintf(self->name, sizeof self->name, "the Datadog Agent at %s", address);
+    snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s", config->version);
+    const char *headers[] = {type, "DD-EVP-ORIGIN: ddprof-native", origin_version, NULL};
+    http_target target = {&config->datadog.route, "/profiling/v1/input", headers,
+                          http_judge_plainly};
+    return http_destination_open(&agent->http, "the Datadog Agent", config, &target);
 }
 
 int datadog_destination_new(const exporter_config *config, destination **out)
@@ -231,26 +234,22 @@ int datadog_destination_new(const exporter_config *config, destination **out)
     if (agent == NULL) {
         return ENOMEM;
     }
-    agent->base = (destination){
-        .encoding = {.module_names = config->module_names, .max_depth = MAX_DEPTH},
-        .wrap = datadog_wrap,
-        .send = datadog_send,
-        .abandon = datadog_abandon,
-        .destroy = datadog_destroy,
-    };
-    set_name(&agent->base, config);
-    snprintf(agent->version, sizeof agent->version, "%s",
-             config->version != NULL ? config->version : "unknown");
-    uint64_t noise = hash_mix((uintptr_t)agent, (uint64_t)clock_unix_ns());
-    snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, noise,
-             hash_mix(noise, (uint64_t)clock_monotonic_ns()));
-
-    agent->tags = strdup(config->tags != NULL ? config->tags : "");
-    agent->client = new_client(agent, config);
-    if (agent->tags == NULL || agent->client == NULL) {
-        datadog_destroy(&agent->base);
+    destination *base = &agent->http.base;
+    snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64,
+             destination_unique_bits(), destination_unique_bits());
+    agent->module_names = config->module_names;
+    agent->tags = strdup(config->datadog.tags != NULL ? config->datadog.tags : "");
+    agent->code = provenance_new(&config->datadog.code);
+    agent->code_patience_ns = config->timeout_ns / 10; /* a last flush must still get through */
+    if (agent->tags == NULL || !put_fixed_fields(&agent->fixed_fields, config) ||
+        !open_route(agent, config)) {
+        datadog_destroy(base);
         return ENOMEM;
     }
-    *out = &agent->base;
+    base->encode = datadog_encode;
+    base->send = datadog_send;
+    base->rest = datadog_rest;
+    base->destroy = datadog_destroy;
+    *out = base;
     return 0;
 }

@@ -2,8 +2,9 @@
  *
  * Ownership: each kind embeds `destination` as its first member, and copies its configuration.
  * Threads:   made by the thread that starts the exporter, then used by the export thread alone.
- * Fork:      the child calls abandon(), and nothing else.
- * Limits:    one attempt at a time. No call waits for the network.
+ * Fork:      rest() before, and in the child abandon() and nothing else.
+ * Limits:    one window is encoded, and one attempt made, at a time. No call waits for the network
+ *            or the disk.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 
 enum {
     DESTINATION_NAME_BYTES = 300,
-    CAUSE_BYTES = 160,
+    CAUSE_BYTES = 400,
 };
 
 typedef enum {
@@ -23,27 +24,37 @@ typedef enum {
     ATTEMPT_REFUSED,
 } attempt_state;
 
+typedef struct {
+    char cause[CAUSE_BYTES]; /* of a failure or a long wait; or a warning from the receiver */
+    int64_t retry_after_ns;  /* for how long the receiver wants to be left alone */
+} attempt_notes;
+
 typedef struct destination destination;
 
 struct destination {
     char name[DESTINATION_NAME_BYTES]; /* for messages, so with no credentials */
-    pprof_options encoding;
 
-    /* Replaces the encoded window in `body` with what is to be sent. False when out of memory.
-     * NULL if the profile goes as it is. */
-    bool (*wrap)(destination *self, const window *win, const exporter_stats *so_far, buffer *body);
+    /* Works for about a millisecond. EAGAIN while there is more to do on this window. Then 0, with
+     * what is to be sent in `body`; or ENOMEM or EFBIG. */
+    int (*encode)(destination *self, const window *win, const exporter_stats *so_far, buffer *body);
 
-    /* Starts an attempt or carries it on, with the same `body` until it is over. Writes `cause` if
-     * it has failed or was refused. */
-    attempt_state (*send)(destination *self, const buffer *body, char cause[CAUSE_BYTES]);
+    /* Starts an attempt or carries it on, with the same `body` until it is over. It may cut from
+     * `body` what has been delivered. */
+    attempt_state (*send)(destination *self, buffer *body, attempt_notes *notes);
 
+    void (*rest)(destination *self);    /* waits a little for the threads of its errands to end */
     void (*abandon)(destination *self); /* async-signal-safe; NULL if it holds no descriptor */
-    void (*destroy)(destination *self); /* cancels an attempt that is under way */
+    void (*destroy)(destination *self); /* cancels what is under way */
 };
 
-/* Both return 0 or an errno value. */
-int datadog_destination_new(const exporter_config *config, destination **out);
+/* Each returns 0 or an errno value. */
 int file_destination_new(const exporter_config *config, destination **out);
+int datadog_destination_new(const exporter_config *config, destination **out);
+int otlp_destination_new(const exporter_config *config, destination **out);
+int pyroscope_destination_new(const exporter_config *config, destination **out);
 
 /* Writes the system's words for an errno value. */
 void destination_describe_errno(int error, char cause[CAUSE_BYTES]);
+
+/* Bits that no other call, in any process, is likely to return. They are no secret. */
+uint64_t destination_unique_bits(void);

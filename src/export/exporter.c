@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 enum {
-    MAX_DESTINATIONS = 2,
+    MAX_DESTINATIONS = 4,
     INBOX_MAX_WINDOWS = 8,
     INBOX_MAX_BYTES = 96 << 20,
 };
@@ -45,7 +45,6 @@ struct exporter {
     outbox outboxes[MAX_DESTINATIONS];
     submission encoding;
     size_t encoding_for; /* an index into outboxes */
-    pprof_encoder *encoder;
 
     /* Shared. The lock is never held across encoding, freeing or a system call. */
     pthread_mutex_t lock;
@@ -76,23 +75,12 @@ static submission take_oldest(exporter *exp)
 static void encode_step(exporter *exp, uint64_t pushed_out)
 {
     outbox *box = &exp->outboxes[exp->encoding_for];
-    const window *win = exp->encoding.win;
     exporter_stats so_far = box->stats;
     so_far.dropped += pushed_out;
-    if (exp->encoder == NULL) {
-        pprof_options options = box->to->encoding;
-        options.dropped_windows = so_far.dropped;
-        exp->encoder = pprof_encoder_new(win, &options);
-    }
     buffer body = {0};
-    int error = exp->encoder == NULL ? ENOMEM : pprof_encoder_step(exp->encoder, &body);
+    int error = box->to->encode(box->to, exp->encoding.win, &so_far, &body);
     if (error == EAGAIN) {
         return;
-    }
-    pprof_encoder_free(exp->encoder);
-    exp->encoder = NULL;
-    if (error == 0 && box->to->wrap != NULL && !box->to->wrap(box->to, win, &so_far, &body)) {
-        error = ENOMEM;
     }
     if (error == 0) {
         outbox_add(box, &body, exp->encoding.round);
@@ -161,14 +149,12 @@ static bool publish(exporter *exp)
     return advanced;
 }
 
-/* An old libcurl may wait for its resolver here, which is why this runs on the thread, where it can
- * be left behind. */
+/* This waits for errands, which is why it runs on the thread, where it can be left behind. */
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
         outbox_close(&exp->outboxes[i], exp->round);
     }
-    pprof_encoder_free(exp->encoder);
     window_free(exp->encoding.win);
     for (size_t i = 0; i < exp->waiting; i++) {
         window_free(exp->inbox[i].win);
@@ -204,6 +190,10 @@ static void run(void *argument)
     }
     if (next == ORDER_STOP) {
         discard_work(exp);
+        return;
+    }
+    for (size_t i = 0; i < exp->destinations; i++) {
+        exp->outboxes[i].to->rest(exp->outboxes[i].to);
     }
 }
 
@@ -239,7 +229,8 @@ static int add_destination(exporter *exp, const exporter_config *config,
     int error = make(config, &to);
     if (error == 0) {
         outbox_open(&exp->outboxes[exp->destinations++], to,
-                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS);
+                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS,
+                    config->timeout_ns);
     }
     return error;
 }
@@ -263,8 +254,14 @@ int exporter_start(const exporter_config *config, exporter **out)
     if (config->output_prefix != NULL || config->output_file != NULL) {
         error = add_destination(exp, config, file_destination_new);
     }
-    if (error == 0 && config->agent_url != NULL) {
+    if (error == 0 && config->datadog.route.url != NULL) {
         error = add_destination(exp, config, datadog_destination_new);
+    }
+    if (error == 0 && config->otlp.route.url != NULL) {
+        error = add_destination(exp, config, otlp_destination_new);
+    }
+    if (error == 0 && config->pyroscope.route.url != NULL) {
+        error = add_destination(exp, config, pyroscope_destination_new);
     }
     if (error == 0) {
         error = give_order(exp, ORDER_RUN);

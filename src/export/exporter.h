@@ -2,32 +2,20 @@
  *
  * Ownership: the configuration is copied, and submitted windows become the exporter's.
  * Threads:   _submit(), _drain() and _stats_read() may be called from any thread, at any time
- * before _free(). The owner serialises _pause(), _resume() and _stop(). Fork:      pause before,
- * resume in the parent, abandon in the child. Limits:    8 windows or 96 MiB wait to be encoded,
- * and then 16 profiles or 16 MiB wait for each destination. The oldest is dropped and counted. No
- * descriptor is held while idle.
+ *            before _free(). The owner serialises _pause(), _resume() and _stop().
+ * Fork:      pause before, resume in the parent, abandon in the child.
+ * Limits:    8 windows or 96 MiB wait to be encoded, and then 16 profiles or 16 MiB wait for each
+ *            destination. The oldest is dropped and counted. No descriptor is held while idle.
  */
 #pragma once
 
+#include "export/config.h"
 #include "profile/window.h"
 
 typedef struct exporter exporter;
 
-/* A NULL address turns that destination off. */
-typedef struct {
-    const char *agent_url;    /* http(s)://host[:port][/base], with no trailing slash */
-    const char *agent_socket; /* the Unix socket through which to reach agent_url, or NULL */
-    const char *output_prefix;
-    const char *output_file; /* instead of a prefix: one file, which each window replaces */
-    const char *tags;    /* Datadog's tags_profiler: key:value pairs joined by commas, in UTF-8 */
-    const char *version; /* ours */
-    int64_t timeout_ns;  /* for one attempt */
-    int64_t first_retry_ns; /* the mean wait after a first failure; 0 for half a second */
-    bool module_names;      /* for uploads; a file always holds both names */
-} exporter_config;
-
 enum {
-    EXPORT_ERROR_BYTES = 512
+    EXPORT_ERROR_BYTES = 768
 };
 
 /* Each window counts once per destination, in the end as exactly one of the three. */
@@ -38,8 +26,8 @@ typedef struct {
     char last_error[EXPORT_ERROR_BYTES];
 } exporter_stats;
 
-/* Starts the thread. Returns 0 or an errno value. It reads the environment so that the thread need
- * not: call it where setenv() cannot run, which in Python is with the GIL held. */
+/* Starts the thread. Returns 0 or an errno value. The libraries read the environment now, so that
+ * the thread need not: call it where setenv() cannot run, which in Python is with the GIL held. */
 int exporter_start(const exporter_config *config, exporter **out);
 
 /* Never waits for encoding, the disk or the network. */
@@ -53,7 +41,7 @@ void exporter_drain(exporter *exp, int64_t deadline_ns);
 void exporter_stats_read(exporter *exp, exporter_stats *out);
 
 /* Ends the thread without waiting for the network; an upload in flight goes on after _resume().
- * A thread that is stuck (a hung disk) is waited for once, for a second, and then left running. */
+ * A write or a lookup that hangs is waited for briefly, once, and then left running. */
 void exporter_pause(exporter *exp);
 int exporter_resume(exporter *exp); /* 0 or an errno value */
 
@@ -61,7 +49,7 @@ int exporter_resume(exporter *exp); /* 0 or an errno value */
  * and no allocator. Async-signal-safe. The memory is left behind. */
 void exporter_abandon(exporter *exp);
 
-/* Drops what is undelivered, and ends the thread. One that is stuck (a hung disk) is left behind
+/* Drops what is undelivered, and ends the thread. One that is stuck is left behind
  * at `deadline_ns`, or after 200 ms if that is later. */
 void exporter_stop(exporter *exp, int64_t deadline_ns);
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/hash.h"
+#include "export/errand.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,9 +21,26 @@ enum {
 };
 
 typedef struct {
-    destination base;
     char prefix[PATH_MAX];
     bool replaces; /* the prefix is the whole name */
+} file_name;
+
+/* It has its own copy of everything, as a disk that hangs may let go after the profiler has gone.
+ */
+typedef struct {
+    errand errand;
+    file_name name;
+    buffer body;
+    int error;
+} file_write;
+
+typedef struct {
+    destination base;
+    file_name name;
+    int64_t timeout_ns;
+    pprof_encoder *encoder;
+    file_write *writing;
+    bool has_complained; /* that this write is slow */
 } file_destination;
 
 /* The pid stands above the count, so that a child starts again however it was forked. */
@@ -79,7 +96,7 @@ static int name_unless_taken(const char *temporary, const char *path)
     return rename(temporary, path) == 0 ? 0 : errno; /* not every file system has hard links */
 }
 
-static int publish(const file_destination *file, const char *temporary, pid_t pid)
+static int publish(const file_name *file, const char *temporary, pid_t pid)
 {
     if (file->replaces) {
         return rename(temporary, file->prefix) == 0 ? 0 : errno;
@@ -94,34 +111,101 @@ static int publish(const file_destination *file, const char *temporary, pid_t pi
     return error;
 }
 
-static attempt_state file_send(destination *self, const buffer *body, char cause[CAUSE_BYTES])
+static void write_file(errand *base)
 {
-    const file_destination *file = (file_destination *)self;
+    file_write *self = (file_write *)base;
     pid_t pid = getpid();
     char temporary[PATH_BYTES];
-    snprintf(temporary, sizeof temporary, "%s.%d.%016" PRIx64 ".tmp", file->prefix, (int)pid,
-             hash_mix((uintptr_t)self, (uint64_t)clock_unix_ns()));
-    int error = write_new(temporary, body);
-    if (error == 0) {
-        error = publish(file, temporary, pid);
+    snprintf(temporary, sizeof temporary, "%s.%d.%016" PRIx64 ".tmp", self->name.prefix, (int)pid,
+             destination_unique_bits());
+    self->error = write_new(temporary, &self->body);
+    if (self->error == 0) {
+        self->error = publish(&self->name, temporary, pid);
     }
     unlink(temporary);
+}
+
+static void dispose_of_write(errand *base)
+{
+    buffer_free(&((file_write *)base)->body);
+    free(base);
+}
+
+static file_write *start_write(const file_name *name, const buffer *body)
+{
+    static const errand_kind kind = {.name = "ddprof-file",
+                                     .run = write_file,
+                                     .dispose = dispose_of_write,
+                                     .patience_ns = 800 * NS_PER_MS,
+                                     .closes_all_it_opens = true};
+    file_write *self = calloc(1, sizeof *self);
+    if (self == NULL || !buffer_append(&self->body, body->bytes, body->size)) {
+        free(self);
+        return NULL;
+    }
+    self->name = *name;
+    errand_start(&self->errand, &kind);
+    return self;
+}
+
+static attempt_state judge(int error, attempt_notes *notes)
+{
     if (error == 0) {
         return ATTEMPT_DELIVERED;
     }
-    destination_describe_errno(error, cause);
+    destination_describe_errno(error, notes->cause);
     bool may_pass =
         error == EMFILE || error == ENFILE || error == ENOMEM || error == EBADF || error == EEXIST;
     return may_pass ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
+/* A write cannot be taken back, so it has no timeout: another would only hang beside it. */
+static attempt_state file_send(destination *self, buffer *body, attempt_notes *notes)
+{
+    file_destination *file = (file_destination *)self;
+    if (file->writing == NULL) {
+        file->writing = start_write(&file->name, body);
+        file->has_complained = false;
+    }
+    if (file->writing == NULL) {
+        return judge(ENOMEM, notes);
+    }
+    errand *writer = &file->writing->errand;
+    if (!errand_is_done(writer)) {
+        if (!file->has_complained && clock_monotonic_ns() - writer->started_ns > file->timeout_ns) {
+            snprintf(notes->cause, CAUSE_BYTES, "the disk does not answer");
+            file->has_complained = true;
+        }
+        return ATTEMPT_WAITING;
+    }
+    int error = file->writing->error;
+    errand_drop(writer);
+    file->writing = NULL;
+    return judge(error, notes);
+}
+
+static int file_encode(destination *self, const window *win, const exporter_stats *so_far,
+                       buffer *body)
+{
+    pprof_options options = {.dropped_windows = so_far->dropped};
+    return pprof_encode_step(&((file_destination *)self)->encoder, win, &options, body);
+}
+
+static void file_rest(destination *self)
+{
+    errand_wait((errand *)((file_destination *)self)->writing);
+}
+
 static void file_destroy(destination *self)
 {
-    free(self);
+    file_destination *file = (file_destination *)self;
+    errand_drop((errand *)file->writing);
+    pprof_encoder_free(file->encoder);
+    free(file);
 }
 
 /* Absolute, so that the files stay together when the application changes its directory. */
-static bool set_prefix(file_destination *file, const char *prefix)
+static bool set_prefix(file_name *file, const char *prefix)
 {
     char folder[PATH_MAX];
     bool join = prefix[0] != '/' && getcwd(folder, sizeof folder) != NULL;
@@ -136,14 +220,18 @@ int file_destination_new(const exporter_config *config, destination **out)
     if (file == NULL) {
         return ENOMEM;
     }
-    file->replaces = config->output_file != NULL;
-    if (!set_prefix(file, file->replaces ? config->output_file : config->output_prefix)) {
+    file_name *name = &file->name;
+    name->replaces = config->output_file != NULL;
+    if (!set_prefix(name, name->replaces ? config->output_file : config->output_prefix)) {
         free(file);
         return ENAMETOOLONG;
     }
-    snprintf(file->base.name, sizeof file->base.name, "%.280s%s", file->prefix,
-             file->replaces ? "" : ".*.pprof");
+    snprintf(file->base.name, sizeof file->base.name, "%.280s%s", name->prefix,
+             name->replaces ? "" : ".*.pprof");
+    file->timeout_ns = config->timeout_ns;
+    file->base.encode = file_encode;
     file->base.send = file_send;
+    file->base.rest = file_rest;
     file->base.destroy = file_destroy;
     *out = &file->base;
     return 0;

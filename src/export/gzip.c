@@ -39,21 +39,30 @@ static void compress_pending(gzip_stream *stream, int flush)
     }
 }
 
+/* After something was appended to `pending`, or could not be. */
+static void take_in(gzip_stream *stream, size_t size_before, bool is_appended)
+{
+    stream->written += stream->pending.size - size_before;
+    if (!is_appended) {
+        stream->error = ENOMEM;
+    } else if (stream->pending.size >= CHUNK_BYTES) {
+        compress_pending(stream, Z_NO_FLUSH);
+    }
+}
+
 void gzip_write(gzip_stream *stream, const ProtobufCMessage *message)
 {
-    if (stream->error != 0) {
-        return;
+    size_t before = stream->pending.size;
+    if (stream->error == 0) {
+        take_in(stream, before, message_append(&stream->pending, message));
     }
-    buffer *pending = &stream->pending;
-    size_t size = protobuf_c_message_get_packed_size(message);
-    if (!buffer_reserve(pending, size)) {
-        stream->error = ENOMEM;
-        return;
-    }
-    pending->size += protobuf_c_message_pack(message, pending->bytes + pending->size);
-    stream->written += size;
-    if (pending->size >= CHUNK_BYTES) {
-        compress_pending(stream, Z_NO_FLUSH);
+}
+
+void gzip_write_bytes(gzip_stream *stream, const void *bytes, size_t size)
+{
+    size_t before = stream->pending.size;
+    if (stream->error == 0) {
+        take_in(stream, before, buffer_append(&stream->pending, bytes, size));
     }
 }
 

@@ -1,4 +1,4 @@
-/* gzip.h: a run of protobuf messages, compressed as they are written.
+/* gzip.h: a run of protobuf messages or bytes, compressed as they are written.
  *
  * Ownership: the caller owns the stream, which must not move between _open() and _close().
  * Threads:   one at a time; no lock inside.
@@ -8,9 +8,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "export/message.h"
 
-#include <protobuf-c/protobuf-c.h>
 #include <zlib.h>
 
 enum {
@@ -27,6 +26,7 @@ typedef struct {
 
 void gzip_open(gzip_stream *stream);
 void gzip_write(gzip_stream *stream, const ProtobufCMessage *message);
+void gzip_write_bytes(gzip_stream *stream, const void *bytes, size_t size);
 
 /* Returns the stream's error. If there is none, the caller owns *out. */
 int gzip_finish(gzip_stream *stream, buffer *out);

@@ -1,41 +1,38 @@
 #include "export/http.h"
 
 #include "base/clock.h"
-#include "base/descriptor.h"
+#include "export/http_options.h"
 #include "export/library_gate.h"
+#include "export/multi_handle.h"
 
-#include <curl/curl.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
     MAX_REPLY_BYTES = 64 << 10,
     MAX_STRANDED = 64,
-    PROVING_RINGS = 8,
+    MAX_RETRY_AFTER_S = 600,
 };
 
 struct http_client {
-    char *url;
-    char *unix_socket;
-    char *ca_file;
-    char *ca_folder;
-    struct curl_slist *headers;
-    long timeout_ms;
+    http_options options;
+    http_judge judge;
+    int64_t timeout_ns;
+    lookup *lookup; /* may outlast the attempt that started it */
 
-    /* The request under way, if `multi` is set. */
+    /* The attempt under way, if `deadline_ns` is not 0. */
+    int64_t deadline_ns;
+    struct curl_slist *addresses;
     CURLM *multi;
     CURL *easy;
     descriptor_set descriptors;
     curl_off_t sent_bytes;
     size_t reply_bytes;
+    buffer reply;
     int socket_error;
 };
 
@@ -52,6 +49,7 @@ static void initialise_curl(void)
 {
     curl_status = curl_global_init(CURL_GLOBAL_DEFAULT);
     library_gate_install();
+    gmtime_r(&(time_t){0}, &(struct tm){0}); /* TLS needs it, and its first use reads TZ */
 }
 
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
@@ -77,7 +75,7 @@ static int close_socket(void *context, curl_socket_t fd)
     return 0;
 }
 
-static size_t discard_reply(const char *bytes, size_t size, size_t count, void *context)
+static size_t count_reply(const char *bytes, size_t size, size_t count, void *context)
 {
     (void)bytes;
     http_client *client = context;
@@ -85,119 +83,52 @@ static size_t discard_reply(const char *bytes, size_t size, size_t count, void *
     return client->reply_bytes <= MAX_REPLY_BYTES ? size * count : 0;
 }
 
-#if CURL_AT_LEAST_VERSION(7, 68, 0)
-/* The events are exactly these, so a descriptor that is closed is neither empty nor readable. */
-static bool polls_as(int fd, short events)
+static size_t keep_reply(const char *bytes, size_t size, size_t count, void *context)
 {
-    struct pollfd probe = {.fd = fd, .events = POLLIN};
-    return poll(&probe, 1, 0) >= 0 && probe.revents == events;
-}
-
-/* Whether `writer` can be the other end of the pipe or socket pair that `reader` is one end of. */
-static bool feeds(int writer, int reader, bool has_input)
-{
-    struct stat from;
-    struct stat to;
-    if (fstat(writer, &from) != 0 || fstat(reader, &to) != 0 || from.st_dev != to.st_dev) {
-        return false;
-    }
-    int unread = 0;
-    return S_ISSOCK(from.st_mode)
-               ? ioctl(writer, TIOCOUTQ, &unread) == 0 && (unread > 0) == has_input
-               : S_ISFIFO(from.st_mode) && from.st_ino == to.st_ino;
-}
-
-static void adopt(http_client *client, int fd)
-{
-    if (descriptor_set_add(&client->descriptors, fd)) {
-        fcntl(fd, F_SETFD, FD_CLOEXEC);
-    }
-}
-
-/* One ring proves nothing: a descriptor of the application's may get input just then. */
-static void adopt_if_wakeup_channel(http_client *client, CURLM *multi, int reader, int writer)
-{
-    bool is_pair = true;
-    for (int i = 0; i < PROVING_RINGS; i++) {
-        if (curl_multi_wakeup(multi) != CURLM_OK || !polls_as(reader, POLLIN)) {
-            return;
-        }
-        is_pair = is_pair && feeds(writer, reader, true);
-        if (curl_multi_poll(multi, NULL, 0, 0, NULL) != CURLM_OK || !polls_as(reader, 0)) {
-            return;
-        }
-        is_pair = is_pair && feeds(writer, reader, false);
-    }
-    adopt(client, reader);
-    if (is_pair) {
-        adopt(client, writer);
-    }
-}
-#endif
-
-/* Every multi handle opens a wakeup channel, which cannot be declined, is not revealed, and in
- * libcurl 7 survives exec. It takes the lowest free numbers, unless another thread gets to them
- * first. This one request then does without the knowledge. */
-static CURLM *new_multi(http_client *client)
-{
-    int lowest[2];
-    if (pipe2(lowest, O_CLOEXEC) != 0) {
-        client->socket_error = errno;
-        return NULL;
-    }
-    close(lowest[0]);
-    close(lowest[1]);
-    CURLM *multi = curl_multi_init();
-#if CURL_AT_LEAST_VERSION(7, 68, 0)
-    if (multi != NULL) {
-        adopt_if_wakeup_channel(client, multi, lowest[0], lowest[1]);
-    }
-#endif
-    return multi;
+    size_t taken = count_reply(bytes, size, count, context);
+    return buffer_append(&((http_client *)context)->reply, bytes, taken) ? taken : 0;
 }
 
 #define SET(option, value) (curl_easy_setopt(client->easy, CURLOPT_##option, (value)) == CURLE_OK)
 
 static bool set_route(http_client *client)
 {
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    /* Otherwise a timeout waits for the resolver. The library that is loaded may lack the option.
-     */
-    (void)SET(QUICK_EXIT, 1L);
-#endif
-#if CURL_AT_LEAST_VERSION(7, 85, 0)
-    bool only_http = SET(PROTOCOLS_STR, "http,https");
-#else
-    bool only_http = SET(PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
-#endif
-    /* With both proxy options set, libcurl does not look for their variables: a getenv() on this
-     * thread can crash while the application calls setenv(). */
-    return only_http && SET(URL, client->url) && SET(PROXY, "") && SET(NOPROXY, "*") &&
-           (client->unix_socket == NULL || SET(UNIX_SOCKET_PATH, client->unix_socket)) &&
-           (client->ca_file == NULL || SET(CAINFO, client->ca_file)) &&
-           (client->ca_folder == NULL || SET(CAPATH, client->ca_folder)) && SET(NOSIGNAL, 1L) &&
-           SET(FORBID_REUSE, 1L) && SET(TIMEOUT_MS, client->timeout_ms) &&
+    /* To libcurl, 0 means no limit, and older versions refuse what does not fit an int. */
+    int64_t left_ms = (client->deadline_ns - clock_monotonic_ns()) / NS_PER_MS;
+    long timeout_ms = left_ms < 1 ? 1 : left_ms > INT32_MAX ? INT32_MAX : left_ms;
+    return http_options_apply(&client->options, client->easy) && SET(RESOLVE, client->addresses) &&
+           SET(NOSIGNAL, 1L) && SET(FORBID_REUSE, 1L) && SET(TIMEOUT_MS, timeout_ms) &&
            SET(OPENSOCKETFUNCTION, open_socket) && SET(OPENSOCKETDATA, client) &&
            SET(CLOSESOCKETFUNCTION, close_socket) && SET(CLOSESOCKETDATA, client);
 }
 
-static bool set_exchange(http_client *client, const buffer *body)
+static bool set_exchange(http_client *client, const void *body, size_t size)
 {
-    return SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) && SET(HTTPHEADER, client->headers) &&
-           SET(POSTFIELDSIZE_LARGE, (curl_off_t)body->size) && SET(POSTFIELDS, body->bytes) &&
-           SET(WRITEFUNCTION, discard_reply) && SET(WRITEDATA, client) &&
-           SET(HEADERFUNCTION, discard_reply) && SET(HEADERDATA, client);
+    return SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+           SET(POSTFIELDSIZE_LARGE, (curl_off_t)size) && SET(POSTFIELDS, body) &&
+           SET(WRITEFUNCTION, keep_reply) && SET(WRITEDATA, client) &&
+           SET(HEADERFUNCTION, count_reply) && SET(HEADERDATA, client);
 }
 
-static bool begin_request(http_client *client, const buffer *body)
+static bool begin_request(http_client *client, const char *addresses, const void *body, size_t size)
 {
     client->sent_bytes = 0;
     client->reply_bytes = 0;
-    client->socket_error = 0;
-    client->multi = new_multi(client);
+    if (addresses != client->options.host) {
+        char entry[LOOKUP_HOST_BYTES + LOOKUP_ADDRESSES_BYTES + sizeof ":4294967295:"];
+        snprintf(entry, sizeof entry, "%s:%u:%s", client->options.host, client->options.port,
+                 addresses);
+        client->addresses = curl_slist_append(NULL, entry);
+        if (client->addresses == NULL) {
+            return false;
+        }
+    }
+    errno = 0;
+    client->multi = multi_handle_new(&client->descriptors);
+    client->socket_error = client->multi == NULL ? errno : 0;
     client->easy = curl_easy_init();
     return client->multi != NULL && client->easy != NULL && set_route(client) &&
-           set_exchange(client, body) &&
+           set_exchange(client, body, size) &&
            curl_multi_add_handle(client->multi, client->easy) == CURLM_OK;
 }
 
@@ -212,23 +143,35 @@ static void end_request(http_client *client)
         descriptor_set_close_all(&client->descriptors);
         stranded[stranded_count++ % MAX_STRANDED] = client->multi;
     }
+    curl_slist_free_all(client->addresses);
+    buffer_free(&client->reply);
+    client->addresses = NULL;
     client->multi = NULL;
     client->easy = NULL;
 }
 
-static attempt_state judge_status(long status, char cause[CAUSE_BYTES])
+static attempt_state judge_reply(http_client *client, long status, attempt_notes *notes)
 {
-    if (status < 300) {
-        return ATTEMPT_DELIVERED;
+    char words[CAUSE_BYTES] = "";
+    http_reply reply = {status, buffer_text(&client->reply)};
+    attempt_state state = client->judge(&reply, words);
+    if (state != ATTEMPT_DELIVERED || words[0] != '\0') {
+        http_describe_reply(status, words, buffer_text(&client->options.secrets), notes->cause);
     }
-    snprintf(cause, CAUSE_BYTES, "HTTP status %ld", status);
-    return status == 408 || status == 429 || status >= 500 ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
+#if CURL_AT_LEAST_VERSION(7, 66, 0)
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(client->easy, CURLINFO_RETRY_AFTER, &seconds);
+    if (state == ATTEMPT_FAILED && seconds > 0) {
+        notes->retry_after_ns =
+            (seconds < MAX_RETRY_AFTER_S ? seconds : MAX_RETRY_AFTER_S) * NS_PER_S;
+    }
+#endif
+    return state;
 }
 
 static bool is_transient(CURLcode result)
 {
     switch (result) {
-    case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
     case CURLE_SSL_CONNECT_ERROR:
     case CURLE_OPERATION_TIMEDOUT:
@@ -243,68 +186,75 @@ static bool is_transient(CURLcode result)
     }
 }
 
-static attempt_state judge(http_client *client, CURLcode result, char cause[CAUSE_BYTES])
+static attempt_state judge(http_client *client, CURLcode result, attempt_notes *notes)
 {
     /* A status is the server's verdict, even if the rest of its reply was cut off. */
     long status = 0;
     curl_easy_getinfo(client->easy, CURLINFO_RESPONSE_CODE, &status);
     if (status >= 200) {
-        return judge_status(status, cause);
+        return judge_reply(client, status, notes);
+    }
+    curl_easy_getinfo(client->easy, CURLINFO_HTTP_CONNECTCODE, &status);
+    if (status >= 300) {
+        snprintf(notes->cause, CAUSE_BYTES, "HTTP status %ld from the proxy", status);
+        return http_judge_plainly(&(http_reply){.status = status}, (char[CAUSE_BYTES]){0});
     }
     long error = client->socket_error;
     if (error == 0) {
         curl_easy_getinfo(client->easy, CURLINFO_OS_ERRNO, &error);
     }
     /* libcurl's detailed message is not used, as it can quote parts of the URL. */
-    if (error == 0 || result == CURLE_OPERATION_TIMEDOUT) {
-        snprintf(cause, CAUSE_BYTES, "%s",
-                 result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result));
+    const char *words = result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result);
+    if (error == 0 || result == CURLE_OPERATION_TIMEDOUT || !is_transient(result)) {
+        snprintf(notes->cause, CAUSE_BYTES, "%s", words);
     } else {
         char detail[CAUSE_BYTES];
         destination_describe_errno((int)error, detail);
-        snprintf(cause, CAUSE_BYTES, "%.80s (%.70s)", curl_easy_strerror(result), detail);
+        snprintf(notes->cause, CAUSE_BYTES, "%.160s (%.160s)", words, detail);
     }
     return is_transient(result) ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
-static attempt_state advance(http_client *client, char cause[CAUSE_BYTES])
+static attempt_state advance(http_client *client, attempt_notes *notes)
 {
     if (!descriptor_set_intact(&client->descriptors)) {
-        snprintf(cause, CAUSE_BYTES, "the application closed our connection");
+        snprintf(notes->cause, CAUSE_BYTES, "the application closed our connection");
         return ATTEMPT_FAILED;
     }
     int count;
     CURLMcode status = curl_multi_perform(client->multi, &count);
     if (status != CURLM_OK) {
-        snprintf(cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
+        snprintf(notes->cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
         return ATTEMPT_FAILED;
     }
     const CURLMsg *message = curl_multi_info_read(client->multi, &count);
     if (message != NULL && message->msg == CURLMSG_DONE) {
-        return judge(client, message->data.result, cause);
+        return judge(client, message->data.result, notes);
     }
     curl_off_t before = client->sent_bytes;
     curl_easy_getinfo(client->easy, CURLINFO_SIZE_UPLOAD_T, &client->sent_bytes);
     return client->sent_bytes != before ? ATTEMPT_MOVING : ATTEMPT_WAITING;
 }
 
-attempt_state http_post(http_client *client, const buffer *body, char cause[CAUSE_BYTES])
+/* `addresses` is needed only if the request has yet to begin. */
+static attempt_state transfer(http_client *client, const char *addresses, const void *body,
+                              size_t size, attempt_notes *notes)
 {
     attempt_state state = ATTEMPT_FAILED;
     if (client->multi == NULL && stranded_count >= MAX_STRANDED) {
-        snprintf(cause, CAUSE_BYTES, "the application keeps closing our connections");
+        snprintf(notes->cause, CAUSE_BYTES, "the application keeps closing our connections");
         return ATTEMPT_REFUSED;
     }
     if (!library_gate_enter()) {
-        snprintf(cause, CAUSE_BYTES, "the process is exiting");
+        snprintf(notes->cause, CAUSE_BYTES, "the process is exiting");
         return ATTEMPT_REFUSED;
     }
-    if (client->multi != NULL || begin_request(client, body)) {
-        state = advance(client, cause);
+    if (client->multi != NULL || begin_request(client, addresses, body, size)) {
+        state = advance(client, notes);
     } else if (client->socket_error != 0) {
-        destination_describe_errno(client->socket_error, cause);
+        destination_describe_errno(client->socket_error, notes->cause);
     } else {
-        snprintf(cause, CAUSE_BYTES, "libcurl could not set up the request");
+        snprintf(notes->cause, CAUSE_BYTES, "libcurl could not set up the request");
     }
     if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
         end_request(client);
@@ -313,50 +263,61 @@ attempt_state http_post(http_client *client, const buffer *body, char cause[CAUS
     return state;
 }
 
-static bool copy_unless_empty(char **out, const char *string)
+static attempt_state look_up_and_transfer(http_client *client, const void *body, size_t size,
+                                          attempt_notes *notes)
 {
-    if (string == NULL || string[0] == '\0') {
-        return true;
+    if (client->lookup == NULL) {
+        client->lookup = lookup_start(client->options.host);
     }
-    *out = strdup(string);
-    return *out != NULL;
+    lookup *found = client->lookup;
+    if (found == NULL) {
+        destination_describe_errno(ENOMEM, notes->cause);
+        return ATTEMPT_FAILED;
+    }
+    bool is_done = errand_is_done(&found->errand);
+    if (!is_done && clock_monotonic_ns() < client->deadline_ns) {
+        return ATTEMPT_WAITING;
+    }
+    attempt_state state = ATTEMPT_FAILED;
+    if (is_done && found->addresses[0] != '\0') {
+        state = transfer(client, found->addresses, body, size, notes);
+    } else {
+        snprintf(notes->cause, CAUSE_BYTES, "cannot resolve %s (%.100s)", client->options.host,
+                 is_done ? found->failure : "timed out");
+    }
+    if (is_done) {
+        errand_drop(&found->errand);
+        client->lookup = NULL;
+    }
+    return state;
 }
 
-static bool add_header(http_client *client, const char *header)
+attempt_state http_post(http_client *client, const void *body, size_t size, attempt_notes *notes)
 {
-    struct curl_slist *longer = curl_slist_append(client->headers, header);
-    if (longer != NULL) {
-        client->headers = longer;
+    if (client->deadline_ns == 0) {
+        client->deadline_ns = clock_monotonic_ns() + client->timeout_ns;
     }
-    return longer != NULL;
+    const char *known = lookup_known_addresses(client->options.host);
+    attempt_state state = known != NULL || client->multi != NULL
+                              ? transfer(client, known, body, size, notes)
+                              : look_up_and_transfer(client, body, size, notes);
+    if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
+        client->deadline_ns = 0;
+    }
+    return state;
 }
 
-http_client *http_client_new(const http_target *target)
+http_client *http_client_new(const exporter_config *config, const http_target *target)
 {
     pthread_once(&curl_once, initialise_curl);
     http_client *client = curl_status == CURLE_OK ? calloc(1, sizeof *client) : NULL;
     if (client == NULL) {
         return NULL;
     }
-    /* To libcurl, 0 means no limit, and older versions refuse what does not fit an int. */
-    int64_t timeout_ms = target->timeout_ns / NS_PER_MS;
-    client->timeout_ms = timeout_ms < 1 ? 1 : timeout_ms > INT32_MAX ? INT32_MAX : timeout_ms;
-
-    /* NOLINTBEGIN(concurrency-mt-unsafe): the caller keeps setenv() away */
-    const char *ca_file = getenv("SSL_CERT_FILE");
-    const char *ca_folder = getenv("SSL_CERT_DIR");
-    /* NOLINTEND(concurrency-mt-unsafe) */
-
-    /* The empty Expect header keeps libcurl from waiting for "100 Continue". */
-    bool ok = copy_unless_empty(&client->url, target->url) &&
-              copy_unless_empty(&client->unix_socket, target->unix_socket) &&
-              copy_unless_empty(&client->ca_file, ca_file) &&
-              copy_unless_empty(&client->ca_folder, ca_folder) && add_header(client, "Expect:") &&
-              add_header(client, "Connection: close");
-    for (const char *const *header = target->headers; ok && *header != NULL; header++) {
-        ok = add_header(client, *header);
-    }
-    if (!ok) {
+    const http_route *route = target->route;
+    client->judge = target->judge;
+    client->timeout_ns = route->timeout_ns != 0 ? route->timeout_ns : config->timeout_ns;
+    if (!http_options_open(&client->options, target, config->version)) {
         http_client_free(client);
         return NULL;
     }
@@ -372,25 +333,17 @@ void http_client_free(http_client *client)
         end_request(client);
         library_gate_leave();
     }
-    curl_slist_free_all(client->headers);
-    free(client->url);
-    free(client->unix_socket);
-    free(client->ca_file);
-    free(client->ca_folder);
+    errand_drop((errand *)client->lookup);
+    http_options_close(&client->options);
     free(client);
+}
+
+void http_client_rest(http_client *client)
+{
+    errand_wait((errand *)client->lookup);
 }
 
 void http_client_abandon(http_client *client)
 {
     descriptor_set_close_all(&client->descriptors);
-}
-
-void http_public_url(const char *url, char *out, size_t size)
-{
-    size_t scheme = strcspn(url, ":@");
-    scheme = strncmp(url + scheme, "://", 3) == 0 ? scheme + 3 : 0;
-    /* The last @ of all, because a password may hold an unescaped / or @. */
-    const char *at = strrchr(url, '@');
-    const char *host = at != NULL ? at + 1 : url + scheme;
-    snprintf(out, size, "%.*s%.*s", (int)scheme, url, (int)strcspn(host, "?#"), host);
 }

@@ -11,12 +11,13 @@
 #define MIN_NAP_NS (200 * NS_PER_US)
 #define MAX_NAP_NS (50 * NS_PER_MS)
 
-void outbox_open(outbox *box, destination *to, int64_t first_retry_ns)
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns, int64_t drain_ns)
 {
     *box = (outbox){
         .to = to,
         .first_retry_ns = first_retry_ns,
-        .random = hash_mix((uintptr_t)box, (uint64_t)clock_unix_ns()),
+        .drain_ns = drain_ns,
+        .random = destination_unique_bits(),
     };
 }
 
@@ -120,21 +121,29 @@ int64_t outbox_step(outbox *box, uint64_t round)
     }
     int64_t now_ns = clock_monotonic_ns();
     if (!next->sending) {
-        if (due_ns_of(next, round) > now_ns) {
-            return next->due_ns;
+        int64_t due_ns = due_ns_of(next, round);
+        due_ns = due_ns > box->quiet_until_ns ? due_ns : box->quiet_until_ns;
+        if (due_ns > now_ns) {
+            return due_ns;
         }
         next->sending = true;
         box->moved_ns = now_ns;
     }
-    char cause[CAUSE_BYTES] = "";
-    attempt_state state = box->to->send(box->to, &next->body, cause);
+    attempt_notes notes = {0};
+    attempt_state state = box->to->send(box->to, &next->body, &notes);
+    if (notes.cause[0] != '\0' && state == ATTEMPT_DELIVERED) {
+        log_message(LOG_WARNING, &box->warning_limiter, "%s took a profile, with a warning: %s",
+                    box->to->name, notes.cause);
+    } else if (notes.cause[0] != '\0') {
+        report(box, notes.cause);
+    }
     if (state == ATTEMPT_WAITING) {
         int64_t nap_ns = MIN_NAP_NS + ((now_ns - box->moved_ns) / 4);
         return clock_monotonic_ns() + (nap_ns < MAX_NAP_NS ? nap_ns : MAX_NAP_NS);
     }
     box->moved_ns = now_ns;
-    if (state == ATTEMPT_FAILED || state == ATTEMPT_REFUSED) {
-        report(box, cause);
+    if (notes.retry_after_ns > 0) {
+        box->quiet_until_ns = clock_monotonic_ns() + notes.retry_after_ns;
     }
     if (state != ATTEMPT_MOVING) {
         end_attempt(box, next, state, round);
@@ -145,6 +154,9 @@ int64_t outbox_step(outbox *box, uint64_t round)
 uint64_t outbox_oldest_round(const outbox *box)
 {
     uint64_t oldest = UINT64_MAX;
+    if (box->quiet_until_ns > clock_monotonic_ns() + box->drain_ns) {
+        return oldest;
+    }
     for (size_t i = 0; i < box->count; i++) {
         oldest = box->parcels[i].round < oldest ? box->parcels[i].round : oldest;
     }

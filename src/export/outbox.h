@@ -7,7 +7,8 @@
  *            newest and the one being sent always stay. OUTBOX_MAX_ATTEMPTS for each.
  *
  * A round is the number of exporter_drain() calls so far. A profile remembers the round in which it
- * was submitted or last failed, and a later round owes it an attempt at once.
+ * was submitted or last failed, and a later round owes it an attempt at once. Only the
+ * receiver's own Retry-After comes before that.
  */
 #pragma once
 
@@ -33,16 +34,19 @@ typedef struct {
 typedef struct {
     destination *_Atomic to;
     int64_t first_retry_ns;
+    int64_t drain_ns;                    /* the longest that a drain waits */
+    int64_t quiet_until_ns;              /* as the receiver asked, with Retry-After */
     parcel parcels[OUTBOX_MAX_PROFILES]; /* oldest first */
     size_t count;
     int64_t moved_ns; /* when the attempt under way last made progress */
     uint64_t random;
     log_limiter limiter;
+    log_limiter warning_limiter; /* so that a receiver's remarks cannot hide a failure */
     exporter_stats stats;
     int64_t error_ns; /* when stats.last_error was written */
 } outbox;
 
-void outbox_open(outbox *box, destination *to, int64_t first_retry_ns);
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns, int64_t drain_ns);
 
 /* Takes the body, and leaves it empty. */
 void outbox_add(outbox *box, buffer *body, uint64_t round);
@@ -53,7 +57,8 @@ void outbox_add_failure(outbox *box, int error);
 /* Does a little work, and returns the monotonic time at which there will be more, or NEVER. */
 int64_t outbox_step(outbox *box, uint64_t round);
 
-/* The earliest round that a waiting profile remembers, or UINT64_MAX. */
+/* The earliest round that a waiting profile remembers. UINT64_MAX if there is none, or if
+ * the receiver wants nothing for longer than a drain would wait. */
 uint64_t outbox_oldest_round(const outbox *box);
 
 /* Drops what is left and destroys the destination. `stats` stays readable. */

@@ -15,7 +15,6 @@ enum {
     STEP_BYTES = 32 << 10,
     MAPPING_ID = 1,
     SHORT_TEXT_BYTES = 64,
-    MAX_COLUMNS = VALUE_KINDS + MEMORY_KINDS,
 };
 
 typedef enum {
@@ -30,7 +29,6 @@ typedef enum {
 struct pprof_encoder {
     const window *win;
     pprof_options options;
-    size_t columns; /* those of time, then any of memory */
     gzip_stream gzip;
     part part;
     size_t next; /* within the part */
@@ -41,6 +39,17 @@ struct pprof_encoder {
     intern_table omissions; /* the N of each <N frames omitted> that has a location */
     buffer scratch;
     uint64_t location_ids[MAX_STACK_DEPTH];
+};
+
+static const sample_type STORED_TYPES[MAX_COLUMNS] = {
+    [VALUE_CPU_TIME] = {"cpu-time", "nanoseconds", "cpu-time", "nanoseconds"},
+    [VALUE_CPU_SAMPLES] = {.name = "cpu-samples", .unit = "count"},
+    [VALUE_WALL_TIME] = {.name = "wall-time", .unit = "nanoseconds"},
+    [VALUE_WALL_SAMPLES] = {.name = "wall-samples", .unit = "count"},
+    [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {.name = "alloc-space", .unit = "bytes"},
+    [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {.name = "alloc-samples", .unit = "count"},
+    [VALUE_KINDS + MEMORY_HEAP_SPACE] = {.name = "heap-space", .unit = "bytes"},
+    [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {.name = "heap-live-samples", .unit = "count"},
 };
 
 /* The window's caps already bound the encoder's tables. */
@@ -102,42 +111,27 @@ static void write_process(pprof_encoder *enc, const window_summary *summary)
     }
 }
 
+static Pprof__ValueType write_type(pprof_encoder *enc, const char *name, const char *unit)
+{
+    Pprof__ValueType type = PPROF__VALUE_TYPE__INIT;
+    type.type = write_string(enc, text_of(name));
+    type.unit = write_string(enc, text_of(unit));
+    return type;
+}
+
 static void write_header(pprof_encoder *enc)
 {
-    enum {
-        NANOSECONDS,
-        COUNT,
-        BYTES,
-        UNITS
-    };
-    static const struct {
-        const char *name;
-        int unit;
-    } columns[MAX_COLUMNS] = {
-        [VALUE_CPU_TIME] = {"cpu-time", NANOSECONDS},
-        [VALUE_CPU_SAMPLES] = {"cpu-samples", COUNT},
-        [VALUE_WALL_TIME] = {"wall-time", NANOSECONDS},
-        [VALUE_WALL_SAMPLES] = {"wall-samples", COUNT},
-        [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {"alloc-space", BYTES},
-        [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {"alloc-samples", COUNT},
-        [VALUE_KINDS + MEMORY_HEAP_SPACE] = {"heap-space", BYTES},
-        [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {"heap-live-samples", COUNT},
-    };
     write_string(enc, TEXT(""));
-    int64_t units[UNITS];
-    units[NANOSECONDS] = write_string(enc, TEXT("nanoseconds"));
-    units[COUNT] = write_string(enc, TEXT("count"));
-    units[BYTES] = enc->columns > VALUE_KINDS ? write_string(enc, TEXT("bytes")) : 0;
     enc->timestamp_key = write_string(enc, TEXT("end_timestamp_ns"));
 
-    Pprof__ValueType types[MAX_COLUMNS];
+    const sample_type *columns = enc->options.types;
+    Pprof__ValueType types[MAX_COLUMNS] = {0};
     Pprof__ValueType *type_list[MAX_COLUMNS];
-    for (size_t i = 0; i < MAX_COLUMNS; i++) {
-        types[i] = (Pprof__ValueType)PPROF__VALUE_TYPE__INIT;
-        types[i].type = i < enc->columns ? write_string(enc, text_of(columns[i].name)) : 0;
-        types[i].unit = units[columns[i].unit];
+    for (size_t i = 0; i < enc->options.type_count; i++) {
+        types[i] = write_type(enc, columns[i].name, columns[i].unit);
         type_list[i] = &types[i];
     }
+    Pprof__ValueType period_type = write_type(enc, columns[0].period_name, columns[0].period_unit);
 
     /* Without a mapping that claims to have symbols, pprof goes looking for a binary. */
     Pprof__Mapping mapping = PPROF__MAPPING__INIT;
@@ -147,15 +141,15 @@ static void write_header(pprof_encoder *enc)
 
     const window_summary *summary = window_summary_of(enc->win);
     Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_sample_type = enc->columns;
+    piece.n_sample_type = enc->options.type_count;
     piece.sample_type = type_list;
     piece.n_mapping = 1;
     piece.mapping = &mapping_list;
     piece.time_nanos = summary->start_unix_ns;
     piece.duration_nanos = summary->duration_ns;
-    piece.period_type = &types[VALUE_CPU_TIME];
+    piece.period_type = &period_type;
     piece.period = summary->period_ns;
-    piece.default_sample_type = types[VALUE_CPU_TIME].type;
+    piece.default_sample_type = types[0].type;
     gzip_write(&enc->gzip, &piece.base);
 
     window_losses lost = window_lost(enc->win);
@@ -183,15 +177,11 @@ static void name_function(pprof_encoder *enc, const stored_frame *frame, Pprof__
     text full = window_string_at(enc->win, STRINGS_OF_FRAMES, frame->name);
     function->name = function->system_name = string_index(enc, STRINGS_OF_FRAMES, frame->name);
     if (frame->module != 0) {
-        text module = window_string_at(enc->win, STRINGS_OF_FRAMES, frame->module);
-        buffer *joined = &enc->scratch;
-        joined->size = 0;
-        if (!buffer_append(joined, module.bytes, module.size) || !buffer_append(joined, ".", 1) ||
-            !buffer_append(joined, full.bytes, full.size)) {
+        if (!write_qualified_name(enc->win, frame, &enc->scratch)) {
             enc->gzip.error = ENOMEM;
             return;
         }
-        full = (text){(const char *)joined->bytes, joined->size};
+        full = buffer_text(&enc->scratch);
         function->system_name = write_string(enc, full);
         if (enc->options.module_names) {
             function->name = function->system_name;
@@ -325,7 +315,7 @@ static void write_sample(pprof_encoder *enc, sample s, const int64_t *memory)
     Pprof__Sample *sample_list = &message;
     message.n_location_id = list_locations(enc, s.stack);
     message.location_id = enc->location_ids;
-    message.n_value = enc->columns;
+    message.n_value = enc->options.type_count;
     message.value = values;
     message.n_label = list_labels(enc, &s, labels);
     message.label = label_list;
@@ -369,20 +359,23 @@ static bool write_item(pprof_encoder *enc, size_t index)
     return true;
 }
 
-pprof_encoder *pprof_encoder_new(const window *win, const pprof_options *options)
+static pprof_encoder *new_encoder(const window *win, const pprof_options *options)
 {
     pprof_encoder *enc = calloc(1, sizeof *enc);
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
-        enc->columns = window_summary_of(win)->memory_interval != 0 ? MAX_COLUMNS : VALUE_KINDS;
+        if (options->type_count == 0) {
+            enc->options.types = STORED_TYPES;
+            enc->options.type_count = column_count(win);
+        }
         gzip_open(&enc->gzip);
         write_header(enc);
     }
     return enc;
 }
 
-int pprof_encoder_step(pprof_encoder *encoder, buffer *out)
+static int step(pprof_encoder *encoder, buffer *out)
 {
     uint64_t until = encoder->gzip.written + STEP_BYTES;
     while (encoder->part != PARTS && encoder->gzip.error == 0) {
@@ -409,13 +402,26 @@ void pprof_encoder_free(pprof_encoder *encoder)
     free(encoder);
 }
 
+int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,
+                      buffer *out)
+{
+    if (*state == NULL) {
+        *state = new_encoder(win, options);
+    }
+    int error = *state == NULL ? ENOMEM : step(*state, out);
+    if (error != EAGAIN) {
+        pprof_encoder_free(*state);
+        *state = NULL;
+    }
+    return error;
+}
+
 bool pprof_encode(const window *win, const pprof_options *options, buffer *out)
 {
-    pprof_encoder *encoder = pprof_encoder_new(win, options);
-    int error = encoder == NULL ? ENOMEM : EAGAIN;
+    pprof_encoder *state = NULL;
+    int error = EAGAIN;
     while (error == EAGAIN) {
-        error = pprof_encoder_step(encoder, out);
+        error = pprof_encode_step(&state, win, options, out);
     }
-    pprof_encoder_free(encoder);
     return error == 0;
 }

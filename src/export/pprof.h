@@ -8,13 +8,16 @@
  */
 #pragma once
 
-#include "base/buffer.h"
-#include "profile/window.h"
+#include "export/translation.h"
 
 typedef struct {
     bool module_names; /* name functions module.qualname */
     size_t max_depth;  /* 0 for no limit; deeper stacks get the root <N frames omitted> within it */
     uint64_t dropped_windows; /* before this one, for the profile's comments */
+
+    /* If there are any, the file holds that many of each sample's values, under these names. */
+    const sample_type *types;
+    size_t type_count;
 } pprof_options;
 
 /* On success the caller owns *out. False when out of memory or too large, with *out untouched. */
@@ -23,8 +26,8 @@ bool pprof_encode(const window *win, const pprof_options *options, buffer *out);
 /* The same in steps of about a millisecond, for a thread that has other duties. */
 typedef struct pprof_encoder pprof_encoder;
 
-pprof_encoder *pprof_encoder_new(const window *win, const pprof_options *options); /* or NULL */
-void pprof_encoder_free(pprof_encoder *encoder); /* accepts NULL */
-
-/* EAGAIN while there is more to do. Then 0, and the caller owns *out; or ENOMEM or EFBIG. */
-int pprof_encoder_step(pprof_encoder *encoder, buffer *out);
+/* *state is NULL before the first step and after the last. EAGAIN while there is more to do. Then
+ * 0, and the caller owns *out; or ENOMEM or EFBIG. */
+int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,
+                      buffer *out);
+void pprof_encoder_free(pprof_encoder *encoder); /* to give up; accepts NULL */

@@ -171,7 +171,8 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     if (exp != NULL) {
         /* Exit handlers run in reverse, and this one must precede those that libcurl's first use
          * has just registered. Having it twice does no harm. */
-        pthread_once(config->export.agent_url != NULL ? &upload_once : &exit_once, watch_exit);
+        pthread_once(exporter_config_uploads(&config->export) ? &upload_once : &exit_once,
+                     watch_exit);
     }
     rec->timeout_ns = config->export.timeout_ns;
     rec->process = forks;

@@ -1,8 +1,8 @@
 /* Uploads: the request, retries and the queues. */
 #include "exporting.h"
 
-#include "export/http.h"
 #include "export/outbox.h"
+#include "export/url.h"
 
 #include <sys/un.h>
 
@@ -14,9 +14,9 @@ static void test_the_request_over_a_unix_socket(void)
     CHECK_EQ(bind(a.listener, (struct sockaddr *)&address, sizeof address), 0);
     CHECK_EQ(listen(a.listener, 1), 0);
     agent unused = agent_bind();
-    exporter *exp = start((exporter_config){.agent_url = unused.url,
-                                            .agent_socket = address.sun_path,
-                                            .tags = "service:a\"b\\c\n,env:\xc3\xa9",
+    exporter *exp = start((exporter_config){.datadog.route.url = unused.url,
+                                            .datadog.route.unix_socket = address.sun_path,
+                                            .datadog.tags = "service:a\"b\\c\n,env:\xc3\xa9",
                                             .version = "1.2"});
     /* Over 1 MiB, from where libcurl would ask for "100 Continue". */
     exporter_submit(exp, window_of(120000));
@@ -53,7 +53,7 @@ static void test_transient_failures_are_retried_and_others_are_not(void)
                  {400, false}, {404, false}, {413, false}, {302, false}};
     agent a = agent_listen();
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        exporter *exp = start((exporter_config){.agent_url = a.url});
+        exporter *exp = start((exporter_config){.datadog.route.url = a.url});
         exporter_submit(exp, window_of(7));
         CHECK_EQ(serve(&a, cases[i].status), 7);
         if (cases[i].retried) {
@@ -69,7 +69,7 @@ static void test_transient_failures_are_retried_and_others_are_not(void)
 static void test_a_reset_is_retried_until_the_attempts_run_out(void)
 {
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
     for (int i = 0; i < OUTBOX_MAX_ATTEMPTS; i++) {
         int connection = agent_accept(&a);
@@ -85,7 +85,8 @@ static void test_a_reset_is_retried_until_the_attempts_run_out(void)
 static void test_a_silent_agent_times_out(void)
 {
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url, .timeout_ns = 10 * NS_PER_MS});
+    exporter *exp =
+        start((exporter_config){.datadog.route.url = a.url, .timeout_ns = 10 * NS_PER_MS});
     exporter_submit(exp, window_of(1));
     wait_for_outcomes(exp, 1);
     CHECK(strstr(stop_expecting(exp, 0, 1, 0).last_error, "Timeout") != NULL);
@@ -96,7 +97,7 @@ static void test_an_endless_reply_is_cut_off(void)
 {
     static const char filler[4096];
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
     int connection = agent_accept(&a);
     buffer request = read_request(connection);
@@ -118,7 +119,7 @@ static void test_a_dead_agent_gives_one_message_with_no_credentials(void)
     snprintf(url, sizeof url, "http://alice:secret@127.0.0.1:%d", a.port);
     messages m;
     messages_capture(&m);
-    exporter *exp = start((exporter_config){.agent_url = url});
+    exporter *exp = start((exporter_config){.datadog.route.url = url});
     exporter_submit(exp, window_of(1));
     exporter_submit(exp, window_of(2));
     wait_for_outcomes(exp, 2);
@@ -128,14 +129,15 @@ static void test_a_dead_agent_gives_one_message_with_no_credentials(void)
     CHECK(strstr(m.said, "alice") == NULL && strstr(m.said, "secret") == NULL);
     close(a.listener);
 
-    http_public_url("https://u:p/a@ss@host:1/base?key=k", url, sizeof url);
+    url_write_public("https://u:p/a@ss@host:1/base?key=k", url, sizeof url);
     CHECK(strcmp(url, "https://host:1/base") == 0);
 }
 
 static void test_a_drain_skips_the_backoff_for_one_attempt(void)
 {
     agent a = agent_bind();
-    exporter *exp = start((exporter_config){.agent_url = a.url, .first_retry_ns = AN_HOUR_NS});
+    exporter *exp =
+        start((exporter_config){.datadog.route.url = a.url, .first_retry_ns = AN_HOUR_NS});
     exporter_submit(exp, window_of(3));
     exporter_drain(exp, INT64_MAX);
     exporter_stats stats;
@@ -157,7 +159,8 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
         WINDOWS = OUTBOX_MAX_PROFILES + EXTRA
     };
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url, .output_prefix = "stalled"});
+    exporter *exp =
+        start((exporter_config){.datadog.route.url = a.url, .output_prefix = "stalled"});
     for (int n = 1; n <= WINDOWS; n++) {
         exporter_submit(exp, window_of(n));
         int drops = n > OUTBOX_MAX_PROFILES ? n - OUTBOX_MAX_PROFILES : 0;
@@ -183,7 +186,7 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
 static void test_windows_that_wait_for_encoding_are_bounded(void)
 {
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_pause(exp);
     for (int n = 1; n <= 10; n++) {
         exporter_submit(exp, window_of(n));

@@ -4,7 +4,6 @@
 
 #include "base/thread.h"
 
-#include <curl/curl.h>
 #include <netdb.h>
 
 static _Atomic int getenv_calls_off_main;
@@ -39,7 +38,7 @@ static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
 {
     agent a = agent_listen();
     int before = open_descriptors();
-    exporter *exp = start((exporter_config){.agent_url = a.url, .output_prefix = "quiet"});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url, .output_prefix = "quiet"});
     exporter_submit(exp, window_of(1));
     serve(&a, 200);
     exporter_drain(exp, patiently());
@@ -53,7 +52,7 @@ static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
 static void test_an_idle_exporter_does_not_wake(void)
 {
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
     serve(&a, 200);
     int64_t deadline_ns = patiently();
@@ -71,7 +70,7 @@ static void test_an_idle_exporter_does_not_wake(void)
 static void test_constant_pausing_starves_neither_encoding_nor_the_upload(void)
 {
     agent a = agent_listen();
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_pause(exp);
     exporter_submit(exp, window_of(20000));
     for (int pauses = 0; !has_input(a.listener, 0); pauses++) {
@@ -96,7 +95,7 @@ static void test_a_child_keeps_no_descriptor_and_the_parent_finishes(void)
             was_open[fd] = fcntl(fd, F_GETFD) >= 0;
         }
         int before = open_descriptors();
-        exporter *exp = start((exporter_config){.agent_url = a.url});
+        exporter *exp = start((exporter_config){.datadog.route.url = a.url});
         exporter_submit(exp, window_of(5));
         CHECK(has_input(a.listener, PATIENCE_NS));
         int connection = agent_accept(&a);
@@ -135,7 +134,7 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
     for (int fd = 0; fd < MAX_FD; fd++) {
         ours[fd] = fcntl(fd, F_GETFD) < 0;
     }
-    exporter *exp = start((exporter_config){.agent_url = a.url});
+    exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(9));
     CHECK(has_input(a.listener, PATIENCE_NS));
     exporter_pause(exp);
@@ -162,7 +161,7 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
 
 static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
 {
-    exporter *exp = start((exporter_config){.agent_url = "http://agent.invalid"});
+    exporter *exp = start((exporter_config){.datadog.route.url = "http://agent.invalid"});
     exporter_submit(exp, window_of(1));
     int64_t deadline_ns = patiently();
     while (!resolver_entered) {
@@ -171,9 +170,8 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
     }
     exporter_pause(exp);
     CHECK_EQ(exporter_resume(exp), 0);
-    /* Where libcurl can let go of its resolver, stop must not even need its deadline. */
     exporter_stats stats;
-    exporter_stop(exp, CURL_AT_LEAST_VERSION(7, 87, 0) ? deadline_ns : 0);
+    exporter_stop(exp, deadline_ns);
     exporter_stats_read(exp, &stats);
     exporter_free(exp);
     CHECK(stats.dropped == 1 && clock_monotonic_ns() < deadline_ns);

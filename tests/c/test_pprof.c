@@ -190,16 +190,15 @@ static void test_losses_are_in_the_comments(void)
 static void test_a_large_window_takes_many_steps_and_loses_nothing(void)
 {
     window *win = window_of(30000);
-    pprof_encoder *encoder = pprof_encoder_new(win, &(pprof_options){0});
+    pprof_encoder *encoder = NULL;
     buffer packed = {0};
     int steps = 0;
-    while (pprof_encoder_step(encoder, &packed) == EAGAIN) {
+    while (pprof_encode_step(&encoder, win, &(pprof_options){0}, &packed) == EAGAIN) {
         steps++;
     }
     CHECK(steps > 10);
     CHECK_EQ(take_cpu_total(decode(packed.bytes, packed.size)), 30000);
     buffer_free(&packed);
-    pprof_encoder_free(encoder);
     window_free(win);
 }
 

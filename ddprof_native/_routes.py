@@ -1,0 +1,123 @@
+"""How a URL is reached: through which proxy, trusting whom, and with what headers."""
+
+import os
+
+from . import _urls
+from ._parsing import trim
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+# Looked for at run time, as a libcurl that came in a wheel knows only where it was built.
+CA_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine, Arch
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Red Hat, Fedora, Amazon Linux
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",  # SUSE
+    "/etc/ssl/cert.pem",
+)
+CA_FOLDERS = ("/etc/ssl/certs", "/etc/pki/tls/certs")
+
+_FRAMING_HEADERS = (
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "transfer-encoding",
+)
+# libcurl would look the name up itself for socks5, so the proxy is always asked to.
+_PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
+_PROXY_PORTS = {"http": 80, "https": 443, "socks5h": 1080}
+
+
+def string_list(strings: "Iterable[str]") -> bytes:
+    """As the extension takes it: each string in UTF-8, and then a NUL."""
+    return b"".join(each.replace("\0", "?").encode(errors="replace") + b"\0" for each in strings)
+
+
+def route(
+    url: str, environ: "Mapping[str, str]", headers: "Mapping[str, str]", proxy: str | None = None
+) -> dict[str, object]:
+    """The `route` of a destination."""
+    lines = [
+        f"{name}: {content}"
+        for name, content in headers.items()
+        if content and name.lower() not in _FRAMING_HEADERS
+    ]
+    found: dict[str, object] = {"url": url, "proxy": proxy, "headers": string_list(lines)}
+    if url.startswith("unix://"):
+        path = os.fsencode(url.removeprefix("unix://"))
+        return found | {"url": "http://localhost", "unix_socket": path}
+    if url.startswith("https://") or (proxy or "").startswith("https://"):
+        found["ca_file"] = _store(environ.get("SSL_CERT_FILE", ""), CA_FILES)
+        found["ca_folder"] = _store(environ.get("SSL_CERT_DIR", ""), CA_FOLDERS)
+    return found
+
+
+def _store(given: str, usual: tuple[str, ...]) -> bytes | None:
+    path = trim(given) or next(filter(os.path.exists, usual), "")
+    try:
+        return os.fsencode(os.path.abspath(path)) if path else None
+    except OSError:  # the working directory is gone, and the file with it
+        return os.fsencode(path)
+
+
+def proxy_for(url: str, environ: "Mapping[str, str]") -> str | None:
+    """The proxy's URL, with its port, or None. Raises ValueError naming a bad variable."""
+    host, port = _urls.host_and_port(url)
+    scheme = url.partition(":")[0]
+    exceptions = environ.get("no_proxy") or environ.get("NO_PROXY", "")
+    port = port or str(_PROXY_PORTS[scheme])
+    if _is_loopback(host) or any(
+        _covers(trim(entry).lower(), host, port) for entry in exceptions.replace(",", " ").split()
+    ):
+        return None
+    names = [f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"]
+    if scheme == "http" and "REQUEST_METHOD" in environ:
+        names.remove("HTTP_PROXY")  # under CGI, a client sets it with a Proxy header
+    for name in names:
+        if typed := trim(environ.get(name, "")):
+            try:
+                return _proxy_url(typed)
+            except ValueError as error:
+                raise ValueError(f"{name} {error}") from None
+    return None
+
+
+def _proxy_url(typed: str) -> str:
+    given, _, rest = typed.rpartition("://")
+    scheme = _PROXY_SCHEMES.get(given.lower() or "http")
+    if scheme is None:
+        raise ValueError("must start with http://, https:// or socks5://")
+    host, port = _urls.host_and_port(_urls.base_url(f"http://{rest}"))
+    user, at, _ = rest.partition("/")[0].rpartition("@")
+    return f"{scheme}://{user}{at}{host}:{port or _PROXY_PORTS[scheme]}"
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("[::1]", "0.0.0.0") or any(
+        _covers(entry, host, "") for entry in ("localhost", "127.0.0.0/8")
+    )
+
+
+def _covers(entry: str, host: str, port: str) -> bool:
+    """Whether an entry of no_proxy names the host: itself, a domain above it, or its network."""
+    network, slash, bits = entry.partition("/")
+    if slash:
+        first, address = _ipv4(network), _ipv4(host)
+        if first is None or address is None or not bits.isdecimal() or len(bits) > 2:
+            return False
+        return (first ^ address) >> max(32 - int(bits), 0) == 0
+    if entry == "*" or f"[{entry}]" == host:
+        return True
+    domain = entry.removesuffix(f":{port}").removeprefix("*").strip(".")
+    return f".{host.rstrip('.')}".endswith(f".{domain}")
+
+
+def _ipv4(host: str) -> int | None:
+    parts = host.split(".")
+    if len(parts) == 4 and all(p.isdecimal() and len(p) <= 3 and int(p) < 256 for p in parts):
+        return int.from_bytes(bytes(map(int, parts)))
+    return None

@@ -1,0 +1,104 @@
+/* export_config.c: the destinations of a Recorder, from the dicts that _native.pyi describes. */
+#include "binding/binding.h"
+
+#include "base/clock.h"
+#include "export/config.h"
+
+#define LONGEST_TIMEOUT_S (365 * 24 * 3600.0)
+
+int optional_bytes(PyObject *object, void *out)
+{
+    return object == Py_None || PyArg_Parse(object, "y", out);
+}
+
+static int strings_in_groups(PyObject *object, size_t group, string_list *out)
+{
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(object, &bytes, &size) != 0) {
+        return 0;
+    }
+    size_t count = 0;
+    for (Py_ssize_t i = 0; i < size; i++) {
+        count += bytes[i] == '\0';
+    }
+    if (count % group != 0 || (size > 0 && bytes[size - 1] != '\0')) {
+        PyErr_SetString(PyExc_ValueError, "a list of strings is cut short");
+        return 0;
+    }
+    *out = (string_list){bytes, (size_t)size};
+    return 1;
+}
+
+static int strings(PyObject *object, void *out)
+{
+    return strings_in_groups(object, 1, out);
+}
+
+static int pairs(PyObject *object, void *out)
+{
+    return strings_in_groups(object, 2, out);
+}
+
+static int parse_dict(PyObject *dict, const char *format, char **names, ...)
+{
+    if (!PyDict_Check(dict)) {
+        PyErr_SetString(PyExc_TypeError, "a destination is described by a dict");
+        return 0;
+    }
+    PyObject *nothing = PyTuple_New(0);
+    va_list targets;
+    va_start(targets, names);
+    int ok =
+        nothing != NULL && PyArg_VaParseTupleAndKeywords(nothing, dict, format, names, targets);
+    va_end(targets);
+    Py_XDECREF(nothing);
+    return ok;
+}
+
+static int route_from_dict(PyObject *dict, void *out)
+{
+    static char *names[] = {
+        "url",        "unix_socket", "proxy",   "ca_file", "ca_folder", "client_certificate",
+        "client_key", "headers",     "timeout", NULL};
+    http_route *route = out;
+    double timeout = 0;
+    if (!parse_dict(dict, "s|O&zO&O&O&O&O&d", names, &route->url, optional_bytes,
+                    &route->unix_socket, &route->proxy, optional_bytes, &route->ca_file,
+                    optional_bytes, &route->ca_folder, optional_bytes, &route->client_certificate,
+                    optional_bytes, &route->client_key, strings, &route->headers, &timeout)) {
+        return 0;
+    }
+    timeout = timeout >= 0 && timeout < LONGEST_TIMEOUT_S ? timeout : LONGEST_TIMEOUT_S;
+    route->timeout_ns = (int64_t)(timeout * (double)NS_PER_S);
+    return 1;
+}
+
+int datadog_config_from_dict(PyObject *dict, void *out)
+{
+    static char *names[] = {"route",          "tags",    "process_tags", "settings", "stdlib",
+                            "frozen_modules", "folders", "main_package", NULL};
+    datadog_config *config = out;
+    code_sources *code = &config->code;
+    return parse_dict(dict, "O&sss|sO&O&z", names, route_from_dict, &config->route, &config->tags,
+                      &config->process_tags, &config->settings, &code->stdlib, strings,
+                      &code->frozen_modules, strings, &code->folders, &code->main_package);
+}
+
+int otlp_config_from_dict(PyObject *dict, void *out)
+{
+    static char *names[] = {"route", "resource", "is_compressed", NULL};
+    otlp_config *config = out;
+    int is_compressed = 0;
+    int ok = parse_dict(dict, "O&O&p", names, route_from_dict, &config->route, pairs,
+                        &config->resource, &is_compressed);
+    config->is_compressed = is_compressed;
+    return ok;
+}
+
+int pyroscope_config_from_dict(PyObject *dict, void *out)
+{
+    static char *names[] = {"route", "labels", NULL};
+    pyroscope_config *config = out;
+    return parse_dict(dict, "O&O&", names, route_from_dict, &config->route, pairs, &config->labels);
+}
