@@ -40,11 +40,16 @@ static void measure_rate(pacer *p, int64_t now_ns)
         (double)(p->ticks - p->older.ticks) * (double)NS_PER_S / (double)(now_ns - p->older.ns);
 }
 
+bool pacer_needs_cpu(const pacer *p, int64_t now_ns)
+{
+    return p->wanted.max_overhead > 0 && now_ns - p->reviewed.ns >= REVIEW_EVERY_NS;
+}
+
 /* The budget is a share of elapsed time. One that was a share of the application's CPU would leave
  * an idle process so coarsely sampled that its next burst is missed. */
 static void review_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
 {
-    if (p->wanted.max_overhead <= 0 || now_ns - p->reviewed.ns < REVIEW_EVERY_NS) {
+    if (!pacer_needs_cpu(p, now_ns)) {
         return;
     }
     double spent_ns = (double)(cpu_ns - p->reviewed.cpu_ns);

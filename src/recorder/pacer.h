@@ -1,6 +1,7 @@
 /* pacer.h: when the next tick is due, within a budget of CPU. It reads no clock. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -30,5 +31,7 @@ typedef struct {
 
 void pacer_start(pacer *p, pace wanted, int64_t now_ns);
 
-/* After each tick. `cpu_ns` is all that sampling has cost so far. */
+/* After each tick. `cpu_ns` is all that sampling has cost so far, and matters only if _needs_cpu().
+ */
+bool pacer_needs_cpu(const pacer *p, int64_t now_ns);
 void pacer_advance(pacer *p, int64_t now_ns, int64_t cpu_ns);

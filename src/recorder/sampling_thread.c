@@ -35,7 +35,16 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     pacer_start(&st->pacer, wanted, now_ns);
 }
 
-static void publish_stats(sampling_thread *st, int64_t earlier_cpu_ns)
+static int64_t cpu_so_far(const sampling_thread *st)
+{
+    int32_t tid = st->clock_tid;
+    int64_t base_ns = st->clock_base_ns;
+    int64_t cpu_ns;
+    return clock_thread_cpu_ns(tid, &cpu_ns) && tid == st->clock_tid ? base_ns + cpu_ns
+                                                                     : st->ended_cpu_ns;
+}
+
+static void publish_stats(sampling_thread *st)
 {
     sampler_counts counts = sampler_count(st->sampler);
     atomic_store_explicit(&st->ticks, counts.ticks, memory_order_relaxed);
@@ -43,12 +52,11 @@ static void publish_stats(sampling_thread *st, int64_t earlier_cpu_ns)
     atomic_store_explicit(&st->unreadable, counts.unreadable, memory_order_relaxed);
     atomic_store_explicit(&st->overflowed, counts.overflowed, memory_order_relaxed);
     atomic_store_explicit(&st->rate, st->pacer.measured_rate, memory_order_relaxed);
-    atomic_store_explicit(&st->cpu_ns, earlier_cpu_ns + clock_own_cpu_ns(), memory_order_relaxed);
 }
 
 static void submit_window(sampling_thread *st, int64_t now_ns)
 {
-    window *win = sampler_close_window(st->sampler, st->cpu_ns, false);
+    window *win = sampler_close_window(st->sampler, cpu_so_far(st), false);
     if (win != NULL) {
         exporter_submit(st->exporter, win);
     }
@@ -60,7 +68,8 @@ static void take_tick(sampling_thread *st)
 {
     static log_limiter limiter;
     if (sampler_tick(st->sampler, st->pacer.period_ns)) {
-        pacer_advance(&st->pacer, clock_monotonic_ns(), st->cpu_ns);
+        int64_t now_ns = clock_monotonic_ns();
+        pacer_advance(&st->pacer, now_ns, pacer_needs_cpu(&st->pacer, now_ns) ? cpu_so_far(st) : 0);
         return;
     }
     log_message(
@@ -76,7 +85,7 @@ static void submit_draft(sampling_thread *st, int64_t now_ns)
 {
     take_tick(st);
     int64_t wait_ns = LEAST_DRAFT_INTERVAL_NS;
-    window *win = sampler_draft(st->sampler, st->cpu_ns);
+    window *win = sampler_draft(st->sampler, cpu_so_far(st));
     if (win != NULL) {
         int64_t by_age_ns = wait_ns + (window_summary_of(win)->duration_ns / 8);
         int64_t by_size_ns = (int64_t)window_sample_count(win) * DRAFT_INTERVAL_PER_SAMPLE_NS;
@@ -88,7 +97,7 @@ static void submit_draft(sampling_thread *st, int64_t now_ns)
 }
 
 /* False if nothing was due. */
-static bool take_turn(sampling_thread *st, int64_t earlier_cpu_ns)
+static bool take_turn(sampling_thread *st)
 {
     uint64_t asked = st->flushes_asked;
     int64_t now_ns = clock_monotonic_ns();
@@ -98,14 +107,14 @@ static bool take_turn(sampling_thread *st, int64_t earlier_cpu_ns)
         } else {
             submit_draft(st, now_ns);
         }
-        publish_stats(st, earlier_cpu_ns);
+        publish_stats(st);
         st->flushes_done = asked;
         bell_ring(&st->flushed);
         return true;
     }
     if (now_ns >= st->pacer.deadline_ns) {
         take_tick(st);
-        publish_stats(st, earlier_cpu_ns);
+        publish_stats(st);
         return true;
     }
     return false;
@@ -119,16 +128,19 @@ static void announce_end(sampling_thread *st)
 
 /* All of it happens here and not in the thread that waits, which may be inside a signal handler
  * that has interrupted the allocator, or that has interrupted the wait itself. */
-static void obey(sampling_thread *st, int order, int64_t earlier_cpu_ns)
+static void obey(sampling_thread *st, int order)
 {
-    window *last =
-        order == ORDER_CLOSE_AND_END ? sampler_close_window(st->sampler, st->cpu_ns, true) : NULL;
+    window *last = order == ORDER_CLOSE_AND_END
+                       ? sampler_close_window(st->sampler, cpu_so_far(st), true)
+                       : NULL;
     if (last != NULL && st->exporter != NULL) {
         exporter_submit(st->exporter, last);
     } else {
         st->last_window = last;
     }
-    publish_stats(st, earlier_cpu_ns);
+    publish_stats(st);
+    st->ended_cpu_ns = cpu_so_far(st);
+    st->clock_tid = 0;
     if (order != ORDER_PAUSE) {
         announce_end(st);
         sampler_free(atomic_exchange(&st->sampler, NULL));
@@ -139,7 +151,8 @@ static void obey(sampling_thread *st, int order, int64_t earlier_cpu_ns)
 static void run(void *argument)
 {
     sampling_thread *st = argument;
-    int64_t earlier_cpu_ns = st->cpu_ns; /* that of the threads which forks have ended */
+    st->clock_base_ns = st->ended_cpu_ns;
+    st->clock_tid = thread_native_id();
     if (!st->shares_descriptors && descriptors_make_private()) {
         log_postpone_on_this_thread();
         sched_keep_files_open();
@@ -147,12 +160,12 @@ static void run(void *argument)
     sampler_adopt(st->sampler);
     for (;;) {
         uint32_t rings = bell_count(&st->wake);
-        bool was_due = take_turn(st, earlier_cpu_ns);
+        bool was_due = take_turn(st);
         st->turns++;
         int order = st->order;
         if (order != ORDER_RUN &&
             atomic_compare_exchange_strong(&st->order, &order, ORDER_LEAVING)) {
-            obey(st, order, earlier_cpu_ns);
+            obey(st, order);
             return;
         }
         if (!was_due) {
@@ -245,6 +258,6 @@ void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *count
                                 double *rate)
 {
     *counts = (sampler_counts){st->ticks, st->samples, st->unreadable, st->overflowed};
-    *cpu_ns = st->cpu_ns;
+    *cpu_ns = cpu_so_far(st);
     *rate = st->rate;
 }

@@ -34,7 +34,10 @@ typedef struct {
     window *last_window;
 
     _Atomic uint64_t ticks, samples, unreadable, overflowed;
-    _Atomic int64_t cpu_ns;
+    /* Whoever asks reads the thread's clock, which spares each tick a system call. */
+    _Atomic int32_t clock_tid; /* 0 between threads */
+    _Atomic int64_t clock_base_ns;
+    _Atomic int64_t ended_cpu_ns; /* of the threads that forks have ended, and of the last */
     _Atomic double rate;
 } sampling_thread;
 

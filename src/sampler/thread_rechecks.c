@@ -44,14 +44,12 @@ static void check_name_batch(thread_table *table, workbench *bench, size_t due)
 void recheck_names(thread_table *table, workbench *bench)
 {
     int64_t elapsed_ns = bench->now.ns - table->names_checked_at_ns;
-    if (elapsed_ns < NAME_STEP_NS) {
+    size_t all = table->by_address.count;
+    if (elapsed_ns < (all <= NAME_BATCH / 8 ? NAME_ROUND_NS : NAME_STEP_NS)) {
         return;
     }
     table->names_checked_at_ns = bench->now.ns;
-    size_t all = table->by_address.count;
-    size_t due = all <= NAME_BATCH / 8 || elapsed_ns >= NAME_ROUND_NS
-                     ? all
-                     : 1 + (all * (size_t)elapsed_ns / NAME_ROUND_NS);
+    size_t due = elapsed_ns >= NAME_ROUND_NS ? all : 1 + (all * (size_t)elapsed_ns / NAME_ROUND_NS);
     for (size_t count; due > 0; due -= count) {
         count = due < NAME_BATCH ? due : NAME_BATCH;
         check_name_batch(table, bench, count);
@@ -64,6 +62,9 @@ void recheck_spans(thread_table *table, workbench *bench)
     if (version != table->spans_version || table->spans_unchecked > table->by_address.count) {
         table->spans_version = version;
         table->spans_unchecked = table->by_address.count;
+    }
+    if (table->spans_unchecked == 0) {
+        return;
     }
     sampled_thread *batch[SPAN_BATCH];
     size_t count = 0;
