@@ -14,8 +14,6 @@ import tables
 from ddprof_native import Profile
 from ddprof_native.reports import HtmlReport
 
-DRAWN = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-
 
 def actions(tab: Any, path: Path) -> Iterator[tuple[str, Callable[[], object]]]:
     """Each starts from what the one before left. The dearer ones come before any filter."""
@@ -48,7 +46,7 @@ def measure(chromium: Any, path: Path) -> dict[str, float]:
     session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
     def used() -> float:
-        tab.page.evaluate(DRAWN)
+        tab.wait_until_drawn()
         metrics = session.send("Performance.getMetrics")["metrics"]
         return 1000 * float(next(m["value"] for m in metrics if m["name"] == "TaskDuration"))
 

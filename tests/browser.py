@@ -43,5 +43,9 @@ class Tab:
         self.problems.clear()
         self.page.goto(path.as_uri())
         self.page.wait_for_selector("#flame > *, #loading:has-text('cannot')", state="attached")
+        self.wait_until_drawn()
         assert self.problems == []
         return self.page
+
+    def wait_until_drawn(self):
+        self.page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")

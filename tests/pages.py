@@ -30,7 +30,7 @@ def sample(frames, start, end, state="running", thread="MainThread", **labels):
     """Lasts from `start` to `end`, in milliseconds. A label's underscores are spaces."""
     wall = (end - start) * MS
     labels = {key.replace("_", " "): value for key, value in labels.items()}
-    labels |= {"thread name": thread, "thread native id": THREADS.get(thread, hash(thread))}
+    labels |= {"thread name": thread, "thread native id": THREADS.get(thread, 3)}
     labels |= {"thread state": state, "end_timestamp_ns": START + end * MS}
     values = {"cpu-time": wall if state in ("running", "native") else 0, "wall-time": wall}
     return Sample(stack(frames) if isinstance(frames, str) else frames, values, labels)

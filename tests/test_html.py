@@ -113,6 +113,12 @@ def test_a_task_keeps_its_code_when_another_comes_to_await_it(unpack):
     assert codes == {"a": "child", "lost": None}
 
 
+@pytest.mark.parametrize("stray", ["", "<GC>", "asyncio:call_soon"])
+def test_the_loops_own_work_for_a_task_says_nothing_of_its_code(stray, unpack):
+    stacks = [f"{LOOP} parent child asyncio:sleep", f"{LOOP} {stray}"]
+    assert unpack(tasks_of({"a": stacks})).task_codes() == {"a": "child"}
+
+
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
 @pytest.mark.parametrize("task_markers", [False, True])
 def test_real_tasks_are_known_by_their_own_coroutines(run, task_markers, unpack):

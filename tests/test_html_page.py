@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+from collections import Counter
 
 import browser
 import pytest
@@ -314,8 +315,9 @@ def test_any_range_and_filter_give_the_sum_of_their_samples(show):
             rows.append((frames, start, end, chance.choice(["running", "blocked"]), thread))
     chance.shuffle(rows)
     page = show(profile_of(sample(*row) for row in rows), "wall-time")
-    for _ in range(4):
-        first, last = sorted(chance.sample(range(1000), 2))
+    for _ in range(3):
+        first = chance.randrange(850)
+        last = first + chance.randrange(100, 150)  # so short that every frame is drawn
         state = chance.choice(["running", "blocked"])
         page.select_option("#state", state)
         page.fill("#from", str(first / 1000))
@@ -325,6 +327,16 @@ def test_any_range_and_filter_give_the_sum_of_their_samples(show):
         assert total(page) == sum(part for part, _ in parts) * MS
         in_a = sum(part for part, frames in parts if "a" in frames.split())
         assert [f"{in_a:.1f} ms", "a app.py"] in [row[1:] for row in table(page)]
+        for step in 1, -1:
+            sums = Counter()
+            for part, frames in parts:
+                path = frames.replace("json:", "").split()[::step] or ["<no frame>"]
+                for depth in range(len(path)):
+                    sums[tuple(path[: depth + 1])] += part
+            wide = Counter(f"{path[-1]}, {ms:.1f} ms" for path, ms in sums.items() if ms)
+            drawn = Counter(labels_of(page, '.frame[aria-level]:not([aria-level="1"])'))
+            assert drawn == wide
+            page.click("#invert")
 
 
 def test_totals_of_a_real_recording_agree_with_go_tool_pprof(show, tmp_path):
@@ -333,7 +345,7 @@ def test_totals_of_a_real_recording_agree_with_go_tool_pprof(show, tmp_path):
     run_python(*command, "report", path, "--format", "html", "-o", tmp_path / "report.html")
     page, profile = show(), Profile.load(path)
     assert page.title() == "service.pprof"
-    for name in "cpu-time", "wall-time", "cpu-samples", "wall-samples":
+    for name in "cpu-time", "wall-time", "wall-samples":
         page.select_option("#type", label=name)
         threads, awaiting = total(page, "#threads-kind"), total(page, "#awaiting-kind")
         assert threads + awaiting == go_total(name, path) == profile.total(name)
@@ -390,6 +402,21 @@ def test_a_profile_of_a_go_program_has_only_the_controls_that_apply(show, tmp_pa
     page = show(profile, "alloc_objects")
     assert total(page) == go_total("alloc_objects", f"{path}.gz") > 0
     assert all(map(page.is_hidden, ("#timeline", "#thread", "#state", "#endpoint", "#kinds")))
+
+
+def test_without_states_the_timeline_shows_cpu_and_empty_types_are_left_out(show):
+    def like_ddtraces(each, name):
+        labels = {"thread id": 5, "thread name": name, "task name": "Task-1"}
+        labels["end_timestamp_ns"] = each.labels["end_timestamp_ns"]
+        return Sample(each.frames, each.values | {"gpu-time": 0}, labels)
+
+    busy, idle = sample("main work", 0, 400), sample("main sleep", 400, 1000, "blocked")
+    samples = [like_ddtraces(busy, "worker"), like_ddtraces(idle, "5")]
+    page = show(profile_of(samples, TIMES | {"gpu-time": "nanoseconds"}))
+    assert labels_of(page, ".row") == ["worker", "all tasks, 1 task"]
+    assert page.locator("#legend li").all_inner_texts() == ["on-cpu", "off-cpu"]
+    assert [state_at(page, "worker", at) for at in (200, 600)] == ["running", "blocked"]
+    assert page.locator("#type option").all_inner_texts() == list(TIMES)
 
 
 def test_a_diff_shows_what_grew_shrank_came_and_went(show, tmp_path):

@@ -139,8 +139,11 @@ class LabelSets:
 
     def _thread(self, labels: Labels) -> int:
         number = self._threads.setdefault(_labels.thread_of(labels), len(self._threads) + 1)
-        # A renamed thread goes by its latest name.
-        self.thread_names[number - 1 : number] = [shown(_labels.thread_name(labels) or "no thread")]
+        name = shown(_labels.thread_name(labels) or "no thread")
+        if number > len(self.thread_names):
+            self.thread_names.append(name)
+        elif not str(labels.get("thread name", 0)).isdigit():  # ddtrace's stand-in is the id
+            self.thread_names[number - 1] = name  # a renamed thread goes by its latest name
         return number
 
     def _task(self, labels: Labels, id_key: str, name_key: str) -> int:

@@ -10,8 +10,8 @@ import sys
 import time
 import zlib
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress
 from typing import TypeVar
 
 from .._table import Table
@@ -40,13 +40,14 @@ def encode(
         if base is None or name == sample_type or base.header.units.get(name) == unit
     ]
     steps = _steps(table.ends) if base is None else array("q")
+    on_timeline: Iterable[tuple[int, int]] = ()
+    if steps and "thread state" in sets.values:  # other profilers build tasks' stacks otherwise
+        on_timeline = compress(zip(set_of, stack_of, strict=True), table.column("wall-time"))
     columns: dict[str, _Column] = {
         "stackOf": stack_of,
         "setOf": set_of,
         "steps": steps,
-        "codeOf": _html_tasks.codes(
-            stacks, sets, zip(set_of, stack_of, strict=True) if steps else ()
-        ),
+        "codeOf": _html_tasks.codes(stacks, sets, on_timeline),
         **stacks.columns(),
         **sets.columns(),
     }
@@ -63,7 +64,7 @@ def encode(
         layouts.append({"name": name, "length": len(column), "width": len(planes), "least": least})
 
     index = {
-        "about": _about(table) if base is None else "Red grew, and blue shrank",
+        "about": _about(table) if base is None else _about_diff(base, table),
         "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
         "firstType": types.index(sample_type),
         "baseSamples": None if base is None else len(base),
@@ -114,3 +115,10 @@ def _about(table: Table) -> str:
     if header.duration_ns > 0:
         parts.append(_units.duration(header.duration_ns))
     return " · ".join(parts + _caveats.caveats(table))
+
+
+def _about_diff(*tables: Table) -> str:
+    lengths = [table.header.duration_ns for table in tables]
+    lasted = " and ".join(map(_units.duration, lengths))
+    unscaled = f" · The profiles cover {lasted}, and values are not scaled to that"
+    return "Red grew, and blue shrank" + (unscaled if min(lengths) > 0 else "")

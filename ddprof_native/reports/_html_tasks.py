@@ -6,6 +6,7 @@ innermost frame that they share, and climbs every call that is known to stay wit
 below the frames that some task's stacks share, and those in a job's copy of its submitter's stack.
 """
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,10 +21,12 @@ def codes(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int]]) -
     finder = _Finder(stacks)
     own: dict[int, set[int]] = defaultdict(set)
     submitted: dict[int, int] = {}
-    for label_set, stack in set(samples):
-        if task := sets.task_of[label_set]:
+    task_of, origin_of = sets.task_of, sets.origin_of
+    submitter = functools.cache(finder.submitter)
+    for label_set, stack in samples:
+        if task := task_of[label_set]:
             own[task].add(stack)
-        elif (origin := sets.origin_of[label_set]) and (code := finder.submitter(stack)):
+        elif (origin := origin_of[label_set]) and (code := submitter(stack)):
             submitted[origin] = code
     shapes = {task: frozenset(seen) for task, seen in own.items()}
     shared = {shape: finder.shared_part(shape) for shape in set(shapes.values())}
@@ -41,24 +44,22 @@ class _Finder:
         self._paths: dict[int, tuple[int, ...]] = {}
         self._calls: set[tuple[int, int]] = set()  # the caller's place, and the function called
         self._learnt_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
-        self._submitters: dict[int, int] = {}
+
         named = list(enumerate(stacks.functions))
-        self._executors = {n for n, f in named if f.name == "<executor>"}
+        self._executor = next((n for n, f in named if f.name == "<executor>"), -1)
         self._starts = {n for n, f in named if f.name.endswith((*_LOOP_ENTRIES, TASK_MARKER))}
 
     def submitter(self, stack: int) -> int:
         """The function, counted from 1, of the task that a job's stack was stitched to, or 0."""
-        if stack not in self._submitters:
-            path = self._path(stack)
-            depth = next((d for d, each in enumerate(path) if each in self._executors), 0)
-            self._calls.update(zip(self._places[stack], path[1:depth], strict=False))
-            whole = depth and not self._stacks.functions[path[0]].marker
-            self._submitters[stack] = path[0] + 1 if whole else 0
-        return self._submitters[stack]
+        path = self._stacks.path(self._places[stack])
+        depth = path.index(self._executor) if self._executor in path else 0
+        self._calls.update(zip(self._places[stack], path[1:depth], strict=False))
+        return path[0] + 1 if depth and not self._stacks.functions[path[0]].marker else 0
 
     def shared_part(self, seen: frozenset[int]) -> tuple[int, int] | None:
         """One of a task's stacks, and the depth of the innermost frame that is in them all."""
         whole = sorted(s for s in seen if not self._stacks.functions[self._path(s)[0]].marker)
+        whole = list(filter(self._has_coroutine, whole)) or whole
         paths = [self._path(stack) for stack in whole]
         length = len(os.path.commonprefix(paths))  # noqa: RUF071, as these are not files
         if not length:
@@ -92,6 +93,16 @@ class _Finder:
                 break
             depth -= 1
         return path[depth] + 1
+
+    def _has_coroutine(self, stack: int) -> bool:
+        """Not so when the loop is caught at its own bookkeeping, while the task is current."""
+        for number in reversed(self._path(stack)):
+            if number in self._starts:
+                break
+            function = self._stacks.functions[number]
+            if function.library != "asyncio" and not function.marker:
+                return True
+        return False
 
     def _path(self, stack: int) -> tuple[int, ...]:
         if stack not in self._paths:

@@ -27,7 +27,11 @@ export class Controls {
     }
     this.#setUpLabels();
 
-    byId("type").append(...data.types.map(({ name }, id) => option(id, name)));
+    for (const [id, type] of data.types.entries()) {
+      // ddtrace declares every type that it could have collected.
+      const wanted = type === view.type || type === data.wallTime || type.values.some(Boolean);
+      if (wanted) byId("type").append(option(id, type.name));
+    }
     byId("widths").parentElement.hidden = !data.compared;
     const on = (id, event, action) =>
       byId(id).addEventListener(event, ({ target }) => action(target));

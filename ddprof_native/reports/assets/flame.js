@@ -27,7 +27,7 @@ function layOut(top, pixels, narrowest) {
     }
     if (slivers >= 1) boxes.push({ node: box.node, left, width: slivers, slivers: true });
     if (boxes.length > MOST_FRAMES) {
-      return narrowest > pixels ? boxes : layOut(top, pixels, narrowest * 2);
+      return narrowest * 2 > pixels ? boxes : layOut(top, pixels, narrowest * 2);
     }
   }
   return boxes;

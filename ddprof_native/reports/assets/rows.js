@@ -5,7 +5,17 @@ import { placeOf } from "./details.js";
 import { counted } from "./format.js";
 
 /** In the order that a track stacks them. `queued` is awaiting a job that has no worker yet. */
-export const STATES = ["running", "native", "gil-wait", "queued", "blocked", "awaiting", "unknown"];
+export const STATES = [
+  "running",
+  "native",
+  "on-cpu",
+  "gil-wait",
+  "queued",
+  "blocked",
+  "off-cpu",
+  "awaiting",
+  "unknown",
+];
 
 const SMALLEST_POOL = 4;
 
@@ -27,6 +37,12 @@ function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
 
 function statesOf(data) {
   const known = (name) => STATES.indexOf(STATES.includes(name) ? name : "unknown");
+  const cpu = data.types.find(({ name, unit }) => name === "cpu-time" && unit === "nanoseconds");
+  if (!data.labels.has(STATE) && cpu && data.wallTime) {
+    // Other profilers give no state, but they do say how much of the time was spent on a CPU.
+    const [on, off] = [known("on-cpu"), known("off-cpu")];
+    return Uint8Array.from(data.spans, (span, i) => (cpu.values[i] * 2 >= span ? on : off));
+  }
   const byValue = data.labels.get(STATE)?.values.map(known) ?? [];
   const bySet = data.labelColumn(STATE).map((value) => byValue[value] ?? known("unknown"));
   const { offsets, places } = data.stacks;
@@ -95,7 +111,11 @@ export class Rows {
       (task) => this.taskSamples(task).length || this.jobSamples(task).length,
     );
     return [...grouped(seen, (task) => codeOf[task - 1])].map(([code, members]) => ({
-      name: code ? shortName(functions[code - 1].name) : "other tasks",
+      name: code
+        ? shortName(functions[code - 1].name)
+        : members.length < seen.length
+          ? "other tasks"
+          : "all tasks",
       place: code ? `${functions[code - 1].name}\n${placeOf(functions[code - 1])}` : "",
       note: counted(members.length, "task"),
       members,
@@ -112,7 +132,7 @@ export class Rows {
   #busiestFirst(lists) {
     const idle = STATES.indexOf("queued");
     const ranked = lists.map((rows) => {
-      let busy = rows[0].name === "MainThread" ? Number.MAX_VALUE : 0;
+      let busy = rows[0].name.startsWith("MainThread") ? Number.MAX_VALUE : 0;
       for (const samples of rows.flatMap((row) => this.samplesOf(row).concat(this.jobsOf(row)))) {
         for (const i of samples) if (this.stateOf[i] < idle) busy += this.data.spans[i];
       }

@@ -27,6 +27,7 @@ export class Timeline {
     const list = this.#list;
     list.append(this.#spacer);
     list.addEventListener("scroll", () => this.#drawRows());
+    new ResizeObserver(() => this.#drawRows()).observe(list);
     list.addEventListener("pointerdown", (event) => this.#pressed(event));
     list.addEventListener("pointermove", (event) => this.#moved(event));
     list.addEventListener("pointerup", (event) => this.#released(event));
@@ -183,6 +184,11 @@ export class Timeline {
   }
 
   #pressed(event) {
+    if (event.target === this.#list) {
+      // That may be the corner, by which the user takes over the height.
+      this.#list.style.height = `${this.#list.offsetHeight}px`;
+      this.#list.style.maxHeight = "70vh";
+    }
     if (event.button !== 0 || !event.target.matches("canvas")) return;
     this.#press = { x: event.clientX, time: this.ruler.timeAt(event), dragged: false };
     this.#list.setPointerCapture(event.pointerId);

@@ -69,8 +69,14 @@ function paintBand(context, layers, pixels, bottom, height) {
 
 export function paintTrack(canvas, page, rows, row, scale) {
   const context = prepare(canvas, scale.pixels, ROW_HEIGHT);
-  const band = (lists, bottom, height) =>
-    paintBand(context, occupancy(page, rows.stateOf, lists, scale), scale.pixels, bottom, height);
+  // By the screen's own pixels: on one that is scaled by a fraction, any others would leave seams.
+  const fine = { ...scale, pixels: canvas.width };
+  const band = (lists, bottom, height) => {
+    context.save();
+    context.setTransform(1, 0, 0, devicePixelRatio, 0, 0);
+    paintBand(context, occupancy(page, rows.stateOf, lists, fine), fine.pixels, bottom, height);
+    context.restore();
+  };
   const jobs = rows.jobsOf(row).filter((samples) => samples.length);
   if (jobs.length) {
     band(rows.samplesOf(row), 14, 12);

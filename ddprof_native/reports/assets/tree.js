@@ -41,6 +41,7 @@ class CallNode {
   value = 0;
   base = 0;
   width = 0;
+  trunk = null;
 
   constructor(tree, parent, id) {
     this.tree = tree;
@@ -59,6 +60,37 @@ class CallNode {
   /** Widest first. */
   get children() {
     if (this.#children) return this.#children;
+    this.trunk ??= this.#sharedFrames();
+    this.#children = this.trunk ? [this.#onlyChild()] : this.#branches();
+    return this.#children;
+  }
+
+  /** How many more frames all its stacks share. A framework's dozens then cost one pass in all. */
+  #sharedFrames() {
+    const { firsts, stops, step, places, functionAt } = this.tree;
+    const model = firsts[this.stacks[0]] + step * this.depth;
+    let shared = this.stacks.length ? Infinity : 0;
+    for (const stack of this.stacks) {
+      const at = firsts[stack] + step * this.depth;
+      const most = Math.min(shared, (stops[stack] - at) * step);
+      const same = (n) =>
+        functionAt[places[at + step * n]] === functionAt[places[model + step * n]];
+      shared = 0;
+      while (shared < most && same(shared)) shared++;
+      if (!shared) break;
+    }
+    return shared;
+  }
+
+  #onlyChild() {
+    const { firsts, step, places, functionAt } = this.tree;
+    const { stacks, value, base, width } = this;
+    const id = functionAt[places[firsts[stacks[0]] + step * this.depth]];
+    const child = new CallNode(this.tree, this, id);
+    return Object.assign(child, { stacks, value, base, width, trunk: this.trunk - 1 });
+  }
+
+  #branches() {
     const { firsts, stops, step, places, functionAt } = this.tree;
     const found = new Map();
     let child = null;
@@ -73,8 +105,7 @@ class CallNode {
       }
       child.add(stack);
     }
-    this.#children = [...found.values()].sort((a, b) => b.width - a.width || a.id - b.id);
-    return this.#children;
+    return [...found.values()].sort((a, b) => b.width - a.width || a.id - b.id);
   }
 
   get self() {
