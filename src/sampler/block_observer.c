@@ -7,7 +7,6 @@
 #include "interp/thread_names.h"
 #include "sampler/labels.h"
 #include "sampler/observed_stack.h"
-#include "sampler/origin_map.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,7 +27,7 @@ typedef struct {
 struct block_observer {
     safe_reader own_reader;
     snapshot *own; /* for the thread's state and frames */
-    read_plan plan;
+    observer_memory memory;
     known_thread threads[KNOWN_THREADS];
     workbench bench;
 };
@@ -53,7 +52,7 @@ void block_observer_free(block_observer *observer)
 {
     if (observer != NULL) {
         workbench_close(&observer->bench);
-        read_plan_free(&observer->plan);
+        read_plan_free(&observer->memory.plan);
         snapshot_free(observer->own);
         free(observer);
     }
@@ -105,74 +104,25 @@ static thread_labels *label_thread(block_observer *observer, const thread_state 
     return &known->labels;
 }
 
-/* The innermost job that the stack is inside. It cannot end, so nor can its origin. */
-static const origin *find_origin(const py_stack *stack, uint64_t thread)
-{
-    origin_link links[LINKS_PER_THREAD];
-    origin_link found = {0};
-    for (size_t i = origin_map_find(thread, links); i > 0; i--) {
-        const origin_link *link = &links[i - 1];
-        if (link->job > found.job && stack_find_frame(stack, link->frame) < stack->depth) {
-            found = *link;
-        }
-    }
-    return (const origin *)found.origin;
-}
-
-/* A compiled coroutine has no frame, so its task begins where C was last entered above the loop. */
-static size_t depth_of_compiled_task(const py_stack *stack, size_t above_loop)
-{
-    while (above_loop > 0 && !stack->frames[above_loop - 1].called_from_c) {
-        above_loop--;
-    }
-    return above_loop;
-}
-
-static void find_task(workbench *bench, observation *seen)
-{
-    const asyncio_layout *asyncio = asyncio_layout_get();
-    const py_stack *stack = bench->stack;
-    snapshot *snap = bench->snap;
-    future_head head;
-    seen->loop = asyncio != NULL ? thread_running_loop(snap, asyncio, &seen->thread) : 0;
-    if (seen->loop == 0 ||
-        !future_read(snap, asyncio, thread_running_task(snap, asyncio, &seen->thread, seen->loop),
-                     &head) ||
-        !head.is_task) {
-        return;
-    }
-    size_t loop = stack_find_code(stack, asyncio->run_forever);
-    size_t root = stack_find_frame(stack, task_root_frame(&head));
-    if (root < stack->depth) {
-        seen->task_depth = root + 1;
-    } else if (task_is_compiled(snap, &head) && loop < stack->depth) {
-        seen->task_depth = depth_of_compiled_task(stack, loop);
-    } else {
-        return;
-    }
-    /* A loop written in C leaves no frame, and was entered from whatever lies under the task. */
-    bool has_loop_frame = loop < stack->depth && loop >= seen->task_depth;
-    seen->loop_base = stack->depth - (has_loop_frame ? loop : seen->task_depth);
-    task_graph_reset(bench->graph);
-    seen->task = task_graph_add_running(bench->graph, &head);
-    task_graph_read(bench->graph, snap, asyncio);
-}
-
 static void read_circumstances(block_observer *observer, snapshot *own, observation *seen)
 {
     workbench *bench = &observer->bench;
-    seen->origin = find_origin(bench->stack, seen->thread.id);
+    link_list links;
+    origin_map_read(seen->thread.id, &links);
+    /* A job that this stack is inside cannot end meanwhile, so nor can its origin. */
+    seen->origin = (const origin *)link_in_stack(&links, bench->stack, &(size_t){0}).origin;
     seen->handles_exception = stack_handles_exception(bench->stack, &seen->thread);
     seen->collects = thread_collects(own, &seen->thread, bench->stack);
     if (seen->thread.context == 0) {
         return;
     }
-    snapshot_replay(bench->snap, &observer->plan);
+    snapshot_replay(bench->snap, &observer->memory.plan);
     if (own_context_is_entered(own, &seen->thread)) {
-        find_task(bench, seen);
+        bench->asyncio = asyncio_layout_get();
+        observe_task(bench, &observer->memory, seen);
     }
     request_context_read(bench->snap, seen->thread.context, &seen->request);
-    snapshot_save_plan(bench->snap, &observer->plan, 0);
+    snapshot_save_plan(bench->snap, &observer->memory.plan, 0);
 }
 
 bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)

@@ -8,8 +8,7 @@ enum {
     SIGHTINGS_THAT_SETTLE = 3
 };
 
-/* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
-static origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth)
+origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth)
 {
     origin_link found = {0};
     for (size_t i = 0; i < list->count; i++) {
@@ -88,8 +87,7 @@ static size_t depth_of_entry(const py_stack *stack, size_t from, size_t to, bool
     return 0;
 }
 
-/* Returns 0, or a doubt: a coroutine is running, but not the current task's. */
-static uint64_t find_task(workbench *bench, observer_memory *memory, observation *seen)
+uint64_t observe_task(workbench *bench, observer_memory *memory, observation *seen)
 {
     const asyncio_layout *asyncio = bench->asyncio;
     const py_stack *stack = bench->stack;
@@ -158,7 +156,8 @@ static bool settle(uint64_t doubt, doubts *so_far)
 static bool agree_on_task(workbench *bench, doubts *so_far, observer_memory *memory,
                           observation *seen)
 {
-    return settle(find_task(bench, memory, seen), so_far) && ancestors_are_whole(bench, seen->task);
+    return settle(observe_task(bench, memory, seen), so_far) &&
+           ancestors_are_whole(bench, seen->task);
 }
 
 static void read_circumstances(workbench *bench, observer_memory *memory, observation *seen)

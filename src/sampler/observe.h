@@ -11,6 +11,7 @@
 
 #include "interp/loop_steps.h"
 #include "sampler/origin.h"
+#include "sampler/origin_map.h"
 #include "sampler/request_context.h"
 #include "sampler/workbench.h"
 
@@ -48,3 +49,11 @@ typedef struct {
 /* The stack is left in bench->stack. */
 observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
                                   observer_memory *memory, observation *seen);
+
+/* Two of its steps, for a thread that looks at itself and so needs only one look. */
+
+/* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
+origin_link link_in_stack(const link_list *list, const py_stack *stack, size_t *callee_depth);
+
+/* Given `thread`. Returns 0, or a doubt: a coroutine is running, but not the current task's. */
+uint64_t observe_task(workbench *bench, observer_memory *memory, observation *seen);
