@@ -13,6 +13,7 @@ from pathlib import Path
 import case_closing
 import case_hooks
 import case_idle
+import case_memory
 import case_startup
 import case_throughput
 import case_ticks
@@ -27,6 +28,7 @@ CASES = {
     "closing": case_closing.run,
     "throughput": case_throughput.run,
     "hooks": case_hooks.run,
+    "memory": case_memory.run,
     "startup": case_startup.run,
     "idle": case_idle.run,
 }

@@ -13,7 +13,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ddprof_native import Profiler
 
@@ -53,9 +53,9 @@ def settled(unit: Callable[[], object], stretch: float = 1) -> float:
 
 
 @contextlib.contextmanager
-def profiled() -> Iterator[None]:
-    """Runs a profiler at its defaults, and drops its window."""
-    profiler = Profiler(output_prefix="profile")
+def profiled(**settings: Any) -> Iterator[None]:
+    """Runs a profiler at its defaults but for `settings`, and drops its window."""
+    profiler = Profiler(output_prefix="profile", **settings)
     profiler.start()
     try:
         yield
@@ -92,13 +92,13 @@ def compare(first: Slice, second: Slice, seconds: float) -> Comparison:
     )
 
 
-def off_and_on(one_slice: Slice, seconds: float) -> Comparison:
+def off_and_on(one_slice: Slice, seconds: float, **settings: Any) -> Comparison:
     """Compares the same slice without a profiler in this process, and with one."""
 
     def off() -> float:
         # Both kinds of slice follow a start, so that neither gains by its side effects.
-        with profiled():
+        with profiled(**settings):
             pass
         return one_slice()
 
-    return compare(off, profiled()(one_slice), seconds)
+    return compare(off, profiled(**settings)(one_slice), seconds)
