@@ -25,6 +25,7 @@
 #   make test-wheels      test them, also on a minimal Debian; needs root
 #   make clean      remove build products, but keep the environments
 #
+# WITH_MEMORY=1 turns `memory` on in the soak, and in the tests of forks, exits and servers.
 # PY=3.14 (or 3.14t, or 3.14.0) takes that interpreter from conda-forge, through micromamba.
 
 PY ?= default

@@ -31,6 +31,7 @@ CLIENTS = ["/invoice", "/invoice", "/search", "/dashboard", "/login", "/login", 
 jobs: list[tuple[str, int, int]] = []  # endpoint, time in the queue, CPU
 stalls: list[tuple[str, int]] = []  # task, length
 endpoints: dict[int, str] = {}  # by span id
+results: list[bytes] = []
 span_ids = itertools.count(1)
 
 
@@ -78,8 +79,9 @@ async def invoice() -> None:
 
 @app.get("/search")
 async def search() -> None:
-    """One short job, which queues behind the long ones."""
+    """One short job, which queues behind the long ones. Its results are never let go: a leak."""
     await offload("/search", 10)
+    results.extend(map(bytes, [4000] * 250))
 
 
 async def panel() -> None:
@@ -150,4 +152,4 @@ if __name__ == "__main__":
         queue_ns[endpoint] += queued
         cpu_ns[endpoint] += cpu
     truth = {"cpu": cpu_ns, "queue": +queue_ns, "stalls": dict(stalls), "endpoints": endpoints}
-    print(json.dumps(truth))
+    print(json.dumps(truth | {"leaked": sum(map(sys.getsizeof, results))}))

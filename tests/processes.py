@@ -1,18 +1,20 @@
 """For tests of whole processes: programs that run beside the test, and who uploaded what."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
 
-from support import PATIENCE, ROOT, clean_env, function_names, program
+from support import MEMORY, PATIENCE, ROOT, clean_env, function_names, program
 
 
 def switched_on(agent_url, **settings):
     """The variables that profile an unchanged program at 1 kHz, and let it import from tests/."""
-    settings = {"agent_url": agent_url, "rate": 1000, "upload_timeout": PATIENCE} | settings
+    usual = {"agent_url": agent_url, "rate": 1000, "upload_timeout": PATIENCE}
+    settings = usual | MEMORY | settings
     variables = {f"DDPROF_NATIVE_{name.upper()}": value for name, value in settings.items()}
     return {"DDPROF_NATIVE_ENABLED": 1, "PYTHONPATH": ROOT / "tests"} | variables
 
@@ -67,3 +69,11 @@ def started_code(source, **options):
 def held_by_process():
     """This process's threads and descriptors."""
     return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
+
+
+def allocators():
+    """The context and the four functions of each of CPython's allocator domains."""
+    found = [(ctypes.c_void_p * 5)() for _ in range(3)]
+    for domain, each in enumerate(found):
+        ctypes.pythonapi.PyMem_GetAllocator(domain, each)
+    return [list(each) for each in found]

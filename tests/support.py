@@ -15,6 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # Only a hang should reach this, however busy the machine.
 PATIENCE = 120
 
+# `make ... WITH_MEMORY=1` has the tests of whole processes, and the soak, sample memory closely.
+MEMORY = {"memory": True, "memory_interval": "16KiB"} if os.environ.get("WITH_MEMORY") else {}
+
 
 def is_setting(name):
     return name.startswith(("DD_", "OTEL_", "DDPROF_", "_DDPROF_"))

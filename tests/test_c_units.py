@@ -18,6 +18,9 @@ SANITIZERS = {
     "tsan": ["-fsanitize=thread", "-Wno-tsan", "-Wno-unknown-warning-option"],
 }
 SOURCES = [
+    "src/alloc/gauge.c",
+    "src/alloc/listeners.c",
+    "src/alloc/live_table.c",
     "src/base/*.c",
     "src/profile/*.c",
     "src/export/*.c",

@@ -102,3 +102,20 @@ def test_the_text_report_alone_gives_the_answers(shop):
     [stalls] = [row for row in section(text, "Loop stalls") if " export " in row]
     assert re.search(r" 3 .* blocked export \S*shop.py:\d+ for /export$", stalls)
     assert durations(stalls)[0] == pytest.approx(sum(truth["stalls"].values()), rel=0.15)
+
+
+def test_the_leak_is_found_by_its_label(tmp_path):
+    settings = {"enabled": 1, "memory": 1, "memory_interval": "512B", "upload_interval": 0.2}
+    env = {f"DDPROF_NATIVE_{name.upper()}": value for name, value in settings.items()}
+    env["DDPROF_NATIVE_OUTPUT_PREFIX"] = tmp_path / "shop"
+    truth = json.loads(run_python(ROOT / "examples/shop.py", 4, env=env).stdout)
+    profile = Profile.load(*tmp_path.iterdir())
+    alive = {
+        endpoint: profile.filter(labels={"endpoint": endpoint}).total("heap-space")
+        for endpoint in FUNCTIONS
+    }
+
+    print(f"leaked by /search: {truth['leaked']:,} bytes; alive: {alive}")
+    leaked = profile.filter(function="search", labels={"endpoint": "/search"}).total("heap-space")
+    assert leaked == pytest.approx(truth["leaked"], rel=0.1)
+    assert max(alive, key=alive.get) == "/search"

@@ -14,8 +14,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from processes import held_by_process
-from support import dead_agent, wait_until
+from processes import allocators, held_by_process
+from support import MEMORY, dead_agent, wait_until
 
 from ddprof_native import Profiler, ProfilerError, record
 
@@ -50,7 +50,7 @@ def cycles(profiler, count):
         if n % 10 == 0:
             profiler.flush()
         if n % 10 == 1:
-            with record():
+            with record(**MEMORY):
                 pass
         profiler.stop(flush=n % 3 == 0)
 
@@ -86,7 +86,7 @@ def interruptions(profiler, count):
 def main(scenario, count):
     faulthandler.enable()
     warnings.simplefilter("ignore", DeprecationWarning)
-    submit = ThreadPoolExecutor.submit
+    submit, untouched = ThreadPoolExecutor.submit, allocators()
     with dead_agent() as url, tempfile.TemporaryDirectory() as folder:
         profiler = Profiler(
             agent_url=url,
@@ -95,6 +95,7 @@ def main(scenario, count):
             upload_interval="100ms",
             flush_on_sigterm=True,
             log_level="error",
+            **MEMORY,
         )
         held = held_by_process()
         began = time.monotonic()
@@ -103,6 +104,7 @@ def main(scenario, count):
         )
         wait_until(lambda: held_by_process() == held)
         assert ThreadPoolExecutor.submit is submit
+        assert allocators() == untouched
     print(f"{count} {scenario} in {time.monotonic() - began:.1f} s: no thread or descriptor left")
 
 

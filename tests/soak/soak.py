@@ -18,6 +18,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from support import MEMORY
+
 ALLOWED_GROWTH = 4 << 20
 WINDOWS = 600
 MOODS = ("accept", "refuse", "accept", "stall", "reset", "accept", "503", "400", "accept")
@@ -110,6 +114,7 @@ def play_application(url, folder, seconds):
         output_prefix=f"{folder}/soak",
         upload_interval=interval,
         upload_timeout=max(2 * interval, 0.5),
+        **MEMORY,
     )
     began = time.monotonic()
     tasks = 0

@@ -1,0 +1,132 @@
+#include "check.h"
+
+#include "alloc/gauge.h"
+#include "alloc/listeners.h"
+
+#include <math.h>
+#include <pthread.h>
+
+enum {
+    THREADS = 4,
+    ROUNDS = 50000,
+};
+
+static void end_all(const void *block)
+{
+    live_ticket tickets[LIVE_BUCKET];
+    for (size_t i = live_find(block, tickets); i > 0; i--) {
+        live_end(tickets[i - 1]);
+    }
+}
+
+static void test_a_ticket_is_not_revived_by_the_next_block_at_its_address(void)
+{
+    CHECK(live_table_open());
+    const char block = 0;
+    live_ticket first = live_add(&block);
+    CHECK(live_holds(first) && live_may_hold(&block));
+    end_all(&block);
+    CHECK(!live_holds(first) && !live_may_hold(&block));
+    live_ticket second = live_add(&block);
+    live_end(first);
+    CHECK(!live_holds(first) && live_holds(second));
+    live_table_forget();
+    CHECK(!live_holds(second) && !live_may_hold(&block));
+}
+
+static void test_a_full_bucket_refuses(void)
+{
+    const char block = 0;
+    for (int i = 0; i < LIVE_BUCKET; i++) {
+        CHECK(live_add(&block) != 0);
+    }
+    CHECK_EQ(live_add(&block), 0);
+    end_all(&block);
+    CHECK(!live_may_hold(&block));
+}
+
+static _Atomic live_ticket latest;
+
+/* All blocks share a bucket, and each thread also ends the tickets of others, as a sampler does. */
+static void *add_and_free(void *block)
+{
+    for (int i = 0; i < ROUNDS; i++) {
+        live_ticket ticket = live_add(block);
+        bool is_shared = i % 2 == 0;
+        live_end(atomic_exchange(&latest, is_shared ? ticket : 0));
+        CHECK(is_shared || ticket == 0 || live_holds(ticket));
+        end_all(block);
+        CHECK(!live_holds(ticket));
+    }
+    return NULL;
+}
+
+static void test_threads_end_only_their_own_blocks(void)
+{
+    pthread_t threads[THREADS];
+    uintptr_t block = 16;
+    for (int i = 0; i < THREADS; i++) {
+        for (block += 16; live_hash((void *)block) != 0; block += 16) {
+        }
+        CHECK_EQ(pthread_create(&threads[i], NULL, add_and_free, (void *)block), 0);
+    }
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    CHECK(!live_may_hold((void *)block));
+}
+
+typedef struct {
+    alloc_listener listener;
+    double bytes;
+    double heard;
+} total;
+
+static void add_up(alloc_listener *listener, const sampled_block *block)
+{
+    total *sum = (total *)listener;
+    sum->bytes += block->bytes;
+    sum->heard++;
+    live_end(block->ticket);
+}
+
+static void check_estimates(size_t size, bool is_displaced)
+{
+    total sums[] = {{.listener = {1024, add_up}}, {.listener = {4096, add_up}}};
+    CHECK(listeners_add(&sums[0].listener) && listeners_add(&sums[1].listener));
+    gauges_set_interval(listeners_least_interval());
+    size_t count = 20000 * (1 + (4096 / size));
+    for (size_t i = 0; i < count; i++) {
+        if (is_displaced && i % 3 == 0) {
+            gauge_of(gauge_thread())->owner = 1;
+        }
+        uint64_t interval = gauge_lets_pass(size) ? 0 : gauge_count(size);
+        if (interval != 0) {
+            listeners_tell(sums, size, interval);
+        }
+    }
+    for (total *sum = sums; sum < sums + 2; sum++) { /* a standard error is at most 0.71% */
+        double chance = -expm1(-(double)size / (double)sum->listener.interval);
+        CHECK(fabs((sum->bytes / (double)(count * size)) - 1) < 0.04);
+        CHECK(fabs((sum->heard / (double)count / chance) - 1) < 0.04);
+        CHECK(listeners_remove(&sum->listener, 0));
+    }
+    CHECK_EQ(listeners_least_interval(), 0);
+}
+
+static void test_estimates_are_unbiased_at_every_size_and_on_a_contested_gauge(void)
+{
+    for (size_t size = 200; size < 100000; size *= 4) {
+        check_estimates(size, false);
+        check_estimates(size, true);
+    }
+}
+
+int main(void)
+{
+    RUN(test_a_ticket_is_not_revived_by_the_next_block_at_its_address);
+    RUN(test_a_full_bucket_refuses);
+    RUN(test_threads_end_only_their_own_blocks);
+    RUN(test_estimates_are_unbiased_at_every_size_and_on_a_contested_gauge);
+    return 0;
+}
