@@ -14,7 +14,7 @@ _ADVICE = [
     ("file", "No such file|Not a directory", "Make the folder, or change {address}."),
     ("file", "", "Check the folder's permissions and free space."),
     ("", r"status 40[13]\b", "The server wants other credentials. Check {credentials}."),
-    ("", r"status 407\b|proxy", "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."),
+    ("", r"status 407\b|from the proxy", "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."),
     (
         "otlp",
         r"status 40[45]\b",
@@ -28,6 +28,8 @@ _ADVICE = [
     ("", r"status 429\b", "The server is limiting its intake. A running profiler would retry."),
     ("", r"status 5\d\d\b", "The server, or what stands behind it, is failing. See its log."),
     ("", r"status 4\d\d\b", "The server did not accept the request. See its version and its log."),
+    ("", r"status 2\d\d\b", "The server took the request, but not the profile. See its log."),
+    ("", r"^\w+_proxy ", "Mend the variable, or name the host in NO_PROXY."),
     (
         "",
         "certificate",
@@ -51,7 +53,7 @@ _ADVICE = [
     ),
     (
         "",
-        "",
+        "reset|empty reply|returned nothing|receiving|sending|HTTP|protocol",
         "The connection broke. Check that the port speaks HTTP, not gRPC, and whether it "
         "wants https://.",
     ),
@@ -64,6 +66,7 @@ def send(destination: str) -> tuple[bool, str]:
     profiler = Profiler(
         export=[destination], tags={"ddprof_check": "true"}, upload_interval="1h", log_level="off"
     )
+    already_shown = len(profiler._settings.warnings)
     try:
         recorder = profiler._launch()  # start() would obey the switch
     except ProfilerError as error:
@@ -73,15 +76,16 @@ def send(destination: str) -> tuple[bool, str]:
     finally:
         _engine.stop(recorder, True)
     stats = recorder.stats()
-    is_delivered = stats["uploads_ok"] > 0 and not stats["last_error"]
-    return is_delivered, stats["last_error"] or ("" if is_delivered else "timed out")
+    is_delivered = stats["uploads_ok"] > 0
+    messages = [*profiler._settings.warnings[already_shown:], stats["last_error"]]
+    return is_delivered, "; ".join(filter(None, messages)) or ("" if is_delivered else "timed out")
 
 
 def advice(destination: str, message: str) -> str:
-    """What to look at, given the exporter's message. Empty if there is none."""
+    """What to look at, given the message of a failure. Empty if we cannot tell."""
     cause = message.partition(": ")[2] or message  # the address may hold any word
     for only, pattern, text in _ADVICE:
-        if cause and only in ("", destination) and re.search(pattern, cause, re.IGNORECASE):
+        if only in ("", destination) and re.search(pattern, cause, re.IGNORECASE):
             headers = _CREDENTIALS.get(destination)
             return text.format(
                 address=PREFIX + ADDRESS_SETTINGS[destination].upper(),

@@ -1,11 +1,9 @@
 """`ddprof-native check`. Every test that uploads names its own loopback destinations."""
 
-import contextlib
-import http.server
 import re
-import threading
 
 import pytest
+from receivers import OTLP_PATH, SETTING_OF, Identity, Receiver, address, reset, status
 from support import dead_agent, function_names, run_python, silent_agent
 
 from ddprof_native import Profile
@@ -24,27 +22,10 @@ def section(output, title):
     return [re.split(r"  +", line.strip()) for line in lines]
 
 
-@contextlib.contextmanager
-def server_that_answers(status, paths):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            paths.append(self.path)
-            self.send_response(status)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+def addresses(url):
+    """Every destination that speaks HTTP, at one server."""
+    keywords = [address(destination, url) for destination in SETTING_OF]
+    return {f"DDPROF_NATIVE_{key.upper()}": to for each in keywords for key, to in each.items()}
 
 
 def test_it_shows_every_setting_with_its_source_and_sends_nothing(ddprof_agent):
@@ -88,7 +69,7 @@ def test_everything_works_on_this_interpreter():
 
 
 @pytest.mark.parametrize(
-    ("damage", "status", "expected"),
+    ("damage", "code", "expected"),
     [
         (
             "import ddprof_native.integrations as i; del i._ATTACH['concurrent.futures.thread']",
@@ -99,9 +80,9 @@ def test_everything_works_on_this_interpreter():
     ],
     ids=["one hook", "the extension"],
 )
-def test_what_does_not_work_is_named(damage, status, expected):
+def test_what_does_not_work_is_named(damage, code, expected):
     source = f"import sys; {damage}; from ddprof_native._cli import main; sys.exit(main())"
-    output = run_python("-c", source, "check", status=status).stdout
+    output = run_python("-c", source, "check", status=code).stdout
     [line] = re.findall("(?:MISSING|FAILED).*", output)
     assert re.match(expected, line)
 
@@ -109,45 +90,75 @@ def test_what_does_not_work_is_named(damage, status, expected):
 def test_upload_sends_one_profile_to_each_destination_even_with_the_switch_off(
     ddprof_agent, tmp_path
 ):
-    output = check(
-        "--upload",
-        DDPROF_NATIVE_ENABLED="0",
-        DD_SERVICE="shop",
-        DDPROF_NATIVE_AGENT_URL=ddprof_agent.url,
-        DDPROF_NATIVE_OUTPUT_PREFIX=tmp_path / "p",
-    )
-    assert [row[0] for row in section(output, "Test uploads")] == ["ok"] * 2
+    with Receiver() as server:
+        env = addresses(server.url) | {"DDPROF_NATIVE_AGENT_URL": ddprof_agent.url}
+        output = check(
+            "--upload",
+            DDPROF_NATIVE_ENABLED="0",
+            DDPROF_NATIVE_OUTPUT_PREFIX=tmp_path / "p",
+            DD_SERVICE="shop",
+            **env,
+        )
+    assert [row[0] for row in section(output, "Test uploads")] == ["ok"] * 4
+    otlp, pyroscope = server.requests
+    assert (otlp.path, "Push" in pyroscope.path) == (OTLP_PATH, True)
     [upload], [file] = ddprof_agent.uploads, tmp_path.iterdir()
     assert (upload.tags["service"], upload.tags["ddprof_check"]) == ("shop", "true")
     for profile in (upload.profile, Profile.load(file)):
         assert "trial" in function_names(profile)
 
 
-@pytest.mark.parametrize(
-    ("server", "cause", "advice"),
-    [
-        (dead_agent, "refused", "Nothing listens there"),
-        (silent_agent, "(?i)timeout|timed out", "No answer came in time"),
-        (lambda: server_that_answers(403, []), "403", "wants other credentials"),
-        (lambda: server_that_answers(503, []), "503", "See its log"),
-    ],
-    ids=["refused", "silent", "403", "503"],
-)
-def test_a_failed_upload_gets_its_cause_and_advice(server, cause, advice, tmp_path):
-    with server() as url:
-        output = check(
-            "--upload",
-            status=1,
-            DDPROF_NATIVE_AGENT_URL=url.replace("//", "//me:hunter2@"),
-            DDPROF_NATIVE_OUTPUT_PREFIX=tmp_path / "absent/p",
-            DDPROF_NATIVE_UPLOAD_TIMEOUT="1s" if server is silent_agent else "60s",
-        )
-    agent, [message], [hint], file, _, [file_hint] = section(output, "Test uploads")
-    assert (agent, file[0]) == (["FAILED", f"datadog: {url}"], "FAILED")
-    assert re.search(cause, message.rpartition(url)[2])
-    assert advice in hint
-    assert file_hint.startswith("Make the folder") or server is silent_agent
+def failures(url, **env):
+    """The message and the advice for each destination."""
+    with_password = url.replace("//", "//me:hunter2@")
+    output = check("--upload", status=1, **addresses(with_password), **env)
     assert "hunter2" not in output
+    rows = section(output, "Test uploads")
+    assert [row[0] for row in rows[::3]] == ["FAILED"] * (len(rows) // 3)
+    names = [row[1].partition(":")[0] for row in rows[::3]]
+    return {name: (*rows[3 * i + 1], *rows[3 * i + 2]) for i, name in enumerate(names)}
+
+
+@pytest.mark.parametrize(
+    ("replies", "expected"),
+    [
+        (
+            [status(404), status(404), status(404)],
+            ["not an Agent's trace port", "needs a profiles pipeline", "the server's base URL"],
+        ),
+        (
+            [status(503, b"proxy is down"), status(401), reset],
+            ["See its log", "OTEL_EXPORTER_OTLP_HEADERS", "The connection broke"],
+        ),
+    ],
+    ids=["404", "others"],
+)
+def test_each_destination_gets_advice_for_its_own_failure(replies, expected):
+    with Receiver(*replies) as server:
+        found = failures(server.url)
+    assert len(server.requests) == 3
+    for destination, advice in zip(SETTING_OF, expected, strict=True):
+        assert server.url in found[destination][0]
+        assert advice in found[destination][1]
+
+
+def test_a_closed_port_and_a_missing_folder(tmp_path):
+    with dead_agent() as url:
+        found = failures(url, DDPROF_NATIVE_OUTPUT_PREFIX=tmp_path / "absent/p")
+    assert found.pop("file")[1].startswith("Make the folder")
+    assert [advice.partition(".")[0] for _, advice in found.values()] == ["Nothing listens there"] * 3
+
+
+def test_an_untrusted_certificate(tmp_path):
+    with Receiver(tls=Identity(tmp_path).server()) as server:
+        found = failures(server.url)
+    assert ["set SSL_CERT_FILE" in advice for _, advice in found.values()] == [True] * 3
+
+
+def test_a_silent_server():
+    with silent_agent() as url:
+        found = failures(url, DDPROF_NATIVE_EXPORT="otlp", DDPROF_NATIVE_UPLOAD_TIMEOUT="0.2")
+    assert found["otlp"][1].startswith("No answer came in time")
 
 
 def test_upload_fails_when_a_bad_variable_has_turned_the_only_destination_off():

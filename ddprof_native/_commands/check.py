@@ -119,7 +119,8 @@ def _show_uploads(addresses: dict[str, str]) -> bool:
         is_delivered, message = send(name)
         failures += not is_delivered
         lines = [f"{'ok' if is_delivered else 'FAILED':6}  {name}: {_urls.public(address)}"]
-        lines += [f"{'':8}{text}" for text in (message, advice(name, message)) if text]
+        notes = [message] if is_delivered else [message, advice(name, message)]
+        lines += [f"{'':8}{note}" for note in notes if note]
         print("\n".join(f"  {harmless(line)}" for line in lines), flush=True)
     return bool(addresses) and not failures
 

@@ -1,17 +1,15 @@
 """What `make wheels` left in dist/, as a user would install it. Run by `make test-wheels`."""
 
 import contextlib
-import http.server
 import re
 import shutil
-import ssl
 import sys
-import threading
 import tomllib
 import urllib.request
 import zipfile
 
 import pytest
+from receivers import Identity, Receiver, status
 from support import ROOT, function_names, program, run
 
 WHEELS = sorted(ROOT.glob("dist/*.whl"))
@@ -36,31 +34,17 @@ def pip(python, *words):
 @contextlib.contextmanager
 def behind_tls(agent, folder):
     """The Agent's address over HTTPS, and the certificate that vouches for it."""
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=agent"
-    names = ("-addext", "subjectAltName=IP:127.0.0.1")
-    run(*request.split(), *names, "-keyout", key, "-out", certificate)
+    identity = Identity(folder)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    class Relay(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            passed_on = urllib.request.Request(agent.url + self.path, body, dict(self.headers))
-            with direct.open(passed_on) as reply:
-                self.send_response(reply.status)
-            self.end_headers()
+    def relay(handler):
+        body = server.requests[-1].body
+        passed_on = urllib.request.Request(agent.url + handler.path, body, dict(handler.headers))
+        with direct.open(passed_on) as reply:
+            status(reply.status)(handler)
 
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    with http.server.HTTPServer(("127.0.0.1", 0), Relay) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        try:
-            yield f"https://127.0.0.1:{server.server_port}", certificate
-        finally:
-            server.shutdown()
-            thread.join()
+    with Receiver(otherwise=relay, tls=identity.server()) as server:
+        yield server.url, identity.certificate
 
 
 def test_there_is_a_wheel_for_each_supported_interpreter():
