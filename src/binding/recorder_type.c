@@ -10,19 +10,31 @@
 typedef struct {
     PyObject_HEAD
     recorder *rec;
-    PyObject *hidden_root;
     pprof_options options;
 } Recorder;
 
-static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config,
-                         PyObject **hidden_root)
+static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config)
 {
     static char *names[] = {
-        "rate",         "max_frames",      "timeline",        "task_markers",
-        "module_names", "upload_interval", "upload_timeout",  "datadog",
-        "otlp",         "output_prefix",   "pyroscope",       "version",
-        "hidden_root",  "stitch",          "stall_threshold", "max_overhead",
-        "output_file",  "memory",          "memory_interval", NULL,
+        "rate",
+        "max_frames",
+        "timeline",
+        "task_markers",
+        "module_names",
+        "upload_interval",
+        "upload_timeout",
+        "datadog",
+        "otlp",
+        "output_prefix",
+        "pyroscope",
+        "version",
+        "stitch",
+        "stall_threshold",
+        "max_overhead",
+        "output_file",
+        "memory",
+        "memory_interval",
+        NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -39,12 +51,12 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddO&O&O&O&sOpddO&pL", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddO&O&O&O&spddO&pL", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
             &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
             &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
-            &export->version, hidden_root, &stitch, &stall_threshold, &overhead_percent,
-            optional_bytes, &export->output_file, &memory, &memory_interval)) {
+            &export->version, &stitch, &stall_threshold, &overhead_percent, optional_bytes,
+            &export->output_file, &memory, &memory_interval)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
@@ -61,7 +73,6 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .stitch = stitch,
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
-        .hidden_root = *hidden_root != Py_None ? (uintptr_t)*hidden_root : 0,
         .memory_interval = memory ? (uint64_t)memory_interval : 0,
     };
     config->pace.max_overhead = overhead_percent / 100;
@@ -75,8 +86,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
 {
     recorder_config config;
     safe_reader reader;
-    PyObject *hidden_root = Py_None;
-    if (!parse_config(args, kwargs, &config, &hidden_root)) {
+    if (!parse_config(args, kwargs, &config)) {
         return NULL;
     }
     Recorder *self = (Recorder *)type->tp_alloc(type, 0);
@@ -84,7 +94,6 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         Py_XDECREF(self);
         return NULL;
     }
-    self->hidden_root = Py_NewRef(hidden_root);
     self->options.module_names = config.export.module_names;
     int error = recorder_new(&config, &reader, &self->rec);
     if (error == 0) {
@@ -108,7 +117,6 @@ static void Recorder_dealloc(PyObject *object)
     if (self->rec != NULL) {
         recorder_free(self->rec);
     }
-    Py_XDECREF(self->hidden_root);
     Py_TYPE(object)->tp_free(object);
 }
 

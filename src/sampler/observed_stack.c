@@ -27,9 +27,7 @@ static void render_submitter(workbench *bench, const origin *from)
 static void render_rest(workbench *bench, const observation *seen, size_t from)
 {
     const py_stack *stack = bench->stack;
-    render_frames(bench, from,
-                  bench->hidden_root != 0 ? stack_find_code(stack, bench->hidden_root)
-                                          : stack->depth);
+    render_frames(bench, from, stack->depth);
     bench->render.omitted += !stack->reaches_root;
     if (bench->stitch && seen->origin != NULL) {
         render_submitter(bench, seen->origin);

@@ -18,7 +18,6 @@ typedef struct {
     bool stitch;
     bool is_thorough; /* somebody waits for this profile, so detail matters more than cost */
     int64_t stall_threshold_ns;
-    uintptr_t hidden_root;
     uint64_t memory_interval; /* in bytes; 0 to leave memory alone */
 } sampler_config;
 

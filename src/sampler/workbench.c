@@ -12,7 +12,6 @@ bool workbench_open(workbench *bench, const sampler_config *config)
     bench->stack = calloc(1, sizeof *bench->stack);
     bench->stitch = config->stitch;
     bench->stall_threshold_ns = config->stall_threshold_ns;
-    bench->hidden_root = config->hidden_root;
     bench->render.max_frames = config->max_frames;
     bench->render.task_markers = config->task_markers;
     renderer_use_window(&bench->render, window_new(config->timeline));

@@ -15,7 +15,6 @@ typedef struct {
     moment previous;
     int64_t period_ns;
     const asyncio_layout *asyncio; /* NULL until asyncio is imported */
-    uintptr_t hidden_root;         /* code: its frame and all below it are left out */
     bool stitch;
     int64_t task_work_per_tick; /* on average */
     int64_t stall_threshold_ns;
