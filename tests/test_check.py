@@ -146,7 +146,9 @@ def test_a_closed_port_and_a_missing_folder(tmp_path):
     with dead_agent() as url:
         found = failures(url, DDPROF_NATIVE_OUTPUT_PREFIX=tmp_path / "absent/p")
     assert found.pop("file")[1].startswith("Make the folder")
-    assert [advice.partition(".")[0] for _, advice in found.values()] == ["Nothing listens there"] * 3
+    assert [advice.partition(".")[0] for _, advice in found.values()] == [
+        "Nothing listens there"
+    ] * 3
 
 
 def test_an_untrusted_certificate(tmp_path):
