@@ -150,6 +150,43 @@ def test_threads_without_the_gil_are_counted_and_may_free_for_each_other():
         assert (allocated(own), alive(own)) == (near(20e6), near(10e6))
 
 
+@pytest.mark.interpreter
+def test_text_that_grew_by_pieces_is_alive_at_its_last_size():
+    def build():
+        text = ""
+        for _ in range(250):
+            text += "forty characters, which are added to it."
+        return text
+
+    def build_all():
+        return [build() for _ in range(500)]
+
+    with (
+        record(memory=True, memory_interval=4 * KIB) as coarse,
+        record(memory=True, memory_interval=KIB) as fine,
+    ):
+        texts = build_all()
+    truth = sum(map(sys.getsizeof, texts))
+    for recording in (coarse, fine):
+        assert alive(recording.profile, build) == near(truth)
+
+
+def test_a_block_that_creeps_in_place_adds_only_its_growth():
+    raw, sizes = Domain("PyMem_Raw"), range(MIB, 4 * MIB, 16 * KIB)
+
+    def resize(block, size):
+        return raw.realloc(block, size)
+
+    block, truth = None, 0
+    with record(memory=True, memory_interval=KIB) as recording:
+        for size in sizes:
+            old, block = block, resize(block, size)
+            truth += sizes.step if block == old else size
+    raw.free(block)
+    assert allocated(recording.profile, resize) == near(truth)
+    assert alive(recording.profile, resize) == pytest.approx(sizes[-1], rel=0.01)
+
+
 def test_the_types_and_the_interval_appear_only_with_memory():
     with record() as plain, record(memory=True) as recording:
         pass

@@ -18,12 +18,14 @@ typedef struct {
 } place;
 
 static place places[MAX_LISTENERS];
+static _Atomic unsigned places_used; /* ever; a bit for each */
 
 bool listeners_add(alloc_listener *listener)
 {
     for (size_t i = 0; i < MAX_LISTENERS && live_table_open(); i++) {
         uint64_t vacant = 0;
         if (atomic_compare_exchange_strong(&places[i].interval, &vacant, listener->interval)) {
+            places_used |= 1U << i;
             places[i].listener = listener;
             return true;
         }
@@ -70,7 +72,8 @@ static double chance_of(size_t size, uint64_t interval)
     return -expm1(-(double)size / (double)interval);
 }
 
-static void tell(alloc_listener *listener, const void *block, size_t size, uint64_t interval)
+static void tell(alloc_listener *listener, unsigned owner, const void *block, size_t size,
+                 uint64_t interval)
 {
     double chance = chance_of(size, interval);
     if (listener->interval > interval) {
@@ -80,19 +83,33 @@ static void tell(alloc_listener *listener, const void *block, size_t size, uint6
         }
         chance = wanted;
     }
-    listener->hear(listener, &(sampled_block){(double)size / chance, 1 / chance, live_add(block)});
+    listener->hear(listener, &(sampled_block){(double)size / chance, 1 / chance,
+                                              live_add(block, size, owner)});
 }
 
-void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval)
+void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval,
+                    const live_creep *creeps, size_t creep_count)
 {
-    for (place *p = places; p < places + MAX_LISTENERS; p++) {
-        if (p->listener == NULL) {
+    for (unsigned left = places_used; left != 0; left &= left - 1) {
+        unsigned owner = (unsigned)__builtin_ctz(left);
+        place *p = &places[owner];
+        const live_creep *creep = NULL;
+        for (size_t i = 0; i < creep_count; i++) {
+            creep = creeps[i].owner == owner ? &creeps[i] : creep;
+        }
+        double interval = (double)p->interval;
+        bool is_sampled = creep != NULL ? gauge_random() * interval <= (double)creep->growth
+                                        : sampled_at_interval != 0;
+        if (!is_sampled || p->listener == NULL) {
             continue;
         }
         p->callers++;
         alloc_listener *listener = p->listener;
-        if (listener != NULL) {
-            tell(listener, block, size, sampled_at_interval);
+        if (listener != NULL && creep != NULL) {
+            listener->hear(listener,
+                           &(sampled_block){.bytes = fmax((double)creep->growth, interval)});
+        } else if (listener != NULL) {
+            tell(listener, owner, block, size, sampled_at_interval);
         }
         p->callers--;
     }

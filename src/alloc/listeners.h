@@ -13,8 +13,8 @@
 #include "alloc/live_table.h"
 
 typedef struct {
-    double bytes; /* that it stands for */
-    double blocks;
+    double bytes;  /* that it stands for */
+    double blocks; /* 0 for the growth of a block that has been heard of, which has no ticket */
     live_ticket ticket; /* the listener's to end; 0 if the table had no room */
 } sampled_block;
 
@@ -31,4 +31,8 @@ bool listeners_remove(alloc_listener *listener, int64_t deadline_ns);
 void listeners_forget(void);
 
 uint64_t listeners_least_interval(void); /* 0 if there are none */
-void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval);
+
+/* `sampled_at_interval` is 0 if the block was not sampled. The owners of the `creeps` hold it
+ * already, and are told only of its growth, which is sampled here. */
+void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval,
+                    const live_creep *creeps, size_t creep_count);

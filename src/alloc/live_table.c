@@ -8,11 +8,19 @@ enum {
     SLOTS = BUCKETS * LIVE_BUCKET,
 };
 
+/* The bits of a note. */
+enum {
+    OWNER_MASK = 31,
+    HAS_CREPT = 32,
+    SIZE_SHIFT = 6,
+};
+
 /* The address claims a slot, and the ticket publishes it. Whoever takes the ticket out vacates it.
  */
 typedef struct {
     _Atomic(const void *) blocks[SLOTS];
     _Atomic live_ticket tickets[SLOTS];
+    _Atomic uint64_t notes[SLOTS];
 } slots;
 
 _Atomic uint8_t live_filter[1 << LIVE_FILTER_BITS];
@@ -49,7 +57,7 @@ static size_t first_slot(const void *block)
     return live_hash(block) % BUCKETS * LIVE_BUCKET;
 }
 
-live_ticket live_add(const void *block)
+live_ticket live_add(const void *block, size_t size, unsigned owner)
 {
     slots *all = table;
     for (size_t i = first_slot(block), end = i + LIVE_BUCKET; i < end; i++) {
@@ -58,6 +66,7 @@ live_ticket live_add(const void *block)
             atomic_compare_exchange_strong(&all->blocks[i], &none, block)) {
             live_ticket ticket = (++serial * SLOTS) + i;
             live_filter[live_hash(block)]++;
+            atomic_store_explicit(&all->notes[i], size << SIZE_SHIFT | owner, memory_order_release);
             atomic_store_explicit(&all->tickets[i], ticket, memory_order_release);
             return ticket;
         }
@@ -93,4 +102,34 @@ void live_end(live_ticket ticket)
         live_filter[live_hash(table->blocks[i])]--;
         atomic_store_explicit(&table->blocks[i], NULL, memory_order_release);
     }
+}
+
+/* The note is read before the ticket, and replaced only if it is still the same. */
+bool live_note_creep(live_ticket ticket, size_t size, live_creep *out)
+{
+    _Atomic uint64_t *place = &table->notes[ticket % SLOTS];
+    for (;;) {
+        uint64_t note = *place;
+        size_t last = note >> SIZE_SHIFT;
+        if (!live_holds(ticket) || (size > last ? size - last : last - size) > last / 16) {
+            return false;
+        }
+        *out = (live_creep){note & OWNER_MASK, size > last ? size - last : 0};
+        if (atomic_compare_exchange_weak(place, &note,
+                                         size << SIZE_SHIFT | HAS_CREPT | out->owner)) {
+            return true;
+        }
+    }
+}
+
+size_t live_take_creep(live_ticket ticket)
+{
+    _Atomic uint64_t *place = &table->notes[ticket % SLOTS];
+    uint64_t note = *place;
+    if (!(note & HAS_CREPT) || !live_holds(ticket)) {
+        return 0;
+    }
+    size_t size = note >> SIZE_SHIFT;
+    atomic_compare_exchange_strong(place, &note, note & ~(uint64_t)HAS_CREPT);
+    return size;
 }

@@ -1,12 +1,12 @@
 /* live_table.h: the sampled blocks that have not been freed.
  *
- * It knows only their addresses. Whoever adds one keeps what else is known of it, with a ticket by
- * which to ask whether it is still there.
+ * It knows only their addresses and sizes. Whoever adds one keeps what else is known of it, with a
+ * ticket by which to ask whether it is still there.
  *
  * Ownership: one per process, never freed.
  * Threads:   any, with or without the GIL; nobody waits.
  * Fork:      the child calls _forget(), after which no ticket is valid.
- * Limits:    2 MiB, for 131,072 entries in buckets of LIVE_BUCKET.
+ * Limits:    3 MiB, for 131,072 entries in buckets of LIVE_BUCKET.
  */
 #pragma once
 
@@ -39,10 +39,22 @@ static inline bool live_may_hold(const void *block)
 bool live_table_open(void); /* before the first _add(); false when out of memory */
 void live_table_forget(void);
 
-/* A block may be added more than once. 0 if there is no room. */
-live_ticket live_add(const void *block);
+/* A block may be added more than once. 0 if there is no room. `owner` is below 32. */
+live_ticket live_add(const void *block, size_t size, unsigned owner);
 size_t live_find(const void *block, live_ticket tickets[LIVE_BUCKET]); /* returns how many */
 
 /* Both accept 0, and a ticket that has ended. */
 bool live_holds(live_ticket ticket);
 void live_end(live_ticket ticket);
+
+typedef struct {
+    unsigned owner;
+    size_t growth;
+} live_creep;
+
+/* For a block that was resized in place. True, with the size noted, if that is within a sixteenth
+ * of the last. */
+bool live_note_creep(live_ticket ticket, size_t size, live_creep *out);
+
+/* The size, if one has been noted since the last call; else 0. */
+size_t live_take_creep(live_ticket ticket);

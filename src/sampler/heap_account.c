@@ -56,6 +56,12 @@ static bool keeps(const heap_account *a, sampled_block *block)
     if (!live_holds(block->ticket)) {
         return false;
     }
+    /* Had it not been held, it would have had a fresh chance. So now it stands for itself alone. */
+    size_t size = live_take_creep(block->ticket);
+    if (size != 0) {
+        block->bytes = (double)size;
+        block->blocks = 1;
+    }
     double chance = block->bytes / a->least_bytes;
     if (chance >= 1) {
         return true;

@@ -23,11 +23,11 @@ static void test_a_ticket_is_not_revived_by_the_next_block_at_its_address(void)
 {
     CHECK(live_table_open());
     const char block = 0;
-    live_ticket first = live_add(&block);
+    live_ticket first = live_add(&block, 1, 0);
     CHECK(live_holds(first) && live_may_hold(&block));
     end_all(&block);
     CHECK(!live_holds(first) && !live_may_hold(&block));
-    live_ticket second = live_add(&block);
+    live_ticket second = live_add(&block, 1, 0);
     live_end(first);
     CHECK(!live_holds(first) && live_holds(second));
     live_table_forget();
@@ -38,9 +38,9 @@ static void test_a_full_bucket_refuses(void)
 {
     const char block = 0;
     for (int i = 0; i < LIVE_BUCKET; i++) {
-        CHECK(live_add(&block) != 0);
+        CHECK(live_add(&block, 1, 0) != 0);
     }
-    CHECK_EQ(live_add(&block), 0);
+    CHECK_EQ(live_add(&block, 1, 0), 0);
     end_all(&block);
     CHECK(!live_may_hold(&block));
 }
@@ -51,7 +51,7 @@ static _Atomic live_ticket latest;
 static void *add_and_free(void *block)
 {
     for (int i = 0; i < ROUNDS; i++) {
-        live_ticket ticket = live_add(block);
+        live_ticket ticket = live_add(block, 1, 0);
         bool is_shared = i % 2 == 0;
         live_end(atomic_exchange(&latest, is_shared ? ticket : 0));
         CHECK(is_shared || ticket == 0 || live_holds(ticket));
@@ -102,7 +102,7 @@ static void check_estimates(size_t size, bool is_displaced)
         }
         uint64_t interval = gauge_lets_pass(size) ? 0 : gauge_count(size);
         if (interval != 0) {
-            listeners_tell(sums, size, interval);
+            listeners_tell(sums, size, interval, NULL, 0);
         }
     }
     for (total *sum = sums; sum < sums + 2; sum++) { /* a standard error is at most 0.71% */
