@@ -27,7 +27,7 @@ def main(picture):
         page.click("#magnify")
         page.click("#flame .frame")
         page.mouse.move(0, 0)
-        page.screenshot(path=picture)
+        page.screenshot(path=picture, clip={"x": 0, "y": 0, "width": 1280, "height": 672})
     run("pngquant", "--force", "--strip", "--nofs", "--output", picture, "128", picture)
 
 

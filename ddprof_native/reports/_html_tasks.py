@@ -7,7 +7,6 @@ below the frames that some task's stacks share, and those in a job's copy of its
 """
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -61,7 +60,8 @@ class _Finder:
         whole = sorted(s for s in seen if not self._stacks.functions[self._path(s)[0]].marker)
         whole = list(filter(self._has_coroutine, whole)) or whole
         paths = [self._path(stack) for stack in whole]
-        length = len(os.path.commonprefix(paths))  # noqa: RUF071, as these are not files
+        low, high = min(paths, default=()), max(paths, default=())  # the two least alike
+        length = next((depth for depth, each in enumerate(low) if each != high[depth]), len(low))
         if not length:
             return None
         if paths[0][length - 1] in self._starts:
