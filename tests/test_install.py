@@ -41,6 +41,9 @@ def test_install_from_git_profile_an_unchanged_program_and_uninstall(
 
     assert "burn" in run(python.with_name("ddprof-native"), "run", "app.py", cwd=tmp_path).stderr
     assert list(tmp_path.glob("venv/lib/*/site-packages/ddprof_native/py.typed"))
+    report = (python.with_name("ddprof-native"), "report", "profile.pprof", "--format", "html")
+    run(*report, "-o", "report.html", cwd=tmp_path)
+    assert '"burn"' in (tmp_path / "report.html").read_text()
 
     run(*pip, "uninstall", "--yes", "ddprof-native")
     assert not list(tmp_path.glob("venv/**/*ddprof*"))
