@@ -12,6 +12,7 @@ from ._version import VERSION
 _MAX_PYROSCOPE_LABELS = 20  # of the 30 that a series may have; the rest are for samples
 _MAX_NAME_BYTES = 200
 _MAX_VALUE_BYTES = 2048
+_FROZEN_IMPORTLIB = ("_frozen_importlib", "importlib._bootstrap")  # its frames have the second name
 
 _OTLP_NAMES = {
     "service": "service.name",
@@ -65,10 +66,12 @@ def _code_sources(settings: Settings) -> dict[str, object]:
         return {}
     # A .pth file is run before the folders that come after its own are on the path.
     later: list[str] = getattr(sys.modules.get("site"), "getsitepackages", list)()
+    frozen: list[str] = getattr(_imp, "_frozen_module_names", list)()
     folders = (path for path in (*sys.path, *later) if isinstance(path, str) and path[:1] == "/")
     return {
         "stdlib": stdlib,
-        "frozen_modules": string_list(getattr(_imp, "_frozen_module_names", list)()),
+        "python_version": _identity.PYTHON_VERSION,
+        "frozen_modules": string_list(name.replace(*_FROZEN_IMPORTLIB) for name in frozen),
         "folders": string_list(dict.fromkeys(map(os.path.normpath, folders))),
         "main_package": _identity.main_package(settings),
     }
@@ -93,7 +96,7 @@ def _otlp(settings: Settings, url: str) -> dict[str, object]:
         "container.id": _container.container_id() or "",
         **_renamed(_identity.given_tags(settings), _OTLP_NAMES),
         "process.runtime.name": "cpython",
-        "process.runtime.version": sys.version.split()[0],
+        "process.runtime.version": _identity.PYTHON_VERSION,
         "telemetry.sdk.language": "python",
         "telemetry.sdk.name": "ddprof-native",
         "telemetry.sdk.version": VERSION,
@@ -114,6 +117,12 @@ def _pyroscope(settings: Settings, url: str) -> dict[str, object]:
     for name in list(labels)[_MAX_PYROSCOPE_LABELS:]:
         del labels[name]
         _log.once("warning", f"Pyroscope gets {_MAX_PYROSCOPE_LABELS} tags at most, so not {name}")
+    runtime = {
+        "process_runtime_name": "cpython",
+        "process_runtime_version": _identity.PYTHON_VERSION,
+    }
+    if len(labels | runtime) <= _MAX_PYROSCOPE_LABELS:
+        labels |= runtime
     environ, headers = settings.environ, settings.values["pyroscope_headers"]
     return {
         "route": _routes.route(url, environ, headers, _routes.proxy_for(url, environ)),

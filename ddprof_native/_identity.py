@@ -7,6 +7,7 @@ from ._parsing import FALSE_WORDS, trim
 from ._settings import Settings
 from ._version import VERSION
 
+PYTHON_VERSION = sys.version.split()[0]
 GIT_URL = "git.repository_url"
 GIT_COMMIT = "git.commit.sha"
 
@@ -58,10 +59,12 @@ def upload_tags(settings: Settings) -> str:
         "python_main_package": main_package(settings) or "",
         "functionname": settings.environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),
     }
+    is_musl = "musl" in getattr(sys.implementation, "_multiarch", "")
     fixed = {
         "language": "python",
         "runtime": "CPython",
-        "runtime_version": sys.version.split()[0],
+        "runtime_version": PYTHON_VERSION,
+        "runtime_platform": f"{os.uname().machine}-unknown-linux-{'musl' if is_musl else 'gnu'}",
         "runtime-id": runtime_id(),
         "process_id": str(os.getpid()),
         "profiler_version": VERSION,

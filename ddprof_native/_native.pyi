@@ -33,6 +33,7 @@ class Datadog(TypedDict, total=False):
     process_tags: Required[str]
     settings: Required[str]
     stdlib: str
+    python_version: str
     frozen_modules: bytes
     folders: bytes
     main_package: str | None

@@ -38,7 +38,7 @@ def read_request(request):
 def _checked(labels):
     assert len(dict(labels)) == len(labels) <= 30
     for name, value in labels:
-        assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,1023}", name)
+        assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]{0,1023}", name)  # a dot becomes _
         assert 0 < len(value.encode()) <= 2048
     return dict(labels)
 

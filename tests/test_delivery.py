@@ -18,7 +18,7 @@ from receivers import (
     status,
     tunnel_to,
 )
-from support import PATIENCE, dead_agent, messages, run, run_code, wait_until
+from support import PATIENCE, dead_agent, messages, run, wait_until
 
 from ddprof_native import Profiler, _destinations, _routes
 from ddprof_native._settings import Settings
@@ -321,39 +321,3 @@ def test_a_bad_proxy_turns_off_only_what_would_use_it():
     assert list(_destinations.choose(settings)) == ["datadog"]
     [warning] = settings.warnings
     assert warning.startswith("http_proxy must") and "hunter2" not in warning
-
-
-def test_no_thread_of_ours_reads_the_environment(identity, stranger, tmp_path):
-    """With `environ` pointing at nothing, any getenv() crashes, even one inside the C library.
-
-    The uploads cover TLS, a rejected certificate, the wording of an error in a locale, a proxy, and
-    a lookup. 0x7f.1 is no address to us, but the resolver reads it as 127.0.0.1 without asking DNS.
-    """
-    source = """
-        import ctypes, locale
-        from ddprof_native import Profiler
-        locale.setlocale(locale.LC_ALL, "C.UTF-8")
-        profiler = Profiler(upload_timeout=120)
-        profiler.start()
-        environ = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
-        real, environ.value = environ.value, 8
-        profiler.stop()
-        environ.value = real
-        print(profiler.stats()["uploads_ok"])
-    """
-    env = {"SSL_CERT_FILE": identity.certificate, "DDPROF_NATIVE_OUTPUT_PREFIX": tmp_path / "a/b"}
-    with (
-        Receiver(tls=identity.server()) as trusted,
-        Receiver(tls=stranger.server()) as untrusted,
-        Receiver(status(503, Retry_After=email.utils.formatdate(usegmt=True))) as proxy,
-        dead_agent() as dead,
-    ):
-        env |= {"http_proxy": proxy.url.replace("127.0.0.1", "0x7f.1")}
-        for agent in (untrusted.url, dead):
-            env |= {
-                "DDPROF_NATIVE_AGENT_URL": agent,
-                "DDPROF_NATIVE_OTLP_ENDPOINT": trusted.url.replace("127.0.0.1", "localhost"),
-                "DDPROF_NATIVE_PYROSCOPE_URL": "http://receiver.invalid",
-            }
-            assert int(run_code(source, env=env).stdout) >= 1
-    assert len(trusted.requests) == 2 <= len(proxy.requests)

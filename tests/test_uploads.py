@@ -31,6 +31,7 @@ def test_an_upload_says_who_sent_it_and_when(ddprof_agent):
     [upload] = ddprof_agent.wait()
 
     assert len(upload.tags.pop("runtime-id")) == 32
+    assert upload.tags.pop("runtime_platform").startswith(f"{platform.machine()}-unknown-linux-")
     assert upload.tags == identity | {
         "team": 'é "a\\b"',
         "language": "python",

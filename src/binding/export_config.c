@@ -76,13 +76,16 @@ static int route_from_dict(PyObject *dict, void *out)
 
 int datadog_config_from_dict(PyObject *dict, void *out)
 {
-    static char *names[] = {"route",          "tags",    "process_tags", "settings", "stdlib",
-                            "frozen_modules", "folders", "main_package", NULL};
+    static char *names[] = {
+        "route",          "tags",           "process_tags", "settings",     "stdlib",
+        "python_version", "frozen_modules", "folders",      "main_package", NULL};
     datadog_config *config = out;
     code_sources *code = &config->code;
-    return parse_dict(dict, "O&sss|sO&O&z", names, route_from_dict, &config->route, &config->tags,
-                      &config->process_tags, &config->settings, &code->stdlib, strings,
-                      &code->frozen_modules, strings, &code->folders, &code->main_package);
+    code->python_version = "";
+    return parse_dict(dict, "O&sss|ssO&O&z", names, route_from_dict, &config->route, &config->tags,
+                      &config->process_tags, &config->settings, &code->stdlib,
+                      &code->python_version, strings, &code->frozen_modules, strings,
+                      &code->folders, &code->main_package);
 }
 
 int otlp_config_from_dict(PyObject *dict, void *out)

@@ -40,7 +40,8 @@ typedef struct {
 } http_route;
 
 typedef struct {
-    const char *stdlib;         /* its folder; NULL turns code provenance off */
+    const char *stdlib; /* its folder; NULL turns code provenance off */
+    const char *python_version;
     string_list frozen_modules; /* their names */
     string_list folders;        /* where distributions are installed */
     const char *main_package;   /* the one that is the application's own code, or NULL */

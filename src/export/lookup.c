@@ -21,16 +21,14 @@ const char *lookup_known_addresses(const char *host)
     return is_local ? "127.0.0.1,[::1]" : NULL;
 }
 
-/* glibc reads its variables along with its files, and keeps the result for the whole process. musl
- * reads no variable. */
+/* glibc reads its variables during a process's first lookup, and musl reads none. This name is
+ * malformed, so no query is sent. A forked child inherits what was read. */
 void lookup_prepare(void)
 {
-#ifdef __GLIBC__
-    struct __res_state own = {0};
-    if (res_ninit(&own) == 0) {
-        res_nclose(&own);
+    static _Atomic bool is_prepared;
+    if (!atomic_exchange(&is_prepared, true)) {
+        errand_drop((errand *)lookup_start(".."));
     }
-#endif
 }
 
 /* Otherwise every lookup of a name with no dot reads HOSTALIASES. `_res` is this thread's own. */

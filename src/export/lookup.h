@@ -5,7 +5,8 @@
  * fork.
  *
  * Ownership: the caller owns the lookup, and frees it with errand_drop().
- * Threads:   as errand.h. _prepare() reads the environment, so it runs where setenv() cannot.
+ * Threads:   as errand.h. _prepare() has the resolver read the environment, and waits for
+ *            that, at most 100 ms. So it runs where setenv() cannot.
  * Fork:      as errand.h.
  * Limits:    the addresses that fit in LOOKUP_ADDRESSES_BYTES. glibc still reads two variables when
  *            it finds /etc/resolv.conf changed, and a name-service module may read its own.

@@ -29,6 +29,7 @@ struct provenance {
     errand errand;
     bool is_started;
     buffer stdlib;
+    buffer python_version;
     buffer frozen_modules;
     buffer folders;
     buffer main_package;
@@ -242,9 +243,9 @@ static bool put_folder(buffer *json, const provenance *self, const char *folder)
 
 static bool put_stdlib(buffer *json, const provenance *self)
 {
-    bool ok = put(json, "{\"kind\":\"standard library\",\"name\":\"stdlib\",\"version\":\"\","
-                        "\"paths\":[") &&
-              put_json_string(json, buffer_text(&self->stdlib));
+    bool ok = put(json, "{\"kind\":\"standard library\",\"name\":\"stdlib\",\"version\":") &&
+              put_json_string(json, buffer_text(&self->python_version)) &&
+              put(json, ",\"paths\":[") && put_json_string(json, buffer_text(&self->stdlib));
     for (string_list rest = buffer_text(&self->frozen_modules); ok && rest.size > 0;) {
         char file[NAME_MAX + 1];
         snprintf(file, sizeof file, "<frozen %s>", string_list_take(&rest));
@@ -275,6 +276,7 @@ static void dispose(errand *base)
 {
     provenance *self = (provenance *)base;
     buffer_free(&self->stdlib);
+    buffer_free(&self->python_version);
     buffer_free(&self->frozen_modules);
     buffer_free(&self->folders);
     buffer_free(&self->main_package);
@@ -291,6 +293,7 @@ provenance *provenance_new(const code_sources *sources)
 {
     provenance *self = sources->stdlib != NULL ? calloc(1, sizeof *self) : NULL;
     if (self != NULL && !(copy(&self->stdlib, text_of(sources->stdlib)) &&
+                          copy(&self->python_version, text_of(sources->python_version)) &&
                           copy(&self->frozen_modules, sources->frozen_modules) &&
                           copy(&self->folders, sources->folders) &&
                           (sources->main_package == NULL ||

@@ -4,6 +4,19 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+static _Atomic bool is_disk_hung;
+static _Atomic int links_begun;
+
+/* Stands in for the C library's. */
+int link(const char *from, const char *to)
+{
+    links_begun++;
+    while (is_disk_hung) {
+        poll(NULL, 0, 1);
+    }
+    return linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
 static const char *path_of(const char *prefix, int sequence)
 {
     static char path[64];
@@ -25,7 +38,7 @@ static int64_t total_in(const char *prefix, int sequence)
 static size_t files_like(const char *pattern)
 {
     glob_t found = {0};
-    glob(pattern, 0, NULL, &found); /* NOLINT(concurrency-mt-unsafe): no other thread is left */
+    glob(pattern, 0, NULL, &found); /* NOLINT(concurrency-mt-unsafe): no other thread globs */
     size_t count = found.gl_pathc;
     globfree(&found);
     return count;
@@ -98,11 +111,44 @@ static void test_a_write_cut_short_leaves_no_file(void)
     CHECK_EQ(files_like("full*"), 0);
 }
 
+static void test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop(void)
+{
+    is_disk_hung = true;
+    links_begun = 0;
+    agent a = agent_listen();
+    exporter *exp =
+        start((exporter_config){.output_prefix = "hung",
+                                .timeout_ns = NS_PER_MS,
+                                .datadog.route = {.url = a.url, .timeout_ns = AN_HOUR_NS}});
+    for (int n = 1; n <= 3; n++) {
+        exporter_submit(exp, window_of(n));
+        CHECK_EQ(serve(&a, 200), n);
+        exporter_pause(exp);
+        CHECK_EQ(exporter_resume(exp), 0);
+    }
+    int64_t deadline_ns = patiently();
+    while (links_begun == 0 || !strstr(wait_for_outcomes(exp, 3).last_error, "does not answer")) {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    stop_expecting(exp, 3, 0, 3);
+    CHECK_EQ(links_begun, 1);
+
+    is_disk_hung = false; /* the write ends by itself, with nothing of the exporter left */
+    while (files_like("hung*.tmp") > 0) {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    CHECK_EQ(files_like("hung*.pprof"), 1);
+    close(a.listener);
+}
+
 int main(void)
 {
     RUN(test_numbers_continue_skip_what_exists_and_restart_in_a_child);
     RUN(test_files_stay_put_when_the_application_moves);
     RUN(test_a_missing_folder_gives_one_message);
     RUN(test_a_write_cut_short_leaves_no_file);
+    RUN(test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop);
     return 0;
 }

@@ -28,7 +28,10 @@ __attribute__((visibility("default"))) int getaddrinfo(const char *name, const c
                                                        const struct addrinfo *req,
                                                        struct addrinfo **pai)
 {
-    (void)name, (void)service, (void)req, (void)pai;
+    (void)service, (void)req, (void)pai;
+    if (strcmp(name, "agent.invalid") != 0) {
+        return EAI_NONAME;
+    }
     resolver_entered = true;
     poll(NULL, 0, -1);
     return EAI_AGAIN;

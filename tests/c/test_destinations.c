@@ -1,0 +1,195 @@
+/* Random windows through the other two encoders, under the sanitizers. The Python tests read the
+ * same formats with their official decoders. */
+#include "exporting.h"
+
+#include "export/otlp_encoder.h"
+#include "export/translation.h"
+#include "export/url.h"
+#include "otlp.pb-c.h"
+#include "pyroscope.pb-c.h"
+
+#include <errno.h>
+
+/* `totals` receives the sum of each column. */
+static window *random_window(uint64_t random, int rows, int64_t totals[MAX_COLUMNS])
+{
+    window *win = window_new(true);
+    for (int row = 0; row < rows; row++) {
+        frame_id frames[40];
+        size_t depth = random_next(&random) % 40;
+        char name[32];
+        for (size_t i = 0; i < depth; i++) {
+            snprintf(name, sizeof name, "f%d", (int)(random_next(&random) % 300));
+            frames[i] = window_frame(
+                win, &(frame_info){.name = text_of(name), .module = TEXT("m"), .line = (int)i});
+        }
+        snprintf(name, sizeof name, "%d \xc3\xa9", (int)(random_next(&random) % 9));
+        label labels[] = {
+            {.key = TEXT("thread id"), .number = row % 3},
+            {.key = text_of(name), .string = text_of(name)},
+            {.key = TEXT("span id"), .number = (int64_t)random_next(&random)},
+            {.key = TEXT("trace id"), .string = TEXT("0123456789abcdef0123456789abcdef")}};
+        sample s = {.stack = window_stack(win, frames, depth),
+                    .labels = window_labels(win, LABELS_NONE, labels, random_next(&random) % 5),
+                    .end_unix_ns = row % 4};
+        memory_sample m = {.stack = s.stack, .labels = s.labels};
+        for (int kind = 0; kind < VALUE_KINDS; kind++) {
+            totals[kind] += s.values[kind] = (int64_t)(random_next(&random) % 3);
+            totals[VALUE_KINDS + kind] += m.values[kind] = (int64_t)(random_next(&random) % 2)
+                                                           << 33;
+        }
+        window_add(win, &s);
+        window_add_memory(win, &m);
+    }
+    window_close(win, &(window_summary){.start_unix_ns = 1, .period_ns = 1, .memory_interval = 64});
+    return win;
+}
+
+static uint64_t take_varint(text *rest)
+{
+    uint64_t number = 0;
+    for (int shift = 0;; shift += 7) {
+        CHECK(rest->size > 0);
+        uint8_t byte = (uint8_t)rest->bytes[0];
+        *rest = (text){rest->bytes + 1, rest->size - 1};
+        number |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80) {
+            return number;
+        }
+    }
+}
+
+static text take_field(text *rest, uint64_t number)
+{
+    CHECK_EQ(take_varint(rest), (number << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
+    size_t size = take_varint(rest);
+    CHECK(size <= rest->size);
+    text field = {rest->bytes, size};
+    *rest = (text){rest->bytes + size, rest->size - size};
+    return field;
+}
+
+static void check_otlp(text request, const int64_t totals[MAX_COLUMNS])
+{
+    text resource = take_field(&request, 1);
+    text tables = take_field(&request, 2);
+    take_field(&resource, 1);
+    text scope = take_field(&resource, 2);
+    take_field(&scope, 1);
+    Otlp__Dictionary *dictionary =
+        otlp__dictionary__unpack(NULL, tables.size, (uint8_t *)tables.bytes);
+    CHECK(dictionary != NULL);
+    for (int column = 0; column < MAX_COLUMNS; column++) {
+        text packed = take_field(&scope, 2);
+        Otlp__Profile *profile = otlp__profile__unpack(NULL, packed.size, (uint8_t *)packed.bytes);
+        CHECK(profile != NULL);
+        int64_t total = 0;
+        for (size_t i = 0; i < profile->n_samples; i++) {
+            const Otlp__Sample *s = profile->samples[i];
+            CHECK((size_t)s->stack_index < dictionary->n_stack_table &&
+                  (size_t)s->link_index < dictionary->n_link_table);
+            total += s->values[0];
+        }
+        CHECK_EQ(total, totals[column]);
+        otlp__profile__free_unpacked(profile, NULL);
+    }
+    CHECK_EQ(request.size + resource.size + scope.size, 0);
+    otlp__dictionary__free_unpacked(dictionary, NULL);
+}
+
+static void test_otlp_keeps_every_total(void)
+{
+    for (int seed = 0; seed < 7; seed++) {
+        int64_t totals[MAX_COLUMNS] = {0};
+        window *win = random_window((uint64_t)seed << 32, seed * seed * 20, totals);
+        otlp_options options = {.resource = TEXT("service.name\0shop\0"), .module_names = seed % 2};
+        otlp_encoder *encoder = NULL;
+        buffer request = {0};
+        int error = EAGAIN;
+        while (error == EAGAIN) {
+            error = otlp_encode_step(&encoder, win, &options, &request);
+        }
+        CHECK_EQ(error, 0);
+        check_otlp(buffer_text(&request), totals);
+        buffer_free(&request);
+        window_free(win);
+    }
+}
+
+/* Takes the first column of each profile off the total of the column that it stands for. */
+static void subtract_push(const agent *server, int status, int64_t totals[MAX_COLUMNS])
+{
+    int connection = agent_accept(server);
+    buffer request = read_request(connection);
+    reply(connection, status);
+    const uint8_t *body = (const uint8_t *)find(&request, "\r\n\r\n") + 4;
+    Pyroscope__PushRequest *push =
+        pyroscope__push_request__unpack(NULL, request.size - (size_t)(body - request.bytes), body);
+    CHECK(push != NULL);
+    for (size_t i = 0; i < push->n_series && status == 200; i++) {
+        char kind = push->series[i]->labels[0]->value[0];
+        ProtobufCBinaryData raw = push->series[i]->samples[0]->raw_profile;
+        totals[kind == 'p'   ? VALUE_CPU_TIME
+               : kind == 'w' ? VALUE_WALL_TIME
+                             : VALUE_KINDS] -= take_cpu_total(decode(raw.data, raw.len));
+    }
+    pyroscope__push_request__free_unpacked(push, NULL);
+    buffer_free(&request);
+}
+
+static void test_pyroscope_gets_every_total_once_in_several_requests(void)
+{
+    agent server = agent_listen();
+    exporter *exp = start((exporter_config){
+        .pyroscope = {.route.url = server.url, .labels = TEXT("service_name\0shop\0")}});
+    int64_t totals[MAX_COLUMNS] = {0};
+    exporter_submit(exp, random_window(1, 3000, totals));
+    int requests = 0;
+    while (totals[VALUE_KINDS] > 0) {
+        requests++;
+        subtract_push(&server, requests == 2 ? 503 : 200, totals);
+    }
+    CHECK(requests > 2);
+    CHECK(totals[VALUE_CPU_TIME] == 0 && totals[VALUE_WALL_TIME] == 0 && totals[VALUE_KINDS] == 0);
+    wait_for_outcomes(exp, 1);
+    stop_expecting(exp, 1, 0, 0);
+    close(server.listener);
+}
+
+static void test_a_stop_at_any_step_of_encoding_frees_everything(void)
+{
+    agent silent = agent_listen();
+    for (int steps = 0; steps < 40; steps += 3) {
+        exporter *exp = start((exporter_config){
+            .otlp = {.route.url = silent.url, .is_compressed = true},
+            .pyroscope.route.url = silent.url,
+        });
+        exporter_pause(exp);
+        exporter_submit(exp, random_window(2, 150, (int64_t[MAX_COLUMNS]){0}));
+        for (int i = 0; i < steps; i++) {
+            CHECK_EQ(exporter_resume(exp), 0);
+            exporter_pause(exp);
+        }
+        stop_expecting(exp, 0, 0, 2);
+    }
+    close(silent.listener);
+}
+
+static void test_the_parts_of_a_url(void)
+{
+    url_parts parts = url_split("https://u:p@ss@[::1]/a@b?c:1");
+    CHECK(text_equal(parts.password, TEXT("p@ss")) && text_equal(parts.host, TEXT("[::1]")));
+    CHECK_EQ(parts.port, 443);
+    parts = url_split("socks5h://proxy:1080");
+    CHECK(parts.password.size == 0 && text_equal(parts.host, TEXT("proxy")) && parts.port == 1080);
+    CHECK_EQ(url_split("http://host?a=b:1").port, 80);
+}
+
+int main(void)
+{
+    RUN(test_otlp_keeps_every_total);
+    RUN(test_pyroscope_gets_every_total_once_in_several_requests);
+    RUN(test_a_stop_at_any_step_of_encoding_frees_everything);
+    RUN(test_the_parts_of_a_url);
+    return 0;
+}
