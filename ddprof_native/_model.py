@@ -92,6 +92,6 @@ class Header:
             # Where a file names no default, pprof takes the last type. ddtrace's has CPU early.
             usual = (self.default_type, "cpu-time", *reversed(self.units))
             return next((each for each in usual if each in self.units), "cpu-time")
-        if name not in self.units:
+        if self.units and name not in self.units:  # a collector that got no sample has none
             raise ValueError(f"no sample type {name!r} among {', '.join(self.units)}")
         return name

@@ -59,7 +59,12 @@ def _read(
     data: bytes, types: int, timestamp_key: int, progress: Callable[[float], object]
 ) -> tuple[bytes, int, tuple[list[bytes], list[bytes], list[bytes], bytes]]:
     content = _pprof_input.unpack(data, progress)
-    return _native.pprof_read_samples(content, types, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
+    try:
+        return _native.pprof_read_samples(content, types, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
+    except ValueError:
+        for _ in content:  # damage to the packing, or a size over the limit, is the truer cause
+            pass
+        raise
 
 
 def _nested(value: int | bytes) -> bytes:

@@ -1,5 +1,7 @@
 """Profiles whose every figure is known, and the HTML reports of them."""
 
+import zlib
+
 from ddprof_native import Frame, Profile, Sample
 from ddprof_native._model import Header
 from ddprof_native.reports._html import HtmlReport
@@ -30,7 +32,8 @@ def sample(frames, start, end, state="running", thread="MainThread", **labels):
     """Lasts from `start` to `end`, in milliseconds. A label's underscores are spaces."""
     wall = (end - start) * MS
     labels = {key.replace("_", " "): value for key, value in labels.items()}
-    labels |= {"thread name": thread, "thread native id": THREADS.get(thread, 3)}
+    native_id = THREADS.get(thread) or zlib.crc32(ascii(thread).encode())
+    labels |= {"thread name": thread, "thread native id": native_id}
     labels |= {"thread state": state, "end_timestamp_ns": START + end * MS}
     values = {"cpu-time": wall if state in ("running", "native") else 0, "wall-time": wall}
     return Sample(stack(frames) if isinstance(frames, str) else frames, values, labels)

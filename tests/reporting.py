@@ -4,11 +4,13 @@ import json
 import re
 import sys
 from collections import Counter
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
 from ddprof_native import _cli
+from ddprof_native._commands import _reading
 from ddprof_native.reports import TextReport
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3}
@@ -24,6 +26,8 @@ class Result(NamedTuple):
 def command(capfd, monkeypatch, tmp_path):
     """Runs in a scratch folder. `status=None` accepts any."""
     monkeypatch.chdir(tmp_path)
+    # However slow the machine, no line of progress joins the output.
+    monkeypatch.setattr(_reading, "time", SimpleNamespace(monotonic=lambda: 0))
 
     def run(*words, status=0):
         monkeypatch.setattr(sys, "argv", ["ddprof-native", *map(str, words)])

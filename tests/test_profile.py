@@ -140,6 +140,7 @@ BAD_FILES = {
     "empty inside": (gzip.compress(b""), "empty"),
     "cut gzip": (gzip.compress(VALID)[:-9], "cut short"),
     "bad checksum": (gzip.compress(VALID)[:-8] + bytes(8), "damaged gzip"),
+    "bad gzip body": (gzip.compress(VALID, 0).replace(VALID, bytes(len(VALID))), "damaged gzip"),
     "cut raw": (VALID[:-1], "runs past the end"),
     "json": (b'{"profile": []}', "not a pprof profile"),
     "png": (b"\x89PNG\r\n\x1a\n" + bytes(30), "not a pprof profile"),
@@ -178,7 +179,7 @@ def test_random_damage_never_gives_any_error_but_value_error(seed):
     ("limit", "value", "content", "cause"),
     [
         ("MAX_BYTES", 1 << 20, PADDED, "the file is over the limit of 1 MiB"),
-        ("MAX_BYTES", 1 << 20, gzip.compress(PADDED), "the unpacked size is over"),
+        ("MAX_BYTES", 1 << 20, gzip.compress(bytes(3 << 20)), "the unpacked size is over"),
         ("MAX_BYTES", 1 << 20, ZSTD.compress(PADDED), "the unpacked size is over"),
         ("MAX_ENTRIES", 5, VALID, "over the limit of 5 samples"),
         ("MAX_FRAMES", 1, VALID, "over the limit of 1 frames"),

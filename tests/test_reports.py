@@ -392,3 +392,9 @@ def test_replays_add_up_and_an_absent_type_leaves_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="no sample type 'cpu-time'"):
         wrong.export(path)
     assert Profile.load(path).total("wall-time") == (490 + 114) * MS
+
+
+@pytest.mark.parametrize("name", reports.__all__)
+def test_a_collector_that_got_no_sample_still_exports(name, tmp_path):
+    getattr(reports, name)("wall-time").export(tmp_path / "out")
+    assert (tmp_path / "out").stat().st_size or name == "CollapsedReport"

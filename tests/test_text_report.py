@@ -1,6 +1,7 @@
 """The text report of profiles whose every figure is known, and of real recordings."""
 
 import random
+import sys
 import threading
 import time
 from collections import Counter
@@ -201,6 +202,7 @@ def test_without_a_timeline_no_holder_is_guessed():
     ]
 
 
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
 def test_a_real_waiter_is_found_behind_the_real_holder():
     done = threading.Event()
 
@@ -219,8 +221,6 @@ def test_a_real_waiter_is_found_behind_the_real_holder():
             thread.start()
         for thread in threads:
             thread.join()
-    if not recording.profile.filter(labels={"thread state": "gil-wait"}).samples:
-        pytest.skip("this interpreter has no GIL, or may not see who waits for it")
     lines = section(text_of(recording.profile), "GIL waits")
     first_holder = lines[[line.endswith(" wait waited") for line in lines].index(True) + 1]
     assert "behind hog" in first_holder

@@ -1,9 +1,10 @@
 """Lays out text for a terminal. Names come from the profiled program, and may hold anything."""
 
+import functools
 import locale
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 _MAX_NAME = 100
 _MAX_TEXT = 400
@@ -28,7 +29,7 @@ class Section:
     title: str
     headings: Sequence[str] = ()
     rows: Sequence[Row] = ()
-    notes: Sequence[str] = field(default=(), kw_only=True)
+    notes: Sequence[str] = ()
 
 
 def wants_colour(descriptor: int) -> bool:
@@ -44,6 +45,7 @@ def harmless(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def name(text: str) -> str:
     """Harmless, and short enough for one line."""
     shown = harmless(text[: _MAX_NAME + 1])

@@ -66,6 +66,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
     works: dict[tuple[str, str], _Work] = defaultdict(_Work)
     submits: dict[tuple[_Task, str], str] = {}
 
+    @functools.lru_cache(maxsize=1 << 10)  # a request's rows lie close together
     def request(label_set: int, task_id: str, task_name: str) -> tuple[str, str, _Task]:
         labels = table.label_sets[label_set]
         task = (labels.get(PROCESS), labels.get(task_id), labels.get(task_name))
