@@ -29,7 +29,6 @@ _ADVICE = [
     ("", r"status 5\d\d\b", "The server, or what stands behind it, is failing. See its log."),
     ("", r"status 4\d\d\b", "The server did not accept the request. See its version and its log."),
     ("", r"status 2\d\d\b", "The server took the request, but not the profile. See its log."),
-    ("", r"^\w+_proxy ", "Mend the variable, or name the host in NO_PROXY."),
     (
         "",
         "certificate",
@@ -66,7 +65,6 @@ def send(destination: str) -> tuple[bool, str]:
     profiler = Profiler(
         export=[destination], tags={"ddprof_check": "true"}, upload_interval="1h", log_level="off"
     )
-    already_shown = len(profiler._settings.warnings)
     try:
         recorder = profiler._launch()  # start() would obey the switch
     except ProfilerError as error:
@@ -77,8 +75,7 @@ def send(destination: str) -> tuple[bool, str]:
         _engine.stop(recorder, True)
     stats = recorder.stats()
     is_delivered = stats["uploads_ok"] > 0
-    messages = [*profiler._settings.warnings[already_shown:], stats["last_error"]]
-    return is_delivered, "; ".join(filter(None, messages)) or ("" if is_delivered else "timed out")
+    return is_delivered, stats["last_error"] or ("" if is_delivered else "timed out")
 
 
 def advice(destination: str, message: str) -> str:

@@ -163,6 +163,8 @@ def test_a_silent_server():
     assert found["otlp"][1].startswith("No answer came in time")
 
 
-def test_upload_fails_when_a_bad_variable_has_turned_the_only_destination_off():
+def test_upload_fails_when_a_bad_variable_has_turned_a_destination_off(tmp_path):
+    env = {"DDPROF_NATIVE_OUTPUT_PREFIX": tmp_path / "p", "DDPROF_NATIVE_PYROSCOPE_URL": "bad"}
+    assert [row[0] for row in section(check("--upload", status=1, **env), "Test uploads")] == ["ok"]
     output = check("--upload", status=1, DDPROF_NATIVE_EXPORT="file")
     assert section(output, "Test uploads") == [["FAILED", "no destination is on"]]

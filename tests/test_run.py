@@ -124,7 +124,7 @@ def test_it_works_where_python_reads_no_startup_file_of_ours():
 )
 def test_the_program_ends_as_it_would_under_python(source, status):
     Path("app.py").write_text(source)
-    assert assert_same_as_python("app.py").returncode == status
+    assert assert_same_as_python("app.py", env={"PYTHONUNBUFFERED": ""}).returncode == status
     assert Profile.load("profile.pprof").samples
 
 

@@ -49,7 +49,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if not _show_features():
         return 1
     if options.upload:
-        return 0 if _show_uploads(addresses) else 1
+        is_one_off = any(text.endswith(" is off") for text in settings.warnings)
+        return 0 if _show_uploads(addresses) and not is_one_off else 1
     rows = [[name, _urls.public(address)] for name, address in addresses.items()]
     _show("Destinations (--upload tries them)", rows or [["none is on"]])
     return 0
