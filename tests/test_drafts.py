@@ -3,11 +3,30 @@
 import asyncio
 import os
 import threading
+import time
 
 import pytest
-from support import burn, wait_until
+from support import burn, run, run_code, wait_until
 
 from ddprof_native import Profile, _engine
+
+BAD_DISK = """
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+int rename(const char *from, const char *to)
+{
+    while (access("hung", F_OK) == 0) {
+        usleep(1000);
+    }
+    if (unlink("fail once") == 0) {
+        errno = ENFILE;
+        return -1;
+    }
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+"""
 
 
 @pytest.fixture
@@ -80,3 +99,40 @@ def test_the_file_is_written_unasked_and_is_whole_at_every_moment(recorder, path
     durations = set()
     while len(durations) < 5:
         durations.add(Profile.load(path)._header.duration_ns)
+
+
+def test_drafts_take_no_ticks_of_their_own(path):
+    """Theirs would have no jitter, and at a low rate would lock on to the program's timers."""
+    began = time.monotonic()
+    slow = _engine.start(rate=10, max_frames=256, timeline=True, output_file=bytes(path))
+    try:
+        wait_until(lambda: slow.stats()["ticks"] >= 4 and path.exists())
+        ticks = slow.stats()["ticks"]
+        assert ticks <= (time.monotonic() - began) / 0.05  # no interval is under half a period
+    finally:
+        _engine.stop(slow, False)
+
+
+def test_on_a_bad_disk_drafts_neither_pile_up_nor_come_back(tmp_path):
+    (tmp_path / "disk.c").write_text(BAD_DISK)
+    run("cc", "-shared", "-fPIC", "-o", "disk.so", "disk.c", cwd=tmp_path)
+    source = """
+        import os
+        from ddprof_native import _engine
+        open("hung", "w").close()
+        open("fail once", "w").close()
+        recorder = _engine.start(rate=1000, max_frames=9, timeline=True, output_file=b"out")
+        while recorder.stats()["ticks"] < 600:  # time for a dozen drafts
+            time.sleep(0.01)
+        os.unlink("hung")
+        recorder.flush()
+        print(recorder.stats()["uploads_failed"], recorder.stats()["uploads_dropped"])
+        burn()
+        _engine.stop(recorder, True)
+    """
+    preloaded = f"{os.environ.get('LD_PRELOAD', '')} {tmp_path / 'disk.so'}"
+    env = {"LD_PRELOAD": preloaded, "PYTHONDONTWRITEBYTECODE": 1}
+    assert run_code(source, env=env, cwd=tmp_path).stdout.split() == ["1", "0"]
+    profile = Profile.load(tmp_path / "out")
+    assert profile.filter(function="burn").samples
+    assert not [comment for comment in profile._header.comments if "dropped" in comment]

@@ -148,7 +148,7 @@ static file_write *start_write(const file_name *name, const buffer *body)
     return self;
 }
 
-static attempt_state judge(int error, attempt_notes *notes)
+static attempt_state judge(const file_name *file, int error, attempt_notes *notes)
 {
     if (error == 0) {
         return ATTEMPT_DELIVERED;
@@ -156,7 +156,8 @@ static attempt_state judge(int error, attempt_notes *notes)
     destination_describe_errno(error, notes->cause);
     bool may_pass =
         error == EMFILE || error == ENFILE || error == ENOMEM || error == EBADF || error == EEXIST;
-    return may_pass ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
+    /* A retry could replace a newer profile. */
+    return may_pass && !file->replaces ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
 /* A write cannot be taken back, so it has no timeout: another would only hang beside it. */
@@ -168,7 +169,7 @@ static attempt_state file_send(destination *self, buffer *body, attempt_notes *n
         file->has_complained = false;
     }
     if (file->writing == NULL) {
-        return judge(ENOMEM, notes);
+        return judge(&file->name, ENOMEM, notes);
     }
     errand *writer = &file->writing->errand;
     if (!errand_is_done(writer)) {
@@ -181,7 +182,7 @@ static attempt_state file_send(destination *self, buffer *body, attempt_notes *n
     int error = file->writing->error;
     errand_drop(writer);
     file->writing = NULL;
-    return judge(error, notes);
+    return judge(&file->name, error, notes);
 }
 
 static int file_encode(destination *self, const window *win, const exporter_stats *so_far,

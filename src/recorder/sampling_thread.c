@@ -30,8 +30,9 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     st->sampler = s;
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
-    int64_t first_ns = upload_interval_ns > 0 ? upload_interval_ns : LEAST_DRAFT_INTERVAL_NS;
-    st->upload_at_ns = exp != NULL ? now_ns + first_ns : INT64_MAX;
+    st->upload_at_ns = upload_interval_ns > 0 ? now_ns + upload_interval_ns : INT64_MAX;
+    bool makes_drafts = exp != NULL && upload_interval_ns == 0;
+    st->draft_at_ns = makes_drafts ? now_ns + LEAST_DRAFT_INTERVAL_NS : INT64_MAX;
     pacer_start(&st->pacer, wanted, now_ns);
 }
 
@@ -83,7 +84,6 @@ static void take_tick(sampling_thread *st)
  * come more slowly as the window grows. */
 static void submit_draft(sampling_thread *st, int64_t now_ns)
 {
-    take_tick(st);
     int64_t wait_ns = LEAST_DRAFT_INTERVAL_NS;
     window *win = sampler_draft(st->sampler, cpu_so_far(st));
     if (win != NULL) {
@@ -92,8 +92,17 @@ static void submit_draft(sampling_thread *st, int64_t now_ns)
         wait_ns = by_age_ns < USUAL_DRAFT_INTERVAL_NS ? by_age_ns : USUAL_DRAFT_INTERVAL_NS;
         wait_ns = by_size_ns > wait_ns ? by_size_ns : wait_ns;
         exporter_submit(st->exporter, win);
+        st->drafts++;
     }
-    st->upload_at_ns = now_ns + wait_ns;
+    st->draft_at_ns = now_ns + wait_ns;
+}
+
+/* On a slow disk drafts would pile up, each out of date, and the last window wait behind them. */
+static bool is_draft_under_way(const sampling_thread *st)
+{
+    exporter_stats stats;
+    exporter_stats_read(st->exporter, &stats);
+    return stats.ok + stats.failed + stats.dropped < st->drafts;
 }
 
 /* False if nothing was due. */
@@ -105,6 +114,7 @@ static bool take_turn(sampling_thread *st)
         if (st->upload_interval_ns > 0) {
             submit_window(st, now_ns);
         } else {
+            sampler_tick(st->sampler, st->pacer.period_ns); /* an extra one, for the flush */
             submit_draft(st, now_ns);
         }
         publish_stats(st);
@@ -114,6 +124,10 @@ static bool take_turn(sampling_thread *st)
     }
     if (now_ns >= st->pacer.deadline_ns) {
         take_tick(st);
+        /* After a tick that was due anyway: ticks of the drafts' own would keep a steady beat. */
+        if (now_ns >= st->draft_at_ns && !is_draft_under_way(st)) {
+            submit_draft(st, now_ns);
+        }
         publish_stats(st);
         return true;
     }

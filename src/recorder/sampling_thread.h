@@ -31,6 +31,8 @@ typedef struct {
     pacer pacer;
     int64_t upload_interval_ns;
     int64_t upload_at_ns;
+    int64_t draft_at_ns;
+    uint64_t drafts;
     window *last_window;
 
     _Atomic uint64_t ticks, samples, unreadable, overflowed;
