@@ -37,8 +37,10 @@ PYTHON := $(ENV)/bin/python
 PIP := PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip --quiet --disable-pip-version-check
 BIOME_VERSION := 2.4.10
 BIOME := .envs/biome-$(BIOME_VERSION)/bin/biome
-CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
-APT_INSTALL := $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
+# CI runs two makes side by side, and no installer expects company.
+ALONE := flock $(CURDIR)/Makefile
+CONDA_CREATE := $(ALONE) micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+APT_INSTALL := $(ALONE) $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
 	'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$$@"' apt-install
 # Our own builds take warnings as errors; a user's newer compiler must not break an install.
 STRICT := CPPFLAGS="$(CPPFLAGS) -Werror"
@@ -237,7 +239,7 @@ $(ENV)/.%-tools: pyproject.toml | $(PYTHON)
 # The compat mode adds a plain path. The default's import hook would load modules at every start,
 # and so hide any that our own start path loads. setuptools is pinned, so its notice is noise.
 $(ENV)/.installed: pyproject.toml setup.py ddprof_native/ddprof_native.pth
-	$(STRICT) PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation \
+	$(ALONE) env $(STRICT) PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation \
 		--config-settings editable_mode=compat --editable .
 	@touch $@
 
