@@ -102,7 +102,7 @@ test-sanitized: build go
 	rm -rf build/sanitized/src build/sanitized/tests && $(call copy_tree,build/sanitized)
 	cd build/sanitized && CFLAGS="-O1 -g $(SANITIZE)" LDFLAGS="$(SANITIZE)" \
 		$(CURDIR)/$(PYTHON) setup.py --quiet build_ext --inplace
-	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0 \
+	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" \
 		$(CURDIR)/$(PYTHON) -m pytest --capture=sys --ignore tests/test_c_units.py $(ARGS)
 

@@ -7,7 +7,7 @@ import pytest
 import seccomp
 from heaps import MIB, alive, allocated, near
 from processes import allocators, switched_on
-from support import ROOT, run_code
+from support import ROOT, messages, run_code
 
 from ddprof_native import record
 
@@ -108,6 +108,59 @@ def test_a_recording_after_another_library_has_come_or_gone(steps):
     pytest.importorskip("_testcapi")
     source = f"{OTHER_HOOKS}    {steps}; second = begin(); work(); print(megabytes(second))"
     assert run_code(source).stdout == "32\n"
+
+
+def test_hooks_that_are_thrown_out_leave_a_warning_and_no_frozen_heap():
+    pytest.importorskip("_testcapi")
+    steps = """
+    start(); recording = begin(); kept = bytes(32 << 20); stop(); del kept
+    profile = recording.stop()
+    print(profile.total("heap-space") >> 25, profile._header.count("lost_blocks") > 0)
+    """
+    result = run_code(OTHER_HOOKS + steps)
+    assert result.stdout == "0 True\n"
+    assert "removed our allocator hooks" in messages(result.stderr)[0]
+
+
+@pytest.mark.interpreter
+def test_recordings_come_and_go_beside_an_interpreter_with_a_gil_of_its_own():
+    pytest.importorskip("concurrent.interpreters")
+    source = """
+        import threading
+        from concurrent import interpreters
+        from ddprof_native import _native, record
+        other = interpreters.create()
+        thread = threading.Thread(target=other.exec, args=["for n in range(10**6): str(n)"])
+        with record(memory=True, memory_interval="16KiB") as recording:
+            thread.start()
+            (stopped := _native.Recorder(rate=1, max_frames=1, timeline=False)).stop(False)
+            while thread.is_alive():
+                stopped.stop(False)  # each looks whether the hooks are in place
+        other.close()
+        print(recording.profile.filter(function="<no Python frame>").total("alloc-space") > 10**7)
+    """
+    assert run_code(source).stdout == "True\n"
+
+
+def test_a_thread_with_little_stack_left_is_not_looked_at():
+    source = """
+        import threading
+        from ddprof_native import record
+        def work(): bytes(32 << 20)
+        with record(memory=True) as recording:
+            for size in (128 << 10, 32 << 10):
+                try:
+                    threading.stack_size(size)
+                except ValueError:
+                    raise SystemExit(print("too small")) from None
+                (thread := threading.Thread(target=work)).start()
+                thread.join()
+        for name in ("work", "<overflow>"):
+            print(recording.profile.filter(function=name).total("alloc-space") >> 25)
+    """
+    if (found := run_code(source).stdout.split()) == ["too", "small"]:
+        pytest.skip("this interpreter makes no thread with so small a stack")
+    assert found == ["1", "1"]
 
 
 @pytest.mark.interpreter

@@ -6,6 +6,7 @@
 
 #include "alloc/gauge.h"
 #include "alloc/listeners.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@ enum {
 };
 
 #define INERT_INTERVAL (UINT64_C(1) << 50)
+#define PROBE_SIZE (((size_t)1 << 61) + 1) /* passes no gauge, and fits in no memory */
 
 typedef PyMemAllocatorDomain domain;
 
@@ -24,9 +26,9 @@ static PyMemAllocatorEx inner[ALLOCATOR_DOMAINS];
 /* A block that passes through two domains belongs to the outer one. */
 static _Thread_local bool is_inside;
 
-/* For probe(). */
+/* For the probes. */
 static _Thread_local size_t first_raw_size;
-static _Thread_local unsigned domains_reached;
+static _Thread_local bool was_reached;
 
 /* pymalloc is used only with the GIL, so its blocks need no gauge for each thread. */
 static struct {
@@ -49,7 +51,9 @@ static void *raw_malloc(void *context, size_t size);
 /* What tracemalloc allocates for each block that it traces would be a third of a small one. */
 static bool is_bookkeeping(domain d, size_t size)
 {
-    return d == PYMEM_DOMAIN_RAW && size == TRACE_BYTES && raw_allocator_is_wrapped(raw_malloc);
+    PyMemAllocatorEx outermost;
+    return d == PYMEM_DOMAIN_RAW && size == TRACE_BYTES && allocator_peek(d, &outermost) &&
+           outermost.malloc != raw_malloc;
 }
 
 static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
@@ -57,7 +61,6 @@ static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
     /* Found first, as the address may be another thread's as soon as the block has moved. */
     live_ticket tickets[LIVE_BUCKET];
     size_t count = live_find(r.old, tickets);
-    domains_reached |= 1U << d;
     bool was_inside = is_inside;
     is_inside = true;
     size_t size = r.size > least_size ? r.size : least_size;
@@ -89,6 +92,10 @@ static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
 static __attribute__((noinline)) void *serve_counted(void *context, size_t size, void *old,
                                                      domain d, bool is_zeroed, bool is_resize)
 {
+    if (size == PROBE_SIZE) {
+        was_reached = true;
+        return NULL;
+    }
     uint64_t sampled_at = gauge_count(size);
     if (is_resize && size <= LARGEST_POOLED && old != NULL && old == pool.resized) {
         sampled_at = 0; /* pooled_realloc() has counted it */
@@ -111,6 +118,10 @@ static __attribute__((noinline)) void free_tracked(void *context, void *block, d
 static __attribute__((noinline)) void *serve_pooled(void *context, size_t size, void *old, domain d,
                                                     bool is_zeroed, bool is_resize)
 {
+    if (size == PROBE_SIZE) {
+        was_reached = true;
+        return NULL;
+    }
     pool.left = gauge_draw(pool.interval);
     if (size <= LARGEST_POOLED) {
         request r = {context, size, is_zeroed, is_resize, old};
@@ -203,13 +214,12 @@ static const PyMemAllocatorEx hooks[KINDS][ALLOCATOR_DOMAINS] = {
 
 static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER; /* for where there is no GIL */
 static const PyMemAllocatorEx *installed[ALLOCATOR_DOMAINS];
+static _Atomic(const PyMemAllocatorEx *) above_others[ALLOCATOR_DOMAINS]; /* those at risk */
 
-/* Allocates a block so that every hook on its way takes its slow path, and notes that it did. */
+/* Allocates a block in such a way that the raw hook, if it is called, notes the size. */
 static void probe(PyMemAllocatorEx allocator, size_t size)
 {
-    pool.left = 0;
     gauge_give_up();
-    domains_reached = 0;
     first_raw_size = 0;
     is_inside = true;
     allocator.free(allocator.ctx, allocator.malloc(allocator.ctx, size));
@@ -232,29 +242,65 @@ static allocator_kind kind_of(domain d)
                                                 : KIND_UNKNOWN;
 }
 
+/* A library that we had wrapped has stopped, and has put back what it found before us. */
+static void note_thrown_out(void)
+{
+    static log_limiter limiter;
+    listeners_discard_heaps();
+    log_message(LOG_WARNING, &limiter,
+                "memory profiles are incomplete: another library has removed our allocator hooks "
+                "along with its own, until a profiler next starts or stops");
+}
+
+static bool leads_to_our_hook(PyMemAllocatorEx allocator)
+{
+    was_reached = false;
+    allocator.malloc(allocator.ctx, PROBE_SIZE);
+    return was_reached;
+}
+
 static void install(domain d)
 {
-    PyMemAllocatorEx found = allocator_get(d);
-    if (installed[d] != NULL) {
-        /* A library that we had wrapped may have stopped, and thrown out our hook with its own. */
-        probe(found, 1);
-        if (domains_reached & (1U << d)) {
+    PyMemAllocatorEx found;
+    PyMemAllocatorEx hook;
+    do {
+        found = allocator_get(d);
+        if (installed[d] != NULL && leads_to_our_hook(found)) {
             return;
         }
-    }
-    inner[d] = found;
-    installed[d] = &hooks[kind_of(d)][d];
-    PyMemAllocatorEx hook = *installed[d];
-    hook.ctx = found.ctx;
-    hook.free = hook.free != NULL ? hook.free : found.free;
-    allocator_set(d, hook);
+        if (atomic_exchange(&above_others[d], NULL) != NULL) {
+            note_thrown_out();
+        }
+        inner[d] = found;
+        installed[d] = &hooks[kind_of(d)][d];
+        hook = *installed[d];
+        hook.ctx = found.ctx;
+        hook.free = hook.free != NULL ? hook.free : found.free;
+    } while (!allocator_replace(d, found, hook));
+    /* Not the raw domain, whose allocator CPython itself exchanges for moments. */
+    above_others[d] = d != PYMEM_DOMAIN_RAW && found.ctx != NULL ? installed[d] : NULL;
 }
 
 static void uninstall(domain d)
 {
-    if (installed[d] != NULL && allocator_get(d).malloc == installed[d]->malloc) {
-        allocator_set(d, inner[d]);
+    PyMemAllocatorEx found = allocator_get(d);
+    above_others[d] = NULL;
+    if (installed[d] != NULL && found.malloc == installed[d]->malloc &&
+        allocator_replace(d, found, inner[d])) {
         installed[d] = NULL;
+    }
+}
+
+/* A hook has a context, to keep what it wraps in. CPython's own allocators have none. */
+void alloc_hooks_watch(void)
+{
+    for (int d = 0; d < ALLOCATOR_DOMAINS; d++) {
+        const PyMemAllocatorEx *ours = above_others[d];
+        PyMemAllocatorEx outermost;
+        if (ours != NULL && allocator_peek(d, &outermost) && outermost.ctx == NULL &&
+            atomic_compare_exchange_strong(&above_others[d], &ours, NULL)) {
+            note_thrown_out();
+        }
     }
 }
 

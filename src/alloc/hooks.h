@@ -10,3 +10,7 @@
 /* Puts the hooks in, changes their interval or takes them out, as the listeners now need. */
 void alloc_hooks_settle(void);
 void alloc_hooks_forget(void);
+
+/* From any thread. If the hooks have been thrown out, says so and empties the live heaps, as blocks
+ * are now freed unseen. */
+void alloc_hooks_watch(void);

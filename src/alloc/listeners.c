@@ -57,6 +57,18 @@ void listeners_forget(void)
     gauges_reseed();
 }
 
+void listeners_discard_heaps(void)
+{
+    for (unsigned i = 0; i < MAX_LISTENERS; i++) {
+        places[i].callers++;
+        alloc_listener *listener = places[i].listener;
+        if (listener != NULL) {
+            listener->lost += live_end_all_of(i);
+        }
+        places[i].callers--;
+    }
+}
+
 uint64_t listeners_least_interval(void)
 {
     uint64_t least = 0;

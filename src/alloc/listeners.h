@@ -22,6 +22,7 @@ typedef struct alloc_listener {
     uint64_t interval;
     /* Called inside the allocator, by the thread that allocates. */
     void (*hear)(struct alloc_listener *self, const sampled_block *block);
+    _Atomic uint64_t lost; /* blocks that its live heap lacks */
 } alloc_listener;
 
 bool listeners_add(alloc_listener *listener); /* false if there is no room, or no memory */
@@ -29,6 +30,7 @@ bool listeners_add(alloc_listener *listener); /* false if there is no room, or n
 /* False if a thread is still inside hear() at the monotonic deadline. */
 bool listeners_remove(alloc_listener *listener, int64_t deadline_ns);
 void listeners_forget(void);
+void listeners_discard_heaps(void);
 
 uint64_t listeners_least_interval(void); /* 0 if there are none */
 

@@ -104,6 +104,19 @@ void live_end(live_ticket ticket)
     }
 }
 
+uint64_t live_end_all_of(unsigned owner)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < SLOTS; i++) {
+        live_ticket ticket = table->tickets[i];
+        if (ticket != 0 && (table->notes[i] & OWNER_MASK) == owner) {
+            live_end(ticket);
+            count++;
+        }
+    }
+    return count;
+}
+
 /* The note is read before the ticket, and replaced only if it is still the same. */
 bool live_note_creep(live_ticket ticket, size_t size, live_creep *out)
 {

@@ -47,6 +47,9 @@ size_t live_find(const void *block, live_ticket tickets[LIVE_BUCKET]); /* return
 bool live_holds(live_ticket ticket);
 void live_end(live_ticket ticket);
 
+/* Returns how many it ended. */
+uint64_t live_end_all_of(unsigned owner);
+
 typedef struct {
     unsigned owner;
     size_t growth;

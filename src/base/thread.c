@@ -221,3 +221,19 @@ void bell_wait(bell *b, uint32_t seen, int64_t deadline_ns)
     struct timespec until = timespec_of(deadline_ns);
     syscall(SYS_futex, &b->rings, FUTEX_WAIT_UNTIL_IN_PROCESS, seen, &until, NULL, UINT32_MAX);
 }
+
+size_t thread_stack_left(void)
+{
+    static _Thread_local bool has_asked;
+    static _Thread_local void *lowest;
+    static _Thread_local size_t size;
+    pthread_attr_t attributes;
+    if (!has_asked && thread_native_id() != getpid() &&
+        pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &lowest, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    has_asked = true;
+    size_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)lowest;
+    return left < size ? left : SIZE_MAX;
+}

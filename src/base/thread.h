@@ -39,6 +39,9 @@ void own_threads_forget(void);
 
 int32_t thread_native_id(void);
 
+/* Of the calling thread. SIZE_MAX if unknown, as for the main thread, whose stack grows. */
+size_t thread_stack_left(void);
+
 /* For the calling thread. An application's thread takes our locks only between these two: its
  * signal handlers may fork or exit, and both come back to us. */
 sigset_t signals_block(void);

@@ -35,44 +35,53 @@ PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain)
 #if PY_AT_LEAST(12)
 
 /* PyMem_GetAllocator() takes a lock, and may let go of the GIL to wait for it. */
-static _Atomic(const PyMemAllocatorEx *) outermost_raw;
+static _Atomic(const PyMemAllocatorEx *) outermost_three;
 
-static void find_outermost_raw(void)
+static void find_outermost(void)
 {
     PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
     get_outermost(all);
-    outermost_raw =
+    outermost_three =
         memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
 }
 
-bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t))
+bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
 {
-    const PyMemAllocatorEx *raw = outermost_raw;
-    return raw != NULL && raw->malloc != hook;
+    const PyMemAllocatorEx *all = outermost_three;
+    if (all != NULL) {
+        *out = all[domain];
+    }
+    return all != NULL;
 }
 
 #else
 
-static void find_outermost_raw(void)
+static void find_outermost(void)
 {
 }
 
-bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t))
+bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
 {
-    PyMemAllocatorEx raw;
-    PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
-    return raw.malloc != hook;
+    PyMem_GetAllocator(domain, out);
+    return true;
 }
 
 #endif
 
-void allocator_set(PyMemAllocatorDomain domain, PyMemAllocatorEx allocator)
+bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
+                       PyMemAllocatorEx allocator)
 {
-    find_outermost_raw();
+    find_outermost();
+    PyMemAllocatorEx outermost;
     PyMemAllocatorEx *wrapped = beneath_tracemalloc(domain);
+    PyMem_GetAllocator(domain, &outermost);
+    if (memcmp(wrapped != NULL ? wrapped : &outermost, &expected, sizeof expected) != 0) {
+        return false;
+    }
     if (wrapped != NULL) {
         *wrapped = allocator;
     } else {
         PyMem_SetAllocator(domain, &allocator);
     }
+    return true;
 }

@@ -3,7 +3,7 @@
  * That is beneath tracemalloc. When it stops, it puts back what it found at its start, and so would
  * throw out a hook that had been put on top of it.
  *
- * Threads: with the GIL, one at a time, except for _is_wrapped().
+ * Threads: with the GIL, one at a time, except for _peek().
  * Fork:    still true in the child.
  */
 #pragma once
@@ -17,8 +17,11 @@ enum {
 };
 
 PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain);
-void allocator_set(PyMemAllocatorDomain domain, PyMemAllocatorEx allocator);
 
-/* Whether PyMem_RawMalloc() calls something else than `hook` first. After an _set(), from any
- * thread; it takes no lock. */
-bool raw_allocator_is_wrapped(void *(*hook)(void *, size_t));
+/* False, with nothing changed, unless `expected` is still what _get() would give. */
+bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
+                       PyMemAllocatorEx allocator);
+
+/* The outermost one, which may be tracemalloc's. After a _replace(), from any thread; it takes no
+ * lock. False if it cannot be told. */
+bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out);

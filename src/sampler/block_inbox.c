@@ -1,6 +1,7 @@
 #include "sampler/block_inbox.h"
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "profile/window_import.h"
 #include "profile/window_read.h"
 #include "sampler/block_observer.h"
@@ -10,6 +11,7 @@
 
 enum {
     LANES = 64,
+    OBSERVER_STACK_BYTES = 32 << 10,
     BLOCKS_PER_LANE = 1 << 16,
     LANE_WINDOW_BYTES = 1 << 20, /* beyond which it is renewed */
 };
@@ -36,7 +38,6 @@ struct block_inbox {
     sampler_config config;
     safe_reader model;
     _Atomic uint64_t unreadable;
-    _Atomic uint64_t lost;
     _Atomic uint64_t overflow_bytes;
     _Atomic uint64_t overflow_blocks;
     lane lanes[LANES];
@@ -72,7 +73,7 @@ static bool leave_in_lane(block_inbox *inbox, lane *l, const sampled_block *samp
 static void hear(alloc_listener *listener, const sampled_block *sampled)
 {
     block_inbox *inbox = (block_inbox *)listener;
-    lane *l = enter_lane(inbox);
+    lane *l = thread_stack_left() >= OBSERVER_STACK_BYTES ? enter_lane(inbox) : NULL;
     bool is_kept = l != NULL && leave_in_lane(inbox, l, sampled);
     if (l != NULL) {
         l->state &= ~(unsigned)LANE_IN_USE;
@@ -83,7 +84,7 @@ static void hear(alloc_listener *listener, const sampled_block *sampled)
         inbox->overflow_blocks += (uint64_t)(sampled->blocks + 0.5);
     }
     if (sampled->blocks > 0 && (!is_kept || sampled->ticket == 0)) {
-        inbox->lost++;
+        listener->lost++;
     }
 }
 
@@ -93,7 +94,7 @@ block_inbox *block_inbox_new(const sampler_config *config, const safe_reader *mo
     if (inbox == NULL) {
         return NULL;
     }
-    inbox->listener = (alloc_listener){config->memory_interval, hear};
+    inbox->listener = (alloc_listener){.interval = config->memory_interval, .hear = hear};
     inbox->config = *config;
     inbox->model = *model;
     if (!listeners_add(&inbox->listener)) {
@@ -202,5 +203,5 @@ uint64_t block_inbox_unreadable(const block_inbox *inbox)
 
 uint64_t block_inbox_lost(const block_inbox *inbox)
 {
-    return inbox->lost;
+    return inbox->listener.lost;
 }

@@ -1,6 +1,7 @@
 #include "sampler/heap_account.h"
 
 #include "alloc/gauge.h"
+#include "alloc/hooks.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "profile/window_import.h"
@@ -108,6 +109,7 @@ static void take(void *context, observed_block block)
 bool heap_account_tick(heap_account *a, window *win, bool closing)
 {
     a->win = win;
+    alloc_hooks_watch();
     return block_inbox_empty(a->inbox, win, closing, take, a);
 }
 

@@ -92,7 +92,7 @@ static void add_up(alloc_listener *listener, const sampled_block *block)
 
 static void check_estimates(size_t size, bool is_displaced)
 {
-    total sums[] = {{.listener = {1024, add_up}}, {.listener = {4096, add_up}}};
+    total sums[] = {{.listener = {1024, add_up, 0}}, {.listener = {4096, add_up, 0}}};
     CHECK(listeners_add(&sums[0].listener) && listeners_add(&sums[1].listener));
     gauges_set_interval(listeners_least_interval());
     size_t count = 20000 * (1 + (4096 / size));
