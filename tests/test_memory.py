@@ -171,20 +171,24 @@ def test_text_that_grew_by_pieces_is_alive_at_its_last_size():
         assert alive(recording.profile, build) == near(truth)
 
 
-def test_a_block_that_creeps_in_place_adds_only_its_growth():
-    raw, sizes = Domain("PyMem_Raw"), range(MIB, 4 * MIB, 16 * KIB)
+def test_a_block_that_creeps_counts_whole_at_any_interval():
+    """A block's 1,000 steps have a standard error of 6%, so it takes many blocks."""
+    raw, sizes = Domain("PyMem_Raw"), range(MIB, MIB + 16_000, 16)
 
-    def resize(block, size):
-        return raw.realloc(block, size)
-
-    block, truth = None, 0
-    with record(memory=True, memory_interval=KIB) as recording:
+    def creep(block=None):
         for size in sizes:
-            old, block = block, resize(block, size)
-            truth += sizes.step if block == old else size
-    raw.free(block)
-    assert allocated(recording.profile, resize) == near(truth)
-    assert alive(recording.profile, resize) == pytest.approx(sizes[-1], rel=0.01)
+            block = raw.realloc(block, size)
+        return block
+
+    with (
+        record(memory=True, memory_interval=4 * MIB) as coarse,
+        record(memory=True, memory_interval=16 * KIB) as fine,
+    ):
+        blocks = [creep() for _ in range(60)]
+    any(map(raw.free, blocks))
+    for recording in (coarse, fine):
+        assert allocated(recording.profile, creep) == near(len(blocks) * sum(sizes))
+    assert alive(fine.profile, creep) == pytest.approx(len(blocks) * sizes[-1], rel=0.005)
 
 
 def test_the_types_and_the_interval_appear_only_with_memory():

@@ -67,8 +67,8 @@ static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
     void *block = r.is_resize   ? inner[d].realloc(r.context, r.old, size)
                   : r.is_zeroed ? inner[d].calloc(r.context, 1, size)
                                 : inner[d].malloc(r.context, size);
-    /* A resized block is a new one, unless it only creeps. `text += piece` would otherwise count
-     * all of the text for each piece, and pay for a sample nearly every time. */
+    /* A block that only creeps keeps its tickets. `text += piece` would otherwise pay for a sample
+     * at nearly every piece. */
     live_creep creeps[LIVE_BUCKET];
     size_t crept = 0;
     for (size_t i = 0; i < count && block != NULL; i++) {
@@ -79,8 +79,7 @@ static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
             live_end(tickets[i]);
         }
     }
-    if (block != NULL && (sampled_at != 0 || crept > 0) && !was_inside &&
-        !is_bookkeeping(d, r.size)) {
+    if (block != NULL && sampled_at != 0 && !was_inside && !is_bookkeeping(d, r.size)) {
         int error = errno;
         listeners_tell(block, r.size, sampled_at, creeps, crept);
         errno = error;

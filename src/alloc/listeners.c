@@ -7,7 +7,8 @@
 #include <time.h>
 
 enum {
-    MAX_LISTENERS = 32
+    MAX_LISTENERS = 32,
+    CREEPS_AT_FULL_CHANCE = 128,
 };
 
 /* The interval claims a place, and the listener publishes it. */
@@ -85,7 +86,7 @@ static double chance_of(size_t size, uint64_t interval)
 }
 
 static void tell(alloc_listener *listener, unsigned owner, const void *block, size_t size,
-                 uint64_t interval)
+                 uint64_t interval, double share, bool has_crept)
 {
     double chance = chance_of(size, interval);
     if (listener->interval > interval) {
@@ -95,8 +96,9 @@ static void tell(alloc_listener *listener, unsigned owner, const void *block, si
         }
         chance = wanted;
     }
-    listener->hear(listener, &(sampled_block){(double)size / chance, 1 / chance,
-                                              live_add(block, size, owner)});
+    chance *= share;
+    listener->hear(listener, &(sampled_block){(double)size / chance, 1 / chance, has_crept,
+                                              has_crept ? 0 : live_add(block, size, owner)});
 }
 
 void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval,
@@ -105,23 +107,18 @@ void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval
     for (unsigned left = places_used; left != 0; left &= left - 1) {
         unsigned owner = (unsigned)__builtin_ctz(left);
         place *p = &places[owner];
-        const live_creep *creep = NULL;
+        unsigned crept = 0;
         for (size_t i = 0; i < creep_count; i++) {
-            creep = creeps[i].owner == owner ? &creeps[i] : creep;
+            crept = creeps[i].owner == owner ? creeps[i].count : crept;
         }
-        double interval = (double)p->interval;
-        bool is_sampled = creep != NULL ? gauge_random() * interval <= (double)creep->growth
-                                        : sampled_at_interval != 0;
-        if (!is_sampled || p->listener == NULL) {
+        double share = crept > CREEPS_AT_FULL_CHANCE ? CREEPS_AT_FULL_CHANCE / (double)crept : 1;
+        if (p->listener == NULL || (share < 1 && gauge_random() > share)) {
             continue;
         }
         p->callers++;
         alloc_listener *listener = p->listener;
-        if (listener != NULL && creep != NULL) {
-            listener->hear(listener,
-                           &(sampled_block){.bytes = fmax((double)creep->growth, interval)});
-        } else if (listener != NULL) {
-            tell(listener, owner, block, size, sampled_at_interval);
+        if (listener != NULL) {
+            tell(listener, owner, block, size, sampled_at_interval, share, crept > 0);
         }
         p->callers--;
     }

@@ -13,8 +13,9 @@
 #include "alloc/live_table.h"
 
 typedef struct {
-    double bytes;  /* that it stands for */
-    double blocks; /* 0 for the growth of a block that has been heard of, which has no ticket */
+    double bytes; /* that it stands for */
+    double blocks;
+    bool has_crept;     /* so the listener has its ticket already */
     live_ticket ticket; /* the listener's to end; 0 if the table had no room */
 } sampled_block;
 
@@ -34,7 +35,7 @@ void listeners_discard_heaps(void);
 
 uint64_t listeners_least_interval(void); /* 0 if there are none */
 
-/* `sampled_at_interval` is 0 if the block was not sampled. The owners of the `creeps` hold it
- * already, and are told only of its growth, which is sampled here. */
+/* The owners of the `creeps` hold the block already. The more often it has crept, the less often
+ * they hear of it, with weights to match. */
 void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval,
                     const live_creep *creeps, size_t creep_count);

@@ -12,7 +12,9 @@ enum {
 enum {
     OWNER_MASK = 31,
     HAS_CREPT = 32,
-    SIZE_SHIFT = 6,
+    COUNT_SHIFT = 6,
+    MAX_COUNT = 0xFFFF,
+    SIZE_SHIFT = 22,
 };
 
 /* The address claims a slot, and the ticket publishes it. Whoever takes the ticket out vacates it.
@@ -127,9 +129,11 @@ bool live_note_creep(live_ticket ticket, size_t size, live_creep *out)
         if (!live_holds(ticket) || (size > last ? size - last : last - size) > last / 16) {
             return false;
         }
-        *out = (live_creep){note & OWNER_MASK, size > last ? size - last : 0};
+        unsigned count = (note >> COUNT_SHIFT) & MAX_COUNT;
+        *out = (live_creep){note & OWNER_MASK, count + (count < MAX_COUNT)};
         if (atomic_compare_exchange_weak(place, &note,
-                                         size << SIZE_SHIFT | HAS_CREPT | out->owner)) {
+                                         size << SIZE_SHIFT | out->count << COUNT_SHIFT |
+                                             HAS_CREPT | out->owner)) {
             return true;
         }
     }

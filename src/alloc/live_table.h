@@ -52,7 +52,7 @@ uint64_t live_end_all_of(unsigned owner);
 
 typedef struct {
     unsigned owner;
-    size_t growth;
+    unsigned count; /* of this block's, up to a limit */
 } live_creep;
 
 /* For a block that was resized in place. True, with the size noted, if that is within a sixteenth

@@ -83,7 +83,7 @@ static void hear(alloc_listener *listener, const sampled_block *sampled)
         inbox->overflow_bytes += (uint64_t)(sampled->bytes + 0.5);
         inbox->overflow_blocks += (uint64_t)(sampled->blocks + 0.5);
     }
-    if (sampled->blocks > 0 && (!is_kept || sampled->ticket == 0)) {
+    if (!sampled->has_crept && (!is_kept || sampled->ticket == 0)) {
         listener->lost++;
     }
 }
