@@ -322,7 +322,8 @@ def test_no_thread_starts_between_fork_and_exec(run, ddprof_agent):
 @pytest.mark.parametrize("tells_python", [False, True])
 def test_a_fork_from_c_is_profiled(tells_python, run, ddprof_agent):
     [child] = run(f"""
-        import ctypes, threading
+        import ctypes, gc, threading
+        gc.disable()  # without a GIL, a collection after PyOS_BeforeFork() waits for itself
         parked = threading.Thread(target=time.sleep, args=(1e3,), daemon=True)
         parked.start()
         while sys._current_frames()[parked.ident].f_code.co_name != "run":
