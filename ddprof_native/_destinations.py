@@ -2,7 +2,7 @@
 
 import os
 
-from ._routes import proxy_for
+from ._routes import pin_authorities, proxy_for
 from ._settings import DEFAULT, KEYWORD, Settings, Variable
 from ._urls import base_url
 
@@ -32,6 +32,7 @@ def choose(settings: Settings) -> dict[str, str]:
     else:  # those variables are then the tracer's business
         settings.warnings[:] = [text for text in settings.warnings if not text.startswith(_OTLP)]
 
+    pin_authorities(settings.environ)
     addresses = {}
     for name, setting in ADDRESS_SETTINGS.items():
         if name not in export:

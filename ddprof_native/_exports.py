@@ -81,7 +81,7 @@ def _otlp(settings: Settings, url: str) -> dict[str, object]:
     values, environ = settings.values, settings.environ
     route = _routes.route(url, environ, values["otlp_headers"], _routes.proxy_for(url, environ))
     if values["otlp_certificate"]:
-        route |= {"ca_file": os.fsencode(values["otlp_certificate"]), "ca_folder": None}
+        route["trusted"] = (os.fsencode(values["otlp_certificate"]), None)
     for name in ("client_certificate", "client_key"):
         if values[f"otlp_{name}"]:
             route[name] = os.fsencode(values[f"otlp_{name}"])

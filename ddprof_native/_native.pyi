@@ -18,13 +18,17 @@ class Stats(TypedDict):
 # The next four mirror src/export/config.h. A list of strings is bytes, with a NUL after each.
 class Route(TypedDict, total=False):
     url: Required[str]
+    shown: Required[str]
+    host: str | None
+    port: int
     unix_socket: bytes | None
     proxy: str | None
-    ca_file: bytes | None
-    ca_folder: bytes | None
+    trusted: tuple[bytes | None, bytes | None]
+    trusted_for_proxy: tuple[bytes | None, bytes | None]
     client_certificate: bytes | None
     client_key: bytes | None
     headers: bytes
+    secrets: bytes
     timeout: float
 
 class Datadog(TypedDict, total=False):

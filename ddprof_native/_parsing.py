@@ -159,7 +159,7 @@ def otel_attributes(value: object) -> dict[str, str]:
     parts = [item.partition("=") for item in text(value).split(",") if trim(item)]
     if not all(trim(key) and equals for key, equals, _ in parts):
         raise ValueError("must be key=value pairs, with commas between them")
-    return {_OTEL_TAG_NAMES.get(trim(k), trim(k)): _unquote(trim(v)) for k, _, v in parts}
+    return {_OTEL_TAG_NAMES.get(trim(k), trim(k)): unquote(trim(v)) for k, _, v in parts}
 
 
 def headers(value: object) -> dict[str, str]:
@@ -188,10 +188,10 @@ def _header_item(item: str) -> tuple[str, str]:
     name, mark, content = item.partition(":" if ":" in item.partition("=")[0] else "=")
     if not mark:
         raise ValueError("must be name=value pairs, with commas between them; write a comma as %2C")
-    return trim(name), _unquote(trim(content))
+    return trim(name), unquote(trim(content))
 
 
-def _unquote(quoted: str) -> str:
+def unquote(quoted: str) -> str:
     first, *escaped = os.fsencode(quoted).split(b"%")
     pieces = [first]
     for piece in escaped:

@@ -3,7 +3,7 @@
 import os
 
 from . import _urls
-from ._parsing import trim
+from ._parsing import path, trim
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _FRAMING_HEADERS = (
 )
 # libcurl would look the name up itself for socks5, so the proxy is always asked to.
 _PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
-_PROXY_PORTS = {"http": 80, "https": 443, "socks5h": 1080}
+_PORTS = {"http": 80, "https": 443, "socks5h": 1080}
 
 
 def string_list(strings: "Iterable[str]") -> bytes:
@@ -46,22 +46,60 @@ def route(
         for name, content in headers.items()
         if content and name.lower() not in _FRAMING_HEADERS
     ]
-    found: dict[str, object] = {"url": url, "proxy": proxy, "headers": string_list(lines)}
+    found: dict[str, object] = {"headers": string_list(lines)}
     if url.startswith("unix://"):
-        path = os.fsencode(url.removeprefix("unix://"))
-        return found | {"url": "http://localhost", "unix_socket": path}
-    if url.startswith("https://") or (proxy or "").startswith("https://"):
-        found["ca_file"] = _store(environ.get("SSL_CERT_FILE", ""), CA_FILES)
-        found["ca_folder"] = _store(environ.get("SSL_CERT_DIR", ""), CA_FOLDERS)
+        return found | {
+            "url": "http://localhost",
+            "shown": url.encode(errors="replace").decode(),
+            "unix_socket": os.fsencode(url.removeprefix("unix://")),
+        }
+    secrets = [line.rpartition(" ")[2] for line in lines]  # the token, in "Bearer TOKEN"
+    secrets += _urls.credentials(url) + _urls.credentials(proxy or "")
+    found |= {"url": url, "shown": _urls.public(url), "secrets": string_list(secrets)}
+    if url.startswith("https://"):
+        found["trusted"] = _authorities(environ)
+    if proxy:
+        found |= {
+            "proxy": proxy,
+            "shown": f"{found['shown']} through the proxy {_urls.public(proxy)}",
+        }
+        if proxy.startswith("https://"):
+            found["trusted_for_proxy"] = _authorities(environ)
+    host, port = _urls.host_and_port(proxy or url)
+    if not host.startswith("[") and _ipv4(host) is None:
+        found |= {"host": host, "port": int(port or _PORTS[url.partition(":")[0]])}
     return found
 
 
-def _store(given: str, usual: tuple[str, ...]) -> bytes | None:
-    path = trim(given) or next(filter(os.path.exists, usual), "")
+def pin_authorities(environ: dict[str, str]) -> None:
+    """Makes their paths absolute, as the application may change directory and then fork."""
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        try:
+            environ[name] = path(trim(environ.get(name, "")))
+        except ValueError:
+            environ.pop(name, None)
+
+
+def _authorities(environ: "Mapping[str, str]") -> tuple[bytes | None, bytes | None]:
+    file = environ.get("SSL_CERT_FILE") or next(filter(os.path.exists, CA_FILES), "")
+    folder = environ.get("SSL_CERT_DIR") or next(filter(os.path.exists, CA_FOLDERS), "")
+    if file and folder and os.path.dirname(file) == folder and _is_unpacked(file, folder):
+        file = ""
+    return os.fsencode(file) or None, os.fsencode(folder) or None
+
+
+def _is_unpacked(bundle: str, folder: str) -> bool:
+    """Whether the folder has all of the bundle, which somebody may have appended to.
+
+    OpenSSL parses a whole bundle for each connection, but takes from a folder only what it needs.
+    """
     try:
-        return os.fsencode(os.path.abspath(path)) if path else None
-    except OSError:  # the working directory is gone, and the file with it
-        return os.fsencode(path)
+        hashed = (name for name in os.listdir(folder) if name[8:9] == "." and name[9:].isdigit())
+        return (
+            sum(os.stat(f"{folder}/{name}").st_size for name in hashed) == os.stat(bundle).st_size
+        )
+    except OSError:
+        return False
 
 
 def proxy_for(url: str, environ: "Mapping[str, str]") -> str | None:
@@ -69,7 +107,7 @@ def proxy_for(url: str, environ: "Mapping[str, str]") -> str | None:
     host, port = _urls.host_and_port(url)
     scheme = url.partition(":")[0]
     exceptions = environ.get("no_proxy") or environ.get("NO_PROXY", "")
-    port = port or str(_PROXY_PORTS[scheme])
+    port = port or str(_PORTS[scheme])
     if _is_loopback(host) or any(
         _covers(trim(entry).lower(), host, port) for entry in exceptions.replace(",", " ").split()
     ):
@@ -93,12 +131,16 @@ def _proxy_url(typed: str) -> str:
         raise ValueError("must start with http://, https:// or socks5://")
     host, port = _urls.host_and_port(_urls.base_url(f"http://{rest}"))
     user, at, _ = rest.partition("/")[0].rpartition("@")
-    return f"{scheme}://{user}{at}{host}:{port or _PROXY_PORTS[scheme]}"
+    return f"{scheme}://{user}{at}{host}:{port or _PORTS[scheme]}"
 
 
 def _is_loopback(host: str) -> bool:
-    return host in ("[::1]", "0.0.0.0") or any(
-        _covers(entry, host, "") for entry in ("localhost", "127.0.0.0/8")
+    if host.startswith("["):
+        bare = host.strip("[]")
+        return bare.lstrip("0:") == "1" or bare.lstrip("0:").startswith("ffff:127.")
+    is_numeric = host.replace(".", "").isdecimal()
+    return (
+        host == "0.0.0.0" or (is_numeric and host[:4] == "127.") or _covers("localhost", host, "")
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from ._parsing import HEX_DIGITS, text
+from ._parsing import HEX_DIGITS, text, unquote
 
 _HOST_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789.-_")
 _MAX_SOCKET_PATH_BYTES = 107
@@ -10,7 +10,7 @@ _MAX_URL_BYTES = 4096
 
 
 def http_url(value: object) -> str:
-    """`http(s)://[user:password@]host[:port][/path][?query]`, kept as it is."""
+    """`http(s)://[user:password@]host[:port][/path][?query]`."""
     scheme, _, rest = text(value).partition("://")
     if scheme.lower() not in ("http", "https"):
         raise ValueError("must start with http:// or https://")
@@ -18,6 +18,10 @@ def http_url(value: object) -> str:
         raise ValueError("must be a URL in ASCII, with no spaces or fragment")
     if len(rest) > _MAX_URL_BYTES:
         raise ValueError(f"must be a URL of at most {_MAX_URL_BYTES} bytes")
+    authority = rest.partition("/")[0].partition("?")[0]
+    if "@" in rest[len(authority) :]:  # most likely a password with a slash, which we would show
+        raise ValueError("must have %2F for / and %3F for ? in a password, and %40 for a later @")
+    rest = rest.replace("@", "%40", max(rest.count("@") - 1, 0))
     url = f"{scheme.lower()}://{rest}"
     host, port = host_and_port(url)
     if port is not None and not (port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
@@ -78,6 +82,14 @@ def host_and_port(url: str) -> tuple[str, str | None]:
         return host, None
     host, _, port = host.rpartition(":")
     return host, port
+
+
+def credentials(url: str) -> list[str]:
+    """What may be secret in it, as typed and decoded: the password or lone user, and any query."""
+    user, at, _ = url.partition("://")[2].rpartition("@")
+    found = [user.partition(":")[2] or user.removesuffix(":")] if at else []
+    found += [item.split("=", 1)[-1] for item in url.partition("?")[2].split("&")]
+    return [form for each in found if each for form in (each, unquote(each))]
 
 
 def public(address: str) -> str:

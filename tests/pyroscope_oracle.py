@@ -18,7 +18,7 @@ PushRequest = message_class(
     },
 )
 
-Series = collections.namedtuple("Series", "labels types period samples size")
+Series = collections.namedtuple("Series", "labels types period samples size start_ms")
 Sample = collections.namedtuple("Sample", "names labels values")
 
 
@@ -71,4 +71,4 @@ def _read_profile(pairs, raw):
         values = dict(zip(types, sample.value, strict=True))
         stack = tuple(names[each] for each in reversed(sample.location_id))
         samples.append(Sample(stack, dict(own), values))
-    return Series(labels, types, profile.period, samples, len(content))
+    return Series(labels, types, profile.period, samples, len(content), profile.time_nanos // 10**6)

@@ -4,11 +4,12 @@ import email.parser
 import gzip
 import json
 import os
+import shutil
 import sys
 
 import pytest
 from receivers import Receiver
-from support import PATIENCE
+from support import PATIENCE, run_code
 
 from ddprof_native import Profiler, _container
 
@@ -102,6 +103,10 @@ def provenance(**settings):
     with Receiver() as agent, Profiler(agent_url=agent.url, upload_timeout=PATIENCE, **settings):
         pass
     [request] = agent.requests
+    return provenance_in(request)
+
+
+def provenance_in(request):
     head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode()
     for part in email.parser.BytesParser().parsebytes(head + request.body).get_payload():
         if part.get_filename() == "code-provenance.json":
@@ -111,7 +116,7 @@ def provenance(**settings):
 
 
 def test_code_provenance_lists_what_is_installed(tmp_path, monkeypatch):
-    site = tmp_path / 'si"te é'
+    site = tmp_path / 'é "site-packages'
     files = {
         "My_Shop-1.0.dist-info/METADATA": "Name: My_Shop\r\nVersion: 1.0\r\n\r\nName: other",
         "My_Shop-1.0.dist-info/RECORD": "shop/a/b.py,,\r\nshop/__init__.py,,\r\n../../bin/x.py,,",
@@ -131,10 +136,16 @@ def test_code_provenance_lists_what_is_installed(tmp_path, monkeypatch):
         (site / name).write_bytes(os.fsencode(content))
     os.mkfifo(site / "empty.dist-info/top_level.txt")
     monkeypatch.syspath_prepend(site)
+    shutil.copytree(site / "debian.egg-info", tmp_path / "built-here.egg-info")
+    (tmp_path / "built-here.egg-info/PKG-INFO").write_text("Name: app\nVersion: 1\n")
+    (tmp_path / "deb.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("DD_MAIN_PACKAGE", "my-shop")
 
     found = provenance()
-    ours = {name: list(entry.values()) for name, entry in found.items() if site.name in str(entry)}
+    ours = {
+        name: list(entry.values()) for name, entry in found.items() if str(tmp_path) in str(entry)
+    }
     assert ours == {
         "My_Shop": ["", "1.0", [f"{site}/shop"]],
         "cloud": ["library", "2", [f"{site}/corp/cloud", f"{site}/lone.py"]],
@@ -143,6 +154,25 @@ def test_code_provenance_lists_what_is_installed(tmp_path, monkeypatch):
     assert os.path.dirname(pytest.__file__) in found["pytest"]["paths"]
     importer = sys.modules["importlib._bootstrap"].module_from_spec.__code__.co_filename
     assert {os.path.dirname(os.__file__), importer} <= set(found["stdlib"]["paths"])
+
+
+def test_a_forked_child_reuses_its_parents_search(tmp_path):
+    (info := tmp_path / "gone-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: gone\nVersion: 1")
+    (info / "RECORD").write_text("gone.py,,")
+    source = f"""
+        import os, sys
+        from ddprof_native import Profiler
+        sys.path.append({str(tmp_path)!r})
+        with Profiler(upload_timeout=120) as profiler:
+            profiler.flush()
+            os.unlink({str(info / "RECORD")!r})
+            if os.fork():
+                os.wait()
+    """
+    with Receiver() as agent:
+        run_code(source, env={"DD_TRACE_AGENT_URL": agent.url})
+    assert ["gone" in provenance_in(request) for request in agent.requests] == [True] * 3
 
 
 def test_code_provenance_can_be_turned_off():

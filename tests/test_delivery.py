@@ -3,6 +3,8 @@
 import contextlib
 import email.utils
 import shutil
+import socketserver
+import threading
 import time
 
 import pytest
@@ -157,13 +159,13 @@ def test_retry_after_outweighs_a_flush(form):
 
     with Receiver(reply) as receiver, one_profile("otlp", receiver.url) as profiler:
         profiler.flush()
-        assert outcomes(profiler) == (2, 0, 0)
+        wait_until(lambda: outcomes(profiler) == (2, 0, 0))
     assert receiver.requests[1].arrived - receiver.requests[0].arrived >= 1
 
 
 @each_destination
 def test_a_long_retry_after_is_obeyed_and_not_waited_for(destination):
-    with Receiver(status(503, Retry_After="500")) as receiver:
+    with Receiver(status(503, Retry_After=PATIENCE - 1)) as receiver:
         with one_profile(destination, receiver.url) as profiler:
             profiler.stop()
         assert (outcomes(profiler), len(receiver.requests)) == ((0, 0, 2), 1)
@@ -184,6 +186,18 @@ def test_a_server_that_echoes_credentials_does_not_get_them_logged(destination, 
     encoded = receiver.requests[0].headers["Authorization"].split()[1]
     assert "is wrong" in said
     assert not [secret for secret in ("hunter2", "sesame", encoded) if secret in said]
+
+
+@pytest.mark.parametrize(
+    "form", ["{url}/?a=1&token=ses%40me", "http://ses@me@{host}", "http://user:ses%40me@{host}"]
+)
+def test_no_part_of_a_url_that_may_be_secret_is_repeated(form):
+    with Receiver(status(401, b"ses@me is wrong")) as receiver:
+        url = form.format(url=receiver.url, host=receiver.url.removeprefix("http://"))
+        with Profiler(otlp_endpoint=url, upload_timeout=PATIENCE) as profiler:
+            pass
+    assert profiler.stats()["last_error"].endswith("HTTP status 401: ****** is wrong")
+    assert "ses" not in profiler.stats()["last_error"]
 
 
 @each_remote_destination
@@ -212,11 +226,13 @@ def test_an_untrusted_certificate_is_final_and_nothing_is_sent(destination, iden
 
 @each_destination
 def test_ssl_cert_file_is_read_when_the_profiler_is_made(destination, identity, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(identity.certificate))
+    monkeypatch.chdir(identity.certificate.parent)
+    monkeypatch.setenv("SSL_CERT_FILE", identity.certificate.name)
     with Receiver(tls=identity.server()) as receiver:
         url = receiver.url.replace("127.0.0.1", "localhost")
         profiler = Profiler(**address(destination, url), upload_timeout=PATIENCE)
         monkeypatch.delenv("SSL_CERT_FILE")
+        monkeypatch.chdir("/")
         with profiler:
             pass
     assert outcomes(profiler) == (1, 0, 0)
@@ -232,6 +248,16 @@ def test_the_systems_store_is_found_at_run_time(store, identity, tmp_path, monke
     monkeypatch.setattr(_routes, store, (str(tmp_path / "absent"), str(found)))
     with Receiver(tls=identity.server()) as receiver, one_profile("pyroscope", receiver.url) as p:
         assert outcomes(p) == (1, 0, 0)
+
+
+def test_the_bundle_is_skipped_only_while_its_folder_has_all_of_it(identity, stranger, tmp_path):
+    shutil.copy(stranger.certificate, tmp_path)
+    run("openssl", "rehash", tmp_path)
+    bundle = shutil.copy(stranger.certificate, tmp_path / "bundle.crt")
+    environ = {"SSL_CERT_FILE": str(bundle), "SSL_CERT_DIR": str(tmp_path)}
+    assert _routes.route("https://a.invalid", environ, {})["trusted"] == (None, bytes(tmp_path))
+    bundle.write_text(bundle.read_text() + identity.certificate.read_text())
+    assert _routes.route("https://a.invalid", environ, {})["trusted"][0] == bytes(bundle)
 
 
 def test_a_trusted_certificate_for_another_name_is_refused(stranger):
@@ -272,6 +298,23 @@ def test_a_remote_destination_goes_through_the_proxy(destination, identity, monk
     assert "Proxy-Authorization" not in request.headers and "Key" in request.headers
 
 
+def test_otlp_certificate_is_not_for_the_proxy(identity, stranger, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(identity.certificate))
+    with Receiver(status(407), tls=identity.server()) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        with one_profile("otlp", "https://receiver.invalid", otlp_certificate=stranger.certificate):
+            assert [request.method for request in proxy.requests] == ["CONNECT"]
+
+
+def test_a_socks_proxy_that_hangs_up_gets_another_chance(monkeypatch):
+    with socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler) as proxy:
+        monkeypatch.setenv("http_proxy", f"socks5://127.0.0.1:{proxy.server_address[1]}")
+        threading.Thread(target=proxy.handle_request).start()
+        with one_profile("pyroscope", "http://receiver.invalid") as profiler:
+            check_error(profiler, "pyroscope", "http://receiver.invalid", "proxy")
+            assert outcomes(profiler) == (0, 0, 0)
+
+
 def test_a_proxy_that_refuses_is_named(monkeypatch):
     with Receiver(status(407)) as proxy:
         monkeypatch.setenv("https_proxy", proxy.url.replace("//", "//user:hunter2@"))
@@ -299,6 +342,9 @@ def test_loopback_never_goes_through_a_proxy(destination, monkeypatch):
         ("https://a.invalid", "ALL_PROXY=socks5://p", "socks5h://p:1080"),
         ("http://127.9.9.9:1", "all_proxy=p", None),
         ("http://[::1]:1", "all_proxy=p", None),
+        ("http://[0:0:0:0:0:0:0:1]", "all_proxy=p", None),
+        ("http://[::ffff:127.0.0.1]", "all_proxy=p", None),
+        ("http://127.1", "all_proxy=p", None),
         ("http://127.a.invalid", "all_proxy=p", "http://p:80"),
         ("http://a.invalid", "all_proxy=p;no_proxy=*", None),
         ("http://b.a.invalid", "all_proxy=p;NO_PROXY=x, .A.invalid", None),

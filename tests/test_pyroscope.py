@@ -135,7 +135,11 @@ def test_a_large_window_is_split_and_a_retry_repeats_no_part(tmp_path):
         profiler.flush()
     assert outcomes(profiler) == (4, 0, 0)
     accepted = [receiver.requests[0], *receiver.requests[2:]]
-    samples = samples_of([each for r in accepted for each in read_request(r)], ALLOCATED)
+    series = [each for request in accepted for each in read_request(request)]
+    # The server takes two profiles of one series and one millisecond for duplicates.
+    parts = [(each.labels["__name__"], each.start_ms) for each in series]
+    assert len(set(parts)) == len(parts)
+    samples = samples_of(series, ALLOCATED)
     assert len(samples) > 16000
     pprof = Profile.load(*tmp_path.iterdir())
     assert sum(sample.values[ALLOCATED] for sample in samples) == pprof.total("alloc-space")

@@ -156,6 +156,7 @@ def test_a_bad_keyword_raises_naming_it(name, value, error):
         ("DD_TRACE_AGENT_URL", "ftp://user:hunter2@agent"),
         ("DD_TRACE_AGENT_URL", "http://user:hunter2@agent:99999"),
         ("DD_TRACE_AGENT_URL", "http://"),
+        ("DD_TRACE_AGENT_URL", "http://user:1234/hunter2@agent"),
         ("DD_TRACE_AGENT_URL", "http://agent/?key=hunter2"),
         ("DDPROF_NATIVE_AGENT_URL", "unix://relative.socket"),
         ("DDPROF_NATIVE_AGENT_URL", "unix:///" + "x" * 107),

@@ -121,8 +121,10 @@ static void release_creation(void)
 
 static void renew_creation(void)
 {
+    if (atomic_exchange(&held_for_fork_by, 0) != 0) {
+        pthread_mutex_unlock(&creation); /* ThreadSanitizer does not see an assignment free it */
+    }
     creation = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    held_for_fork_by = 0;
 }
 
 static void watch_forks(void)

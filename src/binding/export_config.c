@@ -56,17 +56,37 @@ static int parse_dict(PyObject *dict, const char *format, char **names, ...)
     return ok;
 }
 
+static int authorities_from_pair(PyObject *pair, void *out)
+{
+    authorities *trusted = out;
+    return PyArg_ParseTuple(pair, "O&O&", optional_bytes, &trusted->file, optional_bytes,
+                            &trusted->folder);
+}
+
 static int route_from_dict(PyObject *dict, void *out)
 {
-    static char *names[] = {
-        "url",        "unix_socket", "proxy",   "ca_file", "ca_folder", "client_certificate",
-        "client_key", "headers",     "timeout", NULL};
+    static char *names[] = {"url",
+                            "shown",
+                            "host",
+                            "port",
+                            "unix_socket",
+                            "proxy",
+                            "trusted",
+                            "trusted_for_proxy",
+                            "client_certificate",
+                            "client_key",
+                            "headers",
+                            "secrets",
+                            "timeout",
+                            NULL};
     http_route *route = out;
     double timeout = 0;
-    if (!parse_dict(dict, "s|O&zO&O&O&O&O&d", names, &route->url, optional_bytes,
-                    &route->unix_socket, &route->proxy, optional_bytes, &route->ca_file,
-                    optional_bytes, &route->ca_folder, optional_bytes, &route->client_certificate,
-                    optional_bytes, &route->client_key, strings, &route->headers, &timeout)) {
+    if (!parse_dict(dict, "ss|ziO&zO&O&O&O&O&O&d", names, &route->url, &route->shown, &route->host,
+                    &route->port, optional_bytes, &route->unix_socket, &route->proxy,
+                    authorities_from_pair, &route->trusted, authorities_from_pair,
+                    &route->trusted_for_proxy, optional_bytes, &route->client_certificate,
+                    optional_bytes, &route->client_key, strings, &route->headers, strings,
+                    &route->secrets, &timeout)) {
         return 0;
     }
     timeout = timeout >= 0 && timeout < LONGEST_TIMEOUT_S ? timeout : LONGEST_TIMEOUT_S;

@@ -26,16 +26,26 @@ static inline const char *string_list_take(string_list *list)
     return first;
 }
 
-/* A NULL `url` turns the destination off. All else is optional. */
+/* With neither, libcurl's own choice stands. */
+typedef struct {
+    const char *file;
+    const char *folder;
+} authorities;
+
+/* A NULL `url` turns the destination off. All but `shown` is optional. */
 typedef struct {
     const char *url;
+    const char *shown; /* the address in messages */
+    const char *host;  /* the name to look up, which may be the proxy's; NULL for an address */
+    int port;
     const char *unix_socket;
-    const char *proxy;   /* a URL with a port */
-    const char *ca_file; /* with neither of these two, libcurl's own choice stands */
-    const char *ca_folder;
+    const char *proxy;
+    authorities trusted;
+    authorities trusted_for_proxy;
     const char *client_certificate;
     const char *client_key;
-    string_list headers; /* "Name: value". Their values are kept out of messages. */
+    string_list headers; /* "Name: value" */
+    string_list secrets; /* what a message may not repeat from a reply */
     int64_t timeout_ns;  /* for one request; 0 for that of the exporter */
 } http_route;
 

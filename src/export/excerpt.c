@@ -20,7 +20,7 @@ bool excerpt_open(excerpt *self, excerpt_plan plan)
     if (self->win != NULL) {
         const window_summary *whole = window_summary_of(plan.source);
         window_close(self->win, &(window_summary){
-                                    .start_unix_ns = whole->start_unix_ns,
+                                    .start_unix_ns = whole->start_unix_ns + plan.delay_ns,
                                     .duration_ns = whole->duration_ns,
                                     .period_ns = period_of_column(plan.source, plan.first_column)});
     }

@@ -17,6 +17,7 @@ typedef struct {
     size_t first_column;
     size_t columns; /* at most VALUE_KINDS; they become the first values of each sample */
     size_t max_labels;
+    int64_t delay_ns; /* added to its start */
 } excerpt_plan;
 
 typedef struct {

@@ -229,8 +229,7 @@ static int add_destination(exporter *exp, const exporter_config *config,
     int error = make(config, &to);
     if (error == 0) {
         outbox_open(&exp->outboxes[exp->destinations++], to,
-                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS,
-                    config->timeout_ns);
+                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS);
     }
     return error;
 }

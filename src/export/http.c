@@ -6,6 +6,7 @@
 #include "export/multi_handle.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -22,7 +23,7 @@ struct http_client {
     http_options options;
     http_judge judge;
     int64_t timeout_ns;
-    lookup *lookup; /* may outlast the attempt that started it */
+    lookup *lookup;
 
     /* The attempt under way, if `deadline_ns` is not 0. */
     int64_t deadline_ns;
@@ -114,9 +115,9 @@ static bool begin_request(http_client *client, const char *addresses, const void
 {
     client->sent_bytes = 0;
     client->reply_bytes = 0;
-    if (addresses != client->options.host) {
-        char entry[LOOKUP_HOST_BYTES + LOOKUP_ADDRESSES_BYTES + sizeof ":4294967295:"];
-        snprintf(entry, sizeof entry, "%s:%u:%s", client->options.host, client->options.port,
+    if (addresses != NULL) {
+        char entry[LOOKUP_HOST_BYTES + LOOKUP_ADDRESSES_BYTES + sizeof ":-2147483648:"];
+        snprintf(entry, sizeof entry, "%s:%d:%s", client->options.host, client->options.port,
                  addresses);
         client->addresses = curl_slist_append(NULL, entry);
         if (client->addresses == NULL) {
@@ -180,6 +181,9 @@ static bool is_transient(CURLcode result)
     case CURLE_GOT_NOTHING:
     case CURLE_PARTIAL_FILE:
     case CURLE_OUT_OF_MEMORY:
+#if CURL_AT_LEAST_VERSION(7, 73, 0)
+    case CURLE_PROXY: /* a SOCKS proxy could not connect */
+#endif
         return true;
     default:
         return false;
@@ -205,6 +209,10 @@ static attempt_state judge(http_client *client, CURLcode result, attempt_notes *
     }
     /* libcurl's detailed message is not used, as it can quote parts of the URL. */
     const char *words = result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result);
+    if (result == CURLE_SSL_CONNECT_ERROR) {
+        words =
+            "the TLS handshake failed; the port may speak plain HTTP, or want a client certificate";
+    }
     if (error == 0 || result == CURLE_OPERATION_TIMEDOUT || !is_transient(result)) {
         snprintf(notes->cause, CAUSE_BYTES, "%s", words);
     } else {
@@ -236,7 +244,7 @@ static attempt_state advance(http_client *client, attempt_notes *notes)
     return client->sent_bytes != before ? ATTEMPT_MOVING : ATTEMPT_WAITING;
 }
 
-/* `addresses` is needed only if the request has yet to begin. */
+/* `addresses` are those of the host that was looked up, if the request has yet to begin. */
 static attempt_state transfer(http_client *client, const char *addresses, const void *body,
                               size_t size, attempt_notes *notes)
 {
@@ -266,30 +274,19 @@ static attempt_state transfer(http_client *client, const char *addresses, const 
 static attempt_state look_up_and_transfer(http_client *client, const void *body, size_t size,
                                           attempt_notes *notes)
 {
-    if (client->lookup == NULL) {
-        client->lookup = lookup_start(client->options.host);
+    char found[LOOKUP_ADDRESSES_BYTES];
+    const char *host = client->options.host;
+    lookup_state state =
+        lookup_poll(&client->lookup, host, client->deadline_ns - client->timeout_ns, found);
+    if (state == LOOKUP_FOUND) {
+        return transfer(client, found, body, size, notes);
     }
-    lookup *found = client->lookup;
-    if (found == NULL) {
-        destination_describe_errno(ENOMEM, notes->cause);
-        return ATTEMPT_FAILED;
-    }
-    bool is_done = errand_is_done(&found->errand);
-    if (!is_done && clock_monotonic_ns() < client->deadline_ns) {
+    if (state == LOOKUP_PENDING && clock_monotonic_ns() < client->deadline_ns) {
         return ATTEMPT_WAITING;
     }
-    attempt_state state = ATTEMPT_FAILED;
-    if (is_done && found->addresses[0] != '\0') {
-        state = transfer(client, found->addresses, body, size, notes);
-    } else {
-        snprintf(notes->cause, CAUSE_BYTES, "cannot resolve %s (%.100s)", client->options.host,
-                 is_done ? found->failure : "timed out");
-    }
-    if (is_done) {
-        errand_drop(&found->errand);
-        client->lookup = NULL;
-    }
-    return state;
+    snprintf(notes->cause, CAUSE_BYTES, "cannot resolve %s (%.100s)", host,
+             state == LOOKUP_FAILED ? found : "timed out");
+    return ATTEMPT_FAILED;
 }
 
 attempt_state http_post(http_client *client, const void *body, size_t size, attempt_notes *notes)
@@ -297,9 +294,8 @@ attempt_state http_post(http_client *client, const void *body, size_t size, atte
     if (client->deadline_ns == 0) {
         client->deadline_ns = clock_monotonic_ns() + client->timeout_ns;
     }
-    const char *known = lookup_known_addresses(client->options.host);
-    attempt_state state = known != NULL || client->multi != NULL
-                              ? transfer(client, known, body, size, notes)
+    attempt_state state = client->options.host[0] == '\0' || client->multi != NULL
+                              ? transfer(client, NULL, body, size, notes)
                               : look_up_and_transfer(client, body, size, notes);
     if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
         client->deadline_ns = 0;
@@ -333,14 +329,14 @@ void http_client_free(http_client *client)
         end_request(client);
         library_gate_leave();
     }
-    errand_drop((errand *)client->lookup);
+    lookup_drop(client->lookup);
     http_options_close(&client->options);
     free(client);
 }
 
 void http_client_rest(http_client *client)
 {
-    errand_wait((errand *)client->lookup);
+    lookup_wait(client->lookup);
 }
 
 void http_client_abandon(http_client *client)

@@ -23,6 +23,8 @@ typedef enum {
     OPTION_USER_AGENT,
     OPTION_CA_FILE,
     OPTION_CA_FOLDER,
+    OPTION_PROXY_CA_FILE,
+    OPTION_PROXY_CA_FOLDER,
     OPTIONS,
 } text_option;
 
@@ -30,8 +32,8 @@ typedef struct {
     char *texts[OPTIONS];
     struct curl_slist *headers;
     buffer secrets;               /* a string_list of what no message may repeat */
-    char host[LOOKUP_HOST_BYTES]; /* the one that we connect to, which may be a proxy */
-    unsigned port;
+    char host[LOOKUP_HOST_BYTES]; /* empty if there is no name to look up */
+    int port;
 } http_options;
 
 /* False when out of memory; close it either way. */

@@ -1,6 +1,7 @@
 #include "export/lookup.h"
 
 #include "base/clock.h"
+#include "export/errand.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -10,25 +11,58 @@
 #include <string.h>
 #include <strings.h>
 
-const char *lookup_known_addresses(const char *host)
+enum {
+    REMEMBERED_HOSTS = 4
+};
+
+#define SLOW_NS (500 * NS_PER_MS)
+
+typedef struct {
+    char host[LOOKUP_HOST_BYTES];
+    char addresses[LOOKUP_ADDRESSES_BYTES];
+} answer;
+
+struct lookup {
+    errand errand;
+    answer answer;
+    int error;
+};
+
+/* Nobody waits for this lock, so a child that inherits it held only does without. */
+static _Atomic bool are_remembered_in_use;
+static answer remembered[REMEMBERED_HOSTS];
+static unsigned next_to_forget;
+
+static answer *remembered_for(const char *host)
 {
-    struct in_addr unused;
-    if (host[0] == '[' || inet_pton(AF_INET, host, &unused) == 1) {
-        return host;
+    for (int i = 0; i < REMEMBERED_HOSTS; i++) {
+        if (strcmp(remembered[i].host, host) == 0) {
+            return &remembered[i];
+        }
     }
-    const char *last_dot = strrchr(host, '.');
-    bool is_local = strcasecmp(last_dot != NULL ? last_dot + 1 : host, "localhost") == 0;
-    return is_local ? "127.0.0.1,[::1]" : NULL;
+    return NULL;
 }
 
-/* glibc reads its variables during a process's first lookup, and musl reads none. This name is
- * malformed, so no query is sent. A forked child inherits what was read. */
-void lookup_prepare(void)
+static void remember(const answer *found)
 {
-    static _Atomic bool is_prepared;
-    if (!atomic_exchange(&is_prepared, true)) {
-        errand_drop((errand *)lookup_start(".."));
+    if (!atomic_exchange(&are_remembered_in_use, true)) {
+        answer *known = remembered_for(found->host);
+        *(known != NULL ? known : &remembered[next_to_forget++ % REMEMBERED_HOSTS]) = *found;
+        are_remembered_in_use = false;
     }
+}
+
+static bool recall(const char *host, char out[LOOKUP_ADDRESSES_BYTES])
+{
+    if (atomic_exchange(&are_remembered_in_use, true)) {
+        return false;
+    }
+    const answer *known = remembered_for(host);
+    if (known != NULL) {
+        memcpy(out, known->addresses, LOOKUP_ADDRESSES_BYTES);
+    }
+    are_remembered_in_use = false;
+    return known != NULL;
 }
 
 /* Otherwise every lookup of a name with no dot reads HOSTALIASES. `_res` is this thread's own. */
@@ -41,7 +75,7 @@ static void decline_aliases(void)
 #endif
 }
 
-static void add_address(lookup *self, const struct addrinfo *found)
+static void add_address(answer *self, const struct addrinfo *found)
 {
     bool is_v6 = found->ai_family == AF_INET6;
     const void *address = is_v6 ? (void *)&((struct sockaddr_in6 *)found->ai_addr)->sin6_addr
@@ -61,13 +95,14 @@ static void look_up(errand *base)
     lookup *self = (lookup *)base;
     decline_aliases();
     struct addrinfo *all = NULL;
-    int error = getaddrinfo(self->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
-    self->failure = gai_strerror(error != 0 ? error : EAI_NONAME);
-    if (error == 0) {
+    self->error =
+        getaddrinfo(self->answer.host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
+    if (self->error == 0) {
         for (const struct addrinfo *each = all; each != NULL; each = each->ai_next) {
-            add_address(self, each);
+            add_address(&self->answer, each);
         }
         freeaddrinfo(all);
+        remember(&self->answer);
     }
 }
 
@@ -76,7 +111,7 @@ static void dispose(errand *base)
     free(base);
 }
 
-lookup *lookup_start(const char *host)
+static lookup *start(const char *host)
 {
     /* It shares the process's descriptors, as a name-service module may keep one for all threads.
      */
@@ -86,8 +121,58 @@ lookup *lookup_start(const char *host)
                                      .patience_ns = 100 * NS_PER_MS};
     lookup *self = calloc(1, sizeof *self);
     if (self != NULL) {
-        snprintf(self->host, sizeof self->host, "%s", host);
+        snprintf(self->answer.host, sizeof self->answer.host, "%s", host);
         errand_start(&self->errand, &kind);
     }
     return self;
+}
+
+static bool is_localhost(const char *host)
+{
+    const char *last_dot = strrchr(host, '.');
+    return strcasecmp(last_dot != NULL ? last_dot + 1 : host, "localhost") == 0;
+}
+
+/* glibc reads its variables during a process's first lookup, and musl reads none. This name is
+ * malformed, so no query is sent. A forked child inherits what was read. */
+void lookup_prepare(const char *host)
+{
+    static _Atomic bool is_prepared;
+    if (!is_localhost(host) && !atomic_exchange(&is_prepared, true)) {
+        lookup_drop(start(".."));
+    }
+}
+
+lookup_state lookup_poll(lookup **state, const char *host, int64_t since_ns,
+                         char out[LOOKUP_ADDRESSES_BYTES])
+{
+    if (is_localhost(host)) {
+        snprintf(out, LOOKUP_ADDRESSES_BYTES, "127.0.0.1,[::1]");
+        return LOOKUP_FOUND;
+    }
+    lookup *self = *state;
+    if (self == NULL || (errand_is_done(&self->errand) && self->errand.started_ns < since_ns)) {
+        lookup_drop(self); /* its answer may be a minute old */
+        self = *state = start(host);
+    }
+    if (self != NULL && !errand_is_done(&self->errand)) {
+        bool is_slow = clock_monotonic_ns() - self->errand.started_ns > SLOW_NS;
+        return is_slow && recall(host, out) ? LOOKUP_FOUND : LOOKUP_PENDING;
+    }
+    int error = self != NULL ? self->error : EAI_MEMORY;
+    snprintf(out, LOOKUP_ADDRESSES_BYTES, "%s",
+             error == 0 ? self->answer.addresses : gai_strerror(error));
+    lookup_drop(self);
+    *state = NULL;
+    return error == 0 || (error == EAI_AGAIN && recall(host, out)) ? LOOKUP_FOUND : LOOKUP_FAILED;
+}
+
+void lookup_wait(lookup *self)
+{
+    errand_wait((errand *)self);
+}
+
+void lookup_drop(lookup *self)
+{
+    errand_drop((errand *)self);
 }

@@ -4,31 +4,38 @@
  * libcurl's resolver thread would let glibc read the environment, and cannot be waited for at a
  * fork.
  *
- * Ownership: the caller owns the lookup, and frees it with errand_drop().
+ * Ownership: the caller owns the lookup, which may outlast the attempt that started it.
  * Threads:   as errand.h. _prepare() has the resolver read the environment, and waits for
  *            that, at most 100 ms. So it runs where setenv() cannot.
- * Fork:      as errand.h.
+ * Fork:      as errand.h. A child keeps the last addresses, as it may inherit the resolver locked.
  * Limits:    the addresses that fit in LOOKUP_ADDRESSES_BYTES. glibc still reads two variables when
  *            it finds /etc/resolv.conf changed, and a name-service module may read its own.
  */
 #pragma once
 
-#include "export/errand.h"
+#include <stdint.h>
 
 enum {
     LOOKUP_HOST_BYTES = 256,
     LOOKUP_ADDRESSES_BYTES = 512,
 };
 
-typedef struct {
-    errand errand;
-    char host[LOOKUP_HOST_BYTES];
-    char addresses[LOOKUP_ADDRESSES_BYTES]; /* as in "192.0.2.1,[2001:db8::1]"; empty on failure */
-    const char *failure;                    /* the resolver's words */
-} lookup;
+typedef struct lookup lookup;
 
-/* The addresses of `host` if they need no lookup, as for localhost or 192.0.2.1. Else NULL. */
-const char *lookup_known_addresses(const char *host);
+typedef enum {
+    LOOKUP_PENDING,
+    LOOKUP_FOUND,
+    LOOKUP_FAILED,
+} lookup_state;
 
-void lookup_prepare(void);
-lookup *lookup_start(const char *host); /* NULL when out of memory */
+void lookup_prepare(const char *host);
+
+/* Starts a lookup in *state or looks in on it, for an attempt that began at `since_ns`. While the
+ * resolver is down or slow, the host's last addresses serve. `out` receives them, as in
+ * "192.0.2.1,[2001:db8::1]", or the resolver's words for a failure. */
+lookup_state lookup_poll(lookup **state, const char *host, int64_t since_ns,
+                         char out[LOOKUP_ADDRESSES_BYTES]);
+
+/* As those of errand.h. */
+void lookup_wait(lookup *self);
+void lookup_drop(lookup *self);

@@ -11,12 +11,14 @@
 #define MIN_NAP_NS (200 * NS_PER_US)
 #define MAX_NAP_NS (50 * NS_PER_MS)
 
-void outbox_open(outbox *box, destination *to, int64_t first_retry_ns, int64_t drain_ns)
+/* Every worker of a fleet that is being throttled would spend this at its exit. */
+#define MAX_QUIET_IN_DRAIN_NS (2 * NS_PER_S)
+
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns)
 {
     *box = (outbox){
         .to = to,
         .first_retry_ns = first_retry_ns,
-        .drain_ns = drain_ns,
         .random = destination_unique_bits(),
     };
 }
@@ -130,7 +132,11 @@ int64_t outbox_step(outbox *box, uint64_t round)
         box->moved_ns = now_ns;
     }
     attempt_notes notes = {0};
+    size_t size = next->body.size;
     attempt_state state = box->to->send(box->to, &next->body, &notes);
+    if (next->body.size < size) { /* a part has arrived, and the next has attempts of its own */
+        next->attempts = 0;
+    }
     if (notes.cause[0] != '\0' && state == ATTEMPT_DELIVERED) {
         log_message(LOG_WARNING, &box->warning_limiter, "%s took a profile, with a warning: %s",
                     box->to->name, notes.cause);
@@ -154,7 +160,7 @@ int64_t outbox_step(outbox *box, uint64_t round)
 uint64_t outbox_oldest_round(const outbox *box)
 {
     uint64_t oldest = UINT64_MAX;
-    if (box->quiet_until_ns > clock_monotonic_ns() + box->drain_ns) {
+    if (box->quiet_until_ns > clock_monotonic_ns() + MAX_QUIET_IN_DRAIN_NS) {
         return oldest;
     }
     for (size_t i = 0; i < box->count; i++) {

@@ -34,7 +34,6 @@ typedef struct {
 typedef struct {
     destination *_Atomic to;
     int64_t first_retry_ns;
-    int64_t drain_ns;                    /* the longest that a drain waits */
     int64_t quiet_until_ns;              /* as the receiver asked, with Retry-After */
     parcel parcels[OUTBOX_MAX_PROFILES]; /* oldest first */
     size_t count;
@@ -46,7 +45,7 @@ typedef struct {
     int64_t error_ns; /* when stats.last_error was written */
 } outbox;
 
-void outbox_open(outbox *box, destination *to, int64_t first_retry_ns, int64_t drain_ns);
+void outbox_open(outbox *box, destination *to, int64_t first_retry_ns);
 
 /* Takes the body, and leaves it empty. */
 void outbox_add(outbox *box, buffer *body, uint64_t round);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/hash.h"
 #include "base/intern_table.h"
 #include "export/errand.h"
 #include "export/gzip.h"
@@ -25,9 +26,19 @@ enum {
 
 static const intern_cap PATHS_CAP = {1024, 256 << 10}; /* for one distribution */
 
+typedef struct {
+    uint64_t sources; /* their hash */
+    buffer file;
+} finished_search;
+
+/* The first of this process, which is never freed. It spares each forked child a search of its own.
+ */
+static finished_search *_Atomic first_search;
+
 struct provenance {
     errand errand;
     bool is_started;
+    uint64_t sources;
     buffer stdlib;
     buffer python_version;
     buffer frozen_modules;
@@ -225,6 +236,8 @@ static bool put_folder(buffer *json, const provenance *self, const char *folder)
     if (listing == NULL) {
         return true;
     }
+    /* Elsewhere an .egg-info is what a build has left beside the application's own source. */
+    bool takes_eggs = ends_with(text_of(folder), TEXT("-packages"));
     bool ok = true;
     while (ok && json->size < MAX_JSON_BYTES) {
         /* NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this thread's own */
@@ -233,7 +246,8 @@ static bool put_folder(buffer *json, const provenance *self, const char *folder)
             break;
         }
         text name = text_of(entry->d_name);
-        if (ends_with(name, TEXT(".dist-info")) || ends_with(name, TEXT(".egg-info"))) {
+        if (ends_with(name, TEXT(".dist-info")) ||
+            (takes_eggs && ends_with(name, TEXT(".egg-info")))) {
             ok = put_distribution(json, self, folder, name);
         }
     }
@@ -254,6 +268,27 @@ static bool put_stdlib(buffer *json, const provenance *self)
     return ok && put(json, "]}");
 }
 
+static void share(const provenance *self)
+{
+    finished_search *none = NULL;
+    finished_search *copy = first_search == NULL ? calloc(1, sizeof *copy) : NULL;
+    if (copy == NULL) {
+        return;
+    }
+    copy->sources = self->sources;
+    if (!buffer_append(&copy->file, self->file.bytes, self->file.size) ||
+        !atomic_compare_exchange_strong(&first_search, &none, copy)) {
+        buffer_free(&copy->file);
+        free(copy);
+    }
+}
+
+static const buffer *shared_file(const provenance *self)
+{
+    const finished_search *first = first_search;
+    return first != NULL && first->sources == self->sources ? &first->file : NULL;
+}
+
 static void search(errand *base)
 {
     provenance *self = (provenance *)base;
@@ -266,7 +301,9 @@ static void search(errand *base)
         gzip_stream gzip;
         gzip_open(&gzip);
         gzip_write_bytes(&gzip, json.bytes, json.size);
-        gzip_finish(&gzip, &self->file);
+        if (gzip_finish(&gzip, &self->file) == 0) {
+            share(self);
+        }
         gzip_close(&gzip);
     }
     buffer_free(&json);
@@ -284,7 +321,7 @@ static void dispose(errand *base)
     free(self);
 }
 
-static bool copy(buffer *to, text from)
+static bool keep(buffer *to, text from)
 {
     return buffer_append(to, from.bytes, from.size);
 }
@@ -292,14 +329,18 @@ static bool copy(buffer *to, text from)
 provenance *provenance_new(const code_sources *sources)
 {
     provenance *self = sources->stdlib != NULL ? calloc(1, sizeof *self) : NULL;
-    if (self != NULL && !(copy(&self->stdlib, text_of(sources->stdlib)) &&
-                          copy(&self->python_version, text_of(sources->python_version)) &&
-                          copy(&self->frozen_modules, sources->frozen_modules) &&
-                          copy(&self->folders, sources->folders) &&
+    if (self != NULL && !(keep(&self->stdlib, text_of(sources->stdlib)) &&
+                          keep(&self->python_version, text_of(sources->python_version)) &&
+                          keep(&self->frozen_modules, sources->frozen_modules) &&
+                          keep(&self->folders, sources->folders) &&
                           (sources->main_package == NULL ||
-                           copy(&self->main_package, text_of(sources->main_package))))) {
+                           keep(&self->main_package, text_of(sources->main_package))))) {
         dispose(&self->errand);
         return NULL;
+    }
+    if (self != NULL) {
+        self->sources = hash_mix(hash_bytes(self->folders.bytes, self->folders.size),
+                                 hash_bytes(self->main_package.bytes, self->main_package.size));
     }
     return self;
 }
@@ -320,7 +361,7 @@ void provenance_start(provenance *self)
                                      .dispose = dispose,
                                      .patience_ns = 800 * NS_PER_MS,
                                      .closes_all_it_opens = true};
-    if (self != NULL && !self->is_started) {
+    if (self != NULL && !self->is_started && shared_file(self) == NULL) {
         self->is_started = true;
         errand_start(&self->errand, &kind);
     }
@@ -341,6 +382,9 @@ bool provenance_is_due_within(provenance *self, int64_t patience_ns)
 
 const buffer *provenance_file(provenance *self)
 {
+    if (self != NULL && !self->is_started) {
+        return shared_file(self);
+    }
     if (self == NULL || !errand_is_done(&self->errand)) {
         return NULL;
     }

@@ -1,6 +1,7 @@
 /* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof each for CPU, wall time
  * and memory. A profile beyond the server's default limits is split into several, which the server
  * adds up again. So a body is a run of requests, each after its size, and most often one. */
+#include "base/clock.h"
 #include "export/excerpt.h"
 #include "export/http_destination.h"
 #include "export/message.h"
@@ -35,6 +36,7 @@ static const struct {
 typedef struct {
     size_t kind;
     size_t next_row;
+    int64_t parts_done; /* of this kind */
     excerpt part;
     pprof_encoder *encoder; /* set once the part is full */
     buffer request;
@@ -107,8 +109,9 @@ static bool is_full(const excerpt *part)
 static int fill_part(pyroscope_destination *server, const window *win)
 {
     push_encoder *enc = server->encoding;
+    /* Of a series' profiles that start in one millisecond, the server keeps only one. */
     excerpt_plan plan = {win, KINDS[enc->kind].first_column, KINDS[enc->kind].columns,
-                         MAX_SERIES_LABELS - server->label_count};
+                         MAX_SERIES_LABELS - server->label_count, enc->parts_done * NS_PER_MS};
     if (enc->part.win == NULL && !excerpt_open(&enc->part, plan)) {
         return ENOMEM;
     }
@@ -152,8 +155,10 @@ static int step(pyroscope_destination *server, const window *win, buffer *body)
     }
     excerpt_close(&enc->part);
     if (enc->next_row < sample_row_count(win)) {
+        enc->parts_done++;
         return EAGAIN;
     }
+    enc->parts_done = 0;
     enc->next_row = 0;
     enc->kind++;
     if (enc->kind < sizeof KINDS / sizeof *KINDS &&

@@ -128,6 +128,8 @@ static inline exporter *start(exporter_config config)
     config.timeout_ns = config.timeout_ns != 0 ? config.timeout_ns : AN_HOUR_NS;
     config.first_retry_ns = config.first_retry_ns != 0 ? config.first_retry_ns : NS_PER_US;
     config.version = config.version != NULL ? config.version : "0";
+    config.datadog.route.shown = config.datadog.route.url;
+    config.otlp.route.shown = config.pyroscope.route.shown = "its address";
     exporter *exp = NULL;
     CHECK_EQ(exporter_start(&config, &exp), 0);
     return exp;

@@ -4,7 +4,6 @@
 
 #include "export/otlp_encoder.h"
 #include "export/translation.h"
-#include "export/url.h"
 #include "otlp.pb-c.h"
 #include "pyroscope.pb-c.h"
 
@@ -147,9 +146,9 @@ static void test_pyroscope_gets_every_total_once_in_several_requests(void)
     int requests = 0;
     while (totals[VALUE_KINDS] > 0) {
         requests++;
-        subtract_push(&server, requests == 2 ? 503 : 200, totals);
+        subtract_push(&server, requests % 5 != 0 ? 429 : 200, totals);
     }
-    CHECK(requests > 2);
+    CHECK(requests > 5); /* each part needs all its attempts */
     CHECK(totals[VALUE_CPU_TIME] == 0 && totals[VALUE_WALL_TIME] == 0 && totals[VALUE_KINDS] == 0);
     wait_for_outcomes(exp, 1);
     stop_expecting(exp, 1, 0, 0);
@@ -175,21 +174,10 @@ static void test_a_stop_at_any_step_of_encoding_frees_everything(void)
     close(silent.listener);
 }
 
-static void test_the_parts_of_a_url(void)
-{
-    url_parts parts = url_split("https://u:p@ss@[::1]/a@b?c:1");
-    CHECK(text_equal(parts.password, TEXT("p@ss")) && text_equal(parts.host, TEXT("[::1]")));
-    CHECK_EQ(parts.port, 443);
-    parts = url_split("socks5h://proxy:1080");
-    CHECK(parts.password.size == 0 && text_equal(parts.host, TEXT("proxy")) && parts.port == 1080);
-    CHECK_EQ(url_split("http://host?a=b:1").port, 80);
-}
-
 int main(void)
 {
     RUN(test_otlp_keeps_every_total);
     RUN(test_pyroscope_gets_every_total_once_in_several_requests);
     RUN(test_a_stop_at_any_step_of_encoding_frees_everything);
-    RUN(test_the_parts_of_a_url);
     return 0;
 }

@@ -9,7 +9,7 @@
 static _Atomic int getenv_calls_off_main;
 static _Atomic bool resolver_entered;
 
-/* These two stand in for the C library's, for libcurl as well. */
+/* These three stand in for the C library's, for libcurl as well. */
 __attribute__((visibility("default"))) char *getenv(const char *name)
 {
     if (thread_native_id() != getpid()) {
@@ -28,13 +28,31 @@ __attribute__((visibility("default"))) int getaddrinfo(const char *name, const c
                                                        const struct addrinfo *req,
                                                        struct addrinfo **pai)
 {
-    (void)service, (void)req, (void)pai;
-    if (strcmp(name, "agent.invalid") != 0) {
+    (void)service, (void)req;
+    static _Atomic int flaky_lookups;
+    bool is_flaky = strcmp(name, "flaky.invalid") == 0;
+    int turn = is_flaky ? flaky_lookups++ : -1;
+    if (turn == 0) {
+        static struct sockaddr_in loopback = {.sin_family = AF_INET};
+        static struct addrinfo found = {.ai_family = AF_INET, .ai_addr = (void *)&loopback};
+        loopback.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+        *pai = &found;
+        return 0;
+    }
+    if (turn == 1) {
+        return EAI_AGAIN;
+    }
+    if (!is_flaky && strcmp(name, "agent.invalid") != 0) {
         return EAI_NONAME;
     }
-    resolver_entered = true;
+    resolver_entered = !is_flaky;
     poll(NULL, 0, -1);
     return EAI_AGAIN;
+}
+
+__attribute__((visibility("default"))) void freeaddrinfo(struct addrinfo *ai)
+{
+    (void)ai;
 }
 
 static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
@@ -164,7 +182,8 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
 
 static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
 {
-    exporter *exp = start((exporter_config){.datadog.route.url = "http://agent.invalid"});
+    exporter *exp = start((exporter_config){
+        .datadog.route = {.url = "http://agent.invalid", .host = "agent.invalid"}});
     exporter_submit(exp, window_of(1));
     int64_t deadline_ns = patiently();
     while (!resolver_entered) {
@@ -180,6 +199,23 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
     CHECK(stats.dropped == 1 && clock_monotonic_ns() < deadline_ns);
 }
 
+/* The resolver answers, then fails, and then hangs, as it does in a child that finds it locked. */
+static void test_the_last_address_serves_while_the_resolver_does_not(void)
+{
+    agent a = agent_listen();
+    char url[64];
+    snprintf(url, sizeof url, "http://flaky.invalid:%d", a.port);
+    for (int n = 1; n <= 3; n++) {
+        exporter *exp = start((exporter_config){
+            .datadog.route = {.url = url, .host = "flaky.invalid", .port = a.port}});
+        exporter_submit(exp, window_of(n));
+        CHECK_EQ(serve(&a, 200), n);
+        wait_for_outcomes(exp, 1);
+        CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
+    }
+    close(a.listener);
+}
+
 int main(void)
 {
     RUN(test_an_upload_reads_no_variable_and_leaves_no_descriptor);
@@ -187,6 +223,8 @@ int main(void)
     RUN(test_constant_pausing_starves_neither_encoding_nor_the_upload);
     RUN(test_a_child_keeps_no_descriptor_and_the_parent_finishes);
     RUN(test_descriptors_taken_over_by_the_application_are_left_alone);
-    RUN(test_a_stuck_resolver_holds_up_neither_pause_nor_stop); /* last: its thread stays */
+    /* Last, as their threads stay. */
+    RUN(test_the_last_address_serves_while_the_resolver_does_not);
+    RUN(test_a_stuck_resolver_holds_up_neither_pause_nor_stop);
     return 0;
 }
