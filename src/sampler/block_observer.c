@@ -131,7 +131,7 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     own_thread_state self = own_state_find();
     bool in_place = self.state != 0 && self.is_attached;
     snapshot *own = observer->own;
-    observation seen = {0};
+    observation seen = {.request.labels = TEXT("")};
     observer->own_reader.is_direct = in_place;
     snapshot_reset(own, false);
     snapshot_reset(bench->snap, false);
