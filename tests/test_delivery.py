@@ -3,8 +3,6 @@
 import contextlib
 import email.utils
 import shutil
-import socketserver
-import threading
 import time
 
 import pytest
@@ -307,9 +305,12 @@ def test_otlp_certificate_is_not_for_the_proxy(identity, stranger, monkeypatch):
 
 
 def test_a_socks_proxy_that_hangs_up_gets_another_chance(monkeypatch):
-    with socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler) as proxy:
-        monkeypatch.setenv("http_proxy", f"socks5://127.0.0.1:{proxy.server_address[1]}")
-        threading.Thread(target=proxy.handle_request).start()
+    class HangsUp(Receiver):
+        def finish_request(self, connection, client):
+            pass
+
+    with HangsUp() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http", "socks5"))
         with one_profile("pyroscope", "http://receiver.invalid") as profiler:
             check_error(profiler, "pyroscope", "http://receiver.invalid", "proxy")
             assert outcomes(profiler) == (0, 0, 0)
