@@ -16,7 +16,9 @@ def switched_on(agent_url, **settings):
     usual = {"agent_url": agent_url, "rate": 1000, "upload_timeout": PATIENCE}
     settings = usual | MEMORY | settings
     variables = {f"DDPROF_NATIVE_{name.upper()}": value for name, value in settings.items()}
-    return {"DDPROF_NATIVE_ENABLED": 1, "PYTHONPATH": ROOT / "tests"} | variables
+    # An inherited path names the build under test, such as the sanitized one.
+    path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(ROOT / "tests"))))
+    return {"DDPROF_NATIVE_ENABLED": 1, "PYTHONPATH": path} | variables
 
 
 def with_jobs(source):
