@@ -68,6 +68,7 @@ test: build go
 build: env
 	$(STRICT) $(PYTHON) setup.py --quiet build_ext --inplace
 	@$(MAKE) --silent --no-print-directory $(ENV)/.installed
+	@$(PYTHON) -m compileall -q ddprof_native # as pip would
 
 env: $(ENV)/.test-tools
 
@@ -126,8 +127,7 @@ clang:
 		|| $(APT_INSTALL) clang libclang-rt-dev llvm
 
 bench: build/floor.so
-	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; \
-		.envs/$$py/bin/python -m compileall -q ddprof_native; done # as pip has done for the peers
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
 	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python benchmarks/bench.py $(ARGS)
 
