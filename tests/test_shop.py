@@ -105,7 +105,7 @@ def test_the_text_report_alone_gives_the_answers(shop):
 
 
 def test_the_leak_is_found_by_its_label(tmp_path):
-    settings = {"enabled": 1, "memory": 1, "memory_interval": "512B", "upload_interval": 0.2}
+    settings = {"enabled": 1, "memory": 1, "memory_interval": "2KiB"}
     env = {f"DDPROF_NATIVE_{name.upper()}": value for name, value in settings.items()}
     env["DDPROF_NATIVE_OUTPUT_PREFIX"] = tmp_path / "shop"
     truth = json.loads(run_python(ROOT / "examples/shop.py", 4, env=env).stdout)
