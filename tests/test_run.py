@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 import zipapp
@@ -206,6 +207,7 @@ def test_a_pipe_gets_one_profile_at_the_end_and_nothing_is_left_behind(tmp_path)
         (["--rate", "0", "app.py"], "rate must be"),
         (["absent.py"], "cannot open absent.py: No such file"),
         (["python3", "app.py"], "leave out `python3`"),
+        (["sh", "app.py"], f"give its path, {shutil.which('sh')}, or -m"),
         (["-o", "absent/out", "app.py"], "cannot write absent/out: No such file"),
         (["-o", ".", "app.py"], "cannot write .: Is a directory"),
         (["-o", "app.py", "app.py"], "it is the script itself"),

@@ -40,6 +40,20 @@ def test_functions_and_lines_have_self_and_total_and_a_recursion_counts_once():
     ]
 
 
+@pytest.mark.parametrize(
+    "modules", [("__main__", "__mp_main__"), ("importlib._bootstrap", "_frozen_importlib")]
+)
+def test_a_function_is_one_under_both_names_of_its_module(modules):
+    frames = [Frame("work", "/srv/app.py", 2, 0, 1, module) for module in modules]
+    text = report(*(sample((frame,), 0, 10) for frame in frames))
+
+    for title in "Hottest functions", "Hottest lines":
+        _, row = section(text, title)
+        assert "100.0%" in row
+    assert len(set(map(_frames.across_versions, frames))) == 1
+    assert len({_frames.with_module_name(frame).name for frame in frames}) == 1
+
+
 def test_the_tree_folds_libraries_recursion_and_the_step_into_a_pool():
     samples = [
         sample("main json:dumps json:encode re:sub hook hook hook", 0, 50),

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import tempfile
 
 from .. import _files, _interpreter
@@ -78,11 +79,18 @@ def _check_script(words: list[str], output: str) -> None:
     except NotADirectoryError:  # a folder inside a zip file
         return
     except OSError as error:
-        is_python = os.path.basename(script).rstrip("0123456789.t") == "python"
-        hint = f"; leave out `{script}`, and give what would follow it" if is_python else ""
-        raise CommandError(f"cannot open {script}: {error.strerror}{hint}") from None
+        raise CommandError(f"cannot open {script}: {error.strerror}{_hint(script)}") from None
     if os.path.isfile(output) and os.path.samestat(found, os.stat(output)):
         raise CommandError(f"cannot write {output}: it is the script itself")
+
+
+def _hint(script: str) -> str:
+    """For a word that the shell would have run."""
+    if os.path.basename(script).rstrip("0123456789.t") == "python":
+        return f"; leave out `{script}`, and give what would follow it"
+    if command := shutil.which(script):
+        return f"; if that command is a Python script, give its path, {command}, or -m MODULE"
+    return ""
 
 
 def _check_recorder(settings: Settings) -> None:

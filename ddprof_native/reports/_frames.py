@@ -10,6 +10,14 @@ from . import _terminal
 
 NO_FRAME = Frame("<no frame>")  # stands for an empty stack, which pprof allows
 
+# One module goes by two names: importlib renames its core once imported, and multiprocessing
+# renames the script in a worker.
+_USUAL_MODULE = {
+    "_frozen_importlib": "importlib._bootstrap",
+    "_frozen_importlib_external": "importlib._bootstrap_external",
+    "__mp_main__": "__main__",
+}
+
 # From the path alone, as a profile is often read far from where it was recorded.
 _LIBRARY_PATHS = [
     re.compile(pattern)
@@ -51,24 +59,25 @@ def innermost(stack: Stack) -> Frame:
 
 def function_of(frame: Frame) -> Frame:
     """The same for every position in one function."""
-    return Frame(frame.name, frame.file, frame.first_line, 0, frame.first_line, frame.module)
+    return Frame(frame.name, frame.file, frame.first_line, 0, frame.first_line, _module(frame))
 
 
 def line_of(frame: Frame) -> Frame:
     """The same for every position in one line."""
-    return Frame(frame.name, frame.file, frame.line, 0, frame.first_line, frame.module)
+    return Frame(frame.name, frame.file, frame.line, 0, frame.first_line, _module(frame))
 
 
 def across_versions(frame: Frame) -> Frame:
     """What stays when lines move, or the code is checked out somewhere else."""
-    if frame.module and frame.module != "__main__":
-        return Frame(frame.name, module=frame.module)
+    if _module(frame) not in ("", "__main__"):
+        return Frame(frame.name, module=_module(frame))
     return Frame(frame.name, os.path.basename(frame.file), module=library_of(frame))
 
 
 def with_module_name(frame: Frame) -> Frame:
     """Named `module.qualname`."""
-    return replace(frame, name=f"{frame.module}.{frame.name}", module="") if frame.module else frame
+    module = _module(frame)
+    return replace(frame, name=f"{module}.{frame.name}", module="") if module else frame
 
 
 def place(frame: Frame) -> str:
@@ -86,6 +95,10 @@ def place(frame: Frame) -> str:
         inside = here != "/" and file.startswith(here)
         file = file.removeprefix(here) if inside else "/".join(file.split("/")[-2:])
     return _terminal.name(file) + (f":{frame.line}" if file and frame.line else "")
+
+
+def _module(frame: Frame) -> str:
+    return _USUAL_MODULE.get(frame.module, frame.module)
 
 
 @functools.lru_cache(maxsize=1 << 14)
