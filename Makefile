@@ -95,7 +95,8 @@ test-all: lint
 
 # Both run in a copy of the tree, as the tests and their children import from the current folder.
 copy_tree = mkdir -p $(1) && cp -a ddprof_native src tests examples docs benchmarks setup.py \
-	pyproject.toml MANIFEST.in README.md LICENSE licenses $(1) && rm -f $(1)/ddprof_native/*.so
+	pyproject.toml MANIFEST.in README.md LICENSE licenses Makefile packaging $(1) \
+	&& rm -f $(1)/ddprof_native/*.so
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 # The C units bring their own sanitizers. Leaks are not checked: the interpreter's would drown ours.
