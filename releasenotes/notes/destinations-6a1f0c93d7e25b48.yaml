@@ -4,7 +4,3 @@ features:
     (``pyroscope_url``), beside the Datadog Agent and files. Both support HTTPS, proxies and headers.
   - |
     Uploads to Datadog carry the container's id, git tags, process tags and code provenance.
-fixes:
-  - |
-    An upload to a host name or over HTTPS no longer reads the environment while the application may
-    be changing it, and a disk that hangs no longer holds up the other destinations.
