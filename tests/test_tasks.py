@@ -330,7 +330,10 @@ def test_many_sleeping_tasks_keep_their_totals_and_do_not_hide_a_busy_one(count)
 
     profile = timed.profile
     elapsed = wall(of_thread(profile, threading.main_thread()))
-    assert wall(inside(profile, common)) == pytest.approx(0.9 * count * elapsed, rel=0.02)
-    assert wall(inside(profile, rare)) == pytest.approx(0.1 * count * elapsed, rel=0.02)
+    commons, rares = (wall(inside(profile, kind)) / elapsed for kind in (common, rare))
+    assert commons + rares == pytest.approx(count, rel=0.02)
+    # A busy machine leaves the closing window no time for some, and 8,192 then speak for those.
+    standard_error = stats(timed.recording)["overflowed"] * (0.1 * 0.9 / 8192) ** 0.5
+    assert rares == pytest.approx(0.1 * count, abs=0.002 * count + 5 * standard_error)
     assert cpu(of_task(profile, "busy")) > 0.8 * used
     assert len(profile.samples) < count + 3 * stats(timed.recording)["ticks"]

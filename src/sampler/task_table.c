@@ -1,6 +1,7 @@
 #include "sampler/task_table.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "sampler/queued_jobs.h"
 #include "sampler/task_visits.h"
 
@@ -8,7 +9,7 @@
 
 enum {
     VISITS_WITH_CENSUS = 256,
-    STAND_INS = 2048, /* speak for the tasks that a closing window has no time for */
+    STAND_INS = 8192, /* speak for the tasks that a closing window has no time for */
 };
 
 #define CLOSING_BUDGET_NS (400 * NS_PER_MS)
@@ -193,6 +194,13 @@ static void notice_changes(task_table *table, workbench *bench)
     }
 }
 
+/* Not always the first of its row: programs make their kinds of task in a pattern. */
+static size_t stand_in_for(size_t index, size_t stride, size_t count)
+{
+    size_t row = index - (index % stride);
+    return row + (hash_mix(count, row) % (count - row < stride ? count - row : stride));
+}
+
 /* Visits one in every few of the tasks that are left, and gives its stack to its neighbours. */
 static void visit_stand_ins(task_table *table, workbench *bench)
 {
@@ -201,7 +209,7 @@ static void visit_stand_ins(task_table *table, workbench *bench)
     size_t stride = (left / STAND_INS) + 1;
     task_batch b = {.count = 0};
     for (size_t i = 0; i < left; i += stride) {
-        b.accounts[b.count++] = accounts[i];
+        b.accounts[b.count++] = accounts[stand_in_for(i, stride, left)];
         if (b.count == VISITS_PER_BATCH || i + stride >= left) {
             tasks_visit(&b, bench, &table->calendar, &table->plan);
             b.count = 0;
@@ -209,7 +217,7 @@ static void visit_stand_ins(task_table *table, workbench *bench)
     }
     labels_id labels = left > 0 ? labels_of_state(bench->render.win, STATE_AWAITING) : LABELS_NONE;
     for (size_t i = 0; i < left; i++) {
-        const task_account *stand_in = accounts[i - (i % stride)];
+        const task_account *stand_in = accounts[stand_in_for(i, stride, left)];
         if (accounts[i]->state == ACCOUNT_UNVISITED && stand_in->state >= ACCOUNT_LEAF) {
             accounts[i]->state = stand_in->state;
             track_switch(&bench->render, &accounts[i]->time, stand_in->time.open.stack, labels);
