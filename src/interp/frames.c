@@ -252,7 +252,21 @@ size_t stack_find_code(const py_stack *stack, uintptr_t code)
     return i;
 }
 
-uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t index)
+uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t number)
 {
-    return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, index * WORD_BYTES));
+    return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, number * WORD_BYTES));
+}
+
+uintptr_t stack_variable(snapshot *snap, const py_stack *stack, size_t index, size_t number)
+{
+    const stack_frame *frame = &stack->frames[index];
+    size_t offset = FRAME_HEAD_BYTES + (number * WORD_BYTES);
+    /* Under a callee in the same chunk it was copied with the stack. By now it may have changed. */
+    const stack_frame *callee = &stack->frames[index > 0 ? index - 1 : 0];
+    size_t size = callee->address - frame->address;
+    if (callee->address > frame->address && offset + WORD_BYTES <= size &&
+        ADDRESS(callee->copy) - ADDRESS(frame->copy) == size) {
+        return slot_object(word_at(frame->copy, offset));
+    }
+    return frame_variable(snap, frame->address, number);
 }

@@ -49,5 +49,6 @@ size_t stack_find_frame(const py_stack *stack, uintptr_t address);
 /* The index of the innermost frame that runs `code`, or the stack's depth. */
 size_t stack_find_code(const py_stack *stack, uintptr_t code);
 
-/* A local variable, by its index in co_varnames. */
-uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t index);
+/* A local variable, by its number in co_varnames: of any frame, or of the stack's at `index`. */
+uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t number);
+uintptr_t stack_variable(snapshot *snap, const py_stack *stack, size_t index, size_t number);

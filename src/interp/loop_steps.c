@@ -23,11 +23,10 @@ static loop_step read_asyncio_step(snapshot *snap, const asyncio_layout *asyncio
     loop_step step = {.in_step = stack_find_code(stack, asyncio->run_handle) < above_base};
     size_t index = stack_find_code(stack, asyncio->run_once);
     if (step.in_step && index < above_base) {
-        uintptr_t frame = stack->frames[index].address;
         uintptr_t end_time =
-            object_field(snap, frame_variable(snap, frame, asyncio->end_time_variable),
+            object_field(snap, stack_variable(snap, stack, index, asyncio->end_time_variable),
                          &PyFloat_Type, offsetof(PyFloatObject, ob_fval));
-        uintptr_t handle = frame_variable(snap, frame, asyncio->handle_variable);
+        uintptr_t handle = stack_variable(snap, stack, index, asyncio->handle_variable);
         step.identity = end_time != 0 ? hash_mix(end_time, handle) : 0;
     }
     return step;
