@@ -148,7 +148,7 @@ def test_a_thread_with_little_stack_left_is_not_looked_at():
         from ddprof_native import record
         def work(): bytes(32 << 20)
         with record(memory=True) as recording:
-            for size in (128 << 10, 32 << 10):
+            for size in (32 << 10, 128 << 10):  # or libc would reuse the larger stack
                 try:
                     threading.stack_size(size)
                 except ValueError:

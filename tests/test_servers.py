@@ -97,8 +97,11 @@ GREENLETS = """
 import gevent, ssl, threading
 from concurrent.futures import ThreadPoolExecutor
 gevent.joinall([gevent.spawn(before), gevent.spawn(gevent.sleep, 0.01)], raise_error=True)
-for _ in range(300):
-    threading.Thread(target=time.sleep, args=(0.001,)).start()
+threads = [threading.Thread(target=time.sleep, args=(0.001,)) for _ in range(300)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()  # or it would go on in the child, where threading has forgotten it
 with ThreadPoolExecutor(2) as pool:
     pool.submit(after).result()
 ssl.create_default_context()

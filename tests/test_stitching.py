@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 import uvloop
-from sampling import burn_ticks, inside, label_values, names
+from sampling import after_ticks, burn_ticks, inside, label_values, names
 from support import PATIENCE, run_code
 
 from ddprof_native import labels, record, set_trace_context
@@ -125,6 +125,9 @@ def test_a_job_submitted_by_a_job_inherits_the_origin(ddprof, pool):
 def test_a_job_that_runs_a_loop_is_stitched_and_its_tasks_are_origins_themselves(ddprof, pool):
     async def inner():
         await handler(pool, ddprof)
+        done = after_ticks(ddprof)  # the job may have ended before this thread came to await it
+        while not done():
+            await asyncio.sleep(0.005)
 
     async def outer():
         await asyncio.wrap_future(pool.submit(as_task, inner(), "inner"))

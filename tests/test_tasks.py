@@ -236,8 +236,10 @@ def test_tasks_that_switch_quickly_have_their_own_frames_once(run):
     for name, other in ("red", "blue"), ("blue", "red"):
         own = of_task(timed.profile, name)
         assert 0.9 * timed.least_ns <= wall(own) <= timed.most_ns
+        # A task that was stepping at its last visit, and has ended by the next, is unreadable.
+        assert share(own, lambda s: short_names(s) == ["<unreadable>"], "wall-samples") < 0.05
         for stack in map(short_names, own.samples):
-            assert (stack.count(name), stack.count(other)) == (1, 0), stack
+            assert stack == ["<unreadable>"] or (stack.count(name), stack.count(other)) == (1, 0)
             assert stack.count("main") <= 1, stack
     timed.check_lasts_throughout(of_thread(timed.profile, threading.main_thread()))
 
