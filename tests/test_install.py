@@ -29,7 +29,8 @@ def test_install_from_git_profile_an_unchanged_program_and_uninstall(
     run_python("-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     pip = (sys.executable, "-m", "pip", "--python", python)
-    run(*pip, "install", "--no-cache-dir", f"git+{sources.as_uri()}", timeout=900)
+    quickly = {"CFLAGS": "-O0"}  # optimising would take most of a minute
+    run(*pip, "install", "--no-cache-dir", f"git+{sources.as_uri()}", env=quickly, timeout=900)
     shutil.rmtree(sources)
 
     (tmp_path / "app.py").write_text(program("burn(0.3)"))
