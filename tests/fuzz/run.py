@@ -21,7 +21,7 @@ from ddprof_native import Profiler
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build/fuzz" / sysconfig.get_config_var("SOABI")
-ROOMS = ["base", "interp", "profile", "sampler"]
+ROOMS = ["alloc", "base", "interp", "profile", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
