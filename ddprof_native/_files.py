@@ -29,8 +29,19 @@ def check_writable(path: StrPath) -> None:
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     if not _is_special(path):
-        with _scratch_beside(os.path.realpath(path), shown=path) as scratch:
-            open(scratch, "xb").close()
+        read_clock_beside(path)
+
+
+def read_clock_beside(path: StrPath) -> int:
+    """The change time of a file made there now, which a network file system takes from its server.
+
+    Nothing appears at `path` itself, where a reader may be waiting. Raises OSError naming it.
+    """
+    with (
+        _scratch_beside(os.path.realpath(path), shown=path) as scratch,
+        open(scratch, "xb") as file,
+    ):
+        return os.fstat(file.fileno()).st_ctime_ns
 
 
 def _is_special(path: StrPath) -> bool:

@@ -1,5 +1,6 @@
 """`ddprof-native run` and the program's other processes, and programs that are killed."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -92,6 +93,17 @@ def test_an_exec_adds_a_file_and_the_summary_leaves_out_those_of_earlier_runs():
     assert list(map(jobs_in, files)) == [{"before"}, {"in_child"}, {"after"}]
     assert sorted(files_in_next_command(result.stderr)) == sorted(files)
     assert Path("profile.1.pprof").read_text() == "not even a profile"
+
+
+def test_no_stand_in_for_the_output_comes_and_goes():
+    """A reader that waits for the file would load it. Polling would miss it; the kernel cannot."""
+    libc, deletions = ctypes.CDLL(None), 0x200
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), b".", deletions) >= 0
+        run_python(*RUN, "-o", "out.pprof", "-c", "import os; os.mkdir('mine'); os.rmdir('mine')")
+        deleted = events.read(1 << 16)
+    assert b"mine" in deleted
+    assert b"out.pprof" not in deleted
 
 
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGSEGV], ids=lambda death: death.name)

@@ -1,6 +1,7 @@
 """`ddprof-native run`: checks what it can, then becomes the python that runs the program."""
 
 import argparse
+import contextlib
 import os
 import shutil
 import tempfile
@@ -115,9 +116,9 @@ def _make_plan(output: str, settings: Settings) -> Plan:
     stream = None
     if os.path.exists(path) and not os.path.isfile(path):
         stream, path = path, os.path.join(tempfile.mkdtemp(prefix="ddprof-"), "profile.pprof")
-    _files.write_atomically(path, b"")
-    since_ns = os.stat(path).st_ctime_ns
-    os.unlink(os.path.realpath(path))
+    since_ns = _files.read_clock_beside(path)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.realpath(path))
     return Plan(
         first_pid=os.getpid(),
         path=path,
