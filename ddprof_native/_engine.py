@@ -2,8 +2,10 @@
 
 import _thread
 import os
+from _functools import partial  # type: ignore[import-not-found]
 
-from ddprof_native import _native, integrations
+from . import _native, integrations
+from ._errors import ProfilerError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,17 +21,25 @@ _is_settling = False
 _is_hooked: bool | None = False  # None if a change was cut short
 
 
-def start(**settings: "Any") -> _native.Recorder:
-    """Takes the keywords of Recorder. Raises RuntimeError, naming the cause, if it cannot."""
+def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _native.Recorder:
+    """Takes the keywords of Recorder. Raises ProfilerError, naming the cause, if it cannot.
+
+    KeyboardInterrupt may come as any call returns, and the result is then lost. So a caller that
+    can outlive one passes the empty list `made`, and stops what is in it after any exception.
+    """
     _native.catch_up_with_fork()
-    _native.check_interpreter()
+    made = [] if made is None else made
     starting = object()
     try:
+        _native.check_interpreter()
         _users.add(starting)
         _settle_hooks()
-        recorder = _native.Recorder(**settings)
-        _users.add(recorder)
-        return recorder
+        # Made and stored within one call, where no signal's handler can run.
+        made.extend(map(partial.__call__, [partial(_native.Recorder, **settings)]))
+        _users.add(made[0])
+        return made[0]
+    except (OSError, RuntimeError) as error:
+        raise ProfilerError(f"cannot start profiling: {error}") from error
     finally:
         _users.discard(starting)
         _settle_hooks()

@@ -20,7 +20,7 @@ class _Run:
     def __init__(self, owner: "Profiler", automatic: bool) -> None:
         self.owner = owner
         self.automatic = automatic
-        self.recorder: _native.Recorder | None = None
+        self.recorders: list[_native.Recorder] = []  # one, once it is made
         self.is_over = False
 
 
@@ -34,30 +34,30 @@ def start(owner: "Profiler", *, automatic: bool) -> None:
     try:
         _runs.append(run)
         if _leader() is run:
-            run.recorder = owner._launch()
+            owner._launch(run.recorders)
         elif not automatic and not run.is_over:
             raise ProfilerError("a profiler is already running in this process; stop it first")
-        if run.recorder is None or run.is_over:
+        if not run.recorders or run.is_over:
             _end(run, False)
             return
+        [owner._recorder] = run.recorders
+        for other in _runs.copy():
+            if other.automatic and other is not run and not automatic:
+                # A flush would hold up the application's start for as long as the Agent is slow.
+                _end(other, False)
+        _watch_sigterm()
+        _endings.call_when_worker_ends(_stop_all)
     except BaseException:
         _end(run, False)
         raise
-    owner._recorder = run.recorder
-    for other in _runs.copy():
-        if other.automatic and other is not run and not automatic:
-            # A flush would hold up the application's start for as long as the Agent is slow.
-            _end(other, False)
-    _watch_sigterm()
-    _endings.call_when_worker_ends(_stop_all)
 
 
 def flush(owner: "Profiler") -> None:
     """Sends the open window, if `owner` is the running profiler."""
     _native.catch_up_with_fork()
     for run in _runs.copy():
-        if run.owner is owner and run.recorder is not None and not run.is_over:
-            run.recorder.flush()
+        if run.owner is owner and run.recorders and not run.is_over:
+            run.recorders[0].flush()
 
 
 def stop(owner: "Profiler", flush: bool) -> None:
@@ -81,17 +81,18 @@ def _leader() -> _Run | None:
 
 
 def _end(run: _Run, flush: bool) -> None:
-    """A run that is still starting finds that it is over, and comes here again."""
+    """A run that is still starting finds that it is over, and comes here again.
+
+    One whose end is interrupted stays on the list, for the next stop() or the exit to finish.
+    """
     run.is_over = True
+    for recorder in run.recorders:
+        _engine.stop(recorder, flush)
     try:
-        if run.recorder is not None:
-            _engine.stop(run.recorder, flush)
-    finally:
-        try:
-            _runs.remove(run)
-        except ValueError:
-            pass
-        _watch_sigterm()
+        _runs.remove(run)
+    except ValueError:
+        pass
+    _watch_sigterm()
 
 
 def _watch_sigterm() -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from . import _destinations, _exports, _lifecycle, _log, _recorders, _switch
+from . import _destinations, _engine, _exports, _lifecycle, _log, _switch
 from ._settings import Settings
 from ._version import VERSION
 
@@ -71,10 +71,11 @@ class Profiler:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _launch(self) -> "Recorder":
+    def _launch(self, made: "list[Recorder] | None" = None) -> "Recorder":
         values = self._settings.values
         _log.apply(self._settings)
-        return _recorders.start(
+        return _engine.start(
+            made,
             **self._settings.sampling(),
             **_exports.recorder_keywords(self._settings, self._addresses),
             module_names=values["module_names"],

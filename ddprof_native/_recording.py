@@ -4,7 +4,7 @@ import os
 import threading
 from typing import Self
 
-from . import _engine, _recorders
+from . import _engine
 from ._errors import ProfilerError
 from ._native import Recorder
 from ._profile import Profile, from_bytes
@@ -24,12 +24,18 @@ class Recording:
         self._profile: Profile | None = None
 
     def __enter__(self) -> Self:
-        with self._lock:
-            if self._recorder is not None:
-                raise ProfilerError("a recording is used once; call record() again")
-            self._pid = os.getpid()
-            self._recorder = _recorders.start(**self._settings.sampling())
-        return self
+        made: list[Recorder] = []
+        try:
+            with self._lock:
+                if self._recorder is not None:
+                    raise ProfilerError("a recording is used once; call record() again")
+                self._pid = os.getpid()
+                self._recorder = _engine.start(made, **self._settings.sampling())
+            return self
+        except BaseException:
+            for recorder in made:
+                _engine.stop(recorder, False)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self._end()

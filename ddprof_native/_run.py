@@ -11,7 +11,7 @@ import sys
 # Taken now, as gevent and test suites replace those of `os`.
 from posix import _exit, execve, getpid, posix_spawn, waitpid
 
-from . import _endings, _engine, _log, _native, _recorders
+from . import _endings, _engine, _log, _native
 from ._run_plan import Plan
 
 _WRITE_TIMEOUT = 30.0
@@ -50,7 +50,7 @@ class _Process:
         if self._is_over:
             return
         try:
-            self._recorder = _recorders.start(
+            self._recorder = _engine.start(
                 **self._plan.sampling,
                 output_file=os.fsencode(self._plan.choose_file()),
                 upload_timeout=_WRITE_TIMEOUT,

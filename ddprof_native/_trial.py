@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from . import _engine, _recorders
+from . import _engine
 from ._model import Sample
 from ._native import Recorder, labels, set_trace_context
 from ._profile import from_bytes
@@ -62,7 +62,7 @@ def run_for_ticks(recorder: Recorder) -> None:
 def _record_trial() -> list[Sample]:
     keywords = {"memory": True, "stall_threshold": 0.001}
     settings = Settings(keywords, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS)
-    recorder = _recorders.start(**settings.sampling())
+    recorder = _engine.start(**settings.sampling())
 
     async def task() -> None:
         with labels(trial="yes"), set_trace_context(1, 2):

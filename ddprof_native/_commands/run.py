@@ -97,14 +97,14 @@ def _hint(script: str) -> str:
 def _check_recorder(settings: Settings) -> None:
     """Once the program has begun, it is too late to refuse."""
     try:
-        from .. import _engine, _log, _recorders
+        from .. import _engine, _log
     except ImportError as error:
         raise CommandError(f"cannot load the profiler: {error}") from None
     if obstacle := _interpreter.obstacle():
         raise CommandError(obstacle)
     _log.apply(settings)
     try:
-        _engine.stop(_recorders.start(**settings.sampling()), False)
+        _engine.stop(_engine.start(**settings.sampling()), False)
     except ProfilerError as error:
         raise CommandError(str(error)) from None
 
