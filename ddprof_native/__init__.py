@@ -42,9 +42,15 @@ if TYPE_CHECKING:
     from ._profile import Profile
     from ._profiler import Profiler
     from ._recording import record
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from ._version import VERSION
+
+            return VERSION
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])

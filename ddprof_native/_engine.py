@@ -4,7 +4,7 @@ import _thread
 import os
 from _functools import partial  # type: ignore[import-not-found]
 
-from . import _native, integrations
+from . import _integrations, _native
 from ._errors import ProfilerError
 
 TYPE_CHECKING = False
@@ -63,9 +63,9 @@ def _settle_hooks() -> None:
             try:
                 _is_settling, _is_hooked = True, None
                 if wanted:
-                    integrations.install()
+                    _integrations.install()
                 else:
-                    integrations.remove()
+                    _integrations.remove()
                 _is_hooked = wanted
             finally:
                 _is_settling = False

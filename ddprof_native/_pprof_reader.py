@@ -36,9 +36,8 @@ def decode(
         rest, types, samples = _read(data, 0, 0, progress)
         decoder = _Decoder(rest, strict)
         header = decoder.header()
-        if types != len(
-            header.units
-        ):  # reading again costs time, but not the file's size in memory
+        # Reading again costs time, but not the file's size in memory.
+        if types != len(header.units):
             key = decoder.strings.index(TIMESTAMP) if TIMESTAMP in decoder.strings else 0
             _, _, samples = _read(data, len(header.units), key, lambda done: progress(1))
         return decoder.table(header, *samples)

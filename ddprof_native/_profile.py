@@ -7,8 +7,7 @@ from . import _files, _pprof_input, _pprof_reader, _pprof_writer
 from ._files import StrPath
 from ._merge import Merger
 from ._model import BUSY_STATES, TIMESTAMP, UNREADABLE, Collector, Header, Sample, holds
-from ._table import Table, from_samples
-from .reports._report import Report
+from ._table import Table, TableCollector, from_samples
 
 
 class Profile:
@@ -103,7 +102,7 @@ class Profile:
         table = self._table()
         if skip_idle:
             table = table.where_labels(lambda labels: labels.get("thread state") in BUSY_STATES)
-        if isinstance(collector, Report) and collector._takes_tables():
+        if isinstance(collector, TableCollector) and collector._takes_tables():
             collector._take(table)
             return
         unreadable = [holds(stack, UNREADABLE) for stack in table.stacks]
@@ -143,13 +142,4 @@ def load_table(
 def from_bytes(data: bytes, *, strict: bool = False) -> Profile:
     """The profile in the bytes of a pprof file. Raises ValueError."""
     table = _pprof_reader.decode(data, strict=strict)
-    return Profile(table.header, table)
-
-
-def merge(profiles: Iterable[Profile]) -> Profile:
-    """Joins one or more profiles as `Profile.load` does. Raises ValueError."""
-    merger = Merger()
-    for profile in profiles:
-        merger.add(profile._table())
-    table = merger.finish()
     return Profile(table.header, table)

@@ -17,7 +17,7 @@ from ._run_plan import Plan
 _WRITE_TIMEOUT = 30.0
 _SUMMARISE = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from ddprof_native._run_summary import main; main(*sys.argv[2:])"
+    "from ddprof_native._commands._run_summary import main; main(*sys.argv[2:])"
 )
 _VARIABLES_OF_THE_INSTALLATION = (
     "PYTHONHOME",

@@ -1,5 +1,6 @@
 """Samples as columns, which is how a million of them stay small and quick to add up."""
 
+import abc
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -100,6 +101,20 @@ class Table:
     def with_frames(self, change: Callable[[Frame], Frame]) -> "Table":
         """The same rows with every frame changed."""
         return replace(self, stacks=list(map_frames(self.stacks, change)))
+
+
+class TableCollector(abc.ABC):
+    """A collector to which `Profile.replay` may hand its table whole.
+
+    That is quick, and it keeps what the protocol cannot pass: the header, and the values of
+    unreadable samples, without which totals would differ from the profile's.
+    """
+
+    @abc.abstractmethod
+    def _takes_tables(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _take(self, table: Table) -> None: ...
 
 
 class TableBuilder:

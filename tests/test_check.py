@@ -72,7 +72,7 @@ def test_everything_works_on_this_interpreter():
     ("damage", "code", "expected"),
     [
         (
-            "import ddprof_native.integrations as i; del i._ATTACH['concurrent.futures.thread']",
+            "import ddprof_native._integrations as i; del i._ATTACH['concurrent.futures.thread']",
             0,
             r"MISSING +pool jobs",
         ),

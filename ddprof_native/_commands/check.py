@@ -101,7 +101,7 @@ def _show_features() -> bool:
     from .._errors import ProfilerError
 
     try:
-        from .._trial import try_features
+        from ._trial import try_features
 
         works = try_features()
     except (ImportError, ProfilerError) as error:
@@ -112,7 +112,7 @@ def _show_features() -> bool:
 
 
 def _show_uploads(addresses: dict[str, str]) -> bool:
-    from .._test_upload import advice, send
+    from ._test_upload import advice, send
 
     print("\nTest uploads" + ("" if addresses else "\n  FAILED  no destination is on"), flush=True)
     failures = 0

@@ -1,7 +1,6 @@
 """The built-in reports. Each is a Collector: replay a Profile into it, then call `export(path)`."""
 
-import importlib
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False
 
 __all__ = ["CollapsedReport", "HtmlReport", "PprofReport", "SpeedscopeReport", "TextReport"]
 
@@ -12,12 +11,15 @@ if TYPE_CHECKING:
     from ._speedscope import SpeedscopeReport
     from ._text import TextReport
 else:
-    # On first use: `Profile` needs this package, and a recording should not load every report.
+    # On first use: the commands and the pytest plugin need a few helpers, not every report.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = importlib.import_module(f"{__name__}._{name.removesuffix('Report').lower()}")
-        return getattr(home, name)
+        home = f"{__name__}._{name.removesuffix('Report').lower()}"
+        return getattr(__import__(home, fromlist=[name]), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

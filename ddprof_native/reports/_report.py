@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from .. import _files
 from .._merge import Merger
 from .._model import UNREADABLE, Frame, Header, Sample
-from .._table import Table, TableBuilder, from_samples
+from .._table import Table, TableBuilder, TableCollector, from_samples
 
 _FAILED = Sample((Frame(UNREADABLE),), {}, {})
 
 
-class Report(abc.ABC):
-    """A Collector that keeps its samples in a table, and makes its file of that.
-
-    `Profile.replay` hands over its table whole. That is quick, and it keeps what the protocol
-    cannot pass: the header, and the values of unreadable samples, without which totals would
-    differ from the profile's.
-    """
+class Report(TableCollector):
+    """A Collector that keeps its samples in a table, and makes its file of that."""
 
     def __init__(self, sample_type: str | None = None) -> None:
+        if not isinstance(sample_type, str | None):
+            raise TypeError(
+                f"sample_type must be a str, not {type(sample_type).__name__}; "
+                "a report gets its samples from profile.replay(report)"
+            )
         self._sample_type = sample_type
         self._taken: list[Table] = []
         self._builder = TableBuilder()

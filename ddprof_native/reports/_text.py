@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import compress
 
 from .._model import PROCESS
-from .._profile import Profile
 from .._table import Table
 from . import _frames, _labels, _terminal, _text_code, _text_gil, _text_requests, _text_threads
 from ._caveats import caveats
@@ -93,13 +92,6 @@ class TextReport(Report):
         yield call_tree(
             heading, functions.frames, sums, unit, lines=_TREE_LINES * top, fold=self._fold
         )
-
-
-def summary(profile: Profile, *, colour: bool = False) -> str:
-    """The report that `run` ends with."""
-    report = TextReport(colour=colour)
-    profile.replay(report)
-    return _terminal.for_locale(str(report))
 
 
 def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:

@@ -107,7 +107,7 @@ def objects():
 
 
 def build():
-    from ddprof_native.integrations import _asyncio, _threading
+    from ddprof_native._integrations import _asyncio, _threading
 
     gc.disable()
     _asyncio._native = _threading._native = fuzzer

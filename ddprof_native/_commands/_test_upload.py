@@ -2,11 +2,11 @@
 
 import re
 
-from . import _engine
-from ._destinations import ADDRESS_SETTINGS
-from ._errors import ProfilerError
-from ._profiler import Profiler
-from ._settings import PREFIX
+from .. import _engine
+from .._destinations import ADDRESS_SETTINGS
+from .._errors import ProfilerError
+from .._profiler import Profiler
+from .._settings import PREFIX
 from ._trial import run_for_ticks
 
 # The first that matches counts: a destination (or any), the cause, and the advice.

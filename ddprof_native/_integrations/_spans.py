@@ -1,7 +1,7 @@
 """What the tracers' integrations share: making a tracer's current span the sampler's."""
 
-from ddprof_native import _native
-from ddprof_native._native import SPAN, Span
+from .. import _native
+from .._native import SPAN, Span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 import sys
 
-from ddprof_native import _native
-from ddprof_native._native import SPAN, Span
-from ddprof_native.integrations import _patches
-from ddprof_native.integrations._spans import Tracer, finish
+from .. import _native
+from .._native import SPAN, Span
+from . import _patches
+from ._spans import Tracer, finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import gc
 
-from ddprof_native import _native
-from ddprof_native.integrations import _patches
+from .. import _native
+from . import _patches
 
 
 def attach() -> None:

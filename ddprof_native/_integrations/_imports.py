@@ -3,7 +3,7 @@
 import _thread
 import sys
 
-from ddprof_native import _native
+from .. import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

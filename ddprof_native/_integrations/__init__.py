@@ -1,10 +1,11 @@
-"""What we learn from other modules, and the few hooks that we put in them. All of it is private."""
+"""What we learn from other modules, and the few hooks that we put in them."""
 
-from ddprof_native import _imports, _native
-from ddprof_native.integrations import (
+from .. import _native
+from . import (
     _asyncio,
     _ddtrace,
     _gc,
+    _imports,
     _opentelemetry,
     _patches,
     _pools,

@@ -1,6 +1,6 @@
 """Shows the sampler where threading keeps its threads' names."""
 
-from ddprof_native import _native
+from .. import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from . import _engine
-from ._model import Sample
-from ._native import Recorder, labels, set_trace_context
-from ._profile import from_bytes
-from ._settings import RECORDING_DEFAULTS, SAMPLING, Settings
+from .. import _engine
+from .._model import Sample
+from .._native import Recorder, labels, set_trace_context
+from .._profile import from_bytes
+from .._settings import RECORDING_DEFAULTS, SAMPLING, Settings
 
 _NAME = "ddprof-trial"
 _ATTEMPTS = 5

@@ -2,9 +2,9 @@
 
 import sys
 
-from ddprof_native._native import Span
-from ddprof_native.integrations import _patches
-from ddprof_native.integrations._spans import Tracer, finish
+from .._native import Span
+from . import _patches
+from ._spans import Tracer, finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

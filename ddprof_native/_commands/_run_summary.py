@@ -7,10 +7,10 @@ import shlex
 import shutil
 import sys
 
-from ._profile import Profile
-from ._run_plan import Plan
-from .reports._terminal import harmless, wants_colour
-from .reports._text import summary
+from .._profile import Profile
+from .._run_plan import Plan
+from ..reports._terminal import for_locale, harmless, wants_colour
+from ..reports._text import TextReport
 
 _MAX_FILES_SPELT_OUT = 3
 
@@ -43,8 +43,9 @@ def _conclude(plan: Plan) -> str:
         if others:
             ending += f", and {len(others)} more for other processes"
         lines = [f"{ending}. To explore the profile:", f"  {_next_command(plan, others)}"]
-    report = summary(profile, colour=wants_colour(2))
-    return "\n".join(["", report, *map(harmless, lines), ""])
+    report = TextReport(colour=wants_colour(2))
+    profile.replay(report)
+    return "\n".join(["", for_locale(str(report)), *map(harmless, lines), ""])
 
 
 def _pattern(path: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Links each job of a thread pool to the task that submitted it."""
 
-from ddprof_native import _native
-from ddprof_native.integrations import _patches
+from .. import _native
+from . import _patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

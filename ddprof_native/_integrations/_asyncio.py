@@ -6,7 +6,7 @@ Nothing of asyncio's is changed, and no specimen ever runs.
 import gc
 import sys
 
-from ddprof_native import _native
+from .. import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
