@@ -1,51 +1,104 @@
 """Joins the tables of several windows, processes or files."""
 
+import operator
 import os
 import re
 from array import array
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from ._model import LOSSES, PROCESS, Frame, Header, Labels, Stack
+from ._pprof_input import naming
 from ._table import Table, map_frames, zeros
 
 _LIVE_HEAP = ("heap-space", "heap-live-samples")
 _WINDOW_FILE = re.compile(r"(.*\.(\d+))\.\d+\.pprof")  # <prefix>.<pid>.<seq>.pprof
 
 
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """Rows of one file, and what gives them their stacks and labels."""
+
+    rows: Table
+    path: str
+    complete: Callable[[Table], Table]
+
+    def table(self) -> Table:
+        with naming(self.path):
+            return self.complete(self.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class _Snapshot:
+    """A window's live heap: some of it in rows that are merged, the rest in rows of its own."""
+
+    end_ns: int
+    merged: slice
+    rest: _Part
+
+
 class Merger:
     """Keeps one copy of each stack and label set, so that memory grows only with the rows."""
 
     def __init__(self) -> None:
-        self._first: tuple[Table, str] | None = None  # one table alone needs no work
+        self._first: _Part | None = None  # one table alone needs no work
         self._header: Header | None = None
         self._table = Table(Header(units={}))
         self._frames: dict[Frame, Frame] = {}
         self._stacks: dict[bytes, int] = {}
         self._label_sets: dict[str, dict[tuple[tuple[str, str | int], ...], int]] = {}  # by process
-        self._heaps: dict[str, tuple[int, slice]] = {}  # the latest window's end, and its rows
+        self._label_units: dict[str, str] = {}
+        self._heaps: dict[str, _Snapshot] = {}  # the latest of each
 
-    def add(self, table: Table, path: str = "") -> None:
-        """Raises ValueError if the table does not fit with those before it."""
+    def add(
+        self, rows: Table, path: str = "", complete: Callable[[Table], Table] = lambda rows: rows
+    ) -> None:
+        """Raises ValueError for a table that is damaged, or does not fit with those before it.
+
+        `complete` gives rows their stacks and labels. It is not asked for those that are dropped.
+        """
+        part = _Part(rows, path, complete)
         if self._header is None:
-            self._header, self._first = table.header, (table, path)
+            self._header, self._first = rows.header, part
             return
-        self._header = _merged_header(self._header, table.header)
+        with naming(path):
+            self._header = _merged_header(self._header, rows.header)
         if self._first is not None:
-            self._append(*self._first)
+            self._add_window(self._first)
             self._first = None
-        self._append(table, path)
+        self._add_window(part)
 
     def finish(self) -> Table:
-        """All that was added, which must be something."""
+        """All that was added, which must be something. Raises ValueError as `add` does."""
         assert self._header is not None
         if self._first is not None:
-            return self._first[0]
+            return self._first.table()
+        while self._heaps:
+            self._append(self._heaps.pop(next(iter(self._heaps))).rest)
         self._label_processes()
-        return replace(self._table, header=self._header)
+        return replace(self._table, header=replace(self._header, label_units=self._label_units))
 
-    def _append(self, table: Table, path: str) -> None:
-        merged = self._table
+    def _add_window(self, part: _Part) -> None:
+        """Each window has all that was alive at its end, so a sum would count blocks again."""
+        header = part.rows.header
+        _, heap = _identities(header, part.path)
+        if not heap or header.units.keys().isdisjoint(_LIVE_HEAP):
+            self._append(part)
+            return
+        lasting, only_alive = (replace(part, rows=rows) for rows in _split_live_heap(part.rows))
+        stale = _Snapshot(header.start_ns + header.duration_ns, self._append(lasting), only_alive)
+        latest = self._heaps.setdefault(heap, stale)
+        if latest is stale:
+            return
+        if stale.end_ns >= latest.end_ns:
+            self._heaps[heap], stale = stale, latest
+        for name in self._table.values.keys() & _LIVE_HEAP:
+            self._table.values[name][stale.merged] = zeros(stale.merged.stop - stale.merged.start)
+
+    def _append(self, part: _Part) -> slice:
+        """Returns where its rows went."""
+        merged, table = self._table, part.table()
         rows = slice(len(merged), len(merged) + len(table))
         for name in table.values:
             if name not in merged.values:
@@ -58,11 +111,11 @@ class Merger:
         stacks = list(map(self._stack, shared))
         merged.stack_ids.extend(map(stacks.__getitem__, table.stack_ids))
 
-        process, heap = _identities(table.header, path)
+        process, _ = _identities(table.header, part.path)
         label_sets = [self._label_set(labels, process) for labels in table.label_sets]
         merged.label_ids.extend(map(label_sets.__getitem__, table.label_ids))
-        if heap:
-            self._keep_latest_heap(heap, table.header.start_ns + table.header.duration_ns, rows)
+        self._label_units |= table.header.label_units
+        return rows
 
     def _stack(self, stack: Stack) -> int:
         stacks = self._table.stacks
@@ -79,17 +132,6 @@ class Merger:
             label_sets.append(labels)
         return index
 
-    def _keep_latest_heap(self, heap: str, end: int, rows: slice) -> None:
-        """Each window has all that was alive at its end, so a sum would count blocks again."""
-        other = self._heaps.setdefault(heap, (end, rows))
-        if other[1] is rows:
-            return
-        if end >= other[0]:
-            self._heaps[heap], rows = (end, rows), other[1]
-        for name in _LIVE_HEAP:
-            if name in self._table.values:
-                self._table.values[name][rows] = zeros(rows.stop - rows.start)
-
     def _label_processes(self) -> None:
         """Threads of different processes can have the same ids and names, but share no GIL."""
         processes = [process for process in self._label_sets if process]
@@ -103,6 +145,17 @@ class Merger:
             name = pid if seen[pid] == 1 else f"{pid} ({seen[pid]})"
             for index in self._label_sets[process].values():
                 label_sets[index] = {PROCESS: name} | label_sets[index]
+
+
+def _split_live_heap(table: Table) -> tuple[Table, Table]:
+    """The rows that a later window leaves something of, and those with only live blocks."""
+
+    def have_values(names: Iterable[str]) -> Iterator[bool]:
+        return map(any, zip(zeros(len(table)), *map(table.column, names), strict=True))
+
+    others = table.values.keys() - _LIVE_HEAP
+    only_alive = bytes(map(operator.gt, have_values(_LIVE_HEAP), have_values(others)))
+    return table.where_row(bytes(map(operator.not_, only_alive))), table.where_row(only_alive)
 
 
 def _identities(header: Header, path: str) -> tuple[str, str]:
@@ -131,5 +184,4 @@ def _merged_header(first: Header, second: Header) -> Header:
         start_ns=min(filter(None, (first.start_ns, second.start_ns)), default=0),
         duration_ns=min(max(first.duration_ns + second.duration_ns, 0), (1 << 63) - 1),
         comments=(*dict.fromkeys(comments), *(f"{key}={n}" for key, n in losses.items() if n)),
-        label_units=first.label_units | second.label_units,
     )

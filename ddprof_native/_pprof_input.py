@@ -1,5 +1,6 @@
 """Finds pprof files, and unpacks them piece by piece."""
 
+import contextlib
 import gzip
 import importlib
 import io
@@ -21,6 +22,15 @@ _LZ4 = b"\x04\x22\x4d\x18"
 
 class InputError(ValueError):
     """The cause lies outside the protobuf: the file is too large, or cannot be unpacked."""
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Puts the file's name, if there is one, before the message of a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}" if path else str(error)) from None
 
 
 def find(paths: Iterable[StrPath]) -> list[str]:

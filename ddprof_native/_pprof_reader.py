@@ -1,9 +1,12 @@
 """Decodes and validates a pprof file. Files come from anywhere, so every size is bounded."""
 
+import contextlib
+import functools
 import struct
 from array import array
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
@@ -20,19 +23,30 @@ MAX_SAMPLE_TYPES = 64
 
 _UNSIGNED_LABELS = {"thread id", "task id", "origin task id", "span id", "local root span id"}
 
+_LABEL = struct.Struct("4Q")  # key, string, number, unit
+
 _Entry = TypeVar("_Entry")
 _Label = tuple[str, str | int]
 
 
-def decode(
-    data: bytes, *, strict: bool = False, progress: Callable[[float], object] = lambda done: None
-) -> Table:
+def decode(data: bytes, *, strict: bool = False) -> Table:
     """Decodes gzipped, zstd or raw pprof. Raises ValueError with the cause, in one line.
 
     `strict` also refuses what `go tool pprof` puts up with but a backend may not: invalid UTF-8,
     and a label key that is repeated in a sample.
     """
-    try:
+    rows, complete = decode_rows(data, strict=strict)
+    return complete(rows)
+
+
+def decode_rows(
+    data: bytes, *, strict: bool = False, progress: Callable[[float], object] = lambda done: None
+) -> tuple[Table, Callable[[Table], Table]]:
+    """In two steps, as stacks and labels take most of the time, and not all may be wanted.
+
+    The table has only its columns. The function gives rows their stacks and labels, each once.
+    """
+    with _explained():
         rest, types, samples = _read(data, 0, 0, progress)
         decoder = _Decoder(rest, strict)
         header = decoder.header()
@@ -40,7 +54,13 @@ def decode(
         if types != len(header.units):
             key = decoder.strings.index(TIMESTAMP) if TIMESTAMP in decoder.strings else 0
             _, _, samples = _read(data, len(header.units), key, lambda done: progress(1))
-        return decoder.table(header, *samples)
+        return decoder.rows(header, *samples), decoder.complete
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except OverflowError as error:
         limit = {
             "entries": f"{MAX_ENTRIES:,} samples and table entries",
@@ -98,6 +118,15 @@ def _define(table: dict[int, _Entry], what: str, key: int, entry: _Entry) -> Non
     table[key] = entry
 
 
+def _in_use(ids: "array[int]", entries: list[bytes]) -> "tuple[array[int], list[bytes]]":
+    """The entries that `ids` names, and the ids by which they then go."""
+    used = sorted(set(ids))
+    if len(used) == len(entries):
+        return ids, entries.copy()
+    numbers = {old: new for new, old in enumerate(used)}
+    return array("I", map(numbers.__getitem__, ids)), [entries[old] for old in used]
+
+
 class _Decoder:
     """Fields come in any order, so they are sorted first, then resolved from the strings up."""
 
@@ -114,8 +143,12 @@ class _Decoder:
         self.functions: dict[int, tuple[str, str, int, str]] = {}
         self.locations: dict[int, list[Frame]] = {}
         self.label_units: dict[str, str] = {}
+        self.encoded_stacks: list[bytes] = []
+        self.encoded_sets: list[bytes] = []
+        self.encoded_labels = b""
+        self.row_count = 0
 
-    def table(
+    def rows(
         self,
         header: Header,
         columns: list[bytes],
@@ -130,15 +163,31 @@ class _Decoder:
             self.add_function(message)
         for message in self.parts[schema.LOCATION]:
             self.add_location(message)
-        return Table(
+        self.parts.clear()
+        self.encoded_stacks, self.encoded_sets, self.encoded_labels = stacks, label_sets, labels
+        table = Table(
             header,
             stack_ids=array("I", columns.pop(0)),
             label_ids=array("I", columns.pop(0)),
             ends=array("q", columns.pop(0)),
             values={name: array("q", columns.pop(0)) for name in header.units},
-            stacks=self.stacks(stacks),
-            label_sets=self.label_sets(label_sets, labels),
         )
+        self.row_count = len(table)
+        return table
+
+    def complete(self, rows: Table) -> Table:
+        stack_ids, stacks = _in_use(rows.stack_ids, self.encoded_stacks)
+        label_ids, label_sets = _in_use(rows.label_ids, self.encoded_sets)
+        if len(rows) == self.row_count:  # nothing is left for another call, so memory can go
+            self.encoded_stacks = []
+        with _explained():
+            return replace(
+                rows,
+                stack_ids=stack_ids,
+                label_ids=label_ids,
+                stacks=self.stacks(stacks),
+                label_sets=self.label_sets(label_sets),
+            )
 
     def string(self, index: int) -> str:
         if index >= len(self.strings):
@@ -216,8 +265,9 @@ class _Decoder:
             raise ValueError(f"location {error} is missing") from None
         return stacks[::-1]
 
-    def label(self, key_index: int, text: int, number: int, unit: int) -> _Label | None:
+    def label(self, index: int) -> _Label | None:
         """The format cannot tell a 0 with no unit from no value at all."""
+        key_index, text, number, unit = _LABEL.unpack_from(self.encoded_labels, index * _LABEL.size)
         key = self.string(key_index)
         if text:
             return key, self.string(text)
@@ -227,8 +277,8 @@ class _Decoder:
             return None
         return key, number if key in _UNSIGNED_LABELS else signed(number)
 
-    def label_sets(self, encoded: list[bytes], all_labels: bytes) -> list[Labels]:
-        label = [self.label(*each) for each in struct.iter_unpack("4Q", all_labels)].__getitem__
+    def label_sets(self, encoded: list[bytes]) -> list[Labels]:
+        label = functools.cache(self.label)
         sets = []
         for ids in encoded:
             pairs = list(filter(None, map(label, memoryview(ids).cast("I"))))

@@ -131,11 +131,10 @@ def load_table(
         progress((index + done) / len(files))
 
     for index, path in enumerate(files):
-        try:
+        with _pprof_input.naming(path):
             data = _pprof_input.read(path)
-            merger.add(_pprof_reader.decode(data, progress=partial(advance, index)), path)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+            rows, complete = _pprof_reader.decode_rows(data, progress=partial(advance, index))
+        merger.add(rows, path, complete)
     return merger.finish()
 
 

@@ -76,6 +76,10 @@ class Table:
         """The rows whose stack passes a test, which is made once for each stack."""
         return self.where(self.stack_ids, bytes(map(bool, map(wanted, self.stacks))))
 
+    def where_row(self, passed: bytes) -> "Table":
+        """The rows whose own byte in `passed` is true."""
+        return self.where(array("I", range(len(self))), passed)
+
     def where(self, ids: "array[int]", passed: bytes) -> "Table":
         """The rows whose number in the column `ids` is the index of a true byte in `passed`."""
 

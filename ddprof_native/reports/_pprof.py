@@ -31,7 +31,7 @@ def _summed(table: Table) -> Table:
         target = first.setdefault((table.stack_ids[row], table.label_ids[row]), row)
         if target != row and _add_row(values, row, target):
             kept[row] = 0
-    return replace(table, values=values).where(array("I", range(len(table))), bytes(kept))
+    return replace(table, values=values).where_row(bytes(kept))
 
 
 def _add_row(values: "dict[str, array[int]]", row: int, target: int) -> bool:
