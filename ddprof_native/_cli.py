@@ -2,6 +2,9 @@
 
 import argparse
 import importlib
+import os
+import shlex
+import signal
 import sys
 
 from ._commands import CommandError
@@ -33,6 +36,11 @@ def main() -> int:
     except CommandError as error:
         print(f"{_PROGRAM}: {harmless(str(error))}", file=sys.stderr)
         return _USAGE_ERROR
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     return status
 
 
@@ -45,4 +53,7 @@ def _explain() -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    parser.parse_args(sys.argv[1:2])
+    first = sys.argv[1:2]
+    if first in (["-m"], ["-c"]) or "".join(first).endswith(".py"):
+        parser.error(f"to profile a program, type: {_PROGRAM} run {shlex.join(sys.argv[1:])}")
+    parser.parse_args(["--help"] if first == ["help"] else first)

@@ -19,7 +19,17 @@ _TRUE = ("1", "true", "yes", "on", "auto")
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 HEX_DIGITS = frozenset("0123456789abcdef")
-_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_SECONDS = {
+    unit: length
+    for length, units in (
+        (1e-6, "us"),
+        (1e-3, "ms"),
+        (1.0, "s sec secs second seconds"),
+        (60.0, "m min mins minute minutes"),
+        (3600.0, "h hour hours"),
+    )
+    for unit in units.split()
+}
 _BYTES = {"": 1.0, "b": 1.0} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 
-from .._model import BUSY_STATES, Labels
+from .._model import BUSY_STATES, Labels, name_of
 from .._table import Table
 from ..reports import _frames, _terminal
 from ..reports._units import is_memory
@@ -82,8 +83,17 @@ def _steps(options: argparse.Namespace) -> Iterator[_Step]:
         fits = _matcher(options.function)
         yield (
             lambda table: table.where_stack(lambda stack: any(fits(f.name) for f in stack)),
-            lambda tables: f"--function {', '.join(options.function)}",
+            lambda tables: _explain_functions(options.function, tables),
         )
+
+
+def _explain_functions(patterns: list[str], tables: list[Table]) -> str:
+    """People leave out a method's class, or put the module in front."""
+    is_like = _matcher(f"*{pattern.rpartition('.')[2].lower()}*" for pattern in patterns)
+    stacks = (table.stacks[index] for table in tables for index in set(table.stack_ids))
+    names = set(map(name_of, chain.from_iterable(stacks)))
+    like = {name for name in names if is_like(name.lower())}
+    return f"--function {', '.join(patterns)}" + (f"; did you mean {_some(like)}?" if like else "")
 
 
 def _by_labels(option: str, keys: tuple[str, ...], patterns: Iterable[str]) -> _Step:

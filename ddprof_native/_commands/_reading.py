@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import gc
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -14,15 +13,8 @@ from .._model import Header
 from .._table import Table
 from ..reports import _terminal
 from . import CommandError
+from ._suffixes import format_of
 
-_FORMAT_OF_SUFFIX = {
-    ".html": "html",
-    ".htm": "html",
-    ".json": "speedscope",
-    ".collapsed": "collapsed",
-    ".folded": "collapsed",
-    ".pprof": "pprof",
-}
 _NOT_FOR_A_TERMINAL = ("html", "speedscope", "pprof")
 
 
@@ -46,8 +38,12 @@ def _positive(text: str) -> int:
 
 def choose_format(options: argparse.Namespace, formats: list[str], inputs: list[str]) -> str:
     """Also checks the output, before any long work."""
-    implied = _FORMAT_OF_SUFFIX.get(os.path.splitext(options.output)[1].lower())
-    chosen: str = options.format or (implied if implied in formats else "text")
+    chosen: str = options.format or format_of(options.output) or "text"
+    if chosen not in formats:
+        raise CommandError(
+            f"cannot write {options.output}: its suffix asks for {chosen}, which this command does "
+            "not make; end it in .html for a flame graph, or give --format"
+        )
     if options.output == "-":
         if chosen in _NOT_FOR_A_TERMINAL and os.isatty(1):
             raise CommandError(f"{chosen} is not for a terminal; name a file with -o")
@@ -97,8 +93,6 @@ def working() -> Iterator["Progress"]:
         raise CommandError(str(error)) from None
     except MemoryError:
         raise CommandError("out of memory; read fewer files at once") from None
-    except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
     finally:
         progress.clear()
         gc.enable()

@@ -73,7 +73,6 @@ def _next_command(plan: Plan, others: list[str]) -> str:
     if len(others) > _MAX_FILES_SPELT_OUT and others == _lookalikes(plan):
         files = ["[0-9]*".join(shlex.quote(part) if part else "" for part in _pattern(output))]
     page = f"{os.path.splitext(output)[0]}.html"
-    page += ".html" if page == output else ""
     return " ".join(
         ["ddprof-native report", shlex.quote(output), *files, "--format html -o", shlex.quote(page)]
     )

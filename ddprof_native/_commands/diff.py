@@ -47,17 +47,25 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
             chunks = _diff.render(base, new, sample_type, top=options.top, colour=colour)
         _reading.write(chunks, options.output, progress)
 
-    before, after = (sum(table.values[sample_type]) for table in (base, new))
+    before, after = _diff.totals(base, new, sample_type)
     if options.fail_above is None or (after - before) * 100 <= options.fail_above * abs(before):
         return 0
     unit = base.header.units[sample_type]
+    growth = _growth_past(options.fail_above, before, after)
     print(
         f"ddprof-native: {title_of(sample_type)} went from {amount(before, unit)} to "
-        f"{amount(after, unit)} ({_diff.growth(before, after)}), above the limit of "
+        f"{amount(after, unit)} ({growth}), above the limit of "
         f"{float(options.fail_above):+g}%",
         file=sys.stderr,
     )
     return _GREW
+
+
+def _growth_past(limit: Fraction, before: int, after: int) -> str:
+    """With as many decimals as it takes to be seen above the limit."""
+    percent = Fraction(100 * (after - before), abs(before) or 1)
+    decimals = next((each for each in range(1, 10) if round(percent, each) > limit), 10)
+    return _diff.growth(before, after, decimals)
 
 
 def _percentage(text: str) -> Fraction:

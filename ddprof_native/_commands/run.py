@@ -12,6 +12,7 @@ from .._run_plan import Plan
 from .._settings import LOG_LEVELS, RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
 from .._switch import UNDER_RUN
 from . import CommandError
+from ._suffixes import format_of
 
 _SETTINGS = tuple(row for row in TABLE if row in SAMPLING or row.name == "log_level")
 
@@ -45,6 +46,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         parser.error(str(error))
 
     _check_script(words, options.output)
+    if (implied := format_of(options.output)) not in (None, "pprof"):
+        raise CommandError(
+            f"cannot write {options.output}: its suffix asks for {implied}, but run writes pprof; "
+            "give -o a name such as app.pprof, which `ddprof-native report` can then convert"
+        )
     _check_recorder(settings)
     try:
         plan = _make_plan(options.output, settings)

@@ -15,11 +15,26 @@ _RED, _GREEN = "31", "32"
 _UNLIKE_LENGTHS = 1.5
 
 
-def growth(before: int, after: int) -> str:
+def growth(before: int, after: int, decimals: int = 1) -> str:
     """As a signed percentage."""
     if not before:
         return "new" if after else "+0.0%"
-    return f"{(after - before) / abs(before):+,.1%}"
+    return f"{(after - before) / abs(before):+,.{decimals}%}"
+
+
+def totals(base: Table, new: Table, sample_type: str) -> tuple[int, int]:
+    """What --fail-above judges."""
+    return sum(base.column(sample_type)), sum(new.column(sample_type))
+
+
+def headline(base: Table, new: Table, sample_type: str) -> str:
+    """The change in those totals."""
+    change = _from_to(*totals(base, new, sample_type), base.header.units[sample_type])
+    return f"Total {title_of(sample_type)}: {change}"
+
+
+def _from_to(before: int, after: int, unit: str) -> str:
+    return f"{amount(before, unit)} -> {amount(after, unit)} ({growth(before, after)})"
 
 
 def render(base: Table, new: Table, sample_type: str, *, top: int, colour: bool) -> Iterator[bytes]:
@@ -35,20 +50,18 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
         figures = [amount(before, unit), amount(after, unit), change, growth(before, after)]
         return Row(figures, _terminal.name(text), detail, _RED if after > before else _GREEN)
 
-    def from_to(before: int, after: int) -> str:
-        return f"{amount(before, unit)} -> {amount(after, unit)} ({growth(before, after)})"
-
-    totals = [sum(table.values[sample_type]) for table in (base, new)]
     notes = []
-    tasks = [sum(t.where_labels(_labels.is_awaiting).values[sample_type]) for t in (base, new)]
+    whole = totals(base, new, sample_type)
+    awaiting = _labels.is_awaiting
+    tasks = totals(base.where_labels(awaiting), new.where_labels(awaiting), sample_type)
     if any(tasks):
-        notes.append(f"In threads: {from_to(totals[0] - tasks[0], totals[1] - tasks[1])}")
-        notes.append(f"In awaiting tasks: {from_to(*tasks)}")
+        notes.append(f"In threads: {_from_to(whole[0] - tasks[0], whole[1] - tasks[1], unit)}")
+        notes.append(f"In awaiting tasks: {_from_to(*tasks, unit)}")
     lengths = [table.header.duration_ns for table in (base, new)]
     if min(lengths) > 0 and max(lengths) > _UNLIKE_LENGTHS * min(lengths):
         lasted = " and ".join(map(duration, lengths))
         notes.append(f"The profiles cover {lasted}. Values are not scaled to that.")
-    yield Section(f"Total {title}: {from_to(*totals)}", notes=notes)
+    yield Section(headline(base, new, sample_type), notes=notes)
 
     shown: dict[Frame, Frame] = {}
 

@@ -15,7 +15,7 @@ from itertools import chain, compress
 from typing import TypeVar
 
 from .._table import Table
-from . import _caveats, _html_tasks, _units
+from . import _caveats, _diff, _html_tasks, _labels, _units
 from ._html_catalog import LabelSets, Stacks, shown
 
 _Column = Sequence[int]
@@ -64,7 +64,7 @@ def encode(
         layouts.append({"name": name, "length": len(column), "width": len(planes), "least": least})
 
     index = {
-        "about": _about(table) if base is None else _about_diff(base, table),
+        "about": _about(table) if base is None else _about_diff(base, table, sample_type),
         "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
         "firstType": types.index(sample_type),
         "baseSamples": None if base is None else len(base),
@@ -117,8 +117,14 @@ def _about(table: Table) -> str:
     return " · ".join(parts + _caveats.caveats(table))
 
 
-def _about_diff(*tables: Table) -> str:
-    lengths = [table.header.duration_ns for table in tables]
-    lasted = " and ".join(map(_units.duration, lengths))
-    unscaled = f" · The profiles cover {lasted}, and values are not scaled to that"
-    return "Red grew, and blue shrank" + (unscaled if min(lengths) > 0 else "")
+def _about_diff(base: Table, new: Table, sample_type: str) -> str:
+    """It leads with the total that --fail-above judges, as the graph shows only a part of that."""
+    parts = [_diff.headline(base, new, sample_type).replace(" -> ", " → ")]
+    if any(any(t.where_labels(_labels.is_awaiting).column(sample_type)) for t in (base, new)):
+        parts[0] += ", of threads and awaiting tasks, which are drawn apart"
+    parts.append("Red grew, and blue shrank")
+    lengths = [table.header.duration_ns for table in (base, new)]
+    if min(lengths) > 0:
+        lasted = " and ".join(map(_units.duration, lengths))
+        parts.append(f"The profiles cover {lasted}, and values are not scaled to that")
+    return " · ".join(parts)

@@ -29,13 +29,16 @@ def thread_of(labels: Labels) -> Thread:
     return labels.get(PROCESS), key
 
 
+def bare_thread_name(labels: Labels) -> str:
+    """Empty for a sample of no thread."""
+    _, key = thread_of(labels)
+    return "" if key is None else str(labels.get("thread name", f"thread-{key}"))
+
+
 def thread_name(labels: Labels) -> str:
-    """With its process, where there are several. Empty for a sample of no thread."""
-    process, key = thread_of(labels)
-    if key is None:
-        return ""
-    name = str(labels.get("thread name", f"thread-{key}"))
-    return name if process is None else f"{name} (pid {process})"
+    """With its process, where there are several."""
+    name = bare_thread_name(labels)
+    return f"{name} (pid {labels[PROCESS]})" if name and PROCESS in labels else name
 
 
 def endpoint_of(labels: Labels) -> str:

@@ -25,18 +25,28 @@ class Threads:
         names = {thread: _labels.thread_name(latest[thread]) for thread in latest if thread in used}
         groups: dict[str, list[Thread]] = defaultdict(list)
         for thread, name in names.items():
-            if name:
-                groups[_labels.family(name) if len(names) > most else name].append(thread)
+            if name and len(names) > most:
+                groups[_labels.family(_labels.bare_thread_name(latest[thread]))].append(thread)
+            elif name:
+                groups[name].append(thread)
         shown: dict[Thread, str] = {}
         for family, threads in groups.items():
+            together = f"{family} ({_head_count(threads)})"
             for thread in threads:
                 name = _terminal.name(names[thread])
                 if len(threads) > 1 and len(names) > most:
-                    name = f"{family} ({len(threads):,} threads)"
+                    name = together
                 elif len(threads) > 1:
                     name = f"{name} #{thread[1]}"
                 shown[thread] = name
         self.of_label_set = [shown.get(thread, "") for thread in thread_of]
+
+
+def _head_count(threads: list[Thread]) -> str:
+    count, processes = f"{len(threads):,} threads", {process for process, _ in threads}
+    if len(processes) > 1:
+        return f"{count} in {len(processes):,} processes"
+    return count if processes == {None} else f"{count} of pid {threads[0][0]}"
 
 
 def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section]:

@@ -88,7 +88,8 @@ export class Rows {
       .filter(({ members }) => this.threadSamples(members[0]).length);
     const collator = new Intl.Collator("en", { numeric: true });
     rows.sort((a, b) => collator.compare(a.name, b.name));
-    const pools = grouped(rows, ({ name }) => name.replace(/\d+/g, "*"));
+    const family = (name) => name.replace(/ \(pid .*\)$/, "").replace(/\d+/g, "*");
+    const pools = grouped(rows, ({ name }) => family(name));
     return [...pools].map(([name, threads]) => {
       if (threads.length < SMALLEST_POOL) return threads;
       const members = threads.map((row) => row.members[0]);
