@@ -1,8 +1,10 @@
 """`ddprof-native check`. Every test that uploads names its own loopback destinations."""
 
 import re
+from collections import Counter
 
 import pytest
+from pyroscope_oracle import PUSH_PATH
 from receivers import OTLP_PATH, SETTING_OF, Identity, Receiver, address, reset, status
 from support import dead_agent, function_names, run_python, silent_agent
 
@@ -120,23 +122,28 @@ def failures(url, **env):
 
 
 @pytest.mark.parametrize(
-    ("replies", "expected"),
+    ("replies", "limits", "expected"),
     [
         (
             [status(404), status(404), status(404)],
+            [1, 1, 1],
             ["not an Agent's trace port", "needs a profiles pipeline", "the server's base URL"],
         ),
         (
             [status(503, b"proxy is down"), status(401), reset],
+            [2, 1, 2],
             ["See its log", "OTEL_EXPORTER_OTLP_HEADERS", "The connection broke"],
         ),
     ],
     ids=["404", "others"],
 )
-def test_each_destination_gets_advice_for_its_own_failure(replies, expected):
-    with Receiver(*replies) as server:
+def test_each_destination_gets_advice_for_its_own_failure(replies, limits, expected):
+    """A reply goes by path: a stop tries once more what has failed just before it began to wait."""
+    reply_at = dict(zip(("/profiling/v1/input", OTLP_PATH, PUSH_PATH), replies, strict=True))
+    with Receiver(otherwise=lambda handler: reply_at[handler.path](handler)) as server:
         found = failures(server.url)
-    assert len(server.requests) == 3
+    attempts = Counter(request.path for request in server.requests)
+    assert all(1 <= attempts[path] <= most for path, most in zip(reply_at, limits, strict=True))
     for destination, advice in zip(SETTING_OF, expected, strict=True):
         assert server.url in found[destination][0]
         assert advice in found[destination][1]

@@ -4,6 +4,7 @@ import contextlib
 import email.utils
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from receivers import (
@@ -131,21 +132,28 @@ def test_a_refused_connection_is_tried_five_times_with_one_message(destination, 
 
 @each_destination
 def test_a_stalled_destination_keeps_16_profiles_and_holds_up_no_other(destination, tmp_path):
-    with Receiver(otherwise=stall) as stalled, Receiver() as healthy:
+    """Each window waits for the last, as a timer could outrun the healthy destinations too."""
+    with (
+        Receiver(otherwise=stall) as stalled,
+        Receiver() as healthy,
+        ThreadPoolExecutor(17) as flushers,  # a flush waits for the stalled one, until the stop
+    ):
         to = {}
         for each in SETTING_OF:
             to |= address(each, stalled.url if each == destination else healthy.url)
-        settings = {"upload_interval": "10ms", "upload_timeout": PATIENCE, "rate": 1000}
+        settings = {"upload_interval": "1h", "upload_timeout": PATIENCE}
         profiler = Profiler(**to, **settings, output_prefix=tmp_path / "out")
         profiler.start()
         try:
-            wait_until(lambda: "too many are waiting" in (profiler.stats()["last_error"] or ""))
-            stalled.wait()
-            healthy.wait(2 * 17)
-            wait_until(lambda: len(list(tmp_path.glob("*.pprof"))) >= 17)
+            for windows in range(1, 18):
+                flushers.submit(profiler.flush)
+                expected = (3 * windows, 0, max(0, windows - 16))
+                wait_until(lambda expected=expected: outcomes(profiler) == expected)
+                stalled.wait()
             check_error(profiler, destination, stalled.url, "the oldest was dropped")
         finally:
             profiler.stop(flush=False)
+    assert (len(healthy.requests), len(list(tmp_path.glob("*.pprof")))) == (2 * 17, 17)
     assert len(stalled.requests) == 1
 
 
