@@ -1,14 +1,16 @@
 """`ddprof-native check`. Every test that uploads names its own loopback destinations."""
 
 import re
+import threading
 from collections import Counter
 
 import pytest
 from pyroscope_oracle import PUSH_PATH
 from receivers import OTLP_PATH, SETTING_OF, Identity, Receiver, address, reset, status
-from support import dead_agent, function_names, run_python, silent_agent
+from support import PATIENCE, dead_agent, function_names, run_python, silent_agent
 
 from ddprof_native import Profile
+from ddprof_native._commands import _trial
 from ddprof_native._settings import TABLE
 
 
@@ -67,7 +69,15 @@ def test_it_shows_every_setting_with_its_source_and_sends_nothing(ddprof_agent):
 def test_everything_works_on_this_interpreter():
     rows = section(check(), "On this interpreter")
     assert len(rows) >= 8
-    assert {verdict for verdict, _ in rows} == {"ok"}
+    assert [row for row in rows if row[0] != "ok"] == []
+
+
+def test_the_task_is_seen_though_the_pools_thread_runs_long_before_the_loops(monkeypatch):
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda self: start(self) or self.join(0.1))
+    monkeypatch.setattr(_trial, "_ATTEMPTS", 1)
+    monkeypatch.setattr(_trial, "_PATIENCE", PATIENCE)
+    assert _trial.try_features()["asyncio tasks"]
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ _CREDENTIALS = {"otlp": "OTEL_EXPORTER_OTLP_HEADERS", "pyroscope": f"{PREFIX}PYR
 
 
 def send(destination: str) -> tuple[bool, str]:
-    """Whether it was delivered, and the exporter's message, if any. Makes one attempt."""
+    """Whether it was delivered, and the exporter's message, if any. Waits for no retry."""
     profiler = Profiler(
         export=[destination], tags={"ddprof_check": "true"}, upload_interval="1h", log_level="off"
     )

@@ -64,11 +64,20 @@ def _record_trial() -> list[Sample]:
     settings = Settings(keywords, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS)
     recorder = _engine.start(**settings.sampling())
 
+    # A new thread can use up its ticks before the one that started it runs again.
+    task_awaits, rival_may_begin = threading.Event(), threading.Event()
+
+    def run_after(event: threading.Event) -> None:
+        event.wait(_PATIENCE)
+        run_for_ticks(recorder)
+
     async def task() -> None:
         with labels(trial="yes"), set_trace_context(1, 2):
-            await asyncio.to_thread(run_for_ticks, recorder)
-            rival = threading.Thread(target=run_for_ticks, args=[recorder], name=_NAME)
+            asyncio.get_running_loop().call_soon(task_awaits.set)
+            await asyncio.to_thread(run_after, task_awaits)
+            rival = threading.Thread(target=run_after, args=[rival_may_begin], name=_NAME)
             rival.start()
+            rival_may_begin.set()
             run_for_ticks(recorder)
             rival.join()
 
