@@ -174,6 +174,26 @@ def test_thousands_of_brief_threads_keep_the_total_and_their_own_names():
         assert sample.labels["thread name"] in names_by_id[sample.labels["thread native id"]]
 
 
+def test_a_thread_that_is_first_seen_between_greenlets_is_not_taken_for_ended():
+    greenlet = pytest.importorskip("greenlet").greenlet
+    calm = threading.Event()
+
+    def switch(done):
+        while not calm.is_set():
+            greenlet(sum).switch(range(50))  # it has no frame, and so looks like a thread's end
+        done.wait()
+
+    for _ in range(20):
+        calm.clear()
+        with running(switch) as [thread], record(rate=1000) as recording:
+            try:
+                wait_ticks(recording, 2)
+            finally:
+                calm.set()
+            wait_until_idle([thread])
+        assert of_thread(recording.profile, thread).samples
+
+
 def test_a_thread_that_python_does_not_know_is_other_threads():
     result = run_code("""
         import ctypes, ddprof_native

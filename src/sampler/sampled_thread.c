@@ -37,16 +37,21 @@ static bool read_new_name(sampled_thread *t, const workbench *bench, short_name 
     return labels->name.size == 0;
 }
 
-/* Only just after its stack was seen: once a thread has ended, its Thread may be another's. */
-static void take_name(sampled_thread *t, workbench *bench)
+/* Just after its stack was seen. False if it has no frames by now: it may then have ended, and its
+ * Thread be another's. */
+static bool take_name(sampled_thread *t, workbench *bench, const thread_state *state)
 {
     short_name name;
-    t->has_new_name = false;
     if (read_new_name(t, bench, &name)) {
+        if (t->object != 0 && !thread_still_has_frames(bench->snap, state)) {
+            return false;
+        }
         t->labels.name = name;
         forget_labels(t);
         bench->tasks_may_have_changed |= t->loop.address != 0;
     }
+    t->has_new_name = false;
+    return true;
 }
 
 void sampled_thread_check_name(sampled_thread *t, const workbench *bench)
@@ -80,25 +85,31 @@ void sampled_thread_leave_clock(const sampled_thread *t, thread_accounts *accoun
     }
 }
 
-/* The first sight of a frame. Returns the CPU that the thread has used so far on our watch. */
-static int64_t begin(sampled_thread *t, workbench *bench, const thread_accounts *accounts,
-                     const observation *seen)
+/* The first sight of a frame. *used_ns is the CPU that the thread has used so far on our watch.
+ * False if its name has to wait for another sight. */
+static bool begin(sampled_thread *t, workbench *bench, const thread_accounts *accounts,
+                  const thread_state *state, int64_t *used_ns)
 {
-    const left_clock *left = &accounts->left_clocks[(uint32_t)seen->thread.tid % LEFT_CLOCKS];
-    int64_t before_ns = left->tid == seen->thread.tid ? left->cpu_ns : 0;
-    before_ns = t->labels.tid == seen->thread.tid ? t->cpu_ns : before_ns;
-    t->has_begun = true;
-    t->labels.ident = seen->thread.ident;
-    t->labels.tid = seen->thread.tid;
+    if (t->labels.tid != state->tid) {
+        const left_clock *left = &accounts->left_clocks[(uint32_t)state->tid % LEFT_CLOCKS];
+        t->cpu_ns = left->tid == state->tid ? left->cpu_ns : 0;
+    }
+    t->labels.ident = state->ident;
+    t->labels.tid = state->tid;
     t->object = thread_object_of(bench->stack);
-    t->cpu_ns = before_ns;
-    clock_thread_cpu_ns(t->labels.tid, &t->cpu_ns);
-    before_ns = before_ns <= t->cpu_ns ? before_ns : 0; /* its id has been given to another */
-    take_name(t, bench);
+    int64_t cpu_ns = t->cpu_ns;
+    clock_thread_cpu_ns(state->tid, &cpu_ns);
+    if (!take_name(t, bench, state)) {
+        return false;
+    }
+    int64_t before_ns = t->cpu_ns <= cpu_ns ? t->cpu_ns : 0; /* its id has been given to another */
+    t->has_begun = true;
+    t->cpu_ns = cpu_ns;
 
     /* A C library's thread may be old, and have only just called into Python. */
     int64_t most_ns = clock_monotonic_ns() - t->ran_at_ns;
-    return t->cpu_ns - before_ns < most_ns ? t->cpu_ns - before_ns : most_ns;
+    *used_ns = cpu_ns - before_ns < most_ns ? cpu_ns - before_ns : most_ns;
+    return true;
 }
 
 /* Until its first whole stack a thread has no labels, so the time before that has had to wait. */
@@ -221,17 +232,15 @@ static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accou
         if (!clock_thread_cpu_ns(seen.thread.tid, &(int64_t){0})) {
             return POLL_GONE;
         }
-        gained_ns = begin(t, bench, accounts, &seen);
-        /* It ended before we came to its name, which is then lost, or another's. */
-        if (t->object != 0 && !thread_still_has_frames(bench->snap, &seen.thread)) {
-            t->has_begun = false;
-            return POLL_GONE;
+        /* Not gone for certain: a greenlet that is starting has no frames either. */
+        if (!begin(t, bench, accounts, &seen.thread, &gained_ns)) {
+            return POLL_STILL;
         }
         accounts->charged_cpu_ns += gained_ns;
         own_up_to_torn_ticks(t, bench);
     }
     if (t->has_new_name && has_stack && !is_empty) {
-        take_name(t, bench);
+        take_name(t, bench, &seen.thread);
     }
     take_sample(t, bench, &seen, has_stack, gained_ns);
     /* Its clock was first read after its stack, so standing still from then on proves nothing. Nor
