@@ -364,12 +364,12 @@ void exporter_abandon(exporter *exp)
 
 void exporter_stop(exporter *exp, int64_t deadline_ns)
 {
-    if (give_order(exp, ORDER_STOP) != 0) {
-        discard_work(exp);
-    }
+    bool is_ordered = give_order(exp, ORDER_STOP) == 0;
     int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
     if (!own_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns)) {
         pthread_detach(exp->thread.handle);
+    } else if (!is_ordered) {
+        discard_work(exp); /* no sooner: a thread that is slow to pause still uses the outboxes */
     }
     exp->is_stopped = true;
     bell_ring(&exp->progress);

@@ -1,13 +1,34 @@
 #include "exporting.h"
 
+#include "base/thread.h"
+
 #include <glob.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 
 static _Atomic bool is_disk_hung;
 static _Atomic int links_begun;
+static _Atomic int joins_cut_short;
+static _Atomic bool is_exporter_joining;
 
-/* Stands in for the C library's. */
+/* These two stand in for the C library's. A join has a deadline by the calendar, so it gives up at
+ * once if that is set forward just after it was read. */
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
+    if (clock_id == CLOCK_REALTIME && thread_native_id() != getpid()) {
+        while (joins_cut_short > 0) {
+            is_exporter_joining = true;
+            poll(NULL, 0, 1);
+        }
+    } else if (clock_id == CLOCK_REALTIME && joins_cut_short > 0) {
+        joins_cut_short--;
+        tp->tv_sec -= 3600;
+    }
+    return result;
+}
+
 int link(const char *from, const char *to)
 {
     links_begun++;
@@ -143,6 +164,34 @@ static void test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop(v
     close(a.listener);
 }
 
+static void test_a_stop_frees_nothing_under_a_thread_that_is_slow_to_pause(void)
+{
+    is_disk_hung = true;
+    links_begun = 0;
+    agent a = agent_bind();
+    exporter *exp = start((exporter_config){
+        .output_prefix = "slow", .first_retry_ns = AN_HOUR_NS, .datadog.route.url = a.url});
+    exporter_submit(exp, window_of(1));
+    int64_t deadline_ns = patiently();
+    while (links_begun == 0 || wait_for_outcomes(exp, 0).last_error[0] == '\0') {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    joins_cut_short = 2; /* the pause's, and the stop's first */
+    exporter_pause(exp);
+    while (!is_exporter_joining) { /* it waits for the write, and has the Agent still to come */
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    stop_expecting(exp, 0, 0, 2);
+    is_disk_hung = false;
+    while (files_like("slow*.tmp") > 0) {
+        CHECK(clock_monotonic_ns() < deadline_ns);
+        poll(NULL, 0, 1);
+    }
+    close(a.listener);
+}
+
 int main(void)
 {
     RUN(test_numbers_continue_skip_what_exists_and_restart_in_a_child);
@@ -150,5 +199,6 @@ int main(void)
     RUN(test_a_missing_folder_gives_one_message);
     RUN(test_a_write_cut_short_leaves_no_file);
     RUN(test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop);
+    RUN(test_a_stop_frees_nothing_under_a_thread_that_is_slow_to_pause);
     return 0;
 }
