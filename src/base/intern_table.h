@@ -24,12 +24,11 @@ typedef struct {
     uint32_t count;
 } intern_table;
 
-/* A known key is found whatever the cap. A new one gives INTERN_FULL at the cap or out of memory.
- */
+/* Finds a known key whatever the cap. A new one gives INTERN_FULL at the cap or out of memory. */
 uint32_t intern_table_add(intern_table *table, const void *key, size_t size, intern_cap cap);
 
-uint32_t intern_table_find(const intern_table *table, const void *key,
-                           size_t size); /* or INTERN_FULL */
+/* INTERN_FULL if it is not there. */
+uint32_t intern_table_find(const intern_table *table, const void *key, size_t size);
 
 /* Valid until the next add. Keys lie end to end, so they are aligned for a type if the size of
  * every key is a multiple of that type's. `size` may be NULL. */

@@ -2,7 +2,8 @@
  *
  * Ownership: the caller owns both structures; all zeros is a valid initial state.
  * Threads:   one thread at a time starts or joins an own_thread. Any thread may use a bell.
- * Fork:      neither holds a lock. A child calls own_threads_forget() and never joins.
+ * Fork:      it waits, a second at most, for a thread that is being started. A child calls
+ *            own_threads_forget() and never joins.
  * Limits:    a thread has a stack of 1 MiB, whatever RLIMIT_STACK or the C library would give.
  */
 #pragma once

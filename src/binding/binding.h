@@ -64,7 +64,5 @@ enum {
     CAUSE_TEXT_BYTES = 128
 };
 
-const char *describe_errno(int error, char out[CAUSE_TEXT_BYTES]); /* returns `out` */
-
 /* Opens a reader, and checks once that we read this interpreter right. False with an exception. */
 bool open_checked_reader(safe_reader *reader);

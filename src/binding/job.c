@@ -70,12 +70,12 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
 /* That of the job which this thread is running. It is alive, as that job has not returned. */
 static origin *inherited_origin(uint64_t thread)
 {
-    origin_link links[LINKS_PER_THREAD];
+    link_list list;
+    origin_map_read(thread, &list);
     origin_link innermost = {0};
-    size_t count = origin_map_find(thread, links);
-    for (size_t i = 0; i < count; i++) {
-        if (links[i].job > innermost.job && live_stack_has_frame(links[i].frame)) {
-            innermost = links[i];
+    for (size_t i = 0; i < list.count; i++) {
+        if (list.links[i].job > innermost.job && live_stack_has_frame(list.links[i].frame)) {
+            innermost = list.links[i];
         }
     }
     return origin_retain((origin *)innermost.origin);

@@ -2,17 +2,12 @@
 #include "binding/binding.h"
 
 #include "base/log.h"
+#include "base/os_error.h"
 #include "interp/asyncio_layout.h"
 #include "interp/gc_watch.h"
+#include "interp/module_slots.h"
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
-
-const char *describe_errno(int error, char out[CAUSE_TEXT_BYTES])
-{
-    errno = error;
-    snprintf(out, CAUSE_TEXT_BYTES, "%m");
-    return out;
-}
 
 bool open_checked_reader(safe_reader *reader)
 {
@@ -26,8 +21,8 @@ bool open_checked_reader(safe_reader *reader)
         PyErr_Format(PyExc_RuntimeError,
                      "this process may not read its own memory: process_vm_readv is refused (%s), "
                      "and so is /proc/self/mem (%s)",
-                     describe_errno(reader->vm_errno, vm_cause),
-                     describe_errno(reader->mem_errno, mem_cause));
+                     describe_errno(reader->vm_errno, vm_cause, sizeof vm_cause),
+                     describe_errno(reader->mem_errno, mem_cause, sizeof mem_cause));
         safe_reader_close(reader);
         return false;
     }
@@ -187,12 +182,8 @@ static int fill_module(PyObject *module)
 
 static PyModuleDef_Slot slots[] = {
     {Py_mod_exec, (void *)fill_module},
-#ifdef Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED
-    {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED},
-#endif
-#ifdef Py_MOD_GIL_NOT_USED
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
+    SLOT_MAIN_INTERPRETER_ONLY,
+    SLOT_NEEDS_NO_GIL,
     {0},
 };
 

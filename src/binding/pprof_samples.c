@@ -1,11 +1,8 @@
 /* pprof_samples.c: the part of loading and saving a Profile that runs for each sample. */
 #include "binding/binding.h"
 
+#include "base/varint.h"
 #include "load/pprof_columns.h"
-
-enum {
-    VARINT_BYTES = 10
-};
 
 static void raise_status(const pprof_columns *reader, pprof_status status)
 {
@@ -125,16 +122,6 @@ PyObject *pprof_read_samples(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *results = feed_all(&reader, chunks) ? take_results(&reader) : NULL;
     pprof_columns_free(&reader);
     return results;
-}
-
-static size_t put_varint(uint8_t *out, uint64_t number)
-{
-    size_t size = 0;
-    for (; number >= 0x80; number >>= 7) {
-        out[size++] = (uint8_t)(number | 0x80);
-    }
-    out[size++] = (uint8_t)number;
-    return size;
 }
 
 /* Starts a field of `size` bytes. */

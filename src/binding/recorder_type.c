@@ -3,6 +3,7 @@
 
 #include "alloc/hooks.h"
 #include "base/clock.h"
+#include "base/os_error.h"
 #include "export/pprof.h"
 #include "recorder/recorder.h"
 #include "sampler/renderer.h"
@@ -103,10 +104,11 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
     }
     alloc_hooks_settle();
     if (error != 0) {
+        char cause[CAUSE_TEXT_BYTES];
         Py_DECREF(self);
         return PyErr_Format(PyExc_RuntimeError, "cannot start the profiler's threads: %s",
                             error == EUSERS ? "32 recordings are running already"
-                                            : describe_errno(error, (char[CAUSE_TEXT_BYTES]){0}));
+                                            : describe_errno(error, cause, sizeof cause));
     }
     return (PyObject *)self;
 }

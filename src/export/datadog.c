@@ -1,6 +1,7 @@
 /* datadog.c: the destination that posts to a Datadog Agent: a multipart form of event.json, which
  * describes the window, profile.pprof and code-provenance.json. */
 #include "base/clock.h"
+#include "base/os_error.h"
 #include "export/http_destination.h"
 #include "export/json.h"
 #include "export/provenance.h"
@@ -189,7 +190,7 @@ static attempt_state datadog_send(destination *self, buffer *body, attempt_notes
     if (request->size > 0 || complete_form(agent, body)) {
         state = http_post(agent->http.client, request->bytes, request->size, notes);
     } else {
-        destination_describe_errno(ENOMEM, notes->cause);
+        describe_errno(ENOMEM, notes->cause, sizeof notes->cause);
     }
     if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
         buffer_free(request);

@@ -4,20 +4,7 @@
 #include "base/hash.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <unistd.h>
-
-void destination_describe_errno(int error, char cause[CAUSE_BYTES])
-{
-    char space[CAUSE_BYTES] = "unknown error";
-#ifdef __GLIBC__ /* whose strerror_r() may return a string of its own instead */
-    const char *words = strerror_r(error, space, sizeof space);
-#else
-    const char *words = space;
-    (void)strerror_r(error, space, sizeof space);
-#endif
-    snprintf(cause, CAUSE_BYTES, "%s", words);
-}
 
 uint64_t destination_unique_bits(void)
 {

@@ -53,8 +53,5 @@ int datadog_destination_new(const exporter_config *config, destination **out);
 int otlp_destination_new(const exporter_config *config, destination **out);
 int pyroscope_destination_new(const exporter_config *config, destination **out);
 
-/* Writes the system's words for an errno value. */
-void destination_describe_errno(int error, char cause[CAUSE_BYTES]);
-
 /* Bits that no other call, in any process, is likely to return. They are no secret. */
 uint64_t destination_unique_bits(void);

@@ -1,6 +1,6 @@
 #include "export/excerpt.h"
 
-#include "export/id_memo.h"
+#include "base/id_memo.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -42,13 +42,8 @@ static frame_id copy_frame(excerpt *self, frame_id id)
     if (id_memo_get(&self->frames, id, &known)) {
         return known;
     }
-    const window *source = self->plan.source;
-    const stored_frame *stored = window_frame_at(source, id);
-    frame_info frame = {.name = window_string_at(source, STRINGS_OF_FRAMES, stored->name),
-                        .module = window_string_at(source, STRINGS_OF_FRAMES, stored->module),
-                        .file = window_string_at(source, STRINGS_OF_FRAMES, stored->file),
-                        .first_line = stored->first_line,
-                        .line = stored->line}; /* Pyroscope has no columns */
+    frame_info frame = window_frame_info(self->plan.source, id);
+    frame.column = 0; /* Pyroscope has none */
     self->repeated_bytes += BYTES_PER_FUNCTION + frame.module.size + frame.name.size;
     return id_memo_put(&self->frames, id, window_frame(self->win, &frame));
 }

@@ -53,5 +53,5 @@ void exporter_abandon(exporter *exp);
  * at `deadline_ns`, or after 200 ms if that is later. */
 void exporter_stop(exporter *exp, int64_t deadline_ns);
 
-void exporter_free(
-    exporter *exp); /* after _stop(); a thread that was left behind keeps its memory */
+/* After _stop(). A thread that was left behind keeps its memory. */
+void exporter_free(exporter *exp);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/os_error.h"
 #include "export/errand.h"
 
 #include <errno.h>
@@ -153,7 +154,7 @@ static attempt_state judge(const file_name *file, int error, attempt_notes *note
     if (error == 0) {
         return ATTEMPT_DELIVERED;
     }
-    destination_describe_errno(error, notes->cause);
+    describe_errno(error, notes->cause, sizeof notes->cause);
     bool may_pass =
         error == EMFILE || error == ENFILE || error == ENOMEM || error == EBADF || error == EEXIST;
     /* A retry could replace a newer profile. */

@@ -1,6 +1,7 @@
 #include "export/http.h"
 
 #include "base/clock.h"
+#include "base/os_error.h"
 #include "export/http_options.h"
 #include "export/library_gate.h"
 #include "export/multi_handle.h"
@@ -217,7 +218,7 @@ static attempt_state judge(http_client *client, CURLcode result, attempt_notes *
         snprintf(notes->cause, CAUSE_BYTES, "%s", words);
     } else {
         char detail[CAUSE_BYTES];
-        destination_describe_errno((int)error, detail);
+        describe_errno((int)error, detail, sizeof detail);
         snprintf(notes->cause, CAUSE_BYTES, "%.160s (%.160s)", words, detail);
     }
     return is_transient(result) ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
@@ -260,7 +261,7 @@ static attempt_state transfer(http_client *client, const char *addresses, const 
     if (client->multi != NULL || begin_request(client, addresses, body, size)) {
         state = advance(client, notes);
     } else if (client->socket_error != 0) {
-        destination_describe_errno(client->socket_error, notes->cause);
+        describe_errno(client->socket_error, notes->cause, sizeof notes->cause);
     } else {
         snprintf(notes->cause, CAUSE_BYTES, "libcurl could not set up the request");
     }

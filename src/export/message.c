@@ -1,5 +1,7 @@
 #include "export/message.h"
 
+#include "base/varint.h"
+
 bool message_append(buffer *out, const ProtobufCMessage *message)
 {
     size_t size = protobuf_c_message_get_packed_size(message);
@@ -12,13 +14,8 @@ bool message_append(buffer *out, const ProtobufCMessage *message)
 
 static bool append_varint(buffer *out, uint64_t number)
 {
-    uint8_t bytes[10];
-    size_t size = 0;
-    for (; number >= 0x80; number >>= 7) {
-        bytes[size++] = (uint8_t)(number | 0x80);
-    }
-    bytes[size++] = (uint8_t)number;
-    return buffer_append(out, bytes, size);
+    uint8_t bytes[VARINT_BYTES];
+    return buffer_append(out, bytes, put_varint(bytes, number));
 }
 
 bool message_begin_field(buffer *out, uint32_t number, size_t size)

@@ -1,6 +1,6 @@
 #include "export/otlp_dictionary.h"
 
-#include "export/id_memo.h"
+#include "base/id_memo.h"
 #include "export/message.h"
 
 #include <endian.h>

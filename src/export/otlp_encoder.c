@@ -2,9 +2,9 @@
  * shape which every receiver takes: Pyroscope refuses a sample with several values. */
 #include "export/otlp_encoder.h"
 
+#include "base/id_memo.h"
 #include "export/destination.h"
 #include "export/gzip.h"
-#include "export/id_memo.h"
 #include "export/otlp_dictionary.h"
 
 #include <errno.h>

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/os_error.h"
 
 #include <stdio.h>
 
@@ -63,7 +64,7 @@ void outbox_add(outbox *box, buffer *body, uint64_t round)
 void outbox_add_failure(outbox *box, int error)
 {
     char cause[CAUSE_BYTES];
-    destination_describe_errno(error, cause);
+    describe_errno(error, cause, sizeof cause);
     box->stats.failed++;
     report(box, cause);
 }

@@ -4,6 +4,7 @@
 
 #include "export/gzip.h"
 #include "profile.pb-c.h"
+#include "profile/label_keys.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
@@ -22,7 +23,6 @@ typedef enum {
     PART_LABEL_STRINGS,
     PART_LOCATIONS,
     PART_SAMPLES,
-    PART_MEMORY_SAMPLES,
     PARTS,
 } part;
 
@@ -70,7 +70,7 @@ static uint64_t number_of(pprof_encoder *enc, intern_table *table, const void *k
 
 static int64_t write_string(pprof_encoder *enc, text string)
 {
-    ProtobufCBinaryData bytes = {.len = string.size, .data = (uint8_t *)string.bytes};
+    ProtobufCBinaryData bytes = message_bytes(string);
     Pprof__Profile piece = PPROF__PROFILE__INIT;
     piece.n_string_table = 1;
     piece.string_table = &bytes;
@@ -122,7 +122,7 @@ static Pprof__ValueType write_type(pprof_encoder *enc, const char *name, const c
 static void write_header(pprof_encoder *enc)
 {
     write_string(enc, TEXT(""));
-    enc->timestamp_key = write_string(enc, TEXT("end_timestamp_ns"));
+    enc->timestamp_key = write_string(enc, TEXT(LABEL_END_TIMESTAMP));
 
     const sample_type *columns = enc->options.types;
     Pprof__ValueType types[MAX_COLUMNS] = {0};
@@ -279,7 +279,7 @@ static size_t list_locations(pprof_encoder *enc, stack_id stack)
     return listed;
 }
 
-static size_t list_labels(const pprof_encoder *enc, const sample *s, Pprof__Label *out)
+static size_t list_labels(const pprof_encoder *enc, const sample_row *s, Pprof__Label *out)
 {
     stored_label stored[MAX_STORED_LABELS];
     size_t count = window_labels_at(enc->win, s->labels, stored);
@@ -301,14 +301,8 @@ static size_t list_labels(const pprof_encoder *enc, const sample *s, Pprof__Labe
     return count;
 }
 
-/* `memory` is NULL for a sample of time. */
-static void write_sample(pprof_encoder *enc, sample s, const int64_t *memory)
+static void write_sample(pprof_encoder *enc, sample_row s)
 {
-    int64_t values[MAX_COLUMNS] = {0};
-    memcpy(values, s.values, sizeof s.values);
-    if (memory != NULL) {
-        memcpy(values + VALUE_KINDS, memory, MEMORY_KINDS * sizeof *memory);
-    }
     Pprof__Label labels[MAX_STORED_LABELS + 1];
     Pprof__Label *label_list[MAX_STORED_LABELS + 1];
     Pprof__Sample message = PPROF__SAMPLE__INIT;
@@ -316,7 +310,7 @@ static void write_sample(pprof_encoder *enc, sample s, const int64_t *memory)
     message.n_location_id = list_locations(enc, s.stack);
     message.location_id = enc->location_ids;
     message.n_value = enc->options.type_count;
-    message.value = values;
+    message.value = s.values;
     message.n_label = list_labels(enc, &s, labels);
     message.label = label_list;
     for (size_t i = 0; i < message.n_label; i++) {
@@ -333,16 +327,10 @@ static bool write_item(pprof_encoder *enc, size_t index)
 {
     const window *win = enc->win;
     if (enc->part == PART_SAMPLES) {
-        if (index == window_sample_count(win)) {
+        if (index == sample_row_count(win)) {
             return false;
         }
-        write_sample(enc, window_sample_at(win, index), NULL);
-    } else if (enc->part == PART_MEMORY_SAMPLES) {
-        if (index == window_memory_sample_count(win)) {
-            return false;
-        }
-        memory_sample s = window_memory_sample_at(win, index);
-        write_sample(enc, (sample){.stack = s.stack, .labels = s.labels}, s.values);
+        write_sample(enc, sample_row_at(win, index));
     } else if (enc->part == PART_LOCATIONS) {
         if (index == window_frame_count(win)) {
             return false;

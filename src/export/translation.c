@@ -1,5 +1,7 @@
 #include "export/translation.h"
 
+#include "profile/label_keys.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,18 +25,18 @@ typedef struct {
 /* Every distinct value of a label starts a series in Pyroscope, which allows a tenant 5000. Names
  * of threads are as many as their ids where each request gets a thread. */
 static const label_name LABEL_NAMES[] = {
-    {"thread id", {"thread.id", NULL}},
-    {"thread native id", {"python.thread.native_id", NULL}},
-    {"thread name", {"thread.name", NULL}},
-    {"thread state", {"python.thread.state", "thread_state"}},
-    {"handling exception", {"python.handling_exception", NULL}},
-    {"task id", {"python.task.id", NULL}},
-    {"task name", {"python.task.name", NULL}},
-    {"origin task id", {"python.origin_task.id", NULL}},
-    {"origin task name", {"python.origin_task.name", NULL}},
-    {"loop stall", {"python.loop_stall", NULL}},
+    {LABEL_THREAD_ID, {"thread.id", NULL}},
+    {LABEL_THREAD_NATIVE_ID, {"python.thread.native_id", NULL}},
+    {LABEL_THREAD_NAME, {"thread.name", NULL}},
+    {LABEL_THREAD_STATE, {"python.thread.state", "thread_state"}},
+    {LABEL_HANDLING_EXCEPTION, {"python.handling_exception", NULL}},
+    {LABEL_TASK_ID, {"python.task.id", NULL}},
+    {LABEL_TASK_NAME, {"python.task.name", NULL}},
+    {LABEL_ORIGIN_TASK_ID, {"python.origin_task.id", NULL}},
+    {LABEL_ORIGIN_TASK_NAME, {"python.origin_task.name", NULL}},
+    {LABEL_LOOP_STALL, {"python.loop_stall", NULL}},
     {LABEL_ROOT_SPAN, {"trace.local_root_span_id", NULL}},
-    {"trace type", {"trace.type", NULL}},
+    {LABEL_TRACE_TYPE, {"trace.type", NULL}},
     {LABEL_ENDPOINT, {"trace.endpoint", "span_name"}},
 };
 #define LABEL_NAME_COUNT (sizeof LABEL_NAMES / sizeof *LABEL_NAMES)
@@ -65,7 +67,7 @@ sample_row sample_row_at(const window *win, size_t index)
     sample_row row;
     if (index < of_time) {
         sample s = window_sample_at(win, index);
-        row = (sample_row){.stack = s.stack, .labels = s.labels};
+        row = (sample_row){.stack = s.stack, .labels = s.labels, .end_unix_ns = s.end_unix_ns};
         memcpy(row.values, s.values, sizeof s.values);
     } else {
         memory_sample s = window_memory_sample_at(win, index - of_time);
@@ -143,9 +145,9 @@ static void add_unless_repeated(translated_labels *out, label added)
 static void translate(label each, dialect to, translated_labels *out)
 {
     const label_name *name = built_in(each.key);
-    if (text_equal(each.key, TEXT("span id"))) {
+    if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {
         out->span_id = (uint64_t)each.number;
-    } else if (text_equal(each.key, TEXT("trace id"))) {
+    } else if (text_equal(each.key, TEXT(LABEL_TRACE_ID))) {
         read_trace_id(each.string, out->trace_id);
     } else if (name != NULL && name->theirs[to] != NULL) {
         if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* as span ids are written there */
@@ -168,9 +170,7 @@ void translate_labels(const window *win, labels_id id, dialect to, translated_la
     out->count = 0;
     out->span_id = out->trace_id[0] = out->trace_id[1] = 0;
     for (size_t i = 0; i < count; i++) {
-        label each = {window_string_at(win, STRINGS_OF_LABELS, stored[i].key),
-                      window_string_at(win, STRINGS_OF_LABELS, stored[i].string), stored[i].number};
-        translate(each, to, out);
+        translate(window_label_info(win, stored[i]), to, out);
     }
 }
 

@@ -29,11 +29,12 @@ typedef struct {
 /* By column, for a profile that stands alone. Pyroscope refuses a name with a hyphen in it. */
 extern const sample_type STANDALONE_TYPES[MAX_COLUMNS];
 
-/* The samples of time and then those of memory, with no timestamps. */
+/* The samples of time and then those of memory. */
 typedef struct {
     stack_id stack;
     labels_id labels;
     int64_t values[MAX_COLUMNS];
+    int64_t end_unix_ns; /* 0 off the timeline */
 } sample_row;
 
 size_t sample_row_count(const window *win);

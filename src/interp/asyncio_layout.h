@@ -4,8 +4,10 @@
  * specimen objects for values that we put in.
  *
  * Ownership: never freed. It keeps the types and code objects that it names alive.
- * Threads:   learnt at each import of asyncio, with the GIL, maybe while samplers run; then only
- * read. Fork:      still true in the child.
+ * Threads:   learnt at each import of asyncio, with the GIL, maybe while samplers run. After that
+ *            it is only read.
+ * Fork:      still true in the child.
+ * Limits:    the three below. A longer list of specimens is reported as not found.
  */
 #pragma once
 

@@ -3,8 +3,8 @@
 #include "base/hash.h"
 
 enum {
-    USUAL_CALLS = 3
-}; /* of the last CALLS_REMEMBERED */
+    USUAL_CALLS = 3 /* of the last CALLS_REMEMBERED */
+};
 
 static call_site *site_of(call_history *history, uintptr_t instruction)
 {

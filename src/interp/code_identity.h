@@ -3,6 +3,7 @@
  * Ownership: nothing to own.
  * Threads:   _install() and _of_live() need the GIL; _read() is for a sampler.
  * Fork:      nothing to do.
+ * Limits:    on 3.11 a stamp may also change while its code lives, which costs another read.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
  * Ownership: one per process, for the main interpreter. It keeps the objects that it names alive.
  * Threads:   written with the GIL, before any sampler starts; then only read.
  * Fork:      still true in the child.
+ * Limits:    the minor version of CPython that we were built for.
  */
 #pragma once
 

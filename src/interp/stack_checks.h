@@ -9,8 +9,8 @@
 #include "interp/frames.h"
 
 enum {
-    FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES
-}; /* with its first variable */
+    FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES /* with its first variable */
+};
 
 /* A thread's own frames lie side by side in chunks, each of which is copied in one piece. */
 typedef struct {

@@ -5,8 +5,8 @@
 #include "base/hash.h"
 
 enum {
-    BLOCK = 2048
-}; /* tasks, or slots, fetched together */
+    BLOCK = 2048 /* tasks, or slots, fetched together */
+};
 
 static bool list_task(task_census *census, uintptr_t task)
 {

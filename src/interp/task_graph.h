@@ -7,7 +7,7 @@
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    1,024 frames and 64 ancestors a task; 512 tasks a batch. Tasks that do not fit in a
- * batch's 8,192 frames, or in its snapshot, are torn, and may fit in a smaller one.
+ *            batch's 8,192 frames, or in its snapshot, are torn, and may fit in a smaller one.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
  * Ownership: it keeps the threading module's dictionary alive.
  * Threads:   _learn() needs the GIL, and may come while samplers run.
  * Fork:      still true in the child.
+ * Limits:    a name is cut at NAME_BYTES.
  */
 #pragma once
 

@@ -56,6 +56,7 @@ bool thread_is_listed(snapshot *snap, const thread_state *thread);
 bool thread_runs_python(const thread_state *thread, const gil_state *gil);
 gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil);
 
-/* Both read again, apart from the copy of the state. */
+/* Both read again, apart from the copy of the state. A thread that has ended has no frames, but nor
+ * has one whose greenlet is starting. */
 bool thread_still_has_frames(snapshot *snap, const thread_state *thread);
 bool thread_is_in_same_context(snapshot *snap, const thread_state *thread);

@@ -1,5 +1,6 @@
 #include "profile/window.h"
 
+#include "profile/label_keys.h"
 #include "profile/window_layout.h"
 
 #include <stdlib.h>
@@ -55,7 +56,7 @@ static bool add_markers(window *win)
     string_id id;
     if (!add_string(win, STRINGS_OF_FRAMES, TEXT(""), caps->names, &id) ||
         !add_string(win, STRINGS_OF_LABELS, TEXT(""), caps->label_strings, &id) ||
-        !add_string(win, STRINGS_OF_LABELS, TEXT("overflow"), caps->label_strings, &id) ||
+        !add_string(win, STRINGS_OF_LABELS, TEXT(LABEL_OVERFLOW), caps->label_strings, &id) ||
         !add_string(win, STRINGS_OF_LABELS, TEXT("labels"), caps->label_strings, &id) ||
         intern_table_add(&win->label_sets, &no_labels, sizeof no_labels, caps->label_sets) != 0) {
         return false;

@@ -13,9 +13,6 @@
 
 #include <stdint.h>
 
-#define LABEL_ROOT_SPAN "local root span id"
-#define LABEL_ENDPOINT "trace endpoint"
-
 typedef struct window window;
 typedef uint32_t frame_id;
 typedef uint32_t stack_id;

@@ -1,5 +1,6 @@
 /* window_endpoints.c: which endpoint each request of a window went to, and how many went to each.
  */
+#include "profile/label_keys.h"
 #include "profile/window_layout.h"
 
 static const intern_cap ENDPOINTS_CAP = {1024, 128 << 10};

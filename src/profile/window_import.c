@@ -1,5 +1,6 @@
 #include "profile/window_import.h"
 
+#include "base/id_memo.h"
 #include "profile/window_layout.h"
 
 typedef enum {
@@ -10,15 +11,12 @@ typedef enum {
 
 static bool recall(const window_importer *known, id_kind kind, uint32_t id, uint32_t *out)
 {
-    uintptr_t from_one = (uintptr_t)addr_map_get(&known->ids, (uint64_t)kind << 32 | id);
-    *out = (uint32_t)(from_one - 1);
-    return from_one != 0;
+    return id_memo_get(&known->ids, (uint64_t)kind << 32 | id, out);
 }
 
 static uint32_t remember(window_importer *known, id_kind kind, uint32_t id, uint32_t imported)
 {
-    addr_map_put(&known->ids, (uint64_t)kind << 32 | id, (void *)((uintptr_t)imported + 1));
-    return imported;
+    return id_memo_put(&known->ids, (uint64_t)kind << 32 | id, imported);
 }
 
 static frame_id import_frame(window_importer *known, window *to, const window *from, frame_id id)
@@ -27,15 +25,7 @@ static frame_id import_frame(window_importer *known, window *to, const window *f
     if (recall(known, OF_FRAME, id, &imported)) {
         return imported;
     }
-    const stored_frame *stored = window_frame_at(from, id);
-    frame_info frame = {
-        window_string_at(from, STRINGS_OF_FRAMES, stored->name),
-        window_string_at(from, STRINGS_OF_FRAMES, stored->module),
-        window_string_at(from, STRINGS_OF_FRAMES, stored->file),
-        stored->first_line,
-        stored->line,
-        stored->column,
-    };
+    frame_info frame = window_frame_info(from, id);
     return remember(known, OF_FRAME, id, window_frame(to, &frame));
 }
 
@@ -60,9 +50,7 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
     const stored_label *stored = (const stored_label *)(window_set_at(from, id, &count) + 1);
     label labels[MAX_LABELS];
     for (size_t i = 0; i < count; i++) {
-        labels[i] =
-            (label){window_string_at(from, STRINGS_OF_LABELS, stored[i].key),
-                    window_string_at(from, STRINGS_OF_LABELS, stored[i].string), stored[i].number};
+        labels[i] = window_label_info(from, stored[i]);
     }
     return window_labels(to, parent, labels, count);
 }

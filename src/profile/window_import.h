@@ -1,8 +1,9 @@
 /* window_import.h: gives the stacks and labels of one window their ids in another.
  *
- * Ownership: both windows are borrowed for the call. All zeros is an importer that remembers
- * nothing. Threads:   no lock inside. Fork:      the child abandons it. Limits:    it remembers
- * every id that it has seen, so it serves one pair of windows until _reset().
+ * Ownership: both windows are borrowed for the call. All zeros is an importer that knows no id.
+ * Threads:   no lock inside.
+ * Fork:      the child abandons it.
+ * Limits:    it remembers every id that it has seen, so serves one pair of windows until _reset().
  */
 #pragma once
 

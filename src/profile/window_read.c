@@ -18,7 +18,8 @@ size_t window_bytes(const window *win)
            intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) + intern_table_bytes(&win->frames) +
            intern_table_bytes(&win->stacks) + intern_table_bytes(&win->label_sets) +
            sum_bytes(&win->time_sums) + intern_table_bytes(&win->roots) +
-           intern_table_bytes(&win->endpoints) + win->rows.size + sum_bytes(&win->memory_sums);
+           intern_table_bytes(&win->endpoints) + win->root_endpoints.size + win->requests.size +
+           win->rows.size + sum_bytes(&win->memory_sums);
 }
 
 uint32_t window_string_count(const window *win, string_pool pool)
@@ -70,6 +71,25 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
         out[count++] = (stored_label){.key = STRING_OVERFLOW, .string = STRING_LABELS};
     }
     return count;
+}
+
+frame_info window_frame_info(const window *win, frame_id id)
+{
+    const stored_frame *stored = window_frame_at(win, id);
+    return (frame_info){
+        .name = window_string_at(win, STRINGS_OF_FRAMES, stored->name),
+        .module = window_string_at(win, STRINGS_OF_FRAMES, stored->module),
+        .file = window_string_at(win, STRINGS_OF_FRAMES, stored->file),
+        .first_line = stored->first_line,
+        .line = stored->line,
+        .column = stored->column,
+    };
+}
+
+label window_label_info(const window *win, stored_label stored)
+{
+    return (label){window_string_at(win, STRINGS_OF_LABELS, stored.key),
+                   window_string_at(win, STRINGS_OF_LABELS, stored.string), stored.number};
 }
 
 static size_t sum_count(const sum_table *table)

@@ -34,8 +34,8 @@ typedef struct {
 } stored_label;
 
 enum {
-    MAX_STORED_LABELS = MAX_LABELS + 2
-}; /* with the endpoint and overflow=labels */
+    MAX_STORED_LABELS = MAX_LABELS + 2 /* with the endpoint and overflow=labels */
+};
 
 const window_summary *window_summary_of(const window *win);
 size_t window_bytes(const window *win);
@@ -50,6 +50,10 @@ const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth); 
 
 /* Writes the whole set, parents first, and returns its size. */
 size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS]);
+
+/* A frame and a label as they were given, with text in place of ids. */
+frame_info window_frame_info(const window *win, frame_id id);
+label window_label_info(const window *win, stored_label stored);
 
 /* The timeline in the order of arrival, then the sums, whose end_unix_ns is 0. */
 size_t window_sample_count(const window *win);

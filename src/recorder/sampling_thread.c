@@ -4,16 +4,11 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/os_sched.h"
-#include "profile/window_read.h"
 
 #include <errno.h>
 
 /* Long enough for any tick. After it the fork goes ahead beside the thread, which is safe. */
 #define PAUSE_WAIT_NS NS_PER_S
-
-#define LEAST_DRAFT_INTERVAL_NS (25 * NS_PER_MS)
-#define USUAL_DRAFT_INTERVAL_NS NS_PER_S
-#define DRAFT_INTERVAL_PER_SAMPLE_NS (50 * NS_PER_US)
 
 enum {
     ORDER_RUN,
@@ -31,8 +26,7 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
     st->upload_at_ns = upload_interval_ns > 0 ? now_ns + upload_interval_ns : INT64_MAX;
-    bool makes_drafts = exp != NULL && upload_interval_ns == 0;
-    st->draft_at_ns = makes_drafts ? now_ns + LEAST_DRAFT_INTERVAL_NS : INT64_MAX;
+    st->drafter = drafter_start(upload_interval_ns == 0 ? exp : NULL, now_ns);
     pacer_start(&st->pacer, wanted, now_ns);
 }
 
@@ -80,29 +74,9 @@ static void take_tick(sampling_thread *st)
     st->pacer.measured_rate = 0;
 }
 
-/* Drafts come quickly at first, so that a short life leaves one. Each is written whole, so they
- * come more slowly as the window grows. */
 static void submit_draft(sampling_thread *st, int64_t now_ns)
 {
-    int64_t wait_ns = LEAST_DRAFT_INTERVAL_NS;
-    window *win = sampler_draft(st->sampler, cpu_so_far(st));
-    if (win != NULL) {
-        int64_t by_age_ns = wait_ns + (window_summary_of(win)->duration_ns / 8);
-        int64_t by_size_ns = (int64_t)window_sample_count(win) * DRAFT_INTERVAL_PER_SAMPLE_NS;
-        wait_ns = by_age_ns < USUAL_DRAFT_INTERVAL_NS ? by_age_ns : USUAL_DRAFT_INTERVAL_NS;
-        wait_ns = by_size_ns > wait_ns ? by_size_ns : wait_ns;
-        exporter_submit(st->exporter, win);
-        st->drafts++;
-    }
-    st->draft_at_ns = now_ns + wait_ns;
-}
-
-/* On a slow disk drafts would pile up, each out of date, and the last window wait behind them. */
-static bool is_draft_under_way(const sampling_thread *st)
-{
-    exporter_stats stats;
-    exporter_stats_read(st->exporter, &stats);
-    return stats.ok + stats.failed + stats.dropped < st->drafts;
+    drafter_submit(&st->drafter, sampler_draft(st->sampler, cpu_so_far(st)), now_ns);
 }
 
 /* False if nothing was due. */
@@ -125,7 +99,7 @@ static bool take_turn(sampling_thread *st)
     if (now_ns >= st->pacer.deadline_ns) {
         take_tick(st);
         /* After a tick that was due anyway: ticks of the drafts' own would keep a steady beat. */
-        if (now_ns >= st->draft_at_ns && !is_draft_under_way(st)) {
+        if (drafter_is_due(&st->drafter, now_ns)) {
             submit_draft(st, now_ns);
         }
         publish_stats(st);

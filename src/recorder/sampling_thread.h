@@ -4,11 +4,13 @@
  * Threads:   the caller serialises _resume(), _pause() and _dismiss(); after that, one thread calls
  *            _join(). Any thread may flush. The thread takes no lock that these calls hold.
  * Fork:      the child calls _abandon(), and nothing else.
+ * Limits:    _pause() and _resume() wait a second at most.
  */
 #pragma once
 
 #include "base/thread.h"
 #include "export/exporter.h"
+#include "recorder/drafter.h"
 #include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
@@ -31,8 +33,7 @@ typedef struct {
     pacer pacer;
     int64_t upload_interval_ns;
     int64_t upload_at_ns;
-    int64_t draft_at_ns;
-    uint64_t drafts;
+    drafter drafter;
     window *last_window;
 
     _Atomic uint64_t ticks, samples, unreadable, overflowed;

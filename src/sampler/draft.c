@@ -21,9 +21,8 @@ void draft_open_samples(const thread_table *threads, const task_table *tasks, wo
             draft_track(r, t->time, bench->now);
         }
     }
-    task_account *const *accounts = (task_account *const *)(const void *)tasks->accounts.bytes;
-    for (size_t i = 0; i < tasks->accounts.size / sizeof(task_account *); i++) {
-        const task_account *a = accounts[i];
+    for (size_t i = 0; i < account_count(tasks); i++) {
+        const task_account *a = accounts_of(tasks)[i];
         draft_track(r, a->time, a->state == ACCOUNT_LEAF ? bench->now : a->time.charged_until);
     }
     r->samples = samples;

@@ -1,5 +1,7 @@
 #include "sampler/labels.h"
 
+#include "profile/label_keys.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -25,23 +27,23 @@ typedef enum {
 } label_key;
 
 static const char *const key_names[KEYS] = {
-    [KEY_THREAD_ID] = "thread id",
-    [KEY_THREAD_NATIVE_ID] = "thread native id",
-    [KEY_THREAD_NAME] = "thread name",
-    [KEY_THREAD_STATE] = "thread state",
-    [KEY_HANDLING_EXCEPTION] = "handling exception",
-    [KEY_TASK_ID] = "task id",
-    [KEY_TASK_NAME] = "task name",
-    [KEY_ORIGIN_TASK_ID] = "origin task id",
-    [KEY_ORIGIN_TASK_NAME] = "origin task name",
-    [KEY_SPAN_ID] = "span id",
+    [KEY_THREAD_ID] = LABEL_THREAD_ID,
+    [KEY_THREAD_NATIVE_ID] = LABEL_THREAD_NATIVE_ID,
+    [KEY_THREAD_NAME] = LABEL_THREAD_NAME,
+    [KEY_THREAD_STATE] = LABEL_THREAD_STATE,
+    [KEY_HANDLING_EXCEPTION] = LABEL_HANDLING_EXCEPTION,
+    [KEY_TASK_ID] = LABEL_TASK_ID,
+    [KEY_TASK_NAME] = LABEL_TASK_NAME,
+    [KEY_ORIGIN_TASK_ID] = LABEL_ORIGIN_TASK_ID,
+    [KEY_ORIGIN_TASK_NAME] = LABEL_ORIGIN_TASK_NAME,
+    [KEY_SPAN_ID] = LABEL_SPAN_ID,
     [KEY_LOCAL_ROOT_SPAN_ID] = LABEL_ROOT_SPAN,
-    [KEY_TRACE_ID] = "trace id",
-    [KEY_TRACE_TYPE] = "trace type",
+    [KEY_TRACE_ID] = LABEL_TRACE_ID,
+    [KEY_TRACE_TYPE] = LABEL_TRACE_TYPE,
     [KEY_TRACE_ENDPOINT] = LABEL_ENDPOINT,
-    [KEY_LOOP_STALL] = "loop stall",
-    [KEY_END_TIMESTAMP_NS] = "end_timestamp_ns",
-    [KEY_OVERFLOW] = "overflow",
+    [KEY_LOOP_STALL] = LABEL_LOOP_STALL,
+    [KEY_END_TIMESTAMP_NS] = LABEL_END_TIMESTAMP,
+    [KEY_OVERFLOW] = LABEL_OVERFLOW,
 };
 
 static const char *const state_names[STATES] = {

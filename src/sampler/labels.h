@@ -1,4 +1,10 @@
-/* labels.h: the labels of a sample. The keys are part of the profile's format. */
+/* labels.h: the labels of a sample.
+ *
+ * Ownership: the caller owns each thread_labels. Ids are those of the window that is passed in.
+ * Threads:   whichever fills that window. Any thread may ask whether a key is reserved.
+ * Fork:      the child abandons them.
+ * Limits:    those of the window.
+ */
 #pragma once
 
 #include "interp/task_graph.h"

@@ -57,7 +57,7 @@ void origin_map_leave(uint64_t thread, uint64_t job)
     }
 }
 
-size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD])
+static size_t find_links(uint64_t thread, origin_link links[LINKS_PER_THREAD])
 {
     if (jobs == 0) {
         return 0; /* and the table's pages stay untouched */
@@ -77,7 +77,7 @@ size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD])
 void origin_map_read(uint64_t thread, link_list *list)
 {
     list->entries = entries[thread % BUCKETS];
-    list->count = origin_map_find(thread, list->links);
+    list->count = find_links(thread, list->links);
 }
 
 uint64_t origin_map_overflows(void)

@@ -3,8 +3,8 @@
  * Ownership: one per process. It borrows each origin from _enter() to _leave().
  * Threads:   a worker writes its own links and any thread reads them, all without waiting.
  * Fork:      the child calls _forget(); a _leave() after that does nothing.
- * Limits:    4,096 links, and LINKS_PER_THREAD for threads whose ids are equal modulo 512. A job
- * that finds no room runs unlinked, and is counted.
+ * Limits:    4,096 links, and LINKS_PER_THREAD for threads whose ids are equal modulo 512.
+ *            A job that finds no room runs unlinked, and is counted.
  */
 #pragma once
 
@@ -27,14 +27,10 @@ typedef struct {
 uint64_t origin_map_enter(uint64_t thread, uintptr_t frame, uintptr_t origin, uint64_t origin_hash);
 void origin_map_leave(uint64_t thread, uint64_t job);
 
-size_t origin_map_find(uint64_t thread, origin_link links[LINKS_PER_THREAD]);
-
 typedef struct {
     origin_link links[LINKS_PER_THREAD];
     size_t count;
-    /* Changes when the thread enters a job, so that one which came and went between two reads
-     * shows.
-     */
+    /* Moves as the thread enters a job, so that one which came and went between reads shows. */
     uint32_t entries;
 } link_list;
 

@@ -1,6 +1,7 @@
 #include "sampler/renderer.h"
 
 #include "base/clock.h"
+#include "base/id_memo.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,15 +53,14 @@ void render_frame(renderer *r, code_position at)
         return;
     }
     uint64_t key = (uint64_t)at.code->serial << 32 | (uint32_t)(at.unit + 1);
-    uintptr_t id_from_one = (uintptr_t)addr_map_get(&r->frame_ids, key);
-    if (id_from_one == 0) {
+    frame_id id;
+    if (!id_memo_get(&r->frame_ids, key, &id)) {
         if (r->frame_ids.count == MAX_CACHED_FRAMES) {
             addr_map_clear(&r->frame_ids);
         }
-        id_from_one = (uintptr_t)intern_position(r, at) + 1;
-        addr_map_put(&r->frame_ids, key, (void *)id_from_one);
+        id = id_memo_put(&r->frame_ids, key, intern_position(r, at));
     }
-    r->stack[r->depth++] = (frame_id)(id_from_one - 1);
+    r->stack[r->depth++] = id;
 }
 
 static void render_named(renderer *r, text name, text file)

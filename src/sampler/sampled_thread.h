@@ -3,6 +3,7 @@
  * Ownership: the thread table owns these.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
+ * Limits:    CPU waits for a running stack for ten periods' worth, and is then <unattributed>.
  */
 #pragma once
 

@@ -1,8 +1,9 @@
 /* sampler.h: the tick. It fills one window after another, and has no thread or timer of its own.
  *
  * Ownership: it owns the open window, and gives each closed one to the caller.
- * Threads:   one at a time; the GIL is never needed. A thread other than its maker first calls
- * _adopt(). Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
+ * Threads:   one at a time, without need of the GIL. Any but its maker first calls _adopt().
+ * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
+ * Limits:    those of thread_table.h, task_table.h and the window. What they cut off is counted.
  */
 #pragma once
 

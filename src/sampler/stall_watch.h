@@ -5,8 +5,8 @@
  * Ownership: one for each thread; all zeros at first. Its track points at it while it holds.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    MAX_HELD_SAMPLES; of a step with more, and of one that a window's end cuts before it
- * is known to be a stall, the first samples go unlabelled.
+ * Limits:    4,096 samples are held. Of a step with more, and of one that a window's end cuts
+ *            before it is known to be a stall, the first samples go unlabelled.
  */
 #pragma once
 

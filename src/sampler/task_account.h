@@ -3,6 +3,7 @@
  * Ownership: the task table owns the accounts and the calendar.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
+ * Limits:    those of task_table.h.
  */
 #pragma once
 

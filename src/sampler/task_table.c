@@ -14,16 +14,6 @@ enum {
 
 #define CLOSING_BUDGET_NS (400 * NS_PER_MS)
 
-static size_t account_count(const task_table *table)
-{
-    return table->accounts.size / sizeof(task_account *);
-}
-
-static task_account **accounts_of(const task_table *table)
-{
-    return (task_account **)(void *)table->accounts.bytes;
-}
-
 static void close_account(task_table *table, workbench *bench, task_account *a)
 {
     account_hold(a, bench, calendar_boundary(&table->calendar, bench->now));

@@ -43,3 +43,13 @@ typedef struct {
 void task_table_tick(task_table *table, workbench *bench, const thread_table *threads,
                      bool closing);
 void task_table_free(task_table *table);
+
+static inline size_t account_count(const task_table *table)
+{
+    return table->accounts.size / sizeof(task_account *);
+}
+
+static inline task_account **accounts_of(const task_table *table)
+{
+    return (task_account **)(void *)table->accounts.bytes;
+}

@@ -3,6 +3,7 @@
  * Ownership: the caller owns the plan, which one batch leaves for the next.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
+ * Limits:    VISITS_PER_BATCH tasks. One that keeps moving gets eight more attempts.
  */
 #pragma once
 

@@ -1,8 +1,9 @@
 /* workbench.h: the tools and the clock that the parts of one sampler share during a tick.
  *
- * Ownership: the sampler owns it all.
- * Threads:   one sampler.
+ * Ownership: the sampler owns it all. Each observer of blocks has one of its own.
+ * Threads:   one at a time.
  * Fork:      the child abandons it.
+ * Limits:    those of each tool.
  */
 #pragma once
 

@@ -11,26 +11,34 @@ enum {
     WRITERS = 4
 };
 
+static link_list links_of(uint64_t thread)
+{
+    link_list list;
+    origin_map_read(thread, &list);
+    return list;
+}
+
 static size_t count_links(uint64_t thread)
 {
-    origin_link links[LINKS_PER_THREAD];
-    return origin_map_find(thread, links);
+    return links_of(thread).count;
 }
 
 static void test_a_link_lasts_from_enter_to_leave(void)
 {
     CHECK_EQ(count_links(1), 0);
     uint64_t job = origin_map_enter(1, 10, 20, 30);
-    origin_link links[LINKS_PER_THREAD];
-    CHECK_EQ(origin_map_find(1, links), 1);
-    CHECK_EQ(links[0].job, job);
-    CHECK_EQ(links[0].frame, 10);
-    CHECK_EQ(links[0].origin, 20);
-    CHECK_EQ(links[0].origin_hash, 30);
+    link_list list = links_of(1);
+    CHECK_EQ(list.count, 1);
+    CHECK_EQ(list.links[0].job, job);
+    CHECK_EQ(list.links[0].frame, 10);
+    CHECK_EQ(list.links[0].origin, 20);
+    CHECK_EQ(list.links[0].origin_hash, 30);
     CHECK_EQ(count_links(2), 0);
     CHECK_EQ(count_links(1 + SAME_BUCKET), 0);
     origin_map_leave(1, job);
     CHECK_EQ(count_links(1), 0);
+    origin_map_leave(1, origin_map_enter(1, 10, 20, 30));
+    CHECK_EQ(links_of(1).entries, list.entries + 1);
 }
 
 static void test_jobs_of_one_thread_end_in_any_order(void)
@@ -39,9 +47,9 @@ static void test_jobs_of_one_thread_end_in_any_order(void)
     uint64_t second = origin_map_enter(1, 20, 200, 0);
     CHECK(second > first);
     origin_map_leave(1, first);
-    origin_link links[LINKS_PER_THREAD];
-    CHECK_EQ(origin_map_find(1, links), 1);
-    CHECK_EQ(links[0].origin, 200);
+    link_list list = links_of(1);
+    CHECK_EQ(list.count, 1);
+    CHECK_EQ(list.links[0].origin, 200);
     origin_map_leave(1, second);
 }
 
@@ -100,12 +108,11 @@ static void test_a_reader_sees_only_whole_links_of_the_right_thread(void)
     }
     for (uint64_t n = 0, seen = 0; seen < 100000; n++) {
         uint64_t thread = 5 + (n % WRITERS * SAME_BUCKET);
-        origin_link links[LINKS_PER_THREAD];
-        size_t count = origin_map_find(thread, links);
-        for (size_t i = 0; i < count; i++, seen++) {
-            CHECK_EQ(links[i].frame & 0xFFFF, thread);
-            CHECK_EQ(links[i].origin, ~links[i].frame);
-            CHECK_EQ(links[i].origin_hash, links[i].frame * 31);
+        link_list list = links_of(thread);
+        for (size_t i = 0; i < list.count; i++, seen++) {
+            CHECK_EQ(list.links[i].frame & 0xFFFF, thread);
+            CHECK_EQ(list.links[i].origin, ~list.links[i].frame);
+            CHECK_EQ(list.links[i].origin_hash, list.links[i].frame * 31);
         }
         if (n % 4096 == 0) {
             sched_yield(); /* on one core, the writers move only when we let them */

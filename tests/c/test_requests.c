@@ -1,6 +1,7 @@
 /* What application threads publish about requests, and what a window keeps of it. */
 #include "check.h"
 
+#include "profile/label_keys.h"
 #include "profile/window_read.h"
 #include "sampler/origin.h"
 #include "sampler/queued_jobs.h"

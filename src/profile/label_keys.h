@@ -1,0 +1,20 @@
+/* label_keys.h: the keys of the profiler's own labels. They are part of the profile's format. */
+#pragma once
+
+#define LABEL_THREAD_ID "thread id"
+#define LABEL_THREAD_NATIVE_ID "thread native id"
+#define LABEL_THREAD_NAME "thread name"
+#define LABEL_THREAD_STATE "thread state"
+#define LABEL_HANDLING_EXCEPTION "handling exception"
+#define LABEL_TASK_ID "task id"
+#define LABEL_TASK_NAME "task name"
+#define LABEL_ORIGIN_TASK_ID "origin task id"
+#define LABEL_ORIGIN_TASK_NAME "origin task name"
+#define LABEL_SPAN_ID "span id"
+#define LABEL_ROOT_SPAN "local root span id"
+#define LABEL_TRACE_ID "trace id"
+#define LABEL_TRACE_TYPE "trace type"
+#define LABEL_ENDPOINT "trace endpoint"
+#define LABEL_LOOP_STALL "loop stall"
+#define LABEL_END_TIMESTAMP "end_timestamp_ns"
+#define LABEL_OVERFLOW "overflow"
