@@ -37,7 +37,8 @@ PYTHON := $(ENV)/bin/python
 PIP := PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip --quiet --disable-pip-version-check
 BIOME_VERSION := 2.4.10
 BIOME := .envs/biome-$(BIOME_VERSION)/bin/biome
-# CI runs two makes side by side, and no installer expects company.
+# CI runs two makes side by side, and no installer expects company. The lock is taken on this file,
+# which is always there, and which `make clean` cannot remove under a holder.
 ALONE := flock $(CURDIR)/Makefile
 CONDA_CREATE := $(ALONE) micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 APT_INSTALL := $(ALONE) $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
