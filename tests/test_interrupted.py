@@ -85,3 +85,23 @@ for point in itertools.count():
 def test_nothing_is_left_behind(scenario, tmp_path):
     points = run_code(SWEEP, env={"SCENARIO": scenario}, cwd=tmp_path).stdout
     assert int(points) > 10
+
+
+def test_tasks_are_seen_although_the_first_look_at_asyncio_was_interrupted():
+    source = """
+        import asyncio, contextlib
+        from unittest import mock
+        from ddprof_native import _native, record
+
+        with mock.patch.object(_native, "learn_asyncio", side_effect=KeyboardInterrupt):
+            with contextlib.suppress(KeyboardInterrupt), record():
+                raise SystemExit("the start was not interrupted")
+
+        async def main():
+            with record() as recording:
+                burn()
+            print(any("task id" in sample.labels for sample in recording.profile.samples))
+
+        asyncio.run(main())
+    """
+    assert run_code(source).stdout == "True\n"

@@ -7,14 +7,13 @@ import gc
 import sys
 
 from .. import _native
+from ._imports import once_per_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
     from types import CodeType
     from typing import Any
-
-_attached: object = None
 
 
 class _IdleLoop:
@@ -35,12 +34,9 @@ async def _generator() -> "AsyncIterator[None]":
     yield
 
 
+@once_per_module
 def attach(asyncio: "Any") -> None:
     """Raises RuntimeError if this asyncio is not laid out as we expect."""
-    global _attached
-    if _attached is asyncio:
-        return
-    _attached = asyncio
     accelerator: Any = sys.modules["_asyncio"]
     loop = _IdleLoop()
     coroutine = _coroutine()

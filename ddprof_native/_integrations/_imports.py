@@ -46,6 +46,24 @@ def stop_waiting(name: str, callback: "Callback") -> None:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not _Finder]
 
 
+def once_per_module(callback: "Callback") -> "Callback":
+    """For what outlasts a stop. An attempt that fails counts, but not one that is interrupted."""
+    last = None
+
+    def call(module: "ModuleType") -> None:
+        nonlocal last
+        if last is module:
+            return
+        try:
+            last = module
+            callback(module)
+        except (KeyboardInterrupt, SystemExit):
+            last = None
+            raise
+
+    return call
+
+
 def _has_finished_loading(name: str, module: "ModuleType") -> bool:
     def is_loading() -> bool:
         return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
