@@ -6,7 +6,7 @@
  * Ownership: one per process, never freed.
  * Threads:   any, with or without the GIL; nobody waits.
  * Fork:      the child calls _forget(), after which no ticket is valid.
- * Limits:    3 MiB, for 131,072 entries in buckets of LIVE_BUCKET.
+ * Limits:    131,072 entries in buckets of LIVE_BUCKET. Of 3 MiB, 200 KiB serve a small heap.
  */
 #pragma once
 

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -109,20 +108,8 @@ static void give_up_vm_call(safe_reader *reader)
     }
 }
 
-static size_t read_directly(const struct iovec *pieces, size_t count, char *out)
-{
-    for (size_t i = 0; i < count; i++) {
-        memcpy(out, pieces[i].iov_base, pieces[i].iov_len);
-        out += pieces[i].iov_len;
-    }
-    return count;
-}
-
 size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
 {
-    if (reader->is_direct) {
-        return read_directly(pieces, count, out);
-    }
     if (reader->is_guest && !reader->has_looked_around) {
         look_around(reader);
     }

@@ -34,9 +34,7 @@ typedef struct {
     bool is_guest;
     bool has_looked_around; /* a guest, since _leave() */
     bool is_adopted;
-    bool
-        is_direct; /* a plain copy, for a caller who asks only for what cannot be freed meanwhile */
-    int vm_errno;  /* why each way was refused */
+    int vm_errno; /* why each way was refused */
     int mem_errno;
     int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
     int32_t tid;

@@ -32,6 +32,7 @@ typedef struct {
 struct snapshot {
     safe_reader *reader;
     bool defer;
+    bool in_place;
     bool full;
     uint8_t phase;
     size_t misses;
@@ -69,11 +70,24 @@ void snapshot_free(snapshot *snap)
 void snapshot_reset(snapshot *snap, bool defer)
 {
     snap->defer = defer;
-    snap->full = false;
+    snap->full = snap->in_place = false;
     snap->phase = 0;
     snap->misses = snap->count = snap->fetched = snap->used_count = snap->bytes_taken = 0;
     snap->index_slots = FIRST_INDEX_SLOTS;
     memset(snap->index, 0, FIRST_INDEX_SLOTS * sizeof snap->index[0]);
+}
+
+void snapshot_read_in_place(snapshot *snap)
+{
+    if (!snap->in_place) {
+        snapshot_reset(snap, false);
+        snap->in_place = true;
+    }
+}
+
+static bool is_plausible(uintptr_t address)
+{
+    return address >= PAGE && address % WORD == 0 && address >> 56 == 0;
 }
 
 /* Holds the number of the range that starts at `address`, from 1, or else 0. */
@@ -98,7 +112,7 @@ static void grow_index(snapshot *snap)
 
 static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
 {
-    if (address < PAGE || address % WORD != 0 || address >> 56 != 0 || size > MAX_BYTES) {
+    if (!is_plausible(address) || size > MAX_BYTES) {
         return NULL;
     }
     uint16_t *slot = index_slot(snap, address);
@@ -191,6 +205,9 @@ void snapshot_want(snapshot *snap, uintptr_t address, size_t size)
 
 const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
 {
+    if (snap->in_place) {
+        return is_plausible(address) ? (const void *)address : NULL;
+    }
     range *found = find_or_add(snap, address, size > 0 ? size : WORD, ahead);
     if (found == NULL) {
         return NULL;

@@ -40,6 +40,10 @@ void snapshot_free(snapshot *snap);          /* accepts NULL */
 /* Forgets every copy. With `defer`, a miss is queued for _fetch() instead of being read at once. */
 void snapshot_reset(snapshot *snap, bool defer);
 
+/* Like _reset(), but until the next one _get() copies nothing and returns the address itself. Only
+ * for readers that follow owned references, from an object that nobody can change meanwhile. */
+void snapshot_read_in_place(snapshot *snap);
+
 /* A copy of `size` bytes at `address`, or NULL if they are unreadable or deferred. A miss also
  * takes what follows, up to `ahead` bytes in all, as far as the page goes. Ranges are found by
  * their start, so ask for a whole object rather than for one field. Copies lie in the order in

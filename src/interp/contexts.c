@@ -5,13 +5,15 @@
 #include <stdatomic.h>
 
 /* The variables are in a hash trie. A sparse node has a bitmap of its filled places, then a key and
- * a value for each, where no key means that the value is a node. A full node has 32 children. */
+ * a value for each, where no key means that the value is a node. A full node has 32 children.
+ * Variables of one hash share a node that has that hash in place of the bitmap. */
 enum {
     BITS_PER_LEVEL = 5,
     BITMAP_OFFSET = sizeof(PyVarObject),
     PAIRS_OFFSET = BITMAP_OFFSET + WORD_BYTES,
     CHILDREN_OFFSET = sizeof(PyObject),
     NODE_AHEAD_BYTES = 256,
+    MAX_COLLISIONS = 16,
 };
 
 static _Atomic uintptr_t sparse_node_type;
@@ -22,6 +24,18 @@ static const PyContext *copy_context(snapshot *snap, uintptr_t context)
     return copy != NULL && copy->ob_base.ob_type == &PyContext_Type ? copy : NULL;
 }
 
+static uintptr_t find_among_equals(snapshot *snap, uintptr_t node, uintptr_t variable)
+{
+    size_t pairs = snapshot_word(snap, node, offsetof(PyVarObject, ob_size)) / 2;
+    for (size_t i = 0; i < pairs && i < MAX_COLLISIONS; i++) {
+        size_t pair = PAIRS_OFFSET + (i * 2 * WORD_BYTES);
+        if (snapshot_word(snap, node, pair) == variable) {
+            return snapshot_word(snap, node, pair + WORD_BYTES);
+        }
+    }
+    return 0;
+}
+
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
 {
     const PyContext *copy = sparse_node_type != 0 ? copy_context(snap, context) : NULL;
@@ -30,13 +44,16 @@ uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
                      : 0;
     uint32_t hash = (uint32_t)variable.hash ^ (uint32_t)(variable.hash >> 32);
     hash -= hash == UINT32_MAX;
-    for (unsigned shift = 0; shift < 32; shift += BITS_PER_LEVEL) {
+    for (unsigned shift = 0; shift < 32 + BITS_PER_LEVEL; shift += BITS_PER_LEVEL) {
         const PyObject *head = snapshot_get(snap, node, PAIRS_OFFSET, NODE_AHEAD_BYTES);
         if (head == NULL) {
             break;
         }
-        size_t place = (hash >> shift) % (1U << BITS_PER_LEVEL);
+        size_t place = ((uint64_t)hash >> shift) % (1U << BITS_PER_LEVEL);
         if (ADDRESS(head->ob_type) != sparse_node_type) {
+            if (snapshot_word(snap, ADDRESS(head->ob_type), offsetof(PyTypeObject, tp_itemsize))) {
+                return find_among_equals(snap, node, variable.address);
+            }
             node = snapshot_word(snap, node, CHILDREN_OFFSET + (place * WORD_BYTES));
             continue;
         }

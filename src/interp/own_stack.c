@@ -9,9 +9,14 @@ own_thread_state own_state_find(void)
 {
     PyThreadState *state = PyGILState_GetThisThreadState();
 #if PY_AT_LEAST(13)
-    return (own_thread_state){ADDRESS(state), state == PyThreadState_GetUnchecked()};
+    bool is_attached = state != NULL && state == PyThreadState_GetUnchecked();
 #else
-    return (own_thread_state){ADDRESS(state), state == _PyThreadState_UncheckedGet()};
+    bool is_attached = state != NULL && state == _PyThreadState_UncheckedGet();
+#endif
+#ifdef Py_GIL_DISABLED
+    return (own_thread_state){ADDRESS(state), is_attached, false};
+#else
+    return (own_thread_state){ADDRESS(state), is_attached, is_attached};
 #endif
 }
 

@@ -13,11 +13,12 @@ typedef struct {
     uintptr_t state; /* 0 for a thread that Python does not know */
     /* If not, another thread may free even its state and frames, as the interpreter's end does. */
     bool is_attached;
+    bool excludes_others; /* it holds the GIL, so no object changes */
 } own_thread_state;
 
 own_thread_state own_state_find(void);
 
-/* With `in_place`, the frames are not copied. False if not even the leaf could be read. */
+/* With `in_place`, `snap` reads in place. False if not even the leaf could be read. */
 bool own_stack_read(snapshot *snap, bool in_place, code_cache *codes, const thread_state *thread,
                     py_stack *stack);
 

@@ -25,7 +25,6 @@ typedef struct {
 } known_thread;
 
 struct block_observer {
-    safe_reader own_reader;
     snapshot *own; /* for the thread's state and frames */
     observer_memory memory;
     known_thread threads[KNOWN_THREADS];
@@ -39,8 +38,8 @@ block_observer *block_observer_new(const sampler_config *config, const safe_read
         return NULL;
     }
     workbench *bench = &observer->bench;
-    bench->reader = observer->own_reader = safe_reader_for_guests(model);
-    observer->own = snapshot_new(&observer->own_reader);
+    bench->reader = safe_reader_for_guests(model);
+    observer->own = snapshot_new(&bench->reader);
     if (!workbench_open(bench, config) || observer->own == NULL) {
         block_observer_free(observer);
         return NULL;
@@ -61,7 +60,6 @@ void block_observer_free(block_observer *observer)
 void block_observer_abandon(block_observer *observer)
 {
     safe_reader_close(&observer->bench.reader);
-    safe_reader_close(&observer->own_reader);
 }
 
 const window *block_observer_window(const block_observer *observer)
@@ -104,9 +102,10 @@ static thread_labels *label_thread(block_observer *observer, const thread_state 
     return &known->labels;
 }
 
-static void read_circumstances(block_observer *observer, snapshot *own, observation *seen)
+static void read_circumstances(block_observer *observer, own_thread_state self, observation *seen)
 {
     workbench *bench = &observer->bench;
+    snapshot *own = observer->own;
     link_list links;
     origin_map_read(seen->thread.id, &links);
     /* A job that this stack is inside cannot end meanwhile, so nor can its origin. */
@@ -116,24 +115,35 @@ static void read_circumstances(block_observer *observer, snapshot *own, observat
     if (seen->thread.context == 0) {
         return;
     }
-    snapshot_replay(bench->snap, &observer->memory.plan);
-    if (own_context_is_entered(own, &seen->thread)) {
+    /* A context's variables are in a tree that never changes, and so can be read in place. Tasks
+     * cannot: the block may be the new home of a list of callbacks that still names its old one. */
+    bool is_in_step = own_context_is_entered(own, &seen->thread);
+    bool needs_copies = is_in_step || !self.excludes_others;
+    if (needs_copies) {
+        snapshot_replay(bench->snap, &observer->memory.plan);
+    }
+    if (is_in_step) {
         bench->asyncio = asyncio_layout_get();
         observe_task(bench, &observer->memory, seen);
     }
-    request_context_read(bench->snap, seen->thread.context, &seen->request);
-    snapshot_save_plan(bench->snap, &observer->memory.plan, 0);
+    request_context_read(self.excludes_others ? own : bench->snap, seen->thread.context,
+                         &seen->request);
+    if (needs_copies) {
+        snapshot_save_plan(bench->snap, &observer->memory.plan, 0);
+    }
 }
 
 bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
 {
     workbench *bench = &observer->bench;
     own_thread_state self = own_state_find();
-    bool in_place = self.state != 0 && self.is_attached;
     snapshot *own = observer->own;
     observation seen = {.request.labels = TEXT("")};
-    observer->own_reader.is_direct = in_place;
-    snapshot_reset(own, false);
+    if (self.is_attached) {
+        snapshot_read_in_place(own);
+    } else {
+        snapshot_reset(own, false);
+    }
     snapshot_reset(bench->snap, false);
     code_cache_trim(bench->codes);
 
@@ -141,8 +151,9 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     bench->stack->reaches_root = true;
     bool is_readable = true;
     if (thread_state_read(own, self.state, &seen.thread)) {
-        is_readable = own_stack_read(own, in_place, bench->codes, &seen.thread, bench->stack);
-        read_circumstances(observer, own, &seen);
+        is_readable =
+            own_stack_read(own, self.is_attached, bench->codes, &seen.thread, bench->stack);
+        read_circumstances(observer, self, &seen);
     } else {
         seen.thread = (thread_state){.ident = (uint64_t)pthread_self(), .tid = thread_native_id()};
     }
@@ -155,6 +166,5 @@ bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
     *labels = labels_of_sample(r->win, thread, STATE_NONE, seen.task, seen.handles_exception,
                                &seen.request);
     safe_reader_leave(&bench->reader);
-    safe_reader_leave(&observer->own_reader);
     return is_readable;
 }

@@ -3,13 +3,18 @@
 #include "sampler/queued_jobs.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 bool workbench_open(workbench *bench, const sampler_config *config)
 {
     bench->snap = snapshot_new(&bench->reader);
     bench->codes = code_cache_new(&bench->reader);
     bench->graph = task_graph_new(&bench->reader, bench->codes, queued_jobs_has);
-    bench->stack = calloc(1, sizeof *bench->stack);
+    /* Not calloc(), which may clear a megabyte of frames that are never used. */
+    bench->stack = malloc(sizeof *bench->stack);
+    if (bench->stack != NULL) {
+        memset(bench->stack, 0, offsetof(py_stack, frames));
+    }
     bench->stitch = config->stitch;
     bench->stall_threshold_ns = config->stall_threshold_ns;
     bench->render.max_frames = config->max_frames;
