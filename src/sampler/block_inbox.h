@@ -7,8 +7,8 @@
  * Threads:   these calls are one sampler's.
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
  * Limits:    64 lanes, made as needed, of 65,536 blocks each. A block that finds no room, or whose
- * thread has less than 32 KiB of stack left, is charged to <overflow>, and left out of the live
- * heap.
+ *            thread has less than 32 KiB of stack left, is charged to <overflow>, and left out of
+ *            the live heap.
  */
 #pragma once
 

@@ -13,8 +13,7 @@
 
 typedef struct block_observer block_observer;
 
-/* `model` is a reader that has just been opened. NULL when out of memory.
- */
+/* `model` is a reader that has just been opened. NULL when out of memory. */
 block_observer *block_observer_new(const sampler_config *config, const safe_reader *model);
 void block_observer_free(block_observer *observer); /* accepts NULL */
 void block_observer_abandon(block_observer *observer);

@@ -5,6 +5,7 @@ its first tenth, or if a window is neither delivered nor counted.
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -24,6 +25,7 @@ from support import MEMORY
 
 ALLOWED_GROWTH = 4 << 20
 WINDOWS = 600
+NAMES = 1001
 MOODS = ("accept", "refuse", "accept", "stall", "reset", "accept", "503", "400", "accept")
 BUSY_SHARE = 0.15
 
@@ -80,10 +82,15 @@ def play_agent(port, seconds, done):
 
 
 def new_function(number):
+    """Only its line is ever new. From 3.12 CPython keeps the name of every function for good, and
+    that growth, which needs no profiler, would hide ours."""
+    name = f"job_{number % NAMES}"
     namespace = {}
-    source = f"def job_{number}():\n    return sum(n * n for n in range(4000))"
-    exec(compile(source, f"generated_{number}.py", "exec"), namespace)
-    return namespace.pop(f"job_{number}")
+    source = f"def {name}():\n    return sum(n * n for n in range(4000))"
+    exec(compile(source, f"{name}.py", "exec"), namespace)
+    function = namespace.pop(name)
+    function.__code__ = function.__code__.replace(co_firstlineno=number + 1)
+    return function
 
 
 async def request(number, pool):
@@ -122,6 +129,9 @@ def play_application(url, folder, seconds):
     with profiler:
         while (elapsed := time.monotonic() - began) < seconds:
             asyncio.run(batch(range(tasks, tasks := tasks + 128)))
+            # Left alone, a free-threaded build collects only when the process has grown by a tenth.
+            if tasks % 1280 == 0:
+                gc.collect()
             tenth = int(10 * elapsed / seconds)
             peaks[tenth] = max(peaks.get(tenth, 0), resident_bytes())
             time.sleep(min(1, max(0, time.process_time() / BUSY_SHARE - elapsed)))
