@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import os
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -99,3 +101,30 @@ def test_threads_jobs_forks_and_stop_do_not_wait_for_a_frozen_sampler(
         if thaws_before_stop:
             assert say(process, "carry on") == "stopped"
         assert (say(process, "exit"), process.wait()) == ("", 0)
+
+
+def test_a_tick_that_is_held_up_makes_no_stall_of_the_short_step_that_it_then_finds():
+    source = """
+        import asyncio, select
+        from sampling import inside, label_values, wait_ticks
+        from ddprof_native import record
+
+        async def step():
+            print("stepping")
+            wait_ticks(recording, 5)
+
+        with record(stall_threshold=0.2) as recording:
+            print("started")
+            while not select.select([sys.stdin], [], [], 0)[0]:
+                pass
+            start = time.monotonic()
+            asyncio.run(step())
+            was_long = time.monotonic() - start >= 0.2
+        print(was_long or label_values(inside(recording.profile, step), "loop stall") == {None})
+    """
+    with started_code(source, env={"PYTHONPATH": os.pathsep.join(sys.path)}) as process:
+        assert process.stdout.readline() == "started\n"
+        with frozen_sampler(process):
+            time.sleep(0.2)
+            assert say(process, "step") == "stepping"
+        assert process.communicate() == ("True\n", "")

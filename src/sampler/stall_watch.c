@@ -1,5 +1,6 @@
 #include "sampler/stall_watch.h"
 
+#include "base/clock.h"
 #include "sampler/labels.h"
 
 enum {
@@ -32,7 +33,8 @@ void stall_watch_switch(stall_watch *watch, workbench *bench, track *time, const
         stall_watch_release(watch, bench, time);
     }
     if (is_new) {
-        watch->first_seen_ns = bench->now.ns;
+        /* Not the tick's time: we may have been held up since then, before the step began. */
+        watch->first_seen_ns = clock_monotonic_ns();
         watch->number = 0;
     }
     watch->step = *step;
