@@ -1,9 +1,11 @@
 """What the sampler's tests share: timed recordings, threads that stay put, and sums."""
 
+import asyncio
 import contextlib
 import sys
 import threading
 import time
+from pathlib import Path
 
 from support import PATIENCE, burn, wait_until
 
@@ -74,6 +76,24 @@ def burn_ticks(recording, count=TICKS):
         burn(0.005)
 
 
+async def sleep_ticks(recording, count=5):
+    """A sleep for each tick, so that they cannot all fall in one step that is held up."""
+    for _ in range(count):
+        done = after_ticks(recording, 1)
+        while not done():
+            await asyncio.sleep(0.002)
+
+
+def burn_seen(recording, seconds):
+    """Returns the CPU used. It waits for a tick, as a late one would charge what follows."""
+    start = time.thread_time_ns()
+    burn(seconds)
+    done = after_ticks(recording, 2)  # the first may be under way already
+    while not done():
+        burn(0.0002)
+    return time.thread_time_ns() - start
+
+
 class Timed:
     """A recording whose length is known to lie between `least_ns` and `most_ns`."""
 
@@ -134,7 +154,12 @@ def clock_of(thread):
     return time.clock_gettime_ns(time.pthread_getcpuclockid(thread.ident))
 
 
+def wants_a_core(thread):
+    stat = Path(f"/proc/self/task/{thread.native_id}/stat").read_bytes()
+    return stat.rpartition(b") ")[2].startswith(b"R")
+
+
 def are_asleep(threads):
     before = list(map(clock_of, threads))
     time.sleep(0.006)  # longer than a GIL waiter sleeps
-    return list(map(clock_of, threads)) == before
+    return not any(map(wants_a_core, threads)) and list(map(clock_of, threads)) == before

@@ -4,10 +4,12 @@ import dataclasses
 import importlib.util
 import math
 import sysconfig
+import time
 
 import ours
 import pytest
 import truth
+from sampling import idle, running, spin, wait_until_idle
 
 from ddprof_native import record
 
@@ -63,12 +65,17 @@ def test_the_cpu_of_bursts_goes_to_the_work_and_not_to_the_sleep(workload, least
 
 @pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="there is no GIL")
 def test_of_three_threads_that_want_the_gil_two_wait_for_it():
-    looks = ours.seen(ours.record("contention", 1, rate=1000))
+    """The recording leaves out their start and their end, when there are fewer than three."""
+    with running(idle, spin, spin, spin) as threads:
+        wait_until_idle(threads[:1])
+        with record() as recording:
+            time.sleep(1)
+    looks = ours.seen(recording.profile)
 
     # On a busy machine the GIL also lies free while its next holder waits for a core.
-    assert truth.state_share(looks, "contend", "running") <= 36
-    assert truth.state_share(looks, "contend", "gil-wait") >= 55
-    assert truth.state_share(looks, "doze", "blocked") >= 95
+    assert truth.state_share(looks, "spin", "running") <= 36
+    assert truth.state_share(looks, "spin", "gil-wait") >= 55
+    assert truth.state_share(looks, "idle", "blocked") >= 95
 
 
 def test_the_measures_notice_a_wrong_profile():

@@ -82,7 +82,9 @@ def test_too_many_labels_are_replaced_but_threads_and_stacks_stay(profiler, tmp_
         ]
         await asyncio.sleep(0)
         with profiler:
-            await asyncio.sleep(0.05)
+            # Time to visit them all, which a busy machine may not leave the closing window.
+            while profiler.stats()["ticks"] < 300:
+                await asyncio.sleep(0.05)
         for future in futures:
             future.set_result(None)
         await tasks[-1]

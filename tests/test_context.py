@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import uvloop
 from processes import switched_on
-from sampling import burn_ticks, inside, label_values, of_task, share, wait_ticks
+from sampling import burn_seen, burn_ticks, inside, label_values, of_task, share, wait_ticks
 from support import PATIENCE, burn, run_code
 
 from ddprof_native import Profile, clear_trace_context, labels, record, set_trace_context
@@ -373,13 +373,14 @@ def test_a_plain_thread_inherits_only_if_python_says_so(ddprof):
 
 
 def test_cpu_splits_by_label_within_one_function(ddprof):
+    used = {"small": 0, "large": 0}
     for _ in range(10):
         for tenant, seconds in ("small", 0.01), ("large", 0.03):
             with labels(tenant=tenant):
-                burn(seconds)
+                used[tenant] += burn_seen(ddprof, seconds)
 
     large = share(inside(ddprof.stop(), burn), lambda s: s.labels["tenant"] == "large", "cpu-time")
-    assert large == pytest.approx(0.75, abs=0.08)
+    assert large == pytest.approx(used["large"] / sum(used.values()), abs=0.08)
 
 
 @interpreter

@@ -22,12 +22,14 @@ from sampling import (
     MS,
     Timed,
     after_ticks,
+    burn_seen,
     burn_ticks,
     inside,
     names,
     of_thread,
     share,
     short_names,
+    stats,
 )
 from support import ROOT, burn, run
 
@@ -141,7 +143,7 @@ def test_a_stack_is_the_one_that_the_interpreter_reports():
 
 def test_two_calls_on_one_line_differ_in_their_column(ddprof):
     line = "def twice(work): return work(1), work(3)"
-    define(line, "twice")(lambda thirds: burn(0.05 * thirds))
+    used = define(line, "twice")(lambda thirds: burn_seen(ddprof, 0.05 * thirds))
 
     def column(sample):
         return sample.frames[names(sample).index("twice")].column
@@ -149,7 +151,7 @@ def test_two_calls_on_one_line_differ_in_their_column(ddprof):
     calls = ddprof.stop().filter(function="twice").filter(function="burn")
     assert set(map(column, calls.samples)) == {line.index("work(1)"), line.index("work(3)")}
     later = share(calls, lambda sample: column(sample) == line.index("work(3)"), "cpu-time")
-    assert later == pytest.approx(0.75, abs=0.08)
+    assert later == pytest.approx(used[1] / sum(used), abs=0.08)
 
 
 def test_a_running_leaf_is_seen_on_each_of_its_lines_on_any_thread(ddprof):
@@ -262,7 +264,9 @@ def test_a_deep_stack_keeps_its_leaves_and_counts_the_rest_exactly(depth, max_fr
     def pause():
         assert depth_of(sys._getframe()) == depth
         with timed:
-            time.sleep(0.05)
+            done = after_ticks(timed.recording)
+            while not done():
+                time.sleep(0.01)
 
     timed = Timed(max_frames=max_frames)
     descend(depth - depth_of(sys._getframe()) - 2, pause)
@@ -353,18 +357,23 @@ def test_stacks_and_await_chains_are_read_under_a_tracing_tool(tool):
     async def consume():
         await anext(stream())
 
+    def count_ticks(recording):
+        before = stats(recording)["ticks"]
+        burn_ticks(recording, 100)
+        return stats(recording)["ticks"] - before
+
     async def main():
         task = asyncio.create_task(consume())
         await asyncio.sleep(0)
         with record() as recording:
-            descend(3, lambda: burn_ticks(recording, 100))
-        return recording.profile, task
+            ticks = descend(3, lambda: count_ticks(recording))
+        return recording.profile, ticks, task
 
     with tool():
-        profile, _ = asyncio.run(main())
+        profile, ticks, _ = asyncio.run(main())
 
-    busy = of_thread(profile, threading.main_thread())
-    assert share(busy, lambda s: names(s).count("descend") == 4, "wall-samples") > 0.9
+    whole = [s for s in profile.samples if names(s).count("descend") == 4]
+    assert sum(s.values["wall-samples"] for s in whole) > 0.9 * ticks
     waits = profile.filter(awaiting=True)
     assert share(waits, lambda s: short_names(s)[-2:] == ["consume", "stream"]) == 1
 
@@ -480,15 +489,16 @@ def test_a_module_that_is_being_imported_stands_under_its_importer(ddprof, tmp_p
     def importer():
         import slow_to_import  # noqa: F401
 
-    (tmp_path / "slow_to_import.py").write_text("import support\nsupport.burn(0.05)")
+    (tmp_path / "slow_to_import.py").write_text("from given import work\nwork(0.05)")
+    given = types.SimpleNamespace(work=functools.partial(burn_seen, ddprof))
+    monkeypatch.setitem(sys.modules, "given", given)
     monkeypatch.syspath_prepend(tmp_path)
     importer()
     del sys.modules["slow_to_import"]
 
-    work = inside(inside(ddprof.stop(), importer), burn)
-    assert {(s.frames[-2].name, s.frames[-2].module) for s in work.samples} == {
-        ("<module>", "slow_to_import")
-    }
+    work = inside(inside(ddprof.stop(), importer), burn_seen)
+    callers = [s.frames[names(s).index("burn_seen") - 1] for s in work.samples]
+    assert {(frame.name, frame.module) for frame in callers} == {("<module>", "slow_to_import")}
     assert work.total("cpu-time") > 40 * MS
 
 

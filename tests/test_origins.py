@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import uvloop
-from sampling import burn_ticks, cpu, inside, label_values, names, share, wait_ticks
+from sampling import burn_seen, burn_ticks, cpu, inside, label_values, names, share, wait_ticks
 from support import PATIENCE, burn
 
 from ddprof_native import record
@@ -149,12 +149,17 @@ def test_short_jobs_of_two_tasks_never_swap_origins(ddprof, workers):
 
 
 def test_each_task_is_charged_the_cpu_that_it_asked_for(ddprof, pool):
-    as_task("small", through_submit(pool, burn, 0.1))
-    as_task("large", through_submit(pool, burn, 0.3))
+    used = {}
+
+    def work(name, seconds):
+        used[name] = burn_seen(ddprof, seconds)
+
+    for name, seconds in ("small", 0.1), ("large", 0.3):
+        as_task(name, through_submit(pool, work, name, seconds))
 
     jobs = inside(ddprof.stop(), burn)
     large = jobs.filter(labels={"origin task name": "large"})
-    assert cpu(large) / cpu(jobs) == pytest.approx(0.75, abs=0.06)
+    assert cpu(large) / cpu(jobs) == pytest.approx(used["large"] / sum(used.values()), abs=0.06)
 
 
 @pytest.mark.parametrize("error", [None, ValueError, SystemExit])

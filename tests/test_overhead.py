@@ -13,7 +13,8 @@ def test_a_budget_that_cannot_be_met_lowers_the_rate_to_its_floor_and_keeps_the_
     before = time.monotonic_ns()
     with Profiler(output_prefix=tmp_path / "p", rate=1000, max_overhead="0.001%") as profiler:
         started = time.monotonic_ns()
-        wait_until(lambda: 0 < profiler.stats()["rate"] < 30)
+        wait_until(lambda: profiler.stats()["ticks"] > 30)  # a late first tick is a low rate too
+        wait_until(lambda: profiler.stats()["rate"] < 30)
         ticks, since = profiler.stats()["ticks"], time.monotonic()
         wait_until(lambda: profiler.stats()["ticks"] >= ticks + 10)
         assert time.monotonic() - since >= 9 * 0.025  # jitter may halve each period of 50 ms

@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import ctypes
 import itertools
+import queue
 import sys
 import threading
 import time
 
 import pytest
 import uvloop
-from sampling import inside, label_values, running, share, spin, wall
+from sampling import inside, label_values, running, share, sleep_ticks, spin, wait_ticks, wall
 from support import PATIENCE, burn
 
 from ddprof_native import Profile, Profiler, record
@@ -33,7 +34,7 @@ def stalls(profile):
 
 def watched(run, main):
     with record(stall_threshold=THRESHOLD) as recording:
-        run(main)
+        run(main(recording))
     return recording.profile
 
 
@@ -90,23 +91,25 @@ def test_a_long_step_is_one_stall_with_its_task_stack_and_length(run, culprit, i
         pytest.skip("eager tasks came in 3.12")
     lasted = []
 
-    def timed():
+    def timed(recording):
         start = time.monotonic_ns()
+        wait_ticks(recording, 2)
         culprit()
+        wait_ticks(recording, 2)
         lasted.append(time.monotonic_ns() - start)
 
-    async def request():
-        timed()
+    async def request(recording):
+        timed(recording)
 
-    async def main():
-        await asyncio.sleep(0.01)
+    async def main(recording):
+        await sleep_ticks(recording)  # or uvloop's callback would pass for its idle stack
         if in_task:
-            await asyncio.create_task(request(), name="request")
+            await asyncio.create_task(request(recording), name="request")
         else:
-            asyncio.get_running_loop().call_soon(timed)
+            asyncio.get_running_loop().call_soon(timed, recording)
         await asyncio.sleep(0.01)
 
-    profile = watched(run, main())
+    profile = watched(run, main)
 
     if culprit is starts_eager_tasks:  # which have stacks and names of their own
         check_is_one_stall(inside(profile, burn), profile, *lasted)
@@ -118,29 +121,38 @@ def test_a_long_step_is_one_stall_with_its_task_stack_and_length(run, culprit, i
 
 
 def test_a_callback_written_in_c_is_a_stall(run):
-    moments = []
+    moments, entered, released = [], queue.SimpleQueue(), queue.SimpleQueue()
 
-    async def main():
-        await asyncio.sleep(0.02)
-        asyncio.get_running_loop().call_soon(time.sleep, LONG)
-        moments.append(time.monotonic_ns())
-        await asyncio.sleep(0)
-        moments.append(time.monotonic_ns())
-        await asyncio.sleep(LONG)
+    def release(recording):
+        entered.get(timeout=PATIENCE)
+        wait_ticks(recording, 5)
+        blocks()
+        wait_ticks(recording, 2)
+        released.put(None)
 
-    longest = max(stalls(watched(run, main())), key=wall)
+    async def main(recording):
+        with running(lambda done: release(recording)):
+            await sleep_ticks(recording)
+            asyncio.get_running_loop().call_soon(entered.put, None)
+            asyncio.get_running_loop().call_soon(released.get, True, PATIENCE)
+            moments.append(time.monotonic_ns())
+            await asyncio.sleep(0)
+            moments.append(time.monotonic_ns())
+            await asyncio.sleep(LONG)
+
+    longest = max(stalls(watched(run, main)), key=wall)
 
     assert wall(longest) == pytest.approx(moments[1] - moments[0], rel=0.35)
     assert label_values(longest, "task name") == {None}
 
 
 def test_stalls_that_follow_each_other_on_one_line_are_told_apart(run):
-    async def main():
+    async def main(recording):
         for _ in range(3):
             blocks()
             await asyncio.sleep(0)
 
-    numbers = label_values(inside(watched(run, main()), blocks), "loop stall")
+    numbers = label_values(inside(watched(run, main), blocks), "loop stall")
 
     assert len(numbers) == 3
     assert None not in numbers
@@ -169,12 +181,12 @@ def on_another_thread(run, main):
 
 @pytest.mark.parametrize("where", [here, in_a_context, on_another_thread])
 def test_an_idle_loop_is_no_stall(run, where):
-    async def main():
+    async def main(recording):
         burn(0.005)
         await asyncio.sleep(LONG)
 
     start = time.monotonic_ns()
-    profile = watched(lambda main: where(run, main), main())
+    profile = watched(lambda main: where(run, main), main)
     not_idle = time.monotonic_ns() - start - LONG * 1e9
 
     assert wall(inside(profile, main)) > 0
@@ -194,14 +206,14 @@ def check_no_false_stall(profile, starts):
 def test_many_short_steps_of_one_task_are_no_stall(run, seconds):
     starts = []
 
-    async def main():
+    async def main(recording):
         for _ in range(int(LONG / seconds)):
             starts.append(time.monotonic_ns())
             burn(seconds)
             await asyncio.sleep(0)
         starts.append(time.monotonic_ns())
 
-    check_no_false_stall(watched(run, main()), starts)
+    check_no_false_stall(watched(run, main), starts)
 
 
 @pytest.mark.parametrize("kind", ["chained", "all at once", "all in one context"])
@@ -216,8 +228,8 @@ def test_many_short_callbacks_are_no_stall(run, kind):
         elif kind == "chained":
             done.get_loop().call_soon(callback, done)
 
-    async def main():
-        await asyncio.sleep(0.02)  # or uvloop's callbacks would pass for its idle stack
+    async def main(recording):
+        await sleep_ticks(recording)  # or uvloop's callbacks would pass for its idle stack
         done = asyncio.Future()
         context = contextvars.Context() if kind == "all in one context" else None
         for _ in range(1 if kind == "chained" else count):
@@ -225,27 +237,27 @@ def test_many_short_callbacks_are_no_stall(run, kind):
         await done
         starts.append(time.monotonic_ns())
 
-    check_no_false_stall(watched(run, main()), starts)
+    check_no_false_stall(watched(run, main), starts)
 
 
 @pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
 def test_a_step_that_a_busy_thread_keeps_from_the_gil_shows_why(run):
-    async def main():
+    async def main(recording):
         repeat(lambda: time.sleep(0))
 
     with running(spin):
-        stalled = inside(watched(run, main()), repeat)
+        stalled = inside(watched(run, main), repeat)
 
     assert len(stalls(stalled)) == 1
     assert share(stalled, lambda s: s.labels["thread state"] == "gil-wait") > 0.3
 
 
 def test_each_recording_has_its_own_threshold():
-    async def main():
+    async def main(recording):
         blocks()
 
     with record(stall_threshold=PATIENCE) as patient:
-        strict = watched(asyncio.run, main())
+        strict = watched(asyncio.run, main)
 
     assert stalls(strict)
     assert label_values(inside(patient.profile, blocks), "loop stall") == {None}

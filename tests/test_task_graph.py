@@ -7,7 +7,7 @@ import types
 
 import pytest
 import uvloop
-from sampling import Timed, burn_ticks, label_values, of_task, share, short_names, wall
+from sampling import Timed, burn_ticks, label_values, of_task, share, short_names, sleep_ticks, wall
 from support import PATIENCE
 
 from ddprof_native import record
@@ -176,7 +176,7 @@ def test_a_task_has_the_same_prefix_whether_it_runs_or_awaits(ddprof, run):
     async def alternate():
         for _ in range(3):
             burn_ticks(ddprof, 5)
-            await asyncio.sleep(0.01)
+            await sleep_ticks(ddprof)
 
     run(by_gather(alternate()))
 
@@ -436,4 +436,7 @@ def test_an_eager_task_owns_its_first_step_and_its_later_ones():
     assert label_values(first, "task name") == label_values(later, "task name") == {"leaf"}
     assert chains(first) <= {("eager", "first_step"), ("creator", "eager", "first_step")}
     assert chains(later) == {("creator", "eager", "later_step")}
-    assert wall(recording.profile.filter(awaiting=True)) < 0.2 * wall(first)
+    # A task does await while a busy machine holds the loop up outside these two steps.
+    in_loop = recording.profile.filter(function="BaseEventLoop.run_forever", awaiting=False)
+    outside = wall(in_loop) - wall(first) - wall(later)
+    assert wall(recording.profile.filter(awaiting=True)) - outside < 0.2 * wall(first)

@@ -14,6 +14,7 @@ import uvloop
 from sampling import (
     Timed,
     after_ticks,
+    burn_seen,
     burn_ticks,
     cpu,
     inside,
@@ -22,6 +23,7 @@ from sampling import (
     of_thread,
     share,
     short_names,
+    sleep_ticks,
     stats,
     wait_ticks,
     wall,
@@ -144,12 +146,14 @@ def test_a_tasks_time_is_divided_as_its_life_was(ddprof, run):
 
     async def first_wait():
         await asyncio.sleep(0.1)
+        await sleep_ticks(ddprof, 2)
 
     async def work():
-        burn(0.1)
+        burn_seen(ddprof, 0.1)
 
     async def second_wait():
         await asyncio.sleep(0.2)
+        await sleep_ticks(ddprof, 2)
 
     async def request():
         for phase in (first_wait, work, second_wait):
@@ -158,6 +162,7 @@ def test_a_tasks_time_is_divided_as_its_life_was(ddprof, run):
             spent[phase] = time.monotonic_ns() - start
 
     async def main():
+        await sleep_ticks(ddprof, 2)
         await asyncio.create_task(request())
 
     run(main())

@@ -9,8 +9,8 @@ import time
 
 import pytest
 from sampling import (
-    MS,
     Timed,
+    burn_seen,
     burn_ticks,
     clock_of,
     cpu,
@@ -133,7 +133,7 @@ def check_cpu_is_the_processes_less_ours(workload):
     before = time.process_time_ns()
     with record() as recording:
         started = time.process_time_ns()
-        workload()
+        workload(recording)
         least = time.process_time_ns() - started
     most = time.process_time_ns() - before
 
@@ -144,9 +144,13 @@ def check_cpu_is_the_processes_less_ours(workload):
 
 
 def test_cpu_over_all_samples_is_the_processes_less_ours():
-    def workload():
-        with running(spin, idle, lambda done: in_bursts()):
-            burn(0.1)
+    def workload(recording):
+        def bursts(done):
+            in_bursts()
+            wait_ticks(recording, 2)  # what a thread uses after its last tick has no thread id
+
+        with running(spin, idle, bursts):
+            burn_seen(recording, 0.1)
 
     profile = check_cpu_is_the_processes_less_ours(workload)
 
@@ -162,7 +166,7 @@ def test_thousands_of_brief_threads_keep_the_total_and_their_own_names():
         burn(0.0001)
         time.sleep(0.001)
 
-    def workload():
+    def workload(recording):
         for _ in range(250):
             with running(*[brief] * 8):
                 pass
@@ -232,9 +236,10 @@ def wait_until_cold(recording):
 def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(crowd):
     def woken():
         start = time.monotonic_ns()
-        burn(0.06)
+        used.append(burn_seen(timed.recording, 0.06))
         return time.monotonic_ns() - start
 
+    used = []
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(Worker()) for _ in range(4)]
         with Timed() as timed:
@@ -242,7 +247,7 @@ def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(crowd):
             awake = sum(worker.run(woken) for worker in workers)
 
     seen = inside(timed.profile, woken)
-    assert cpu(seen) == pytest.approx(4 * 60 * MS, rel=0.1)
+    assert cpu(seen) == pytest.approx(sum(used), rel=0.1)
     assert wall(seen) == pytest.approx(awake, rel=0.1)
     timed.check_lasts_throughout(inside(timed.profile, idle), copies=len(crowd))
 

@@ -60,7 +60,9 @@ class OpenTelemetry:
 def visit(place, span):
     truth["spans"][place] = span
     with labels(place=place):
-        burn(0.03)
+        goal = profiler.stats()["ticks"] + 15
+        while profiler.stats()["ticks"] < goal:
+            burn(0.005)
 
 
 def job(letter, submitters_span):
