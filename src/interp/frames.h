@@ -1,7 +1,7 @@
 /* frames.h: walks a thread's frames in a snapshot, and judges whether that stack can have existed.
  *
- * Ownership: the caller owns the py_stack, all zeros at first. Its code_info pointers belong to the
- *            code cache.
+ * Ownership: the caller owns the py_stack, at first all zeros up to `frames`. Its code_info
+ *            pointers belong to the code cache.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    MAX_WALK frames from the leaf, or as many as fit in the snapshot.

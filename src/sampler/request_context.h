@@ -3,7 +3,8 @@
  * Each is an object of ours in a context variable of its own, so it follows tasks as Python's rules
  * say, and no hook runs when tasks switch. This is the part of those objects that a sampler reads.
  *
- * Ownership: Python owns the objects. A sampler only copies them, through a snapshot.
+ * Ownership: Python owns the objects. A sampler copies them, but the allocator's hook reads them in
+ *            place. So each pointer in one is an owned reference, replaced before it is released.
  * Threads:   written with the GIL. What changes later is atomic.
  * Fork:      still true in the child.
  * Limits:    MAX_USER_LABELS labels; the search for a span that has not ended goes SPAN_DEPTH up.
