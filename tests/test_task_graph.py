@@ -185,8 +185,11 @@ def test_a_task_has_the_same_prefix_whether_it_runs_or_awaits(ddprof, run):
 
     own = ddprof.stop().filter(function=alternate.__qualname__)
     assert {"running", "awaiting"} <= label_values(own, "thread state")
-    assert len(set(map(prefix, own.samples))) == 1
-    assert not {"_run_once", "_run"} & set(short_names(own.samples[0]))
+    # Until it starts, its maker may not have got as far as to await it.
+    first_line = alternate.__code__.co_firstlineno
+    started = [s for s in own.samples if s.frames[len(prefix(s))].line != first_line]
+    assert len(set(map(prefix, started))) == 1
+    assert not {"_run_once", "_run"} & set(short_names(started[0]))
 
 
 def test_every_generation_shows_in_order():
