@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import gc
 import hashlib
-import select
-import socket
+import os
+import sys
 import sysconfig
 import threading
 import time
@@ -13,7 +13,6 @@ import time
 import pytest
 from sampling import (
     after_ticks,
-    are_asleep,
     burn_ticks,
     cpu,
     idle,
@@ -27,9 +26,9 @@ from sampling import (
     wait_ticks,
     wait_until_idle,
 )
-from support import PATIENCE, burn, run_code, wait_until
+from support import PATIENCE, burn, run_code
 
-from ddprof_native import record
+from ddprof_native import Profile, record
 
 pytestmark = pytest.mark.interpreter
 
@@ -58,28 +57,32 @@ def test_a_thread_that_computes_without_the_gil_is_native(ddprof):
     assert state_share(work, "native", "cpu-time") > 0.9
 
 
-def in_sleep(done):
-    while not done.is_set():
-        time.sleep(0.35)
+@pytest.mark.parametrize("beside", ["idle", "spin"])
+def test_a_thread_that_waits_is_blocked_whoever_has_the_gil(beside, tmp_path):
+    """Threads that start or wake do wait for a core and the GIL, so these sleep until the exit."""
+    source = f"""
+        import select, threading
+        from sampling import are_asleep, idle, running, spin, wait_ticks
+        from support import PATIENCE, wait_until
+        from ddprof_native import record
 
+        def in_event(): threading.Event().wait()
+        def in_sleep(): time.sleep(PATIENCE)
+        def in_select(): select.select([], [], [])
 
-def in_select(done):
-    with socket.socket(type=socket.SOCK_DGRAM) as quiet:
-        while not done.is_set():
-            select.select([quiet], [], [], 0.35)
-
-
-@pytest.mark.parametrize("beside", [idle, spin])
-def test_a_thread_that_waits_is_blocked_whoever_has_the_gil(beside):
-    """The recording leaves out the threads' start, in which they wait for a core and the GIL."""
-    with running(idle, in_sleep, in_select) as threads:
-        wait_until_idle(threads[:1])
+        threads = [threading.Thread(target=f, daemon=True) for f in (in_event, in_sleep, in_select)]
+        for thread in threads:
+            thread.start()
         wait_until(lambda: are_asleep(threads))
-        with running(beside), record() as recording:
-            time.sleep(0.2)
+        with running({beside}), record() as recording:
+            wait_ticks(recording, 100)
+        recording.profile.save("{tmp_path}/p")
+    """
+    run_code(source, env={"PYTHONPATH": os.pathsep.join(sys.path)})
 
-    for thread in threads:
-        assert state_share(of_thread(recording.profile, thread), "blocked") > 0.8
+    profile = Profile.load(tmp_path / "p")
+    for function in "in_event", "in_sleep", "in_select":
+        assert state_share(profile.filter(function=function), "blocked") > 0.8
 
 
 @needs_gil

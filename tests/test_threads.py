@@ -83,6 +83,11 @@ def test_an_older_thread_is_charged_only_what_it_uses_while_recorded(work, rate)
     assert label_values(own, "thread id") == {worker.thread.ident}
 
 
+def cpu_of_other_threads(recording):
+    """Neither this one nor the sampler."""
+    return time.process_time_ns() - time.thread_time_ns() - stats(recording)["sampler_cpu_ns"]
+
+
 @pytest.mark.parametrize("work", [steadily, in_bursts])
 def test_a_younger_thread_is_charged_from_its_birth_to_its_death(ddprof, work):
     """No tick sees the exact ends of a life, so they are pinned between two ticks each."""
@@ -95,13 +100,14 @@ def test_a_younger_thread_is_charged_from_its_birth_to_its_death(ddprof, work):
         worker.run(work)
         dying = time.monotonic_ns()
         wait_ticks(ddprof, 2)
-        used = clock_of(worker.thread)
+        used, others = clock_of(worker.thread), cpu_of_other_threads(ddprof)
     wait_ticks(ddprof, 2)
+    to_end = cpu_of_other_threads(ddprof) - others  # ending a thread takes CPU too
     after = time.monotonic_ns()
     wait_ticks(ddprof)
 
     own = of_thread(ddprof.stop(), worker.thread)
-    assert cpu(own) == pytest.approx(used, rel=0.02)
+    assert 0.98 * used <= cpu(own) <= 1.02 * used + max(to_end, 0)
     assert 0.98 * (dying - born) <= wall(own) <= 1.02 * (after - before)
 
 
