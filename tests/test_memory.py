@@ -136,8 +136,14 @@ def test_threads_without_the_gil_are_counted_and_may_free_for_each_other():
         barrier.wait()
         any(map(raw.free, blocks[number - 1][::2]))
 
+    def begin(number):
+        # In a free-threaded interpreter a thread's first call also allocates a table, whose size
+        # grows with what the process has run: a megabyte after a few files of tests.
+        raw.free(raw.malloc(1))
+        work(number)
+
     with record(memory=True, memory_interval=8 * KIB) as recording:
-        threads = [threading.Thread(target=work, args=(n,), name=f"n{n}") for n in range(4)]
+        threads = [threading.Thread(target=begin, args=(n,), name=f"n{n}") for n in range(4)]
         for thread in threads:
             thread.start()
         for thread in threads:
