@@ -241,9 +241,22 @@ static size_t encode_character(uint32_t c, char *out)
     return trailing + 1;
 }
 
+static bool is_ascii_text(const uint8_t *characters, size_t length)
+{
+    bool is_plain = true;
+    for (size_t i = 0; i < length; i++) {
+        is_plain &= characters[i] != 0 && characters[i] < 0x80;
+    }
+    return is_plain;
+}
+
 size_t string_encode(const void *characters, size_t width, size_t length, char *out,
                      size_t capacity)
 {
+    if (width == 1 && length <= capacity && is_ascii_text(characters, length)) {
+        memcpy(out, characters, length);
+        return length;
+    }
     const text ellipsis = TEXT("...");
     size_t size = 0;
     size_t cut = 0; /* the last boundary that leaves room for the ellipsis */

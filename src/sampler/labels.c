@@ -23,24 +23,26 @@ typedef enum {
     KEYS,
 } label_key;
 
-static const char *const key_names[KEYS] = {
-    [KEY_THREAD_ID] = LABEL_THREAD_ID,
-    [KEY_THREAD_NATIVE_ID] = LABEL_THREAD_NATIVE_ID,
-    [KEY_THREAD_NAME] = LABEL_THREAD_NAME,
-    [KEY_THREAD_STATE] = LABEL_THREAD_STATE,
-    [KEY_HANDLING_EXCEPTION] = LABEL_HANDLING_EXCEPTION,
-    [KEY_TASK_ID] = LABEL_TASK_ID,
-    [KEY_TASK_NAME] = LABEL_TASK_NAME,
-    [KEY_ORIGIN_TASK_ID] = LABEL_ORIGIN_TASK_ID,
-    [KEY_ORIGIN_TASK_NAME] = LABEL_ORIGIN_TASK_NAME,
-    [KEY_SPAN_ID] = LABEL_SPAN_ID,
-    [KEY_LOCAL_ROOT_SPAN_ID] = LABEL_ROOT_SPAN,
-    [KEY_TRACE_ID] = LABEL_TRACE_ID,
-    [KEY_TRACE_TYPE] = LABEL_TRACE_TYPE,
-    [KEY_TRACE_ENDPOINT] = LABEL_ENDPOINT,
-    [KEY_LOOP_STALL] = LABEL_LOOP_STALL,
-    [KEY_END_TIMESTAMP_NS] = LABEL_END_TIMESTAMP,
-    [KEY_OVERFLOW] = LABEL_OVERFLOW,
+#define KEY(literal) {(literal), sizeof(literal) - 1}
+
+static const text key_names[KEYS] = {
+    [KEY_THREAD_ID] = KEY(LABEL_THREAD_ID),
+    [KEY_THREAD_NATIVE_ID] = KEY(LABEL_THREAD_NATIVE_ID),
+    [KEY_THREAD_NAME] = KEY(LABEL_THREAD_NAME),
+    [KEY_THREAD_STATE] = KEY(LABEL_THREAD_STATE),
+    [KEY_HANDLING_EXCEPTION] = KEY(LABEL_HANDLING_EXCEPTION),
+    [KEY_TASK_ID] = KEY(LABEL_TASK_ID),
+    [KEY_TASK_NAME] = KEY(LABEL_TASK_NAME),
+    [KEY_ORIGIN_TASK_ID] = KEY(LABEL_ORIGIN_TASK_ID),
+    [KEY_ORIGIN_TASK_NAME] = KEY(LABEL_ORIGIN_TASK_NAME),
+    [KEY_SPAN_ID] = KEY(LABEL_SPAN_ID),
+    [KEY_LOCAL_ROOT_SPAN_ID] = KEY(LABEL_ROOT_SPAN),
+    [KEY_TRACE_ID] = KEY(LABEL_TRACE_ID),
+    [KEY_TRACE_TYPE] = KEY(LABEL_TRACE_TYPE),
+    [KEY_TRACE_ENDPOINT] = KEY(LABEL_ENDPOINT),
+    [KEY_LOOP_STALL] = KEY(LABEL_LOOP_STALL),
+    [KEY_END_TIMESTAMP_NS] = KEY(LABEL_END_TIMESTAMP),
+    [KEY_OVERFLOW] = KEY(LABEL_OVERFLOW),
 };
 
 static const char *const state_names[STATES] = {
@@ -57,14 +59,13 @@ typedef struct {
 
 static void add_number(label_list *list, label_key key, uint64_t number)
 {
-    list->labels[list->count++] =
-        (label){.key = text_of(key_names[key]), .number = (int64_t)number};
+    list->labels[list->count++] = (label){.key = key_names[key], .number = (int64_t)number};
 }
 
 static void add_string(label_list *list, label_key key, text string)
 {
     if (string.size > 0) { /* pprof has no empty strings */
-        list->labels[list->count++] = (label){.key = text_of(key_names[key]), .string = string};
+        list->labels[list->count++] = (label){.key = key_names[key], .string = string};
     }
 }
 
@@ -159,8 +160,8 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
 
 labels_id labels_with_stall(window *win, labels_id labels, int64_t number)
 {
-    return window_labels(win, labels,
-                         &(label){.key = text_of(key_names[KEY_LOOP_STALL]), .number = number}, 1);
+    return window_labels(win, labels, &(label){.key = key_names[KEY_LOOP_STALL], .number = number},
+                         1);
 }
 
 bool label_key_is_reserved(text key)
@@ -168,8 +169,7 @@ bool label_key_is_reserved(text key)
     const text pprof = TEXT("pprof::");
     bool reserved = key.size >= pprof.size && text_equal((text){key.bytes, pprof.size}, pprof);
     for (size_t i = 0; i < KEYS; i++) {
-        reserved |= key.size > 0 && key.bytes[0] == key_names[i][0] &&
-                    text_equal(key, text_of(key_names[i]));
+        reserved |= text_equal(key, key_names[i]);
     }
     return reserved;
 }
