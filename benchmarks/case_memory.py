@@ -35,7 +35,8 @@ def run(options: Options) -> Iterator[Target]:
             slowdown, low, high = _slowdown(ours)
             what = f"`memory`, {name}: slowed by"
             yield Target(what, python, slowdown, "%", high=3, interval=(low, high))
-            rows.append([name, python, _cell(ours), ""])
+            floor = children.call(children.program(python), "probe_memory.floor", name, seconds / 3)
+            rows.append([name, python, _cell(ours), _cell(floor), ""])
             if "ddtrace" in options.only:
                 with sink.listening() as server:
                     peer = children.program(python, peers=True)
@@ -46,5 +47,5 @@ def run(options: Options) -> Iterator[Target]:
                 bound = _slowdown(theirs)[0]
                 what += ", against ddtrace"
                 yield Target(what, python, slowdown, "%", high=bound, interval=(low, high))
-    header = ["Program", "Python", "Ours, % slower (95% interval)", "ddtrace"]
+    header = ["Program", "Python", "Ours, % slower (95% interval)", "An empty hook", "ddtrace"]
     tables.show("Memory profiling", header, rows)

@@ -1,10 +1,12 @@
-/* floor.c: a thread that wakes at a fixed rate and does nothing, which no sampler can beat.
+/* floor.c: what no profiler can beat: a thread that wakes at a fixed rate and does nothing, and an
+ * allocator hook that only passes each call on.
  *
  * Threads: one thread calls in, and starts at most one floor at a time.
  */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <time.h>
 
 #define NS_PER_S 1000000000L
@@ -14,6 +16,8 @@
 int floor_start(int rate); /* 0, or an error number */
 int floor_ticks(void);
 void floor_stop(void);
+void *floor_malloc(void *context, size_t size);
+void *(*floor_wrapped_malloc)(void *context, size_t size);
 /* NOLINTEND(misc-use-internal-linkage) */
 
 static pthread_t thread;
@@ -51,4 +55,9 @@ void floor_stop(void)
 {
     running = false;
     pthread_join(thread, NULL);
+}
+
+void *floor_malloc(void *context, size_t size)
+{
+    return floor_wrapped_malloc(context, size);
 }

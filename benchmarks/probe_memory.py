@@ -1,11 +1,13 @@
 """Programs that do little but allocate, timed with and without a memory profiler."""
 
 import asyncio
+import ctypes
 import json
 import os
 from collections.abc import Callable
 
 import paired
+from children import ROOT
 
 import ddprof_native
 
@@ -60,6 +62,25 @@ PROGRAMS: dict[str, Callable[[], None]] = {
 def ours(name: str, seconds: float) -> paired.Comparison:
     """Its time under the whole profiler with `memory` on, over its time with no profiler."""
     return paired.off_and_on(lambda: paired.settled(PROGRAMS[name]), seconds, memory=True)
+
+
+def floor(name: str, seconds: float) -> paired.Comparison:
+    """The same with no profiler, under a hook that only passes each small malloc() on."""
+    library = ctypes.PyDLL(str(ROOT / "build" / "floor.so"))
+    allocator = ctypes.c_void_p * 5  # PyMemAllocatorEx: a context, then malloc() and three more
+    domains = (1, 2)  # PYMEM_DOMAIN_MEM and _OBJ, which share their functions
+    plain = allocator()
+    ctypes.pythonapi.PyMem_GetAllocator(domains[0], plain)
+    ctypes.c_void_p.in_dll(library, "floor_wrapped_malloc").value = plain[1]
+    hooked = allocator(*plain)
+    hooked[1] = ctypes.cast(library.floor_malloc, ctypes.c_void_p).value
+
+    def under(chosen: ctypes.Array[ctypes.c_void_p]) -> float:
+        for domain in domains:
+            ctypes.pythonapi.PyMem_SetAllocator(domain, chosen)
+        return paired.settled(PROGRAMS[name])
+
+    return paired.compare(lambda: under(plain), lambda: under(hooked), seconds)
 
 
 def ddtrace(name: str, seconds: float) -> paired.Comparison:
