@@ -72,7 +72,8 @@ _TABLES = [
         [
             Run(workload, measures, rate, length)
             for workload, measures in (("bursts", _ON_WORK), ("native_bursts", _ON_NATIVE_WORK))
-            for rate, length in ((1000, 0.3), (100, 0.8))
+            # At 100 Hz, four seconds would leave a standard error of nearly two points.
+            for rate, length in ((1000, 0.3), (100, 3))
         ],
         "The truth is 98 or 99. py-spy and profiling.sampling run in their GIL mode for `bursts` "
         "and in their CPU mode for `native_bursts`, which record no wall time.",
