@@ -55,7 +55,8 @@ def test_tasks_that_are_read_in_turns_keep_their_totals(tmp_path):
         await nap("lasting", 0.09)
 
     async def client(request, profiler):
-        while profiler.stats()["ticks"] < 3000:
+        # A pause of the process is divided by a single round of visits, so it must weigh little.
+        while profiler.stats()["ticks"] < 8000:
             await asyncio.create_task(request())
 
     async def main():
