@@ -83,10 +83,9 @@ static chunk copy_newest_chunk(snapshot *snap, const thread_state *thread)
     return copy_chunk(snap, thread->chunk, bytes_to_copy(thread));
 }
 
-static bool follow_links(snapshot *snap, const thread_state *thread, uintptr_t address,
-                         py_stack *stack)
+static bool follow_links(snapshot *snap, const thread_state *thread, chunk current,
+                         uintptr_t address, py_stack *stack)
 {
-    chunk current = copy_newest_chunk(snap, thread);
     chunk older = copy_older_chunk(snap, &current);
 
     snapshot_enter_phase(snap, PHASE_LOOSE_FRAMES);
@@ -157,7 +156,8 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
     stack->depth = stack->doubted = 0;
     stack->reaches_root = false;
     stack->is_cut = top != thread->top_frame;
-    if (!follow_links(snap, thread, top, stack)) {
+    chunk first = copy_newest_chunk(snap, thread);
+    if (!follow_links(snap, thread, first, top, stack)) {
         return false;
     }
     /* A second copy of the chunk, from a word later, or the snapshot would give us the first. */
@@ -169,7 +169,7 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
         return false;
     }
     judge_awaits(stack, is_late);
-    size_t torn = judge_calls(snap, stack, &echo);
+    size_t torn = judge_calls(snap, stack, &first, &echo);
     if (torn > 0) {
         leave_out(stack, torn);
     }

@@ -31,14 +31,15 @@ static size_t restless_depth(const py_stack *stack, const chunk *echo)
 }
 
 /* Whether not a byte has changed below the chunk's innermost frame, not even a loop's variable. */
-static bool is_at_rest(const py_stack *stack, const chunk *echo)
+static bool is_at_rest(const py_stack *stack, const chunk *first, const chunk *echo)
 {
     for (size_t i = 0; i < stack->depth; i++) {
         const stack_frame *frame = &stack->frames[i];
         if (!frame->in_generator && frame_in(echo, frame->address) != NULL) {
-            size_t below = frame->address - echo->start;
-            const char *first = (const char *)frame->copy - below;
-            return echoes(echo, frame) && memcmp(first, echo->copy, below) == 0;
+            /* The first copy may have failed, and the frame have been copied on its own. */
+            return frame_in(first, frame->address) != NULL && echoes(echo, frame) &&
+                   memcmp((const char *)first->copy + (echo->start - first->start), echo->copy,
+                          frame->address - echo->start) == 0;
         }
     }
     return true;
@@ -107,7 +108,7 @@ static void learn_generator_call(snapshot *snap, py_stack *stack, const chunk *e
  * A call to or from a generator is always open to it, and must be such a one. A loop, though,
  * calls a different task each time, and the sampler checks that one against the loop's own record.
  */
-size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
+size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *first, const chunk *echo)
 {
     size_t restless = restless_depth(stack, echo);
     size_t torn = 0;
@@ -133,7 +134,7 @@ size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *echo)
         }
         if (!call_is_usual(&stack->calls, frame_instruction(caller->copy),
                            frame_code(callee->copy))) {
-            torn = by_generator && !is_at_rest(stack, echo) ? i : torn;
+            torn = by_generator && !is_at_rest(stack, first, echo) ? i : torn;
             doubt(stack, i);
         }
     }

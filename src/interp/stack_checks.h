@@ -41,6 +41,6 @@ void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_c
 /* `is_late` says that some frames were not copied with the rest. Sets `is_loose`. */
 void judge_awaits(py_stack *stack, bool is_late);
 
-/* `echo` is a second copy of the newest chunk. Returns how many frames, from the leaf, are not to
- * be believed however often they are seen. */
-size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *echo);
+/* `first` and `echo` are two copies of the newest chunk; either may have failed. Returns how many
+ * frames, from the leaf, are not to be believed however often they are seen. */
+size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *first, const chunk *echo);
