@@ -8,6 +8,7 @@ import pytest
 from ddprof_native import Profile
 
 KIB, MIB = 1 << 10, 1 << 20
+SIZE = 32 * MIB  # never touched, and so large that it is always sampled
 DOMAINS = ("PyMem_Raw", "PyMem_", "PyObject_")
 
 
@@ -37,6 +38,11 @@ def alive(profile, function=None):
 
 def _of(profile, function):
     return profile.filter(function=function.__qualname__) if function else profile
+
+
+def the_block(profile):
+    [block] = [s for s in profile.samples if s.values["alloc-space"] >= SIZE]
+    return block
 
 
 def near(truth):

@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # Only a hang should reach this, however busy the machine.
 PATIENCE = 120
 
+WITH_HELPERS = {"PYTHONPATH": ROOT / "tests"}  # for a child that imports this folder's modules
+
 # `make ... WITH_MEMORY=1` has the tests of whole processes, and the soak, sample memory closely.
 MEMORY = {"memory": True, "memory_interval": "16KiB"} if os.environ.get("WITH_MEMORY") else {}
 

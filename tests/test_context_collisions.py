@@ -3,7 +3,7 @@
 import contextvars
 
 import pytest
-from heaps import MIB
+from heaps import SIZE, the_block
 from test_context import current
 
 from ddprof_native import labels, record
@@ -41,8 +41,8 @@ def beside_twins(work):
 
 def of_a_block():
     with record(memory=True) as recording:
-        bytes(32 * MIB)
-    [block] = [s for s in recording.profile.samples if s.values["alloc-space"] >= 32 * MIB]
+        bytes(SIZE)
+    block = the_block(recording.profile)
     return {key: value for key, value in block.labels.items() if key == "tenant"}
 
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from receivers import Identity, Receiver, status
-from support import ROOT, dead_agent, run, run_python
+from support import ROOT, WITH_HELPERS, dead_agent, run, run_python
 
 PROGRAM = ROOT / "tests/apps/without_environment.py"
-ENV = {"PYTHONPATH": ROOT / "tests", "no_proxy": "", "NO_PROXY": ""}
+ENV = WITH_HELPERS | {"no_proxy": "", "NO_PROXY": ""}
 
 
 def test_not_for_tls_nor_a_proxy_nor_the_wording_of_an_error(tmp_path_factory):

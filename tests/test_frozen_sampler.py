@@ -3,14 +3,13 @@
 import contextlib
 import ctypes
 import os
-import sys
 import time
 from pathlib import Path
 
 import pytest
 import seccomp
 from processes import started_code, switched_on
-from support import wait_until
+from support import WITH_HELPERS, wait_until
 
 PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 24, 0x4206, 0x4207
 WAIT_FOR_THREADS = 0x40000000
@@ -122,7 +121,7 @@ def test_a_tick_that_is_held_up_makes_no_stall_of_the_short_step_that_it_then_fi
             was_long = time.monotonic() - start >= 0.2
         print(was_long or label_values(inside(recording.profile, step), "loop stall") == {None})
     """
-    with started_code(source, env={"PYTHONPATH": os.pathsep.join(sys.path)}) as process:
+    with started_code(source, env=WITH_HELPERS) as process:
         assert process.stdout.readline() == "started\n"
         with frozen_sampler(process):
             time.sleep(0.2)

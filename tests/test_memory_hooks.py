@@ -7,13 +7,12 @@ import pytest
 import seccomp
 from heaps import MIB, alive, allocated, near
 from processes import allocators, switched_on
-from support import ROOT, messages, run_code
+from support import WITH_HELPERS, messages, run_code
 
 from ddprof_native import record
 
 SMALL = sys.getsizeof(bytes(8))
 COUNT = 40_000
-WITH_HELPERS = {"PYTHONPATH": ROOT / "tests"}
 
 
 def fill(kept, indexes):

@@ -7,12 +7,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from heaps import MIB, allocated, windows
+from heaps import SIZE, allocated, the_block, windows
 from sampling import names, stats
 
 from ddprof_native import Profiler, _native, labels, record, set_trace_context
 
-SIZE = 32 * MIB  # never touched, and so large that it is always sampled
 ONLY_ON_TIME = {"thread state", "end_timestamp_ns", "loop stall"}
 
 
@@ -29,11 +28,6 @@ def described(sample):
     """Up to here(), whose own line differs."""
     depth = names(sample).index("here")
     return sample.frames[:depth], {k: v for k, v in sample.labels.items() if k not in ONLY_ON_TIME}
-
-
-def the_block(profile):
-    [block] = [s for s in profile.samples if s.values["alloc-space"] >= SIZE]
-    return block
 
 
 def in_a_thread(work):

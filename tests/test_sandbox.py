@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import seccomp
 from processes import jobs_by_process, switched_on, with_jobs
-from support import ROOT, messages, run_python
+from support import ROOT, WITH_HELPERS, messages, run_python
 
 pytestmark = pytest.mark.skipif(not seccomp.NUMBERS, reason="no call numbers for this machine")
 
@@ -118,4 +118,4 @@ def test_the_fallback_reader_passes_the_samplers_tests():
     files = [ROOT / f"tests/test_{name}.py" for name in ("locations", "task_graph")]
     options = ["-q", "-p", "no:cacheprovider", "-k", "not standard_library and not every_way"]
     launcher = UNDER_A_FILTER.format("'kill'")
-    run_python("-c", launcher, "-m", "pytest", *options, *files, env={"PYTHONPATH": ROOT / "tests"})
+    run_python("-c", launcher, "-m", "pytest", *options, *files, env=WITH_HELPERS)

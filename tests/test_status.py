@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import gc
 import hashlib
-import os
-import sys
 import sysconfig
 import threading
 import time
@@ -26,7 +24,7 @@ from sampling import (
     wait_ticks,
     wait_until_idle,
 )
-from support import PATIENCE, burn, run_code
+from support import PATIENCE, WITH_HELPERS, burn, run_code
 
 from ddprof_native import Profile, record
 
@@ -78,7 +76,7 @@ def test_a_thread_that_waits_is_blocked_whoever_has_the_gil(beside, tmp_path):
             wait_ticks(recording, 100)
         recording.profile.save("{tmp_path}/p")
     """
-    run_code(source, env={"PYTHONPATH": os.pathsep.join(sys.path)})
+    run_code(source, env=WITH_HELPERS)
 
     profile = Profile.load(tmp_path / "p")
     for function in "in_event", "in_sleep", "in_select":
