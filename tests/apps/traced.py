@@ -61,6 +61,7 @@ def visit(place, span):
     truth["spans"][place] = span
     with labels(place=place):
         goal = profiler.stats()["ticks"] + 15
+        burn(0.03)  # all those ticks may pass while this thread waits for the GIL, outside burn()
         while profiler.stats()["ticks"] < goal:
             burn(0.005)
 
