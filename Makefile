@@ -107,7 +107,7 @@ test-sanitized: build go
 		$(CURDIR)/$(PYTHON) setup.py --quiet build_ext --inplace
 	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" \
-		$(CURDIR)/$(PYTHON) -m pytest --capture=sys --ignore tests/test_c_units.py $(ARGS)
+		$(CURDIR)/$(PYTHON) -m pytest --capture=sys --ignore tests/c $(ARGS)
 
 # CPython's private layouts move between patch releases, and one wheel must serve them all.
 test-patches: $(addprefix test-patches-,$(INTERPRETERS))

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 
 from ddprof_native import Frame, Profile, Sample
-from ddprof_native._model import Header, Labels, Stack
-from ddprof_native._table import from_samples
+from ddprof_native._data.model import Header, Labels, Stack
+from ddprof_native._data.table import from_samples
 
 WORKERS = 7
 TICK_NS = 1_000_000

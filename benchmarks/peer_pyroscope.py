@@ -9,8 +9,8 @@ import crowds
 import meter
 import sink
 
-from ddprof_native._profile import from_bytes
-from ddprof_native._protobuf import fields
+from ddprof_native._data.pprof.wire import fields
+from ddprof_native._data.profile import from_bytes
 
 
 def steady(name: str, warm_up: float, seconds: float) -> tuple[meter.Cost, float]:

@@ -23,12 +23,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Collector": "_model",
-    "Frame": "_model",
-    "Profile": "_profile",
-    "Profiler": "_profiler",
+    "Collector": "_data.model",
+    "Frame": "_data.model",
+    "Profile": "_data.profile",
+    "Profiler": "_runtime.profiler",
     "ProfilerError": "_errors",
-    "Sample": "_model",
+    "Sample": "_data.model",
     "clear_trace_context": "_native",
     "labels": "_native",
     "record": "_recording",
@@ -36,12 +36,12 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from ._data.model import Collector, Frame, Sample
+    from ._data.profile import Profile
     from ._errors import ProfilerError
-    from ._model import Collector, Frame, Sample
     from ._native import clear_trace_context, labels, set_trace_context
-    from ._profile import Profile
-    from ._profiler import Profiler
     from ._recording import record
+    from ._runtime.profiler import Profiler
 
     __version__: str
 else:

@@ -3,6 +3,6 @@
 `site` may read that file twice; an import runs once.
 """
 
-from . import _switch
+from ._runtime import env_switch
 
-_switch.start_if_asked()
+env_switch.start_if_asked()

@@ -1,7 +1,7 @@
 """Messages from the Python side, through the extension's logger so that one level rules both."""
 
 from . import _native
-from ._settings import LOG_LEVELS, Settings
+from ._config.settings import LOG_LEVELS, Settings
 
 _said: set[str] = set()
 

@@ -4,11 +4,11 @@ import os
 import threading
 from typing import Self
 
-from . import _engine
+from ._config.settings import RECORDING_DEFAULTS, SAMPLING, Settings
+from ._data.profile import Profile, from_bytes
 from ._errors import ProfilerError
 from ._native import Recorder
-from ._profile import Profile, from_bytes
-from ._settings import RECORDING_DEFAULTS, SAMPLING, Settings
+from ._runtime import recorders
 
 
 class Recording:
@@ -30,11 +30,11 @@ class Recording:
                 if self._recorder is not None:
                     raise ProfilerError("a recording is used once; call record() again")
                 self._pid = os.getpid()
-                self._recorder = _engine.start(made, **self._settings.sampling())
+                self._recorder = recorders.start(made, **self._settings.sampling())
             return self
         except BaseException:
             for recorder in made:
-                _engine.stop(recorder, False)
+                recorders.stop(recorder, False)
             raise
 
     def __exit__(self, *exception: object) -> None:
@@ -72,7 +72,7 @@ class Recording:
                 raise ProfilerError("the recording has not started; use it in a `with` statement")
             if not self._stopped:
                 # A signal handler that interrupts this call may be the one to get the data.
-                self._data = _engine.stop(self._recorder, True) or self._data
+                self._data = recorders.stop(self._recorder, True) or self._data
                 self._stopped = True
 
 

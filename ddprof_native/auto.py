@@ -1,5 +1,5 @@
 """Importing this module starts a profiler, as DDPROF_NATIVE_ENABLED=1 does."""
 
-from . import _switch
+from ._runtime import env_switch
 
-_switch.start()
+env_switch.start()

@@ -59,7 +59,7 @@ def source_strings():
     for path in ROOT.glob("src/**/*.[ch]"):
         for literal in filter(None, _C_TOKEN.findall(re.sub(r"\bPRI\w+", "", path.read_text()))):
             yield re.sub(r'"\s*"', "", literal)
-    for path in ROOT.glob("ddprof_native/reports/assets/*.js"):
+    for path in ROOT.glob("ddprof_native/reports/_html/assets/*.js"):
         yield from re.findall(r"`[^`\n]*`", path.read_text())
 
 

@@ -3,8 +3,8 @@
 import zlib
 
 from ddprof_native import Frame, Profile, Sample
-from ddprof_native._model import Header
-from ddprof_native.reports._html import HtmlReport
+from ddprof_native._data.model import Header
+from ddprof_native.reports._html.report import HtmlReport
 
 MS = 10**6
 START = 1_700_000_000 * 10**9

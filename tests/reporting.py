@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ddprof_native import _cli
-from ddprof_native._commands import _reading
+from ddprof_native._commands import _reading, main
 from ddprof_native.reports import TextReport
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3}
@@ -33,7 +32,7 @@ def command(capfd, monkeypatch, tmp_path):
         monkeypatch.setattr(sys, "argv", ["ddprof-native", *map(str, words)])
         capfd.readouterr()
         try:
-            code = _cli.main()
+            code = main.main()
         except SystemExit as exit:
             code = exit.code
         result = Result(code, *capfd.readouterr())

@@ -10,8 +10,8 @@ from receivers import OTLP_PATH, SETTING_OF, Identity, Receiver, address, reset,
 from support import PATIENCE, dead_agent, function_names, run_python, silent_agent
 
 from ddprof_native import Profile
-from ddprof_native._commands import _trial
-from ddprof_native._settings import TABLE
+from ddprof_native._commands.check import self_test
+from ddprof_native._config.settings import TABLE
 
 
 def check(*words, status=0, **env):
@@ -75,9 +75,9 @@ def test_everything_works_on_this_interpreter():
 def test_the_task_is_seen_though_the_pools_thread_runs_long_before_the_loops(monkeypatch):
     start = threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda self: start(self) or self.join(0.1))
-    monkeypatch.setattr(_trial, "_ATTEMPTS", 1)
-    monkeypatch.setattr(_trial, "_PATIENCE", PATIENCE)
-    assert _trial.try_features()["asyncio tasks"]
+    monkeypatch.setattr(self_test, "_ATTEMPTS", 1)
+    monkeypatch.setattr(self_test, "_PATIENCE", PATIENCE)
+    assert self_test.try_features()["asyncio tasks"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,9 @@ def test_the_task_is_seen_though_the_pools_thread_runs_long_before_the_loops(mon
     ids=["one hook", "the extension"],
 )
 def test_what_does_not_work_is_named(damage, code, expected):
-    source = f"import sys; {damage}; from ddprof_native._cli import main; sys.exit(main())"
+    source = (
+        f"import sys; {damage}; from ddprof_native._commands.main import main; sys.exit(main())"
+    )
     output = run_python("-c", source, "check", status=code).stdout
     [line] = re.findall("(?:MISSING|FAILED).*", output)
     assert re.match(expected, line)

@@ -11,7 +11,8 @@ import pytest
 from receivers import Receiver
 from support import PATIENCE, run_code
 
-from ddprof_native import Profiler, _container
+from ddprof_native import Profiler
+from ddprof_native._config import container
 
 DOCKER = "3726184226f5d3147c25fdeab5b60097e378e8a720503a5e19ecfdf29f869860"
 POD = "34dc0b5e-626f-2c5c-4c51-70e34b10e765"
@@ -27,9 +28,9 @@ def upload(agent, **settings):
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
     """The file that stands for /proc/self/cgroup, in a cgroup namespace of our own."""
-    monkeypatch.setattr(_container, "CGROUP_FILE", str(tmp_path / "cgroup"))
-    monkeypatch.setattr(_container, "CGROUP_NAMESPACE", str(tmp_path))
-    monkeypatch.setattr(_container, "CGROUP_ROOT", str(tmp_path))
+    monkeypatch.setattr(container, "CGROUP_FILE", str(tmp_path / "cgroup"))
+    monkeypatch.setattr(container, "CGROUP_NAMESPACE", str(tmp_path))
+    monkeypatch.setattr(container, "CGROUP_ROOT", str(tmp_path))
     return tmp_path / "cgroup"
 
 
@@ -51,7 +52,7 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_the_container_is_found_in_its_cgroup(path, expected, cgroups):
     cgroups.write_text(f"junk\n13:rdma:/\n12:cpu,cpuacct:{path}\n")
-    assert _container.container_id() == expected
+    assert container.container_id() == expected
 
 
 def test_the_agent_is_told_the_container(cgroups, ddprof_agent, monkeypatch):
@@ -64,13 +65,13 @@ def test_the_agent_is_told_the_container(cgroups, ddprof_agent, monkeypatch):
 
 
 def test_a_hidden_container_goes_by_its_cgroups_inode(cgroups, monkeypatch):
-    assert _container.datadog_headers() == {}
+    assert container.datadog_headers() == {}
     (group := cgroups.parent / "memory/shop").mkdir(parents=True)
     for content, folder in [("0::/", cgroups.parent), ("0::/\n4:memory:/shop", group)]:
         cgroups.write_text(content)
-        assert _container.datadog_headers() == {"Datadog-Entity-ID": f"in-{folder.stat().st_ino}"}
-    monkeypatch.setattr(_container, "_HOST_NAMESPACE_INODE", cgroups.parent.stat().st_ino)
-    assert _container.datadog_headers() == {}
+        assert container.datadog_headers() == {"Datadog-Entity-ID": f"in-{folder.stat().st_ino}"}
+    monkeypatch.setattr(container, "_HOST_NAMESPACE_INODE", cgroups.parent.stat().st_ino)
+    assert container.datadog_headers() == {}
 
 
 def test_a_variable_cannot_add_a_header(ddprof_agent, monkeypatch):

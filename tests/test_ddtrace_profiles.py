@@ -5,7 +5,7 @@ from reporting import collapsed_stacks, section
 from support import dead_agent, run_code
 from test_tracers import SWITCHED_OFF, TRACERS  # skips this file too
 
-from ddprof_native import _pprof_input
+from ddprof_native._data.pprof import files as _pprof_input
 
 
 def test_its_folder_opens_with_the_totals_that_protobuf_reads(command, tmp_path):

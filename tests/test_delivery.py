@@ -21,8 +21,9 @@ from receivers import (
 )
 from support import PATIENCE, dead_agent, messages, run, wait_until
 
-from ddprof_native import Profiler, _destinations, _routes
-from ddprof_native._settings import Settings
+from ddprof_native import Profiler
+from ddprof_native._config import destinations, http_routes
+from ddprof_native._config.settings import Settings
 
 NAMES = {"datadog": "the Datadog Agent", "otlp": "the OTLP receiver", "pyroscope": "Pyroscope"}
 each_destination = pytest.mark.parametrize("destination", SETTING_OF)
@@ -248,10 +249,10 @@ def test_ssl_cert_file_is_read_when_the_profiler_is_made(destination, identity, 
 def test_the_systems_store_is_found_at_run_time(store, identity, tmp_path, monkeypatch):
     bundle = shutil.copy(identity.certificate, tmp_path / "bundle.pem")
     run("openssl", "rehash", tmp_path)
-    monkeypatch.setattr(_routes, "CA_FILES", ())
-    monkeypatch.setattr(_routes, "CA_FOLDERS", ())
+    monkeypatch.setattr(http_routes, "CA_FILES", ())
+    monkeypatch.setattr(http_routes, "CA_FOLDERS", ())
     found = bundle if store == "CA_FILES" else tmp_path
-    monkeypatch.setattr(_routes, store, (str(tmp_path / "absent"), str(found)))
+    monkeypatch.setattr(http_routes, store, (str(tmp_path / "absent"), str(found)))
     with Receiver(tls=identity.server()) as receiver, one_profile("pyroscope", receiver.url) as p:
         assert outcomes(p) == (1, 0, 0)
 
@@ -261,9 +262,9 @@ def test_the_bundle_is_skipped_only_while_its_folder_has_all_of_it(identity, str
     run("openssl", "rehash", tmp_path)
     bundle = shutil.copy(stranger.certificate, tmp_path / "bundle.crt")
     environ = {"SSL_CERT_FILE": str(bundle), "SSL_CERT_DIR": str(tmp_path)}
-    assert _routes.route("https://a.invalid", environ, {})["trusted"] == (None, bytes(tmp_path))
+    assert http_routes.route("https://a.invalid", environ, {})["trusted"] == (None, bytes(tmp_path))
     bundle.write_text(bundle.read_text() + identity.certificate.read_text())
-    assert _routes.route("https://a.invalid", environ, {})["trusted"][0] == bytes(bundle)
+    assert http_routes.route("https://a.invalid", environ, {})["trusted"][0] == bytes(bundle)
 
 
 def test_a_trusted_certificate_for_another_name_is_refused(stranger):
@@ -367,12 +368,12 @@ def test_loopback_never_goes_through_a_proxy(destination, monkeypatch):
 )
 def test_which_proxy_is_chosen(url, variables, proxy):
     """Only resolved: nothing connects."""
-    assert _routes.proxy_for(url, dict(v.split("=") for v in variables.split(";"))) == proxy
+    assert http_routes.proxy_for(url, dict(v.split("=") for v in variables.split(";"))) == proxy
 
 
 def test_a_bad_proxy_turns_off_only_what_would_use_it():
     keywords = {"agent_url": "http://agent.invalid", "pyroscope_url": "http://a.invalid"}
     settings = Settings(keywords, {"http_proxy": "ftp://user:hunter2@p"})
-    assert list(_destinations.choose(settings)) == ["datadog"]
+    assert list(destinations.choose(settings)) == ["datadog"]
     [warning] = settings.warnings
     assert warning.startswith("http_proxy must") and "hunter2" not in warning

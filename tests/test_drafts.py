@@ -8,7 +8,8 @@ import time
 import pytest
 from support import burn, run, run_code, wait_until
 
-from ddprof_native import Profile, _engine
+from ddprof_native import Profile
+from ddprof_native._runtime import recorders
 
 BAD_DISK = """
 #include <errno.h>
@@ -36,11 +37,11 @@ def path(tmp_path):
 
 @pytest.fixture
 def recorder(path):
-    running = _engine.start(
+    running = recorders.start(
         rate=1000, max_frames=256, timeline=True, stall_threshold=0.05, output_file=bytes(path)
     )
     yield running
-    _engine.stop(running, False)
+    recorders.stop(running, False)
 
 
 def test_a_draft_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
@@ -86,7 +87,7 @@ def test_drafts_neither_cut_a_stall_nor_count_time_twice(recorder, path):
         block()
 
     asyncio.run(main())
-    _engine.stop(recorder, True)
+    recorders.stop(recorder, True)
     profile = Profile.load(path)
     assert {s.labels.get("loop stall") for s in profile.filter(function="burn").samples} == {1}
     ours = profile.filter(labels={"thread id": threading.get_ident()}, awaiting=False)
@@ -104,13 +105,13 @@ def test_the_file_is_written_unasked_and_is_whole_at_every_moment(recorder, path
 def test_drafts_take_no_ticks_of_their_own(path):
     """Theirs would have no jitter, and at a low rate would lock on to the program's timers."""
     began = time.monotonic()
-    slow = _engine.start(rate=10, max_frames=256, timeline=True, output_file=bytes(path))
+    slow = recorders.start(rate=10, max_frames=256, timeline=True, output_file=bytes(path))
     try:
         wait_until(lambda: slow.stats()["ticks"] >= 4 and path.exists())
         ticks = slow.stats()["ticks"]
         assert ticks <= (time.monotonic() - began) / 0.05  # no interval is under half a period
     finally:
-        _engine.stop(slow, False)
+        recorders.stop(slow, False)
 
 
 def test_on_a_bad_disk_drafts_neither_pile_up_nor_come_back(tmp_path):
@@ -118,17 +119,17 @@ def test_on_a_bad_disk_drafts_neither_pile_up_nor_come_back(tmp_path):
     run("cc", "-shared", "-fPIC", "-o", "disk.so", "disk.c", cwd=tmp_path)
     source = """
         import os
-        from ddprof_native import _engine
+        from ddprof_native._runtime import recorders
         open("hung", "w").close()
         open("fail once", "w").close()
-        recorder = _engine.start(rate=1000, max_frames=9, timeline=True, output_file=b"out")
+        recorder = recorders.start(rate=1000, max_frames=9, timeline=True, output_file=b"out")
         while recorder.stats()["ticks"] < 600:  # time for a dozen drafts
             time.sleep(0.01)
         os.unlink("hung")
         recorder.flush()
         print(recorder.stats()["uploads_failed"], recorder.stats()["uploads_dropped"])
         burn()
-        _engine.stop(recorder, True)
+        recorders.stop(recorder, True)
     """
     preloaded = f"{os.environ.get('LD_PRELOAD', '')} {tmp_path / 'disk.so'}"
     env = {"LD_PRELOAD": preloaded, "PYTHONDONTWRITEBYTECODE": 1}

@@ -11,7 +11,7 @@ from processes import jobs_by_process, switched_on, with_jobs
 from support import ROOT, dead_agent, messages, run, run_python
 
 from ddprof_native import Profile
-from ddprof_native._loopback_agent import LoopbackAgent
+from ddprof_native._pytest.fake_agent import LoopbackAgent
 
 CHURN = """
 import asyncio, threading

@@ -14,7 +14,7 @@ from pages import LOOP, SHOP, profile_of, sample, write_page
 from sampling import after_ticks, burn_ticks
 
 from ddprof_native import Frame, Sample, record
-from ddprof_native.reports._html import HtmlReport
+from ddprof_native.reports._html.report import HtmlReport
 
 
 class Unpacked:

@@ -9,7 +9,7 @@ import dis, itertools, os, sys
 from concurrent.futures import ThreadPoolExecutor
 from ddprof_native import Profiler, record
 
-MODULES = [f"ddprof_native._{name}" for name in ("engine", "lifecycle", "recording")]
+MODULES = [f"ddprof_native._{name}" for name in ("runtime.recorders", "runtime.lifecycle", "recording")]
 submit = ThreadPoolExecutor.submit
 profiler = Profiler(output_prefix="out", rate=10)
 

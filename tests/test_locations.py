@@ -39,7 +39,7 @@ pytestmark = pytest.mark.interpreter
 
 # In C, because a call through ctypes for each code unit would take minutes.
 COMPARE = """
-#include "interp/line_table.c"
+#include "interp/stack/line_table.c"
 
 long first_difference(const uint8_t *table, size_t size, int first_line, const int *expected,
                       size_t units)

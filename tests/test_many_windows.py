@@ -9,8 +9,9 @@ import pytest
 from pages import TIMES, profile_of, sample
 from reporting import section, text_of
 
-from ddprof_native import Frame, Profile, Sample, _pprof_reader
-from ddprof_native._model import Header
+from ddprof_native import Frame, Profile, Sample
+from ddprof_native._data.model import Header
+from ddprof_native._data.pprof import reader
 
 MEMORY = {"alloc-space": "bytes", "heap-space": "bytes"}
 
@@ -27,14 +28,14 @@ def window(folder, number):
 
 
 def test_an_earlier_live_heap_is_never_decoded(tmp_path, monkeypatch):
-    decode, decoded = _pprof_reader._Decoder.stacks, []
+    decode, decoded = reader._Decoder.stacks, []
 
     def note(*arguments):
         stacks = decode(*arguments)
         decoded.extend(stack[0].name for stack in stacks)
         return stacks
 
-    monkeypatch.setattr(_pprof_reader._Decoder, "stacks", note)
+    monkeypatch.setattr(reader._Decoder, "stacks", note)
     for order in itertools.permutations([window(tmp_path, number) for number in (1, 2, 3)]):
         decoded.clear()
         merged = Profile.load(*order)

@@ -7,8 +7,9 @@ import pytest
 from pages import TIMES, sample
 from reporting import section, text_of
 
-from ddprof_native import Frame, Profile, Sample, _pprof_input
-from ddprof_native._model import Header
+from ddprof_native import Frame, Profile, Sample
+from ddprof_native._data.model import Header
+from ddprof_native._data.pprof import files as _pprof_input
 
 MEMORY = {"alloc-space": "bytes", "heap-space": "bytes", "heap-live-samples": "count"}
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 import pytest
 from pprof_oracle import Pprof, UnpackedPprof, small_pprof
 
-from ddprof_native import Frame, Profile, Sample, _pprof_input, _pprof_reader
-from ddprof_native._model import Header
+from ddprof_native import Frame, Profile, Sample
+from ddprof_native._data.model import Header
+from ddprof_native._data.pprof import files
+from ddprof_native._data.pprof import reader as _pprof_reader
 
 CPU_AND_WALL = Header(units={"cpu-time": "nanoseconds", "wall-time": "nanoseconds"})
 NUMBERS = [0, 1, -1, 127, 128, 2**31, 2**63 - 1, -(2**63)]
@@ -134,7 +136,7 @@ def test_an_invalid_profile_is_refused_with_the_cause(damage, cause, load):
 
 VALID = small_pprof().SerializeToString()
 PADDED = VALID + Pprof(string_table=[bytes(2 << 20)]).SerializeToString()
-ZSTD = _pprof_input._zstd()
+ZSTD = files._zstd()
 BAD_FILES = {
     "empty": (b"", "empty"),
     "empty inside": (gzip.compress(b""), "empty"),
@@ -188,7 +190,7 @@ def test_random_damage_never_gives_any_error_but_value_error(seed):
     ids=["file", "gzip", "zstd", "entries", "frames", "types"],
 )
 def test_each_limit_is_enforced_and_named(limit, value, content, cause, load, monkeypatch):
-    monkeypatch.setattr(_pprof_input if limit == "MAX_BYTES" else _pprof_reader, limit, value)
+    monkeypatch.setattr(files if limit == "MAX_BYTES" else _pprof_reader, limit, value)
     with pytest.raises(ValueError, match=f"some.pprof: {cause}"):
         load(content)
 
@@ -294,7 +296,7 @@ def test_a_failed_save_names_the_file(tmp_path):
 def test_a_field_may_be_split_between_any_two_pieces(size, path, monkeypatch):
     original = random_profile(size)
     original.save(path)
-    monkeypatch.setattr(_pprof_input, "_CHUNK", size)
+    monkeypatch.setattr(files, "_CHUNK", size)
     assert Profile.load(path).samples == original.samples
 
 

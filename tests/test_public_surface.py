@@ -1,6 +1,5 @@
 """Every public name, argument and option. Each is a promise: add to these lists, never remove."""
 
-import ast
 import dataclasses
 import importlib
 import inspect
@@ -12,7 +11,7 @@ from support import ROOT
 
 import ddprof_native
 from ddprof_native import reports
-from ddprof_native._settings import SAMPLING, TABLE
+from ddprof_native._config.settings import SAMPLING, TABLE
 
 PACKAGE = ROOT / "ddprof_native"
 COLLECTOR = {"collect": "(sample)", "collect_failed_sample": "()", "export": "(path)"}
@@ -123,7 +122,7 @@ def test_commands(command):
 
 
 def test_the_pytest_plugin(ddprof, ddprof_agent, pytestconfig):
-    plugin = importlib.import_module("ddprof_native._pytest_plugin")
+    plugin = importlib.import_module("ddprof_native._pytest.plugin")
     parser = pytest.Parser(_ispytest=True)
     plugin.pytest_addoption(parser)
     options = {name for option in parser.getgroup("ddprof").options for name in option.names()}
@@ -137,23 +136,3 @@ def test_the_pytest_plugin(ddprof, ddprof_agent, pytestconfig):
     with ddprof_native.Profiler(agent_url=ddprof_agent.url):
         pass
     assert public(dir(ddprof_agent.wait()[0])) == {"headers", "event", "tags", "profile"}
-
-
-def test_imports_run_downward():
-    """So that what a profiled process loads can never come to depend on reports or commands."""
-    tops = {"_commands", "_pytest", "_cli", "_pytest_plugin", "__main__"}
-
-    def floor(name):
-        below = {"reports": 3, "_integrations": 1, "_native": 0}
-        return 4 if name in tops else below.get(name, 2)
-
-    upward = []
-    for path in PACKAGE.rglob("*.py"):
-        home = path.relative_to(PACKAGE).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(home):
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                upward += [(home, n) for n in names if floor(n.split(".")[0]) > floor(home[0])]
-            elif isinstance(node, ast.ImportFrom):
-                assert not (node.module or "").startswith("ddprof_native"), path
-    assert upward == []

@@ -31,7 +31,7 @@ def test_unused_the_plugin_loads_nothing_else(run_pytest):
         import sys
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("ddprof_native")}
-            assert ours == {"ddprof_native", "ddprof_native._pytest_plugin"}
+            assert ours == {"ddprof_native", "ddprof_native._pytest", "ddprof_native._pytest.plugin"}
     """)
 
 

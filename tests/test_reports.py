@@ -19,7 +19,7 @@ from test_profile import random_profile
 
 from ddprof_native import Frame, Profile, Sample, reports
 from ddprof_native._commands import _reading
-from ddprof_native._model import Header
+from ddprof_native._data.model import Header
 from ddprof_native.reports._units import amount, title_of
 
 FORMATS = ["text", "html", "speedscope", "collapsed", "pprof"]

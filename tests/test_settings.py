@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from ddprof_native import _destinations, _identity
-from ddprof_native._settings import TABLE, Settings
+from ddprof_native._config import destinations, process_identity
+from ddprof_native._config.settings import TABLE, Settings
 
 AGENT = "http://agent.invalid:1"
 HEADERS = {"a": "x,y z", "b": "c=="}
@@ -21,7 +21,7 @@ def environment(text):
 
 
 def tags(variables="", **keywords):
-    joined = _identity.upload_tags(Settings(keywords, environment(variables)))
+    joined = process_identity.upload_tags(Settings(keywords, environment(variables)))
     pairs = [tag.split(":", 1) for tag in joined.split(",")]
     assert len(dict(pairs)) == len(pairs)
     return dict(pairs)
@@ -30,7 +30,7 @@ def tags(variables="", **keywords):
 @pytest.fixture(autouse=True)
 def default_socket(tmp_path, monkeypatch):
     path = tmp_path / "apm.socket"
-    monkeypatch.setattr(_destinations, "AGENT_SOCKET", str(path))
+    monkeypatch.setattr(destinations, "AGENT_SOCKET", str(path))
     return path
 
 
@@ -147,7 +147,7 @@ def test_a_bad_variable_gives_one_warning_and_the_default(variable, typed, name)
 )
 def test_a_bad_keyword_raises_naming_it(name, value, error):
     with pytest.raises(error, match=name):
-        _destinations.choose(Settings({name: value}, {}))
+        destinations.choose(Settings({name: value}, {}))
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_bad_keyword_raises_naming_it(name, value, error):
 )
 def test_a_bad_address_turns_its_destination_off_and_is_not_repeated(variable, typed):
     settings = Settings({}, {"DD_AGENT_HOST": "fallback", variable: typed})
-    assert _destinations.choose(settings) == {}
+    assert destinations.choose(settings) == {}
     [warning] = settings.warnings
     assert warning.startswith(f"{variable} must ")
     assert "hunter2" not in warning
@@ -213,12 +213,12 @@ GENERAL_OTLP = "OTEL_EXPORTER_OTLP_ENDPOINT=http://collector.invalid:1/"
     ],
 )
 def test_where_profiles_go(keywords, variables, expected):
-    assert _destinations.choose(Settings(keywords, environment(variables))) == expected
+    assert destinations.choose(Settings(keywords, environment(variables))) == expected
 
 
 def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
     default_socket.touch()
-    assert _destinations.choose(Settings({}, {})) == {"datadog": f"unix://{default_socket}"}
+    assert destinations.choose(Settings({}, {})) == {"datadog": f"unix://{default_socket}"}
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
 )
 def test_opentelemetrys_variables_draw_a_warning_only_where_they_count(keywords, variables, warned):
     settings = Settings(keywords, environment(variables))
-    _destinations.choose(settings)
+    destinations.choose(settings)
     assert [warned in warning for warning in settings.warnings] == ([True] if warned else [])
 
 

@@ -10,7 +10,7 @@ from pages import profile_of, sample
 from support import PATIENCE, clean_env, run_python
 
 from ddprof_native import Profile
-from ddprof_native._settings import Settings
+from ddprof_native._config.settings import Settings
 from ddprof_native.reports import TextReport
 
 PROFILE = profile_of([sample("main Shop.render", 0, 10)])

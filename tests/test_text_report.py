@@ -11,7 +11,7 @@ from pages import MS, TIMES, profile_of, sample
 from reporting import durations, section, text_of
 
 from ddprof_native import Frame, Profile, Sample, record
-from ddprof_native._model import Header
+from ddprof_native._data.model import Header
 from ddprof_native.reports import _frames, _labels, _units
 
 LOOP = "main asyncio:BaseEventLoop.run_forever"

@@ -20,7 +20,7 @@ from support import (
 )
 
 from ddprof_native import Profile, Profiler
-from ddprof_native._loopback_agent import LoopbackAgent
+from ddprof_native._pytest.fake_agent import LoopbackAgent
 
 
 def test_an_upload_says_who_sent_it_and_when(ddprof_agent):

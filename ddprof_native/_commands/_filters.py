@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import chain
 
-from .._model import BUSY_STATES, Labels, name_of
-from .._table import Table
+from .._data.model import BUSY_STATES, Labels, name_of
+from .._data.table import Table
 from ..reports import _frames, _terminal
 from ..reports._units import is_memory
 

@@ -8,9 +8,10 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-from .. import _files, _pprof_input
-from .._model import Header
-from .._table import Table
+from .._data import atomic_write
+from .._data.model import Header
+from .._data.pprof import files
+from .._data.table import Table
 from ..reports import _terminal
 from . import CommandError
 from ._suffixes import format_of
@@ -49,11 +50,11 @@ def choose_format(options: argparse.Namespace, formats: list[str], inputs: list[
             raise CommandError(f"{chosen} is not for a terminal; name a file with -o")
         return chosen
     try:
-        _files.check_writable(options.output)
+        atomic_write.check_writable(options.output)
     except OSError as error:
         raise CommandError(f"cannot write {options.output}: {error.strerror}") from None
     if os.path.isfile(options.output):
-        for path in filter(os.path.isfile, _pprof_input.find(inputs)):
+        for path in filter(os.path.isfile, files.find(inputs)):
             if os.path.samefile(path, options.output):
                 raise CommandError(f"cannot write {options.output}: it is one of the inputs")
     return chosen
@@ -133,7 +134,7 @@ class Progress:
 
 def load(paths: list[str], progress: Progress) -> Table:
     """Reads and merges files, folders, and `-` for stdin."""
-    from .._profile import load_table
+    from .._data.profile import load_table
 
     paths = ["/dev/stdin" if path == "-" else path for path in paths]
     table = load_table(paths, lambda done: progress.show(f"reading, {done:.0%}"))
@@ -159,7 +160,7 @@ def write(chunks: Iterable[bytes], output: str, progress: Progress) -> None:
             with open(1, "wb", closefd=False) as stdout:
                 stdout.writelines(watched())
         else:
-            _files.write_atomically(output, watched())
+            atomic_write.write_atomically(output, watched())
     except BrokenPipeError:  # as after `| head`, which has all that it wants
         pass
     except OSError as error:

@@ -5,8 +5,9 @@ import re
 import sys
 from fractions import Fraction
 
-from .._table import Table
-from ..reports import _diff, _html
+from .._data.table import Table
+from ..reports import _diff
+from ..reports._html import report
 from ..reports._units import amount, title_of
 from . import _filters, _reading
 
@@ -41,7 +42,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         base, new = _filters.apply(tables, sample_type, options)
         if chosen == "html":
             title = " → ".join(_reading.title([path]) for path in paths)
-            chunks = _html.render_diff(base, new, sample_type, title=title)
+            chunks = report.render_diff(base, new, sample_type, title=title)
         else:
             colour = _reading.wants_colour(options)
             chunks = _diff.render(base, new, sample_type, top=options.top, colour=colour)

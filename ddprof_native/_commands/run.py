@@ -6,11 +6,12 @@ import os
 import shutil
 import tempfile
 
-from .. import _files, _interpreter
+from .._config.settings import LOG_LEVELS, RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
+from .._data import atomic_write
 from .._errors import ProfilerError
-from .._run_plan import Plan
-from .._settings import LOG_LEVELS, RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
-from .._switch import UNDER_RUN
+from .._run import reexec
+from .._run.plan import Plan
+from .._runtime.env_switch import UNDER_RUN
 from . import CommandError
 from ._suffixes import format_of
 
@@ -57,7 +58,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     except OSError as error:
         raise CommandError(f"cannot write {options.output}: {error.strerror}") from None
     try:
-        _interpreter.become(words, {UNDER_RUN: plan.encode()})
+        reexec.become(words, {UNDER_RUN: plan.encode()})
     except OSError as error:
         raise CommandError(f"cannot start python: {error}") from None
 
@@ -103,14 +104,15 @@ def _hint(script: str) -> str:
 def _check_recorder(settings: Settings) -> None:
     """Once the program has begun, it is too late to refuse."""
     try:
-        from .. import _engine, _log
+        from .. import _log
+        from .._runtime import recorders
     except ImportError as error:
         raise CommandError(f"cannot load the profiler: {error}") from None
-    if obstacle := _interpreter.obstacle():
+    if obstacle := reexec.obstacle():
         raise CommandError(obstacle)
     _log.apply(settings)
     try:
-        _engine.stop(_engine.start(**settings.sampling()), False)
+        recorders.stop(recorders.start(**settings.sampling()), False)
     except ProfilerError as error:
         raise CommandError(str(error)) from None
 
@@ -118,11 +120,11 @@ def _check_recorder(settings: Settings) -> None:
 def _make_plan(output: str, settings: Settings) -> Plan:
     """Also removes an earlier profile, which must not pass for this program's. Raises OSError."""
     path = os.path.join(os.getcwd(), output)
-    _files.check_writable(path)
+    atomic_write.check_writable(path)
     stream = None
     if os.path.exists(path) and not os.path.isfile(path):
         stream, path = path, os.path.join(tempfile.mkdtemp(prefix="ddprof-"), "profile.pprof")
-    since_ns = _files.read_clock_beside(path)
+    since_ns = atomic_write.read_clock_beside(path)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(os.path.realpath(path))
     return Plan(

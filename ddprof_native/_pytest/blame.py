@@ -3,8 +3,8 @@
 import linecache
 from collections import Counter
 
-from .._model import Frame, Stack
-from .._table import Table
+from .._data.model import Frame, Stack
+from .._data.table import Table
 from ..reports._frames import function_of, innermost, is_marker, is_own, library_of, place
 from ..reports._terminal import name
 from ..reports._units import amount

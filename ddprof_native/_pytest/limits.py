@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import pytest
 
-from .. import _parsing
-from .._profile import Profile
-from .._table import Table
+from .._config import parsers
+from .._data.profile import Profile
+from .._data.table import Table
 from ..reports._terminal import name
 from ..reports._units import duration, share, size
 from .blame import heaviest_stacks
 
 _EXAMPLE = "cpu='200ms', loop_stall='100ms' or alloc='10MB'"
 _PARSERS = {
-    "cpu": _parsing.seconds(0.001, 86400),
-    "loop_stall": _parsing.seconds(0.001, 3600),
-    "alloc": _parsing.size(1000, 1 << 50),
+    "cpu": parsers.seconds(0.001, 86400),
+    "loop_stall": parsers.seconds(0.001, 3600),
+    "alloc": parsers.size(1000, 1 << 50),
 }
 # At the limit, the estimate's standard error is then under 2%.
 _SAMPLES_AT_THE_ALLOC_LIMIT = 4000

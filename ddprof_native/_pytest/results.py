@@ -12,9 +12,9 @@ from typing import Any
 
 import pytest
 
-from .. import _files
+from .._data import atomic_write
+from .._data.profile import Profile
 from .._errors import ProfilerError
-from .._profile import Profile
 from ..reports._terminal import harmless, name, table
 from ..reports._units import duration
 from .blame import hottest_function
@@ -36,7 +36,7 @@ class Results:
         try:
             if folder is not None:
                 folder.mkdir(parents=True, exist_ok=True)
-                _files.check_writable(folder / "profile.pprof")
+                atomic_write.check_writable(folder / "profile.pprof")
         except OSError as error:
             raise pytest.UsageError(f"cannot keep profiles in {folder}: {error.strerror}") from None
 

@@ -1,7 +1,7 @@
 """What a report says about the data that its profile lacks."""
 
-from .._model import UNREADABLE, holds
-from .._table import Table
+from .._data.model import UNREADABLE, holds
+from .._data.table import Table
 from ._units import counted, share
 
 _LOSSES = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from .._model import Frame
-from .._table import Table
+from .._data.model import Frame
+from .._data.table import Table
 from . import _frames
 from ._paths import Numbering
 from ._report import Report

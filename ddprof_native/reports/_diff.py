@@ -3,12 +3,12 @@
 import heapq
 from collections.abc import Iterator
 
-from .._model import PROCESS, Frame
-from .._table import Table
+from .._data.model import PROCESS, Frame
+from .._data.table import Table
 from . import _frames, _labels, _terminal
 from ._paths import Numbering
 from ._terminal import Row, Section
-from ._text_code import sums_by_label
+from ._text.code import sums_by_label
 from ._units import amount, duration, title_of
 
 _RED, _GREEN = "31", "32"

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import replace
 
-from .._model import Frame, Stack
+from .._data.model import Frame, Stack
 from . import _terminal
 
 NO_FRAME = Frame("<no frame>")  # stands for an empty stack, which pprof allows

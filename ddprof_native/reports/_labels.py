@@ -3,7 +3,7 @@
 import functools
 import re
 
-from .._model import PROCESS, TIMESTAMP, Labels
+from .._data.model import PROCESS, TIMESTAMP, Labels
 from . import _terminal
 
 Thread = tuple[str | int | None, str | int | None]  # its process, and its id

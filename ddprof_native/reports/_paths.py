@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import compress
 
-from .._model import Frame, Stack
-from .._table import Table, map_frames
+from .._data.model import Frame, Stack
+from .._data.table import Table, map_frames
 from ._frames import NO_FRAME
 
 Path = tuple[int, ...]

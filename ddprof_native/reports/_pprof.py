@@ -4,8 +4,8 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .. import _pprof_writer
-from .._table import Table, zeros
+from .._data.pprof import writer
+from .._data.table import Table, zeros
 from ._report import Report
 
 
@@ -15,7 +15,7 @@ class PprofReport(Report):
     def _render(self, table: Table, sample_type: str) -> Iterator[bytes]:
         units = table.header.units or {sample_type: "nanoseconds"}  # a file needs one
         header = replace(table.header, units=units, default_type=sample_type)
-        return _pprof_writer.encode(replace(_summed(table), header=header))
+        return writer.encode(replace(_summed(table), header=header))
 
 
 def _summed(table: Table) -> Table:

@@ -3,10 +3,10 @@
 import abc
 from collections.abc import Iterator
 
-from .. import _files
-from .._merge import Merger
-from .._model import UNREADABLE, Frame, Header, Sample
-from .._table import Table, TableBuilder, TableCollector, from_samples
+from .._data import atomic_write
+from .._data.merge import Merger
+from .._data.model import UNREADABLE, Frame, Header, Sample
+from .._data.table import Table, TableBuilder, TableCollector, from_samples
 
 _FAILED = Sample((Frame(UNREADABLE),), {}, {})
 
@@ -32,9 +32,9 @@ class Report(TableCollector):
         """Notes a sample whose stack could not be read."""
         self._builder.add(_FAILED)
 
-    def export(self, path: _files.StrPath) -> None:
+    def export(self, path: atomic_write.StrPath) -> None:
         """Writes the report, atomically. Raises ValueError if its sample type is absent."""
-        _files.write_atomically(path, self._chunks())
+        atomic_write.write_atomically(path, self._chunks())
 
     def _takes_tables(self) -> bool:
         """A user's subclass that looks at samples must be given each of them."""

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import compress, islice
 
-from .._model import Frame
-from .._table import Table
+from .._data.model import Frame
+from .._data.table import Table
 from .._version import VERSION
 from . import _frames, _labels
 from ._paths import Numbering

@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -13,7 +13,7 @@
  */
 #pragma once
 
-#include "base/safe_read.h"
+#include "os/safe_read.h"
 
 typedef struct snapshot snapshot;
 

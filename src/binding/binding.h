@@ -3,8 +3,8 @@
 
 #include <Python.h>
 
-#include "base/safe_read.h"
-#include "sampler/request_context.h"
+#include "context/request_context.h"
+#include "os/safe_read.h"
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 

@@ -2,7 +2,7 @@
  * a multiprocessing worker. */
 #include "binding/binding.h"
 
-#include "recorder/sigterm.h"
+#include "os/sigterm.h"
 
 #include <signal.h>
 

@@ -7,11 +7,11 @@
  */
 #include "binding/binding.h"
 
-#include "alloc/hooks.h"
-#include "base/thread.h"
+#include "interp/current_thread.h"
 #include "interp/fork_rules.h"
-#include "interp/live.h"
 #include "interp/self_check.h"
+#include "memory/alloc_hooks.h"
+#include "os/thread.h"
 #include "recorder/recorder.h"
 
 #include <unistd.h>
@@ -113,8 +113,8 @@ static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 static PyObject *in_parent(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
     is_announced = false;
-    if (fork_counts_threads_after_hooks() && is_main_thread() && live_frame() != 0 &&
-        finish_fork_after(live_frame())) {
+    if (fork_counts_threads_after_hooks() && is_main_thread() && current_frame_address() != 0 &&
+        finish_fork_after(current_frame_address())) {
         resumes_owed++;
     } else {
         resume();
@@ -134,7 +134,8 @@ static PyObject *in_child(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing
 {
     is_announced = false;
     is_queued = false; /* another thread may have been half way through the call */
-    if (!is_about_to_exec() && !finish_fork_after(live_frame()) && restart_if_owed() < 0) {
+    if (!is_about_to_exec() && !finish_fork_after(current_frame_address()) &&
+        restart_if_owed() < 0) {
         return NULL;
     }
     Py_RETURN_NONE;

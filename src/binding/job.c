@@ -4,9 +4,9 @@
 #include "binding/binding.h"
 
 #include "binding/proxy.h"
-#include "sampler/origin.h"
-#include "sampler/origin_map.h"
-#include "sampler/queued_jobs.h"
+#include "context/job_origin.h"
+#include "context/queued_jobs.h"
+#include "context/running_jobs.h"
 
 typedef struct {
     Proxy proxy;
@@ -44,7 +44,7 @@ static void assign(PyObject *variable, PyObject *value)
 static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     Job *job = (Job *)self;
-    uint64_t thread = live_thread_id();
+    uint64_t thread = current_thread_id();
     queued_jobs_remove(&job->ticket);
 
     /* A worker has nothing of its own to go back to: what it holds was left by an earlier job, or
@@ -54,12 +54,12 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
         afterwards[i] = thread == job->submitter ? value_of(context_variables[i]) : NULL;
         assign(context_variables[i], job->carried[i]);
     }
-    uint64_t number = origin_map_enter(thread, live_frame(), (uintptr_t)job->from,
-                                       job->from != NULL ? job->from->hash : 0);
+    uint64_t number = running_jobs_enter(thread, current_frame_address(), (uintptr_t)job->from,
+                                         job->from != NULL ? job->from->hash : 0);
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
-    origin_map_leave(thread, number);
+    running_jobs_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         assign(context_variables[i], afterwards[i]);
         Py_XDECREF(afterwards[i]);
@@ -70,11 +70,11 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
 /* That of the job which this thread is running. It is alive, as that job has not returned. */
 static origin *inherited_origin(uint64_t thread)
 {
-    link_list list;
-    origin_map_read(thread, &list);
-    origin_link innermost = {0};
+    job_list list;
+    running_jobs_read(thread, &list);
+    running_job innermost = {0};
     for (size_t i = 0; i < list.count; i++) {
-        if (list.links[i].job > innermost.job && live_stack_has_frame(list.links[i].frame)) {
+        if (list.links[i].job > innermost.job && current_stack_has_frame(list.links[i].frame)) {
             innermost = list.links[i];
         }
     }
@@ -84,12 +84,12 @@ static origin *inherited_origin(uint64_t thread)
 static origin *current_origin(uint64_t thread)
 {
     short_name name;
-    uintptr_t task = live_task(&name);
+    uintptr_t task = current_task_address(&name);
     if (task == 0) {
         return inherited_origin(thread);
     }
-    live_position frames[MAX_ORIGIN_FRAMES];
-    size_t depth = live_task_frames(task, frames, MAX_ORIGIN_FRAMES);
+    frame_position frames[MAX_ORIGIN_FRAMES];
+    size_t depth = current_task_frames(task, frames, MAX_ORIGIN_FRAMES);
     return origin_new(task, name_text(&name), frames, depth);
 }
 
@@ -100,7 +100,7 @@ PyObject *job_new(PyObject *callable)
         PyErr_Clear();
         return NULL;
     }
-    job->submitter = live_thread_id();
+    job->submitter = current_thread_id();
     job->from = current_origin(job->submitter);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         job->carried[i] = value_of(context_variables[i]);

@@ -2,12 +2,12 @@
 #include "binding/binding.h"
 
 #include "base/log.h"
-#include "base/os_error.h"
-#include "interp/asyncio_layout.h"
+#include "interp/asyncio/asyncio_layout.h"
 #include "interp/gc_watch.h"
 #include "interp/module_slots.h"
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
+#include "os/error.h"
 
 bool open_checked_reader(safe_reader *reader)
 {

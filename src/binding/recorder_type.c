@@ -1,12 +1,12 @@
 /* recorder_type.c: a recorder as a Python object. Its arguments are described in _native.pyi. */
 #include "binding/binding.h"
 
-#include "alloc/hooks.h"
-#include "base/clock.h"
-#include "base/os_error.h"
-#include "export/pprof.h"
+#include "capture/renderer.h"
+#include "export/encode/pprof.h"
+#include "memory/alloc_hooks.h"
+#include "os/clock.h"
+#include "os/error.h"
 #include "recorder/recorder.h"
-#include "sampler/renderer.h"
 
 typedef struct {
     PyObject_HEAD

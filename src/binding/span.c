@@ -1,8 +1,8 @@
 /* span.c: set_trace_context(), and the object that holds a span's ids for the sampler. */
 #include "binding/binding.h"
 
-#include "interp/live.h"
-#include "sampler/request_log.h"
+#include "context/ended_requests.h"
+#include "interp/current_thread.h"
 
 #include <structmember.h>
 
@@ -49,7 +49,7 @@ static bool parse_id(PyObject *object, const char *name, int bits, uint64_t id[2
                      Py_TYPE(object)->tp_name);
         return false;
     }
-    if (!(is_string ? parse_hex(object, id) : live_int_to_128_bits(object, &id[0], &id[1])) ||
+    if (!(is_string ? parse_hex(object, id) : int_to_128_bits(object, &id[0], &id[1])) ||
         (id[0] | id[1]) == 0 || (bits == 64 && id[0] != 0)) {
         PyErr_Format(PyExc_ValueError, "%s must be from 1 to 2**%d - 1, as an int or in hex", name,
                      bits);
@@ -143,7 +143,7 @@ static PyObject *tracers_span_new(PyTypeObject *Py_UNUSED(type), PyObject *args,
     /* A chain of spans must not grow without end, nor be freed by a recursion as deep. */
     parent = parent != NULL && parent->ancestors + 1 >= SPAN_DEPTH ? root : parent;
     span->ancestors = parent != NULL ? parent->ancestors + 1 : 0;
-    span->record.era = context_era();
+    span->record.era = hook_generation();
     span->record.root = (uintptr_t)Py_XNewRef((PyObject *)root);
     span->record.parent = (uintptr_t)Py_XNewRef((PyObject *)parent);
     return (PyObject *)span;
@@ -192,15 +192,15 @@ PyObject *count_request(PyObject *Py_UNUSED(module), PyObject *args)
     }
     ended_request request;
     request.root_span_id = root_span_id;
-    request.endpoint_size = live_string(endpoint, request.endpoint, sizeof request.endpoint);
-    request_log_write(&request);
+    request.endpoint_size = string_to_utf8(endpoint, request.endpoint, sizeof request.endpoint);
+    ended_requests_add(&request);
     Py_RETURN_NONE;
 }
 
 static PyObject *span_is_stale(PyObject *self, void *Py_UNUSED(closure))
 {
     uint32_t era = ((Span *)self)->record.era;
-    return PyBool_FromLong(era != 0 && era != context_era());
+    return PyBool_FromLong(era != 0 && era != hook_generation());
 }
 
 static PyObject *span_root(PyObject *self, void *Py_UNUSED(closure))
@@ -218,7 +218,7 @@ static PyObject *span_reduce(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(prot
 
 PyObject *retire_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    context_end_era();
+    hook_generation_advance();
     context_set_runtime_id(0, 0);
     Py_RETURN_NONE;
 }

@@ -2,8 +2,8 @@
 #include "binding/binding.h"
 
 #include "base/hash.h"
-#include "interp/live.h"
-#include "sampler/labels.h"
+#include "capture/labels.h"
+#include "interp/current_thread.h"
 
 /* A labels_record follows. In a set of changes, an empty value removes its key. */
 typedef struct {
@@ -92,7 +92,7 @@ static bool add_argument(draft *d, PyObject *key_object, PyObject *value_object)
         return false;
     }
     char key_bytes[2 * LABEL_KEY_BYTES];
-    text key = {key_bytes, live_string(key_object, key_bytes, sizeof key_bytes)};
+    text key = {key_bytes, string_to_utf8(key_object, key_bytes, sizeof key_bytes)};
     if (key.size == 0 || key.size > LABEL_KEY_BYTES) {
         PyErr_Format(PyExc_ValueError, "a label's key must be 1 to %d bytes long, not %.140R",
                      LABEL_KEY_BYTES, key_object);
@@ -109,7 +109,7 @@ static bool add_argument(draft *d, PyObject *key_object, PyObject *value_object)
         if (string == NULL) {
             return false;
         }
-        value.size = live_string(string, value_bytes, sizeof value_bytes);
+        value.size = string_to_utf8(string, value_bytes, sizeof value_bytes);
         Py_DECREF(string);
     }
     return has_key((text){d->pairs, d->size}, key) || draft_add(d, key, value);

@@ -1,7 +1,7 @@
 #include "export/destination.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
+#include "os/clock.h"
 
 #include <stdatomic.h>
 #include <unistd.h>

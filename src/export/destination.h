@@ -1,4 +1,4 @@
-/* destination.h: a place that takes profiles. Queueing and retries are the outbox's business.
+/* destination.h: a place that takes profiles. Queueing and retries are the retry_queue's business.
  *
  * Ownership: each kind embeds `destination` as its first member, and copies its configuration.
  * Threads:   made by the thread that starts the exporter, then used by the export thread alone.
@@ -8,8 +8,8 @@
  */
 #pragma once
 
+#include "export/encode/pprof.h"
 #include "export/exporter.h"
-#include "export/pprof.h"
 
 enum {
     DESTINATION_NAME_BYTES = 300,

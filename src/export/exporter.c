@@ -1,11 +1,11 @@
 /* A window waits in the inbox, is encoded once for each destination, and goes on as a body in that
- * destination's outbox. The thread works in short turns and keeps nothing on its stack between
+ * destination's retry_queue. The thread works in short turns and keeps nothing on its stack between
  * them, so it can end for a fork after any turn and a new one can carry on. */
 #include "export/exporter.h"
 
-#include "base/clock.h"
-#include "base/thread.h"
-#include "export/outbox.h"
+#include "export/retry_queue.h"
+#include "os/clock.h"
+#include "os/thread.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
@@ -29,22 +29,22 @@ typedef enum {
 
 typedef struct {
     window *win;
-    uint64_t round; /* see outbox.h */
+    uint64_t round; /* see retry_queue.h */
 } submission;
 
 struct exporter {
     size_t destinations;
-    bell work;     /* wakes the thread */
-    bell progress; /* wakes those who drain */
+    wakeup work;     /* wakes the thread */
+    wakeup progress; /* wakes those who drain */
 
     /* The owner's. */
-    own_thread thread;
+    profiler_thread thread;
     uint64_t stuck_in_turn; /* where the thread was when a pause last gave up on it, plus one */
 
     /* The thread's. */
-    outbox outboxes[MAX_DESTINATIONS];
+    retry_queue queues[MAX_DESTINATIONS];
     submission encoding;
-    size_t encoding_for; /* an index into outboxes */
+    size_t encoding_for; /* an index into queues */
 
     /* Shared. The lock is never held across encoding, freeing or a system call. */
     pthread_mutex_t lock;
@@ -74,7 +74,7 @@ static submission take_oldest(exporter *exp)
 
 static void encode_step(exporter *exp, uint64_t pushed_out)
 {
-    outbox *box = &exp->outboxes[exp->encoding_for];
+    retry_queue *box = &exp->queues[exp->encoding_for];
     exporter_stats so_far = box->stats;
     so_far.dropped += pushed_out;
     buffer body = {0};
@@ -83,9 +83,9 @@ static void encode_step(exporter *exp, uint64_t pushed_out)
         return;
     }
     if (error == 0) {
-        outbox_add(box, &body, exp->encoding.round);
+        retry_queue_add(box, &body, exp->encoding.round);
     } else {
-        outbox_add_failure(box, error);
+        retry_queue_add_failure(box, error);
     }
     buffer_free(&body);
     if (++exp->encoding_for == exp->destinations) {
@@ -112,7 +112,7 @@ static int64_t take_turn(exporter *exp)
         due_ns = 0;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
-        int64_t box_due_ns = outbox_step(&exp->outboxes[i], round);
+        int64_t box_due_ns = retry_queue_step(&exp->queues[i], round);
         due_ns = box_due_ns < due_ns ? box_due_ns : due_ns;
     }
     return due_ns;
@@ -134,8 +134,8 @@ static bool publish(exporter *exp)
     total->ok = total->failed = total->dropped = 0;
     int64_t latest_error_ns = 0;
     for (size_t i = 0; i < exp->destinations; i++) {
-        const outbox *box = &exp->outboxes[i];
-        settled = earlier(settled, outbox_oldest_round(box));
+        const retry_queue *box = &exp->queues[i];
+        settled = earlier(settled, retry_queue_oldest_round(box));
         total->ok += box->stats.ok;
         total->failed += box->stats.failed;
         total->dropped += box->stats.dropped;
@@ -153,7 +153,7 @@ static bool publish(exporter *exp)
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
-        outbox_close(&exp->outboxes[i], exp->round);
+        retry_queue_close(&exp->queues[i], exp->round);
     }
     window_free(exp->encoding.win);
     for (size_t i = 0; i < exp->waiting; i++) {
@@ -170,7 +170,7 @@ static void run(void *argument)
     exporter *exp = argument;
     order next = ORDER_RUN;
     while (next == ORDER_RUN) {
-        uint32_t seen = bell_count(&exp->work);
+        uint32_t seen = wakeup_count(&exp->work);
         int64_t due_ns = take_turn(exp);
         log_write_postponed();
 
@@ -182,10 +182,10 @@ static void run(void *argument)
         pthread_mutex_unlock(&exp->lock);
 
         if (settled) {
-            bell_ring(&exp->progress);
+            wakeup_notify(&exp->progress);
         }
         if (next == ORDER_RUN && due_ns > clock_monotonic_ns()) {
-            bell_wait(&exp->work, seen, due_ns);
+            wakeup_wait(&exp->work, seen, due_ns);
         }
     }
     if (next == ORDER_STOP) {
@@ -193,7 +193,7 @@ static void run(void *argument)
         return;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
-        exp->outboxes[i].to->rest(exp->outboxes[i].to);
+        exp->queues[i].to->rest(exp->queues[i].to);
     }
 }
 
@@ -206,13 +206,13 @@ static int give_order(exporter *exp, order next)
     exp->running = true;
     pthread_mutex_unlock(&exp->lock);
     if (was_running) {
-        bell_ring(&exp->work);
+        wakeup_notify(&exp->work);
         return 0;
     }
     /* A thread that a pause gave up on may have obeyed since, and has only to return. */
     int error = EBUSY;
-    if (own_thread_join(&exp->thread, clock_monotonic_ns() + PAUSE_PATIENCE_NS)) {
-        error = own_thread_start(&exp->thread, "ddprof-export", run, exp);
+    if (profiler_thread_join(&exp->thread, clock_monotonic_ns() + PAUSE_PATIENCE_NS)) {
+        error = profiler_thread_start(&exp->thread, "ddprof-export", run, exp);
     }
     if (error != 0) {
         pthread_mutex_lock(&exp->lock);
@@ -228,8 +228,9 @@ static int add_destination(exporter *exp, const exporter_config *config,
     destination *to;
     int error = make(config, &to);
     if (error == 0) {
-        outbox_open(&exp->outboxes[exp->destinations++], to,
-                    config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS);
+        retry_queue_open(&exp->queues[exp->destinations++], to,
+                         config->first_retry_ns > 0 ? config->first_retry_ns
+                                                    : DEFAULT_FIRST_RETRY_NS);
     }
     return error;
 }
@@ -303,7 +304,7 @@ void exporter_submit(exporter *exp, window *win)
     exp->submitted++;
     exp->pushed_out += drops;
     pthread_mutex_unlock(&exp->lock);
-    bell_ring(&exp->work);
+    wakeup_notify(&exp->work);
 
     for (size_t i = 0; i < drops; i++) {
         window_free(dropped[i]);
@@ -315,13 +316,13 @@ void exporter_submit(exporter *exp, window *win)
 void exporter_drain(exporter *exp, int64_t deadline_ns)
 {
     uint64_t round = ++exp->round;
-    bell_ring(&exp->work);
+    wakeup_notify(&exp->work);
     for (;;) {
-        uint32_t seen = bell_count(&exp->progress);
+        uint32_t seen = wakeup_count(&exp->progress);
         if (exp->settled_round >= round || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
-        bell_wait(&exp->progress, seen, deadline_ns);
+        wakeup_wait(&exp->progress, seen, deadline_ns);
     }
 }
 
@@ -340,9 +341,9 @@ void exporter_pause(exporter *exp)
     exp->order = ORDER_PAUSE;
     uint64_t turn = exp->turns + 1;
     pthread_mutex_unlock(&exp->lock);
-    bell_ring(&exp->work);
+    wakeup_notify(&exp->work);
     int64_t patience_ns = turn == exp->stuck_in_turn ? 0 : PAUSE_PATIENCE_NS;
-    if (!own_thread_join(&exp->thread, clock_monotonic_ns() + patience_ns)) {
+    if (!profiler_thread_join(&exp->thread, clock_monotonic_ns() + patience_ns)) {
         exp->stuck_in_turn = turn;
     }
 }
@@ -355,7 +356,7 @@ int exporter_resume(exporter *exp)
 void exporter_abandon(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
-        destination *to = exp->outboxes[i].to;
+        destination *to = exp->queues[i].to;
         if (to != NULL && to->abandon != NULL) {
             to->abandon(to);
         }
@@ -366,11 +367,11 @@ void exporter_stop(exporter *exp, int64_t deadline_ns)
 {
     bool is_ordered = give_order(exp, ORDER_STOP) == 0;
     int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
-    if (!own_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns)) {
+    if (!profiler_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns)) {
         pthread_detach(exp->thread.handle);
     } else if (!is_ordered) {
-        discard_work(exp); /* no sooner: a thread that is slow to pause still uses the outboxes */
+        discard_work(exp); /* no sooner: a thread that is slow to pause still uses the queues */
     }
     exp->is_stopped = true;
-    bell_ring(&exp->progress);
+    wakeup_notify(&exp->progress);
 }

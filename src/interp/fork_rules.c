@@ -2,7 +2,7 @@
 
 #include "interp/fork_rules.h"
 
-#include "interp/live.h"
+#include "interp/current_thread.h"
 
 bool fork_counts_threads_after_hooks(void)
 {
@@ -19,8 +19,8 @@ bool fork_hands_over_pending_calls(void)
 bool fork_is_beneath(uintptr_t frame)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): our own thread's frames stand still */
-    for (const py_frame *each = (const py_frame *)live_frame(); each != NULL && frame != 0;
-         each = each->previous) {
+    for (const py_frame *each = (const py_frame *)current_frame_address();
+         each != NULL && frame != 0; each = each->previous) {
         if (ADDRESS(each->previous) == frame) {
             return true;
         }

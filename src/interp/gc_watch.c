@@ -2,8 +2,8 @@
 
 #include "interp/gc_watch.h"
 
-#include "interp/copy_order.h"
 #include "interp/layout.h"
+#include "interp/stack/copy_order.h"
 
 #include <stdatomic.h>
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "interp/frames.h"
+#include "interp/stack/frames.h"
 
 bool gc_watch_needs_callback(void);
 void gc_watch_note(bool collecting); /* with the GIL, on the thread that collects */

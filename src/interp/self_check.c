@@ -3,10 +3,10 @@
 #include "interp/self_check.h"
 
 #include "base/log.h"
-#include "interp/code_identity.h"
 #include "interp/contexts.h"
-#include "interp/frames.h"
 #include "interp/objects.h"
+#include "interp/stack/code_identity.h"
+#include "interp/stack/frames.h"
 
 static bool frame_agrees(const py_stack *stack, PyFrameObject *frame)
 {

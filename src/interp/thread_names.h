@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "interp/frames.h"
 #include "interp/objects.h"
+#include "interp/stack/frames.h"
 
 struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
 

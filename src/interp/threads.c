@@ -2,9 +2,9 @@
 
 #include "interp/threads.h"
 
-#include "interp/asyncio_layout.h"
-#include "interp/copy_order.h"
+#include "interp/asyncio/asyncio_layout.h"
 #include "interp/layout.h"
+#include "interp/stack/copy_order.h"
 
 typedef struct _gil_runtime_state py_gil;
 
@@ -103,7 +103,7 @@ bool thread_runs_python(const thread_state *thread, const gil_state *gil)
     return gil->locked && gil->last_holder == thread->address;
 }
 
-gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil)
+gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil)
 {
     const PyThreadState *copy = thread->copy;
     (void)copy;

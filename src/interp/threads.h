@@ -23,7 +23,7 @@ typedef enum {
     WANTS_GIL_MAYBE, /* before 3.15 the interpreter does not say */
     WANTS_GIL_YES,
     WANTS_GIL_NO,
-} gil_wish;
+} gil_demand;
 
 typedef struct {
     uintptr_t address;
@@ -54,7 +54,7 @@ bool thread_is_listed(snapshot *snap, const thread_state *thread);
 
 /* Whether it holds the GIL or, where there is none, is attached. */
 bool thread_runs_python(const thread_state *thread, const gil_state *gil);
-gil_wish thread_wants_gil(const thread_state *thread, const gil_state *gil);
+gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil);
 
 /* Both read again, apart from the copy of the state. A thread that has ended has no frames, but nor
  * has one whose greenlet is starting. */

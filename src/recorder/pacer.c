@@ -1,7 +1,7 @@
 #include "recorder/pacer.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
+#include "os/clock.h"
 
 #include <math.h>
 

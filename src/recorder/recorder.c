@@ -1,11 +1,11 @@
 #include "recorder/recorder.h"
 
-#include "alloc/hooks.h"
-#include "base/clock.h"
 #include "base/log.h"
-#include "base/thread.h"
+#include "context/running_jobs.h"
+#include "memory/alloc_hooks.h"
+#include "os/clock.h"
+#include "os/thread.h"
 #include "recorder/sampling_thread.h"
-#include "sampler/origin_map.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -30,7 +30,7 @@ struct recorder {
 
     bool is_stuck; /* its thread outlived the stop, so it is never freed */
     _Atomic bool is_stopped;
-    bell stopped;
+    wakeup stopped;
 };
 
 /* Held to start or end any of our threads, and never while waiting for the network. */
@@ -105,8 +105,8 @@ static void abandon_all_in_child(void)
             exporter_abandon(rec->exporter);
         }
     }
-    own_threads_forget();
-    origin_map_forget();
+    profiler_threads_forget();
+    running_jobs_forget();
     alloc_hooks_forget();
     has_main_thread_ended = false;
     take_for_main_thread();
@@ -258,7 +258,7 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     pthread_mutex_lock(&lifecycle);
     replace_running(rec, NULL);
     rec->is_stopped = true;
-    bell_ring(&rec->stopped);
+    wakeup_notify(&rec->stopped);
     unlock_lifecycle(&mask);
     return last;
 }
@@ -266,11 +266,11 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
 static void wait_until_stopped(recorder *rec, int64_t deadline_ns)
 {
     for (;;) {
-        uint32_t rings = bell_count(&rec->stopped);
+        uint32_t rings = wakeup_count(&rec->stopped);
         if (rec->is_stopped || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
-        bell_wait(&rec->stopped, rings, deadline_ns);
+        wakeup_wait(&rec->stopped, rings, deadline_ns);
     }
 }
 

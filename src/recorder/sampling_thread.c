@@ -1,9 +1,9 @@
 #include "recorder/sampling_thread.h"
 
-#include "base/clock.h"
-#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/os_sched.h"
+#include "os/clock.h"
+#include "os/descriptor.h"
+#include "os/sched.h"
 
 #include <errno.h>
 
@@ -93,7 +93,7 @@ static bool take_turn(sampling_thread *st)
         }
         publish_stats(st);
         st->flushes_done = asked;
-        bell_ring(&st->flushed);
+        wakeup_notify(&st->flushed);
         return true;
     }
     if (now_ns >= st->pacer.deadline_ns) {
@@ -111,7 +111,7 @@ static bool take_turn(sampling_thread *st)
 static void announce_end(sampling_thread *st)
 {
     st->is_over = true;
-    bell_ring(&st->flushed);
+    wakeup_notify(&st->flushed);
 }
 
 /* All of it happens here and not in the thread that waits, which may be inside a signal handler
@@ -147,7 +147,7 @@ static void run(void *argument)
     }
     sampler_adopt(st->sampler);
     for (;;) {
-        uint32_t rings = bell_count(&st->wake);
+        uint32_t rings = wakeup_count(&st->wake);
         bool was_due = take_turn(st);
         st->turns++;
         int order = st->order;
@@ -158,7 +158,7 @@ static void run(void *argument)
         }
         if (!was_due) {
             int64_t tick_ns = st->pacer.deadline_ns;
-            bell_wait(&st->wake, rings, tick_ns < st->upload_at_ns ? tick_ns : st->upload_at_ns);
+            wakeup_wait(&st->wake, rings, tick_ns < st->upload_at_ns ? tick_ns : st->upload_at_ns);
         }
     }
 }
@@ -168,7 +168,7 @@ static bool give_order(sampling_thread *st, int order)
 {
     for (int old = st->order; old != ORDER_LEAVING;) {
         if (atomic_compare_exchange_weak(&st->order, &old, order)) {
-            bell_ring(&st->wake);
+            wakeup_notify(&st->wake);
             return true;
         }
     }
@@ -178,7 +178,7 @@ static bool give_order(sampling_thread *st, int order)
 static bool wait_unless_stuck(sampling_thread *st)
 {
     int64_t patience_ns = st->turns + 1 == st->stuck_in_turn ? 0 : PAUSE_WAIT_NS;
-    bool has_ended = own_thread_join(&st->thread, clock_monotonic_ns() + patience_ns);
+    bool has_ended = profiler_thread_join(&st->thread, clock_monotonic_ns() + patience_ns);
     st->stuck_in_turn = has_ended ? 0 : st->turns + 1;
     return has_ended;
 }
@@ -192,7 +192,7 @@ int sampling_thread_resume(sampling_thread *st)
         return ETIMEDOUT;
     }
     st->order = ORDER_RUN;
-    return own_thread_start(&st->thread, "ddprof-sampler", run, st);
+    return profiler_thread_start(&st->thread, "ddprof-sampler", run, st);
 }
 
 void sampling_thread_pause(sampling_thread *st)
@@ -213,13 +213,13 @@ void sampling_thread_abandon(sampling_thread *st)
 void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
 {
     uint64_t ticket = ++st->flushes_asked;
-    bell_ring(&st->wake);
+    wakeup_notify(&st->wake);
     for (;;) {
-        uint32_t rings = bell_count(&st->flushed);
+        uint32_t rings = wakeup_count(&st->flushed);
         if (st->flushes_done >= ticket || st->is_over || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
-        bell_wait(&st->flushed, rings, deadline_ns);
+        wakeup_wait(&st->flushed, rings, deadline_ns);
     }
 }
 
@@ -231,7 +231,7 @@ void sampling_thread_dismiss(sampling_thread *st, bool flush)
 
 bool sampling_thread_join(sampling_thread *st, int64_t deadline_ns, window **last)
 {
-    bool has_ended = own_thread_join(&st->thread, deadline_ns);
+    bool has_ended = profiler_thread_join(&st->thread, deadline_ns);
     if (has_ended) {
         *last = st->last_window;
         sampler_free(atomic_exchange(&st->sampler, NULL)); /* if it was paused, or never began */

@@ -8,19 +8,19 @@
  */
 #pragma once
 
-#include "base/thread.h"
 #include "export/exporter.h"
-#include "recorder/drafter.h"
+#include "os/thread.h"
+#include "recorder/checkpoint_timer.h"
 #include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
 typedef struct {
-    own_thread thread;
+    profiler_thread thread;
     _Atomic int order;
     _Atomic uint64_t flushes_asked;
     _Atomic uint64_t flushes_done;
-    bell wake;
-    bell flushed;
+    wakeup wake;
+    wakeup flushed;
     bool shares_descriptors; /* the reader holds one, which a change of user may put out of reach */
     bool is_dismissed;
     _Atomic bool is_over; /* no more windows are coming */

@@ -1,8 +1,8 @@
 #include "sampler/sampled_thread.h"
 
-#include "base/clock.h"
+#include "capture/observed_stack.h"
 #include "interp/thread_names.h"
-#include "sampler/observed_stack.h"
+#include "os/clock.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "sampler/stall_watch.h"
-#include "sampler/thread_status.h"
+#include "sampler/stall_detector.h"
+#include "sampler/thread_activity.h"
 
 /* What a thread's suspended tasks need to know of it. */
 typedef struct {

@@ -1,14 +1,14 @@
 #include "sampler/sampler.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
-#include "base/os_sched.h"
+#include "context/ended_requests.h"
+#include "context/queued_jobs.h"
+#include "context/running_jobs.h"
 #include "interp/self_check.h"
-#include "sampler/draft.h"
-#include "sampler/heap_account.h"
-#include "sampler/origin_map.h"
-#include "sampler/queued_jobs.h"
-#include "sampler/request_log.h"
+#include "memory/heap_profile.h"
+#include "os/clock.h"
+#include "os/sched.h"
+#include "sampler/checkpoint.h"
 #include "sampler/task_table.h"
 
 #include <stdlib.h>
@@ -40,7 +40,7 @@ struct sampler {
 
 static uint64_t job_losses(void)
 {
-    return origin_map_overflows() + origins_without_frames() + queued_jobs_overflows();
+    return running_jobs_overflows() + origins_without_frames() + queued_jobs_overflows();
 }
 
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
@@ -60,7 +60,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     }
     s->timeline = config->timeline;
     s->job_losses_at_start = job_losses();
-    s->requests_read = request_log_end();
+    s->requests_read = ended_requests_count();
     bench->task_work_per_tick =
         config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
     bench->now.ns = clock_monotonic_ns();
@@ -102,7 +102,7 @@ void sampler_adopt(sampler *s)
 static uint64_t take_blocks(sampler *s, bool closing)
 {
     uint64_t earlier = s->requests_ended;
-    s->requests_ended = request_log_end();
+    s->requests_ended = ended_requests_count();
     return heap_account_tick(&s->heap, s->bench.render.win, closing) ? s->requests_ended : earlier;
 }
 
@@ -111,7 +111,7 @@ static void note_ended_requests(sampler *s, uint64_t until)
     window *win = s->bench.render.win;
     ended_request request;
     while (s->requests_read < until &&
-           request_log_read(&s->requests_read, &request, &s->bench.overflowed)) {
+           ended_requests_read(&s->requests_read, &request, &s->bench.overflowed)) {
         text endpoint = {request.endpoint, request.endpoint_size};
         window_name_endpoint(win, request.root_span_id, endpoint, true);
         window_count_request(win, endpoint);

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/safe_read.h"
+#include "os/safe_read.h"
 #include "profile/window.h"
 
 typedef struct sampler sampler;

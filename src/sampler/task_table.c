@@ -1,9 +1,9 @@
 #include "sampler/task_table.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
-#include "sampler/queued_jobs.h"
-#include "sampler/task_visits.h"
+#include "context/queued_jobs.h"
+#include "os/clock.h"
+#include "sampler/task_batch.h"
 
 #include <stdlib.h>
 
@@ -55,14 +55,14 @@ static void close_unlisted(task_table *table, workbench *bench)
 
 static void take_census(task_table *table, workbench *bench)
 {
-    task_census *census = &table->census;
-    task_census_take(census, bench->snap, bench->asyncio,
-                     (const uintptr_t *)(void *)table->rings.bytes,
-                     table->rings.size / sizeof(uintptr_t));
+    task_list *census = &table->census;
+    task_list_read(census, bench->snap, bench->asyncio,
+                   (const uintptr_t *)(void *)table->rings.bytes,
+                   table->rings.size / sizeof(uintptr_t));
     moment boundary = calendar_boundary(&table->calendar, bench->now);
     table->census_count++;
-    for (size_t i = 0; i < task_census_count(census); i++) {
-        uintptr_t task = task_census_tasks(census)[i];
+    for (size_t i = 0; i < task_list_count(census); i++) {
+        uintptr_t task = task_list_tasks(census)[i];
         task_account *a = addr_map_get(&table->by_address, task);
         a = a != NULL ? a : open_account(table, task, boundary);
         if (a != NULL) {
@@ -291,5 +291,5 @@ void task_table_free(task_table *table)
     addr_map_free(&table->by_address);
     buffer_free(&table->calendar.hosts);
     read_plan_free(&table->plan);
-    task_census_free(&table->census);
+    task_list_free(&table->census);
 }

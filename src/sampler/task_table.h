@@ -12,8 +12,8 @@
  */
 #pragma once
 
-#include "interp/task_census.h"
-#include "sampler/task_account.h"
+#include "interp/asyncio/task_list.h"
+#include "sampler/sampled_task.h"
 
 typedef struct {
     task_calendar calendar;
@@ -22,7 +22,7 @@ typedef struct {
     size_t turn;
     size_t newcomers; /* the accounts below this index may hold one that was never visited */
 
-    task_census census;
+    task_list census;
     uint64_t census_epoch;
     uint64_t census_count;
     uint64_t registry_version;

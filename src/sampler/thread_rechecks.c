@@ -1,6 +1,6 @@
 #include "sampler/thread_rechecks.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 enum {
     NAME_BATCH = 256,

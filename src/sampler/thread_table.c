@@ -1,7 +1,7 @@
 #include "sampler/thread_table.h"
 
-#include "base/clock.h"
-#include "base/thread.h"
+#include "os/clock.h"
+#include "os/thread.h"
 #include "sampler/thread_rechecks.h"
 
 #include <stdlib.h>
@@ -135,7 +135,7 @@ static void find_new_threads(thread_table *table, workbench *bench)
 
 static int64_t foreign_cpu_ns(const thread_table *table)
 {
-    int64_t ours_ns = own_threads_cpu_ns();
+    int64_t ours_ns = profiler_threads_cpu_ns();
     return clock_process_cpu_ns() - ours_ns - table->accounts.charged_cpu_ns;
 }
 

@@ -4,8 +4,8 @@
 
 #include "profiles.h"
 
-#include "base/clock.h"
 #include "export/exporter.h"
+#include "os/clock.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>

@@ -1,7 +1,7 @@
 #include "check.h"
 
-#include "alloc/gauge.h"
-#include "alloc/listeners.h"
+#include "memory/byte_countdown.h"
+#include "memory/listeners.h"
 
 #include <math.h>
 #include <pthread.h>

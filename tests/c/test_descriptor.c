@@ -1,6 +1,6 @@
 #include "check.h"
 
-#include "base/descriptor.h"
+#include "os/descriptor.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

@@ -2,8 +2,8 @@
  * same formats with their official decoders. */
 #include "exporting.h"
 
-#include "export/otlp_encoder.h"
-#include "export/translation.h"
+#include "export/encode/label_names.h"
+#include "export/encode/otlp_encoder.h"
 #include "otlp.pb-c.h"
 #include "pyroscope.pb-c.h"
 

@@ -1,7 +1,7 @@
 /* Uploads: the request, retries and the queues. */
 #include "exporting.h"
 
-#include "export/outbox.h"
+#include "export/retry_queue.h"
 
 #include <sys/un.h>
 

@@ -1,6 +1,6 @@
 #include "exporting.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <glob.h>
 #include <sys/resource.h>

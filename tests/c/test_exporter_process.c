@@ -2,7 +2,7 @@
  */
 #include "exporting.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <netdb.h>
 
@@ -80,9 +80,9 @@ static void test_an_idle_exporter_does_not_wake(void)
     int64_t before_ns;
     do {
         CHECK(clock_monotonic_ns() < deadline_ns);
-        before_ns = own_threads_cpu_ns();
+        before_ns = profiler_threads_cpu_ns();
         poll(NULL, 0, 200);
-    } while (own_threads_cpu_ns() != before_ns);
+    } while (profiler_threads_cpu_ns() != before_ns);
     exporter_drain(exp, patiently());
     stop_expecting(exp, 1, 0, 0);
     close(a.listener);

@@ -1,7 +1,7 @@
 #include "check.h"
 #include "random.h"
 
-#include "interp/line_table.h"
+#include "interp/stack/line_table.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The pacer against a simulated sampler whose ticks cost what the test says. */
-#include "base/clock.h"
 #include "check.h"
+#include "os/clock.h"
 #include "recorder/pacer.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "profiles.h"
 
-#include "export/pprof.h"
+#include "export/encode/pprof.h"
 
 #include <errno.h>
 

@@ -1,11 +1,11 @@
 /* What application threads publish about requests, and what a window keeps of it. */
 #include "check.h"
 
+#include "context/ended_requests.h"
+#include "context/job_origin.h"
+#include "context/queued_jobs.h"
 #include "profile/label_keys.h"
 #include "profile/window_read.h"
-#include "sampler/origin.h"
-#include "sampler/queued_jobs.h"
-#include "sampler/request_log.h"
 
 #include <pthread.h>
 
@@ -14,7 +14,7 @@ enum {
     ROUNDS = 20000
 };
 
-static const live_position frames[MAX_ORIGIN_FRAMES] = {{.code = 8}};
+static const frame_position frames[MAX_ORIGIN_FRAMES] = {{.code = 8}};
 
 static void run_users(void *(*user)(void *))
 {
@@ -89,8 +89,8 @@ static void *write_and_read_requests(void *user)
     for (uint64_t i = 0; i < ROUNDS / 4; i++) {
         ended_request request = {.root_span_id = (uintptr_t)user + 1, .endpoint_size = 40};
         memset(request.endpoint, (int)request.root_span_id, request.endpoint_size);
-        request_log_write(&request);
-        while (request_log_read(&cursor, &request, &lost)) {
+        ended_requests_add(&request);
+        while (ended_requests_read(&cursor, &request, &lost)) {
             CHECK_EQ(request.endpoint[39], request.root_span_id);
         }
     }
@@ -102,12 +102,12 @@ static void test_each_request_is_read_or_counted_as_lost(void)
     run_users(write_and_read_requests);
     ended_request request = {.root_span_id = 1};
     for (int i = 0; i < ROUNDS; i++) {
-        request_log_write(&request);
+        ended_requests_add(&request);
     }
     uint64_t cursor = 0;
     uint64_t lost = 0;
     uint64_t seen = 0;
-    while (request_log_read(&cursor, &request, &lost)) {
+    while (ended_requests_read(&cursor, &request, &lost)) {
         seen++;
     }
     CHECK(seen > 0 && lost > 0);

@@ -1,7 +1,7 @@
 #include "check.h"
 #include "pages.h"
 
-#include "base/safe_read.h"
+#include "os/safe_read.h"
 
 #include <fcntl.h>
 #include <string.h>

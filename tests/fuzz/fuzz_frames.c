@@ -26,7 +26,7 @@ static size_t read_thread(code_cache *codes)
         !stack_read(world.snap, codes, &thread, &stack)) {
         return 0;
     }
-    check(stack.depth <= MAX_WALK && stack.doubted <= stack.depth);
+    check(stack.depth <= MAX_WALK && stack.unconfirmed <= stack.depth);
     for (size_t i = 0; i < stack.depth; i++) {
         check_frame(stack.frames[i].at);
     }

@@ -1,6 +1,6 @@
 /* The decoders that take plain bytes: line tables and bytecode. */
-#include "interp/bytecode.h"
-#include "interp/line_table.h"
+#include "interp/stack/bytecode.h"
+#include "interp/stack/line_table.h"
 
 #include <stdlib.h>
 

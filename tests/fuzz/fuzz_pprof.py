@@ -5,15 +5,15 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["ddprof_native"]):
-    from ddprof_native import _pprof_reader, _pprof_writer
+    from ddprof_native._data.pprof import reader, writer
 
 
 def load(data):
     try:
-        table = _pprof_reader.decode(data)
+        table = reader.decode(data)
     except ValueError:
         return
-    again = _pprof_reader.decode(b"".join(_pprof_writer.encode(table)))
+    again = reader.decode(b"".join(writer.encode(table)))
     assert again.values == table.values
 
 

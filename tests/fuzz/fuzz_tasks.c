@@ -1,9 +1,9 @@
 /* The census of tasks, their await chains and their ancestors. */
 #include "world.h"
 
-#include "interp/task_census.h"
-#include "interp/task_graph.h"
-#include "sampler/queued_jobs.h"
+#include "context/queued_jobs.h"
+#include "interp/asyncio/task_graph.h"
+#include "interp/asyncio/task_list.h"
 
 const size_t least_found = 7; /* tasks that have a parent */
 
@@ -11,7 +11,7 @@ enum {
     BATCH = 64
 };
 
-static size_t read_graph(const task_census *census, uintptr_t running)
+static size_t read_graph(const task_list *census, uintptr_t running)
 {
     const asyncio_layout *asyncio = asyncio_layout_get();
     code_cache *codes = code_cache_new(&world.reader);
@@ -22,9 +22,9 @@ static size_t read_graph(const task_census *census, uintptr_t running)
         task_graph_add_running(graph, &head);
     }
     const task_node *nodes[BATCH];
-    size_t count = task_census_count(census) < BATCH ? task_census_count(census) : BATCH;
+    size_t count = task_list_count(census) < BATCH ? task_list_count(census) : BATCH;
     for (size_t i = 0; i < count; i++) {
-        nodes[i] = task_graph_add(graph, task_census_tasks(census)[i]);
+        nodes[i] = task_graph_add(graph, task_list_tasks(census)[i]);
     }
     snapshot_reset(world.snap, true);
     task_graph_read(graph, world.snap, asyncio);
@@ -56,13 +56,13 @@ size_t read_world(void)
     uintptr_t ring = thread_task_ring(asyncio, &thread).head;
     task_registry_version(world.snap, asyncio);
 
-    task_census census = {0};
+    task_list census = {0};
     for (int round = 0; round < 2; round++) { /* the second goes by what the first one found */
-        task_census_take(&census, world.snap, asyncio, &ring, ring != 0);
-        check(task_census_count(&census) <= MAX_TASKS);
+        task_list_read(&census, world.snap, asyncio, &ring, ring != 0);
+        check(task_list_count(&census) <= MAX_TASKS);
     }
     snapshot_reset(world.snap, false);
     size_t children = read_graph(&census, running);
-    task_census_free(&census);
+    task_list_free(&census);
     return children;
 }

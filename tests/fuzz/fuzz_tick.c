@@ -1,7 +1,7 @@
 /* The whole sampler, from the list of threads to a closed window. */
 #include "world.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 #include "sampler/sampler.h"
 
 const size_t least_found = 10; /* two ticks of one thread and four leaves */

@@ -21,7 +21,7 @@ from ddprof_native import Profiler
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build/fuzz" / sysconfig.get_config_var("SOABI")
-ROOMS = ["alloc", "base", "interp", "profile", "sampler"]
+ROOMS = ["base", "capture", "context", "events", "interp", "memory", "os", "profile", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
@@ -30,7 +30,7 @@ CLANG = [
 
 def compile_object(source):
     target = BUILD / f"{source.parent.name}-{source.stem}.o"
-    inputs = [source, Path(__file__), *ROOT.glob("src/*/*.h"), *HERE.glob("*.h")]
+    inputs = [source, Path(__file__), *ROOT.glob("src/**/*.h"), *HERE.glob("*.h")]
     if not target.exists() or any(p.stat().st_mtime >= target.stat().st_mtime for p in inputs):
         # Only the readers steer the fuzzer, not the tables and the harness that serve them.
         guided = ["-fsanitize=fuzzer-no-link"] * (source.parent.name in ("interp", "sampler"))
@@ -40,7 +40,7 @@ def compile_object(source):
 
 
 def build(name):
-    sources = [path for room in ROOMS for path in sorted(ROOT.glob(f"src/{room}/*.c"))]
+    sources = [path for room in ROOMS for path in sorted(ROOT.glob(f"src/{room}/**/*.c"))]
     sources.append(HERE / f"fuzz_{name}.c")
     libraries = sysconfig.get_config_var("LIBDIR")
     options = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lm"]

@@ -1,0 +1,1 @@
+"""`ddprof-native check`."""

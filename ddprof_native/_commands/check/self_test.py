@@ -1,0 +1,91 @@
+"""Finds out what works here, by profiling a small program whose profile is known."""
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from ..._config.settings import RECORDING_DEFAULTS, SAMPLING, Settings
+from ..._data.model import Sample
+from ..._data.profile import from_bytes
+from ..._native import Recorder, labels, set_trace_context
+from ..._runtime import recorders
+
+_NAME = "ddprof-trial"
+_ATTEMPTS = 5
+_TICKS = 10
+_PATIENCE = 1.0
+
+# Our own frames are left out of profiles, so the one to look for is made elsewhere.
+_FUNCTION = "def trial(work): work()"
+
+_SIGNS: dict[str, Callable[[Sample], object]] = {
+    "stacks and lines": lambda s: ("trial", 1) in [(f.name, f.line) for f in s.frames],
+    "CPU time": lambda s: s.values["cpu-time"] and s.values["cpu-samples"],
+    "thread names": lambda s: s.labels.get("thread name") == _NAME,
+    "waits for the GIL": lambda s: s.labels.get("thread state") == "gil-wait",
+    "asyncio tasks": lambda s: {_NAME, "awaiting"} <= set(s.labels.values()),
+    "pool jobs, by origin task": lambda s: s.labels.get("origin task name") == _NAME,
+    "loop stalls": lambda s: "loop stall" in s.labels,
+    "labels and spans": lambda s: s.labels.get("span id") == 2 and "trial" in s.labels,
+    "allocations": lambda s: s.values.get("alloc-space"),
+}
+
+
+def try_features() -> dict[str, bool]:
+    """Whether each was seen to work. Raises ProfilerError if nothing can."""
+    works = dict.fromkeys(_SIGNS, False)
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        del works["waits for the GIL"]
+    for _ in range(_ATTEMPTS):  # a busy machine may hide something once
+        samples = _record_trial()
+        works = {what: ok or any(map(_SIGNS[what], samples)) for what, ok in works.items()}
+        if all(works.values()):
+            break
+    return works
+
+
+def run_for_ticks(recorder: Recorder) -> None:
+    """Computes and allocates, in a function called `trial`, until that has been sampled."""
+
+    def work() -> None:
+        goal, deadline = recorder.stats()["ticks"] + _TICKS, time.monotonic() + _PATIENCE
+        while recorder.stats()["ticks"] < goal and time.monotonic() < deadline:
+            sum(list(range(100_000)))
+
+    namespace = {"__name__": "check"}
+    exec(compile(_FUNCTION, "<ddprof-native check>", "exec"), namespace)
+    namespace["trial"](work)  # type: ignore[operator]
+
+
+def _record_trial() -> list[Sample]:
+    keywords = {"memory": True, "stall_threshold": 0.001}
+    settings = Settings(keywords, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS)
+    recorder = recorders.start(**settings.sampling())
+
+    # A new thread can use up its ticks before the one that started it runs again.
+    task_awaits, rival_may_begin = threading.Event(), threading.Event()
+
+    def run_after(event: threading.Event) -> None:
+        event.wait(_PATIENCE)
+        run_for_ticks(recorder)
+
+    async def task() -> None:
+        with labels(trial="yes"), set_trace_context(1, 2):
+            asyncio.get_running_loop().call_soon(task_awaits.set)
+            await asyncio.to_thread(run_after, task_awaits)
+            rival = threading.Thread(target=run_after, args=[rival_may_begin], name=_NAME)
+            rival.start()
+            rival_may_begin.set()
+            run_for_ticks(recorder)
+            rival.join()
+
+    async def main() -> None:
+        await asyncio.create_task(task(), name=_NAME)
+
+    try:
+        asyncio.run(main())
+    finally:
+        data = recorders.stop(recorder, True)
+    return from_bytes(data).samples if data else []

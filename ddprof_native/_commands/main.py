@@ -1,0 +1,59 @@
+"""The `ddprof-native` command line. Each command lives in the module of its name in `_commands`."""
+
+import argparse
+import importlib
+import os
+import shlex
+import signal
+import sys
+
+from .._version import VERSION
+from ..reports._terminal import harmless
+from . import CommandError
+
+_PROGRAM = "ddprof-native"
+_USAGE_ERROR = 2
+
+_COMMANDS = {
+    "run": "profile a program into a file",
+    "report": "turn profiles into a report",
+    "diff": "compare two profiles",
+    "check": "show the settings in effect, and what works here",
+}
+
+
+def main() -> int:
+    """Runs the command in sys.argv and returns its exit status."""
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in _COMMANDS:
+        _explain()
+        return _USAGE_ERROR
+    # Only this one: `run` must not load the others into the program that it profiles.
+    command = importlib.import_module(f"{__package__}.{name}{'.command' * (name == 'check')}")
+    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {name}", allow_abbrev=False)
+    try:
+        status: int = command.main(parser, arguments)
+    except CommandError as error:
+        print(f"{_PROGRAM}: {harmless(str(error))}", file=sys.stderr)
+        return _USAGE_ERROR
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status
+
+
+def _explain() -> None:
+    """Answers --help and --version, or says what is wrong with the first word."""
+    parser = argparse.ArgumentParser(
+        prog=_PROGRAM, description="A sampling profiler for CPython.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    first = sys.argv[1:2]
+    if first in (["-m"], ["-c"]) or "".join(first).endswith(".py"):
+        parser.error(f"to profile a program, type: {_PROGRAM} run {shlex.join(sys.argv[1:])}")
+    parser.parse_args(["--help"] if first == ["help"] else first)

@@ -1,0 +1,78 @@
+"""The last words of `ddprof-native run`, from an interpreter of their own."""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import sys
+
+from .._data.profile import Profile
+from .._run.plan import Plan
+from ..reports._terminal import for_locale, harmless, wants_colour
+from ..reports._text.report import TextReport
+
+_MAX_FILES_SPELT_OUT = 3
+
+
+def main(encoded_plan: str, status: str = "0") -> None:
+    """Exits with `status` whatever happens, as this process may have been the program."""
+    try:
+        plan = Plan.decode(encoded_plan)
+        try:
+            text = _conclude(plan)
+        except Exception as error:
+            text = harmless(f"ddprof-native: no summary of {plan.output}: {error}") + "\n"
+        finally:
+            if plan.stream:
+                shutil.rmtree(os.path.dirname(plan.path), ignore_errors=True)
+        sys.stderr.write(text)
+        sys.stderr.flush()
+    finally:
+        os._exit(int(status))
+
+
+def _conclude(plan: Plan) -> str:
+    others = _files_of_other_processes(plan)
+    profile = Profile.load(plan.path, *others)
+    ending = f"Wrote {plan.output}"
+    if plan.stream:
+        profile.save(plan.stream)
+        lines = [f"{ending}."]
+    else:
+        if others:
+            ending += f", and {len(others)} more for other processes"
+        lines = [f"{ending}. To explore the profile:", f"  {_next_command(plan, others)}"]
+    report = TextReport(colour=wants_colour(2))
+    profile.replay(report)
+    return "\n".join(["", for_locale(str(report)), *map(harmless, lines), ""])
+
+
+def _pattern(path: str) -> tuple[str, str]:
+    """What stands before and after the pid."""
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.", suffix
+
+
+def _lookalikes(plan: Plan) -> list[str]:
+    before, after = map(glob.escape, _pattern(plan.path))
+    return sorted(glob.glob(f"{before}[0-9]*{after}"))
+
+
+def _files_of_other_processes(plan: Plan) -> list[str]:
+    before, after = map(re.escape, _pattern(plan.path))
+    ours = re.compile(rf"{before}\d+(\.\d+)?{after}")
+    return [path for path in _lookalikes(plan) if ours.fullmatch(path) and plan.has_written(path)]
+
+
+def _next_command(plan: Plan, others: list[str]) -> str:
+    output = os.path.join(".", plan.output) if plan.output.startswith("-") else plan.output
+    folder = os.path.dirname(output)
+    files = [shlex.quote(os.path.join(folder, os.path.basename(path))) for path in others]
+    # A pattern would also bring in what an earlier run has left.
+    if len(others) > _MAX_FILES_SPELT_OUT and others == _lookalikes(plan):
+        files = ["[0-9]*".join(shlex.quote(part) if part else "" for part in _pattern(output))]
+    page = f"{os.path.splitext(output)[0]}.html"
+    return " ".join(
+        ["ddprof-native report", shlex.quote(output), *files, "--format html -o", shlex.quote(page)]
+    )

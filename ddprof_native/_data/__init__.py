@@ -1,0 +1,1 @@
+"""Profiles in memory: their model, loading, merging and saving."""

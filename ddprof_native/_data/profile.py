@@ -1,0 +1,146 @@
+"""A profile in memory: loading, questions and saving."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from . import atomic_write
+from .atomic_write import StrPath
+from .merge import Merger
+from .model import BUSY_STATES, TIMESTAMP, UNREADABLE, Collector, Header, Sample, holds
+from .pprof import files as _pprof_input
+from .pprof import reader, writer
+from .table import Table, TableCollector, from_samples
+
+
+class Profile:
+    """The `samples` of a recording or of pprof files. Get one from `record()` or `load()`."""
+
+    def __init__(self, header: Header, rows: list[Sample] | Table, /) -> None:
+        self._header = header
+        self._rows = rows
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples as objects. They are made on first use, as they take far more memory."""
+        rows = self._rows
+        if isinstance(rows, Table):
+            rows = self._rows = list(rows.samples())
+        return rows
+
+    @samples.setter
+    def samples(self, samples: list[Sample]) -> None:
+        self._rows = samples
+
+    @classmethod
+    def load(cls, *paths: StrPath) -> "Profile":
+        """Reads pprof files, or folders of them, and merges them. They may be gzipped or zstd.
+
+        Raises OSError for a file that cannot be read, and ValueError, naming the file and the
+        cause, for one that is not valid, is too large, or does not fit with the others.
+        """
+        if not paths:
+            raise TypeError("Profile.load() needs at least one path")
+        table = load_table(paths)
+        return cls(table.header, table)
+
+    def filter(
+        self,
+        *,
+        function: str | None = None,
+        labels: Mapping[str, str | int] | None = None,
+        awaiting: bool | None = None,
+    ) -> "Profile":
+        """The samples that meet every given condition.
+
+        `function` is an exact name, anywhere in the stack. Each of `labels` must be equal.
+        `awaiting` keeps only the samples of suspended tasks if true, and only the rest if false.
+        """
+        for name, value, kind in (
+            ("function", function, str),
+            ("labels", labels, Mapping),
+            ("awaiting", awaiting, bool),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        tests: list[Callable[[Mapping[str, str | int]], bool]] = []
+        if awaiting is not None:
+            tests.append(lambda each: (each.get("thread state") == "awaiting") == awaiting)
+        if labels:
+            tests.append(lambda each: labels.items() <= each.items())
+
+        if isinstance(self._rows, Table) and TIMESTAMP not in (labels or ()):
+            table = self._rows
+            for test in tests:
+                table = table.where_labels(test)
+            if function is not None:
+                table = table.where_stack(lambda stack: holds(stack, function))
+            return Profile(self._header, table)
+        kept = list(self.samples)
+        for test in tests:
+            kept = [s for s in kept if test(s.labels)]
+        if function is not None:
+            stacks = {id(sample.frames): sample.frames for sample in kept}
+            holders = {key for key, stack in stacks.items() if holds(stack, function)}
+            kept = [s for s in kept if id(s.frames) in holders]
+        return Profile(self._header, kept)
+
+    def total(self, sample_type: str) -> int:
+        """The sum of one sample type, in its unit. Raises KeyError if the profile lacks it."""
+        if sample_type not in self._header.units:
+            raise KeyError(f"no sample type {sample_type!r} among {', '.join(self._header.units)}")
+        if isinstance(self._rows, Table):
+            return sum(self._rows.values[sample_type])
+        return sum(sample.values[sample_type] for sample in self._rows)
+
+    def save(self, path: StrPath) -> None:
+        """Writes a gzipped pprof file, atomically."""
+        atomic_write.write_atomically(path, writer.encode(self._table()))
+
+    def replay(self, collector: Collector, skip_idle: bool = False) -> None:
+        """Gives each sample to `collector.collect`, or reports it as failed if it is unreadable.
+
+        `skip_idle` keeps only the samples of threads that were `running` or `native`.
+        """
+        table = self._table()
+        if skip_idle:
+            table = table.where_labels(lambda labels: labels.get("thread state") in BUSY_STATES)
+        if isinstance(collector, TableCollector) and collector._takes_tables():
+            collector._take(table)
+            return
+        unreadable = [holds(stack, UNREADABLE) for stack in table.stacks]
+        for stack, sample in zip(table.stack_ids, table.samples(), strict=True):
+            if unreadable[stack]:
+                collector.collect_failed_sample()
+            else:
+                collector.collect(sample)
+
+    def _table(self) -> Table:
+        rows = self._rows
+        return rows if isinstance(rows, Table) else from_samples(self._header, rows)
+
+    def __repr__(self) -> str:
+        return f"<Profile: {len(self._rows)} samples of {', '.join(self._header.units)}>"
+
+
+def load_table(
+    paths: Iterable[StrPath], progress: Callable[[float], object] = lambda done: None
+) -> Table:
+    """Does the work of `Profile.load`, and tells `progress` the share that is done."""
+    files = _pprof_input.find(paths)
+    merger = Merger()
+
+    def advance(index: int, done: float) -> None:
+        progress((index + done) / len(files))
+
+    for index, path in enumerate(files):
+        with _pprof_input.naming(path):
+            data = _pprof_input.read(path)
+            rows, complete = reader.decode_rows(data, progress=partial(advance, index))
+        merger.add(rows, path, complete)
+    return merger.finish()
+
+
+def from_bytes(data: bytes, *, strict: bool = False) -> Profile:
+    """The profile in the bytes of a pprof file. Raises ValueError."""
+    table = reader.decode(data, strict=strict)
+    return Profile(table.header, table)

@@ -1,0 +1,124 @@
+"""A stand-in for the Datadog Agent, behind the `ddprof_agent` fixture."""
+
+import socketserver
+import threading
+from collections.abc import Iterable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+
+from .upload import Upload, parse_upload
+
+_PATH = "/profiling/v1/input"
+
+
+class LoopbackAgent:
+    """Receives profiles at `url` and keeps them in `uploads`, for the length of a `with` block.
+
+    It listens on a free loopback port, or on the Unix socket `socket_path`. It turns away its
+    first uploads with the statuses in `refusals`.
+    """
+
+    def __init__(self, *, socket_path: str | None = None, refusals: Iterable[int] = ()) -> None:
+        self.uploads: list[Upload] = []
+        self._refusals = iter(refusals)
+        self._faults: list[str] = []
+        self._changed = threading.Condition()
+        self._server: socketserver.ThreadingTCPServer | socketserver.ThreadingUnixStreamServer
+        if socket_path is None:
+            self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._handle)
+            self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+        else:
+            self._server = socketserver.ThreadingUnixStreamServer(socket_path, self._handle)
+            self.url = f"unix://{socket_path}"
+        self._thread = threading.Thread(
+            target=self._server.serve_forever, args=(0.02,), name="ddprof_agent", daemon=True
+        )
+
+    def wait(self, count: int = 1, timeout: float = 10) -> list[Upload]:
+        """Returns the uploads so far, once there are at least `count`.
+
+        Raises TimeoutError after `timeout` seconds, and AssertionError for a malformed upload.
+        """
+        with self._changed:
+            self._changed.wait_for(lambda: self._faults or len(self.uploads) >= count, timeout)
+            self._report_faults()
+            if len(self.uploads) < count:
+                raise TimeoutError(f"{len(self.uploads)} of {count} uploads came in {timeout:g} s")
+            return list(self.uploads)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._server.shutdown()
+        self._thread.join()
+        self._server.server_close()  # waits for the requests that are being parsed
+        self._report_faults()
+
+    def _report_faults(self) -> None:
+        faults, self._faults = self._faults, []
+        if faults:
+            raise AssertionError(f"the Agent got a malformed upload: {'; '.join(faults)}")
+
+    def _handle(self, *connection: Any) -> BaseHTTPRequestHandler:
+        return _Handler(self, *connection)
+
+    def _accept(self, upload: Upload) -> int:
+        with self._changed:
+            status = next(self._refusals, HTTPStatus.OK)
+            if status == HTTPStatus.OK:
+                self.uploads.append(upload)
+                self._changed.notify_all()
+            return status
+
+    def _note_fault(self, fault: str) -> None:
+        with self._changed:
+            self._faults.append(fault)
+            self._changed.notify_all()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    timeout = 10  # so that a client that has hung cannot hang the fixture's teardown too
+
+    def __init__(self, agent: LoopbackAgent, *connection: Any) -> None:
+        self._agent = agent
+        try:
+            super().__init__(*connection)
+        except ConnectionError:
+            pass  # a profiler that stops without a flush hangs up at any point
+
+    def do_POST(self) -> None:
+        self.close_connection = True
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal():
+            self.send_error(HTTPStatus.LENGTH_REQUIRED, "the request has no Content-Length")
+            return
+        body = self.rfile.read(int(length))
+        if len(body) < int(length):
+            raise ConnectionAbortedError
+        if self.path != _PATH:
+            self.send_error(HTTPStatus.NOT_FOUND, f"the path is {self.path!r}, not {_PATH!r}")
+            return
+        try:
+            upload = parse_upload(self.headers, body)
+        except ValueError as error:
+            self.send_error(HTTPStatus.BAD_REQUEST, str(error))
+        else:
+            self._reply(self._agent._accept(upload))
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """The base class comes here too, for a request that is not even an HTTP POST."""
+        self._agent._note_fault(message or HTTPStatus(code).phrase)
+        self._reply(code)
+
+    def _reply(self, status: int) -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", "0")
+        self.send_header("Connection", "close")
+        self.end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keeps the test's stderr clean."""

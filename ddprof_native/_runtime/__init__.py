@@ -1,0 +1,1 @@
+"""Starts and stops the profiler in this process."""

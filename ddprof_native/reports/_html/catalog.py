@@ -1,0 +1,154 @@
+"""Numbers what the page's samples share: functions, stacks, label sets, threads and tasks."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from ..._data.model import PROCESS, Frame, Labels, Stack
+from ..._data.table import map_frames
+from .. import _frames, _labels, _terminal
+
+TASK_MARKER = "<task>"
+
+_MAX_TEXT = 2000
+
+
+def shown(text: str | int) -> str:
+    """With control characters spelt out, and cut to what a page can lay out quickly."""
+    text = str(text)
+    return _terminal.harmless(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "...")
+
+
+class Function(NamedTuple):
+    """In the order that the page reads."""
+
+    name: str
+    file: str
+    line: int
+    module: str
+    library: str
+    marker: bool
+
+
+class Stacks:
+    """A stack is a tuple of places, and a place is a line of a function.
+
+    `across_versions` takes functions for the same although their lines and folders have moved.
+    """
+
+    def __init__(self, *, across_versions: bool) -> None:
+        self.functions: list[Function] = []
+        self.places: dict[tuple[int, ...], int] = {}  # the stacks, in the order of their numbers
+        self.function_at: list[int] = []
+        self._across_versions = across_versions
+        self._function_ids: dict[object, int] = {}
+        self._place_ids: dict[tuple[int, int], int] = {}
+
+    def add(self, stacks: Sequence[Stack]) -> list[int]:
+        """The number of each."""
+        found = map_frames([stack or (_frames.NO_FRAME,) for stack in stacks], self._place)
+        return [self.places.setdefault(places, len(self.places)) for places in found]
+
+    def path(self, places: tuple[int, ...]) -> tuple[int, ...]:
+        """The number of the function at each place."""
+        return tuple(map(self.function_at.__getitem__, places))
+
+    def columns(self) -> dict[str, Sequence[int]]:
+        """By the names that the page knows them by."""
+        return {
+            "functionAt": self.function_at,
+            "lineAt": [line for _, line in self._place_ids],
+            "depths": array("q", map(len, self.places)),
+            "places": array("i", chain.from_iterable(self.places)),
+        }
+
+    def _place(self, frame: Frame) -> int:
+        place = self._function(frame), frame.line if 0 < frame.line < 1 << 31 else 0
+        if place not in self._place_ids:
+            self._place_ids[place] = len(self.function_at)
+            self.function_at.append(place[0])
+        return self._place_ids[place]
+
+    def _function(self, frame: Frame) -> int:
+        if frame.file == TASK_MARKER:  # named after one task, which would keep it from merging
+            frame = Frame(TASK_MARKER)
+        key: object = frame.name, frame.file, frame.first_line
+        if self._across_versions:
+            key = _frames.across_versions(frame)
+        number = self._function_ids.setdefault(key, len(self.functions))
+        # The latest wins, so that a diff points to the new version's source.
+        self.functions[number : number + 1] = [
+            Function(
+                shown(frame.name),
+                shown(frame.file),
+                frame.first_line,
+                shown(frame.module),
+                shown(_frames.library_of(frame)),
+                _frames.is_marker(frame),
+            )
+        ]
+        return number
+
+
+class LabelSets:
+    """Each set has a thread, a task and an origin task, counted from 1, with 0 for none."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, dict[str, int]] = {}  # by key, each value's number
+        self.thread_names: list[str] = []
+        self.tasks: dict[tuple[object, object, object], int] = {}
+        self.task_of = array("q")
+        self.origin_of = array("q")
+        self._thread_of = array("q")
+        self._threads: dict[object, int] = {}
+        self._key_ids: dict[str, int] = {}
+        self._sizes, self._keys, self._texts = array("q"), array("i"), array("i")
+
+    def add(self, label_sets: Sequence[Labels]) -> list[int]:
+        """The number of each."""
+        return list(map(self._add, label_sets))
+
+    def _add(self, labels: Labels) -> int:
+        for key, value in labels.items():
+            if key not in self.values:
+                self._key_ids[key], self.values[key] = len(self.values), {}
+            values = self.values[key]
+            self._keys.append(self._key_ids[key])
+            self._texts.append(values.setdefault(str(value), len(values)))
+        self._sizes.append(len(labels))
+        self._thread_of.append(self._thread(labels))
+        self.task_of.append(self._task(labels, "task id", "task name"))
+        self.origin_of.append(self._task(labels, "origin task id", "origin task name"))
+        return len(self._sizes) - 1
+
+    def task_names(self) -> list[str]:
+        """In the order of the tasks' numbers."""
+        return [shown(str(name or f"task {number}")) for _, number, name in self.tasks]
+
+    def columns(self) -> dict[str, Sequence[int]]:
+        """By the names that the page knows them by."""
+        return {
+            "sizes": self._sizes,
+            "keys": self._keys,
+            "texts": self._texts,
+            "threadOf": self._thread_of,
+            "taskOf": self.task_of,
+            "originOf": self.origin_of,
+        }
+
+    def _thread(self, labels: Labels) -> int:
+        number = self._threads.setdefault(_labels.thread_of(labels), len(self._threads) + 1)
+        name = shown(_labels.thread_name(labels) or "no thread")
+        if number > len(self.thread_names):
+            self.thread_names.append(name)
+        elif not str(labels.get("thread name", 0)).isdigit():  # ddtrace's stand-in is the id
+            self.thread_names[number - 1] = name  # a renamed thread goes by its latest name
+        return number
+
+    def _task(self, labels: Labels, id_key: str, name_key: str) -> int:
+        if id_key not in labels and name_key not in labels:
+            return 0
+        # An id is reused once its task is freed.
+        identity = labels.get(PROCESS), labels.get(id_key), labels.get(name_key)
+        return self.tasks.setdefault(identity, len(self.tasks) + 1)

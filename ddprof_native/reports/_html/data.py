@@ -1,0 +1,131 @@
+"""Packs samples for the page: a small index in JSON, and compressed columns of numbers.
+
+assets/data.js reads both. Only what some sample uses goes in, so that a filtered report gives
+away nothing that was filtered out.
+"""
+
+import json
+import operator
+import sys
+import time
+import zlib
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, compress
+from typing import TypeVar
+
+from ..._data.table import Table
+from .. import _caveats, _diff, _labels, _units
+from . import tasks
+from .catalog import LabelSets, Stacks, shown
+
+_Column = Sequence[int]
+_Entry = TypeVar("_Entry")
+
+
+def encode(
+    table: Table, sample_type: str, *, base: Table | None = None
+) -> tuple[dict[str, object], bytes]:
+    """The index and the columns. With a `base`, its samples come first, and none has a time."""
+    tables = [table] if base is None else [base, table]
+    stacks, sets = Stacks(across_versions=base is not None), LabelSets()
+    stack_of, set_of = array("q"), array("q")
+    for each in tables:
+        stack_of.extend(_renumbered(each.stack_ids, each.stacks, stacks.add))
+        set_of.extend(_renumbered(each.label_ids, each.label_sets, sets.add))
+
+    units = {sample_type: "nanoseconds"} if not table.header.units else table.header.units
+    types = [
+        name
+        for name, unit in units.items()
+        if base is None or name == sample_type or base.header.units.get(name) == unit
+    ]
+    steps = _steps(table.ends) if base is None else array("q")
+    on_timeline: Iterable[tuple[int, int]] = ()
+    if steps and "thread state" in sets.values:  # other profilers build tasks' stacks otherwise
+        on_timeline = compress(zip(set_of, stack_of, strict=True), table.column("wall-time"))
+    columns: dict[str, _Column] = {
+        "stackOf": stack_of,
+        "setOf": set_of,
+        "steps": steps,
+        "codeOf": tasks.codes(stacks, sets, on_timeline),
+        **stacks.columns(),
+        **sets.columns(),
+    }
+    for number, name in enumerate(types):
+        columns[f"values{number}"] = sum((each.column(name) for each in tables), array("q"))
+
+    labels = [(shown(key), list(map(shown, values))) for key, values in sets.values.items()]
+    text = json.dumps({"labels": labels, "tasks": sets.task_names()}).encode()
+    packer = zlib.compressobj(level=4)
+    packed, layouts = [packer.compress(text)], []
+    for name, column in columns.items():
+        least, planes = _planes(column)
+        packed += map(packer.compress, planes)
+        layouts.append({"name": name, "length": len(column), "width": len(planes), "least": least})
+
+    index = {
+        "about": _about(table) if base is None else _about_diff(base, table, sample_type),
+        "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
+        "firstType": types.index(sample_type),
+        "baseSamples": None if base is None else len(base),
+        "functions": stacks.functions,
+        "threads": sets.thread_names,
+        "textBytes": len(text),
+        "columns": layouts,
+    }
+    return index, b"".join([*packed, packer.flush()])
+
+
+def _renumbered(
+    ids: _Column, entries: Sequence[_Entry], add: Callable[[Sequence[_Entry]], list[int]]
+) -> Iterator[int]:
+    used = list(dict.fromkeys(ids))
+    numbers = dict(zip(used, add([entries[old] for old in used]), strict=True))
+    return map(numbers.__getitem__, ids)
+
+
+def _steps(ends: _Column) -> _Column:
+    """Each timestamp less the one before, in microseconds, where the first is 1 and none is 0."""
+    first = min(filter(None, ends), default=0)
+    if not first:
+        return array("q")
+    times = array("q", ((end - first) // 1000 + 1 if end else 0 for end in ends))
+    return array("q", map(operator.sub, times, chain((0,), times)))
+
+
+def _planes(column: _Column) -> tuple[int, list[bytes]]:
+    """The least value if it is negative, and above it each value's first byte, second byte...
+
+    Bytes of one rank are alike, so they compress far better together than value by value.
+    """
+    least = min(min(column, default=0), 0)
+    width = ((max(column, default=0) - least).bit_length() + 7) // 8
+    words = array("Q", (value - least for value in column)) if least else array("q", column)
+    if sys.byteorder == "big":
+        words.byteswap()
+    raw = words.tobytes()
+    return least, [raw[rank::8] for rank in range(width)]
+
+
+def _about(table: Table) -> str:
+    """The line beside the title."""
+    header, parts = table.header, []
+    if header.start_ns > 0:
+        parts.append(time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(header.start_ns // 10**9)))
+    if header.duration_ns > 0:
+        parts.append(_units.duration(header.duration_ns))
+    return " · ".join(parts + _caveats.caveats(table))
+
+
+def _about_diff(base: Table, new: Table, sample_type: str) -> str:
+    """It leads with the total that --fail-above judges, as the graph shows only a part of that."""
+    parts = [_diff.headline(base, new, sample_type).replace(" -> ", " → ")]
+    if any(any(t.where_labels(_labels.is_awaiting).column(sample_type)) for t in (base, new)):
+        parts[0] += ", of threads and awaiting tasks, which are drawn apart"
+    parts.append("Red grew, and blue shrank")
+    lengths = [table.header.duration_ns for table in (base, new)]
+    if min(lengths) > 0:
+        lasted = " and ".join(map(_units.duration, lengths))
+        parts.append(f"The profiles cover {lasted}, and values are not scaled to that")
+    return " · ".join(parts)

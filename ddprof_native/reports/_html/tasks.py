@@ -1,0 +1,110 @@
+"""Finds the coroutine that each task runs, so that the timeline can merge tasks by their code.
+
+A task's stack holds its ancestors' coroutines above its own, and without `task_markers` nothing
+says where they end. But its own coroutine is in all of its stacks. So the search starts at the
+innermost frame that they share, and climbs every call that is known to stay within one task: those
+below the frames that some task's stacks share, and those in a job's copy of its submitter's stack.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+
+from .catalog import TASK_MARKER, LabelSets, Stacks
+
+_LOOP_ENTRIES = ("run_forever", "Runner.run")  # the second is uvloop's caller
+
+
+def codes(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int]]) -> list[int]:
+    """Each task's function, from 1, or 0 if unknown. A sample is a label set and a stack."""
+    finder = _Finder(stacks)
+    own: dict[int, set[int]] = defaultdict(set)
+    submitted: dict[int, int] = {}
+    task_of, origin_of = sets.task_of, sets.origin_of
+    submitter = functools.cache(finder.submitter)
+    for label_set, stack in samples:
+        if task := task_of[label_set]:
+            own[task].add(stack)
+        elif (origin := origin_of[label_set]) and (code := submitter(stack)):
+            submitted[origin] = code
+    shapes = {task: frozenset(seen) for task, seen in own.items()}
+    shared = {shape: finder.shared_part(shape) for shape in set(shapes.values())}
+    found = {shape: finder.climb(*part) for shape, part in shared.items() if part}
+    return [
+        submitted.get(task) or found.get(shapes.get(task, frozenset()), 0)
+        for task in sets.tasks.values()
+    ]
+
+
+class _Finder:
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._places = list(stacks.places)
+        self._paths: dict[int, tuple[int, ...]] = {}
+        self._calls: set[tuple[int, int]] = set()  # the caller's place, and the function called
+        self._learnt_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
+
+        named = list(enumerate(stacks.functions))
+        self._executor = next((n for n, f in named if f.name == "<executor>"), -1)
+        self._starts = {n for n, f in named if f.name.endswith((*_LOOP_ENTRIES, TASK_MARKER))}
+
+    def submitter(self, stack: int) -> int:
+        """The function, counted from 1, of the task that a job's stack was stitched to, or 0."""
+        path = self._stacks.path(self._places[stack])
+        depth = path.index(self._executor) if self._executor in path else 0
+        self._calls.update(zip(self._places[stack], path[1:depth], strict=False))
+        return path[0] + 1 if depth and not self._stacks.functions[path[0]].marker else 0
+
+    def shared_part(self, seen: frozenset[int]) -> tuple[int, int] | None:
+        """One of a task's stacks, and the depth of the innermost frame that is in them all."""
+        whole = sorted(s for s in seen if not self._stacks.functions[self._path(s)[0]].marker)
+        whole = list(filter(self._has_coroutine, whole)) or whole
+        paths = [self._path(stack) for stack in whole]
+        low, high = min(paths, default=()), max(paths, default=())  # the two least alike
+        length = next((depth for depth, each in enumerate(low) if each != high[depth]), len(low))
+        if not length:
+            return None
+        if paths[0][length - 1] in self._starts:
+            # It was seen both before and after another task came to await it.
+            firsts = {
+                path[length]: s for s, path in zip(whole, paths, strict=True) if path[length:]
+            }
+            alone = (s for first, s in firsts.items() if all(first in p[length:] for p in paths))
+            return next(((stack, length) for stack in alone), None)
+        for stack, path in zip(whole, paths, strict=True):
+            if length < self._learnt_from.get(stack, len(path)):
+                self._learnt_from[stack] = length
+                self._calls.update(
+                    zip(self._places[stack][length - 1 :], path[length:], strict=False)
+                )
+        return whole[0], length - 1
+
+    def climb(self, stack: int, depth: int) -> int:
+        """The function, counted from 1, of the task that has the frame at `depth` as its own."""
+        places, path = self._places[stack], self._path(stack)
+        for above in reversed(range(depth)):
+            if self._stacks.functions[path[above]].name == TASK_MARKER:
+                return path[above + 1] + 1
+        while depth and path[depth - 1] not in self._starts:
+            function = self._stacks.functions[path[depth]]
+            # `sleep` says nothing about a task, so a library's frame gives way to its caller.
+            telling = not function.library and not function.marker
+            if telling and (places[depth - 1], path[depth]) not in self._calls:
+                break
+            depth -= 1
+        return path[depth] + 1
+
+    def _has_coroutine(self, stack: int) -> bool:
+        """Not so when the loop is caught at its own bookkeeping, while the task is current."""
+        for number in reversed(self._path(stack)):
+            if number in self._starts:
+                break
+            function = self._stacks.functions[number]
+            if function.library != "asyncio" and not function.marker:
+                return True
+        return False
+
+    def _path(self, stack: int) -> tuple[int, ...]:
+        if stack not in self._paths:
+            self._paths[stack] = self._stacks.path(self._places[stack])
+        return self._paths[stack]

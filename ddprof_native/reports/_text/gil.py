@@ -1,0 +1,143 @@
+"""The text report's section on the GIL: who waited for it, and who held it meanwhile."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
+
+from ..._data.model import PROCESS, Frame
+from ..._data.table import Table, zeros
+from .. import _frames, _labels, _terminal
+from .._terminal import Row, Section
+from .._units import duration, share
+from .threads import Threads
+
+_HOLDERS = 3  # shown for each waiter
+_NEGLIGIBLE = 0.01
+_WALL = "wall-time"
+_MOST = (1 << 63) - 1
+
+
+def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterator[Section]:
+    """The holders come from `whole`, as a filter that keeps the waiter may well drop them."""
+    waits = table.only(_WALL).where_labels(lambda s: s.get("thread state") == "gil-wait")
+    waited = +_by_thread(waits, threads)
+    if not waited:
+        return
+    holdings = _Holdings(whole)
+    rows = []
+    shown = [each for each in waited.most_common(top) if each[1] >= _NEGLIGIBLE * waited.total()]
+    for waiter, total in shown or waited.most_common(top):
+        rows.append(Row([duration(total), ""], f"{waiter or '(no thread)'} waited"))
+        held = holdings.during(_of_thread(waits, threads, waiter))
+        holders = _by_thread(held, threads)
+        parts = [
+            (part, f"behind {name}", holdings.activity(_of_thread(held, threads, name)))
+            for name, part in holders.most_common(_HOLDERS)
+        ]
+        parts.append((holders.total() - sum(part[0] for part in parts), "behind others", ""))
+        if any(waits.ends):
+            parts.append((total - holders.total(), "with no holder seen", "as when CPUs are short"))
+        rows += [
+            Row([duration(part), share(part, total)], f"  {text}", detail)
+            for part, text, detail in parts
+            if part >= _NEGLIGIBLE * total
+        ]
+    notes = [] if any(waits.ends) else ["Record with `timeline` on to see who held it."]
+    title = f"GIL waits: {duration(waited.total())} in all"
+    yield Section(title, ["", "", ""], rows, notes=notes)
+
+
+def _by_thread(table: Table, threads: Threads) -> Counter[str]:
+    sums, walls = Counter[str](), table.by_labels(_WALL)
+    for name, wall in zip(compress(threads.of_label_set, walls), filter(None, walls), strict=True):
+        sums[name] += wall
+    return sums
+
+
+def _of_thread(table: Table, threads: Threads, name: str) -> Table:
+    return table.where(table.label_ids, bytes(map(name.__eq__, threads.of_label_set)))
+
+
+class _Holdings:
+    """When each thread was `running`. A sample lasts for its wall time, up to its timestamp."""
+
+    def __init__(self, table: Table) -> None:
+        running = table.only(_WALL).where_labels(lambda s: s.get("thread state") == "running")
+        self._table = running
+        self._process_of = [labels.get(PROCESS) for labels in table.label_sets]
+        self._innermost: dict[int, Frame] = {}
+        rows: dict[object, list[int]] = defaultdict(list)
+        for row in compress(range(len(running)), running.ends):
+            rows[self._process_of[running.label_ids[row]]].append(row)
+        self._by_process = {process: self._in_order(each) for process, each in rows.items()}
+
+    def _in_order(self, rows: list[int]) -> tuple[list[int], list[int], list[int]]:
+        """One tick can see two holders in turn, so overlaps are cut: no wait may count twice."""
+        walls = self._table.column(_WALL)
+        rows.sort(key=self._table.ends.__getitem__)
+        ends = list(map(self._table.ends.__getitem__, rows))
+        starts = [
+            min(end, max(previous, end - walls[row]))
+            for row, end, previous in zip(rows, ends, [0, *ends], strict=False)
+        ]
+        return rows, starts, ends
+
+    def during(self, waits: Table) -> Table:
+        """The `running` samples, each with the time that it made them wait as its wall time."""
+        overlaps = zeros(len(self._table))
+        for process, steps in self._waiters(waits).items():
+            rows, starts, ends = self._by_process.get(process, ([], [], []))
+            waiters = start = index = 0
+            for end in sorted(steps):
+                if waiters:
+                    index = at = bisect_right(ends, start, index)
+                    while at < len(rows) and starts[at] < end:
+                        overlap = (min(end, ends[at]) - max(start, starts[at])) * waiters
+                        overlaps[rows[at]] = min(overlaps[rows[at]] + overlap, _MOST)
+                        at += 1
+                waiters, start = waiters + steps[end], end
+        return replace(self._table, values={_WALL: overlaps})
+
+    def _waiters(self, waits: Table) -> dict[object, dict[int, int]]:
+        """By process, the changes in their number, so that a crowd costs no more than one."""
+        changes: dict[object, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        for index, end, wall in zip(waits.label_ids, waits.ends, waits.column(_WALL), strict=True):
+            if end and wall > 0:
+                steps = changes[self._process_of[index]]
+                steps[end - wall] += 1
+                steps[end] -= 1
+        return changes
+
+    def activity(self, held: Table) -> str:
+        """The function that held it longest, and the request for which that mostly did."""
+        parts = held.by_both(_WALL)
+        by_frame: dict[tuple[str, str, int], int] = defaultdict(int)
+        frames = {stack: self._frame(stack) for stack, _ in parts}
+        for (stack, _), wall in parts.items():
+            frame = frames[stack]
+            by_frame[frame.name, frame.file, frame.first_line] += wall
+        if not by_frame:
+            return ""
+        name, file, line = function = max(by_frame, key=by_frame.__getitem__)
+        requests = Counter[str]()
+        for (stack, label_set), wall in parts.items():
+            if (frames[stack].name, frames[stack].file, frames[stack].first_line) == function:
+                labels = held.label_sets[label_set]
+                task = _labels.task_pattern(labels.get("origin task name", labels.get("task name")))
+                requests[_labels.endpoint_of(labels) or task] += wall
+        [(request, its_part)] = requests.most_common(1)
+
+        whole, place = sum(parts.values()), _frames.place(Frame(name, file, line))
+        text = f"in {_terminal.name(name)}" + f" ({place})" * bool(place)
+        if by_frame[function] < 0.95 * whole:
+            text = f"{by_frame[function] / whole:.0%} {text}"
+        if request and its_part < 0.95 * by_frame[function]:
+            return f"{text}, {its_part / by_frame[function]:.0%} of that for {request}"
+        return text + f" for {request}" * bool(request)
+
+    def _frame(self, stack: int) -> Frame:
+        if stack not in self._innermost:
+            self._innermost[stack] = _frames.innermost(self._table.stacks[stack])
+        return self._innermost[stack]

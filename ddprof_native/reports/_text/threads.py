@@ -1,0 +1,85 @@
+"""The text report's section on threads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ..._data.table import Table
+from .. import _labels, _terminal
+from .._labels import Thread
+from .._terminal import Row, Section
+from .._units import duration, share
+
+_STATES = ("running", "native", "gil-wait", "blocked", "unknown")
+
+
+class Threads:
+    """Names a table's threads. If there are over `most`, those of one family share a name.
+
+    `of_label_set` has the name for each label set, which is empty for one of no thread.
+    """
+
+    def __init__(self, table: Table, most: int) -> None:
+        thread_of = list(map(_labels.thread_of, table.label_sets))
+        latest = dict(zip(thread_of, table.label_sets, strict=True))
+        used = {thread_of[index] for index in set(table.label_ids)}
+        names = {thread: _labels.thread_name(latest[thread]) for thread in latest if thread in used}
+        groups: dict[str, list[Thread]] = defaultdict(list)
+        for thread, name in names.items():
+            if name and len(names) > most:
+                groups[_labels.family(_labels.bare_thread_name(latest[thread]))].append(thread)
+            elif name:
+                groups[name].append(thread)
+        shown: dict[Thread, str] = {}
+        for family, threads in groups.items():
+            together = f"{family} ({_head_count(threads)})"
+            for thread in threads:
+                name = _terminal.name(names[thread])
+                if len(threads) > 1 and len(names) > most:
+                    name = together
+                elif len(threads) > 1:
+                    name = f"{name} #{thread[1]}"
+                shown[thread] = name
+        self.of_label_set = [shown.get(thread, "") for thread in thread_of]
+
+
+def _head_count(threads: list[Thread]) -> str:
+    count, processes = f"{len(threads):,} threads", {process for process, _ in threads}
+    if len(processes) > 1:
+        return f"{count} in {len(processes):,} processes"
+    return count if processes == {None} else f"{count} of pid {threads[0][0]}"
+
+
+def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section]:
+    """The shares of each thread's elapsed time."""
+    in_gc = table.only("wall-time").where_stack(lambda stack: stack and stack[-1].name == "<GC>")
+    sums: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, labels, cpu, wall, collecting in zip(
+        threads.of_label_set,
+        table.label_sets,
+        table.by_labels("cpu-time"),
+        table.by_labels("wall-time"),
+        in_gc.by_labels("wall-time"),
+        strict=True,
+    ):
+        if name and (cpu or wall) and not _labels.is_awaiting(labels):
+            each = sums[name]
+            each["CPU"] += cpu
+            each["elapsed"] += wall
+            each["GC"] += collecting
+            if (state := labels.get("thread state")) in _STATES:
+                each[str(state)] += wall
+            if "handling exception" in labels:
+                each["except"] += wall
+    if not sums:
+        return
+    ranked = sorted(sums.items(), key=lambda item: (-item[1]["CPU"], -item[1]["elapsed"]))
+    if len(rest := ranked[most:]) > 1:
+        ranked[most:] = [(f"({len(rest):,} more)", sum((each for _, each in rest), Counter()))]
+    shares = [state for state in _STATES if any(each[state] for each in sums.values())]
+    if shares:  # else another profiler wrote the file, and a 0 would be a guess
+        shares = [*_STATES[:-1], *{"unknown"}.intersection(shares), "GC", "except"]
+    rows = []
+    for name, each in ranked:
+        parts = [share(each[key], each["elapsed"]) if each[key] else "-" for key in shares]
+        rows.append(Row([duration(each["elapsed"]), duration(each["CPU"]), *parts], name))
+    yield Section("Threads", ["elapsed", "CPU", *shares, "thread"], rows)

@@ -1,0 +1,99 @@
+#include "context/job_origin.h"
+
+#include "base/hash.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_BYTES = 8 << 20,
+    RECENT = 64,
+    LARGEST = sizeof(origin) + (MAX_ORIGIN_FRAMES * sizeof(frame_position)) + NAME_BYTES,
+};
+
+/* Each holds a reference. Whoever looks at one takes it out meanwhile, so there is no lock. */
+static _Atomic(origin *) recent[RECENT];
+static _Atomic size_t bytes_in_use;
+static _Atomic uint64_t without_frames;
+
+static size_t size_of(const origin *from)
+{
+    return sizeof *from + (from->depth * sizeof *from->frames) + from->name_size;
+}
+
+static uint64_t hash_of(const origin *from)
+{
+    return hash_bytes(&from->task, size_of(from) - offsetof(origin, task));
+}
+
+static origin *intern(const origin *draft)
+{
+    _Atomic(origin *) *place = &recent[draft->hash % RECENT];
+    origin *from = atomic_exchange(place, NULL);
+    if (from == NULL || from->hash != draft->hash) {
+        origin_release(from);
+        from = malloc(size_of(draft));
+        if (from == NULL) {
+            return NULL;
+        }
+        memcpy(&from->hash, &draft->hash, size_of(draft) - offsetof(origin, hash));
+        atomic_init(&from->references, 1);
+        bytes_in_use += size_of(from);
+    }
+    origin_release(atomic_exchange(place, origin_retain(from)));
+    return from;
+}
+
+origin *origin_new(uintptr_t task, text name, const frame_position *frames, size_t depth)
+{
+    /* The marker for the omitted frames takes the place of one. */
+    size_t kept = depth <= MAX_ORIGIN_FRAMES ? depth : MAX_ORIGIN_FRAMES - 1;
+    if (bytes_in_use > MAX_BYTES) {
+        without_frames++;
+        kept = 0;
+    }
+    union {
+        origin head;
+        char bytes[LARGEST];
+    } draft;
+    draft.head.task = task;
+    draft.head.name_size = (uint16_t)name.size;
+    draft.head.depth = (uint16_t)kept;
+    draft.head.omitted = (uint32_t)(depth - kept);
+    memcpy(draft.bytes + sizeof(origin), frames, kept * sizeof *frames);
+    memcpy(draft.bytes + sizeof(origin) + (kept * sizeof *frames), name.bytes, name.size);
+    draft.head.hash = hash_of(&draft.head);
+    return intern(&draft.head);
+}
+
+origin *origin_retain(origin *from)
+{
+    if (from != NULL) {
+        from->references++;
+    }
+    return from;
+}
+
+void origin_release(origin *from)
+{
+    if (from != NULL && --from->references == 0) {
+        bytes_in_use -= size_of(from);
+        free(from);
+    }
+}
+
+uint64_t origins_without_frames(void)
+{
+    return without_frames;
+}
+
+const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash)
+{
+    const origin *copy = snapshot_get(snap, address, sizeof *copy, LARGEST / 2);
+    if (copy == NULL || copy->hash != hash || copy->depth > MAX_ORIGIN_FRAMES ||
+        copy->name_size > NAME_BYTES) {
+        return NULL;
+    }
+    size_t size = size_of(copy);
+    copy = snapshot_get(snap, address, size, 0);
+    return copy != NULL && size_of(copy) == size && hash_of(copy) == hash ? copy : NULL;
+}

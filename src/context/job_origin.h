@@ -1,0 +1,42 @@
+/* job_origin.h: the task that submitted a job, and where it stood at that moment.
+ *
+ * Ownership: counted. A job holds one reference for as long as it may run, and equal origins that
+ *            follow each other, as those of map() do, are one.
+ * Threads:   immutable. A sampler holds no reference, so it copies one through a snapshot and
+ *            believes the copy only if it hashes to what the origin map promised.
+ * Fork:      plain memory, still valid in the child.
+ * Limits:    while origins fill 8 MiB, new ones are made without their frames, and counted.
+ */
+#pragma once
+
+#include "interp/current_thread.h"
+
+#include <stdatomic.h>
+
+enum {
+    MAX_ORIGIN_FRAMES = 64
+};
+
+typedef struct {
+    _Atomic size_t references;
+    uint64_t hash; /* of all that follows */
+    uintptr_t task;
+    uint16_t name_size;
+    uint16_t depth;
+    uint32_t omitted;
+    frame_position frames[]; /* leaf first; then the name */
+} origin;
+
+/* `frames` holds the innermost MAX_ORIGIN_FRAMES of `depth`. NULL when out of memory. */
+origin *origin_new(uintptr_t task, text name, const frame_position *frames, size_t depth);
+origin *origin_retain(origin *from); /* both accept NULL */
+void origin_release(origin *from);
+uint64_t origins_without_frames(void);
+
+/* NULL if the origin at `address` is no longer the one with `hash`. */
+const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash);
+
+static inline text origin_name(const origin *from)
+{
+    return (text){(const char *)&from->frames[from->depth], from->name_size};
+}

@@ -1,0 +1,81 @@
+/* request_context.h: the span and the labels that the application has put in a contextvars.Context.
+ *
+ * Each is an object of ours in a context variable of its own, so it follows tasks as Python's rules
+ * say, and no hook runs when tasks switch. This is the part of those objects that a sampler reads.
+ *
+ * Ownership: Python owns the objects. A sampler copies them, but the allocator's hook reads them in
+ *            place. So each pointer in one is an owned reference, replaced before it is released.
+ * Threads:   written with the GIL. What changes later is atomic.
+ * Fork:      still true in the child.
+ * Limits:    MAX_USER_LABELS labels; the search for a span that has not ended goes SPAN_DEPTH up.
+ */
+#pragma once
+
+#include "interp/objects.h"
+
+#include <stdatomic.h>
+
+enum {
+    MAX_USER_LABELS = 32,
+    LABEL_KEY_BYTES = 128,
+    LABEL_VALUE_BYTES = 256,
+    SPAN_DEPTH = 8,
+};
+
+typedef struct {
+    uint64_t trace_id[2]; /* high half first */
+    uint64_t span_id;
+    uint64_t root_span_id; /* 0 if unknown */
+    uint32_t era; /* 0 if the application set it; else of the hooks that will report its end */
+    _Atomic uint32_t has_ended;
+    uintptr_t parent;           /* a span that counts once this one has ended, or 0 */
+    uintptr_t root;             /* the span that has the two strings below, or 0 for this one */
+    _Atomic uintptr_t type;     /* str, or 0 */
+    _Atomic uintptr_t endpoint; /* likewise */
+} span_record;
+
+/* Keys and values alternate, each ended by NUL. */
+typedef struct {
+    size_t size;
+    uint64_t hash;
+    char pairs[];
+} labels_record;
+
+/* Takes the first pair off `pairs`. False if there is none. */
+bool labels_take_pair(text *pairs, text *key, text *value);
+
+/* One of the two variables. Its record lies `offset` bytes into an object of `type`. */
+typedef struct {
+    dict_key variable;
+    uintptr_t type;
+    size_t offset;
+} context_slot;
+
+/* Samplers look for neither until it has been announced, which is done once, at its first use. */
+void context_announce_spans(const context_slot *slot);
+void context_announce_labels(const context_slot *slot);
+
+/* Tracers' hooks have gone, so the spans that they made may end unnoticed, and no longer count. */
+void hook_generation_advance(void);
+uint32_t hook_generation(void);
+
+void span_end(span_record *span);
+uint64_t spans_version(void); /* changes when one stops counting */
+
+/* A tracer's name for this process, so that profiles and traces share it. Zeros for none. */
+void context_set_runtime_id(uint64_t high, uint64_t low);
+void context_runtime_id(uint64_t id[2]);
+
+typedef struct {
+    uintptr_t span; /* 0 outside a span */
+    uint64_t trace_id[2];
+    uint64_t span_id;
+    uint64_t root_span_id;
+    short_name type;
+    short_name endpoint;
+    text labels; /* as in labels_record; lasts as long as the snapshot's copies */
+} request_context;
+
+/* Void if a read was deferred. */
+void request_context_read(snapshot *snap, uintptr_t context, request_context *out);
+bool span_has_ended(snapshot *snap, uintptr_t span);

@@ -1,0 +1,98 @@
+#include "context/running_jobs.h"
+
+#include <stdatomic.h>
+
+enum {
+    BUCKETS = 512
+};
+
+/* `thread` claims the slot, and `job` publishes it. No job number is used twice, so a reader that
+ * sees the same one before and after has seen one link whole. */
+typedef struct {
+    _Atomic uint64_t thread;
+    _Atomic uint64_t job;
+    _Atomic uintptr_t frame;
+    _Atomic uintptr_t origin;
+    _Atomic uint64_t origin_hash;
+} slot;
+
+static slot buckets[BUCKETS][JOBS_PER_THREAD];
+static _Atomic uint32_t entries[BUCKETS];
+static _Atomic uint64_t jobs;
+static _Atomic uint64_t overflows;
+
+uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
+                            uint64_t origin_hash)
+{
+    uint64_t job = ++jobs;
+    entries[thread % BUCKETS]++;
+    for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
+        slot *s = &buckets[thread % BUCKETS][i];
+        uint64_t nobody = 0;
+        if (atomic_compare_exchange_strong(&s->thread, &nobody, thread)) {
+            atomic_store_explicit(&s->frame, frame, memory_order_release);
+            atomic_store_explicit(&s->origin, origin, memory_order_release);
+            atomic_store_explicit(&s->origin_hash, origin_hash, memory_order_release);
+            atomic_store_explicit(&s->job, job, memory_order_release);
+            return job;
+        }
+    }
+    overflows++;
+    return job;
+}
+
+static void vacate(slot *s)
+{
+    atomic_store_explicit(&s->job, 0, memory_order_release);
+    atomic_store_explicit(&s->thread, 0, memory_order_release);
+}
+
+void running_jobs_leave(uint64_t thread, uint64_t job)
+{
+    for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
+        slot *s = &buckets[thread % BUCKETS][i];
+        if (s->job == job) {
+            vacate(s);
+            return;
+        }
+    }
+}
+
+static size_t find_links(uint64_t thread, running_job links[JOBS_PER_THREAD])
+{
+    if (jobs == 0) {
+        return 0; /* and the table's pages stay untouched */
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
+        const slot *s = &buckets[thread % BUCKETS][i];
+        uint64_t job = s->job;
+        if (job != 0 && s->thread == thread) {
+            links[count] = (running_job){job, s->frame, s->origin, s->origin_hash};
+            count += s->job == job;
+        }
+    }
+    return count;
+}
+
+void running_jobs_read(uint64_t thread, job_list *list)
+{
+    list->entries = entries[thread % BUCKETS];
+    list->count = find_links(thread, list->links);
+}
+
+uint64_t running_jobs_overflows(void)
+{
+    return overflows;
+}
+
+void running_jobs_forget(void)
+{
+    for (size_t i = 0; jobs != 0 && i < (size_t)BUCKETS * JOBS_PER_THREAD; i++) {
+        slot *s = &buckets[i / JOBS_PER_THREAD][i % JOBS_PER_THREAD];
+        if (s->thread != 0) {
+            vacate(s);
+        }
+    }
+    overflows = 0;
+}

@@ -1,0 +1,41 @@
+/* running_jobs.h: for each thread, the origins of the jobs that it is running.
+ *
+ * Ownership: one per process. It borrows each origin from _enter() to _leave().
+ * Threads:   a worker writes its own links and any thread reads them, all without waiting.
+ * Fork:      the child calls _forget(); a _leave() after that does nothing.
+ * Limits:    4,096 links, and JOBS_PER_THREAD for threads whose ids are equal modulo 512.
+ *            A job that finds no room runs unlinked, and is counted.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* More than one, because under gevent all of a pool's workers share one thread. */
+enum {
+    JOBS_PER_THREAD = 8
+};
+
+typedef struct {
+    uint64_t job;     /* counts up from 1, so an inner job's is the higher */
+    uintptr_t frame;  /* the Python frame that called the job */
+    uintptr_t origin; /* 0 for a job that no task submitted */
+    uint64_t origin_hash;
+} running_job;
+
+/* Returns the job's number, for _leave(). `thread` is not 0. */
+uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
+                            uint64_t origin_hash);
+void running_jobs_leave(uint64_t thread, uint64_t job);
+
+typedef struct {
+    running_job links[JOBS_PER_THREAD];
+    size_t count;
+    /* Moves as the thread enters a job, so that one which came and went between reads shows. */
+    uint32_t entries;
+} job_list;
+
+void running_jobs_read(uint64_t thread, job_list *list);
+
+uint64_t running_jobs_overflows(void);
+void running_jobs_forget(void);

@@ -1,0 +1,266 @@
+/* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof each for CPU, wall time
+ * and memory. A profile beyond the server's default limits is split into several, which the server
+ * adds up again. So a body is a run of requests, each after its size, and most often one. */
+#include "export/destinations/http_destination.h"
+#include "export/destinations/pyroscope_split.h"
+#include "export/encode/protobuf.h"
+#include "os/clock.h"
+#include "pyroscope.pb-c.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MAX_DEPTH = 1000, /* beyond it the server would cut off the leaf end */
+    MAX_SAMPLES = 16000,
+    MAX_SERIES_LABELS = 30, /* those of a sample count too */
+    MAX_GIVEN_LABELS = 20,
+    MAX_REQUEST_BYTES = 2000000, /* before compression: the rate limiter never lets more through */
+    MAX_PROFILE_BYTES = 1500000, /* which leaves room for the sample that passes it */
+    MAX_BODY_BYTES = 64 << 20,
+    STEP_ROWS = 256,
+};
+
+static const struct {
+    const char *name;
+    size_t first_column;
+    size_t columns;
+} KINDS[] = {
+    {"process_cpu", VALUE_CPU_TIME, 1},
+    {"wall", VALUE_WALL_TIME, 1},
+    {"memory", VALUE_KINDS, MEMORY_KINDS},
+};
+
+typedef struct {
+    size_t kind;
+    size_t next_row;
+    int64_t parts_done; /* of this kind */
+    excerpt part;
+    pprof_encoder *encoder; /* set once the part is full */
+    buffer request;
+    size_t request_bytes; /* before compression */
+    buffer body;
+} push_encoder;
+
+typedef struct {
+    http_destination http;
+    bool module_names;
+    buffer label_strings;
+    Pyroscope__LabelPair labels[MAX_GIVEN_LABELS + 2]; /* the first two are ours */
+    size_t label_count;
+    push_encoder *encoding;
+} pyroscope_destination;
+
+static Pyroscope__LabelPair label_pair(const char *name, const char *value)
+{
+    Pyroscope__LabelPair pair = PYROSCOPE__LABEL_PAIR__INIT;
+    pair.name = (char *)name;
+    pair.value = (char *)value;
+    return pair;
+}
+
+static bool append_series(pyroscope_destination *server, const char *name, const buffer *profile)
+{
+    char uuid[37];
+    uint64_t high = destination_unique_bits();
+    uint64_t low = destination_unique_bits();
+    snprintf(uuid, sizeof uuid,
+             "%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-8%03" PRIx64 "-%012" PRIx64, high >> 32,
+             (high >> 16) & 0xFFFF, high & 0xFFF, low >> 52, low & 0xFFFFFFFFFFFF);
+    Pyroscope__RawSample raw = PYROSCOPE__RAW_SAMPLE__INIT;
+    Pyroscope__RawSample *raw_list = &raw;
+    raw.raw_profile = message_bytes(buffer_text(profile));
+    raw.id = uuid;
+
+    server->labels[0] = label_pair("__name__", name);
+    Pyroscope__LabelPair *labels[MAX_GIVEN_LABELS + 2];
+    for (size_t i = 0; i < server->label_count; i++) {
+        labels[i] = &server->labels[i];
+    }
+    Pyroscope__Series series = PYROSCOPE__SERIES__INIT;
+    Pyroscope__Series *series_list = &series;
+    series.n_labels = server->label_count;
+    series.labels = labels;
+    series.n_samples = 1;
+    series.samples = &raw_list;
+    Pyroscope__PushRequest piece = PYROSCOPE__PUSH_REQUEST__INIT;
+    piece.n_series = 1;
+    piece.series = &series_list;
+    return message_append(&server->encoding->request, &piece.base);
+}
+
+static bool end_request(push_encoder *enc)
+{
+    size_t size = enc->request.size;
+    enc->request.size = enc->request_bytes = 0;
+    return size == 0 || (buffer_append(&enc->body, &size, sizeof size) &&
+                         buffer_append(&enc->body, enc->request.bytes, size));
+}
+
+static bool is_full(const excerpt *part)
+{
+    return window_sample_count(part->win) >= MAX_SAMPLES ||
+           excerpt_bytes(part) >= MAX_PROFILE_BYTES;
+}
+
+/* Takes some rows into the part. EAGAIN if it wants more. */
+static int fill_part(pyroscope_destination *server, const window *win)
+{
+    push_encoder *enc = server->encoding;
+    /* Of a series' profiles that start in one millisecond, the server keeps only one. */
+    excerpt_plan plan = {win, KINDS[enc->kind].first_column, KINDS[enc->kind].columns,
+                         MAX_SERIES_LABELS - server->label_count, enc->parts_done * NS_PER_MS};
+    if (enc->part.win == NULL && !excerpt_open(&enc->part, plan)) {
+        return ENOMEM;
+    }
+    for (int i = 0; enc->next_row < sample_row_count(win) && !is_full(&enc->part); i++) {
+        if (i == STEP_ROWS) {
+            return EAGAIN;
+        }
+        sample_row row = sample_row_at(win, enc->next_row++);
+        excerpt_add(&enc->part, &row);
+    }
+    return 0;
+}
+
+static int pack_part(pyroscope_destination *server)
+{
+    push_encoder *enc = server->encoding;
+    pprof_options options = {.module_names = server->module_names,
+                             .max_depth = MAX_DEPTH,
+                             .types = &STANDALONE_TYPES[KINDS[enc->kind].first_column],
+                             .type_count = KINDS[enc->kind].columns};
+    buffer profile = {0};
+    int error = pprof_encode_step(&enc->encoder, enc->part.win, &options, &profile);
+    if (error == 0) {
+        size_t bytes = excerpt_bytes(&enc->part);
+        bool ok = (enc->request_bytes + bytes <= MAX_REQUEST_BYTES || end_request(enc)) &&
+                  append_series(server, KINDS[enc->kind].name, &profile);
+        enc->request_bytes += bytes;
+        error = !ok ? ENOMEM : enc->body.size > MAX_BODY_BYTES ? EFBIG : 0;
+    }
+    buffer_free(&profile);
+    return error;
+}
+
+static int step(pyroscope_destination *server, const window *win, buffer *body)
+{
+    push_encoder *enc = server->encoding;
+    int error = enc->encoder == NULL ? fill_part(server, win) : 0;
+    error = error == 0 ? pack_part(server) : error;
+    if (error != 0) {
+        return error;
+    }
+    excerpt_close(&enc->part);
+    if (enc->next_row < sample_row_count(win)) {
+        enc->parts_done++;
+        return EAGAIN;
+    }
+    enc->parts_done = 0;
+    enc->next_row = 0;
+    enc->kind++;
+    if (enc->kind < sizeof KINDS / sizeof *KINDS &&
+        KINDS[enc->kind].first_column < column_count(win)) {
+        return EAGAIN;
+    }
+    if (!end_request(enc)) {
+        return ENOMEM;
+    }
+    *body = buffer_take(&enc->body);
+    return 0;
+}
+
+static void end_encoding(pyroscope_destination *server)
+{
+    push_encoder *enc = server->encoding;
+    if (enc != NULL) {
+        pprof_encoder_free(enc->encoder);
+        excerpt_close(&enc->part);
+        buffer_free(&enc->request);
+        buffer_free(&enc->body);
+        free(enc);
+        server->encoding = NULL;
+    }
+}
+
+static int pyroscope_encode(destination *self, const window *win, const exporter_stats *so_far,
+                            buffer *body)
+{
+    (void)so_far;
+    pyroscope_destination *server = (pyroscope_destination *)self;
+    if (server->encoding == NULL) {
+        server->encoding = calloc(1, sizeof *server->encoding);
+    }
+    int error = server->encoding == NULL ? ENOMEM : step(server, win, body);
+    if (error != EAGAIN) {
+        end_encoding(server);
+    }
+    return error;
+}
+
+/* A request that has arrived leaves the body, so that a retry does not count its time twice. */
+static attempt_state pyroscope_send(destination *self, buffer *body, attempt_notes *notes)
+{
+    size_t size;
+    memcpy(&size, body->bytes, sizeof size);
+    attempt_state state =
+        http_post(((http_destination *)self)->client, body->bytes + sizeof size, size, notes);
+    size_t taken = sizeof size + size;
+    if (state != ATTEMPT_DELIVERED || taken == body->size) {
+        return state;
+    }
+    body->size -= taken;
+    memmove(body->bytes, body->bytes + taken, body->size);
+    return ATTEMPT_MOVING;
+}
+
+static void pyroscope_destroy(destination *self)
+{
+    pyroscope_destination *server = (pyroscope_destination *)self;
+    http_client_free(server->http.client);
+    end_encoding(server);
+    buffer_free(&server->label_strings);
+    free(server);
+}
+
+static bool set_labels(pyroscope_destination *server, string_list given)
+{
+    if (!buffer_append(&server->label_strings, given.bytes, given.size)) {
+        return false;
+    }
+    /* Without it, allocations are taken for running totals, as Go's are. */
+    server->labels[1] = label_pair("__delta__", "false");
+    server->label_count = 2;
+    string_list rest = buffer_text(&server->label_strings);
+    while (rest.size > 0 && server->label_count < MAX_GIVEN_LABELS + 2) {
+        const char *name = string_list_take(&rest);
+        server->labels[server->label_count++] = label_pair(name, string_list_take(&rest));
+    }
+    return true;
+}
+
+int pyroscope_destination_new(const exporter_config *config, destination **out)
+{
+    pyroscope_destination *server = calloc(1, sizeof *server);
+    if (server == NULL) {
+        return ENOMEM;
+    }
+    destination *base = &server->http.base;
+    const char *headers[] = {"Content-Type: application/proto", "Connect-Protocol-Version: 1",
+                             NULL};
+    http_target target = {&config->pyroscope.route, "/push.v1.PusherService/Push", headers,
+                          http_judge_plainly};
+    if (!set_labels(server, config->pyroscope.labels) ||
+        !http_destination_open(&server->http, "Pyroscope", config, &target)) {
+        pyroscope_destroy(base);
+        return ENOMEM;
+    }
+    server->module_names = config->module_names;
+    base->encode = pyroscope_encode;
+    base->send = pyroscope_send;
+    base->destroy = pyroscope_destroy;
+    *out = base;
+    return 0;
+}

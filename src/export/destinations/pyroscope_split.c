@@ -1,0 +1,112 @@
+#include "export/destinations/pyroscope_split.h"
+
+#include "base/id_memo.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* The most that pprof spends on each, beyond what window_bytes() counts. */
+enum {
+    BYTES_PER_FUNCTION = 24,
+    BYTES_PER_LOCATION_ID = 3,
+    BYTES_PER_LABEL = 10,
+};
+
+bool excerpt_open(excerpt *self, excerpt_plan plan)
+{
+    self->plan = plan;
+    self->repeated_bytes = 0;
+    self->win = window_new(false);
+    if (self->win != NULL) {
+        const window_summary *whole = window_summary_of(plan.source);
+        window_close(self->win, &(window_summary){
+                                    .start_unix_ns = whole->start_unix_ns + plan.delay_ns,
+                                    .duration_ns = whole->duration_ns,
+                                    .period_ns = period_of_column(plan.source, plan.first_column)});
+    }
+    return self->win != NULL;
+}
+
+void excerpt_close(excerpt *self)
+{
+    window_free(self->win);
+    self->win = NULL;
+    addr_map_free(&self->frames);
+    addr_map_free(&self->stacks);
+    addr_map_free(&self->label_sets);
+}
+
+static frame_id copy_frame(excerpt *self, frame_id id)
+{
+    frame_id known;
+    if (id_memo_get(&self->frames, id, &known)) {
+        return known;
+    }
+    frame_info frame = window_frame_info(self->plan.source, id);
+    frame.column = 0; /* Pyroscope has none */
+    self->repeated_bytes += BYTES_PER_FUNCTION + frame.module.size + frame.name.size;
+    return id_memo_put(&self->frames, id, window_frame(self->win, &frame));
+}
+
+static stack_id copy_stack(excerpt *self, stack_id id)
+{
+    stack_id known;
+    if (id_memo_get(&self->stacks, id, &known)) {
+        return known;
+    }
+    size_t depth;
+    const frame_id *frames = window_stack_at(self->plan.source, id, &depth);
+    for (size_t i = 0; i < depth; i++) {
+        self->stack[i] = copy_frame(self, frames[i]);
+    }
+    return id_memo_put(&self->stacks, id, window_stack(self->win, self->stack, depth));
+}
+
+static labels_id copy_labels(excerpt *self, labels_id id)
+{
+    labels_id known;
+    if (id_memo_get(&self->label_sets, id, &known)) {
+        return known;
+    }
+    translated_labels *labels = &self->labels;
+    translate_labels(self->plan.source, id, DIALECT_PYROSCOPE, labels);
+    size_t room = self->plan.max_labels - 1; /* one is kept for the span */
+    size_t count = labels->count < room ? labels->count : room;
+    char span_id[17];
+    if (labels->span_id != 0) {
+        snprintf(span_id, sizeof span_id, "%016" PRIx64, labels->span_id);
+        labels->labels[count++] = (label){.key = TEXT("span_id"), .string = text_of(span_id)};
+    }
+    return id_memo_put(&self->label_sets, id,
+                       window_labels(self->win, LABELS_NONE, labels->labels, count));
+}
+
+void excerpt_add(excerpt *self, const sample_row *row)
+{
+    sample added = {0};
+    bool has_value = false;
+    for (size_t i = 0; i < self->plan.columns; i++) {
+        added.values[i] = row->values[self->plan.first_column + i];
+        has_value = has_value || added.values[i] != 0;
+    }
+    if (!has_value) {
+        return;
+    }
+    added.stack = copy_stack(self, row->stack);
+    added.labels = copy_labels(self, row->labels);
+    size_t before = window_sample_count(self->win);
+    window_add(self->win, &added);
+    if (window_sample_count(self->win) > before) {
+        size_t depth;
+        window_stack_at(self->win, added.stack, &depth);
+        stored_label labels[MAX_STORED_LABELS];
+        self->repeated_bytes +=
+            (depth * BYTES_PER_LOCATION_ID) +
+            (window_labels_at(self->win, added.labels, labels) * BYTES_PER_LABEL);
+    }
+}
+
+size_t excerpt_bytes(const excerpt *self)
+{
+    return window_bytes(self->win) + self->repeated_bytes;
+}

@@ -1,0 +1,184 @@
+#include "export/encode/label_names.h"
+
+#include "profile/label_keys.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const sample_type STANDALONE_TYPES[MAX_COLUMNS] = {
+    [VALUE_CPU_TIME] = {"cpu", "nanoseconds", "cpu", "nanoseconds"},
+    [VALUE_CPU_SAMPLES] = {"samples", "count", "cpu", "nanoseconds"},
+    [VALUE_WALL_TIME] = {"wall", "nanoseconds", "wall", "nanoseconds"},
+    [VALUE_WALL_SAMPLES] = {"wall_samples", "count", "wall", "nanoseconds"},
+    [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {"alloc_space", "bytes", "space", "bytes"},
+    [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {"alloc_objects", "count", "space", "bytes"},
+    [VALUE_KINDS + MEMORY_HEAP_SPACE] = {"inuse_space", "bytes", "space", "bytes"},
+    [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {"inuse_objects", "count", "space", "bytes"},
+};
+
+typedef struct {
+    const char *ours;
+    const char *theirs[DIALECTS]; /* NULL leaves it out */
+} label_name;
+
+/* Every distinct value of a label starts a series in Pyroscope, which allows a tenant 5000. Names
+ * of threads are as many as their ids where each request gets a thread. */
+static const label_name LABEL_NAMES[] = {
+    {LABEL_THREAD_ID, {"thread.id", NULL}},
+    {LABEL_THREAD_NATIVE_ID, {"python.thread.native_id", NULL}},
+    {LABEL_THREAD_NAME, {"thread.name", NULL}},
+    {LABEL_THREAD_STATE, {"python.thread.state", "thread_state"}},
+    {LABEL_HANDLING_EXCEPTION, {"python.handling_exception", NULL}},
+    {LABEL_TASK_ID, {"python.task.id", NULL}},
+    {LABEL_TASK_NAME, {"python.task.name", NULL}},
+    {LABEL_ORIGIN_TASK_ID, {"python.origin_task.id", NULL}},
+    {LABEL_ORIGIN_TASK_NAME, {"python.origin_task.name", NULL}},
+    {LABEL_LOOP_STALL, {"python.loop_stall", NULL}},
+    {LABEL_ROOT_SPAN, {"trace.local_root_span_id", NULL}},
+    {LABEL_TRACE_TYPE, {"trace.type", NULL}},
+    {LABEL_ENDPOINT, {"trace.endpoint", "span_name"}},
+};
+#define LABEL_NAME_COUNT (sizeof LABEL_NAMES / sizeof *LABEL_NAMES)
+
+/* Pyroscope gives these a meaning of its own, whichever way they reach it. */
+static const char *const RESERVED[] = {"service_name", "service.name", "span_id", "trace_id",
+                                       "profile_id"};
+
+size_t column_count(const window *win)
+{
+    return window_summary_of(win)->memory_interval != 0 ? MAX_COLUMNS : VALUE_KINDS;
+}
+
+int64_t period_of_column(const window *win, size_t column)
+{
+    const window_summary *summary = window_summary_of(win);
+    return column < VALUE_KINDS ? summary->period_ns : summary->memory_interval;
+}
+
+size_t sample_row_count(const window *win)
+{
+    return window_sample_count(win) + window_memory_sample_count(win);
+}
+
+sample_row sample_row_at(const window *win, size_t index)
+{
+    size_t of_time = window_sample_count(win);
+    sample_row row;
+    if (index < of_time) {
+        sample s = window_sample_at(win, index);
+        row = (sample_row){.stack = s.stack, .labels = s.labels, .end_unix_ns = s.end_unix_ns};
+        memcpy(row.values, s.values, sizeof s.values);
+    } else {
+        memory_sample s = window_memory_sample_at(win, index - of_time);
+        row = (sample_row){.stack = s.stack, .labels = s.labels};
+        memcpy(row.values + VALUE_KINDS, s.values, sizeof s.values);
+    }
+    return row;
+}
+
+static const label_name *built_in(text key)
+{
+    for (size_t i = 0; i < LABEL_NAME_COUNT; i++) {
+        if (text_equal(key, text_of(LABEL_NAMES[i].ours))) {
+            return &LABEL_NAMES[i];
+        }
+    }
+    return NULL;
+}
+
+static bool is_taken(const char *key, dialect to)
+{
+    bool taken = false;
+    for (size_t i = 0; i < LABEL_NAME_COUNT; i++) {
+        const char *theirs = LABEL_NAMES[i].theirs[to];
+        taken = taken || (theirs != NULL && strcmp(key, theirs) == 0);
+    }
+    for (size_t i = 0; i < sizeof RESERVED / sizeof *RESERVED; i++) {
+        taken = taken || strcmp(key, RESERVED[i]) == 0;
+    }
+    return taken;
+}
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* A user's key, which gets a prefix where it would pass for another or be refused. */
+static text own_key(text key, dialect to, char space[TRANSLATED_KEY_BYTES])
+{
+    const text prefix = TEXT("label_");
+    snprintf(space, TRANSLATED_KEY_BYTES, "%s%.*s", prefix.bytes, (int)key.size, key.bytes);
+    char *bare = space + prefix.size;
+    bool is_refused = false;
+    if (to == DIALECT_PYROSCOPE) {
+        for (char *next = bare; *next != '\0'; next++) {
+            if (!is_digit(*next) && !((*next | ' ') >= 'a' && (*next | ' ') <= 'z')) {
+                *next = '_';
+            }
+        }
+        is_refused = is_digit(bare[0]) || strncmp(bare, "__", 2) == 0;
+    }
+    return text_of(is_refused || is_taken(bare, to) ? space : bare);
+}
+
+static void read_trace_id(text digits, uint64_t id[2])
+{
+    for (size_t half = 0; half < 2 && digits.size == 32; half++) {
+        char copy[17] = "";
+        memcpy(copy, digits.bytes + (16 * half), 16);
+        id[half] = strtoull(copy, NULL, 16);
+    }
+}
+
+static void add_unless_repeated(translated_labels *out, label added)
+{
+    for (size_t i = 0; i < out->count; i++) {
+        if (text_equal(out->labels[i].key, added.key)) {
+            return;
+        }
+    }
+    out->labels[out->count++] = added;
+}
+
+static void translate(label each, dialect to, translated_labels *out)
+{
+    const label_name *name = built_in(each.key);
+    if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {
+        out->span_id = (uint64_t)each.number;
+    } else if (text_equal(each.key, TEXT(LABEL_TRACE_ID))) {
+        read_trace_id(each.string, out->trace_id);
+    } else if (name != NULL && name->theirs[to] != NULL) {
+        if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* as span ids are written there */
+            snprintf(out->root_span_id, sizeof out->root_span_id, "%016" PRIx64,
+                     (uint64_t)each.number);
+            each.string = text_of(out->root_span_id);
+        }
+        each.key = text_of(name->theirs[to]);
+        add_unless_repeated(out, each);
+    } else if (name == NULL && (each.string.size > 0 || to != DIALECT_PYROSCOPE)) {
+        each.key = own_key(each.key, to, out->keys[out->count]);
+        add_unless_repeated(out, each);
+    }
+}
+
+void translate_labels(const window *win, labels_id id, dialect to, translated_labels *out)
+{
+    stored_label stored[MAX_STORED_LABELS];
+    size_t count = window_labels_at(win, id, stored);
+    out->count = 0;
+    out->span_id = out->trace_id[0] = out->trace_id[1] = 0;
+    for (size_t i = 0; i < count; i++) {
+        translate(window_label_info(win, stored[i]), to, out);
+    }
+}
+
+bool write_qualified_name(const window *win, const stored_frame *frame, buffer *out)
+{
+    text module = window_string_at(win, STRINGS_OF_FRAMES, frame->module);
+    text name = window_string_at(win, STRINGS_OF_FRAMES, frame->name);
+    out->size = 0;
+    return buffer_append(out, module.bytes, module.size) &&
+           buffer_append(out, ".", module.size > 0) && buffer_append(out, name.bytes, name.size);
+}

@@ -1,0 +1,415 @@
+/* Protobuf messages laid end to end read as one, with their repeated fields joined. So the file is
+ * written as many small Profile messages, and the whole never exists uncompressed. */
+#include "export/encode/pprof.h"
+
+#include "export/encode/gzip.h"
+#include "profile.pb-c.h"
+#include "profile/label_keys.h"
+#include "profile/window_read.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    STEP_BYTES = 32 << 10,
+    MAPPING_ID = 1,
+    SHORT_TEXT_BYTES = 64,
+};
+
+typedef enum {
+    PART_FRAME_STRINGS,
+    PART_LABEL_STRINGS,
+    PART_LOCATIONS,
+    PART_SAMPLES,
+    PARTS,
+} part;
+
+struct pprof_encoder {
+    const window *win;
+    pprof_options options;
+    gzip_stream gzip;
+    part part;
+    size_t next; /* within the part */
+    int64_t strings_written;
+    int64_t pool_offset[STRING_POOLS];
+    int64_t timestamp_key;
+    intern_table functions; /* stored_frame with no line or column */
+    intern_table omissions; /* the N of each <N frames omitted> that has a location */
+    buffer scratch;
+    uint64_t location_ids[MAX_STACK_DEPTH];
+};
+
+static const sample_type STORED_TYPES[MAX_COLUMNS] = {
+    [VALUE_CPU_TIME] = {"cpu-time", "nanoseconds", "cpu-time", "nanoseconds"},
+    [VALUE_CPU_SAMPLES] = {.name = "cpu-samples", .unit = "count"},
+    [VALUE_WALL_TIME] = {.name = "wall-time", .unit = "nanoseconds"},
+    [VALUE_WALL_SAMPLES] = {.name = "wall-samples", .unit = "count"},
+    [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {.name = "alloc-space", .unit = "bytes"},
+    [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {.name = "alloc-samples", .unit = "count"},
+    [VALUE_KINDS + MEMORY_HEAP_SPACE] = {.name = "heap-space", .unit = "bytes"},
+    [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {.name = "heap-live-samples", .unit = "count"},
+};
+
+/* The window's caps already bound the encoder's tables. */
+static const intern_cap UNCAPPED = {UINT32_MAX, UINT32_MAX};
+
+/* Returns an id from 1, and says whether this is its first use. */
+static uint64_t number_of(pprof_encoder *enc, intern_table *table, const void *key, size_t size,
+                          bool *is_new)
+{
+    uint32_t before = table->count;
+    uint32_t id = intern_table_add(table, key, size, UNCAPPED);
+    if (id == INTERN_FULL) {
+        enc->gzip.error = ENOMEM;
+    }
+    *is_new = id == before;
+    return (uint64_t)id + 1;
+}
+
+static int64_t write_string(pprof_encoder *enc, text string)
+{
+    ProtobufCBinaryData bytes = message_bytes(string);
+    Pprof__Profile piece = PPROF__PROFILE__INIT;
+    piece.n_string_table = 1;
+    piece.string_table = &bytes;
+    gzip_write(&enc->gzip, &piece.base);
+    return enc->strings_written++;
+}
+
+static int64_t string_index(const pprof_encoder *enc, string_pool pool, string_id id)
+{
+    return id == 0 ? 0 : enc->pool_offset[pool] + id;
+}
+
+static void write_comment_text(pprof_encoder *enc, const char *comment)
+{
+    int64_t index = write_string(enc, text_of(comment));
+    Pprof__Profile piece = PPROF__PROFILE__INIT;
+    piece.n_comment = 1;
+    piece.comment = &index;
+    gzip_write(&enc->gzip, &piece.base);
+}
+
+static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
+{
+    if (count != 0) {
+        char comment[SHORT_TEXT_BYTES];
+        snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
+        write_comment_text(enc, comment);
+    }
+}
+
+static void write_process(pprof_encoder *enc, const window_summary *summary)
+{
+    if (summary->pid != 0) {
+        char comment[SHORT_TEXT_BYTES];
+        snprintf(comment, sizeof comment, "process=%" PRId32 ":%08" PRIx32, summary->pid,
+                 summary->process_token);
+        write_comment_text(enc, comment);
+    }
+}
+
+static Pprof__ValueType write_type(pprof_encoder *enc, const char *name, const char *unit)
+{
+    Pprof__ValueType type = PPROF__VALUE_TYPE__INIT;
+    type.type = write_string(enc, text_of(name));
+    type.unit = write_string(enc, text_of(unit));
+    return type;
+}
+
+static void write_header(pprof_encoder *enc)
+{
+    write_string(enc, TEXT(""));
+    enc->timestamp_key = write_string(enc, TEXT(LABEL_END_TIMESTAMP));
+
+    const sample_type *columns = enc->options.types;
+    Pprof__ValueType types[MAX_COLUMNS] = {0};
+    Pprof__ValueType *type_list[MAX_COLUMNS];
+    for (size_t i = 0; i < enc->options.type_count; i++) {
+        types[i] = write_type(enc, columns[i].name, columns[i].unit);
+        type_list[i] = &types[i];
+    }
+    Pprof__ValueType period_type = write_type(enc, columns[0].period_name, columns[0].period_unit);
+
+    /* Without a mapping that claims to have symbols, pprof goes looking for a binary. */
+    Pprof__Mapping mapping = PPROF__MAPPING__INIT;
+    Pprof__Mapping *mapping_list = &mapping;
+    mapping.id = MAPPING_ID;
+    mapping.has_functions = mapping.has_filenames = mapping.has_line_numbers = true;
+
+    const window_summary *summary = window_summary_of(enc->win);
+    Pprof__Profile piece = PPROF__PROFILE__INIT;
+    piece.n_sample_type = enc->options.type_count;
+    piece.sample_type = type_list;
+    piece.n_mapping = 1;
+    piece.mapping = &mapping_list;
+    piece.time_nanos = summary->start_unix_ns;
+    piece.duration_nanos = summary->duration_ns;
+    piece.period_type = &period_type;
+    piece.period = summary->period_ns;
+    piece.default_sample_type = types[0].type;
+    gzip_write(&enc->gzip, &piece.base);
+
+    window_losses lost = window_lost(enc->win);
+    write_process(enc, summary);
+    write_comment(enc, "unreadable", summary->unreadable);
+    write_comment(enc, "lost_stacks", lost.stacks);
+    write_comment(enc, "lost_labels", lost.labels);
+    write_comment(enc, "lost_timestamps", lost.timestamps);
+    write_comment(enc, "dropped_windows", enc->options.dropped_windows);
+    write_comment(enc, "memory_interval", (uint64_t)summary->memory_interval);
+    write_comment(enc, "heap_id", summary->heap_id);
+    write_comment(enc, "lost_blocks", summary->lost_blocks);
+}
+
+/* pprof takes a name that equals its system name for C++, and cuts out what stands in brackets:
+ * <GC> would show as nothing. It spares a name that contains ".<", as Java's do. */
+static bool pprof_would_cut(text name)
+{
+    return memchr(name.bytes, '<', name.size) != NULL &&
+           memmem(name.bytes, name.size, ".<", 2) == NULL;
+}
+
+static void name_function(pprof_encoder *enc, const stored_frame *frame, Pprof__Function *function)
+{
+    text full = window_string_at(enc->win, STRINGS_OF_FRAMES, frame->name);
+    function->name = function->system_name = string_index(enc, STRINGS_OF_FRAMES, frame->name);
+    if (frame->module != 0) {
+        if (!write_qualified_name(enc->win, frame, &enc->scratch)) {
+            enc->gzip.error = ENOMEM;
+            return;
+        }
+        full = buffer_text(&enc->scratch);
+        function->system_name = write_string(enc, full);
+        if (enc->options.module_names) {
+            function->name = function->system_name;
+        }
+    }
+    if (function->name == function->system_name && pprof_would_cut(full)) {
+        function->system_name = 0;
+    }
+}
+
+/* `function` is NULL if an earlier location has brought it along. */
+static void write_location(pprof_encoder *enc, uint64_t id, Pprof__Line *line,
+                           Pprof__Function *function)
+{
+    Pprof__Location location = PPROF__LOCATION__INIT;
+    Pprof__Location *location_list = &location;
+    location.id = id;
+    location.mapping_id = MAPPING_ID;
+    location.n_line = 1;
+    location.line = &line;
+    Pprof__Profile piece = PPROF__PROFILE__INIT;
+    piece.n_location = 1;
+    piece.location = &location_list;
+    piece.n_function = function != NULL;
+    piece.function = &function;
+    gzip_write(&enc->gzip, &piece.base);
+}
+
+static void write_frame(pprof_encoder *enc, frame_id id)
+{
+    stored_frame frame = *window_frame_at(enc->win, id);
+    Pprof__Line line = PPROF__LINE__INIT;
+    line.line = frame.line;
+    line.column = frame.column;
+    frame.line = frame.column = 0;
+    bool is_new;
+    line.function_id = number_of(enc, &enc->functions, &frame, sizeof frame, &is_new);
+
+    Pprof__Function function = PPROF__FUNCTION__INIT;
+    if (is_new) {
+        function.id = line.function_id;
+        function.filename = string_index(enc, STRINGS_OF_FRAMES, frame.file);
+        function.start_line = frame.first_line;
+        name_function(enc, &frame, &function);
+    }
+    write_location(enc, (uint64_t)id + 1, &line, is_new ? &function : NULL);
+}
+
+/* How many frames a root stands for: N if the sampler has already cut the stack, else 1. */
+static uint64_t frames_behind(const window *win, frame_id root)
+{
+    text name = window_string_at(win, STRINGS_OF_FRAMES, window_frame_at(win, root)->name);
+    char copy[SHORT_TEXT_BYTES] = {0};
+    if (name.size >= sizeof copy) {
+        return 1;
+    }
+    memcpy(copy, name.bytes, name.size);
+    char *rest;
+    uint64_t count = strtoull(copy + 1, &rest, 10);
+    return copy[0] == '<' && strcmp(rest, " frames omitted>") == 0 ? count : 1;
+}
+
+/* Its location and its function share an id, past those of the window's frames. */
+static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
+{
+    bool is_new;
+    uint64_t id = window_frame_count(enc->win) +
+                  number_of(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
+    if (is_new) {
+        char name[SHORT_TEXT_BYTES];
+        snprintf(name, sizeof name, "<%" PRIu64 " frames omitted>", omitted);
+        Pprof__Function function = PPROF__FUNCTION__INIT;
+        function.id = id;
+        function.name = write_string(enc, text_of(name));
+        Pprof__Line line = PPROF__LINE__INIT;
+        line.function_id = id;
+        write_location(enc, id, &line, &function);
+    }
+    return id;
+}
+
+static size_t list_locations(pprof_encoder *enc, stack_id stack)
+{
+    size_t depth;
+    const frame_id *frames = window_stack_at(enc->win, stack, &depth);
+    size_t limit = enc->options.max_depth;
+    size_t listed = limit != 0 && depth > limit ? limit : depth;
+    for (size_t i = 0; i < listed; i++) {
+        enc->location_ids[i] = (uint64_t)frames[i] + 1;
+    }
+    if (listed < depth) {
+        uint64_t omitted = depth - listed + frames_behind(enc->win, frames[depth - 1]);
+        enc->location_ids[listed - 1] = omission_location(enc, omitted);
+    }
+    return listed;
+}
+
+static size_t list_labels(const pprof_encoder *enc, const sample_row *s, Pprof__Label *out)
+{
+    stored_label stored[MAX_STORED_LABELS];
+    size_t count = window_labels_at(enc->win, s->labels, stored);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = (Pprof__Label)PPROF__LABEL__INIT;
+        out[i].key = string_index(enc, STRINGS_OF_LABELS, stored[i].key);
+        out[i].str = string_index(enc, STRINGS_OF_LABELS, stored[i].string);
+        out[i].num = stored[i].number;
+        /* pprof drops a zero that has no unit. The key is the unit that it assumes for the rest. */
+        if (out[i].str == 0 && out[i].num == 0) {
+            out[i].num_unit = out[i].key;
+        }
+    }
+    if (s->end_unix_ns != 0) {
+        out[count] = (Pprof__Label)PPROF__LABEL__INIT;
+        out[count].key = enc->timestamp_key;
+        out[count++].num = s->end_unix_ns;
+    }
+    return count;
+}
+
+static void write_sample(pprof_encoder *enc, sample_row s)
+{
+    Pprof__Label labels[MAX_STORED_LABELS + 1];
+    Pprof__Label *label_list[MAX_STORED_LABELS + 1];
+    Pprof__Sample message = PPROF__SAMPLE__INIT;
+    Pprof__Sample *sample_list = &message;
+    message.n_location_id = list_locations(enc, s.stack);
+    message.location_id = enc->location_ids;
+    message.n_value = enc->options.type_count;
+    message.value = s.values;
+    message.n_label = list_labels(enc, &s, labels);
+    message.label = label_list;
+    for (size_t i = 0; i < message.n_label; i++) {
+        label_list[i] = &labels[i];
+    }
+    Pprof__Profile piece = PPROF__PROFILE__INIT;
+    piece.n_sample = 1;
+    piece.sample = &sample_list;
+    gzip_write(&enc->gzip, &piece.base);
+}
+
+/* Writes item `index` of the current part. False if the part has no such item. */
+static bool write_item(pprof_encoder *enc, size_t index)
+{
+    const window *win = enc->win;
+    if (enc->part == PART_SAMPLES) {
+        if (index == sample_row_count(win)) {
+            return false;
+        }
+        write_sample(enc, sample_row_at(win, index));
+    } else if (enc->part == PART_LOCATIONS) {
+        if (index == window_frame_count(win)) {
+            return false;
+        }
+        write_frame(enc, (frame_id)index);
+    } else {
+        string_pool pool = enc->part == PART_FRAME_STRINGS ? STRINGS_OF_FRAMES : STRINGS_OF_LABELS;
+        string_id id = (string_id)index + 1; /* the empty string is already there */
+        if (id == window_string_count(win, pool)) {
+            return false;
+        }
+        enc->pool_offset[pool] = write_string(enc, window_string_at(win, pool, id)) - id;
+    }
+    return true;
+}
+
+static pprof_encoder *new_encoder(const window *win, const pprof_options *options)
+{
+    pprof_encoder *enc = calloc(1, sizeof *enc);
+    if (enc != NULL) {
+        enc->win = win;
+        enc->options = *options;
+        if (options->type_count == 0) {
+            enc->options.types = STORED_TYPES;
+            enc->options.type_count = column_count(win);
+        }
+        gzip_open(&enc->gzip);
+        write_header(enc);
+    }
+    return enc;
+}
+
+static int step(pprof_encoder *encoder, buffer *out)
+{
+    uint64_t until = encoder->gzip.written + STEP_BYTES;
+    while (encoder->part != PARTS && encoder->gzip.error == 0) {
+        if (encoder->gzip.written >= until) {
+            return EAGAIN;
+        }
+        if (!write_item(encoder, encoder->next++)) {
+            encoder->part++;
+            encoder->next = 0;
+        }
+    }
+    return gzip_finish(&encoder->gzip, out);
+}
+
+void pprof_encoder_free(pprof_encoder *encoder)
+{
+    if (encoder == NULL) {
+        return;
+    }
+    gzip_close(&encoder->gzip);
+    intern_table_free(&encoder->functions);
+    intern_table_free(&encoder->omissions);
+    buffer_free(&encoder->scratch);
+    free(encoder);
+}
+
+int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,
+                      buffer *out)
+{
+    if (*state == NULL) {
+        *state = new_encoder(win, options);
+    }
+    int error = *state == NULL ? ENOMEM : step(*state, out);
+    if (error != EAGAIN) {
+        pprof_encoder_free(*state);
+        *state = NULL;
+    }
+    return error;
+}
+
+bool pprof_encode(const window *win, const pprof_options *options, buffer *out)
+{
+    pprof_encoder *state = NULL;
+    int error = EAGAIN;
+    while (error == EAGAIN) {
+        error = pprof_encode_step(&state, win, options, out);
+    }
+    return error == 0;
+}

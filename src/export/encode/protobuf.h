@@ -1,0 +1,20 @@
+/* protobuf.h: appends protobuf to a buffer. Any thread may call. Both are false when out of memory.
+ *
+ * Messages laid end to end read as one, with their repeated fields joined. So a large one can be
+ * packed a piece at a time, and then put inside another.
+ */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <protobuf-c/protobuf-c.h>
+
+bool message_append(buffer *out, const ProtobufCMessage *message);
+
+/* Begins field `number`, which is to hold the next `size` bytes. */
+bool message_begin_field(buffer *out, uint32_t number, size_t size);
+
+static inline ProtobufCBinaryData message_bytes(text string)
+{
+    return (ProtobufCBinaryData){.len = string.size, .data = (uint8_t *)string.bytes};
+}

@@ -1,0 +1,120 @@
+#include "interp/cpython.h"
+
+#include "interp/asyncio/loop_steps.h"
+
+#include "base/hash.h"
+#include "interp/contexts.h"
+#include "interp/objects.h"
+#include "os/clock.h"
+
+enum {
+    LOOP_WORDS_SEARCHED = 16,
+    QUEUE_WORDS_SEARCHED = 48,
+    DEQUE_LEFT_BLOCK = sizeof(PyVarObject),
+    DEQUE_LEFT_INDEX = DEQUE_LEFT_BLOCK + (2 * WORD_BYTES),
+    LIBUV_LOOP_BYTES = 768,
+    OLDEST_CLOCK_MS = 24 * 3600 * 1000,
+};
+
+/* A handle runs once in an iteration, and each iteration computes its own end time. */
+static loop_step read_asyncio_step(snapshot *snap, const asyncio_layout *asyncio,
+                                   const py_stack *stack, size_t above_base)
+{
+    loop_step step = {.in_step = stack_find_code(stack, asyncio->run_handle) < above_base};
+    size_t index = stack_find_code(stack, asyncio->run_once);
+    if (step.in_step && index < above_base) {
+        uintptr_t end_time =
+            object_field(snap, stack_variable(snap, stack, index, asyncio->end_time_variable),
+                         &PyFloat_Type, offsetof(PyFloatObject, ob_fval));
+        uintptr_t handle = stack_variable(snap, stack, index, asyncio->handle_variable);
+        step.identity = end_time != 0 ? hash_mix(end_time, handle) : 0;
+    }
+    return step;
+}
+
+/* libuv reads the clock, in milliseconds, once per iteration. Its loop starts with a pointer back
+ * to uvloop's, and that reading is the word in it that is nearest to now. */
+static uintptr_t find_iteration_clock(snapshot *snap, uintptr_t loop)
+{
+    uint64_t now_ms = (uint64_t)(clock_monotonic_ns() / NS_PER_MS) + 1;
+    uint64_t least_age_ms = OLDEST_CLOCK_MS;
+    uintptr_t clock = 0;
+    for (size_t i = LOOP_WORDS_SEARCHED; i > 0; i--) {
+        uintptr_t field = snapshot_word(snap, loop, i * WORD_BYTES);
+        const uint64_t *words = snapshot_word(snap, field, 0) == loop
+                                    ? snapshot_get(snap, field, LIBUV_LOOP_BYTES, 0)
+                                    : NULL;
+        for (size_t k = 0; words != NULL && k < LIBUV_LOOP_BYTES / WORD_BYTES; k++) {
+            if (now_ms - words[k] < least_age_ms && words[k] > now_ms / 2) {
+                least_age_ms = now_ms - words[k];
+                clock = field + (k * WORD_BYTES);
+            }
+        }
+    }
+    return clock;
+}
+
+/* uvloop takes each callback off the left of its first deque, so that end tells apart the calls of
+ * one function that share a context and an iteration. */
+static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
+{
+    static const char wanted[] = "collections.deque";
+    for (size_t i = 1; i <= QUEUE_WORDS_SEARCHED; i++) {
+        uintptr_t field = snapshot_word(snap, loop, i * WORD_BYTES);
+        uintptr_t name =
+            snapshot_word(snap, object_type(snap, field), offsetof(PyTypeObject, tp_name));
+        size_t skew = name % WORD_BYTES;
+        const char *copy = snapshot_get(snap, name - skew, skew + sizeof wanted, 0);
+        if (copy != NULL && memcmp(copy + skew, wanted, sizeof wanted) == 0) {
+            return field;
+        }
+    }
+    return 0;
+}
+
+/* A callback written in C adds no frame to an idle loop's stack, but it does add a context. The
+ * loop itself may run inside contexts, so we learn how many from the fewest that we see under a
+ * step. */
+static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
+                                    const py_stack *stack, uintptr_t loop, size_t above_base,
+                                    loop_step_memory *memory)
+{
+    if (memory->loop != loop) {
+        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
+                                     find_ready_queue(snap, loop), 0};
+    }
+    uintptr_t entered[MAX_CONTEXT_DEPTH];
+    size_t depth = contexts_entered(snap, thread->context, entered);
+    size_t under_step = above_base > 0 && depth > 0 ? depth - 1 : depth;
+    /* A count that was torn, and so too low, would make the idle loop look stalled for ever. */
+    if (under_step < memory->idle_contexts && thread_is_in_same_context(snap, thread)) {
+        memory->idle_contexts = under_step;
+    }
+    loop_step step = {.in_step = above_base > 0 || depth > memory->idle_contexts};
+    uint64_t iteration = step.in_step ? snapshot_word(snap, memory->iteration_clock, 0) : 0;
+    /* The chain breaks off if a nested context was left while we read it. That ends no step. */
+    if (depth > memory->idle_contexts) {
+        memory->step_context = entered[depth - 1 - memory->idle_contexts];
+    }
+    if (iteration != 0) {
+        uint64_t index = snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_INDEX);
+        uint64_t place =
+            hash_mix(snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_BLOCK), index);
+        step.identity = hash_mix(hash_mix(iteration, place), memory->step_context) ^
+                        (above_base > 0 ? stack->frames[above_base - 1].address : 0);
+    }
+    return step;
+}
+
+loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
+                         const py_stack *stack, uintptr_t loop, size_t base,
+                         loop_step_memory *memory)
+{
+    size_t above_base = stack->depth - base;
+    bool is_asyncio =
+        base > 0 && stack->frames[above_base].at.code->address == asyncio->run_forever;
+    loop_step step = is_asyncio ? read_asyncio_step(snap, asyncio, stack, above_base)
+                                : read_compiled_step(snap, thread, stack, loop, above_base, memory);
+    step.context_switches = thread->context_switches;
+    return step;
+}

@@ -1,0 +1,118 @@
+#include "interp/cpython.h"
+
+#include "interp/current_thread.h"
+
+#include "interp/asyncio/asyncio_layout.h"
+#include "interp/stack/code_identity.h"
+
+uint64_t current_thread_id(void)
+{
+    return PyThreadState_Get()->id;
+}
+
+uintptr_t current_frame_address(void)
+{
+#if PY_AT_LEAST(13)
+    return ADDRESS(PyThreadState_Get()->current_frame);
+#else
+    return ADDRESS(PyThreadState_Get()->cframe->current_frame);
+#endif
+}
+
+/* Borrowed: the task cannot end while its thread is in here. */
+static PyObject *current_task(const asyncio_layout *asyncio)
+{
+#if PY_AT_LEAST(14)
+    return (PyObject *)word_at(PyThreadState_Get(), asyncio->thread_task);
+#else
+    PyObject *tasks = (PyObject *)asyncio->current_tasks;
+    PyObject *loop =
+        PyDict_GET_SIZE(tasks) > 0 ? PyObject_CallNoArgs(asyncio->get_running_loop) : NULL;
+    PyObject *task = loop != NULL ? PyDict_GetItemWithError(tasks, loop) : NULL;
+    Py_XDECREF(loop);
+    return task;
+#endif
+}
+
+uintptr_t current_task_address(short_name *name)
+{
+    const asyncio_layout *asyncio = asyncio_layout_get();
+    PyObject *task = asyncio != NULL ? current_task(asyncio) : NULL;
+    /* The base class's method: an override would run the application's code inside our hook. */
+    PyObject *string = task != NULL ? PyObject_CallOneArg(asyncio->get_name, task) : NULL;
+    if (string == NULL) {
+        PyErr_Clear();
+        return 0;
+    }
+    name->size =
+        PyUnicode_Check(string) ? string_to_utf8(string, name->bytes, sizeof name->bytes) : 0;
+    Py_DECREF(string);
+    return ADDRESS(task);
+}
+
+size_t current_task_frames(uintptr_t task, frame_position *frames, size_t most)
+{
+    uintptr_t root =
+        word_at((const void *)task, asyncio_layout_get()->coroutine) + GENERATOR_FRAME_OFFSET;
+    size_t count = 0;
+    py_frame *frame = (py_frame *)current_frame_address();
+    for (size_t steps = 0; frame != NULL && steps < MAX_HOOK_WALK;
+         steps++, frame = frame->previous) {
+        if (frame_is_entry_mark(frame) || _PyFrame_IsIncomplete(frame)) {
+            continue;
+        }
+        uintptr_t code = frame_code(frame);
+        if (code == asyncio_layout_get()->run_handle) {
+            break; /* a compiled coroutine has no frame to end at */
+        }
+        if (count < most) {
+            frames[count] = (frame_position){code, ADDRESS(frame->f_globals),
+                                             code_stamp_of_live((const void *)code),
+                                             _PyInterpreterFrame_LASTI(frame)};
+        }
+        count++;
+        if (ADDRESS(frame) == root) {
+            break;
+        }
+    }
+    return count;
+}
+
+bool current_stack_has_frame(uintptr_t address)
+{
+    const py_frame *frame = (const py_frame *)current_frame_address();
+    for (size_t steps = 0; frame != NULL && ADDRESS(frame) != address && steps < MAX_HOOK_WALK;
+         steps++) {
+        frame = frame->previous;
+    }
+    return ADDRESS(frame) == address;
+}
+
+bool int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
+{
+    /* By its digits: the interpreter's own conversion goes a byte at a time. */
+#if PY_AT_LEAST(12)
+    const _PyLongValue *value = &((PyLongObject *)number)->long_value;
+    size_t count = _PyLong_IsNegative((PyLongObject *)number)
+                       ? SIZE_MAX
+                       : (size_t)_PyLong_DigitCount((PyLongObject *)number);
+#else
+    const PyLongObject *value = (PyLongObject *)number;
+    size_t count = (size_t)Py_SIZE(number);
+#endif
+    *high = *low = 0;
+    for (size_t i = count; i > 0; i--) {
+        if (count > (128 / PyLong_SHIFT) + 1 || *high >> (64 - PyLong_SHIFT) != 0) {
+            return false;
+        }
+        *high = *high << PyLong_SHIFT | *low >> (64 - PyLong_SHIFT);
+        *low = *low << PyLong_SHIFT | value->ob_digit[i - 1];
+    }
+    return true;
+}
+
+size_t string_to_utf8(PyObject *string, char *out, size_t capacity)
+{
+    return string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),
+                         (size_t)PyUnicode_GET_LENGTH(string), out, capacity);
+}

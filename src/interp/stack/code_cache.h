@@ -1,0 +1,74 @@
+/* code_cache.h: what we need of each code object, read once.
+ *
+ * Ownership: the cache owns every code_info. One stays valid until the next _trim() or _sweep().
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ * Limits:    _trim() empties the cache once it holds 8 MiB. Names and paths are cut at 1 KiB. Of a
+ *            line table 3 MiB are read, and positions beyond that have no line.
+ */
+#pragma once
+
+#include "base/snapshot.h"
+#include "base/text.h"
+#include "interp/stack/bytecode.h"
+#include "interp/stack/line_table.h"
+
+typedef struct code_cache code_cache;
+
+typedef struct code_info {
+    uintptr_t address;
+    uint32_t stamp;
+    uint32_t units;
+    uint32_t serial; /* never repeats in one cache, short of wrapping */
+    uint32_t first_traceable;
+    uint32_t classified; /* how many units have a step kind */
+    bool is_ours;        /* part of this package */
+    bool is_coroutine;
+    bool was_used;
+    uint32_t frame_bytes;
+    uint32_t own_bytes;
+    uint32_t name_mark; /* names are interned, so part of an address stands for one */
+    uint32_t mention_count;
+    const uint32_t *mentions; /* the global and attribute names that it uses */
+    const uint8_t *steps;
+    int32_t first_line;
+    text name;
+    text module;
+    text file;
+    const uint8_t *line_table;
+    size_t line_table_size;
+    struct code_info *older;
+} code_info;
+
+/* A place in a code object. */
+typedef struct {
+    const code_info *code;
+    int32_t unit; /* -1 before the first instruction */
+} code_position;
+
+code_cache *code_cache_new(safe_reader *reader); /* NULL when out of memory */
+void code_cache_free(code_cache *cache);         /* accepts NULL */
+void code_cache_trim(code_cache *cache);
+
+/* Forgets what has not been asked for since the last sweep, most of which has been freed. */
+void code_cache_sweep(code_cache *cache);
+
+/* The code object at `address` that has `stamp`, or NULL. `globals` gives its module's name. */
+const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t stamp,
+                                 uintptr_t globals);
+
+/* Changes whenever a code object has had to be read. */
+uint32_t code_cache_reads(const code_cache *cache);
+
+/* Where a copy of an interpreter frame stands. False if it is torn, or a read was deferred. */
+bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code_position *out);
+
+static inline step_kind code_step(code_position at)
+{
+    return (uint32_t)at.unit < at.code->classified ? at.code->steps[at.unit] : STEP_UNKNOWN;
+}
+
+/* Whether the source of `caller` has the name of `callee`, or its definition. */
+bool code_mentions(const code_info *caller, const code_info *callee);
+
+source_position code_source_position(code_position at);

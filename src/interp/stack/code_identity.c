@@ -1,0 +1,102 @@
+#include "interp/cpython.h"
+
+#include "interp/stack/code_identity.h"
+
+#if PY_AT_LEAST(12)
+
+void code_identity_install(void)
+{
+}
+
+/* Not the object's start: the application keeps writing to the reference count there. */
+enum {
+    STAMP_SKEW = offsetof(PyCodeObject, co_version) % WORD_BYTES,
+    STAMP_WORD = offsetof(PyCodeObject, co_version) - STAMP_SKEW,
+};
+
+void code_stamp_want(snapshot *snap, uintptr_t code)
+{
+    snapshot_want(snap, code + STAMP_WORD, WORD_BYTES);
+}
+
+bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
+{
+    const char *copy = snapshot_get(snap, code + STAMP_WORD, WORD_BYTES, 0);
+    if (copy != NULL) {
+        memcpy(stamp, copy + STAMP_SKEW, sizeof *stamp);
+    }
+    return copy != NULL;
+}
+
+uint32_t code_stamp_of_live(const void *code)
+{
+    return ((const PyCodeObject *)code)->co_version;
+}
+
+bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
+{
+    (void)code;
+    return ((const PyObject *)copy)->ob_type == &PyCode_Type && code_stamp_of_live(copy) == stamp;
+}
+
+#else
+
+#include <stdatomic.h>
+
+/* 3.11 has no version field, and the pointers inside a new code object usually equal those of the
+ * last one at its address. So we count frees. Addresses share counters, which costs only a re-read.
+ */
+enum {
+    COUNTER_BITS = 14
+};
+
+static _Atomic uint32_t frees[1 << COUNTER_BITS];
+static destructor free_code;
+
+static _Atomic uint32_t *counter_of(uintptr_t code)
+{
+    return &frees[(code * 0x9E3779B97F4A7C15ULL) >> (64 - COUNTER_BITS)];
+}
+
+static void count_and_free(PyObject *code)
+{
+    ++*counter_of(ADDRESS(code));
+    free_code(code);
+}
+
+/* Never undone: someone else may have wrapped the slot since. */
+void code_identity_install(void)
+{
+    if (free_code == NULL) {
+        free_code = PyCode_Type.tp_dealloc;
+        PyCode_Type.tp_dealloc = count_and_free;
+    }
+}
+
+void code_stamp_want(snapshot *snap, uintptr_t code)
+{
+    (void)snap;
+    (void)code;
+}
+
+bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
+{
+    (void)snap;
+    *stamp = *counter_of(code);
+    return true;
+}
+
+uint32_t code_stamp_of_live(const void *code)
+{
+    return *counter_of(ADDRESS(code));
+}
+
+bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
+{
+    /* A freed object's count is 0, or has been overwritten with the allocator's next pointer. */
+    const PyObject *head = copy;
+    return head->ob_type == &PyCode_Type && head->ob_refcnt > 0 && head->ob_refcnt <= INT32_MAX &&
+           *counter_of(code) == stamp;
+}
+
+#endif

@@ -1,0 +1,103 @@
+#include "os/descriptor.h"
+
+#include "os/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Every eventfd, epoll and timerfd has the same inode, so ours carry a mark as well: the signal for
+ * O_ASYNC, which nobody sets on them and which is never sent. */
+#define MARK SIGURG
+
+int descriptor_above_stdio(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO) {
+        return fd;
+    }
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int saved_errno = errno;
+    close(fd);
+    errno = saved_errno;
+    return moved;
+}
+
+bool descriptors_make_private(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return false; /* their reports need stderr */
+#else
+    const unsigned unshare_first = 2; /* CLOSE_RANGE_UNSHARE, which older headers lack */
+    return (sandbox_last_answer().safe_calls & CALL_CLOSE_RANGE) &&
+           syscall(SYS_close_range, 0U, ~0U, unshare_first) == 0;
+#endif
+}
+
+static bool still_ours(const known_descriptor *known)
+{
+    struct stat now;
+    return fstat(known->fd, &now) == 0 && now.st_dev == known->device &&
+           now.st_ino == known->inode && (!known->is_marked || fcntl(known->fd, F_GETSIG) == MARK);
+}
+
+static void close_member(known_descriptor *known)
+{
+    if (atomic_exchange(&known->in_use, false) && still_ours(known)) {
+        close(known->fd);
+    }
+}
+
+bool descriptor_set_add(descriptor_set *set, int fd)
+{
+    struct stat now;
+    if (fstat(fd, &now) != 0) {
+        return false;
+    }
+    for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
+        known_descriptor *known = &set->members[i];
+        if (!known->in_use) {
+            known->fd = fd;
+            known->device = now.st_dev;
+            known->inode = now.st_ino;
+            known->is_marked = !S_ISSOCK(now.st_mode) && fcntl(fd, F_SETSIG, MARK) == 0;
+            known->in_use = true;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool descriptor_set_intact(const descriptor_set *set)
+{
+    for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
+        if (set->members[i].in_use && !still_ours(&set->members[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void descriptor_set_close(descriptor_set *set, int fd)
+{
+    for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
+        if (set->members[i].fd == fd) {
+            close_member(&set->members[i]);
+        }
+    }
+}
+
+void descriptor_set_close_all(descriptor_set *set)
+{
+    for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
+        close_member(&set->members[i]);
+    }
+}
+
+void descriptor_set_forget_all(descriptor_set *set)
+{
+    for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
+        set->members[i].in_use = false;
+    }
+}

@@ -1,0 +1,62 @@
+/* safe_read.h: copies this process's memory through the kernel, so a bad address is only an error.
+ *
+ * Ownership: the caller owns the reader, which may hold one descriptor.
+ * Threads:   one at a time: the one that opened it, and then any that calls _adopt(). That makes
+ *            reads faster, and is only for a thread that never forks.
+ * Fork:      the child may only _close() it; that is async-signal-safe.
+ * Limits:    SAFE_READ_MAX_PIECES pieces a call.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+enum {
+    SAFE_READ_MAX_PIECES = 512,
+    WORK_PER_CALL = 10,
+};
+
+/* From best to worst. A reader moves down the list when the kernel refuses it. */
+typedef enum {
+    READ_BY_VM_WRITEV,
+    READ_BY_VM_READV,
+    READ_BY_PROC_MEM,
+    READ_REFUSED,
+} read_method;
+
+typedef struct {
+    read_method method;
+    unsigned safe_calls;
+    int filters; /* as many as there were when the method was chosen */
+    bool is_guest;
+    bool has_looked_around; /* a guest, since _leave() */
+    bool is_adopted;
+    int vm_errno; /* why each way was refused */
+    int mem_errno;
+    int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
+    int32_t tid;
+    int mem_fd;
+    dev_t mem_device;
+    ino_t mem_inode;
+} safe_reader;
+
+/* False when every way is refused. */
+bool safe_reader_open(safe_reader *reader);
+void safe_reader_close(safe_reader *reader);
+void safe_reader_adopt(safe_reader *reader);
+
+/* Notices a sandbox that was entered after _open(). Call it after each sleep. */
+void safe_reader_recheck(safe_reader *reader);
+
+/* A reader for the application's threads to take turns with, in a hook. Each may have entered a
+ * sandbox of its own, which is looked into at its first read, with no child process. `model` has
+ * not been adopted. A thread calls _leave() after its turn. */
+safe_reader safe_reader_for_app_threads(const safe_reader *model);
+void safe_reader_leave(safe_reader *reader);
+
+/* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
+ * `count` if one is unreadable, and maybe none at all if one lies outside user space. */
+size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out);

@@ -1,0 +1,128 @@
+#include "os/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    CALLS = 4,
+    ALL_CALLS = (1U << CALLS) - 1,
+    STATUS_BYTES = 4096,
+};
+
+/* In the order of their sandbox_call bits. */
+static const long call_numbers[CALLS] = {
+    SYS_process_vm_readv,
+    SYS_process_vm_writev,
+    SYS_sched_setattr,
+    SYS_close_range,
+};
+
+static _Thread_local sandbox_answer answer = {.safe_calls = ALL_CALLS};
+
+bool sandbox_is_filtered(void)
+{
+    return prctl(PR_GET_SECCOMP) > 0;
+}
+
+int sandbox_count_filters(void)
+{
+    static const char key[] = "\nSeccomp_filters:";
+    if (!sandbox_is_filtered()) {
+        return 0;
+    }
+    char status[STATUS_BYTES];
+    int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return -1;
+    }
+    ssize_t size = read(fd, status, sizeof status - 1);
+    close(fd);
+    status[size > 0 ? size : 0] = '\0';
+    const char *line = strstr(status, key);
+    long count = line != NULL ? strtol(line + strlen(key), NULL, 10) : 0;
+    return count > 0 ? (int)count : -1;
+}
+
+/* Makes the calls from `first` on, and sets the bit of each one that returned. False if there was
+ * no child to make them. */
+static bool try_in_child(int first, volatile unsigned *survived)
+{
+    /* Not fork(): the application's fork handlers must not run, and with no exit signal neither its
+     * SIGCHLD handler nor its wait() sees this child. */
+    pid_t child = (pid_t)syscall(SYS_clone, 0, 0, 0, 0, 0);
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0); /* this death is no reason for a core file */
+        for (int i = first; i < CALLS; i++) {
+            syscall(call_numbers[i], 0, 0, 0, 0, 0, 0); /* harmless, but a filter sees it */
+            *survived |= 1U << i;
+        }
+        syscall(SYS_exit, 0);
+    }
+    while (child > 0 && waitpid(child, NULL, __WCLONE) < 0 && errno == EINTR) {
+    }
+    return child > 0;
+}
+
+/* A filter cannot be read back, and it may answer a call by killing the process. The only safe way
+ * to learn is to let a child try. */
+static sandbox_answer probe(int filters)
+{
+    unsigned *survived =
+        mmap(NULL, sizeof *survived, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (survived == MAP_FAILED) {
+        return (sandbox_answer){.filters = -1};
+    }
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the child must run none of their handlers */
+    for (int next = 0; next < CALLS; next++) {
+        if (!try_in_child(next, survived)) {
+            filters = -1; /* so that the answer is not kept */
+        }
+        while (*survived & (1U << next)) {
+            next++;
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    unsigned calls = *survived;
+    munmap(survived, sizeof *survived);
+    return (sandbox_answer){filters, calls};
+}
+
+unsigned sandbox_safe_calls(void)
+{
+    int filters = sandbox_count_filters();
+    if (filters != answer.filters || filters < 0) {
+        answer = probe(filters);
+    }
+    return answer.safe_calls;
+}
+
+sandbox_answer sandbox_for_new_thread(void)
+{
+    /* Threads start after every fork, which is too often to ask afresh where there is no count. */
+    if (answer.filters >= 0) {
+        sandbox_safe_calls();
+    }
+    return answer;
+}
+
+void sandbox_inherit(sandbox_answer inherited)
+{
+    answer = inherited;
+}
+
+sandbox_answer sandbox_last_answer(void)
+{
+    return answer;
+}

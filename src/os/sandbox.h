@@ -1,0 +1,39 @@
+/* sandbox.h: which of our less common system calls this process may make.
+ *
+ * Ownership: nothing to own.
+ * Threads:   any thread; the answer is for the calling thread's filters.
+ * Fork:      nothing to do; the child inherits the filters together with the answer.
+ * Limits:    under a seccomp filter, asking costs one fork. The answer is kept until another filter
+ *            is added, where the kernel shows their number (Linux 5.9).
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/syscall.h>
+
+#ifndef SYS_close_range
+#define SYS_close_range 436 /* on every architecture, from Linux 5.9 */
+#endif
+
+typedef enum {
+    CALL_VM_READV = 1,
+    CALL_VM_WRITEV = 2,
+    CALL_SCHED_SETATTR = 4,
+    CALL_CLOSE_RANGE = 8,
+} sandbox_call;
+
+bool sandbox_is_filtered(void);
+int sandbox_count_filters(void); /* -1 for some, where the kernel does not say */
+
+/* The calls that will not kill us. They may still be refused with an error. */
+unsigned sandbox_safe_calls(void);
+
+/* A new thread has the filters of the one that started it, and so can be given its answer. */
+typedef struct {
+    int filters; /* 0 for none, -1 for some */
+    unsigned safe_calls;
+} sandbox_answer;
+
+sandbox_answer sandbox_for_new_thread(void);
+void sandbox_inherit(sandbox_answer inherited);
+sandbox_answer sandbox_last_answer(void); /* makes no system call */

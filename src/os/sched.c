@@ -1,0 +1,125 @@
+#include "os/sched.h"
+
+#include "os/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    LINE_BYTES = 256,
+    KEPT_FILES = 32,
+};
+
+typedef struct {
+    int32_t tid; /* 0 for none */
+    int fd;
+} kept_file;
+
+static _Thread_local bool keeps_files;
+static _Thread_local kept_file kept_files[KEPT_FILES];
+
+void sched_keep_files_open(void)
+{
+    keeps_files = true;
+}
+
+static int open_task_file(int32_t tid, const char *name)
+{
+    char path[LINE_BYTES];
+    (void)snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static bool read_line(int fd, char line[LINE_BYTES])
+{
+    ssize_t size = fd >= 0 ? pread(fd, line, LINE_BYTES - 1, 0) : 0;
+    line[size > 0 ? size : 0] = '\0';
+    return size > 0;
+}
+
+static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+{
+    int fd = open_task_file(tid, name);
+    bool was_read = read_line(fd, line);
+    if (fd >= 0) {
+        close(fd);
+    }
+    return was_read;
+}
+
+/* Opening the file costs four times as much as reading it. */
+static bool read_syscall_file(int32_t tid, char line[LINE_BYTES])
+{
+    if (!keeps_files) {
+        return read_task_file(tid, "syscall", line);
+    }
+    kept_file *kept = &kept_files[(uint32_t)tid % KEPT_FILES];
+    if (kept->tid == tid && read_line(kept->fd, line)) {
+        return true;
+    }
+    if (kept->tid != 0) {
+        close(kept->fd);
+    }
+    kept->fd = open_task_file(tid, "syscall");
+    kept->tid = kept->fd >= 0 ? tid : 0;
+    return read_line(kept->fd, line);
+}
+
+sched_state sched_state_of(int32_t tid, uintptr_t *futex)
+{
+    char line[LINE_BYTES];
+    if (read_syscall_file(tid, line)) { /* "running", or the call and its arguments */
+        if (line[0] == 'r') {
+            return SCHED_RUNNABLE;
+        }
+        char *arguments;
+        if (strtol(line, &arguments, 10) != SYS_futex) {
+            return SCHED_ASLEEP;
+        }
+        *futex = strtoull(arguments, NULL, 16);
+        return SCHED_ASLEEP_ON_FUTEX;
+    }
+    /* That file is closed to a process that has changed its user, as servers do. */
+    const char *name_end = read_task_file(tid, "stat", line) ? strrchr(line, ')') : NULL;
+    if (name_end == NULL || name_end[1] == '\0') {
+        return SCHED_UNKNOWN;
+    }
+    return name_end[2] == 'R' ? SCHED_RUNNABLE : SCHED_ASLEEP_SOMEHOW;
+}
+
+void sched_wake_promptly(unsigned safe_calls)
+{
+    /* With slack, our timer shares an interrupt with the application's, and we would too often see
+     * its threads just as they wake. */
+    prctl(PR_SET_TIMERSLACK, 1);
+
+    /* On a shared core we would otherwise wait for a busy thread to pause, and so never see it
+     * busy. Since Linux 6.12 a short slice runs sooner; it brings no larger share of the CPU. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_ns, deadline_ns, period_ns;
+    } attributes = {.size = sizeof attributes, .policy = SCHED_OTHER, .slice_ns = 100000};
+    errno = 0;
+    attributes.nice = getpriority(PRIO_PROCESS, 0);
+    if (errno == 0 && (safe_calls & CALL_SCHED_SETATTR) &&
+        syscall(SYS_sched_getscheduler, 0) == SCHED_OTHER) {
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
+void sched_step_aside(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+}

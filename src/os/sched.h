@@ -1,0 +1,25 @@
+/* sched.h: what the kernel's scheduler knows of a thread, and what we ask of it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    SCHED_UNKNOWN,
+    SCHED_RUNNABLE,
+    SCHED_ASLEEP, /* in something other than a futex */
+    SCHED_ASLEEP_ON_FUTEX,
+    SCHED_ASLEEP_SOMEHOW, /* the kernel would not say in what */
+} sched_state;
+
+/* Reads /proc, which costs as much as reading a whole stack. Sets *futex for _ON_FUTEX. */
+sched_state sched_state_of(int32_t tid, uintptr_t *futex);
+
+/* For a thread with a descriptor table of its own, which ends with it. */
+void sched_keep_files_open(void);
+
+/* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
+void sched_wake_promptly(unsigned safe_calls);
+
+/* Leaves the core for a few microseconds. Yielding would give away a whole time slice. */
+void sched_step_aside(void);

@@ -1,0 +1,65 @@
+/* A thread goes in and out of the gate without a break, while the process forks and exits. */
+#include "check.h"
+
+#include "export/http/curl_guard.h"
+#include "os/thread.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static _Atomic bool is_inside;
+static _Atomic unsigned visits;
+static profiler_thread visitor;
+
+static void visit(void *unused)
+{
+    (void)unused;
+    while (curl_guard_enter()) {
+        is_inside = true;
+        visits++;
+        poll(NULL, 0, 1);
+        is_inside = false;
+        curl_guard_leave();
+    }
+}
+
+static void wait_for_a_visit(void)
+{
+    for (unsigned before = visits; visits == before;) {
+        poll(NULL, 0, 1);
+    }
+}
+
+static void test_no_child_is_born_with_a_thread_inside(void)
+{
+    for (int i = 0; i < 20; i++) {
+        wait_for_a_visit();
+        pid_t child = fork();
+        if (child == 0) {
+            /* Not _exit(), in which a sanitizer would miss the parent's thread. */
+            syscall(SYS_exit_group, is_inside || !curl_guard_enter());
+        }
+        int status = -1;
+        CHECK_EQ(waitpid(child, &status, 0), child);
+        CHECK_EQ(status, 0);
+    }
+}
+
+/* Stands where OpenSSL's handler does. */
+static void test_the_libraries_exit_handlers_find_nobody_inside(void)
+{
+    if (is_inside || curl_guard_enter() || !profiler_thread_join(&visitor, INT64_MAX / 2)) {
+        _exit(1);
+    }
+}
+
+int main(void)
+{
+    CHECK_EQ(atexit(test_the_libraries_exit_handlers_find_nobody_inside), 0);
+    curl_guard_install();
+    CHECK_EQ(profiler_thread_start(&visitor, "visitor", visit, NULL), 0);
+    RUN(test_no_child_is_born_with_a_thread_inside);
+    wait_for_a_visit();
+    return 0;
+}
