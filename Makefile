@@ -171,10 +171,10 @@ browser: $(ENV)/.browser-tools
 
 screenshot: build servers browser
 	@test -d /usr/share/doc/fonts-inter -a -x /usr/bin/pngquant || $(APT_INSTALL) fonts-inter pngquant
-	$(PYTHON) tests/screenshot.py docs/report.png
+	PYTHONPATH=tests/helpers $(PYTHON) tools/screenshot.py docs/report.png
 
 bench-page: build browser
-	@PYTHONPATH=tests $(PYTHON) benchmarks/page.py $(ARGS)
+	@PYTHONPATH=tests/helpers $(PYTHON) benchmarks/page.py $(ARGS)
 
 $(BIOME):
 	@command -v micromamba >/dev/null || { echo "Biome, which lints the HTML report's script and" \
@@ -185,7 +185,7 @@ SOAK_SECONDS ?= 600
 soak: build
 	$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
 	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
-	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/test_exit.py -k every_way_out
+	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/process/test_exit.py -k every_way_out
 
 # Most builds of CPython leave its tests out. Debian's has them in a package.
 SUITE_PYTHON ?= /usr/bin/python3

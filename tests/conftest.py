@@ -2,9 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite(
-    "otlp_oracle", "pyroscope_oracle", "reporting", "sampling", "support"
-)
+pytest.register_assert_rewrite("oracles", "reporting", "sampling", "support")
 
 from reporting import command  # noqa: E402, F401
 from support import is_setting  # noqa: E402

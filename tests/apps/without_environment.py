@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 
 from ddprof_native import Profiler
 
@@ -43,7 +43,7 @@ def serve_dns(questions):
 
 def upload():
     locale.setlocale(locale.LC_ALL, "C.UTF-8")
-    profiler = Profiler(upload_timeout=PATIENCE)
+    profiler = Profiler(upload_timeout=TIMEOUT)
     profiler.start()
     wait_until(lambda: len(os.listdir("/proc/self/task")) == 3)  # it has read what it wants
     environ = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")

@@ -1,0 +1,145 @@
+"""Pushes to a receiver that enforces Pyroscope's rules, beside the pprof of the same window."""
+
+import base64
+import sys
+from collections import Counter
+
+import pytest
+from exported import SPANS, TRACE, be_sampled, names_of, one_window
+from oracles.pyroscope import PUSH_PATH, read_request
+from receivers import Receiver, outcomes, status
+from support import TIMEOUT, messages
+
+from ddprof_native import Profile, Profiler, labels, set_trace_context
+
+CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
+WALL = "wall:wall:nanoseconds:wall:nanoseconds"
+ALLOCATED = "memory:alloc_space:bytes:space:bytes"
+TYPES = {
+    CPU: "cpu-time",
+    WALL: "wall-time",
+    ALLOCATED: "alloc-space",
+    "memory:alloc_objects:count:space:bytes": "alloc-samples",
+    "memory:inuse_space:bytes:space:bytes": "heap-space",
+    "memory:inuse_objects:count:space:bytes": "heap-live-samples",
+}
+
+
+def samples_of(series, kind):
+    return [sample for each in series if kind in each.types for sample in each.samples]
+
+
+@pytest.fixture(scope="module")
+def window(tmp_path_factory):
+    settings = {"memory": True, "memory_interval": "64KiB", "stall_threshold": "1ms"}
+    [request], pprof = one_window("pyroscope", tmp_path_factory.mktemp("push"), **settings)
+    return read_request(request), pprof
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_every_stack_and_span_has_the_pprofs_value(kind, window):
+    series, pprof = window
+    expected, found = Counter(), Counter()
+    for s in pprof.samples:
+        span = f"{s.labels['span id'] % 2**64:016x}" if "span id" in s.labels else None
+        key = names_of(s), span, s.labels.get("tenant"), s.labels.get("thread state")
+        expected[key] += s.values[TYPES[kind]]
+    for s in samples_of(series, kind):
+        key = s.names, *map(s.labels.get, ("span_id", "tenant", "thread_state"))
+        found[key] += s.values[kind]
+    assert +found == +expected
+    assert found.total() > 0
+
+
+def test_no_label_differs_from_task_to_task_but_the_span(window):
+    series, pprof = window
+    assert {"task name", "origin task id", "loop stall"} <= {
+        key for sample in pprof.samples for key in sample.labels
+    }
+    samples = [sample for each in series for sample in each.samples]
+    assert {key for s in samples for key in s.labels} == {"span_id", "tenant", "thread_state"}
+    assert {s.labels.get("span_id") for s in samples} == {None, *SPANS}
+
+
+def test_memory_has_the_interval_as_its_period_and_is_not_cumulative(window):
+    series, _ = window
+    assert [kind for each in series for kind in each.types] == list(TYPES)
+    assert (series[-1].period, series[-1].labels["__delta__"]) == (65536, "false")
+
+
+def test_tenant_and_basic_authentication():
+    with Receiver() as receiver:
+        url = receiver.url.replace("//", "//123:p%40ss@") + "/base/"
+        headers = {"X-Scope-OrgID": "team"}
+        with Profiler(pyroscope_url=url, pyroscope_headers=headers, upload_timeout=TIMEOUT):
+            pass
+    [request] = receiver.requests
+    assert (request.path, request.headers["X-Scope-OrgID"]) == (f"/base{PUSH_PATH}", "team")
+    assert request.headers["Authorization"] == f"Basic {base64.b64encode(b'123:p@ss').decode()}"
+    assert [kind for each in read_request(request) for kind in each.types] == [CPU, WALL]
+
+
+def test_no_tag_or_label_can_get_a_push_refused(tmp_path, capfd):
+    awkward = {"k8s.pod": "a,b\n", "k8s-pod": "x", "1st": "é" * 2000, "__name__": "x", "é": "y"}
+    tags = awkward | {"service_name": "other"} | {f"tag{n}": "x" for n in range(15)}
+
+    def work(profiler):
+        own = {"span_id": "mine", "a b": "1", "a.b": "2"} | {f"key{n}": "x" for n in range(29)}
+        with set_trace_context(TRACE, SPANS[0]), labels(own):
+            be_sampled(profiler)
+
+    [request], _ = one_window("pyroscope", tmp_path, work, service="shop", env="prod", tags=tags)
+    _, wall = read_request(request)
+    expected = {"service_name": "shop", "env": "prod", "k8s_pod": "a,b", "label_1st": "é" * 1024}
+    assert (expected | {"__name__": "wall"}).items() <= wall.labels.items()
+    fullest = max((sample.labels for sample in wall.samples), key=len)
+    assert {"span_id": SPANS[0], "label_span_id": "mine", "a_b": "1"}.items() <= fullest.items()
+    [warning] = messages(capfd.readouterr().err)
+    assert warning.endswith("20 tags at most, so not tag14")
+
+
+def test_a_deep_stack_keeps_its_leaf_end(tmp_path):
+    def descend(profiler, depth=1100):
+        return descend(profiler, depth - 1) if depth else be_sampled(profiler)
+
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(5000)
+    try:
+        [request], _ = one_window("pyroscope", tmp_path, descend, max_frames=4096)
+    finally:
+        sys.setrecursionlimit(limit)
+    deepest = [s.names for s in samples_of(read_request(request), WALL) if "burn" in s.names]
+    assert {(len(names), names[0].endswith(" frames omitted>")) for names in deepest} == {
+        (1000, True)
+    }
+
+
+def test_a_large_window_is_split_and_a_retry_repeats_no_part(tmp_path):
+    """Each sampled allocation has a span, and so a row, of its own."""
+    with (
+        Receiver(status(200), status(503)) as receiver,
+        Profiler(
+            pyroscope_url=receiver.url,
+            output_prefix=tmp_path / "same",
+            memory=True,
+            memory_interval=4096,
+            upload_interval="1h",
+            upload_timeout=TIMEOUT,
+        ) as profiler,
+    ):
+        for span in range(1, 20_001):
+            with set_trace_context(TRACE, span):
+                bytes(100_000)
+            if span % 200 == 0:
+                be_sampled(profiler, ticks=1)
+        profiler.flush()
+    assert outcomes(profiler) == (4, 0, 0)
+    accepted = [receiver.requests[0], *receiver.requests[2:]]
+    series = [each for request in accepted for each in read_request(request)]
+    # The server takes two profiles of one series and one millisecond for duplicates.
+    parts = [(each.labels["__name__"], each.start_ms) for each in series]
+    assert len(set(parts)) == len(parts)
+    samples = samples_of(series, ALLOCATED)
+    assert len(samples) > 16000
+    pprof = Profile.load(*tmp_path.iterdir())
+    assert sum(sample.values[ALLOCATED] for sample in samples) == pprof.total("alloc-space")

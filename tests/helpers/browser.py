@@ -1,0 +1,51 @@
+"""Opens reports in Debian's headless Chromium. `make browser` installs it and its driver."""
+
+import contextlib
+import shutil
+from importlib.util import find_spec
+
+from support import TIMEOUT
+
+CHROMIUM = shutil.which("chromium-headless-shell")
+AVAILABLE = bool(CHROMIUM and find_spec("playwright"))
+
+
+@contextlib.contextmanager
+def chromium():
+    """A browser that starts no traffic of its own, and can resolve no name."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=TIMEOUT * 1000)
+    quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=CHROMIUM, args=quiet, timeout=TIMEOUT * 1000
+        )
+        with contextlib.closing(browser):
+            yield browser
+
+
+class Tab:
+    """A page, with everything that it asked for and complained of since it was last opened."""
+
+    def __init__(self, browser, width=1400, height=900, **options):
+        size = {"width": width, "height": height}
+        self.page = browser.new_page(viewport=size, offline=True, **options)
+        self.page.set_default_timeout(TIMEOUT * 1000)
+        self.requests, self.problems = [], []
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("console", lambda message: self.problems.append(message.text))
+        self.page.on("pageerror", lambda error: self.problems.append(error.stack))
+
+    def open(self, path):
+        """Returns the page once it is drawn."""
+        self.requests.clear()
+        self.problems.clear()
+        self.page.goto(path.as_uri())
+        self.page.wait_for_selector("#flame > *, #loading:has-text('cannot')", state="attached")
+        self.wait_until_drawn()
+        assert self.problems == []
+        return self.page
+
+    def wait_until_drawn(self):
+        self.page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")

@@ -1,0 +1,1 @@
+"""Readers of each format that we write. They share no code with the product."""
