@@ -1,6 +1,5 @@
-/* job.c: stands in for a callable that is sent to a pool, and carries its submitter along: the
- * task, its stack, its span and its labels. Whatever goes wrong in here, the callable still runs.
- */
+/* job.c: wraps a callable that is submitted to a pool, and carries the submitter's task, stack,
+ * span and labels to the worker. If anything in here fails, the callable still runs. */
 #include "binding/binding.h"
 
 #include "binding/proxy.h"
@@ -10,13 +9,13 @@
 
 typedef struct {
     Proxy proxy;
-    origin *from;
-    uint64_t submitter; /* its thread */
+    origin *submitted_from;
+    uint64_t submitter; /* the thread's id */
     queue_ticket ticket;
-    PyObject *carried[CONTEXT_VARIABLES]; /* ours, which refer to nothing of the application's */
+    PyObject *context_values[CONTEXT_VARIABLES]; /* these refer to no application object */
 } Job;
 
-static PyObject *value_of(PyObject *variable)
+static PyObject *get_variable(PyObject *variable)
 {
     PyObject *value = NULL;
     PyContextVar_Get(variable, NULL, &value);
@@ -26,10 +25,10 @@ static PyObject *value_of(PyObject *variable)
     return value;
 }
 
-/* Leaves the variable alone if it can, so that a program which uses neither never meets them. */
-static void assign(PyObject *variable, PyObject *value)
+/* Sets it only if the value differs, so a program with no spans or labels never sees it. */
+static void set_variable(PyObject *variable, PyObject *value)
 {
-    PyObject *current = value_of(variable);
+    PyObject *current = get_variable(variable);
     if (current != value) {
         PyObject *type;
         PyObject *error;
@@ -47,27 +46,28 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
     uint64_t thread = current_thread_id();
     queued_jobs_remove(&job->ticket);
 
-    /* A worker has nothing of its own to go back to: what it holds was left by an earlier job, or
-     * inherited from whoever made the pool start it. */
-    PyObject *afterwards[CONTEXT_VARIABLES];
+    /* On a worker, clear the variables afterwards instead of restoring them: their old values were
+     * left by an earlier job, or inherited from the code that made the pool start the worker. */
+    PyObject *to_restore[CONTEXT_VARIABLES];
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        afterwards[i] = thread == job->submitter ? value_of(context_variables[i]) : NULL;
-        assign(context_variables[i], job->carried[i]);
+        to_restore[i] = thread == job->submitter ? get_variable(context_variables[i]) : NULL;
+        set_variable(context_variables[i], job->context_values[i]);
     }
-    uint64_t number = running_jobs_enter(thread, current_frame_address(), (uintptr_t)job->from,
-                                         job->from != NULL ? job->from->hash : 0);
+    uint64_t number =
+        running_jobs_enter(thread, current_frame_address(), (uintptr_t)job->submitted_from,
+                           job->submitted_from != NULL ? job->submitted_from->hash : 0);
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
     running_jobs_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        assign(context_variables[i], afterwards[i]);
-        Py_XDECREF(afterwards[i]);
+        set_variable(context_variables[i], to_restore[i]);
+        Py_XDECREF(to_restore[i]);
     }
     return result;
 }
 
-/* That of the job which this thread is running. It is alive, as that job has not returned. */
+/* The origin of the job that this thread is running. It is valid, as that job has not returned. */
 static origin *inherited_origin(uint64_t thread)
 {
     job_list list;
@@ -101,16 +101,16 @@ PyObject *job_new(PyObject *callable)
         return NULL;
     }
     job->submitter = current_thread_id();
-    job->from = current_origin(job->submitter);
+    job->submitted_from = current_origin(job->submitter);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        job->carried[i] = value_of(context_variables[i]);
+        job->context_values[i] = get_variable(context_variables[i]);
     }
     return (PyObject *)job;
 }
 
 void job_note_future(PyObject *job, PyObject *future)
 {
-    if (((Job *)job)->from != NULL) {
+    if (((Job *)job)->submitted_from != NULL) {
         queued_jobs_add(&((Job *)job)->ticket, (uintptr_t)future);
     }
 }
@@ -119,14 +119,14 @@ static void job_dealloc(PyObject *self)
 {
     Job *job = (Job *)self;
     queued_jobs_remove(&job->ticket);
-    origin_release(job->from);
+    origin_release(job->submitted_from);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        Py_XDECREF(job->carried[i]);
+        Py_XDECREF(job->context_values[i]);
     }
     proxy_dealloc(self);
 }
 
-/* A wrapper under ours may send its callable to another process, or copy it. */
+/* Another library's wrapper of submit() may pickle or copy the job. It gets the plain callable. */
 static PyObject *job_reduce(PyObject *self, PyObject *Py_UNUSED(protocol))
 {
     PyObject *operators = PyImport_ImportModule("_operator");

@@ -33,8 +33,8 @@ PyObject *proxy_repr(PyObject *self)
     return PyObject_Repr(((Proxy *)self)->wrapped);
 }
 
-/* What our type defines is ours, so that a call through __call__ or __get__ does not pass us by. */
-static bool is_own(PyObject *self, PyObject *name)
+/* Our type's attributes are not forwarded, or calls through __call__ or __get__ would skip us. */
+static bool is_proxy_attribute(PyObject *self, PyObject *name)
 {
     return PyDict_Contains(Py_TYPE(self)->tp_dict, name) == 1 &&
            PyUnicode_CompareWithASCIIString(name, "__doc__") != 0;
@@ -46,12 +46,12 @@ PyObject *proxy_getattro(PyObject *self, PyObject *name)
     if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0) {
         return Py_NewRef(wrapped);
     }
-    return is_own(self, name) ? PyObject_GenericGetAttr(self, name)
-                              : PyObject_GetAttr(wrapped, name);
+    return is_proxy_attribute(self, name) ? PyObject_GenericGetAttr(self, name)
+                                          : PyObject_GetAttr(wrapped, name);
 }
 
 int proxy_setattro(PyObject *self, PyObject *name, PyObject *value)
 {
-    return is_own(self, name) ? PyObject_GenericSetAttr(self, name, value)
-                              : PyObject_SetAttr(((Proxy *)self)->wrapped, name, value);
+    return is_proxy_attribute(self, name) ? PyObject_GenericSetAttr(self, name, value)
+                                          : PyObject_SetAttr(((Proxy *)self)->wrapped, name, value);
 }

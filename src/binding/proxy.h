@@ -1,7 +1,7 @@
-/* proxy.h: the part of a C callable that lets it pass for the callable that it wraps.
+/* proxy.h: the base of a C callable that wraps another callable transparently.
  *
- * Being C, it adds no frame to a stack or a traceback. Its attributes, __class__ and repr are the
- * original's, so that other libraries can inspect, mark and wrap it as they would have.
+ * It is in C so that it adds no frame to a stack or a traceback. Its attributes, __class__ and repr
+ * are the original's, so other libraries can inspect, mark and wrap it as they would the original.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ typedef struct {
     PyObject *weak_references;
 } Proxy;
 
-/* The fields after the Proxy are zero. NULL with an exception. */
+/* The fields after the Proxy are zeroed. On failure, returns NULL with an exception set. */
 PyObject *proxy_new(PyTypeObject *type, PyObject *wrapped, vectorcallfunc call);
 
 int proxy_traverse(PyObject *self, visitproc visit, void *arg);

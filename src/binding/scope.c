@@ -91,8 +91,7 @@ static PyObject *scope_exit(PyObject *self, PyObject *const *Py_UNUSED(args),
     Scope *scope = (Scope *)self;
     PyObject *token = scope->token;
     scope->token = NULL;
-    /* A generator may be closed in another task's context, where there is nothing of ours to undo.
-     */
+    /* A generator may be closed in another task's context, where there is nothing to undo. */
     if (token != NULL && PyContextVar_Reset(scope->variable, token) < 0) {
         PyErr_Clear();
     }

@@ -13,7 +13,7 @@ typedef struct {
     int ancestors;
 } Span;
 
-static void announce(void)
+static void register_slot(void)
 {
     static context_slot slot;
     context_announce_spans(
@@ -61,18 +61,18 @@ static bool parse_id(PyObject *object, const char *name, int bits, uint64_t id[2
 static Span *span_new(PyObject *trace_id, PyObject *span_id, PyObject *root_span_id)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, announce);
+    pthread_once(&once, register_slot);
     uint64_t trace[2];
-    uint64_t own[2];
+    uint64_t id[2];
     uint64_t root[2] = {0, 0};
-    if (!parse_id(trace_id, "trace_id", 128, trace) || !parse_id(span_id, "span_id", 64, own) ||
+    if (!parse_id(trace_id, "trace_id", 128, trace) || !parse_id(span_id, "span_id", 64, id) ||
         (root_span_id != Py_None && !parse_id(root_span_id, "local_root_span_id", 64, root))) {
         return NULL;
     }
     Span *span = PyObject_New(Span, &SpanType);
     if (span != NULL) {
         span->record = (span_record){
-            .trace_id = {trace[0], trace[1]}, .span_id = own[1], .root_span_id = root[1]};
+            .trace_id = {trace[0], trace[1]}, .span_id = id[1], .root_span_id = root[1]};
         span->ancestors = 0;
     }
     return span;
@@ -86,22 +86,22 @@ PyObject *set_trace_context(PyObject *Py_UNUSED(module), PyObject *const *args, 
     };
     static const char *const parameters[PARAMETERS] = {"trace_id", "span_id", "local_root_span_id"};
     PyObject *given[PARAMETERS] = {NULL, NULL, NULL};
-    bool fits = count <= PARAMETERS;
-    for (Py_ssize_t i = 0; fits && i < count; i++) {
+    bool is_valid = count <= PARAMETERS;
+    for (Py_ssize_t i = 0; is_valid && i < count; i++) {
         given[i] = args[i];
     }
-    for (Py_ssize_t i = 0; fits && names != NULL && i < PyTuple_GET_SIZE(names); i++) {
+    for (Py_ssize_t i = 0; is_valid && names != NULL && i < PyTuple_GET_SIZE(names); i++) {
         size_t k = 0;
         while (k < PARAMETERS &&
                PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, i), parameters[k]) != 0) {
             k++;
         }
-        fits = k < PARAMETERS && given[k] == NULL;
-        if (fits) {
+        is_valid = k < PARAMETERS && given[k] == NULL;
+        if (is_valid) {
             given[k] = args[count + i];
         }
     }
-    if (!fits || given[0] == NULL || given[1] == NULL) {
+    if (!is_valid || given[0] == NULL || given[1] == NULL) {
         PyErr_SetString(
             PyExc_TypeError,
             "set_trace_context() takes trace_id, span_id and, optionally, local_root_span_id");
@@ -127,8 +127,8 @@ static int optional_span(PyObject *object, void *out)
     return 1;
 }
 
-static PyObject *tracers_span_new(PyTypeObject *Py_UNUSED(type), PyObject *args,
-                                  PyObject *Py_UNUSED(kwargs))
+static PyObject *span_new_for_tracer(PyTypeObject *Py_UNUSED(type), PyObject *args,
+                                     PyObject *Py_UNUSED(kwargs))
 {
     PyObject *ids[3];
     Span *root;
@@ -140,7 +140,7 @@ static PyObject *tracers_span_new(PyTypeObject *Py_UNUSED(type), PyObject *args,
     if (span == NULL) {
         return NULL;
     }
-    /* A chain of spans must not grow without end, nor be freed by a recursion as deep. */
+    /* Cap the chain of parents: it could grow without limit, and it is freed recursively. */
     parent = parent != NULL && parent->ancestors + 1 >= SPAN_DEPTH ? root : parent;
     span->ancestors = parent != NULL ? parent->ancestors + 1 : 0;
     span->record.era = hook_generation();
@@ -199,18 +199,18 @@ PyObject *count_request(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *span_is_stale(PyObject *self, void *Py_UNUSED(closure))
 {
-    uint32_t era = ((Span *)self)->record.era;
-    return PyBool_FromLong(era != 0 && era != hook_generation());
+    uint32_t generation = ((Span *)self)->record.era;
+    return PyBool_FromLong(generation != 0 && generation != hook_generation());
 }
 
 static PyObject *span_root(PyObject *self, void *Py_UNUSED(closure))
 {
     const span_record *record = &((Span *)self)->record;
-    PyObject *own = record->root_span_id == record->span_id ? self : Py_None;
-    return Py_NewRef(record->root != 0 ? (PyObject *)record->root : own);
+    PyObject *self_if_root = record->root_span_id == record->span_id ? self : Py_None;
+    return Py_NewRef(record->root != 0 ? (PyObject *)record->root : self_if_root);
 }
 
-/* It sits on the tracer's own span, which must stay as easy to copy and to pickle as it was. */
+/* Pickles as None. It is stored on the tracer's span, which must remain copyable and picklable. */
 static PyObject *span_reduce(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(protocol))
 {
     return Py_BuildValue("O()", Py_TYPE(Py_None));
@@ -256,7 +256,7 @@ PyTypeObject SpanType = {
     .tp_name = "ddprof_native._native.Span",
     .tp_basicsize = sizeof(Span),
     .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = tracers_span_new,
+    .tp_new = span_new_for_tracer,
     .tp_dealloc = span_dealloc,
     .tp_methods = methods,
     .tp_members = members,

@@ -1,5 +1,5 @@
-/* submit_hook.c: stands in for a pool's method whose first argument is a callable, and passes a Job
- * in its place. Whatever goes wrong in here, the callable is still submitted. */
+/* submit_hook.c: wraps a pool's method whose first argument is a callable, and passes a Job in
+ * place of that callable. If anything in here fails, the callable is still submitted. */
 #include "binding/binding.h"
 
 #include "binding/proxy.h"
@@ -11,7 +11,7 @@ typedef struct {
     char is_active;
 } SubmitHook;
 
-/* Its workers are other interpreters, to which a job of ours could not be sent. */
+/* Such a pool's workers are other interpreters, and a Job cannot be sent to those. */
 static bool is_interpreter_pool(PyObject *pool)
 {
     PyObject *bases = Py_TYPE(pool)->tp_mro;
@@ -24,7 +24,7 @@ static bool is_interpreter_pool(PyObject *pool)
     return false;
 }
 
-/* A wrapper under ours, such as wrapt's, may tell the pool from the callable only once bound. */
+/* Binds the method first, or a wrapper such as wrapt's may mistake the pool for the callable. */
 static PyObject *call_method(PyObject *method, PyObject *const *args, size_t count, PyObject *names)
 {
     descrgetfunc bind = Py_TYPE(method)->tp_descr_get;
@@ -44,7 +44,7 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
     enum {
         POOL = 0,
         CALLABLE = 1,
-        FEW_ARGUMENTS = 16
+        MAX_ON_STACK = 16
     };
     SubmitHook *hook = (SubmitHook *)self;
     size_t positional = (size_t)PyVectorcall_NARGS(count);
@@ -52,21 +52,21 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
     bool applies = hook->is_active && positional > CALLABLE && !is_interpreter_pool(args[POOL]) &&
                    PyCallable_Check(args[CALLABLE]);
     PyObject *job = applies ? job_new(args[CALLABLE]) : NULL;
-    PyObject *few[FEW_ARGUMENTS];
-    PyObject **changed = total <= FEW_ARGUMENTS ? few : PyMem_New(PyObject *, total);
+    PyObject *on_stack[MAX_ON_STACK];
+    PyObject **new_args = total <= MAX_ON_STACK ? on_stack : PyMem_New(PyObject *, total);
     PyObject *result;
-    if (job == NULL || changed == NULL) {
+    if (job == NULL || new_args == NULL) {
         result = call_method(hook->proxy.wrapped, args, count, names);
     } else {
-        memcpy((void *)changed, (const void *)args, total * sizeof(PyObject *));
-        changed[CALLABLE] = job;
-        result = call_method(hook->proxy.wrapped, changed, positional, names);
+        memcpy((void *)new_args, (const void *)args, total * sizeof(PyObject *));
+        new_args[CALLABLE] = job;
+        result = call_method(hook->proxy.wrapped, new_args, positional, names);
     }
     if (job != NULL && result != NULL && !PyCoro_CheckExact(result)) {
         job_note_future(job, result);
     }
-    if (changed != few) {
-        PyMem_Free((void *)changed);
+    if (new_args != on_stack) {
+        PyMem_Free((void *)new_args);
     }
     Py_XDECREF(job);
     return result;
@@ -88,7 +88,7 @@ static PyObject *hook_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUS
     return instance == NULL || instance == Py_None ? Py_NewRef(self) : PyMethod_New(self, instance);
 }
 
-/* By name, as a function is. */
+/* Pickles by name, as a function does. */
 static PyObject *hook_reduce(PyObject *self, PyObject *Py_UNUSED(protocol))
 {
     return PyObject_GetAttrString(self, "__qualname__");

@@ -16,7 +16,7 @@ typedef struct {
     size_t size;
     bool removes;
     char pairs[MAX_USER_LABELS * (LABEL_KEY_BYTES + LABEL_VALUE_BYTES + 2)];
-} draft;
+} labels_builder;
 
 PyTypeObject LabelsType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -48,43 +48,43 @@ static bool has_key(text pairs, text wanted)
     return false;
 }
 
-static void draft_clear(draft *d)
+static void builder_clear(labels_builder *builder)
 {
-    d->count = d->size = 0;
-    d->removes = false;
+    builder->count = builder->size = 0;
+    builder->removes = false;
 }
 
-static bool draft_add(draft *d, text key, text value)
+static bool builder_add(labels_builder *builder, text key, text value)
 {
-    if (d->count++ == MAX_USER_LABELS) {
+    if (builder->count++ == MAX_USER_LABELS) {
         PyErr_Format(PyExc_ValueError, "at most %d labels may be set at once", MAX_USER_LABELS);
         return false;
     }
     const text parts[] = {key, value};
     for (size_t i = 0; i < 2; i++) {
-        memcpy(d->pairs + d->size, parts[i].bytes, parts[i].size);
-        d->size += parts[i].size;
-        d->pairs[d->size++] = '\0';
+        memcpy(builder->pairs + builder->size, parts[i].bytes, parts[i].size);
+        builder->size += parts[i].size;
+        builder->pairs[builder->size++] = '\0';
     }
-    d->removes |= value.size == 0;
+    builder->removes |= value.size == 0;
     return true;
 }
 
-static PyObject *draft_finish(const draft *d)
+static PyObject *builder_finish(const labels_builder *builder)
 {
-    Labels *labels = PyObject_NewVar(Labels, &LabelsType, (Py_ssize_t)d->size);
+    Labels *labels = PyObject_NewVar(Labels, &LabelsType, (Py_ssize_t)builder->size);
     if (labels != NULL) {
-        labels->removes = d->removes;
+        labels->removes = builder->removes;
         labels_record *record = record_of((PyObject *)labels);
-        record->size = d->size;
-        record->hash = hash_bytes(d->pairs, d->size);
-        memcpy(record->pairs, d->pairs, d->size);
+        record->size = builder->size;
+        record->hash = hash_bytes(builder->pairs, builder->size);
+        memcpy(record->pairs, builder->pairs, builder->size);
     }
     return (PyObject *)labels;
 }
 
-/* A key that is already in the draft keeps its value. */
-static bool add_argument(draft *d, PyObject *key_object, PyObject *value_object)
+/* A key that is already in the builder keeps its value. */
+static bool add_argument(labels_builder *builder, PyObject *key_object, PyObject *value_object)
 {
     if (!PyUnicode_Check(key_object)) {
         PyErr_Format(PyExc_TypeError, "a label's key must be a str, not %.100s",
@@ -112,10 +112,10 @@ static bool add_argument(draft *d, PyObject *key_object, PyObject *value_object)
         value.size = string_to_utf8(string, value_bytes, sizeof value_bytes);
         Py_DECREF(string);
     }
-    return has_key((text){d->pairs, d->size}, key) || draft_add(d, key, value);
+    return has_key((text){builder->pairs, builder->size}, key) || builder_add(builder, key, value);
 }
 
-static bool add_mapping(draft *d, PyObject *mapping)
+static bool add_mapping(labels_builder *builder, PyObject *mapping)
 {
     if (!PyDict_Check(mapping) && !PyObject_HasAttrString(mapping, "items")) {
         PyErr_Format(PyExc_TypeError, "labels() takes a mapping, not %.100s",
@@ -129,14 +129,14 @@ static bool add_mapping(draft *d, PyObject *mapping)
         PyObject *key;
         PyObject *value;
         ok = pair != NULL && PyArg_UnpackTuple(pair, "an item", 2, 2, &key, &value) &&
-             add_argument(d, key, value);
+             add_argument(builder, key, value);
         Py_XDECREF(pair);
     }
     Py_XDECREF(items);
     return ok;
 }
 
-static void announce(void)
+static void register_slot(void)
 {
     static context_slot slot;
     context_announce_labels(
@@ -147,33 +147,33 @@ PyObject *labels(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t 
                  PyObject *names)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, announce);
+    pthread_once(&once, register_slot);
     if (count > 1) {
         return PyErr_Format(PyExc_TypeError,
                             "labels() takes one mapping, but %zd arguments were given", count);
     }
-    draft d;
-    draft_clear(&d);
+    labels_builder builder;
+    builder_clear(&builder);
     for (Py_ssize_t i = 0; names != NULL && i < PyTuple_GET_SIZE(names); i++) {
-        if (!add_argument(&d, PyTuple_GET_ITEM(names, i), args[count + i])) {
+        if (!add_argument(&builder, PyTuple_GET_ITEM(names, i), args[count + i])) {
             return NULL;
         }
     }
-    if (count == 1 && args[0] != Py_None && !add_mapping(&d, args[0])) {
+    if (count == 1 && args[0] != Py_None && !add_mapping(&builder, args[0])) {
         return NULL;
     }
-    PyObject *changes = draft_finish(&d);
+    PyObject *changes = builder_finish(&builder);
     PyObject *scope = changes != NULL ? scope_of_labels(changes) : NULL;
     Py_XDECREF(changes);
     return scope;
 }
 
-static bool add_pairs(draft *d, text pairs, text except)
+static bool add_pairs(labels_builder *builder, text pairs, text except)
 {
     text key;
     text value;
     while (labels_take_pair(&pairs, &key, &value)) {
-        if (value.size > 0 && !has_key(except, key) && !draft_add(d, key, value)) {
+        if (value.size > 0 && !has_key(except, key) && !builder_add(builder, key, value)) {
             return false;
         }
     }
@@ -188,13 +188,13 @@ PyObject *labels_changed_by(PyObject *changes)
     }
     text outer = Py_IS_TYPE(current, &LabelsType) ? pairs_of(current) : TEXT("");
     PyObject *result = NULL;
-    draft d;
-    draft_clear(&d);
+    labels_builder builder;
+    builder_clear(&builder);
     if (outer.size == 0 && !((Labels *)changes)->removes) {
         result = Py_NewRef(changes);
-    } else if (add_pairs(&d, outer, pairs_of(changes)) &&
-               add_pairs(&d, pairs_of(changes), TEXT(""))) {
-        result = draft_finish(&d);
+    } else if (add_pairs(&builder, outer, pairs_of(changes)) &&
+               add_pairs(&builder, pairs_of(changes), TEXT(""))) {
+        result = builder_finish(&builder);
     }
     Py_DECREF(current);
     return result;

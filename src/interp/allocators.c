@@ -11,9 +11,9 @@ static void get_outermost(PyMemAllocatorEx all[ALLOCATOR_DOMAINS])
     }
 }
 
-/* The context of each of tracemalloc's hooks is the allocator that it wraps, and it keeps the three
- * side by side. NULL unless it is running, and outermost. */
-static PyMemAllocatorEx *beneath_tracemalloc(PyMemAllocatorDomain domain)
+/* The `ctx` of each tracemalloc hook points to the allocator that it wraps, and those three are
+ * adjacent in memory. Returns NULL unless tracemalloc is running and is the outermost hook. */
+static PyMemAllocatorEx *wrapped_by_tracemalloc(PyMemAllocatorDomain domain)
 {
     PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
     get_outermost(all);
@@ -28,26 +28,26 @@ PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain)
 {
     PyMemAllocatorEx outermost;
     PyMem_GetAllocator(domain, &outermost);
-    const PyMemAllocatorEx *wrapped = beneath_tracemalloc(domain);
+    const PyMemAllocatorEx *wrapped = wrapped_by_tracemalloc(domain);
     return wrapped != NULL ? *wrapped : outermost;
 }
 
 #if PY_AT_LEAST(12)
 
-/* PyMem_GetAllocator() takes a lock, and may let go of the GIL to wait for it. */
-static _Atomic(const PyMemAllocatorEx *) outermost_three;
+/* _peek() avoids PyMem_GetAllocator(), which takes a lock and may release the GIL to wait. */
+static _Atomic(const PyMemAllocatorEx *) outermost_allocators;
 
 static void find_outermost(void)
 {
     PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
     get_outermost(all);
-    outermost_three =
+    outermost_allocators =
         memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
 }
 
 bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
 {
-    const PyMemAllocatorEx *all = outermost_three;
+    const PyMemAllocatorEx *all = outermost_allocators;
     if (all != NULL) {
         *out = all[domain];
     }
@@ -73,7 +73,7 @@ bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
 {
     find_outermost();
     PyMemAllocatorEx outermost;
-    PyMemAllocatorEx *wrapped = beneath_tracemalloc(domain);
+    PyMemAllocatorEx *wrapped = wrapped_by_tracemalloc(domain);
     PyMem_GetAllocator(domain, &outermost);
     if (memcmp(wrapped != NULL ? wrapped : &outermost, &expected, sizeof expected) != 0) {
         return false;

@@ -1,10 +1,10 @@
-/* allocators.h: the place in each of CPython's three allocator domains where a hook belongs.
+/* allocators.h: gets and replaces the allocator of each of CPython's three domains.
  *
- * That is beneath tracemalloc. When it stops, it puts back what it found at its start, and so would
- * throw out a hook that had been put on top of it.
+ * A hook goes underneath tracemalloc. When tracemalloc stops, it restores the allocators that it
+ * found at its start, which would remove a hook that had been installed on top of it.
  *
- * Threads: with the GIL, one at a time, except for _peek().
- * Fork:    still true in the child.
+ * Threads:   one at a time, with the GIL, except for _peek().
+ * Fork:      nothing to do.
  */
 #pragma once
 
@@ -18,10 +18,10 @@ enum {
 
 PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain);
 
-/* False, with nothing changed, unless `expected` is still what _get() would give. */
+/* Returns false and changes nothing if _get() would no longer return `expected`. */
 bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
                        PyMemAllocatorEx allocator);
 
-/* The outermost one, which may be tracemalloc's. After a _replace(), from any thread; it takes no
- * lock. False if it cannot be told. */
+/* Gets the outermost allocator, which may be tracemalloc's; false if it cannot be found. Takes no
+ * lock, and may be called from any thread once _replace() has been. */
 bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out);

@@ -4,9 +4,10 @@
 
 #include <stdatomic.h>
 
-/* The variables are in a hash trie. A sparse node has a bitmap of its filled places, then a key and
- * a value for each, where no key means that the value is a node. A full node has 32 children.
- * Variables of one hash share a node that has that hash in place of the bitmap. */
+/* The variables are in a hash trie (HAMT). A bitmap node has a bitmap of its used slots, then a key
+ * and a value for each; a NULL key means that the value is a child node. An array node has 32
+ * children. A collision node holds variables with the same hash, and has that in place of a
+ * bitmap. */
 enum {
     BITS_PER_LEVEL = 5,
     BITMAP_OFFSET = sizeof(PyVarObject),
@@ -16,7 +17,7 @@ enum {
     MAX_COLLISIONS = 16,
 };
 
-static _Atomic uintptr_t sparse_node_type;
+static _Atomic uintptr_t bitmap_node_type;
 
 static const PyContext *copy_context(snapshot *snap, uintptr_t context)
 {
@@ -24,7 +25,7 @@ static const PyContext *copy_context(snapshot *snap, uintptr_t context)
     return copy != NULL && copy->ob_base.ob_type == &PyContext_Type ? copy : NULL;
 }
 
-static uintptr_t find_among_equals(snapshot *snap, uintptr_t node, uintptr_t variable)
+static uintptr_t find_in_collision_node(snapshot *snap, uintptr_t node, uintptr_t variable)
 {
     size_t pairs = snapshot_word(snap, node, offsetof(PyVarObject, ob_size)) / 2;
     for (size_t i = 0; i < pairs && i < MAX_COLLISIONS; i++) {
@@ -38,7 +39,7 @@ static uintptr_t find_among_equals(snapshot *snap, uintptr_t node, uintptr_t var
 
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
 {
-    const PyContext *copy = sparse_node_type != 0 ? copy_context(snap, context) : NULL;
+    const PyContext *copy = bitmap_node_type != 0 ? copy_context(snap, context) : NULL;
     uintptr_t node =
         copy != NULL ? snapshot_word(snap, ADDRESS(copy->ctx_vars), offsetof(PyHamtObject, h_root))
                      : 0;
@@ -49,19 +50,19 @@ uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
         if (head == NULL) {
             break;
         }
-        size_t place = ((uint64_t)hash >> shift) % (1U << BITS_PER_LEVEL);
-        if (ADDRESS(head->ob_type) != sparse_node_type) {
+        size_t index = ((uint64_t)hash >> shift) % (1U << BITS_PER_LEVEL);
+        if (ADDRESS(head->ob_type) != bitmap_node_type) {
             if (snapshot_word(snap, ADDRESS(head->ob_type), offsetof(PyTypeObject, tp_itemsize))) {
-                return find_among_equals(snap, node, variable.address);
+                return find_in_collision_node(snap, node, variable.address);
             }
-            node = snapshot_word(snap, node, CHILDREN_OFFSET + (place * WORD_BYTES));
+            node = snapshot_word(snap, node, CHILDREN_OFFSET + (index * WORD_BYTES));
             continue;
         }
         uint32_t bitmap = (uint32_t)word_at(head, BITMAP_OFFSET);
-        if (!((bitmap >> place) & 1)) {
+        if (!((bitmap >> index) & 1)) {
             break;
         }
-        size_t pairs_before = (size_t)__builtin_popcount(bitmap & ((1U << place) - 1));
+        size_t pairs_before = (size_t)__builtin_popcount(bitmap & ((1U << index) - 1));
         size_t pair = PAIRS_OFFSET + (pairs_before * 2 * WORD_BYTES);
         uintptr_t value = snapshot_word(snap, node, pair + WORD_BYTES);
         uintptr_t key = snapshot_word(snap, node, pair);
@@ -86,11 +87,11 @@ bool contexts_learn(snapshot *snap, PyObject *variable)
     PyErr_Clear();
     uintptr_t tree = snapshot_word(snap, ADDRESS(context), offsetof(PyContext, ctx_vars));
     uintptr_t root = snapshot_word(snap, tree, offsetof(PyHamtObject, h_root));
-    sparse_node_type = snapshot_word(snap, root, offsetof(PyObject, ob_type));
+    bitmap_node_type = snapshot_word(snap, root, offsetof(PyObject, ob_type));
     dict_key key = {ADDRESS(variable), (uint64_t)PyObject_Hash(variable)};
     bool found = context_value(snap, ADDRESS(context), key) == ADDRESS(Py_True);
     Py_DECREF(context);
-    sparse_node_type = found ? sparse_node_type : 0;
+    bitmap_node_type = found ? bitmap_node_type : 0;
     return found;
 }
 

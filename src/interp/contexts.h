@@ -1,7 +1,7 @@
 /* contexts.h: looks up a context variable in a contextvars.Context.
  *
- * As in objects.h, 0 stands for whatever is absent, implausible or deferred. A context's tree may
- * be freed while we walk it, so the caller checks the type of what it is given.
+ * As in objects.h, 0 means absent, implausible or deferred. A context's tree may be freed while we
+ * walk it, so the caller must check the type of the value that it gets.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
 
-/* With the GIL, before any look-up. False if a value that it sets is not where we would find it. */
+/* Call with the GIL, before any look-up. False if it cannot find a variable that it has set. */
 bool contexts_learn(snapshot *snap, struct _object *variable);
 
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable);

@@ -1,8 +1,8 @@
-/* cpython.h: CPython's private headers, and one spelling for each field that its versions name
- * differently. Only this room includes it, and includes it first.
+/* cpython.h: CPython's private headers, and accessors for the fields that differ between versions.
+ * Only files in src/interp include it, and they include it first.
  *
- * The accessors take copies as well as live objects. Fields that move between patch releases are
- * not here: see layout.h and asyncio_layout.h.
+ * The accessors work on copies as well as on the objects themselves. For fields that move between
+ * patch releases, see layout.h and asyncio_layout.h.
  */
 #pragma once
 
@@ -92,15 +92,15 @@ static inline int32_t frame_bytecode_copy(const py_frame *frame)
 #endif
 }
 
-/* Whether this is no Python frame, but the mark that C code leaves when it enters the interpreter.
- * Of such a frame only `owner` and `previous` are set. */
-static inline bool frame_is_entry_mark(const py_frame *frame)
+/* Whether this is the shim that CPython pushes when C code enters the interpreter. It is not a
+ * Python frame, and only its `owner` and `previous` are set. */
+static inline bool frame_is_entry_shim(const py_frame *frame)
 {
     return frame->owner > FRAME_OWNED_BY_FRAME_OBJECT;
 }
 
-/* 3.11 has a flag in place of the mark. */
-static inline bool frame_is_flagged_entry(const py_frame *frame)
+/* 3.11 has no entry shims. It sets a flag on the frame that C code called. */
+static inline bool frame_has_entry_flag(const py_frame *frame)
 {
 #if PY_AT_LEAST(12)
     (void)frame;
@@ -130,8 +130,8 @@ static inline bool generator_is_suspended(const PyGenObject *generator)
     return generator->gi_frame_state > FRAME_CREATED && generator->gi_frame_state < FRAME_EXECUTING;
 }
 
-/* Where, from the start of a generator at `address` that is suspended in an await, the awaited
- * object is kept. */
+/* For a generator at `address` that is suspended in an await: the offset, from the generator's
+ * start, of the pointer to the awaited object. */
 static inline size_t generator_awaited_offset(const py_frame *frame, uintptr_t address)
 {
 #if PY_AT_LEAST(15)

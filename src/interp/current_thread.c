@@ -19,7 +19,7 @@ uintptr_t current_frame_address(void)
 #endif
 }
 
-/* Borrowed: the task cannot end while its thread is in here. */
+/* A borrowed reference: the task cannot end while its thread is in this call. */
 static PyObject *current_task(const asyncio_layout *asyncio)
 {
 #if PY_AT_LEAST(14)
@@ -38,7 +38,7 @@ uintptr_t current_task_address(short_name *name)
 {
     const asyncio_layout *asyncio = asyncio_layout_get();
     PyObject *task = asyncio != NULL ? current_task(asyncio) : NULL;
-    /* The base class's method: an override would run the application's code inside our hook. */
+    /* Calls the base class's method: an override would run application code inside our hook. */
     PyObject *string = task != NULL ? PyObject_CallOneArg(asyncio->get_name, task) : NULL;
     if (string == NULL) {
         PyErr_Clear();
@@ -50,7 +50,7 @@ uintptr_t current_task_address(short_name *name)
     return ADDRESS(task);
 }
 
-size_t current_task_frames(uintptr_t task, frame_position *frames, size_t most)
+size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
 {
     uintptr_t root =
         word_at((const void *)task, asyncio_layout_get()->coroutine) + GENERATOR_FRAME_OFFSET;
@@ -58,16 +58,16 @@ size_t current_task_frames(uintptr_t task, frame_position *frames, size_t most)
     py_frame *frame = (py_frame *)current_frame_address();
     for (size_t steps = 0; frame != NULL && steps < MAX_HOOK_WALK;
          steps++, frame = frame->previous) {
-        if (frame_is_entry_mark(frame) || _PyFrame_IsIncomplete(frame)) {
+        if (frame_is_entry_shim(frame) || _PyFrame_IsIncomplete(frame)) {
             continue;
         }
         uintptr_t code = frame_code(frame);
         if (code == asyncio_layout_get()->run_handle) {
-            break; /* a compiled coroutine has no frame to end at */
+            break; /* a compiled coroutine has no root frame to stop at */
         }
-        if (count < most) {
+        if (count < max) {
             frames[count] = (frame_position){code, ADDRESS(frame->f_globals),
-                                             code_stamp_of_live((const void *)code),
+                                             code_stamp_in_place((const void *)code),
                                              _PyInterpreterFrame_LASTI(frame)};
         }
         count++;

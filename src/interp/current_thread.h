@@ -1,4 +1,4 @@
-/* current_thread.h: what a hook asks about its own thread. With the GIL; none of these raises. */
+/* current_thread.h: the calling thread's id, task and frames. Needs the GIL; nothing raises. */
 #pragma once
 
 #include "interp/objects.h"
@@ -17,7 +17,7 @@ uintptr_t current_frame_address(void);
 /* The running task's address, or 0. */
 uintptr_t current_task_address(short_name *name);
 
-/* A place in a code object, which it does not keep alive. */
+/* A position in a code object. It holds no reference to that object. */
 typedef struct {
     uintptr_t code;
     uintptr_t globals;
@@ -25,9 +25,9 @@ typedef struct {
     int32_t unit;
 } frame_position;
 
-/* Writes the innermost `most` of the running task's own frames, leaf first. Returns how many the
- * task has, counting no further than MAX_HOOK_WALK. */
-size_t current_task_frames(uintptr_t task, frame_position *frames, size_t most);
+/* Writes the innermost `max` frames of the running task, leaf first, without the event loop's.
+ * Returns how many frames the task has, counting no further than MAX_HOOK_WALK. */
+size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max);
 
 bool current_stack_has_frame(uintptr_t frame);
 

@@ -6,8 +6,8 @@
 
 bool fork_counts_threads_after_hooks(void)
 {
-    /* The release that is running, which need not be the one we were built with. The order was
-     * mended in 3.14.1 and part way through 3.13. */
+    /* Py_Version is the running release, which may differ from the one we were built with. CPython
+     * fixed the order in 3.14.1, and in a later patch release of 3.13. */
     return Py_Version >= 0x030D0000 && Py_Version < 0x030E0100;
 }
 

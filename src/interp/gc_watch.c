@@ -22,12 +22,12 @@ void gc_watch_note(bool collecting)
 
 bool thread_collects(snapshot *snap, const thread_state *thread, const py_stack *stack)
 {
-    /* Copied with the stack. By now a collection may have begun, or ended. */
+    /* Copy this together with the stack: a moment later a collection may have begun or ended. */
     snapshot_enter_phase(snap, PHASE_INTERPRETER);
     bool collects = gc_watch_needs_callback()
                         ? snapshot_word(snap, ADDRESS(&collector_id), 0) == thread->id
                         : stack_find_frame(stack, snapshot_word(snap, layout.collecting_frame, 0)) <
                               stack->depth;
-    snapshot_enter_phase(snap, PHASE_REST);
+    snapshot_enter_phase(snap, PHASE_OTHER);
     return collects;
 }

@@ -1,7 +1,7 @@
-/* gc_watch.h: which thread is collecting garbage.
+/* gc_watch.h: tells which thread is collecting garbage.
  *
- * Before 3.15 the interpreter says only that someone is, and the GIL's holder is the wrong guess
- * as soon as a finalizer lets go of it. There, an entry in gc.callbacks tells us.
+ * Before 3.15 the interpreter records only that a collection is running. The GIL's holder is the
+ * wrong guess once a finalizer releases the GIL, so an entry in gc.callbacks records the thread.
  */
 #pragma once
 

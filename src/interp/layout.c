@@ -25,7 +25,7 @@ static bool learn_keys(void)
            learn_key(&layout.keys.group_waiter, "_on_completed_fut");
 }
 
-static bool is_the_build_we_were_made_for(void)
+static bool matches_our_headers(void)
 {
 #if PY_AT_LEAST(13)
     const _Py_DebugOffsets *table = &_PyRuntime.debug_offsets;
@@ -68,7 +68,7 @@ const char *layout_learn(void)
     if (layout.interpreter != 0) {
         return NULL;
     }
-    if (!is_the_build_we_were_made_for()) {
+    if (!matches_our_headers()) {
         return "its table of offsets";
     }
     if (PyCode_Type.tp_basicsize != offsetof(PyCodeObject, co_code_adaptive)) {

@@ -1,8 +1,8 @@
-/* layout.h: where the running interpreter keeps what we read, learnt and checked at start.
+/* layout.h: the addresses of what we read in the running interpreter, found and checked at start.
  *
- * Ownership: one per process, for the main interpreter. It keeps the objects that it names alive.
+ * Ownership: one per process, for the main interpreter. It holds references to its keys.
  * Threads:   written with the GIL, before any sampler starts; then only read.
- * Fork:      still true in the child.
+ * Fork:      remains valid in the child.
  * Limits:    the minor version of CPython that we were built for.
  */
 #pragma once
@@ -10,8 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A dictionary key that is found by its address: an interned string, or any object hashed by
- * identity. With no address, an int that is found by its hash. */
+/* A dictionary key that is compared by address: an interned string, or any object hashed by
+ * identity. If `address` is 0, the key is an int and is compared by its hash. */
 typedef struct {
     uintptr_t address;
     uint64_t hash;
@@ -30,5 +30,5 @@ typedef struct {
 
 extern interp_layout layout;
 
-/* With the GIL. Returns NULL, or what is not where we would look for it. */
+/* Needs the GIL. Returns NULL on success, or else the name of what could not be found. */
 const char *layout_learn(void);

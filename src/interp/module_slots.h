@@ -1,9 +1,10 @@
-/* module_slots.h: what an extension module must tell the versions of CPython that ask. */
+/* module_slots.h: the module slots that only newer versions of CPython have. */
 #pragma once
 
 #include <Python.h>
 
-/* Entries of a PyModuleDef_Slot array. One that is unknown ends it, so they go last, in order. */
+/* Entries of a PyModuleDef_Slot array. A slot that this version lacks expands to the array's
+ * terminator, so these must come last, and in this order. */
 #ifdef Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED
 #define SLOT_MAIN_INTERPRETER_ONLY                                                                 \
     {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED}

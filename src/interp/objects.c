@@ -43,7 +43,7 @@ uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index)
     return copy != NULL && (size_t)copy->ob_size > index ? word_at(copy, offset) : 0;
 }
 
-/* A small keys object comes whole, in one read. Of a large one we take only the part we need. */
+/* A small keys object is copied whole, in one read. Of a large one, only the part needed is. */
 static const char *keys_part(snapshot *snap, uintptr_t keys, size_t offset, size_t size)
 {
     size_t start = offset + size <= SMALL_KEYS_BYTES ? 0 : offset / WORD_BYTES * WORD_BYTES;
@@ -122,7 +122,7 @@ uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key)
     return dict_slot(snap, dict, key).value;
 }
 
-/* An instance has either a dictionary, or bare values whose keys its type holds. */
+/* An instance has either a dictionary, or only an array of values whose keys are in its type. */
 static void find_managed_storage(snapshot *snap, uintptr_t object, const PyTypeObject *type,
                                  uintptr_t *dict, uintptr_t *values)
 {
@@ -164,25 +164,25 @@ object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key)
     return keys_lookup(snap, keys, values, key);
 }
 
-static size_t list_members(snapshot *snap, const PyListObject *list, uintptr_t *members,
-                           size_t most, size_t *total)
+static size_t list_members(snapshot *snap, const PyListObject *list, uintptr_t *members, size_t max,
+                           size_t *total)
 {
     *total = (size_t)list->ob_base.ob_size;
-    if (*total <= most) {
+    if (*total <= max) {
         const void *items = snapshot_get(snap, ADDRESS(list->ob_item), *total * WORD_BYTES, 0);
         if (items != NULL) {
             memcpy(members, items, *total * WORD_BYTES);
         }
         return items != NULL ? *total : 0;
     }
-    for (size_t i = 0; i < most; i++) { /* evenly spread, and ending with the last */
-        size_t index = *total - 1 - ((*total - 1) / (most - 1) * (most - 1 - i));
+    for (size_t i = 0; i < max; i++) { /* evenly spread, and ending with the last */
+        size_t index = *total - 1 - ((*total - 1) / (max - 1) * (max - 1 - i));
         members[i] = snapshot_word(snap, ADDRESS(list->ob_item) + (index * WORD_BYTES), 0);
     }
-    return most;
+    return max;
 }
 
-static size_t set_members(snapshot *snap, const PySetObject *set, uintptr_t *members, size_t most,
+static size_t set_members(snapshot *snap, const PySetObject *set, uintptr_t *members, size_t max,
                           size_t *total)
 {
     *total = (size_t)set->used;
@@ -190,7 +190,7 @@ static size_t set_members(snapshot *snap, const PySetObject *set, uintptr_t *mem
         (size_t)set->mask < MAX_SET_SLOTS_READ ? (size_t)set->mask + 1 : MAX_SET_SLOTS_READ;
     const setentry *table = snapshot_get(snap, ADDRESS(set->table), slots * sizeof *table, 0);
     size_t count = 0;
-    for (size_t i = 0; table != NULL && i < slots && count < most; i++) {
+    for (size_t i = 0; table != NULL && i < slots && count < max; i++) {
         if (table[i].key != NULL && table[i].hash != -1) {
             members[count++] = ADDRESS(table[i].key);
         }
@@ -198,16 +198,16 @@ static size_t set_members(snapshot *snap, const PySetObject *set, uintptr_t *mem
     return count;
 }
 
-size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t most,
+size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t max,
                           size_t *total)
 {
     *total = 0;
     if (object_type(snap, collection) == ADDRESS(&PySet_Type)) {
         const PySetObject *set = snapshot_get(snap, collection, END_OF(PySetObject, hash), 0);
-        return set != NULL ? set_members(snap, set, members, most, total) : 0;
+        return set != NULL ? set_members(snap, set, members, max, total) : 0;
     }
     const PyListObject *list = typed_copy(snap, collection, &PyList_Type, sizeof *list);
-    return list != NULL ? list_members(snap, list, members, most, total) : 0;
+    return list != NULL ? list_members(snap, list, members, max, total) : 0;
 }
 
 bool int_value(snapshot *snap, uintptr_t object, uint64_t *value)

@@ -1,7 +1,7 @@
 /* objects.h: reads Python's built-in objects out of a snapshot.
  *
  * Any address may be stale, and any copy torn. Each function checks the type that it expects,
- * bounds what it walks, and returns 0 or false for whatever is absent, implausible or deferred.
+ * bounds its loops, and returns 0 or false if a value is absent, implausible or deferred.
  */
 #pragma once
 
@@ -9,8 +9,7 @@
 #include "base/text.h"
 #include "interp/layout.h"
 
-/* Enough for a task, a future or a small coroutine, so that one read tells its type and its fields.
- */
+/* Enough to get the type and fields of a task, a future or a small coroutine in one read. */
 enum {
     OBJECT_AHEAD_BYTES = 256
 };
@@ -18,7 +17,7 @@ enum {
 uintptr_t object_type(snapshot *snap, uintptr_t object);
 bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base);
 
-/* The pointer at `offset` in `object`, if that is exactly of `type`. */
+/* The pointer at `offset` in `object`, or 0 unless the object's type is exactly `type`. */
 uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset);
 
 typedef struct {
@@ -32,20 +31,19 @@ object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key);
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
 uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);
 
-/* Copies the members of a list or a set, or else a sample of them, at most `most`, and returns how
- * many. *total is how many it has. */
-size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t most,
+/* Copies the members of a list or a set, or a sample of them if there are more than `max`. Returns
+ * how many it copied, and sets *total to the size of the collection. */
+size_t collection_members(snapshot *snap, uintptr_t collection, uintptr_t *members, size_t max,
                           size_t *total);
 
 /* A non-negative int below 2**60. */
 bool int_value(snapshot *snap, uintptr_t object, uint64_t *value);
 
-/* Writes a str as valid UTF-8 with no NUL. What is not text becomes U+FFFD, and a string that does
- * not fit in `capacity` bytes, at least 8, ends in "...". */
+/* Writes a str as valid UTF-8 with no NUL: NULs and surrogates become U+FFFD. A string that does
+ * not fit in `capacity` bytes (at least 8) is truncated and ends in "...". */
 bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, size_t *size);
 
-/* The same encoding, for `length` characters of `width` bytes; it reads at most `capacity` of them.
- */
+/* Encodes `length` characters of `width` bytes each. Reads at most `capacity` of them. */
 size_t string_encode(const void *characters, size_t width, size_t length, char *out,
                      size_t capacity);
 

@@ -8,25 +8,25 @@
 #include "interp/stack/code_identity.h"
 #include "interp/stack/frames.h"
 
-static bool frame_agrees(const py_stack *stack, PyFrameObject *frame)
+static bool frame_matches(const py_stack *stack, PyFrameObject *frame)
 {
     PyCodeObject *code = PyFrame_GetCode(frame);
     const code_position *at = &stack->frames[0].at;
-    bool agrees = stack->depth > 0 && at->code->address == ADDRESS(code) &&
-                  at->unit * CODE_UNIT_BYTES == PyFrame_GetLasti(frame) &&
-                  (code_source_position(*at).line == PyFrame_GetLineNumber(frame));
+    bool matches = stack->depth > 0 && at->code->address == ADDRESS(code) &&
+                   at->unit * CODE_UNIT_BYTES == PyFrame_GetLasti(frame) &&
+                   (code_source_position(*at).line == PyFrame_GetLineNumber(frame));
     Py_DECREF(code);
-    return agrees;
+    return matches;
 }
 
-static bool read_own_stack(snapshot *snap, code_cache *codes, const thread_state *self,
-                           py_stack *stack)
+static bool read_current_stack(snapshot *snap, code_cache *codes, const thread_state *self,
+                               py_stack *stack)
 {
-    bool believed = false;
-    for (int attempt = 0; attempt < CALLS_REMEMBERED && !believed; attempt++) {
-        believed = stack_read(snap, codes, self, stack) && !stack->is_cut;
+    bool is_complete = false;
+    for (int attempt = 0; attempt < CALLS_PER_SITE && !is_complete; attempt++) {
+        is_complete = stack_read(snap, codes, self, stack) && !stack->is_cut;
     }
-    return believed;
+    return is_complete;
 }
 
 static const char *check_stack(snapshot *snap, safe_reader *reader, const thread_state *self)
@@ -37,8 +37,8 @@ static const char *check_stack(snapshot *snap, safe_reader *reader, const thread
     const char *problem = NULL;
     if (codes == NULL || stack == NULL) {
         problem = "memory for a stack";
-    } else if (!read_own_stack(snap, codes, self, stack) ||
-               (frame != NULL && !frame_agrees(stack, frame))) {
+    } else if (!read_current_stack(snap, codes, self, stack) ||
+               (frame != NULL && !frame_matches(stack, frame))) {
         problem = "the running frame";
     }
     free(stack);
@@ -48,12 +48,12 @@ static const char *check_stack(snapshot *snap, safe_reader *reader, const thread
 
 static const char *check_thread(snapshot *snap, safe_reader *reader)
 {
-    PyThreadState *live = PyThreadState_Get();
+    PyThreadState *current = PyThreadState_Get();
     thread_state self;
     thread_list list;
     gil_state gil;
-    if (!thread_state_read(snap, ADDRESS(live), &self) || self.id != PyThreadState_GetID(live) ||
-        self.ident != PyThread_get_thread_ident()) {
+    if (!thread_state_read(snap, ADDRESS(current), &self) ||
+        self.id != PyThreadState_GetID(current) || self.ident != PyThread_get_thread_ident()) {
         return "the thread's state";
     }
     if (!thread_list_read(snap, &list) || list.last_id < self.id ||

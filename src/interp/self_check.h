@@ -3,7 +3,7 @@
 
 #include "base/snapshot.h"
 
-/* With the GIL, before any other use of this room. Returns NULL, or what we would misread. */
+/* Call with the GIL, before anything else in src/interp. Returns NULL, or what we would misread. */
 const char *interp_prepare(safe_reader *reader);
 
 /* Any thread. Once true, the interpreter is being torn down and must not be read. */

@@ -7,10 +7,10 @@
 static _Atomic uintptr_t threading_globals;
 static _Atomic uintptr_t bootstrap_code;
 
-bool thread_names_learn(snapshot *snap, PyObject *globals, PyObject *bootstrap, PyObject *specimen,
+bool thread_names_learn(snapshot *snap, PyObject *globals, PyObject *bootstrap, PyObject *probe,
                         PyObject *name)
 {
-    if (object_attribute(snap, ADDRESS(specimen), layout.keys.name).value != ADDRESS(name)) {
+    if (object_attribute(snap, ADDRESS(probe), layout.keys.name).value != ADDRESS(name)) {
         return false;
     }
     bootstrap_code = ADDRESS(Py_NewRef(bootstrap));

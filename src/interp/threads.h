@@ -42,12 +42,12 @@ typedef struct {
 bool thread_list_read(snapshot *snap, thread_list *out);
 bool gil_read(snapshot *snap, gil_state *out);
 
-/* Both, in one call. Resets the snapshot. */
+/* Reads both of the above in one system call. Resets the snapshot. */
 bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil);
 
 bool gil_owns_futex(uintptr_t futex);
 
-/* False if there is no thread state of ours at `address`. A freed one may still look whole. */
+/* False if `address` is not a thread state of the main interpreter. A freed one may still pass. */
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out);
 
 bool thread_is_listed(snapshot *snap, const thread_state *thread);
@@ -56,7 +56,7 @@ bool thread_is_listed(snapshot *snap, const thread_state *thread);
 bool thread_runs_python(const thread_state *thread, const gil_state *gil);
 gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil);
 
-/* Both read again, apart from the copy of the state. A thread that has ended has no frames, but nor
- * has one whose greenlet is starting. */
+/* These two read the thread's state again instead of using `thread->copy`. A thread that has ended
+ * has no frames, but neither has a thread that is starting a greenlet. */
 bool thread_still_has_frames(snapshot *snap, const thread_state *thread);
 bool thread_is_in_same_context(snapshot *snap, const thread_state *thread);

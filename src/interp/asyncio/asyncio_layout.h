@@ -1,13 +1,13 @@
-/* asyncio_layout.h: where asyncio's private structures keep what we read.
+/* asyncio_layout.h: the offsets of the fields that we read in asyncio's private structures.
  *
- * No header describes them and they move between patch releases, so they are learnt by searching
- * specimen objects for values that we put in.
+ * No header describes these structures and they change between patch releases, so we learn each
+ * offset by searching a probe object for a value that we put in it.
  *
- * Ownership: never freed. It keeps the types and code objects that it names alive.
- * Threads:   learnt at each import of asyncio, with the GIL, maybe while samplers run. After that
+ * Ownership: never freed. It holds references to the types and code objects that it lists.
+ * Threads:   learnt with the GIL at each import of asyncio, possibly while samplers run. After that
  *            it is only read.
- * Fork:      still true in the child.
- * Limits:    the three below. A longer list of specimens is reported as not found.
+ * Fork:      remains valid in the child.
+ * Limits:    the three constants below. A longer list of probes is reported as not found.
  */
 #pragma once
 
@@ -17,11 +17,11 @@ struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-c
 
 enum {
     MAX_WRAPPER_TYPES = 4,
-    MAX_RELAYS = 4,
+    MAX_FORWARDERS = 4,
     MAX_WAITING_FUNCTIONS = 4
 };
 
-/* A function of asyncio's whose closure leads to another future. */
+/* A nested function of asyncio's, and the cell of its closure that holds another future. */
 typedef struct {
     uintptr_t code;
     size_t cell;
@@ -37,12 +37,12 @@ typedef struct asyncio_layout {
     size_t waiter, coroutine, name, context;
     size_t partial_arguments;
 
-    uintptr_t run_forever;           /* code */
-    closure_link relays[MAX_RELAYS]; /* done callbacks that will complete an outer future */
-    closure_link shield;             /* from shield()'s outer future to the inner one */
-    uintptr_t release_waiter;        /* wait_for()'s callback, inside a partial */
-    uintptr_t group_callback;        /* TaskGroup's, as a method */
-    uintptr_t group_exit;            /* code that waits for a TaskGroup's tasks */
+    uintptr_t run_forever;                   /* code */
+    closure_link forwarders[MAX_FORWARDERS]; /* done callbacks that will complete an outer future */
+    closure_link shield;                     /* from shield()'s outer future to the inner one */
+    uintptr_t release_waiter;                /* wait_for()'s callback, inside a partial */
+    uintptr_t group_callback;                /* TaskGroup's, as a method */
+    uintptr_t group_exit;                    /* code that waits for a TaskGroup's tasks */
     uintptr_t waits_on_argument[MAX_WAITING_FUNCTIONS]; /* code that waits for its first argument */
 
     closure_link job;                          /* from run_in_executor()'s future to the pool's */
@@ -51,8 +51,8 @@ typedef struct asyncio_layout {
 
     size_t thread_bytes, thread_loop;           /* from 3.13 */
     size_t thread_task, thread_ring, task_node; /* from 3.14 */
-    uintptr_t orphans_ring;                     /* from 3.14: the tasks of threads that ended */
-    uintptr_t task_set, current_tasks;          /* up to 3.13 */
+    uintptr_t orphans_ring;            /* from 3.14: the tasks of threads that have ended */
+    uintptr_t task_set, current_tasks; /* up to 3.13 */
 
     struct _object *get_running_loop, *get_name;
 } asyncio_layout;
@@ -60,12 +60,12 @@ typedef struct asyncio_layout {
 /* NULL until it has been learnt. */
 const asyncio_layout *asyncio_layout_get(void);
 
-/* With the GIL. `specimens` is the dictionary that the asyncio integration builds. Returns NULL, or
- * what could not be found. */
-const char *asyncio_layout_learn(snapshot *snap, struct _object *specimens);
+/* Needs the GIL. `probes` is the dictionary of probe objects that the asyncio integration builds.
+ * Returns NULL on success, or else the name of what could not be found. */
+const char *asyncio_layout_learn(snapshot *snap, struct _object *probes);
 
-/* A pool that has its tasks queue for a worker themselves, as AnyIO's does: one coroutine's code,
- * and that of the coroutine which it awaits meanwhile. */
+/* In some pools, such as AnyIO's, the task itself waits for a free worker. We recognize that wait
+ * by two code objects: a coroutine, and the coroutine that it awaits meanwhile. */
 typedef struct {
     uintptr_t caller;
     uintptr_t callee;

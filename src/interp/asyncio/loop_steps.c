@@ -16,7 +16,8 @@ enum {
     OLDEST_CLOCK_MS = 24 * 3600 * 1000,
 };
 
-/* A handle runs once in an iteration, and each iteration computes its own end time. */
+/* The handle and `end_time` identify a step: a handle runs once per iteration of the loop, and each
+ * iteration computes a new end time. */
 static loop_step read_asyncio_step(snapshot *snap, const asyncio_layout *asyncio,
                                    const py_stack *stack, size_t above_base)
 {
@@ -32,8 +33,8 @@ static loop_step read_asyncio_step(snapshot *snap, const asyncio_layout *asyncio
     return step;
 }
 
-/* libuv reads the clock, in milliseconds, once per iteration. Its loop starts with a pointer back
- * to uvloop's, and that reading is the word in it that is nearest to now. */
+/* libuv caches the time, in milliseconds, once per iteration. Its loop struct starts with a pointer
+ * back to uvloop's loop object, and the cached time is the word in it that is closest to now. */
 static uintptr_t find_iteration_clock(snapshot *snap, uintptr_t loop)
 {
     uint64_t now_ms = (uint64_t)(clock_monotonic_ns() / NS_PER_MS) + 1;
@@ -54,8 +55,8 @@ static uintptr_t find_iteration_clock(snapshot *snap, uintptr_t loop)
     return clock;
 }
 
-/* uvloop takes each callback off the left of its first deque, so that end tells apart the calls of
- * one function that share a context and an iteration. */
+/* uvloop pops each callback from the left of its first deque. The position of that end tells apart
+ * calls of the same function in the same context and iteration. */
 static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
 {
     static const char wanted[] = "collections.deque";
@@ -63,44 +64,43 @@ static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
         uintptr_t field = snapshot_word(snap, loop, i * WORD_BYTES);
         uintptr_t name =
             snapshot_word(snap, object_type(snap, field), offsetof(PyTypeObject, tp_name));
-        size_t skew = name % WORD_BYTES;
-        const char *copy = snapshot_get(snap, name - skew, skew + sizeof wanted, 0);
-        if (copy != NULL && memcmp(copy + skew, wanted, sizeof wanted) == 0) {
+        size_t misalignment = name % WORD_BYTES;
+        const char *copy = snapshot_get(snap, name - misalignment, misalignment + sizeof wanted, 0);
+        if (copy != NULL && memcmp(copy + misalignment, wanted, sizeof wanted) == 0) {
             return field;
         }
     }
     return 0;
 }
 
-/* A callback written in C adds no frame to an idle loop's stack, but it does add a context. The
- * loop itself may run inside contexts, so we learn how many from the fewest that we see under a
- * step. */
+/* A callback written in C adds no frame to the idle loop's stack, but it does enter a context. The
+ * loop itself may run inside contexts, so we take the fewest ever seen below a step as idle. */
 static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
                                     const py_stack *stack, uintptr_t loop, size_t above_base,
-                                    loop_step_memory *memory)
+                                    loop_step_memory *state)
 {
-    if (memory->loop != loop) {
-        *memory = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
-                                     find_ready_queue(snap, loop), 0};
+    if (state->loop != loop) {
+        *state = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
+                                    find_ready_queue(snap, loop), 0};
     }
     uintptr_t entered[MAX_CONTEXT_DEPTH];
     size_t depth = contexts_entered(snap, thread->context, entered);
     size_t under_step = above_base > 0 && depth > 0 ? depth - 1 : depth;
-    /* A count that was torn, and so too low, would make the idle loop look stalled for ever. */
-    if (under_step < memory->idle_contexts && thread_is_in_same_context(snap, thread)) {
-        memory->idle_contexts = under_step;
+    /* A torn count that is too low would make the idle loop appear stalled from then on. */
+    if (under_step < state->idle_contexts && thread_is_in_same_context(snap, thread)) {
+        state->idle_contexts = under_step;
     }
-    loop_step step = {.in_step = above_base > 0 || depth > memory->idle_contexts};
-    uint64_t iteration = step.in_step ? snapshot_word(snap, memory->iteration_clock, 0) : 0;
-    /* The chain breaks off if a nested context was left while we read it. That ends no step. */
-    if (depth > memory->idle_contexts) {
-        memory->step_context = entered[depth - 1 - memory->idle_contexts];
+    loop_step step = {.in_step = above_base > 0 || depth > state->idle_contexts};
+    uint64_t iteration = step.in_step ? snapshot_word(snap, state->iteration_clock, 0) : 0;
+    /* The chain is cut short if a nested context is left while we read, but the step goes on. */
+    if (depth > state->idle_contexts) {
+        state->step_context = entered[depth - 1 - state->idle_contexts];
     }
     if (iteration != 0) {
-        uint64_t index = snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_INDEX);
-        uint64_t place =
-            hash_mix(snapshot_word(snap, memory->ready_queue, DEQUE_LEFT_BLOCK), index);
-        step.identity = hash_mix(hash_mix(iteration, place), memory->step_context) ^
+        uint64_t index = snapshot_word(snap, state->ready_queue, DEQUE_LEFT_INDEX);
+        uint64_t queue_front =
+            hash_mix(snapshot_word(snap, state->ready_queue, DEQUE_LEFT_BLOCK), index);
+        step.identity = hash_mix(hash_mix(iteration, queue_front), state->step_context) ^
                         (above_base > 0 ? stack->frames[above_base - 1].address : 0);
     }
     return step;
@@ -108,13 +108,13 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
 
 loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
                          const py_stack *stack, uintptr_t loop, size_t base,
-                         loop_step_memory *memory)
+                         loop_step_memory *state)
 {
     size_t above_base = stack->depth - base;
     bool is_asyncio =
         base > 0 && stack->frames[above_base].at.code->address == asyncio->run_forever;
     loop_step step = is_asyncio ? read_asyncio_step(snap, asyncio, stack, above_base)
-                                : read_compiled_step(snap, thread, stack, loop, above_base, memory);
+                                : read_compiled_step(snap, thread, stack, loop, above_base, state);
     step.context_switches = thread->context_switches;
     return step;
 }

@@ -9,7 +9,7 @@ enum {
     MAX_NODES = 512,
     MAX_FRAMES = 8192,
     MAX_CHAIN = 1024,
-    MAX_GENERATIONS = 64,
+    MAX_ANCESTORS = 64,
     MAX_WRAPPERS_IN_A_ROW = 4,
     MAX_GENERATOR_BYTES = 1 << 18,
 };
@@ -25,7 +25,7 @@ enum {
 struct task_graph {
     code_cache *codes;
     queued_test is_queued;
-    snapshot *second_look;
+    snapshot *recheck_snap;
     addr_map by_address;
     size_t node_count;
     size_t frame_count;
@@ -44,15 +44,15 @@ typedef struct {
 task_graph *task_graph_new(safe_reader *reader, code_cache *codes, queued_test is_queued)
 {
     task_graph *graph = malloc(sizeof *graph); /* not calloc: most of it is never touched */
-    snapshot *second_look = snapshot_new(reader);
-    if (graph == NULL || second_look == NULL) {
+    snapshot *recheck_snap = snapshot_new(reader);
+    if (graph == NULL || recheck_snap == NULL) {
         free(graph);
-        snapshot_free(second_look);
+        snapshot_free(recheck_snap);
         return NULL;
     }
     graph->codes = codes;
     graph->is_queued = is_queued;
-    graph->second_look = second_look;
+    graph->recheck_snap = recheck_snap;
     graph->by_address = (addr_map){0};
     task_graph_reset(graph);
     return graph;
@@ -62,7 +62,7 @@ void task_graph_free(task_graph *graph)
 {
     if (graph != NULL) {
         addr_map_free(&graph->by_address);
-        snapshot_free(graph->second_look);
+        snapshot_free(graph->recheck_snap);
         free(graph);
     }
 }
@@ -153,7 +153,7 @@ static chain_link read_link(snapshot *snap, uintptr_t generator)
     return link;
 }
 
-/* A generator may also be suspended at a plain yield, with anything at all on its stack. */
+/* A generator may also be suspended at a plain yield, where its top of stack can be anything. */
 static bool is_in_await(const PyGenObject *generator, code_position at)
 {
 #if PY_AT_LEAST(13)
@@ -164,20 +164,20 @@ static bool is_in_await(const PyGenObject *generator, code_position at)
 #endif
 }
 
-static void give_up(task_node *node, task_status status)
+static void stop_reading(task_node *node, task_status status)
 {
     node->status = status;
     node->unread_parts = 0;
 }
 
-/* Goes as far down the chain as the snapshot allows, and resumes there in the next round. */
+/* Follows the chain until a read is deferred, and resumes from there in the next round. */
 static void follow_chain(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio,
                          task_node *node)
 {
     size_t deferrals = snapshot_deferrals(snap);
     for (uintptr_t generator; (generator = unwrap(snap, asyncio, node->next_link)) != 0;) {
         if (graph->frame_count == MAX_FRAMES) {
-            give_up(node, TASK_TORN);
+            stop_reading(node, TASK_TORN);
             return;
         }
         if (node->depth == MAX_CHAIN) {
@@ -186,15 +186,15 @@ static void follow_chain(task_graph *graph, snapshot *snap, const asyncio_layout
         }
         chain_link link = read_link(snap, generator);
         code_position at;
-        bool placed = link.status == TASK_SUSPENDED &&
-                      code_position_of(graph->codes, snap, frame_of(link.copy), &at);
+        bool has_position = link.status == TASK_SUSPENDED &&
+                            code_position_of(graph->codes, snap, frame_of(link.copy), &at);
         if (snapshot_deferrals(snap) != deferrals) {
             snapshot_want(snap, link.top_of_stack, OBJECT_AHEAD_BYTES); /* saves a round */
             return;
         }
-        if (!placed) {
+        if (!has_position) {
             bool at_root = node->depth == 0 && link.status != TASK_SUSPENDED;
-            give_up(node, at_root ? link.status : TASK_TORN);
+            stop_reading(node, at_root ? link.status : TASK_TORN);
             return;
         }
         task_frame *frame = &graph->frames[graph->frame_count++];
@@ -216,11 +216,11 @@ static void read_head(snapshot *snap, const asyncio_layout *asyncio, task_node *
         node->next_link = head.coroutine;
         snapshot_want(snap, head.waiter, OBJECT_AHEAD_BYTES);
     } else if (snapshot_deferrals(snap) == deferrals) {
-        give_up(node, TASK_GONE);
+        stop_reading(node, TASK_GONE);
     }
 }
 
-static bool stands_in_queue_frames(const task_node *node)
+static bool is_in_queue_frames(const task_node *node)
 {
     queue_frames known = queue_frames_get();
     const task_frame *frame = known.caller != 0 ? node->innermost : NULL;
@@ -239,7 +239,7 @@ static void read_awaited(const task_graph *graph, snapshot *snap, const asyncio_
     const task_frame *last = node->innermost;
     size_t deferrals = snapshot_deferrals(snap);
     node->awaits =
-        stands_in_queue_frames(node)
+        is_in_queue_frames(node)
             ? AWAITS_QUEUED_JOB
             : task_find_awaited(
                   snap, asyncio, &node->head, last != NULL ? last->at.code->address : 0,
@@ -258,11 +258,11 @@ static void read_parents(task_graph *graph, snapshot *snap, const asyncio_layout
     if (snapshot_deferrals(snap) != deferrals || first == 0) {
         return;
     }
-    node->parent = node->generation < MAX_GENERATIONS ? task_graph_add(graph, first) : NULL;
+    node->parent = node->ancestor_level < MAX_ANCESTORS ? task_graph_add(graph, first) : NULL;
     node->lost_ancestors = node->parent == NULL;
-    if (node->parent != NULL && node->parent->generation == 0 &&
+    if (node->parent != NULL && node->parent->ancestor_level == 0 &&
         node->parent->status <= TASK_SUSPENDED) {
-        node->parent->generation = node->generation + 1;
+        node->parent->ancestor_level = node->ancestor_level + 1;
         node->parent->awaits = AWAITS_TASK;
         node->parent->unread_parts = (node->parent->unread_parts & ~PART_AWAITED) | PART_PARENTS;
     }
@@ -301,7 +301,7 @@ static void advance(task_graph *graph, snapshot *snap, const asyncio_layout *asy
 
 void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio)
 {
-    /* A round that leaves work has fetched more, and the snapshot's size bounds that. */
+    /* This ends: each unfinished round fetches more, and the snapshot's size is limited. */
     for (bool unfinished = true; unfinished; snapshot_fetch(snap)) {
         unfinished = false;
         for (size_t i = 0; i < graph->node_count; i++) {
@@ -313,7 +313,7 @@ void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *as
     }
     for (size_t i = 0; snapshot_is_full(snap) && i < graph->node_count; i++) {
         if (graph->nodes[i].status != TASK_EXECUTING) {
-            graph->nodes[i].status = TASK_TORN; /* what it lacks would pass for an end of chain */
+            graph->nodes[i].status = TASK_TORN; /* a missing copy would look like the chain's end */
         }
     }
 }
@@ -345,13 +345,13 @@ bool task_graph_is_unfinished(task_graph *graph, const asyncio_layout *asyncio,
                               const task_node *task)
 {
     future_head head;
-    snapshot_reset(graph->second_look, false);
-    return future_read(graph->second_look, asyncio, task->head.address, &head) && head.is_pending;
+    snapshot_reset(graph->recheck_snap, false);
+    return future_read(graph->recheck_snap, asyncio, task->head.address, &head) && head.is_pending;
 }
 
 void task_graph_confirm(task_graph *graph, const asyncio_layout *asyncio)
 {
-    snapshot *snap = graph->second_look;
+    snapshot *snap = graph->recheck_snap;
     snapshot_reset(snap, false);
     for (size_t i = 0; i < graph->node_count; i++) {
         const task_node *node = &graph->nodes[i];

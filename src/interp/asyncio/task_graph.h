@@ -1,13 +1,13 @@
 /* task_graph.h: reads a batch of tasks, with their await chains and their ancestors.
  *
- * Each step down a chain needs the step before it, so all the tasks take their steps together: a
- * batch costs about as many system calls as its deepest task alone.
+ * Each link of a chain can be read only after the one before it, so all tasks advance together, one
+ * link per round. A batch then costs about as many system calls as its deepest task alone.
  *
  * Ownership: the graph owns its nodes and frames until the next _reset().
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    1,024 frames and 64 ancestors a task; 512 tasks a batch. Tasks that do not fit in a
- *            batch's 8,192 frames, or in its snapshot, are torn, and may fit in a smaller one.
+ * Limits:    1,024 frames and 64 ancestors per task; 512 tasks per batch. Tasks that exceed the
+ *            batch's 8,192 frames or its snapshot are marked torn, and may fit in a smaller batch.
  */
 #pragma once
 
@@ -38,13 +38,13 @@ typedef struct task_node {
     const task_frame *innermost; /* none for the running task: its frames are its thread's */
     bool handles_exception;
     awaited_kind awaits;
-    bool lost_frames;    /* on the leaf side, to the limits above */
-    bool lost_ancestors; /* likewise */
+    bool lost_frames;    /* the limits above cut off its innermost frames */
+    bool lost_ancestors; /* they cut off its oldest ancestors */
     size_t parent_count;
-    struct task_node *parent; /* may lead round in a circle */
+    struct task_node *parent; /* may form a cycle */
 
     unsigned unread_parts;
-    unsigned generation;
+    unsigned ancestor_level;
     size_t depth;
     uintptr_t next_link;
 } task_node;
@@ -61,7 +61,7 @@ task_node *task_graph_add_running(task_graph *graph, const future_head *task);
 /* Finds ancestors for the running task and for leaves: tasks that await no other task. */
 void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio);
 
-/* Whether every ancestor was read whole. */
+/* Whether every ancestor was suspended, and was read without tearing. */
 bool task_ancestors_are_suspended(const task_node *task);
 
 static inline bool task_was_read_whole(const task_node *task)
@@ -69,10 +69,9 @@ static inline bool task_was_read_whole(const task_node *task)
     return task->status == TASK_SUSPENDED && task_ancestors_are_suspended(task);
 }
 
-/* Reads the task again. One that has finished has let go of the callbacks that lead to its parents.
- */
+/* Reads the task again. A task that has finished has dropped the callbacks to its parents. */
 bool task_graph_is_unfinished(task_graph *graph, const asyncio_layout *asyncio,
                               const task_node *task);
 
-/* Copies every chain again, each at one instant, and marks as torn the tasks that have moved. */
+/* Copies all chains again in one batch, and marks as torn the tasks that have changed. */
 void task_graph_confirm(task_graph *graph, const asyncio_layout *asyncio);

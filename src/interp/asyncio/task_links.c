@@ -6,24 +6,24 @@
 
 enum {
     MAX_FUTURES_FOLLOWED = 128,
-    MAX_MEMBERS = 16, /* of a larger gather() or wait(), these speak for the rest */
+    MAX_MEMBERS = 16, /* a larger gather() or wait() is classified by a sample of this size */
 };
 
-/* The futures that a search has reached, in order. Looking at each once ends any cycle. */
+/* The futures that a search has found, in order. Each is added only once, which breaks cycles. */
 typedef struct {
     uintptr_t futures[MAX_FUTURES_FOLLOWED];
     size_t count;
-} frontier;
+} worklist;
 
-static void reach(frontier *f, uintptr_t future)
+static void worklist_add(worklist *list, uintptr_t future)
 {
-    for (size_t i = 0; i < f->count; i++) {
-        if (f->futures[i] == future) {
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->futures[i] == future) {
             return;
         }
     }
-    if (future != 0 && f->count < MAX_FUTURES_FOLLOWED) {
-        f->futures[f->count++] = future;
+    if (future != 0 && list->count < MAX_FUTURES_FOLLOWED) {
+        list->futures[list->count++] = future;
     }
 }
 
@@ -54,7 +54,7 @@ static uintptr_t follow_closure(snapshot *snap, uintptr_t callback, const closur
     return object_field(snap, cell, &PyCell_Type, offsetof(PyCellObject, ob_ref));
 }
 
-/* The future that `callback` completes when its own is done. */
+/* The outer future that `callback` completes when the future that it is attached to is done. */
 static uintptr_t outer_future(snapshot *snap, const asyncio_layout *asyncio, uintptr_t callback)
 {
     uintptr_t type = object_type(snap, callback);
@@ -69,8 +69,8 @@ static uintptr_t outer_future(snapshot *snap, const asyncio_layout *asyncio, uin
         return tuple_item(snap, snapshot_word(snap, callback, asyncio->partial_arguments), 0);
     }
     uintptr_t outer = 0;
-    for (size_t i = 0; i < MAX_RELAYS && outer == 0; i++) {
-        outer = follow_closure(snap, callback, &asyncio->relays[i]);
+    for (size_t i = 0; i < MAX_FORWARDERS && outer == 0; i++) {
+        outer = follow_closure(snap, callback, &asyncio->forwarders[i]);
     }
     return outer;
 }
@@ -92,10 +92,10 @@ static uintptr_t woken_task(snapshot *snap, const asyncio_layout *asyncio, uintp
 size_t task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
                          uintptr_t *first)
 {
-    frontier outers;
-    frontier parents;
+    worklist outers;
+    worklist parents;
     outers.count = parents.count = 0;
-    reach(&outers, task->address);
+    worklist_add(&outers, task->address);
     for (size_t i = 0; i < outers.count; i++) {
         future_head future = *task;
         if (i > 0 && !future_read(snap, asyncio, outers.futures[i], &future)) {
@@ -104,29 +104,29 @@ size_t task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const fu
         uintptr_t callbacks[MAX_PARENTS];
         size_t count = callbacks_of(snap, &future, callbacks);
         for (size_t k = 0; k < count; k++) {
-            reach(&parents, woken_task(snap, asyncio, callbacks[k], future.address));
-            reach(&outers, outer_future(snap, asyncio, callbacks[k]));
+            worklist_add(&parents, woken_task(snap, asyncio, callbacks[k], future.address));
+            worklist_add(&outers, outer_future(snap, asyncio, callbacks[k]));
         }
     }
     *first = parents.count > 0 ? parents.futures[0] : 0;
     return parents.count < MAX_PARENTS ? parents.count : MAX_PARENTS;
 }
 
-/* Reaches the members of a list or a set. Returns whether there are more than were reached. */
-static bool reach_members(snapshot *snap, frontier *f, uintptr_t collection)
+/* Adds the members of a list or a set. Returns whether some were left out. */
+static bool add_members(snapshot *snap, worklist *list, uintptr_t collection)
 {
     uintptr_t members[MAX_MEMBERS];
     size_t total;
     size_t count = collection_members(snap, collection, members, MAX_MEMBERS, &total);
     for (size_t i = 0; i < count; i++) {
-        reach(f, members[i]);
+        worklist_add(list, members[i]);
     }
     return total > count;
 }
 
-/* What a plain future stands for shows in its first callback, which asyncio installs as it makes
- * it. One with a single callback has only that of whoever awaits it. */
-static uintptr_t stands_for(snapshot *snap, const future_head *future, const closure_link *link)
+/* The future that this one wraps. asyncio installs a first callback that refers to it when it
+ * creates the wrapper. If there is only one callback, it is just the awaiting task's wakeup. */
+static uintptr_t inner_future(snapshot *snap, const future_head *future, const closure_link *link)
 {
     return future->more_callbacks != 0 ? follow_closure(snap, future->first_callback, link) : 0;
 }
@@ -142,15 +142,15 @@ awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
     if (code == asyncio->group_exit) {
         return AWAITS_TASK;
     }
-    frontier inners;
+    worklist inners;
     inners.count = 0;
     bool has_unseen = false;
-    reach(&inners, task->waiter);
+    worklist_add(&inners, task->waiter);
     for (size_t i = 0; i < MAX_WAITING_FUNCTIONS; i++) {
         if (code != 0 && code == asyncio->waits_on_argument[i]) {
             uintptr_t awaited = frame_variable(snap, frame, 0);
-            reach(&inners, awaited);
-            has_unseen = reach_members(snap, &inners, awaited);
+            worklist_add(&inners, awaited);
+            has_unseen = add_members(snap, &inners, awaited);
         }
     }
     awaited_kind kind = AWAITS_OTHER;
@@ -167,14 +167,13 @@ awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
         saw_pending_member |= i > 0 && future.is_pending && future.type != asyncio->gathering_type;
         if (future.is_pending && future.type == asyncio->gathering_type) {
             uintptr_t children = object_attribute(snap, future.address, layout.keys.children).value;
-            has_unseen |= reach_members(snap, &inners, children);
+            has_unseen |= add_members(snap, &inners, children);
         } else if (future.is_pending) {
-            reach(&inners, stands_for(snap, &future, &asyncio->shield));
-            uintptr_t job = stands_for(snap, &future, &asyncio->job);
+            worklist_add(&inners, inner_future(snap, &future, &asyncio->shield));
+            uintptr_t job = inner_future(snap, &future, &asyncio->job);
             kind = job != 0 && is_queued(job) ? AWAITS_QUEUED_JOB : kind;
         }
     }
-    /* Some member is still pending, and if we saw none, it is likely of a kind with those we saw.
-     */
+    /* If no pending member is in our sample, assume they are tasks, like the finished ones. */
     return has_unseen && saw_finished_task && !saw_pending_member ? AWAITS_TASK : kind;
 }

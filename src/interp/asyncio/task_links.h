@@ -1,8 +1,8 @@
-/* task_links.h: who awaits whom, worked out from the callbacks that asyncio itself installs.
+/* task_links.h: finds which task awaits which, from the callbacks that asyncio itself installs.
  *
- * A task that awaits a future has put its wake-up among that future's callbacks. gather(), wait(),
- * wait_for(), shield() and TaskGroup put a future of their own in between, and a callback on the
- * child that leads to it. Answers are void if a read was deferred.
+ * A task that awaits a future adds its wakeup method to that future's callbacks. gather(), wait(),
+ * wait_for(), shield() and TaskGroup put an outer future in between, and give the child a callback
+ * that refers to it. A result is invalid if any read was deferred.
  */
 #pragma once
 
@@ -12,7 +12,7 @@ enum {
     MAX_PARENTS = 64
 };
 
-/* How many tasks await this one, up to MAX_PARENTS. *first is the one that began to earliest. */
+/* How many tasks await this one, up to MAX_PARENTS. *first is the one that has waited longest. */
 size_t task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
                          uintptr_t *first);
 
@@ -22,7 +22,7 @@ typedef enum {
     AWAITS_QUEUED_JOB,
 } awaited_kind;
 
-/* Whether the concurrent.futures.Future at this address is that of a job which has not started. */
+/* Whether the concurrent.futures.Future at this address belongs to a job that has not started. */
 typedef bool (*queued_test)(uintptr_t future);
 
 /* `code` and `frame` are those of a suspended task's innermost coroutine. */

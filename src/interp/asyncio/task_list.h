@@ -1,7 +1,6 @@
-/* task_list.h: lists the address of every unfinished task, at a tenth of the cost of reading
- * them.
+/* task_list.h: lists the addresses of all unfinished tasks, at a tenth of the cost of reading them.
  *
- * Ownership: the caller owns the census; all zeros is an empty one.
+ * Ownership: the caller owns the list; all zeros is an empty one.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    MAX_TASKS. A task may be listed twice, and a listed one may be gone when it is read.
@@ -18,26 +17,26 @@ enum {
 
 typedef struct {
     buffer tasks;     /* of uintptr_t */
-    bool is_complete; /* false if the registry changed under us, so that some are missing */
+    bool is_complete; /* false if tasks are missing, as the registry changed during the read */
     bool hit_limit;
-    addr_map places;
+    addr_map nodes_by_address;
     buffer nodes;
 } task_list;
 
 /* `rings` are the heads of the threads' task rings. Resets the snapshot. */
-void task_list_read(task_list *census, snapshot *snap, const asyncio_layout *asyncio,
+void task_list_read(task_list *list, snapshot *snap, const asyncio_layout *asyncio,
                     const uintptr_t *rings, size_t ring_count);
-void task_list_free(task_list *census);
+void task_list_free(task_list *list);
 
-/* Changes when a task is created, on versions where no thread's ring would show that. */
+/* Up to 3.13, changes when a task is created. Later versions show that in a thread's ring. */
 uint64_t task_registry_version(snapshot *snap, const asyncio_layout *asyncio);
 
-static inline size_t task_list_count(const task_list *census)
+static inline size_t task_list_count(const task_list *list)
 {
-    return census->tasks.size / sizeof(uintptr_t);
+    return list->tasks.size / sizeof(uintptr_t);
 }
 
-static inline uintptr_t *task_list_tasks(const task_list *census)
+static inline uintptr_t *task_list_tasks(const task_list *list)
 {
-    return (uintptr_t *)(void *)census->tasks.bytes;
+    return (uintptr_t *)(void *)list->tasks.bytes;
 }

@@ -28,7 +28,7 @@ bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t addres
         .more_callbacks = word_at(copy, asyncio->more_callbacks),
         .is_task = is_task,
     };
-    out->is_pending = state == 0 && out->loop != 0; /* a freed one has let go of its loop */
+    out->is_pending = state == 0 && out->loop != 0; /* a freed future's loop is NULL */
     if (is_task) {
         out->waiter = word_at(copy, asyncio->waiter);
         out->coroutine = word_at(copy, asyncio->coroutine);
@@ -40,7 +40,7 @@ bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t addres
 
 bool task_name_read(snapshot *snap, const future_head *task, short_name *out)
 {
-    uint64_t number; /* from 3.12, a default name is only a number until somebody asks for it */
+    uint64_t number; /* from 3.12, a default name is stored as an int until it is first used */
     if (object_type(snap, task->name) == ADDRESS(&PyLong_Type) &&
         int_value(snap, task->name, &number)) {
         out->size = (size_t)snprintf(out->bytes, sizeof out->bytes, "Task-%" PRIu64, number);

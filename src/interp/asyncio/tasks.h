@@ -1,6 +1,6 @@
-/* tasks.h: reads asyncio's futures and tasks, and which of them a thread is running.
+/* tasks.h: reads asyncio's futures and tasks, and which task a thread is running.
  *
- * As in objects.h, 0 or false stands for whatever is absent, implausible or deferred.
+ * As in objects.h, 0 or false means absent, implausible or deferred.
  */
 #pragma once
 
@@ -26,7 +26,7 @@ bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t addres
                  future_head *out);
 bool task_name_read(snapshot *snap, const future_head *task, short_name *out);
 
-/* Where the frame of the task's outermost coroutine is, if it has one: Cython's do not. */
+/* The address of the frame of the task's outermost coroutine. A compiled (Cython) one has none. */
 uintptr_t task_root_frame(const future_head *task);
 bool task_is_compiled(snapshot *snap, const future_head *task);
 
@@ -35,7 +35,7 @@ uintptr_t thread_running_loop(snapshot *snap, const asyncio_layout *asyncio,
 uintptr_t thread_running_task(snapshot *snap, const asyncio_layout *asyncio,
                               const thread_state *thread, uintptr_t loop);
 
-/* From 3.14 each thread lists the tasks that it created. */
+/* From 3.14 each thread keeps the tasks that it created in a ring: a circular linked list. */
 typedef struct {
     uintptr_t head; /* 0 when the list is empty */
     uintptr_t newest;

@@ -2,8 +2,7 @@
 
 #include "interp/stack/bytecode.h"
 
-/* Before 3.15 the interpreter does not export its opcode tables, but its headers can define them.
- */
+/* Before 3.15 CPython does not export its opcode tables, but its headers can define them. */
 #if PY_AT_LEAST(13)
 #if !PY_AT_LEAST(15)
 #define NEED_OPCODE_METADATA
@@ -57,13 +56,14 @@ static step_kind kind_of(uint8_t opcode)
 void bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds)
 {
     memset(kinds, STEP_UNKNOWN, units);
-    /* A hidden instruction has an unknown length, so nothing after it can be told from a cache. */
+    /* Stop at a replaced opcode: its length is unknown, so we cannot tell the instructions after it
+     * from inline cache entries. */
     for (size_t unit = 0; unit < units && !is_hidden(bytecode[2 * unit]);) {
         uint8_t opcode = _PyOpcode_Deopt[bytecode[2 * unit]];
         if (opcode == RESUME && unit > 0 && (bytecode[(2 * unit) + 1] & 3) >= 2) {
             kinds[unit - 1] = STEP_AWAITS;
         }
-        /* Up to 3.12 a caller points at the last cache entry of its call. */
+        /* Up to 3.12 a caller's instruction pointer is at the last cache entry of its call. */
         for (size_t end = unit + 1 + _PyOpcode_Caches[opcode]; unit < end && unit < units; unit++) {
             kinds[unit] = (uint8_t)kind_of(opcode);
         }

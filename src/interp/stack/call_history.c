@@ -3,7 +3,7 @@
 #include "base/hash.h"
 
 enum {
-    USUAL_CALLS = 3 /* of the last CALLS_REMEMBERED */
+    FREQUENT_CALLS = 3 /* of the last CALLS_PER_SITE */
 };
 
 static call_site *site_of(call_history *history, uintptr_t instruction)
@@ -19,24 +19,24 @@ static call_site *site_of(call_history *history, uintptr_t instruction)
     return site;
 }
 
-static uint16_t mark_of(uintptr_t callee)
+static uint16_t hash_callee(uintptr_t callee)
 {
     return (uint16_t)(hash_mix(0, callee) | 1);
 }
 
-void call_history_note(call_history *history, uintptr_t instruction, uintptr_t callee)
+void call_history_add(call_history *history, uintptr_t instruction, uintptr_t callee)
 {
     call_site *site = site_of(history, instruction);
-    site->callees[site->calls++ % CALLS_REMEMBERED] = mark_of(callee);
+    site->callees[site->calls++ % CALLS_PER_SITE] = hash_callee(callee);
 }
 
-bool call_is_usual(call_history *history, uintptr_t instruction, uintptr_t callee)
+bool call_is_frequent(call_history *history, uintptr_t instruction, uintptr_t callee)
 {
     const call_site *site = site_of(history, instruction);
-    uint16_t mark = mark_of(callee);
+    uint16_t hash = hash_callee(callee);
     int times = 0;
-    for (size_t i = 0; i < CALLS_REMEMBERED; i++) {
-        times += site->callees[i] == mark;
+    for (size_t i = 0; i < CALLS_PER_SITE; i++) {
+        times += site->callees[i] == hash;
     }
-    return times >= USUAL_CALLS;
+    return times >= FREQUENT_CALLS;
 }

@@ -9,7 +9,7 @@
 enum {
     MAX_CACHE_BYTES = 8 << 20,
     MAX_TEXT_BYTES = 1024,
-    MAX_MENTIONS = 128,
+    MAX_USED_NAMES = 128,
     MAX_LINE_TABLE_BYTES = 3 << 20,
     MAX_CLASSIFIED_UNITS = 256 << 10,
     MAX_BYTECODE_COPIES = 1 << 20,
@@ -21,7 +21,7 @@ struct code_cache {
     code_info *newest; /* of all entries, replaced ones included */
     size_t bytes;
     uint32_t serial;
-    snapshot *scratch; /* its own, as the caller's may defer, or save a plan */
+    snapshot *scratch; /* separate, as the caller's may defer reads or save them as a plan */
 };
 
 typedef struct {
@@ -42,7 +42,7 @@ code_cache *code_cache_new(safe_reader *reader)
     return cache;
 }
 
-static void forget(code_cache *cache, bool even_if_used)
+static void evict(code_cache *cache, bool even_if_used)
 {
     for (code_info **link = &cache->newest; *link != NULL;) {
         code_info *code = *link;
@@ -55,20 +55,20 @@ static void forget(code_cache *cache, bool even_if_used)
             addr_map_remove(&cache->by_address, code->address);
         }
         *link = code->older;
-        cache->bytes -= code->own_bytes;
+        cache->bytes -= code->allocated_bytes;
         free(code);
     }
 }
 
 void code_cache_sweep(code_cache *cache)
 {
-    forget(cache, false);
+    evict(cache, false);
 }
 
 void code_cache_free(code_cache *cache)
 {
     if (cache != NULL) {
-        forget(cache, true);
+        evict(cache, true);
         addr_map_free(&cache->by_address);
         snapshot_free(cache->scratch);
         free(cache);
@@ -78,7 +78,7 @@ void code_cache_free(code_cache *cache)
 void code_cache_trim(code_cache *cache)
 {
     if (cache->bytes > MAX_CACHE_BYTES) {
-        forget(cache, true);
+        evict(cache, true);
     }
 }
 
@@ -97,12 +97,12 @@ static const uint8_t *read_line_table(snapshot *snap, uintptr_t table, size_t *s
     return copy != NULL ? copy + start : NULL;
 }
 
-static size_t read_mentions(snapshot *snap, uintptr_t names, uint32_t marks[MAX_MENTIONS])
+static size_t read_used_names(snapshot *snap, uintptr_t names, uint32_t ids[MAX_USED_NAMES])
 {
     size_t count = object_field(snap, names, &PyTuple_Type, offsetof(PyVarObject, ob_size));
-    count = count < MAX_MENTIONS ? count : MAX_MENTIONS;
-    for (size_t i = count; i > 0; i--) { /* the last first, so that one read has them all */
-        marks[i - 1] = (uint32_t)tuple_item(snap, names, i - 1);
+    count = count < MAX_USED_NAMES ? count : MAX_USED_NAMES;
+    for (size_t i = count; i > 0; i--) { /* backwards, so that the first read copies them all */
+        ids[i - 1] = (uint32_t)tuple_item(snap, names, i - 1);
     }
     return count;
 }
@@ -151,18 +151,18 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
     }
     read_name(snap, dict_item(snap, globals, layout.keys.module_name), &module);
 
-    uint32_t mentions[MAX_MENTIONS];
-    size_t mention_count = read_mentions(snap, ADDRESS(code->co_names), mentions);
+    uint32_t used_names[MAX_USED_NAMES];
+    size_t used_name_count = read_used_names(snap, ADDRESS(code->co_names), used_names);
 
-    size_t mention_bytes = mention_count * sizeof *mentions;
-    size_t bytes = sizeof(code_info) + mention_bytes + classified + table_size + name.size +
+    size_t used_name_bytes = used_name_count * sizeof *used_names;
+    size_t bytes = sizeof(code_info) + used_name_bytes + classified + table_size + name.size +
                    file.size + module.size;
     code_info *info = malloc(bytes);
     if (info == NULL) {
         return NULL;
     }
-    uint8_t *steps = (uint8_t *)(info + 1) + mention_bytes;
-    bytecode_classify(whole + BYTECODE_OFFSET, classified, steps);
+    uint8_t *kinds = (uint8_t *)(info + 1) + used_name_bytes;
+    bytecode_classify(whole + BYTECODE_OFFSET, classified, kinds);
     *info = (code_info){
         .address = address,
         .stamp = stamp,
@@ -172,16 +172,16 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         .classified = (uint32_t)classified,
         .is_coroutine = (code->co_flags & CO_COROUTINE) != 0,
         .frame_bytes = (uint32_t)code_frame_bytes(code),
-        .own_bytes = (uint32_t)bytes,
-        .name_mark = (uint32_t)ADDRESS(code->co_name),
-        .mention_count = (uint32_t)mention_count,
-        .mentions = memcpy(info + 1, mentions, mention_bytes),
-        .steps = steps,
+        .allocated_bytes = (uint32_t)bytes,
+        .name_id = (uint32_t)ADDRESS(code->co_name),
+        .used_name_count = (uint32_t)used_name_count,
+        .used_names = memcpy(info + 1, used_names, used_name_bytes),
+        .kinds = kinds,
         .first_line = code->co_firstlineno,
         .line_table_size = table_size,
         .older = cache->newest,
     };
-    char *next = (char *)steps + classified;
+    char *next = (char *)kinds + classified;
     info->name = append(&next, name.bytes, name.size);
     info->file = append(&next, file.bytes, file.size);
     info->module = append(&next, module.bytes, module.size);
@@ -190,7 +190,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
     cache->newest = info;
     cache->bytes += bytes;
 
-    /* Had it been freed meanwhile, its strings could already be another's. */
+    /* If the code object was freed meanwhile, the strings we read may belong to something else. */
     snapshot_reset(snap, false);
     code = snapshot_get(snap, address, BYTECODE_OFFSET, 0);
     return code != NULL && code_copy_matches(code, address, stamp) ? info : NULL;
@@ -204,7 +204,7 @@ const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t 
         info->was_used = true;
         return info;
     }
-    /* Twice the cap: one tick's stacks, or torn reads, must not grow the cache without end. */
+    /* Stop at twice the cap, or one tick's stacks or torn reads could grow it without limit. */
     info = cache->bytes < 2 * (size_t)MAX_CACHE_BYTES ? read_code(cache, address, stamp, globals)
                                                       : NULL;
     if (info != NULL) {
@@ -250,10 +250,10 @@ bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code
     return out->code != NULL && unit_from_one <= out->code->units;
 }
 
-bool code_mentions(const code_info *caller, const code_info *callee)
+bool code_refers_to(const code_info *caller, const code_info *callee)
 {
-    for (size_t i = 0; i < caller->mention_count; i++) {
-        if (caller->mentions[i] == callee->name_mark) {
+    for (size_t i = 0; i < caller->used_name_count; i++) {
+        if (caller->used_names[i] == callee->name_id) {
             return true;
         }
     }

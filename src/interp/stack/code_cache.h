@@ -1,10 +1,10 @@
 /* code_cache.h: what we need of each code object, read once.
  *
- * Ownership: the cache owns every code_info. One stays valid until the next _trim() or _sweep().
+ * Ownership: the cache owns every code_info, which is valid until the next _trim() or _sweep().
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    _trim() empties the cache once it holds 8 MiB. Names and paths are cut at 1 KiB. Of a
- *            line table 3 MiB are read, and positions beyond that have no line.
+ * Limits:    _trim() empties the cache once it holds 8 MiB. Names and paths are truncated at 1 KiB,
+ *            and line tables at 3 MiB; positions beyond that have no line.
  */
 #pragma once
 
@@ -19,18 +19,18 @@ typedef struct code_info {
     uintptr_t address;
     uint32_t stamp;
     uint32_t units;
-    uint32_t serial; /* never repeats in one cache, short of wrapping */
+    uint32_t serial; /* unique in one cache, until it wraps */
     uint32_t first_traceable;
-    uint32_t classified; /* how many units have a step kind */
+    uint32_t classified; /* the length of `kinds` */
     bool is_ours;        /* part of this package */
     bool is_coroutine;
     bool was_used;
     uint32_t frame_bytes;
-    uint32_t own_bytes;
-    uint32_t name_mark; /* names are interned, so part of an address stands for one */
-    uint32_t mention_count;
-    const uint32_t *mentions; /* the global and attribute names that it uses */
-    const uint8_t *steps;
+    uint32_t allocated_bytes;
+    uint32_t name_id; /* the low bits of co_name's address; names are interned */
+    uint32_t used_name_count;
+    const uint32_t *used_names; /* ids of the global and attribute names in co_names */
+    const uint8_t *kinds;
     int32_t first_line;
     text name;
     text module;
@@ -40,7 +40,7 @@ typedef struct code_info {
     struct code_info *older;
 } code_info;
 
-/* A place in a code object. */
+/* A position in a code object. */
 typedef struct {
     const code_info *code;
     int32_t unit; /* -1 before the first instruction */
@@ -50,7 +50,7 @@ code_cache *code_cache_new(safe_reader *reader); /* NULL when out of memory */
 void code_cache_free(code_cache *cache);         /* accepts NULL */
 void code_cache_trim(code_cache *cache);
 
-/* Forgets what has not been asked for since the last sweep, most of which has been freed. */
+/* Evicts the entries not used since the last sweep. Most are of code that has been freed. */
 void code_cache_sweep(code_cache *cache);
 
 /* The code object at `address` that has `stamp`, or NULL. `globals` gives its module's name. */
@@ -60,15 +60,15 @@ const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t 
 /* Changes whenever a code object has had to be read. */
 uint32_t code_cache_reads(const code_cache *cache);
 
-/* Where a copy of an interpreter frame stands. False if it is torn, or a read was deferred. */
+/* Finds the position of a copied interpreter frame. False if it is torn, or a read was deferred. */
 bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code_position *out);
 
 static inline step_kind code_step(code_position at)
 {
-    return (uint32_t)at.unit < at.code->classified ? at.code->steps[at.unit] : STEP_UNKNOWN;
+    return (uint32_t)at.unit < at.code->classified ? at.code->kinds[at.unit] : STEP_UNKNOWN;
 }
 
-/* Whether the source of `caller` has the name of `callee`, or its definition. */
-bool code_mentions(const code_info *caller, const code_info *callee);
+/* Whether the source of `caller` uses the name of `callee`, or contains its definition. */
+bool code_refers_to(const code_info *caller, const code_info *callee);
 
 source_position code_source_position(code_position at);

@@ -8,10 +8,10 @@ void code_identity_install(void)
 {
 }
 
-/* Not the object's start: the application keeps writing to the reference count there. */
+/* Copy only this word: the application keeps writing to the reference count at the start. */
 enum {
-    STAMP_SKEW = offsetof(PyCodeObject, co_version) % WORD_BYTES,
-    STAMP_WORD = offsetof(PyCodeObject, co_version) - STAMP_SKEW,
+    STAMP_IN_WORD = offsetof(PyCodeObject, co_version) % WORD_BYTES,
+    STAMP_WORD = offsetof(PyCodeObject, co_version) - STAMP_IN_WORD,
 };
 
 void code_stamp_want(snapshot *snap, uintptr_t code)
@@ -23,12 +23,12 @@ bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
 {
     const char *copy = snapshot_get(snap, code + STAMP_WORD, WORD_BYTES, 0);
     if (copy != NULL) {
-        memcpy(stamp, copy + STAMP_SKEW, sizeof *stamp);
+        memcpy(stamp, copy + STAMP_IN_WORD, sizeof *stamp);
     }
     return copy != NULL;
 }
 
-uint32_t code_stamp_of_live(const void *code)
+uint32_t code_stamp_in_place(const void *code)
 {
     return ((const PyCodeObject *)code)->co_version;
 }
@@ -36,16 +36,16 @@ uint32_t code_stamp_of_live(const void *code)
 bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
 {
     (void)code;
-    return ((const PyObject *)copy)->ob_type == &PyCode_Type && code_stamp_of_live(copy) == stamp;
+    return ((const PyObject *)copy)->ob_type == &PyCode_Type && code_stamp_in_place(copy) == stamp;
 }
 
 #else
 
 #include <stdatomic.h>
 
-/* 3.11 has no version field, and the pointers inside a new code object usually equal those of the
- * last one at its address. So we count frees. Addresses share counters, which costs only a re-read.
- */
+/* 3.11 has no co_version, and a new code object usually holds the same pointers as the previous one
+ * at its address. So the stamp counts frees. Addresses share counters, which only costs a
+ * re-read. */
 enum {
     COUNTER_BITS = 14
 };
@@ -86,7 +86,7 @@ bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
     return true;
 }
 
-uint32_t code_stamp_of_live(const void *code)
+uint32_t code_stamp_in_place(const void *code)
 {
     return *counter_of(ADDRESS(code));
 }

@@ -1,9 +1,9 @@
-/* code_identity.h: tells a code object from an earlier one at the same address.
+/* code_identity.h: a version stamp that tells a code object from an earlier one at its address.
  *
  * Ownership: nothing to own.
- * Threads:   _install() and _of_live() need the GIL; _read() is for a sampler.
+ * Threads:   _install() and _in_place() need the GIL; _read() is for a sampler.
  * Fork:      nothing to do.
- * Limits:    on 3.11 a stamp may also change while its code lives, which costs another read.
+ * Limits:    on 3.11 the stamp of a code object can also change, which only costs another read.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ void code_identity_install(void);
 /* Two code objects at one address have different stamps. False if unreadable or deferred. */
 bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp);
 void code_stamp_want(snapshot *snap, uintptr_t code);
-uint32_t code_stamp_of_live(const void *code);
+uint32_t code_stamp_in_place(const void *code);
 
 /* Whether this copy is of a code object that had `stamp` and had not been freed. */
 bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp);

@@ -1,8 +1,9 @@
 /* copy_order.h: the order in which a snapshot's plan copies the parts of a running thread.
  *
- * Frames change within nanoseconds, so what must agree is copied side by side. The state comes
- * before the chunk, although the chunk's top is then further from it: a thread that writes to
- * memory which we have just read stalls there, and the state would too often show it in the chunk.
+ * Frames change within nanoseconds, so parts that must agree are copied back to back. The thread
+ * state comes before the stack chunk, although the chunk's top would be closer to it the other way
+ * round. The reason is bias: a thread stalls when it writes to memory that we have just read, so a
+ * state copied after the chunk would too often show a top frame that is in the chunk.
  */
 #pragma once
 
@@ -11,9 +12,9 @@
 typedef enum {
     PHASE_INTERPRETER, /* a snapshot starts in this one */
     PHASE_STATE_AND_CHUNKS,
-    PHASE_LOOSE_FRAMES,
-    PHASE_ECHO,
-    PHASE_REST,
+    PHASE_FRAMES_OUTSIDE_CHUNKS,
+    PHASE_SECOND_CHUNK_COPY,
+    PHASE_OTHER,
     PHASES,
 } copy_phase;
 

@@ -20,7 +20,7 @@ current_state current_state_find(void)
 #endif
 }
 
-/* With its first variable and, if it is a generator's, that generator. */
+/* Copies the frame, its first variable and, if it belongs to a generator, that generator. */
 static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
 {
     const py_frame *frame = snapshot_get(snap, address, FRAME_HEAD_BYTES + WORD_BYTES, 0);
@@ -35,7 +35,7 @@ static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
 static bool find_position(code_cache *codes, py_frame *frame, code_position *at)
 {
     uintptr_t code = frame_code(frame);
-    at->code = code_cache_find(codes, code, code_stamp_of_live((const void *)code),
+    at->code = code_cache_find(codes, code, code_stamp_in_place((const void *)code),
                                ADDRESS(frame->f_globals));
     at->unit = _PyInterpreterFrame_LASTI(frame);
     return at->code != NULL;
@@ -51,19 +51,19 @@ bool current_stack_read(snapshot *snap, bool in_place, code_cache *codes,
         if (copy == NULL) {
             break;
         }
-        if (!frame_is_entry_mark(copy)) {
+        if (!frame_is_entry_shim(copy)) {
             stack_frame *frame = &stack->frames[stack->depth];
             *frame = (stack_frame){
                 .address = address,
                 .copy = copy,
                 .in_generator = copy->owner == FRAME_OWNED_BY_GENERATOR,
-                .called_from_c = frame_is_flagged_entry(copy),
+                .called_from_c = frame_has_entry_flag(copy),
             };
             if (in_place ? !find_position(codes, (py_frame *)address, &frame->at)
                          : !code_position_of(codes, snap, copy, &frame->at)) {
                 break;
             }
-            stack->depth += frame_has_begun(frame);
+            stack->depth += frame_has_started(frame);
         } else if (stack->depth > 0) {
             stack->frames[stack->depth - 1].called_from_c = true;
         }

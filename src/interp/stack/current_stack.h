@@ -1,9 +1,9 @@
-/* current_stack.h: the calling thread's state and frames, from inside the allocator.
+/* current_stack.h: the calling thread's state and frames, read from inside the allocator.
  *
- * They cannot change meanwhile, so nothing is judged or read twice. Nothing here runs Python code,
- * allocates through Python or needs the GIL.
+ * They cannot change meanwhile, so nothing is checked for tearing or read twice. Nothing here runs
+ * Python code, allocates through Python or needs the GIL.
  *
- * Limits: MAX_WALK frames from the leaf.
+ * Limits:    MAX_WALK frames from the leaf.
  */
 #pragma once
 
@@ -11,16 +11,16 @@
 
 typedef struct {
     uintptr_t state; /* 0 for a thread that Python does not know */
-    /* If not, another thread may free even its state and frames, as the interpreter's end does. */
+    /* If false, another thread may free this one's state and frames, as finalization does. */
     bool is_attached;
-    bool excludes_others; /* it holds the GIL, so no object changes */
+    bool excludes_others; /* if true, no other thread can change an object */
 } current_state;
 
 current_state current_state_find(void);
 
-/* With `in_place`, `snap` reads in place. False if not even the leaf could be read. */
+/* `in_place` says whether `snap` reads in place. False if not even the leaf could be read. */
 bool current_stack_read(snapshot *snap, bool in_place, code_cache *codes,
                         const thread_state *thread, py_stack *stack);
 
-/* Whether it is inside Context.run(), as every step of every task is. */
+/* Whether the thread is inside Context.run(), as it is in every step of a task. */
 bool current_context_is_entered(snapshot *snap, const thread_state *thread);

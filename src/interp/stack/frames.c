@@ -7,9 +7,9 @@
 #include "interp/stack/stack_checks.h"
 
 enum {
-    /* A thread pushes more frames between our reading its top and our copying its chunk, and by the
-     * next tick. Copying a little extra saves a second read. */
-    CHUNK_SLACK_BYTES = PY_AT_LEAST(13) ? 1024 : 2048, /* before 3.13 the top is read later still */
+    /* The thread may push more frames before we copy its chunk, or before the next tick replays the
+     * plan. Copying a little extra saves a second read. */
+    CHUNK_SLACK_BYTES = PY_AT_LEAST(13) ? 1024 : 2048, /* before 3.13 the top frame is read later */
     MAX_CHUNK_BYTES = 1 << 20,
     /* A frame outside the chunks may be a generator's, whose state lies just before it. */
     BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
@@ -59,14 +59,14 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
     frame = (const py_frame *)(copy + BEFORE_FRAME_BYTES);
     int8_t state = (int8_t)copy[BEFORE_FRAME_BYTES - GENERATOR_FRAME_OFFSET +
                                 (int)offsetof(PyGenObject, gi_frame_state)];
-    /* Later states are those of a generator that is clearing its variables, which can take long. */
+    /* A state after FRAME_EXECUTING is accepted: clearing a generator's variables can take long. */
     return frame->owner == FRAME_OWNED_BY_GENERATOR && state < FRAME_EXECUTING ? NULL : frame;
 }
 
-/* Only C starts a thread's first frame. A generator that has just yielded has lost its caller, and
- * then leaves the frames in the chunk unaccounted for; so does a top that was read from a C stack
- * which had been reused. */
-static bool has_true_root(const py_stack *stack, const thread_state *thread)
+/* A real root frame was called from C, and if the chunk is in use, the stack has a frame in it. The
+ * walk misses those frames if a generator has just yielded, which clears the link to its caller, or
+ * if the top frame's address was read from C stack memory that had been reused. */
+static bool has_valid_root(const py_stack *stack, const thread_state *thread)
 {
     size_t i = stack->depth;
     while (i > 0 && stack->frames[i - 1].in_generator) {
@@ -83,29 +83,29 @@ static chunk copy_newest_chunk(snapshot *snap, const thread_state *thread)
     return copy_chunk(snap, thread->chunk, bytes_to_copy(thread));
 }
 
-static bool follow_links(snapshot *snap, const thread_state *thread, chunk current,
-                         uintptr_t address, py_stack *stack)
+static bool walk_frames(snapshot *snap, const thread_state *thread, chunk current,
+                        uintptr_t address, py_stack *stack)
 {
     chunk older = copy_older_chunk(snap, &current);
 
-    snapshot_enter_phase(snap, PHASE_LOOSE_FRAMES);
-    uintptr_t landmark = 0; /* moves at each power of two, so that a cycle soon comes back to it */
+    snapshot_enter_phase(snap, PHASE_FRAMES_OUTSIDE_CHUNKS);
+    uintptr_t cycle_marker = 0; /* Brent's cycle detection: it moves at each power of two */
     for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
-        /* Pushed since the state was copied. On its own it would be copied later still. */
+        /* This frame was pushed after the state was copied. A separate copy would be even later. */
         bool is_beyond_copy = current.copy != NULL && current.start == thread->chunk &&
                               address >= thread->chunk_top && address < thread->chunk_limit &&
                               frame_in(&current, address) == NULL;
         const py_frame *frame = is_beyond_copy ? NULL : copy_frame(snap, &current, &older, address);
-        if (frame == NULL || address == landmark || steps > 2 * (size_t)MAX_WALK) {
+        if (frame == NULL || address == cycle_marker || steps > 2 * (size_t)MAX_WALK) {
             return snapshot_is_full(snap);
         }
-        landmark = (steps & (steps - 1)) == 0 ? address : landmark;
-        if (!frame_is_entry_mark(frame)) {
+        cycle_marker = (steps & (steps - 1)) == 0 ? address : cycle_marker;
+        if (!frame_is_entry_shim(frame)) {
             stack->frames[stack->depth++] = (stack_frame){
                 .address = address,
                 .copy = frame,
                 .in_generator = frame->owner == FRAME_OWNED_BY_GENERATOR,
-                .called_from_c = frame_is_flagged_entry(frame),
+                .called_from_c = frame_has_entry_flag(frame),
             };
         } else if (stack->depth > 0) {
             stack->frames[stack->depth - 1].called_from_c = true;
@@ -113,7 +113,7 @@ static bool follow_links(snapshot *snap, const thread_state *thread, chunk curre
         address = ADDRESS(frame->previous);
     }
     stack->reaches_root = address == 0;
-    return address != 0 || has_true_root(stack, thread);
+    return address != 0 || has_valid_root(stack, thread);
 }
 
 static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,
@@ -132,17 +132,17 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
             stack->reaches_root = false;
             return snapshot_is_full(snap) && stack->depth > 0;
         }
-        judge_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
-        if (frame_has_begun(&frame)) {
+        check_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
+        if (frame_has_started(&frame)) {
             stack->frames[stack->depth++] = frame;
         }
         callee = frame;
     }
-    judge_root(stack, thread, next_in_chunk);
+    check_root(stack, thread, next_in_chunk);
     return true;
 }
 
-static void leave_out(py_stack *stack, size_t torn)
+static void drop_leaf_frames(py_stack *stack, size_t torn)
 {
     stack->is_cut = true;
     stack->depth -= torn;
@@ -157,32 +157,33 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
     stack->reaches_root = false;
     stack->is_cut = top != thread->top_frame;
     chunk first = copy_newest_chunk(snap, thread);
-    if (!follow_links(snap, thread, first, top, stack)) {
+    if (!walk_frames(snap, thread, first, top, stack)) {
         return false;
     }
-    /* A second copy of the chunk, from a word later, or the snapshot would give us the first. */
-    snapshot_enter_phase(snap, PHASE_ECHO);
-    chunk echo = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
+    /* Copy the chunk again. Start one word later, or the snapshot would return the first copy. */
+    snapshot_enter_phase(snap, PHASE_SECOND_CHUNK_COPY);
+    chunk second = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
     bool is_late = snapshot_late_reads(snap) > 0;
-    snapshot_enter_phase(snap, PHASE_REST);
+    snapshot_enter_phase(snap, PHASE_OTHER);
     if (!resolve_positions(snap, codes, thread, stack)) {
         return false;
     }
-    judge_awaits(stack, is_late);
-    size_t torn = judge_calls(snap, stack, &first, &echo);
+    check_awaits(stack, is_late);
+    size_t torn = check_calls(snap, stack, &first, &second);
     if (torn > 0) {
-        leave_out(stack, torn);
+        drop_leaf_frames(stack, torn);
     }
     return stack->depth > 0 || !stack->is_cut;
 }
 
-/* Where the way down from the top is lost, the chunk still shows a way up, as its frames lie end to
- * end. Gives the innermost frame, and the last one under a call that left the chunk on its way. */
-static void climb_chunk(snapshot *snap, code_cache *codes, const thread_state *thread,
-                        uintptr_t tops[2])
+/* When the walk from the top frame fails, the chunk can still be scanned from its start, because
+ * its frames are contiguous. Finds two frames to restart from: tops[0] is the innermost, and
+ * tops[1] is the last one whose call to the next passed through a frame outside the chunk. */
+static void find_tops_in_chunk(snapshot *snap, code_cache *codes, const thread_state *thread,
+                               uintptr_t tops[2])
 {
     chunk newest = copy_newest_chunk(snap, thread);
-    snapshot_enter_phase(snap, PHASE_REST);
+    snapshot_enter_phase(snap, PHASE_OTHER);
     if (newest.copy == NULL) {
         return;
     }
@@ -199,7 +200,7 @@ static void climb_chunk(snapshot *snap, code_cache *codes, const thread_state *t
         tops[0] = address;
         address += at.code->frame_bytes;
     }
-    /* So much cannot have changed during the copy: something else is wrong. */
+    /* This much cannot have changed during the copy, so the scan itself went wrong. */
     if (address + CHUNK_SLACK_BYTES < thread->chunk_top) {
         tops[0] = tops[1] = 0;
     }
@@ -211,20 +212,20 @@ bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, p
     bool is_read = read_from(snap, codes, thread, thread->top_frame, stack);
     if (!is_read) {
         uintptr_t tops[2] = {0};
-        climb_chunk(snap, codes, thread, tops);
+        find_tops_in_chunk(snap, codes, thread, tops);
         for (size_t i = 0; i < 2 && !is_read; i++) {
             is_read = tops[i] != 0 && tops[i] != thread->top_frame &&
                       read_from(snap, codes, thread, tops[i], stack);
         }
     }
-    /* Code that was read only now may have taken the address of the code that the frame ran. */
+    /* A code object that we read only now may have replaced the one that the frame was running. */
     stack->is_skewed |= code_cache_reads(codes) != code_reads;
     return is_read;
 }
 
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread)
 {
-    /* Each running generator has a record of its own, on top of the thread's. */
+    /* Each running generator has its own exception state, in addition to the thread's. */
     bool handles = is_exception(((const PyThreadState *)thread->copy)->exc_state.exc_value);
     for (size_t i = 0; i < stack->depth && !handles; i++) {
         const char *frame = stack->frames[i].copy;
@@ -261,7 +262,8 @@ uintptr_t stack_variable(snapshot *snap, const py_stack *stack, size_t index, si
 {
     const stack_frame *frame = &stack->frames[index];
     size_t offset = FRAME_HEAD_BYTES + (number * WORD_BYTES);
-    /* Under a callee in the same chunk it was copied with the stack. By now it may have changed. */
+    /* If the callee is in the same chunk, the variable was copied with the stack. Prefer that copy,
+     * as the variable may have changed since. */
     const stack_frame *callee = &stack->frames[index > 0 ? index - 1 : 0];
     size_t size = callee->address - frame->address;
     if (callee->address > frame->address && offset + WORD_BYTES <= size &&

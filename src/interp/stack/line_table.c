@@ -1,9 +1,9 @@
 #include "interp/stack/line_table.h"
 
-/* An entry's first byte is 1KKKKUUU: its kind, and how many code units it covers, less one. Kinds
- * below ONE_LINE stay on the line and hold the column's upper bits. */
+/* An entry's first byte is 1KKKKUUU: its kind, and the number of code units it covers minus one.
+ * Kinds below KIND_ONE_LINE keep the same line, and hold the upper bits of the column. */
 enum {
-    KIND_ONE_LINE = 10, /* to 12: a step of 0 to 2 lines */
+    KIND_ONE_LINE = 10, /* 10 to 12: the line advances by 0 to 2 */
     KIND_NO_COLUMNS = 13,
     KIND_LONG = 14,
     KIND_NO_POSITION = 15,

@@ -1,7 +1,6 @@
-/* stack_checks.h: the signs that a stack was torn while it was copied. For frames.c alone.
+/* stack_checks.h: checks for signs that a stack was torn while it was copied. Private to stack/.
  *
- * Hardly any is proof, so they add to the stack's `unconfirmed` frames, and the sampler looks
- * again.
+ * Few of the signs are proof, so most checks only raise `unconfirmed`, and the sampler reads again.
  */
 #pragma once
 
@@ -13,7 +12,7 @@ enum {
     FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES /* with its first variable */
 };
 
-/* A thread's own frames lie side by side in chunks, each of which is copied in one piece. */
+/* Frames other than generators' are contiguous in chunks (_PyStackChunk), each copied at once. */
 typedef struct {
     uintptr_t start;
     size_t size;
@@ -27,21 +26,21 @@ static inline const py_frame *frame_in(const chunk *c, uintptr_t address)
     return inside ? (const py_frame *)(c->copy + (address - c->start)) : NULL;
 }
 
-/* Python's own tracebacks leave out a frame that has not, too. */
-static inline bool frame_has_begun(const stack_frame *frame)
+/* We skip frames that have not started, as Python's tracebacks do. */
+static inline bool frame_has_started(const stack_frame *frame)
 {
     return frame->in_generator || frame->at.unit >= (int64_t)frame->at.code->first_traceable;
 }
 
-/* For each frame from the leaf, before it is added to the stack, and then once for the root.
- * *next_in_chunk starts at 0. */
-void judge_frame(py_stack *stack, const thread_state *thread, const stack_frame *frame,
+/* Call check_frame() for each frame from the leaf, before adding it to the stack, and then
+ * check_root() once. *next_in_chunk starts at 0. */
+void check_frame(py_stack *stack, const thread_state *thread, const stack_frame *frame,
                  const stack_frame *callee, uintptr_t *next_in_chunk);
-void judge_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk);
+void check_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk);
 
 /* `is_late` says that some frames were not copied with the rest. Sets `is_skewed`. */
-void judge_awaits(py_stack *stack, bool is_late);
+void check_awaits(py_stack *stack, bool is_late);
 
-/* `first` and `echo` are two copies of the newest chunk; either may have failed. Returns how many
- * frames, from the leaf, are not to be believed however often they are seen. */
-size_t judge_calls(snapshot *snap, py_stack *stack, const chunk *first, const chunk *echo);
+/* `first` and `second` are two copies of the newest chunk; either may have failed. Returns how many
+ * frames, from the leaf, must be dropped even if later reads show them too. */
+size_t check_calls(snapshot *snap, py_stack *stack, const chunk *first, const chunk *second);
