@@ -1,18 +1,34 @@
 """Records examples/shop.py and takes a picture of its report: screenshot.py FILE"""
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import browser
-from support import ROOT, run, run_python
+from testbed import browser
+
+SHOP = Path(__file__).resolve().parent.parent / "examples/shop.py"
+
+
+def run(*command):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 def main(picture):
     with tempfile.TemporaryDirectory() as folder, browser.chromium() as chromium:
         profile, report = Path(folder, "shop.pprof"), Path(folder, "shop.html")
-        run_python("-m", "ddprof_native", "run", "-o", profile, ROOT / "examples/shop.py", 10)
-        run_python("-m", "ddprof_native", "report", profile, "--format", "html", "-o", report)
+        run(sys.executable, "-m", "ddprof_native", "run", "-o", profile, SHOP, "10")
+        run(
+            sys.executable,
+            "-m",
+            "ddprof_native",
+            "report",
+            profile,
+            "--format",
+            "html",
+            "-o",
+            report,
+        )
         page = browser.Tab(chromium, width=1280, height=800, device_scale_factor=1.5).open(report)
         page.click("#fold")
 

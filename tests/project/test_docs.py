@@ -199,7 +199,7 @@ def test_every_page_with_an_example_has_a_test():
 
 
 def test_every_make_target_exists():
-    makefiles = (ROOT / "Makefile").read_text() + (ROOT / "packaging/wheels.mk").read_text()
+    makefiles = "".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("*/*.mk")])
     named = set()
     for page, path in PAGES.items():
         for code in manual.commands(page) + manual.spans(manual.prose(path)):

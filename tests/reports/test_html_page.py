@@ -5,13 +5,13 @@ import random
 import re
 from collections import Counter
 
-import browser
 import pytest
 from oracles.go_pprof import GO, go_total
 from pages import LOOP, MS, SHOP, TIMES, profile_of, sample, write_page
 from support import ROOT, run, run_python
 
 from ddprof_native import Frame, Profile, Sample
+from testbed import browser
 
 if not browser.AVAILABLE:
     pytest.skip("needs `make browser`", allow_module_level=True)

@@ -6,12 +6,11 @@ import math
 import sysconfig
 import time
 
-import ours
 import pytest
-import truth
 from sampling import idle, running, spin, wait_until_idle
 
 from ddprof_native import record
+from testbed import ours, truth
 
 pytestmark = pytest.mark.interpreter
 
@@ -43,7 +42,7 @@ def looks_at(workload):
         profile = recording.profile.filter(awaiting=False)
         looks += [
             dataclasses.replace(look, wall=sample.values["cpu-samples"])
-            for look, sample in zip(ours.seen(profile), profile.samples, strict=True)
+            for look, sample in zip(ours.samples(profile), profile.samples, strict=True)
         ]
     return looks
 
@@ -60,7 +59,7 @@ def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
 
 @pytest.mark.parametrize(("workload", "least"), [("bursts", 95), ("native_bursts", 90)])
 def test_the_cpu_of_bursts_goes_to_the_work_and_not_to_the_sleep(workload, least):
-    assert truth.cpu_on_work(ours.seen(ours.record(workload, 1.5, rate=1000))) >= least
+    assert truth.cpu_on_work(ours.samples(ours.record(workload, 1.5, rate=1000))) >= least
 
 
 @pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="there is no GIL")
@@ -70,7 +69,7 @@ def test_of_three_threads_that_want_the_gil_two_wait_for_it():
         wait_until_idle(threads[:1])
         with record() as recording:
             time.sleep(1)
-    looks = ours.seen(recording.profile)
+    looks = ours.samples(recording.profile)
 
     # On a busy machine the GIL also lies free while its next holder waits for a core.
     assert truth.state_share(looks, "spin", "running") <= 36
@@ -79,10 +78,10 @@ def test_of_three_threads_that_want_the_gil_two_wait_for_it():
 
 
 def test_the_measures_notice_a_wrong_profile():
-    true = truth.Seen(("calls", "left", "left"), wall=6)
-    mixed = truth.Seen(("calls", "left", "right"), wall=1)
-    rootless = truth.Seen(("right_filter", "right_source"), wall=2)
-    unread = truth.Seen((), wall=1)
+    true = truth.Sample(("calls", "left", "left"), wall=6)
+    mixed = truth.Sample(("calls", "left", "right"), wall=1)
+    rootless = truth.Sample(("right_filter", "right_source"), wall=2)
+    unread = truth.Sample((), wall=1)
 
     measures = truth.stack_measures([true, mixed, rootless, unread])
 

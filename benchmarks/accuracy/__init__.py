@@ -1,0 +1,1 @@
+"""`make accuracy`: profiles beside the truth."""

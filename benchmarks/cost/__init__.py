@@ -1,0 +1,1 @@
+"""`make bench`: what profiling costs the application."""

@@ -1,0 +1,1 @@
+"""One table of `make bench` each, with its method."""

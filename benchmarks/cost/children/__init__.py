@@ -1,0 +1,1 @@
+"""The halves of the cases that run in the measured process."""

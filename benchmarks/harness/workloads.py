@@ -1,0 +1,112 @@
+"""The workloads of the sampler's cost: one busy stack, beside many idle threads or tasks.
+
+A workload computes for a millisecond at each step of a plan. The plan is a generator, which
+measures between the steps, so that measuring needs no thread of its own.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+BUSY_DEPTH = 30
+TASK_DEPTH = 5
+
+Plan = Iterator[None]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What stands idle beside the busy stack."""
+
+    title: str
+    threads: int = 0
+    tasks: int = 0
+    busy_loop: bool = False  # the busy stack is a task on the same loop as the sleeping ones
+    tenfold_of: str | None = None
+
+
+WORKLOADS = {
+    "busy": Workload("one busy thread"),
+    "threads": Workload("200 blocked threads", threads=200),
+    "tasks": Workload("10,000 tasks, idle loop", tasks=10_000),
+    "loop": Workload("10,000 tasks, busy loop", tasks=10_000, busy_loop=True),
+    "threads10": Workload("2,000 blocked threads", threads=2000, tenfold_of="threads"),
+    "tasks10": Workload("100,000 tasks, idle loop", tasks=100_000, tenfold_of="tasks"),
+    "loop10": Workload(
+        "100,000 tasks, busy loop", tasks=100_000, busy_loop=True, tenfold_of="loop"
+    ),
+}
+
+native_ids = {threading.get_native_id()}  # every other thread of the process is a profiler's
+
+
+def lasting(seconds: float) -> Plan:
+    """A plan that only lets time pass."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield
+
+
+def busy(depth: int = BUSY_DEPTH) -> None:
+    """Computes for a millisecond, `depth` frames down."""
+    if depth > 1:
+        busy(depth - 1)
+        return
+    end = time.perf_counter() + 0.001
+    total = 0
+    while time.perf_counter() < end:
+        for i in range(100):
+            total += i * i
+
+
+def blocked(arrived: threading.Semaphore) -> None:
+    """Waits for ever."""
+    native_ids.add(threading.get_native_id())
+    arrived.release()
+    threading.Event().wait()
+
+
+async def asleep(depth: int = TASK_DEPTH) -> None:
+    """Sleeps `depth` coroutines down, counting asyncio's own."""
+    await (asleep(depth - 1) if depth > 2 else asyncio.sleep(3600))
+
+
+async def _put_to_sleep(count: int) -> list["asyncio.Task[None]"]:
+    tasks = [asyncio.create_task(asleep()) for _ in range(count)]
+    await asyncio.sleep(0)
+    return tasks
+
+
+async def _idle_loop(count: int, arrived: threading.Semaphore) -> None:
+    native_ids.add(threading.get_native_id())
+    _tasks = await _put_to_sleep(count)
+    arrived.release()
+    await asyncio.Event().wait()
+
+
+async def _busy_loop(count: int, plan: Plan) -> None:
+    _tasks = await _put_to_sleep(count)
+    for _ in plan:
+        busy()
+        await asyncio.sleep(0)
+
+
+def run(workload: Workload, plan: Plan) -> None:
+    """Starts the idle threads or tasks, which are never ended, then works until the plan ends."""
+    arrived = threading.Semaphore(0)
+    for _ in range(workload.threads):
+        threading.Thread(target=blocked, args=(arrived,), daemon=True).start()
+        arrived.acquire()
+    if workload.busy_loop:
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        loop.run_until_complete(_busy_loop(workload.tasks, plan))
+        return
+    if workload.tasks:
+        main = _idle_loop(workload.tasks, arrived)
+        threading.Thread(target=asyncio.run, args=(main,), daemon=True).start()
+        arrived.acquire()
+    for _ in plan:
+        busy()

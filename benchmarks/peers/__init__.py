@@ -1,0 +1,1 @@
+"""Runs other profilers, for comparison."""

@@ -1,0 +1,103 @@
+"""Runs ddtrace's profiler in this process. Profiles go to the current directory."""
+
+import dataclasses
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import meter, workloads
+from ddprof_native import Profile
+from testbed import truth
+
+_STACKS_ONLY = {
+    "DD_PROFILING_MEMORY_ENABLED": "false",
+    "DD_PROFILING_HEAP_ENABLED": "false",
+    "DD_PROFILING_LOCK_ENABLED": "false",
+    "DD_PROFILING_EXCEPTION_ENABLED": "false",
+    "_DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED": "false",
+}
+
+
+def _start(rate: int | None) -> None:
+    """Stack sampling alone at a fixed rate, or with None, the defaults."""
+    os.environ.update(_STACKS_ONLY if rate else {}, DD_PROFILING_OUTPUT_PPROF="profile")
+    from ddtrace.internal.datadog.profiling import stack
+    from ddtrace.profiling import Profiler
+
+    # It reads through a system call at first, and switches to its faster method only later.
+    stack._stack._set_fast_copy_warmup_seconds(0)
+    Profiler().start()
+    if rate:
+        stack.set_interval(1 / rate)
+
+
+def _close_window() -> None:
+    """Writes the open window, whose files replace those of the one before."""
+    from ddtrace.internal.datadog.profiling import ddup
+
+    for path in Path().glob("profile.*"):
+        path.unlink()
+    ddup.upload()
+
+
+def _last_window() -> tuple[int, Profile]:
+    """Its ticks, by ddtrace's own count, and its profile."""
+    import zstandard
+
+    [counters], [profile] = (Path().glob(f"*.{end}") for end in ("internal_metadata.json", "pprof"))
+    decompressor = zstandard.ZstdDecompressor().decompressobj()
+    profile.write_bytes(decompressor.decompress(profile.read_bytes()))
+    return json.loads(counters.read_text())["sampling_event_count"], Profile.load(profile)
+
+
+def steady(name: str, rate: int | None, warm_up: float, seconds: float) -> meter.Cost:
+    """Its cost on a workload. It starts first, as it learns of loops and tasks through hooks."""
+    results = []
+
+    def plan() -> workloads.Plan:
+        yield from workloads.lasting(warm_up)
+        _close_window()
+        # It reports its ticks only when a window closes, which is kept out of the span.
+        cost = yield from meter.span(lambda: 0, seconds)
+        _close_window()
+        ticks, profile = _last_window()
+        cost["rate"] = ticks / seconds
+        cost["stacks"] = profile.total("wall-samples") / max(ticks, 1)
+        results.append(cost)
+
+    _start(rate)
+    workloads.run(workloads.WORKLOADS[name], plan())
+    return results[0]
+
+
+def _seen(profile: Profile) -> list[truth.Sample]:
+    seen = []
+    for sample in profile.samples:
+        task = str(sample.labels.get("task name", "")) or None
+        # Of a loop's tasks, the one that runs gets the CPU. The others are suspended.
+        if task and not sample.values["cpu-samples"]:
+            continue
+        stack = tuple(frame.name for frame in sample.frames if frame.file != "<native>")
+        if task and stack[-1:] in (("sleep",), ("__sleep0",)):
+            # When none runs, an arbitrary one gets it. That is the loop's time, not a twin's.
+            stack, task = ("<loop>",), None
+        cpu = sample.values["cpu-time"]
+        seen.append(truth.Sample(stack, 1, cpu, None if cpu else "blocked", task))
+    return seen
+
+
+def sample(workload: str, seconds: float, rate: int) -> list[dict[str, Any]]:
+    """What it saw of a workload of known truth. A tick that left no sample is unreadable."""
+    _start(rate)
+    _close_window()
+    truth.WORKLOADS[workload](seconds)
+    _close_window()
+    ticks, profile = _last_window()
+    if workload == "contention":
+        seen = _seen(profile)
+    else:
+        seen = _seen(profile.filter(labels={"thread native id": threading.get_native_id()}))
+        seen.append(truth.Sample((), max(ticks - len(seen), 0)))
+    return [dataclasses.asdict(sample) for sample in seen]

@@ -1,0 +1,1 @@
+"""`make bench-reports` and `make bench-page`: what reading a large profile costs."""

@@ -1,0 +1,31 @@
+# The part of the Makefile that runs benchmarks/.
+
+.PHONY: bench bench-reports bench-page accuracy bench-env
+
+bench: build/floor.so
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
+	@$(MAKE) --silent env PY=3.15 >&2
+	@.envs/3.11/bin/python -m benchmarks.cost $(ARGS)
+
+bench-reports: build go
+	@$(PYTHON) -m benchmarks.reports $(ARGS)
+
+bench-page: build browser
+	@$(PYTHON) -m benchmarks.reports.page $(ARGS)
+
+accuracy:
+	@set -e; for py in $(INTERPRETERS); do $(MAKE) --silent build PY=$$py >&2; done
+	@$(MAKE) --silent bench-env PY=3.14 >&2
+	@.envs/3.11/bin/python -m benchmarks.accuracy $(ARGS)
+
+# The peers live apart, because we behave differently where ddtrace is installed.
+bench-env: .envs/bench-$(PY)/.peers
+
+.envs/bench-$(PY)/.peers: pyproject.toml | env
+	$(PYTHON) -m venv $(@D)
+	$(PIP) --python $(@D)/bin/python install --group bench
+	@touch $@
+
+build/floor.so: benchmarks/cost/floor.c | system-packages
+	@mkdir -p build
+	@$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
