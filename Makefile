@@ -67,7 +67,7 @@ lint: build $(ENV)/.lint-tools $(BIOME)
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
-	$(ENV)/bin/mypy --ignore-missing-imports benchmarks testbed
+	$(ENV)/bin/mypy --ignore-missing-imports --follow-imports=silent benchmarks testbed
 	$(ENV)/bin/reno --quiet lint
 	$(BIOME) ci --error-on-warnings --colors=off
 	@echo clang-format; $(ENV)/bin/clang-format --dry-run --Werror $(C_FILES)
