@@ -1,8 +1,8 @@
 """An always-on sampling profiler for CPython.
 
-`Profiler` samples a service and uploads what it sees. `record()` samples a block of code into a
-`Profile`, which can also be loaded from a file. `labels()` and `set_trace_context()` say whose work
-the samples are.
+`Profiler` samples a service and uploads its profiles. `record()` samples a block of code into a
+`Profile`, which can also be loaded from a file. `labels()` and `set_trace_context()` attach labels
+and span ids to samples.
 """
 
 # This runs at the start of every profiled process, so each name is imported on first use: the
@@ -22,7 +22,7 @@ __all__ = [
     "set_trace_context",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Collector": "_data.model",
     "Frame": "_data.model",
     "Profile": "_data.profile",
@@ -51,10 +51,10 @@ else:
             from ._version import VERSION
 
             return VERSION
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = __import__(f"{__name__}.{_HOMES[name]}", fromlist=[name])
-        globals()[name] = value = getattr(home, name)
+        module = __import__(f"{__name__}.{_MODULE_OF[name]}", fromlist=[name])
+        globals()[name] = value = getattr(module, name)
         return value
 
     def __dir__() -> list[str]:

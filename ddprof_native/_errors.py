@@ -2,6 +2,6 @@
 
 
 class ProfilerError(RuntimeError):
-    """A profiler or a recording could not start, or was used out of turn."""
+    """A profiler or a recording could not start, or a call on it came at the wrong time."""
 
     __module__ = "ddprof_native"

@@ -1,20 +1,21 @@
-"""Messages from the Python side, through the extension's logger so that one level rules both."""
+"""Logs from Python through the extension's logger, so that one log level applies to both."""
 
 from . import _native
-from ._config.settings import LOG_LEVELS, Settings
 
-_said: set[str] = set()
+WARNING, ERROR = 2, 3  # as the extension numbers them
 
-
-def apply(settings: Settings) -> None:
-    """Sets the level from `settings`, then gives their warnings."""
-    _native.set_log_level(LOG_LEVELS.index(settings.values["log_level"]))
-    for warning in settings.warnings:
-        once("warning", warning)
+_logged: set[str] = set()
 
 
-def once(level: str, message: str) -> None:
+def configure(level: int, warnings: list[str]) -> None:
+    """Sets the log level, then logs the warnings that came up while the settings were read."""
+    _native.set_log_level(level)
+    for message in warnings:
+        once(WARNING, message)
+
+
+def once(level: int, message: str) -> None:
     """Writes `message` to stderr, unless this process has already done so."""
-    if message not in _said:
-        _said.add(message)
-        _native.log(LOG_LEVELS.index(level), message.encode(errors="replace").decode())
+    if message not in _logged:
+        _logged.add(message)
+        _native.log(level, message.encode(errors="replace").decode())

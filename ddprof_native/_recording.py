@@ -41,7 +41,7 @@ class Recording:
         self._end()
 
     def stop(self) -> Profile:
-        """Ends the recording now, and returns its profile. May be repeated."""
+        """Ends the recording now, and returns its profile. Safe to repeat."""
         self._end()
         return self.profile
 
@@ -63,7 +63,7 @@ class Recording:
 
     @property
     def _lock(self) -> "threading.RLock":
-        """One for each process: a fork may have come while another thread held the parent's."""
+        """Each process has its own lock, as another thread may have held the parent's at a fork."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _end(self) -> None:
@@ -71,7 +71,7 @@ class Recording:
             if self._recorder is None:
                 raise ProfilerError("the recording has not started; use it in a `with` statement")
             if not self._stopped:
-                # A signal handler that interrupts this call may be the one to get the data.
+                # A signal handler that interrupts this call may call stop() and get the data first.
                 self._data = recorders.stop(self._recorder, True) or self._data
                 self._stopped = True
 
@@ -80,6 +80,6 @@ def record(**sampling: object) -> Recording:
     """A context manager that profiles its block; afterwards, its `profile` is the result.
 
     The keywords are the sampling settings of docs/settings.md, and `rate` defaults to 1000. The
-    environment is ignored. Recordings nest, and take nothing from a running Profiler.
+    environment is ignored. Recordings can nest, and take no samples from a running Profiler.
     """
     return Recording(Settings(sampling, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS))

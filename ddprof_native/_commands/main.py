@@ -1,4 +1,4 @@
-"""The `ddprof-native` command line. Each command lives in the module of its name in `_commands`."""
+"""The `ddprof-native` command line. It hands the arguments to the module of the chosen command."""
 
 import argparse
 import importlib
@@ -14,11 +14,12 @@ from . import CommandError
 _PROGRAM = "ddprof-native"
 _USAGE_ERROR = 2
 
+# Each command's module, and its line in --help.
 _COMMANDS = {
-    "run": "profile a program into a file",
-    "report": "turn profiles into a report",
-    "diff": "compare two profiles",
-    "check": "show the settings in effect, and what works here",
+    "run": (".run", "profile a program into a file"),
+    "report": (".report", "turn profiles into a report"),
+    "diff": (".diff", "compare two profiles"),
+    "check": (".check.command", "show the settings in effect, and what works here"),
 }
 
 
@@ -26,10 +27,11 @@ def main() -> int:
     """Runs the command in sys.argv and returns its exit status."""
     name, *arguments = sys.argv[1:] or [""]
     if name not in _COMMANDS:
-        _explain()
+        _show_help_or_error()
         return _USAGE_ERROR
-    # Only this one: `run` must not load the others into the program that it profiles.
-    command = importlib.import_module(f"{__package__}.{name}{'.command' * (name == 'check')}")
+    # Only the chosen command is imported, which keeps start-up short.
+    module, _ = _COMMANDS[name]
+    command = importlib.import_module(module, __package__)
     parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {name}", allow_abbrev=False)
     try:
         status: int = command.main(parser, arguments)
@@ -44,14 +46,14 @@ def main() -> int:
     return status
 
 
-def _explain() -> None:
+def _show_help_or_error() -> None:
     """Answers --help and --version, or says what is wrong with the first word."""
     parser = argparse.ArgumentParser(
         prog=_PROGRAM, description="A sampling profiler for CPython.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, (_, summary) in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     first = sys.argv[1:2]
     if first in (["-m"], ["-c"]) or "".join(first).endswith(".py"):

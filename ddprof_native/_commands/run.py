@@ -1,4 +1,4 @@
-"""`ddprof-native run`: checks what it can, then becomes the python that runs the program."""
+"""`ddprof-native run`: checks the arguments, then executes a python that runs the program."""
 
 import argparse
 import contextlib
@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 
-from .._config.settings import LOG_LEVELS, RECORDING_DEFAULTS, SAMPLING, TABLE, Settings
+from .._config.settings import BY_NAME, RECORDING_DEFAULTS, SAMPLING, Settings
 from .._data import atomic_write
 from .._errors import ProfilerError
 from .._run import reexec
@@ -15,11 +15,11 @@ from .._runtime.env_switch import UNDER_RUN
 from . import CommandError
 from ._suffixes import format_of
 
-_SETTINGS = tuple(row for row in TABLE if row in SAMPLING or row.name == "log_level")
+_SETTINGS = (BY_NAME["log_level"], *SAMPLING)
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    """Does not return, unless by an exception."""
+    """Never returns: it replaces this process, or raises."""
     parser.usage = "%(prog)s [-o FILE] [--rate HZ] [--memory] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
     parser.description = (
         "Runs a program as python would, keeps its profile in a pprof file, and prints a summary "
@@ -58,13 +58,13 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     except OSError as error:
         raise CommandError(f"cannot write {options.output}: {error.strerror}") from None
     try:
-        reexec.become(words, {UNDER_RUN: plan.encode()})
+        reexec.exec_python(words, {UNDER_RUN: plan.encode()})
     except OSError as error:
         raise CommandError(f"cannot start python: {error}") from None
 
 
 def _program_start(arguments: list[str], options: list[argparse.Action]) -> int:
-    """Where the program's own words start, which argparse would reorder or take for ours."""
+    """The index of the program's first argument. argparse would reorder those, or parse them."""
     with_value = {flag for option in options if option.nargs != 0 for flag in option.option_strings}
     index = 0
     while index < len(arguments):
@@ -76,7 +76,7 @@ def _program_start(arguments: list[str], options: list[argparse.Action]) -> int:
 
 
 def _check_script(words: list[str], output: str) -> None:
-    """So that a slip of the finger does not cost the last profile. A pipe must stay unread."""
+    """Catches a mistyped script before the last profile is deleted. It never opens a pipe."""
     script = words[1] if words[0] == "--" else words[0]
     if script == "-" or words[0].startswith(("-m", "-c")):
         return
@@ -93,7 +93,7 @@ def _check_script(words: list[str], output: str) -> None:
 
 
 def _hint(script: str) -> str:
-    """For a word that the shell would have run."""
+    """Advice for a user who gave a shell command in place of a script."""
     if os.path.basename(script).rstrip("0123456789.t") == "python":
         return f"; leave out `{script}`, and give what would follow it"
     if command := shutil.which(script):
@@ -102,15 +102,15 @@ def _hint(script: str) -> str:
 
 
 def _check_recorder(settings: Settings) -> None:
-    """Once the program has begun, it is too late to refuse."""
+    """Tries a recorder now, because once the program has started it is too late to refuse."""
     try:
         from .. import _log
         from .._runtime import recorders
     except ImportError as error:
         raise CommandError(f"cannot load the profiler: {error}") from None
-    if obstacle := reexec.obstacle():
-        raise CommandError(obstacle)
-    _log.apply(settings)
+    if reason := reexec.why_impossible():
+        raise CommandError(reason)
+    _log.configure(settings.log_level(), settings.warnings)
     try:
         recorders.stop(recorders.start(**settings.sampling()), False)
     except ProfilerError as error:
@@ -118,7 +118,7 @@ def _check_recorder(settings: Settings) -> None:
 
 
 def _make_plan(output: str, settings: Settings) -> Plan:
-    """Also removes an earlier profile, which must not pass for this program's. Raises OSError."""
+    """Also deletes an earlier profile, which could be mistaken for this one. Raises OSError."""
     path = os.path.join(os.getcwd(), output)
     atomic_write.check_writable(path)
     stream = None
@@ -134,5 +134,5 @@ def _make_plan(output: str, settings: Settings) -> Plan:
         stream=stream,
         since_ns=since_ns,
         sampling=settings.sampling(),
-        log_level=LOG_LEVELS.index(settings.values["log_level"]),
+        log_level=settings.log_level(),
     )

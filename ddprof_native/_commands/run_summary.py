@@ -1,4 +1,4 @@
-"""The last words of `ddprof-native run`, from an interpreter of their own."""
+"""Prints the summary at the end of `ddprof-native run`. It runs in a separate interpreter."""
 
 import glob
 import os
@@ -12,15 +12,15 @@ from .._run.plan import Plan
 from ..reports._terminal import for_locale, harmless, wants_colour
 from ..reports._text.report import TextReport
 
-_MAX_FILES_SPELT_OUT = 3
+_MAX_LISTED_FILES = 3
 
 
 def main(encoded_plan: str, status: str = "0") -> None:
-    """Exits with `status` whatever happens, as this process may have been the program."""
+    """Always exits with `status`, as this process may have replaced the program by an exec."""
     try:
         plan = Plan.decode(encoded_plan)
         try:
-            text = _conclude(plan)
+            text = _summarise(plan)
         except Exception as error:
             text = harmless(f"ddprof-native: no summary of {plan.output}: {error}") + "\n"
         finally:
@@ -32,46 +32,46 @@ def main(encoded_plan: str, status: str = "0") -> None:
         os._exit(int(status))
 
 
-def _conclude(plan: Plan) -> str:
+def _summarise(plan: Plan) -> str:
     others = _files_of_other_processes(plan)
     profile = Profile.load(plan.path, *others)
-    ending = f"Wrote {plan.output}"
+    wrote = f"Wrote {plan.output}"
     if plan.stream:
         profile.save(plan.stream)
-        lines = [f"{ending}."]
+        lines = [f"{wrote}."]
     else:
         if others:
-            ending += f", and {len(others)} more for other processes"
-        lines = [f"{ending}. To explore the profile:", f"  {_next_command(plan, others)}"]
+            wrote += f", and {len(others)} more for other processes"
+        lines = [f"{wrote}. To explore the profile:", f"  {_next_command(plan, others)}"]
     report = TextReport(colour=wants_colour(2))
     profile.replay(report)
     return "\n".join(["", for_locale(str(report)), *map(harmless, lines), ""])
 
 
-def _pattern(path: str) -> tuple[str, str]:
-    """What stands before and after the pid."""
+def _around_pid(path: str) -> tuple[str, str]:
+    """The parts before and after the pid in the name of another process's file."""
     stem, suffix = os.path.splitext(path)
     return f"{stem}.", suffix
 
 
-def _lookalikes(plan: Plan) -> list[str]:
-    before, after = map(glob.escape, _pattern(plan.path))
+def _glob_matches(plan: Plan) -> list[str]:
+    before, after = map(glob.escape, _around_pid(plan.path))
     return sorted(glob.glob(f"{before}[0-9]*{after}"))
 
 
 def _files_of_other_processes(plan: Plan) -> list[str]:
-    before, after = map(re.escape, _pattern(plan.path))
+    before, after = map(re.escape, _around_pid(plan.path))
     ours = re.compile(rf"{before}\d+(\.\d+)?{after}")
-    return [path for path in _lookalikes(plan) if ours.fullmatch(path) and plan.has_written(path)]
+    return [path for path in _glob_matches(plan) if ours.fullmatch(path) and plan.has_written(path)]
 
 
 def _next_command(plan: Plan, others: list[str]) -> str:
     output = os.path.join(".", plan.output) if plan.output.startswith("-") else plan.output
     folder = os.path.dirname(output)
     files = [shlex.quote(os.path.join(folder, os.path.basename(path))) for path in others]
-    # A pattern would also bring in what an earlier run has left.
-    if len(others) > _MAX_FILES_SPELT_OUT and others == _lookalikes(plan):
-        files = ["[0-9]*".join(shlex.quote(part) if part else "" for part in _pattern(output))]
+    # A glob is shorter, but is safe only if it matches no file from an earlier run.
+    if len(others) > _MAX_LISTED_FILES and others == _glob_matches(plan):
+        files = ["[0-9]*".join(shlex.quote(part) if part else "" for part in _around_pid(output))]
     page = f"{os.path.splitext(output)[0]}.html"
     return " ".join(
         ["ddprof-native report", shlex.quote(output), *files, "--format html -o", shlex.quote(page)]

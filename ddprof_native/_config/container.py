@@ -1,4 +1,4 @@
-"""Which container this process is in, as the Datadog Agent and OpenTelemetry want to be told."""
+"""Finds which container this process is in, for the Datadog Agent and OpenTelemetry."""
 
 import os
 
@@ -9,7 +9,7 @@ CGROUP_NAMESPACE = "/proc/self/ns/cgroup"
 CGROUP_ROOT = "/sys/fs/cgroup"
 
 _HOST_NAMESPACE_INODE = 0xEFFFFFFB
-# Docker and containerd; a Kubernetes pod; Cloud Foundry. An x is a hex digit.
+# The ids of Docker or containerd, of a Kubernetes pod, and of Cloud Foundry. An x is a hex digit.
 _ID_SHAPES = ("x" * 64, "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx", "xxxxxxxx-xxxx-xxxx-xxxx-xxxx")
 
 
@@ -19,7 +19,7 @@ def container_id() -> str | None:
 
 
 def datadog_headers() -> dict[str, str]:
-    """Those by which the Agent finds the container's tags."""
+    """The headers by which the Agent finds the container's tags."""
     if found := container_id():
         return {"Datadog-Container-ID": found, "Datadog-Entity-ID": f"ci-{found}"}
     inode = _cgroup_inode()

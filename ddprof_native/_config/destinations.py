@@ -2,8 +2,8 @@
 
 import os
 
-from .http_routes import pin_authorities, proxy_for
-from .settings import DEFAULT, KEYWORD, Settings, Variable
+from .http_routes import make_ca_paths_absolute, proxy_for
+from .settings import DEFAULT, KEYWORD, Problem, Settings, Variable
 from .urls import base_url
 
 AGENT_SOCKET = "/var/run/datadog/apm.socket"
@@ -23,16 +23,16 @@ _GENERAL_OTLP_ENDPOINT = Variable(f"{_OTLP}ENDPOINT")
 def choose(settings: Settings) -> dict[str, str]:
     """The address of each destination that is on, by its name in `export`.
 
-    An address may hold a password. Adds to the settings' warnings, or raises ValueError.
+    An address may hold a password. Adds to the settings' problems, or raises ValueError.
     """
     values, sources = settings.values, settings.sources
     export = values["export"] or _implied_export(sources)
     if "otlp" in export:
-        _settle_otlp(settings)
-    else:  # those variables are then the tracer's business
-        settings.warnings[:] = [text for text in settings.warnings if not text.startswith(_OTLP)]
+        _apply_general_otlp_variables(settings)
+    else:  # those variables are then meant for a tracer, so their mistakes are not ours to report
+        settings.problems = [p for p in settings.problems if not p.variable.startswith(_OTLP)]
 
-    pin_authorities(settings.environ)
+    make_ca_paths_absolute(settings.environ)
     addresses = {}
     for name, setting in ADDRESS_SETTINGS.items():
         if name not in export:
@@ -40,27 +40,30 @@ def choose(settings: Settings) -> dict[str, str]:
         if values[setting]:
             addresses[name] = values[setting]
         elif sources[setting] != DEFAULT:
-            pass  # a bad variable, which has had its warning
+            pass  # a bad variable, which has already been reported
         elif name == "datadog":
             addresses[name] = _default_agent()
         elif sources["export"] == KEYWORD:
             raise ValueError(f"export names {name}, which needs {setting}")
         else:
-            settings.warnings.append(
-                f"{sources['export']} names {name}, which needs {setting}; that destination is off"
-            )
+            cause = f"{sources['export']} names {name}, which needs {setting}"
+            _report_disabled(settings, f"{cause}; that destination is off")
     for name in addresses.keys() & {"otlp", "pyroscope"}:
         try:
             proxy_for(addresses[name], settings.environ)
-        except ValueError as error:  # to go round the proxy is not what was asked for
-            settings.warnings.append(f"{error}; the destination {name} is off")
+        except ValueError as error:  # the user did not ask to bypass the proxy
+            _report_disabled(settings, f"{error}; the destination {name} is off")
             del addresses[name]
     return addresses
 
 
+def _report_disabled(settings: Settings, message: str) -> None:
+    settings.problems.append(Problem(message, disables_destination=True))
+
+
 def _implied_export(sources: dict[str, str]) -> set[str]:
     given = {name for name, setting in ADDRESS_SETTINGS.items() if sources[setting] != DEFAULT}
-    # DD_* addresses are often set for a whole fleet, for the tracer's sake.
+    # DD_* addresses are often set for a whole fleet, for the tracer and not for us.
     if "file" in given and sources["agent_url"].startswith("DD_"):
         given.remove("datadog")
     return given or {"datadog"}
@@ -70,7 +73,7 @@ def _default_agent() -> str:
     return f"unix://{AGENT_SOCKET}" if os.path.exists(AGENT_SOCKET) else AGENT_URL
 
 
-def _settle_otlp(settings: Settings) -> None:
+def _apply_general_otlp_variables(settings: Settings) -> None:
     """Falls back on the variables that OpenTelemetry shares among its signals."""
     protocols = [f"{_OTLP}PROFILES_PROTOCOL"]
     if settings.sources["otlp_endpoint"] == DEFAULT:
@@ -78,7 +81,7 @@ def _settle_otlp(settings: Settings) -> None:
         try:
             base = _GENERAL_OTLP_ENDPOINT.read(settings.environ, base_url)
         except ValueError as error:
-            settings.warnings.append(f"{error}; that destination is off")
+            _report_disabled(settings, f"{error}; that destination is off")
             settings.sources["otlp_endpoint"] = _GENERAL_OTLP_ENDPOINT.name
             return
         if base is not None:
@@ -87,8 +90,7 @@ def _settle_otlp(settings: Settings) -> None:
     for name in protocols:
         protocol = Variable(name).read(settings.environ, lambda typed: str(typed).lower())
         if protocol == "grpc":
-            settings.warnings.append(
-                f"{name} is grpc, but profiles go over http/protobuf, whose usual port is 4318"
-            )
+            text = f"{name} is grpc, but profiles go over http/protobuf, whose usual port is 4318"
+            settings.problems.append(Problem(text))
         if protocol is not None:
             break

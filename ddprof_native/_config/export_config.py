@@ -1,4 +1,4 @@
-"""Tells the recorder how to reach each destination, and what to say there."""
+"""Tells the recorder how to reach each destination, and which tags and metadata to send."""
 
 import _imp
 import os
@@ -8,6 +8,7 @@ from .. import _log
 from .._version import VERSION
 from . import container, http_routes, process_identity
 from .http_routes import string_list
+from .process_identity import truncate
 from .settings import Settings
 
 _MAX_PYROSCOPE_LABELS = 20  # of the 30 that a series may have; the rest are for samples
@@ -30,7 +31,7 @@ _PYROSCOPE_NAMES = {
 
 
 def recorder_keywords(settings: Settings, addresses: dict[str, str]) -> dict[str, object]:
-    """For this process: a forked child asks again."""
+    """The Recorder's keywords for the destinations. They identify this process, not its forks."""
     describers = {"datadog": _datadog, "otlp": _otlp, "pyroscope": _pyroscope}
     keywords: dict[str, object] = {
         name: describe(settings, addresses[name])
@@ -61,11 +62,11 @@ def _datadog(settings: Settings, url: str) -> dict[str, object]:
 
 
 def _code_sources(settings: Settings) -> dict[str, object]:
-    """Only where to look. The extension does the looking, later and on a thread of its own."""
+    """Where to find code provenance. The extension reads it later, on a thread of its own."""
     stdlib = os.path.dirname(getattr(os, "__file__", None) or "")
     if not stdlib or not stdlib.isprintable():
         return {}
-    # A .pth file is run before the folders that come after its own are on the path.
+    # While our .pth file runs, later site-packages folders are not on sys.path yet.
     later: list[str] = getattr(sys.modules.get("site"), "getsitepackages", list)()
     frozen: list[str] = getattr(_imp, "_frozen_module_names", list)()
     folders = (path for path in (*sys.path, *later) if isinstance(path, str) and path[:1] == "/")
@@ -119,7 +120,9 @@ def _pyroscope(settings: Settings, url: str) -> dict[str, object]:
         labels.setdefault(f"label_{name}" if name[0].isdigit() or name[:2] == "__" else name, value)
     for name in list(labels)[_MAX_PYROSCOPE_LABELS:]:
         del labels[name]
-        _log.once("warning", f"Pyroscope gets {_MAX_PYROSCOPE_LABELS} tags at most, so not {name}")
+        _log.once(
+            _log.WARNING, f"Pyroscope gets {_MAX_PYROSCOPE_LABELS} tags at most, so not {name}"
+        )
     runtime = {
         "process_runtime_name": "cpython",
         "process_runtime_version": process_identity.PYTHON_VERSION,
@@ -134,14 +137,14 @@ def _pyroscope(settings: Settings, url: str) -> dict[str, object]:
 
 
 def _renamed(tags: dict[str, str], names: dict[str, str]) -> dict[str, str]:
-    """Those that are renamed come first, and beat a tag that already had the new name."""
+    """Renames tags. A renamed tag comes first, and replaces one that already had its new name."""
     renamed = {names.get(key, key): tags[key] for key in (*names, "env", "version") if key in tags}
     return renamed | {key: tags[key] for key in tags if key not in names and key not in renamed}
 
 
 def _pairs(mapping: dict[str, str]) -> bytes:
-    cut = {
-        process_identity.cut(key, _MAX_NAME_BYTES): process_identity.cut(value, _MAX_VALUE_BYTES)
+    truncated = {
+        truncate(key, _MAX_NAME_BYTES): truncate(value, _MAX_VALUE_BYTES)
         for key, value in mapping.items()
     }
-    return string_list(each for pair in cut.items() if pair[1] for each in pair)
+    return string_list(each for pair in truncated.items() if pair[1] for each in pair)

@@ -1,4 +1,4 @@
-"""How a URL is reached: through which proxy, trusting whom, and with what headers."""
+"""How a URL is reached: through which proxy, with which CA certificates and headers."""
 
 import os
 
@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-# Looked for at run time, as a libcurl that came in a wheel knows only where it was built.
+# Searched at run time, as the libcurl in a wheel knows only the paths of its build machine.
 CA_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine, Arch
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Red Hat, Fedora, Amazon Linux
@@ -27,13 +27,13 @@ _FRAMING_HEADERS = (
     "expect",
     "transfer-encoding",
 )
-# libcurl would look the name up itself for socks5, so the proxy is always asked to.
+# With socks5, libcurl would resolve the host's name itself. socks5h leaves that to the proxy.
 _PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
 _PORTS = {"http": 80, "https": 443, "socks5h": 1080}
 
 
 def string_list(strings: "Iterable[str]") -> bytes:
-    """As the extension takes it: each string in UTF-8, and then a NUL."""
+    """Encodes a list for the extension: each string in UTF-8, followed by a NUL."""
     return b"".join(each.replace("\0", "?").encode(errors="replace") + b"\0" for each in strings)
 
 
@@ -41,38 +41,40 @@ def route(
     url: str, environ: "Mapping[str, str]", headers: "Mapping[str, str]", proxy: str | None = None
 ) -> dict[str, object]:
     """The `route` of a destination."""
-    lines = [
-        f"{name}: {content}"
+    sent = {
+        name: content
         for name, content in headers.items()
         if content and name.lower() not in _FRAMING_HEADERS
-    ]
-    found: dict[str, object] = {"headers": string_list(lines)}
+    }
+    found: dict[str, object] = {"headers": string_list(f"{name}: {sent[name]}" for name in sent)}
     if url.startswith("unix://"):
         return found | {
             "url": "http://localhost",
             "shown": url.encode(errors="replace").decode(),
             "unix_socket": os.fsencode(url.removeprefix("unix://")),
         }
-    secrets = [line.rpartition(" ")[2] for line in lines]  # the token, in "Bearer TOKEN"
+    secrets = [
+        content.rpartition(" ")[2] for content in sent.values()
+    ]  # the token in "Bearer TOKEN"
     secrets += urls.credentials(url) + urls.credentials(proxy or "")
     found |= {"url": url, "shown": urls.public(url), "secrets": string_list(secrets)}
     if url.startswith("https://"):
-        found["trusted"] = _authorities(environ)
+        found["trusted"] = _ca_file_and_folder(environ)
     if proxy:
         found |= {
             "proxy": proxy,
             "shown": f"{found['shown']} through the proxy {urls.public(proxy)}",
         }
         if proxy.startswith("https://"):
-            found["trusted_for_proxy"] = _authorities(environ)
+            found["trusted_for_proxy"] = _ca_file_and_folder(environ)
     host, port = urls.host_and_port(proxy or url)
     if not host.startswith("[") and _ipv4(host) is None:
         found |= {"host": host, "port": int(port or _PORTS[url.partition(":")[0]])}
     return found
 
 
-def pin_authorities(environ: dict[str, str]) -> None:
-    """Makes their paths absolute, as the application may change directory and then fork."""
+def make_ca_paths_absolute(environ: dict[str, str]) -> None:
+    """Edits `environ`, as the application may change directory before a forked child reads it."""
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         try:
             environ[name] = path(trim(environ.get(name, "")))
@@ -80,18 +82,18 @@ def pin_authorities(environ: dict[str, str]) -> None:
             environ.pop(name, None)
 
 
-def _authorities(environ: "Mapping[str, str]") -> tuple[bytes | None, bytes | None]:
+def _ca_file_and_folder(environ: "Mapping[str, str]") -> tuple[bytes | None, bytes | None]:
     file = environ.get("SSL_CERT_FILE") or next(filter(os.path.exists, CA_FILES), "")
     folder = environ.get("SSL_CERT_DIR") or next(filter(os.path.exists, CA_FOLDERS), "")
-    if file and folder and os.path.dirname(file) == folder and _is_unpacked(file, folder):
+    if file and folder and os.path.dirname(file) == folder and _is_bundle_in_folder(file, folder):
         file = ""
     return os.fsencode(file) or None, os.fsencode(folder) or None
 
 
-def _is_unpacked(bundle: str, folder: str) -> bool:
-    """Whether the folder has all of the bundle, which somebody may have appended to.
+def _is_bundle_in_folder(bundle: str, folder: str) -> bool:
+    """Whether the folder has every certificate of the bundle, which a user may have added to.
 
-    OpenSSL parses a whole bundle for each connection, but takes from a folder only what it needs.
+    OpenSSL parses a whole bundle for each connection, but reads from a folder only what it needs.
     """
     try:
         hashed = (name for name in os.listdir(folder) if name[8:9] == "." and name[9:].isdigit())
@@ -109,7 +111,7 @@ def proxy_for(url: str, environ: "Mapping[str, str]") -> str | None:
     exceptions = environ.get("no_proxy") or environ.get("NO_PROXY", "")
     port = port or str(_PORTS[scheme])
     if _is_loopback(host) or any(
-        _covers(trim(entry).lower(), host, port) for entry in exceptions.replace(",", " ").split()
+        _matches(trim(entry).lower(), host, port) for entry in exceptions.replace(",", " ").split()
     ):
         return None
     names = [f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"]
@@ -140,11 +142,11 @@ def _is_loopback(host: str) -> bool:
         return bare.lstrip("0:") == "1" or bare.lstrip("0:").startswith("ffff:127.")
     is_numeric = host.replace(".", "").isdecimal()
     return (
-        host == "0.0.0.0" or (is_numeric and host[:4] == "127.") or _covers("localhost", host, "")
+        host == "0.0.0.0" or (is_numeric and host[:4] == "127.") or _matches("localhost", host, "")
     )
 
 
-def _covers(entry: str, host: str, port: str) -> bool:
+def _matches(entry: str, host: str, port: str) -> bool:
     """Whether an entry of no_proxy names the host: itself, a domain above it, or its network."""
     network, slash, bits = entry.partition("/")
     if slash:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     Parser = Callable[[object], object]
 
-# ddprof_native.pth repeats the padding and the false words, as it may import nothing to test them.
+# ddprof_native.pth repeats the padding and the false words, as it must not import this module.
 _PADDING = " \t\r\n\"'"
 FALSE_WORDS = ("0", "false", "no", "off")
 _TRUE = ("1", "true", "yes", "on", "auto")
@@ -148,7 +148,7 @@ def some_of(*words: str) -> "Parser":
 
 
 def tags(value: object) -> dict[str, str]:
-    """A mapping, or `key:value` items: split on commas if there are any, and else on spaces."""
+    """A mapping, or `key:value` items: split on commas if there are any, otherwise on spaces."""
     if isinstance(value, str):
         items = value.split(",") if "," in value else value.split()
         parts = [item.partition(":" if ":" in item else "=") for item in items]
@@ -173,7 +173,7 @@ def otel_attributes(value: object) -> dict[str, str]:
 
 
 def headers(value: object) -> dict[str, str]:
-    """A mapping, or OpenTelemetry's percent-encoded `name=value,...`. `Name: value` will do too."""
+    """A mapping, or OpenTelemetry's percent-encoded `name=value,...`. `Name: value` works too."""
     if isinstance(value, str):
         pairs = [_header_item(trim(item)) for item in trim(value).split(",") if trim(item)]
     elif hasattr(value, "items"):
@@ -202,6 +202,7 @@ def _header_item(item: str) -> tuple[str, str]:
 
 
 def unquote(quoted: str) -> str:
+    """Decodes %XX escapes. urllib would be an import that the application did not ask for."""
     first, *escaped = os.fsencode(quoted).split(b"%")
     pieces = [first]
     for piece in escaped:

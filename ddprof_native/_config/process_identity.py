@@ -15,7 +15,7 @@ _UNNAMED = "unnamed-python-service"
 _MAX_TAG_BYTES = 200
 _MAX_PROCESS_TAG_LENGTH = 100
 
-# By pid, so that a forked child does not pass for its parent.
+# Keyed by pid, so that a forked child does not use its parent's id.
 _runtime_ids: dict[int, str] = {}
 
 
@@ -38,7 +38,7 @@ def program_name() -> str | None:
 
 
 def given_tags(settings: Settings) -> dict[str, str]:
-    """What the user says of the service, for every destination. It always has a `service`."""
+    """The user's tags, which go to every destination. There is always a `service` tag."""
     values = settings.values
     named = {name: values[name] for name in ("service", "env", "version") if values[name]}
     tags = {"service": program_name() or _UNNAMED}
@@ -54,7 +54,7 @@ def given_tags(settings: Settings) -> dict[str, str]:
 
 
 def upload_tags(settings: Settings) -> str:
-    """Datadog's `tags_profiler`: key:value pairs joined by commas, which has no escapes."""
+    """Datadog's `tags_profiler`: key:value pairs joined by commas, with no way to escape."""
     usual = {
         "python_main_package": main_package(settings) or "",
         "functionname": settings.environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),
@@ -73,7 +73,9 @@ def upload_tags(settings: Settings) -> str:
         _clean(key).replace(":", "_"): _clean(value)
         for key, value in (usual | given_tags(settings) | fixed).items()
     }
-    joined = (cut(f"{key}:{value}", _MAX_TAG_BYTES).rstrip(": ") for key, value in tags.items())
+    joined = (
+        truncate(f"{key}:{value}", _MAX_TAG_BYTES).rstrip(": ") for key, value in tags.items()
+    )
     return ",".join(tag for tag in joined if ":" in tag)
 
 
@@ -107,13 +109,13 @@ def main_package(settings: Settings) -> str | None:
     return _clean(trim(settings.environ.get("DD_MAIN_PACKAGE", ""))) or None
 
 
-def cut(text: str, max_bytes: int) -> str:
-    """The start of `text`, as valid UTF-8."""
+def truncate(text: str, max_bytes: int) -> str:
+    """Truncates `text` to at most `max_bytes` of valid UTF-8."""
     return text.encode(errors="replace")[:max_bytes].decode(errors="ignore")
 
 
-def forget() -> None:
-    """For a forked child, whose pid may be that of an ancestor: dead, or in another namespace."""
+def forget_runtime_id() -> None:
+    """For a forked child, which may have the pid of a dead ancestor or one in another namespace."""
     _runtime_ids.clear()
 
 
@@ -128,7 +130,7 @@ def _without_credentials(repository: str) -> str:
 
 
 def runtime_id() -> str:
-    """This process's name, as the 32 hex digits of a UUID."""
+    """This process's unique id, as the 32 hex digits of a UUID."""
     uuid4 = bytearray(os.urandom(16))
     uuid4[6] = uuid4[6] & 0x0F | 0x40
     uuid4[8] = uuid4[8] & 0x3F | 0x80

@@ -5,7 +5,7 @@ from . import urls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Iterator, Mapping
     from typing import Any
 
     from .parsers import Parser
@@ -16,12 +16,23 @@ HIDDEN = "***"
 PREFIX = "DDPROF_NATIVE_"
 LOG_LEVELS = ("debug", "info", "warning", "error", "off")  # in the extension's order
 
-# A recording is short and somebody waits for its answer, so it samples more closely.
+# A recording is short, so it samples at a higher rate and has no limit on its overhead.
 RECORDING_DEFAULTS = {"rate": 1000.0, "max_overhead": 0.0}
 
 
+class Problem:
+    """A mistake in the environment. It gives a warning, where a bad keyword would raise."""
+
+    def __init__(
+        self, message: str, *, variable: str = "", disables_destination: bool = False
+    ) -> None:
+        self.message = message
+        self.variable = variable
+        self.disables_destination = disables_destination
+
+
 class Variable:
-    """An environment variable, with its own parser if it is not written as its setting is."""
+    """An environment variable, with its own parser if its syntax differs from its setting's."""
 
     def __init__(self, name: str, parser: "Parser | None" = None) -> None:
         self.name = name
@@ -37,14 +48,14 @@ class Variable:
 
 
 class HostAndPort(Variable):
-    """The two variables that give the Agent's address between them."""
+    """The two variables that together give the Agent's address."""
 
     def __init__(self, host: str, port: str) -> None:
         super().__init__(f"{host} and {port}")
         self.parts = (Variable(host), Variable(port, parse.count(1, 65535)))
 
     def read(self, environ: "Mapping[str, str]", parser: "Parser") -> object:
-        """The URL, or None if neither is set. Raises ValueError naming the one at fault."""
+        """The URL, or None if neither is set. Raises ValueError naming the bad variable."""
         host, port = (part.read(environ, str) for part in self.parts)
         if host is None and port is None:
             return None
@@ -57,10 +68,10 @@ class HostAndPort(Variable):
 class Setting:
     """One row of the table.
 
-    `also` lists the conventional variables, strongest first. A `sampling` setting is a keyword of
-    record() too, and reaches the recorder under its own name. A bad variable for an `address`
-    turns its destination off. The sources of a `merged` setting combine key by key. The value of a
-    `secret` one, like an address, is never repeated in a message.
+    `also` lists other tools' variables for it, highest precedence first. A `sampling` setting is a
+    keyword of record() too, and reaches the recorder under its own name. A bad variable for an
+    `address` turns its destination off. The sources of a `merged` setting combine key by key. The
+    value of a `secret` setting or an address never appears in an error message.
     """
 
     def __init__(
@@ -86,10 +97,10 @@ class Setting:
         self.merged = merged
         self.secret = secret
 
-    def offers(
-        self, keyword: object, environ: "Mapping[str, str]", warn: "Callable[[str], None]"
+    def given_values(
+        self, keyword: object, environ: "Mapping[str, str]", problems: list[Problem]
     ) -> "Iterator[tuple[Any, str]]":
-        """Yields each value that was given, with its source, strongest first."""
+        """Yields each value that was given, with its source, highest precedence first."""
         if keyword is not None and keyword != "":
             try:
                 yield self.parser(keyword), KEYWORD
@@ -101,7 +112,10 @@ class Setting:
             try:
                 value = variable.read(environ, self.parser)
             except ValueError as error:
-                warn(f"{error}; {'that destination is off' if self.address else 'ignoring it'}")
+                message = f"{error}; {'that destination is off' if self.address else 'ignoring it'}"
+                problems.append(
+                    Problem(message, variable=variable.name, disables_destination=self.address)
+                )
                 # Falling back would send profiles to a place that nobody chose.
                 if self.address:
                     yield None, variable.name
@@ -183,13 +197,14 @@ TABLE = (
         sampling=True,
     ),
 )
+BY_NAME = {setting.name: setting for setting in TABLE}
 SAMPLING = tuple(setting for setting in TABLE if setting.sampling)
 
 
 class Settings:
     """The effective value of each of `rows`, its source, and a warning for each bad variable.
 
-    Raises TypeError or ValueError, naming it, for a bad keyword.
+    A bad keyword raises a TypeError or ValueError that names it.
     """
 
     def __init__(
@@ -205,27 +220,35 @@ class Settings:
             if name not in names:
                 raise TypeError(f"unexpected keyword {name!r}; choose from {', '.join(names)}")
 
-        self.environ = dict(environ)  # a forked child goes by what its parent read
+        self.environ = dict(environ)  # a forked child uses what its parent read
         self.values: dict[str, Any] = {}
         self.sources: dict[str, str] = {}
-        self.warnings: list[str] = []
+        self.problems: list[Problem] = []
         for row in rows:
-            offers = row.offers(keywords.get(row.name), environ, self.warnings.append)
-            value, source = next(offers, ((defaults or {}).get(row.name, row.default), DEFAULT))
+            given = row.given_values(keywords.get(row.name), environ, self.problems)
+            value, source = next(given, ((defaults or {}).get(row.name, row.default), DEFAULT))
             if row.merged:
-                for weaker, _ in offers:
-                    value = weaker | value
+                for lower, _ in given:
+                    value = lower | value
             self.values[row.name], self.sources[row.name] = value, source
 
     def shown(self, name: str) -> object:
         """A setting's value with no credential in it."""
-        value = self.values[name]
-        [row] = [row for row in TABLE if row.name == name]
+        row, value = BY_NAME[name], self.values[name]
         if row.secret and value:
             return dict.fromkeys(value, HIDDEN) if isinstance(value, dict) else HIDDEN
         if name == "tags":
             return {key: urls.public(tag) for key, tag in value.items()}
         return urls.public(value) if row.address and value else value
+
+    @property
+    def warnings(self) -> list[str]:
+        """The message of each problem."""
+        return [problem.message for problem in self.problems]
+
+    def log_level(self) -> int:
+        """The log level, as the extension numbers it."""
+        return LOG_LEVELS.index(self.values["log_level"])
 
     def sampling(self) -> "dict[str, Any]":
         """The recorder's sampling keywords."""

@@ -1,4 +1,4 @@
-"""Parsers for addresses, on the terms of _parsing.py, and the parts of one that has been parsed."""
+"""Parsers for addresses, which follow the rules of parsers.py, and functions that split a URL."""
 
 import os
 
@@ -42,7 +42,7 @@ def base_url(value: object) -> str:
 
 
 def otlp_url(value: object) -> str:
-    """A whole URL. A slash after the standard path is a slip, which a receiver would refuse."""
+    """A full URL. A slash after the standard path is removed, as a receiver would refuse it."""
     url = http_url(value)
     return url.rstrip("/") if url.rstrip("/").endswith("/v1development/profiles") else url
 
@@ -85,7 +85,7 @@ def host_and_port(url: str) -> tuple[str, str | None]:
 
 
 def credentials(url: str) -> list[str]:
-    """What may be secret in it, as typed and decoded: the password or lone user, and any query."""
+    """A URL's possible secrets, as typed and decoded: its password (or user) and query values."""
     user, at, _ = url.partition("://")[2].rpartition("@")
     found = [user.partition(":")[2] or user.removesuffix(":")] if at else []
     found += [item.split("=", 1)[-1] for item in url.partition("?")[2].split("&")]

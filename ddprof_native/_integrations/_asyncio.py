@@ -1,6 +1,6 @@
-"""Builds specimens of asyncio's objects, from which the sampler learns their layout.
+"""Builds examples of asyncio's objects, from which the sampler learns their layout.
 
-Nothing of asyncio's is changed, and no specimen ever runs.
+Nothing of asyncio's is changed, and no example ever runs.
 """
 
 import gc
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _IdleLoop:
-    """All that a future asks of its loop."""
+    """A stub with the only methods that a future calls on its loop."""
 
     def get_debug(self) -> bool:
         return False
@@ -41,8 +41,8 @@ def attach(asyncio: "Any") -> None:
     loop = _IdleLoop()
     coroutine = _coroutine()
     context = sys.modules["contextvars"].Context()
-    # Named, as a default name would use up a number that the application expects.
-    name = "ddprof-native specimen"
+    # A default name would use up a number, and so change the names of the application's tasks.
+    name = "ddprof-native example"
     task = accelerator.Task(coroutine, loop=loop, name=name, context=context)
     task._log_destroy_pending = False
     try:
@@ -100,7 +100,7 @@ def _wrappers(coroutine: "Any") -> "list[tuple[object, object]]":
     """Each kind of awaitable that only forwards to another, with the one it forwards to."""
     generator: Any = _generator()
     hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, None)  # or a running loop would adopt the generator
+    sys.set_asyncgen_hooks(None, None)  # otherwise a running loop would track the generator
     try:
         send, close = generator.asend(None), generator.aclose()
     finally:
@@ -116,13 +116,13 @@ def _wrappers(coroutine: "Any") -> "list[tuple[object, object]]":
         (coroutine.__await__(), coroutine),
         (anext(Iterator(), None), coroutine),  # type: ignore[call-overload]
     ]
-    send.close()  # or they would warn that they were never awaited
+    send.close()  # otherwise they warn that they were never awaited
     close.close()
     return wrappers
 
 
 def _code(function: "Any") -> "CodeType":
-    """The code of asyncio's own function, though a tracer may have wrapped it."""
+    """The code of asyncio's own function, even if a tracer has wrapped it."""
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     code: CodeType = function.__code__
@@ -130,7 +130,7 @@ def _code(function: "Any") -> "CodeType":
 
 
 def _cell(function: "Callable[..., object]", name: str, variable: str) -> "tuple[object, int]":
-    """The code of a nested function, and the place of a variable in its closure."""
+    """The code of a nested function, and the index of a variable in its closure."""
     for code in _code(function).co_consts:
         if getattr(code, "co_name", None) == name and variable in code.co_freevars:
             return code, code.co_freevars.index(variable)

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_RECORD = "ddprof_native.record"  # among a span's local items, which are never sent
+_RECORD = "ddprof_native.record"  # a key in a span's local items, which ddtrace never sends
 
 _tracer = Tracer("ddtrace")
-_ddtrace: "Any" = None  # while attached
+_ddtrace: "Any" = None  # the module, or None while we are not attached
 
 
 def attach(ddtrace: "Any") -> None:
-    """Also takes its runtime id, by which Datadog joins profiles to traces."""
+    """Also adopts ddtrace's runtime id, by which Datadog links profiles to traces."""
     global _ddtrace
     _tracer.require(ddtrace.__version__, 4)
     core, runtime = sys.modules["ddtrace.internal.core"], sys.modules["ddtrace.internal.runtime"]
@@ -47,7 +47,7 @@ def _endpoint_of(root: "Any") -> str | None:
 
 
 def _submitters_root(span: "Any") -> Span | None:
-    """ddtrace takes a job's first span for a local root, but its work is still the request's."""
+    """ddtrace treats a pool job's first span as a local root, but it belongs to the request."""
     carried = SPAN.get()
     if carried is None or carried.is_stale or carried.span_id != span.parent_id:
         return None
@@ -60,7 +60,7 @@ def _record_of(span: "Any", depth: int = 0) -> Span:
         root = span._local_root
         root_record = _submitters_root(span) if root is span else _record_of(root).root
         root_id = (root_record or root).span_id
-        # Once a span has finished, ddtrace calls its parent current. Only near ones are kept.
+        # When a span finishes, ddtrace makes its parent current. We follow at most 8 ancestors.
         parent = None if span._parent is None or depth == 8 else _record_of(span._parent, depth + 1)
         record = Span(span.trace_id, span.span_id, root_id, root_record, parent)
         span._set_ctx_item(_RECORD, record)
@@ -71,7 +71,7 @@ def _record_of(span: "Any", depth: int = 0) -> Span:
 
 @_tracer.guarded
 def _on_activate(*arguments: "Any") -> None:
-    *providers, active = arguments  # the provider comes first, from 4.13
+    *providers, active = arguments  # the provider comes first, since 4.13
     if providers and providers[0] is not _ddtrace.tracer.context_provider:
         return
     if active is None or not active.trace_id or not active.span_id:

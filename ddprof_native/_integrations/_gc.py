@@ -1,4 +1,4 @@
-"""Tells the sampler which thread collects garbage, where the interpreter does not."""
+"""Tells the sampler which thread collects garbage, on versions that do not record it."""
 
 import gc
 
@@ -7,9 +7,9 @@ from . import _patches
 
 
 def attach() -> None:
-    """The collector is at work whether or not the application imports its module."""
+    """Does not wait for an import of `gc`, as the collector runs without one."""
     if _native.NEEDS_GC_CALLBACK:
-        _native.note_collection("stop", None)  # we may have left in mid-collection
+        _native.note_collection("stop", None)  # the last detach may have been in a collection
         _patches.on_removal(_detach)
         gc.callbacks.append(_native.note_collection)
 

@@ -3,7 +3,7 @@
 import _thread
 import sys
 
-from .. import _native
+from .. import _log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,40 +14,34 @@ if TYPE_CHECKING:
 
     Callback = Callable[[ModuleType], None]
 
-_WARNING = 2
-_callbacks: "dict[str, list[Callback]]" = {}
+_callbacks: "dict[str, Callback]" = {}
 _searching: set[tuple[int, str]] = set()
-_reported: set[str] = set()
 
 
 def when_imported(name: str, callback: "Callback") -> None:
     """Calls `callback(module)` now if it is loaded, and after each import until stop_waiting().
 
-    A module is imported anew after something has taken it out of sys.modules, as ddtrace-run may.
+    A module is imported again if something removes it from sys.modules, as ddtrace-run may.
     An error in the callback is reported, and never reaches the application.
     """
-    callbacks = _callbacks.setdefault(name, [])
-    if callback not in callbacks:
-        callbacks.append(callback)
+    _callbacks[name] = callback
     if _Finder not in sys.meta_path:
-        # A new list, as another thread may be in the middle of going through the old one.
+        # We make a new list, as another thread may be iterating over the old one.
         sys.meta_path = [_Finder, *sys.meta_path]
     module = sys.modules.get(name)
     if module is not None and _has_finished_loading(name, module):
         _call(callback, module)
 
 
-def stop_waiting(name: str, callback: "Callback") -> None:
-    """Undoes when_imported()."""
-    callbacks = _callbacks.get(name, [])
-    if callback in callbacks:
-        callbacks.remove(callback)
-    if not any(list(_callbacks.values())) and _Finder in sys.meta_path:
+def stop_waiting() -> None:
+    """Undoes every when_imported()."""
+    _callbacks.clear()
+    if _Finder in sys.meta_path:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not _Finder]
 
 
 def once_per_module(callback: "Callback") -> "Callback":
-    """For what outlasts a stop. An attempt that fails counts, but not one that is interrupted."""
+    """For a callback whose effect outlasts a stop. It is retried only if it was interrupted."""
     last = None
 
     def call(module: "ModuleType") -> None:
@@ -69,7 +63,7 @@ def _has_finished_loading(name: str, module: "ModuleType") -> bool:
         return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
 
     if is_loading():
-        __import__(name)  # waits, if it is another thread that is importing it
+        __import__(name)  # waits if another thread is importing it
     return not is_loading()
 
 
@@ -77,22 +71,19 @@ def _call(callback: "Callback", module: "ModuleType") -> None:
     try:
         callback(module)
     except Exception as error:
-        message = f"profiles will lack what comes from {module.__name__}: {error}"
-        if message not in _reported:
-            _reported.add(message)
-            _native.log(_WARNING, message)
+        _log.once(_log.WARNING, f"profiles will lack what comes from {module.__name__}: {error}")
 
 
 class _Finder:
-    """Finds nothing itself, but lends the real finder's result a loader that tells us."""
+    """Asks the other finders, and wraps the loader that they return in a _Loader."""
 
     @classmethod
     def find_spec(
         cls, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        # We meet ourselves in the search, and other hooks of this kind search from the top again.
+        # Prevents recursion: the loop below reaches this finder, and so do other such hooks.
         search = (_thread.get_ident(), name)
-        if not _callbacks.get(name) or search in _searching:
+        if name not in _callbacks or search in _searching:
             return None
         _searching.add(search)
         try:
@@ -109,14 +100,14 @@ class _Finder:
 
 
 class _Loader:
-    """Stands in until the module runs, which then sees only its real loader."""
+    """Puts the real loader back, runs the module with it, and then calls the callback."""
 
     def __init__(self, spec: "ModuleSpec") -> None:
         self._spec: Any = spec
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> object:
-        if name == "_loader":  # a copy that is still being filled in
+        if name == "_loader":  # not set yet, as while this object is being copied
             raise AttributeError(name)
         return getattr(self._loader, name)
 
@@ -126,5 +117,5 @@ class _Loader:
         if getattr(module, "__loader__", None) is self:
             module.__loader__ = self._loader
         self._loader.exec_module(module)
-        for callback in list(_callbacks.get(self._spec.name, [])):
+        if callback := _callbacks.get(self._spec.name):
             _call(callback, module)

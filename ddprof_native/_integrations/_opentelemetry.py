@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# On each of the SDK's spans: our record of it, and its local root, if that is another span.
+# Attributes that we set on the SDK's spans: our Span, the local root, and whether it has ended.
 _RECORD = "_ddprof_native_record"
 _ROOT = "_ddprof_native_root"
 _ENDED = "_ddprof_native_ended"
@@ -20,7 +20,7 @@ _api: "Any" = None
 
 
 def attach_api(trace: "Any") -> None:
-    """Hooks the object behind context.attach(), as callers hold that function itself."""
+    """Hooks the object that context.attach() calls, as callers have imported that function."""
     global _api
     _api = None
     _tracer.require(__import__("opentelemetry.version").version.__version__, 1)
@@ -84,7 +84,7 @@ def _follow_current_span(*arguments: object, **keywords: object) -> None:
 
 
 def _note_end(span: "Any", end_time: object = None) -> None:
-    if not hasattr(span, _ENDED):  # end() may be repeated
+    if not hasattr(span, _ENDED):  # end() may be called twice
         setattr(span, _ENDED, True)
         span_id = span.get_span_context().span_id
         finish(getattr(span, _RECORD, None), span_id, None, _endpoint_of(span))

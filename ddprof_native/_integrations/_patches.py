@@ -1,4 +1,4 @@
-"""Keeps account of our changes to other libraries, which may wrap the same things after us."""
+"""Patches other libraries and undoes the patches. Others may patch the same things after us."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,13 +15,13 @@ def on_removal(undo: "Callable[[], object]") -> None:
 
 
 def undo_all() -> None:
-    """Latest first, so that each of ours is outermost again when its turn comes."""
+    """Undoes the latest patch first, so that each one is the outermost when it is undone."""
     while _undo:
         _undo.pop()()
 
 
 def replace(owner: object, name: str, hook: object) -> None:
-    """Sets an attribute until removal. A hook that another has covered by then has to stay."""
+    """Sets an attribute until removal. If other code has wrapped it by then, it has to stay."""
     original = vars(owner).get(name, _ABSENT)
 
     def restore() -> None:

@@ -1,6 +1,6 @@
-"""What the tracers' integrations share: making a tracer's current span the sampler's."""
+"""Publishes a tracer's current span to the sampler. The tracers' integrations share this."""
 
-from .. import _native
+from .. import _log, _native
 from .._native import SPAN, Span
 
 TYPE_CHECKING = False
@@ -9,15 +9,14 @@ if TYPE_CHECKING:
     from contextvars import ContextVar
     from typing import Any
 
-    # The span that a tracer calls current, and the one from elsewhere that it displaced.
+    # A tracer's current span, and the span from another source that it displaced.
     Layer = tuple[Span | None, Span | None]
 
-_WARNING = 2
 _MAX_LAYERS = 8
 
 
 def finish(record: Span | None, span_id: int, type: str | None, endpoint: str | None) -> None:
-    """A span has ended. It has an endpoint if it was the local root of a request."""
+    """Records that a span has ended. Only the local root of a request has an `endpoint`."""
     if record is not None:
         record.describe(type, endpoint)
         record.finish()
@@ -43,15 +42,15 @@ class Tracer:
         )
 
     def require(self, version: str, major: int) -> None:
-        """We lean on private names, and a wrong span is worse than none."""
+        """Rejects other major versions: we use private names, and a wrong span misleads."""
         if version.partition(".")[0] != str(major):
             raise RuntimeError(f"{self._name} {version} is not a version we know ({major}.x)")
 
     def activate(self, span: Span | None) -> None:
-        """Says which span the tracer now calls current in this context.
+        """Records the tracer's new current span in this context.
 
-        Sources may nest within each other. A layer is added each time this one displaces another,
-        so that going back uncovers that other span, and only for as long as its own block lasts.
+        Spans of different sources may nest. Each time this source displaces another's span, it adds
+        a layer. Returning to the layer below restores that span, until its own block ends.
         """
         current, layers = SPAN.get(), self._layers.get()
         own, displaced = layers[-1]
@@ -67,14 +66,14 @@ class Tracer:
         SPAN.set(shown)
 
     def bare_span(self, trace_id: int, span_id: int) -> Span:
-        """A span of which the tracer has only the ids here, though a job may have carried more."""
+        """A Span from ids alone. If a pool job carried the full Span here, that one is reused."""
         carried = SPAN.get()
         if carried is not None and carried.span_id == span_id and not carried.is_stale:
             return carried
         return Span(trace_id, span_id, None, None, None)
 
     def guarded(self, observer: "Callable[..., None]") -> "Callable[..., None]":
-        """The observer runs inside the tracer's calls, so its errors must stop with us."""
+        """Catches the observer's errors, as it runs inside the tracer's calls. Logs the first."""
 
         def call(*args: "Any", **kwargs: "Any") -> None:
             try:
@@ -82,6 +81,6 @@ class Tracer:
             except Exception as error:
                 if not self._has_failed:
                     self._has_failed = True
-                    _native.log(_WARNING, f"a span of {self._name} could not be read: {error!r}")
+                    _log.once(_log.WARNING, f"a span of {self._name} could not be read: {error!r}")
 
         return call

@@ -1,27 +1,26 @@
 """Records one process of a program under `ddprof-native run`, from its start to its end.
 
-This is loaded before the program, so it imports only what is built in. The summary is made by
-another interpreter, which the program's modules, patches and limits cannot get in the way of.
+This is loaded before the program, so it imports only built-in modules. A separate interpreter
+prints the summary, so that the program's modules, patches and limits cannot interfere with it.
 """
 
-import atexit
 import os
 import sys
 
-# Taken now, as gevent and test suites replace those of `os`.
-from posix import _exit, execve, getpid, posix_spawn, waitpid
+# Imported now and from `posix`, as gevent and test suites replace the functions of `os`.
+from posix import execve, getpid, posix_spawn, waitpid
 
 from .. import _log, _native
-from .._runtime import process as _endings
-from .._runtime import recorders
+from .._runtime import process, recorders
 from .plan import Plan
 
 _WRITE_TIMEOUT = 30.0
-_SUMMARISE = (
+_SUMMARY_CODE = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from ddprof_native._commands.run_summary import main; main(*sys.argv[2:])"
 )
-_VARIABLES_OF_THE_INSTALLATION = (
+# The other PYTHON* variables are meant for the program, not for the summary's interpreter.
+_KEPT_VARIABLES = (
     "PYTHONHOME",
     "PYTHONPLATLIBDIR",
     "PYTHONDONTWRITEBYTECODE",
@@ -31,23 +30,24 @@ _VARIABLES_OF_THE_INSTALLATION = (
 )
 
 
-class _Process:
+class _ProcessRecorder:
     """The recorder of this process. A forked child inherits the object and starts its own."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._recorder: _native.Recorder | None = None
         self._is_over = False
-        home = os.path.abspath(__file__).rsplit(os.sep, 3)[0]
-        self._summariser = [sys.executable, "-SP", "-c", _SUMMARISE, home, plan.encode()]
+        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        arguments = [os.path.dirname(package), plan.encode()]
+        self._summary_command = [sys.executable, "-SP", "-c", _SUMMARY_CODE, *arguments]
         self._environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("PYTHON") or name in _VARIABLES_OF_THE_INSTALLATION
+            if not name.startswith("PYTHON") or name in _KEPT_VARIABLES
         }
 
     def start(self) -> None:
-        """Never raises: the program must go on."""
+        """Starts recording. Never raises, as the program must go on."""
         self._recorder = None
         if self._is_over:
             return
@@ -58,69 +58,50 @@ class _Process:
                 upload_timeout=_WRITE_TIMEOUT,
             )
         except Exception as error:
-            _log.once("error", f"process {getpid()} runs without the profiler: {error}")
+            _log.once(_log.ERROR, f"process {getpid()} runs without the profiler: {error}")
 
     def finish(self) -> None:
-        """The last of the exit handlers."""
+        """Completes the file at a normal exit. The first process then prints the summary."""
         _native.catch_up_with_fork()
         try:
             if self._recorder is not None:
                 recorders.stop(self._recorder, True)
-            if self._take_summary():
+            if self._claim_summary():
                 _flush_streams()
-                waitpid(posix_spawn(self._summariser[0], self._summariser, self._environment), 0)
+                command = self._summary_command
+                waitpid(posix_spawn(command[0], command, self._environment), 0)
         except (KeyboardInterrupt, ChildProcessError):  # the program may reap all children
             pass
         except OSError as error:
-            _log.once("error", f"no summary of {self._plan.output}: {error}")
+            _log.once(_log.ERROR, f"no summary of {self._plan.output}: {error}")
 
-    def finish_at_once(self, status: int) -> None:
-        """For os._exit(). An exec ends the other threads and drops buffers, just as that does."""
+    def finish_now(self, status: int) -> None:
+        """Does the same for os._exit(). Like it, exec ends other threads and flushes no buffer."""
         if self._recorder is not None:
             self._recorder.stop_with_gil()
-        if self._take_summary():
-            execve(self._summariser[0], [*self._summariser, str(status)], self._environment)
+        if self._claim_summary():
+            command = [*self._summary_command, str(status)]
+            execve(command[0], command, self._environment)
 
-    def _take_summary(self) -> bool:
+    def _claim_summary(self) -> bool:
+        """Returns True only once, and only in the program's first process."""
         was_over, self._is_over = self._is_over, True
         return not was_over and getpid() == self._plan.first_pid
 
 
-class _Exit:
-    """Stands in for os._exit. Like a built-in, it binds to no class and is pickled by name."""
-
-    def __init__(self, process: _Process) -> None:
-        self._process = process
-        self.__module__ = "os"
-        self.__name__ = self.__qualname__ = "_exit"
-
-    def __call__(self, status: int) -> None:
-        if not isinstance(status, int) or not -(2**31) <= status < 2**31:
-            _exit(status)  # which raises
-        try:
-            self._process.finish_at_once(status & 0xFF)
-        finally:
-            _exit(status)
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-def join(encoded_plan: str, *, is_our_command: bool) -> None:
-    """Starts recording this interpreter, unless it is no part of the program."""
+def start(encoded_plan: str, *, is_our_command: bool) -> None:
+    """Starts recording this interpreter, unless it is not part of the program."""
     plan = Plan.decode(encoded_plan)
-    # multiprocessing's tracker does none of the program's work, and outlives it.
+    # multiprocessing's resource tracker does none of the program's work, and outlives it.
     is_tracker = "from multiprocessing.resource_tracker import main;" in sys.orig_argv[-1]
     if getpid() != plan.first_pid and (is_our_command or is_tracker):
         return
     _native.set_log_level(plan.log_level)
-    process = _Process(plan)
-    atexit.register(process.finish)  # handlers run in reverse, so it follows the program's
-    recorders.after_fork.append(process.start)
-    # Forked workers leave by the first, and `with Pool()` ends its workers by the second.
-    os._exit = _Exit(process)  # type: ignore[assignment]
-    _endings.always_flush_on_sigterm()
-    process.start()
+    recorder = _ProcessRecorder(plan)
+    process.register_run(
+        restart=recorder.start, finish=recorder.finish, finish_now=recorder.finish_now
+    )
+    recorder.start()
 
 
 def _flush_streams() -> None:

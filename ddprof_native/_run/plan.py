@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Plan:
-    """Travels in one environment variable, so that it reaches children however they are made."""
+    """A plan is passed in one environment variable, so it reaches children however they start."""
 
     def __init__(
         self,
@@ -26,12 +26,12 @@ class Plan:
         self.path = path  # absolute, as the program may change directory
         self.output = output  # as it was typed
         self.stream = stream  # a pipe or device that gets the result; `path` is then temporary
-        self.since_ns = since_ns  # by the file system's clock; an older file is another run's
+        self.since_ns = since_ns  # the run's start by the file system's clock
         self.sampling = sampling
         self.log_level = log_level
 
     def encode(self) -> str:
-        """With marshal, as json would be an import that the program did not ask for."""
+        """Uses marshal, as json would be an import that the program did not ask for."""
         return marshal.dumps(vars(self), 2).hex()
 
     @classmethod
@@ -40,19 +40,19 @@ class Plan:
         return cls(**marshal.loads(bytes.fromhex(text)))
 
     def choose_file(self) -> str:
-        """Where this process writes. After exec, or once pids wrap, its name is already taken."""
+        """This process's file. A counter is added if the name is taken, as after an exec."""
         pid = os.getpid()
         if pid == self.first_pid and not os.path.exists(self.path):
             return os.path.realpath(self.path)
         stem, suffix = os.path.splitext(self.path)
-        path, turn = f"{stem}.{pid}{suffix}", 1
+        path, counter = f"{stem}.{pid}{suffix}", 1
         while self.has_written(path):
-            turn += 1
-            path = f"{stem}.{pid}.{turn}{suffix}"
+            counter += 1
+            path = f"{stem}.{pid}.{counter}{suffix}"
         return path
 
     def has_written(self, path: str) -> bool:
-        """Whether there is such a file, and it is no older than this run."""
+        """Whether the file exists and is no older than this run."""
         try:
             return os.stat(path).st_ctime_ns >= self.since_ns
         except OSError:

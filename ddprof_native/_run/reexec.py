@@ -1,7 +1,7 @@
-"""Replaces this process with a fresh python, started as this one was, that loads us first.
+"""Replaces this process with a new python that has the same flags, and loads the profiler first.
 
-Nothing short of a real start gives a program the modules, the stack and the endings that it would
-have had without us.
+Only a real start of the interpreter gives a program the same modules, stack and exit behaviour that
+it would have without us.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ from typing import NoReturn
 _STARTUP_FILE = "ddprof_native.pth"
 
 
-def obstacle() -> str | None:
-    """Why such an interpreter would not load us, if it would not."""
+def why_impossible() -> str | None:
+    """The reason why the new python would not load the profiler, or None if it would."""
     if sys.flags.no_site:
         return "python's -S keeps the profiler out of the program"
     if sys.flags.ignore_environment and not reads_startup_file():
@@ -22,8 +22,8 @@ def obstacle() -> str | None:
     return None
 
 
-def become(words: list[str], variables: dict[str, str]) -> NoReturn:
-    """Runs `python WORDS`, with more variables. Raises OSError."""
+def exec_python(words: list[str], variables: dict[str, str]) -> NoReturn:
+    """Executes `python WORDS`, with `variables` added to the environment. Raises OSError."""
     environment = {**os.environ, **variables}
     _undo_locale_coercion(environment)
     if not reads_startup_file():  # as after `pip install --target`
@@ -33,9 +33,9 @@ def become(words: list[str], variables: dict[str, str]) -> NoReturn:
 
 
 def _flags() -> list[str]:
-    """What stood between `python` and our own name."""
+    """The interpreter's own flags: the words between `python` and our command's name."""
     *flags, name = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    if name.startswith("-"):  # -Imddprof_native
+    if name.startswith("-"):  # joined to the flags, as in -Imddprof_native
         flags.append(name.partition("m")[0] + "m")
     if flags and flags[-1].startswith("-") and sys.modules["__main__"].__spec__ is not None:
         flags[-1] = flags[-1].removesuffix("m")
@@ -43,7 +43,7 @@ def _flags() -> list[str]:
 
 
 def reads_startup_file() -> bool:
-    """Whether it is where `site` looks."""
+    """Whether ddprof_native.pth is in a folder that `site` reads."""
     folders = site.getsitepackages()
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
@@ -51,7 +51,7 @@ def reads_startup_file() -> bool:
 
 
 def _undo_locale_coercion(environment: dict[str, str]) -> None:
-    """In the C locale python sets LC_CTYPE, which would keep the next one out of UTF-8 mode."""
+    """In the C locale python sets LC_CTYPE, which would keep the new python out of UTF-8 mode."""
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
         entries = map(os.fsdecode, file.read().split(b"\0"))
         original = dict(entry.split("=", 1) for entry in entries if entry.startswith("LC_CTYPE="))

@@ -1,45 +1,50 @@
-"""Whether the environment wants this process profiled, and starting a profiler if it does."""
+"""The two switches: environment variables that turn profiling on without a change to the code.
 
-import _thread
+This module must load even if the extension does not, so that it can report that failure.
+"""
+
 import os
 import sys
 
-from .._config import parsers, process_identity
-from .._config.settings import TABLE, Settings, Variable
+from .._config import parsers
+from .._config.settings import BY_NAME, Settings, Variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# Holds the plan of `ddprof-native run`, whose processes record that and start nothing else.
+# Holds the plan of `ddprof-native run`. A process that has this variable ignores the switches.
 UNDER_RUN = "_DDPROF_NATIVE_UNDER_RUN"
 
 _OURS = Variable("DDPROF_NATIVE_ENABLED")
 _DATADOGS = Variable("DD_PROFILING_ENABLED")
 
 
+def _log_message(message: str, *, is_error: bool = False) -> None:
+    try:
+        from .. import _log
+    except ImportError:
+        # The logger is in the extension, which fails to load if libcurl is missing, for example.
+        if sys.stderr is not None:
+            print(f"ddprof-native: {message}", file=sys.stderr)
+    else:
+        settings = Settings({}, os.environ, rows=(BY_NAME["log_level"],))
+        _log.configure(settings.log_level(), settings.warnings)
+        _log.once(_log.ERROR if is_error else _log.WARNING, message)
+
+
+def log_failed_start(error: Exception) -> None:
+    """Tells the user that the application goes on without a profiler, and why."""
+    _log_message(f"running without the profiler: {error}", is_error=True)
+
+
 def is_off() -> bool:
     """Whether DDPROF_NATIVE_ENABLED forbids profiling."""
-    return _read(_OURS, _warn) is False
+    return _read(_OURS, _log_message) is False
 
 
-def start_if_asked() -> None:
-    """Starts a profiler if one of the two switches is on, or the recorder of `run`."""
-    # Each subinterpreter reads .pth files again, after the main one has answered for the process.
-    if not getattr(_thread, "_is_main_interpreter", lambda: True)():
-        return
-    is_our_command = process_identity.program_name() in ("ddprof-native", "ddprof_native")
-    if UNDER_RUN in os.environ:
-        _join_run(is_our_command)
-        return
-    if is_our_command:
-        return
-    if decide(_warn)[0]:
-        start()
-
-
-def decide(warn: "Callable[[str], None]") -> tuple[bool, str]:
-    """Whether the switches are on, and why."""
+def decide(warn: "Callable[[str], None]" = _log_message) -> tuple[bool, str]:
+    """Returns whether the switches turn profiling on, and the reason."""
     ours = _read(_OURS, warn)
     if ours:
         return True, f"{_OURS.name} is true"
@@ -59,20 +64,11 @@ def start() -> None:
     if is_off() or UNDER_RUN in os.environ:
         return
     try:
-        from .profiler import start_automatic
+        from . import lifecycle
 
-        start_automatic()
+        lifecycle.start_from_environment()
     except Exception as error:
-        _say("error", f"running without the profiler: {error}")
-
-
-def _join_run(is_our_command: bool) -> None:
-    try:
-        from .._run.in_process import join
-
-        join(os.environ[UNDER_RUN], is_our_command=is_our_command)
-    except Exception as error:
-        _say("error", f"running without the profiler: {error}")
+        log_failed_start(error)
 
 
 def _read(switch: Variable, warn: "Callable[[str], None]") -> object:
@@ -86,22 +82,5 @@ def _read(switch: Variable, warn: "Callable[[str], None]") -> object:
 def _is_installed(package: str) -> bool:
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
     specs = [finder.find_spec(package, None) for finder in finders]
-    # A leftover folder of that name passes for a namespace package, which has no origin.
+    # A leftover folder of that name is found as a namespace package, whose spec has no origin.
     return any(spec is not None and spec.origin is not None for spec in specs)
-
-
-def _warn(message: str) -> None:
-    _say("warning", message)
-
-
-def _say(level: str, message: str) -> None:
-    try:
-        from .. import _log
-    except ImportError:
-        # The logger is in the extension, which does not load where libcurl is missing, say.
-        if sys.stderr is not None:
-            print(f"ddprof-native: {message}", file=sys.stderr)
-    else:
-        rows = tuple(row for row in TABLE if row.name == "log_level")
-        _log.apply(Settings({}, os.environ, rows=rows))
-        _log.once(level, message)

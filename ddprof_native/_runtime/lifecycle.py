@@ -1,60 +1,92 @@
-"""The one running profiler of this process, and what becomes of it at exit and at a fork.
+"""Starts and stops profilers, so that at most one is running in this process.
+
+A start is `automatic` if the environment or a fork caused it, and not the application's own call.
 
 There is no lock. Another thread, a signal handler or a finalizer may call in, or fork, between any
-two lines, and none of them may wait behind a flush. Each change is one operation on a list.
+two lines, and none of them may have to wait for a flush. Each change is one operation on a list.
 """
 
-import atexit
+import os
 
 from .. import _log, _native
-from .._config import process_identity
+from .._config import destinations, export_config, process_identity
+from .._config.settings import Settings
 from .._errors import ProfilerError
+from .._version import VERSION
 from . import process, recorders
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .profiler import Profiler
+
+class ProfilerState:
+    """A profiler's settings, its destinations and its latest recorder."""
+
+    def __init__(self, /, **keywords: object) -> None:
+        self.settings = Settings(keywords, os.environ)
+        self.addresses = destinations.choose(self.settings)
+        self.recorder: _native.Recorder | None = None
+
+    def start_recorder(self, made: list[_native.Recorder] | None = None) -> _native.Recorder:
+        """Starts a recorder that sends to the destinations. recorders.start() explains `made`."""
+        settings = self.settings
+        _log.configure(settings.log_level(), settings.warnings)
+        return recorders.start(
+            made,
+            **settings.sampling(),
+            **export_config.recorder_keywords(settings, self.addresses),
+            module_names=settings.values["module_names"],
+            upload_interval=settings.values["upload_interval"],
+            upload_timeout=settings.values["upload_timeout"],
+            version=VERSION,
+        )
 
 
 class _Run:
-    """A profiler's claim to be the running one, from the start of start() to the end of stop()."""
+    """One run of a profiler, from the beginning of start() to the end of stop()."""
 
-    def __init__(self, owner: "Profiler", automatic: bool) -> None:
+    def __init__(self, owner: ProfilerState, automatic: bool) -> None:
         self.owner = owner
         self.automatic = automatic
-        self.recorders: list[_native.Recorder] = []  # one, once it is made
+        self.recorders: list[_native.Recorder] = []  # empty until its one recorder exists
         self.is_over = False
 
 
 _runs: list[_Run] = []
 
 
-def start(owner: "Profiler", *, automatic: bool) -> None:
-    """Makes `owner` the running profiler. An automatic one always gives way to another."""
+def start(owner: ProfilerState, *, automatic: bool) -> None:
+    """Makes `owner` the running profiler. A run that is not automatic replaces one that is."""
     _native.catch_up_with_fork()
     run = _Run(owner, automatic)
     try:
         _runs.append(run)
-        if _leader() is run:
-            owner._launch(run.recorders)
+        if _current_run() is run:
+            owner.start_recorder(run.recorders)
         elif not automatic and not run.is_over:
             raise ProfilerError("a profiler is already running in this process; stop it first")
         if not run.recorders or run.is_over:
             _end(run, False)
             return
-        [owner._recorder] = run.recorders
+        [owner.recorder] = run.recorders
         for other in _runs.copy():
             if other.automatic and other is not run and not automatic:
-                # A flush would hold up the application's start for as long as the Agent is slow.
+                # A flush would delay the application's start for as long as the Agent is slow.
                 _end(other, False)
-        _watch_sigterm()
-        process.call_when_worker_ends(_stop_all)
+        _update_sigterm_handler()
+        process.stop_when_worker_ends(_stop_all)
     except BaseException:
         _end(run, False)
         raise
 
 
-def flush(owner: "Profiler") -> None:
+def start_from_environment() -> None:
+    """Starts a profiler with the environment's settings, unless one is running."""
+    state = ProfilerState()
+    if state.addresses:
+        start(state, automatic=True)
+    else:
+        _log.configure(state.settings.log_level(), state.settings.warnings)
+
+
+def flush(owner: ProfilerState) -> None:
     """Sends the open window, if `owner` is the running profiler."""
     _native.catch_up_with_fork()
     for run in _runs.copy():
@@ -62,7 +94,7 @@ def flush(owner: "Profiler") -> None:
             run.recorders[0].flush()
 
 
-def stop(owner: "Profiler", flush: bool) -> None:
+def stop(owner: ProfilerState, flush: bool) -> None:
     """Stops `owner`, if it is the running profiler."""
     _native.catch_up_with_fork()
     for run in reversed(_runs.copy()):
@@ -71,21 +103,21 @@ def stop(owner: "Profiler", flush: bool) -> None:
 
 
 def _stop_all() -> None:
-    """The newest first: while we wait for it, those that were already stopping reach their end."""
+    """Stops the newest run first. While we wait for it, runs that were already stopping finish."""
     _native.catch_up_with_fork()
     for run in reversed(_runs.copy()):
         _end(run, True)
 
 
-def _leader() -> _Run | None:
+def _current_run() -> _Run | None:
     live = [run for run in _runs.copy() if not run.is_over]
     return min(live, key=lambda run: run.automatic, default=None)
 
 
 def _end(run: _Run, flush: bool) -> None:
-    """A run that is still starting finds that it is over, and comes here again.
+    """Ends a run. If it is still starting, start() sees `is_over` and calls this again.
 
-    One whose end is interrupted stays on the list, for the next stop() or the exit to finish.
+    If this call is interrupted, the run stays on the list, and the next stop() or the exit ends it.
     """
     run.is_over = True
     for recorder in run.recorders:
@@ -94,12 +126,12 @@ def _end(run: _Run, flush: bool) -> None:
         _runs.remove(run)
     except ValueError:
         pass
-    _watch_sigterm()
+    _update_sigterm_handler()
 
 
-def _watch_sigterm() -> None:
+def _update_sigterm_handler() -> None:
     def is_wanted() -> bool:
-        return any(run.owner._settings.values["flush_on_sigterm"] for run in _runs.copy())
+        return any(run.owner.settings.values["flush_on_sigterm"] for run in _runs.copy())
 
     applied = None
     while applied != (wanted := is_wanted()):
@@ -107,18 +139,17 @@ def _watch_sigterm() -> None:
 
 
 def _restart_in_child() -> None:
-    """As automatic, so that a server's own post-fork hook can still start a profiler."""
-    leader = _leader()
+    """The new run is automatic, so that a server's post-fork hook can still start a profiler."""
+    current = _current_run()
     for run in _runs:
         run.is_over = True
     _runs.clear()
-    process_identity.forget()
-    if leader is not None:
+    process_identity.forget_runtime_id()
+    if current is not None:
         try:
-            start(leader.owner, automatic=True)
+            start(current.owner, automatic=True)
         except Exception as error:
-            _log.once("error", f"this forked process runs without the profiler: {error}")
+            _log.once(_log.ERROR, f"this forked process runs without the profiler: {error}")
 
 
-atexit.register(_stop_all)
-recorders.after_fork.append(_restart_in_child)
+process.register_profiler(restart=_restart_in_child, stop=_stop_all)

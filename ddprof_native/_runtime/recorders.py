@@ -1,84 +1,77 @@
-"""Starts and stops recorders. The hooks that they share are in place while any of them runs."""
+"""Starts and stops recorders, and keeps our hooks in other libraries while any recorder runs."""
 
 import _thread
-import os
 from _functools import partial  # type: ignore[import-not-found]
 
-from .. import _integrations, _native
+from .. import _native
 from .._errors import ProfilerError
+from .._integrations import hooks
+from . import process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
-# Called in a forked child, where no recorder is running any more.
-after_fork: "list[Callable[[], None]]" = []
-
-_users: set[object] = set()  # recorders, and starts that are under way
-_lock = _thread.RLock()  # for the hooks; never held while waiting for a recorder
-_is_settling = False
-_is_hooked: bool | None = False  # None if a change was cut short
+_hook_users: set[object] = set()  # running recorders, and starts that are in progress
+_lock = _thread.RLock()  # guards the hooks; never held while waiting for a recorder
+_is_updating = False
+_is_hooked: bool | None = False  # None if a change was interrupted
 
 
 def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _native.Recorder:
     """Takes the keywords of Recorder. Raises ProfilerError, naming the cause, if it cannot.
 
-    KeyboardInterrupt may come as any call returns, and the result is then lost. So a caller that
-    can outlive one passes the empty list `made`, and stops what is in it after any exception.
+    KeyboardInterrupt can be raised as any call returns, which loses the result. A caller that must
+    survive this passes an empty list as `made`, and after any exception stops the recorder in it.
     """
     _native.catch_up_with_fork()
     made = [] if made is None else made
     starting = object()
     try:
         _native.check_interpreter()
-        _users.add(starting)
-        _settle_hooks()
-        # Made and stored within one call, where no signal's handler can run.
+        _hook_users.add(starting)
+        _update_hooks()
+        # One C call creates the recorder and stores it, so no signal handler can run in between.
         made.extend(map(partial.__call__, [partial(_native.Recorder, **settings)]))
-        _users.add(made[0])
+        _hook_users.add(made[0])
         return made[0]
     except (OSError, RuntimeError) as error:
         raise ProfilerError(f"cannot start profiling: {error}") from error
     finally:
-        _users.discard(starting)
-        _settle_hooks()
+        _hook_users.discard(starting)
+        _update_hooks()
 
 
 def stop(recorder: _native.Recorder, flush: bool) -> bytes | None:
-    """Returns the profile of a recorder that has no destination. It may be repeated."""
+    """Stops a recorder, and returns its profile if it has no destination. Safe to repeat."""
     _native.catch_up_with_fork()
     try:
         return recorder.stop(flush)
     finally:
-        _users.discard(recorder)
-        _settle_hooks()
+        _hook_users.discard(recorder)
+        _update_hooks()
 
 
-def _settle_hooks() -> None:
-    """A signal handler or a finalizer may come in again, and leaves its change to the loop."""
-    global _is_settling, _is_hooked
+def _update_hooks() -> None:
+    """If a signal handler or a finalizer re-enters this, the outer call's loop makes its change."""
+    global _is_updating, _is_hooked
     with _lock:
-        while not _is_settling and _is_hooked != (wanted := bool(_users)):
+        while not _is_updating and _is_hooked != (wanted := bool(_hook_users)):
             try:
-                _is_settling, _is_hooked = True, None
+                _is_updating, _is_hooked = True, None
                 if wanted:
-                    _integrations.install()
+                    hooks.install()
                 else:
-                    _integrations.remove()
+                    hooks.remove()
                 _is_hooked = wanted
             finally:
-                _is_settling = False
+                _is_updating = False
 
 
-def _start_afresh_in_child() -> None:
-    global _lock, _is_settling
-    _lock, _is_settling = _thread.RLock(), False
-    _users.clear()
-    for callback in after_fork:
-        callback()
-    _settle_hooks()
+def _forget_parents_recorders() -> None:
+    global _lock, _is_updating
+    _lock, _is_updating = _thread.RLock(), False
+    _hook_users.clear()
 
 
-if _hooks := _native.fork_hooks(_start_afresh_in_child):  # none in a subinterpreter
-    os.register_at_fork(**_hooks)
+process.register_recorders(forget=_forget_parents_recorders, update_hooks=_update_hooks)

@@ -76,7 +76,7 @@ def test_the_task_is_seen_though_the_pools_thread_runs_long_before_the_loops(mon
     start = threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda self: start(self) or self.join(0.1))
     monkeypatch.setattr(self_test, "_ATTEMPTS", 1)
-    monkeypatch.setattr(self_test, "_PATIENCE", TIMEOUT)
+    monkeypatch.setattr(self_test, "_TIMEOUT", TIMEOUT)
     assert self_test.try_features()["asyncio tasks"]
 
 
@@ -84,7 +84,8 @@ def test_the_task_is_seen_though_the_pools_thread_runs_long_before_the_loops(mon
     ("damage", "code", "expected"),
     [
         (
-            "import ddprof_native._integrations as i; del i._ATTACH['concurrent.futures.thread']",
+            "from ddprof_native._integrations import hooks; "
+            "del hooks._ATTACH['concurrent.futures.thread']",
             0,
             r"MISSING +pool jobs",
         ),

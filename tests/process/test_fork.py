@@ -181,9 +181,9 @@ def test_a_single_threaded_program_is_not_warned_of_threads(action, run):
 def test_what_a_signal_handler_raises_in_a_new_child_is_not_swallowed(run):
     statuses = run("""
         import signal
-        from ddprof_native._runtime import recorders
+        from ddprof_native._runtime import process
         signal.signal(signal.SIGUSR1, lambda *_: sys.exit(7))
-        recorders.after_fork.insert(0, lambda: os.kill(os.getpid(), signal.SIGUSR1))
+        process._restart_run = lambda: os.kill(os.getpid(), signal.SIGUSR1)
         if os.fork():
             print(os.waitstatus_to_exitcode(os.wait()[1]))
         else:

@@ -8,7 +8,8 @@ import sys
 import sysconfig
 
 from ..._config import destinations, urls
-from ..._config.settings import DEFAULT, PREFIX, TABLE, Settings
+from ..._config.settings import BY_NAME, DEFAULT, PREFIX, TABLE, Settings
+from ..._errors import ProfilerError
 from ..._run import reexec
 from ..._runtime import env_switch
 from ..._version import VERSION
@@ -45,14 +46,15 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     python = f"CPython {platform.python_version()}{build} at {sys.executable}"
     print(harmless(f"ddprof-native {VERSION}, on {python}"))
     _show("Settings", [_setting(settings, row.name) for row in TABLE])
-    is_on, reason = env_switch.decide(settings.warnings.append)
-    _show("Warnings", [[text] for text in [*settings.warnings, *_unknown_variables()]])
+    warnings = list(settings.warnings)
+    is_on, reason = env_switch.decide(warnings.append)
+    _show("Warnings", [[text] for text in [*warnings, *_unknown_variables()]])
     _show("Start without code", [_switch_row(is_on, reason)])
     if not _show_features():
         return 1
     if options.upload:
-        is_one_off = any(text.endswith(" is off") for text in settings.warnings)
-        return 0 if _show_uploads(addresses) and not is_one_off else 1
+        is_any_disabled = any(problem.disables_destination for problem in settings.problems)
+        return 0 if _show_uploads(addresses) and not is_any_disabled else 1
     rows = [[name, urls.public(address)] for name, address in addresses.items()]
     _show("Destinations (--upload tries them)", rows or [["none is on"]])
     return 0
@@ -73,9 +75,9 @@ def _setting(settings: Settings, name: str) -> list[str]:
     if name == "service" and source == DEFAULT:
         text = settings.values["tags"].get("service", "(the script's name)")
         source = "tags" if "service" in settings.values["tags"] else source
-    [row] = [row for row in TABLE if row.name == name]
+    row = BY_NAME[name]
     if row.merged and source != DEFAULT:
-        source = ", ".join(given for _, given in row.offers(None, os.environ, lambda _: None))
+        source = ", ".join(given for _, given in row.given_values(None, os.environ, []))
     return [name, text or "-", source]
 
 
@@ -100,9 +102,7 @@ def _switch_row(is_on: bool, reason: str) -> list[str]:
 
 
 def _show_features() -> bool:
-    from ..._errors import ProfilerError
-
-    try:
+    try:  # the import fails if the extension does not load
         from .self_test import try_features
 
         works = try_features()

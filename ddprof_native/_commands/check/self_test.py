@@ -15,12 +15,12 @@ from ..._runtime import recorders
 _NAME = "ddprof-trial"
 _ATTEMPTS = 5
 _TICKS = 10
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 
-# Our own frames are left out of profiles, so the one to look for is made elsewhere.
+# Profiles leave out this package's frames, so the function to look for is compiled from a string.
 _FUNCTION = "def trial(work): work()"
 
-_SIGNS: dict[str, Callable[[Sample], object]] = {
+_FEATURE_CHECKS: dict[str, Callable[[Sample], object]] = {
     "stacks and lines": lambda s: ("trial", 1) in [(f.name, f.line) for f in s.frames],
     "CPU time": lambda s: s.values["cpu-time"] and s.values["cpu-samples"],
     "thread names": lambda s: s.labels.get("thread name") == _NAME,
@@ -34,13 +34,13 @@ _SIGNS: dict[str, Callable[[Sample], object]] = {
 
 
 def try_features() -> dict[str, bool]:
-    """Whether each was seen to work. Raises ProfilerError if nothing can."""
-    works = dict.fromkeys(_SIGNS, False)
+    """Whether each feature showed up in a profile. Raises ProfilerError if none can be recorded."""
+    works = dict.fromkeys(_FEATURE_CHECKS, False)
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         del works["waits for the GIL"]
-    for _ in range(_ATTEMPTS):  # a busy machine may hide something once
+    for _ in range(_ATTEMPTS):  # on a busy machine, one attempt may miss a feature
         samples = _record_trial()
-        works = {what: ok or any(map(_SIGNS[what], samples)) for what, ok in works.items()}
+        works = {what: ok or any(map(_FEATURE_CHECKS[what], samples)) for what, ok in works.items()}
         if all(works.values()):
             break
     return works
@@ -50,7 +50,7 @@ def run_for_ticks(recorder: Recorder) -> None:
     """Computes and allocates, in a function called `trial`, until that has been sampled."""
 
     def work() -> None:
-        goal, deadline = recorder.stats()["ticks"] + _TICKS, time.monotonic() + _PATIENCE
+        goal, deadline = recorder.stats()["ticks"] + _TICKS, time.monotonic() + _TIMEOUT
         while recorder.stats()["ticks"] < goal and time.monotonic() < deadline:
             sum(list(range(100_000)))
 
@@ -64,22 +64,22 @@ def _record_trial() -> list[Sample]:
     settings = Settings(keywords, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS)
     recorder = recorders.start(**settings.sampling())
 
-    # A new thread can use up its ticks before the one that started it runs again.
-    task_awaits, rival_may_begin = threading.Event(), threading.Event()
+    # Without these, a new thread could finish its ticks before its starter runs again.
+    task_awaits, thread_may_start = threading.Event(), threading.Event()
 
     def run_after(event: threading.Event) -> None:
-        event.wait(_PATIENCE)
+        event.wait(_TIMEOUT)
         run_for_ticks(recorder)
 
     async def task() -> None:
         with labels(trial="yes"), set_trace_context(1, 2):
             asyncio.get_running_loop().call_soon(task_awaits.set)
             await asyncio.to_thread(run_after, task_awaits)
-            rival = threading.Thread(target=run_after, args=[rival_may_begin], name=_NAME)
-            rival.start()
-            rival_may_begin.set()
+            thread = threading.Thread(target=run_after, args=[thread_may_start], name=_NAME)
+            thread.start()
+            thread_may_start.set()
             run_for_ticks(recorder)
-            rival.join()
+            thread.join()
 
     async def main() -> None:
         await asyncio.create_task(task(), name=_NAME)

@@ -6,10 +6,10 @@ from ..._config.destinations import ADDRESS_SETTINGS
 from ..._config.settings import PREFIX
 from ..._errors import ProfilerError
 from ..._runtime import recorders
-from ..._runtime.profiler import Profiler
+from ..._runtime.lifecycle import ProfilerState
 from .self_test import run_for_ticks
 
-# The first that matches counts: a destination (or any), the cause, and the advice.
+# A row has a destination ("" for any), a pattern for the cause, and advice. The first match wins.
 _ADVICE = [
     ("file", "No such file|Not a directory", "Make the folder, or change {address}."),
     ("file", "", "Check the folder's permissions and free space."),
@@ -18,15 +18,15 @@ _ADVICE = [
     (
         "otlp",
         r"status 40[45]\b",
-        "The URL must be whole, as a rule ending in /v1development/profiles, and the Collector "
+        "The URL must include the path, usually /v1development/profiles, and the Collector "
         "needs a profiles pipeline.",
     ),
     ("datadog", r"status 40[45]\b", "This is not an Agent's trace port, or the Agent is too old."),
     ("", r"status 40[45]\b", "{address} must be the server's base URL, without the API's path."),
     ("", r"status 3\d\d\b", "Redirects are not followed. Put the final URL in {address}."),
     ("", r"status 413\b", "Raise the limit on request size in the server, or in its proxy."),
-    ("", r"status 429\b", "The server is limiting its intake. A running profiler would retry."),
-    ("", r"status 5\d\d\b", "The server, or what stands behind it, is failing. See its log."),
+    ("", r"status 429\b", "The server is rate-limiting uploads. A running profiler would retry."),
+    ("", r"status 5\d\d\b", "The server, or a service behind it, is failing. See its log."),
     ("", r"status 4\d\d\b", "The server did not accept the request. See its version and its log."),
     ("", r"status 2\d\d\b", "The server took the request, but not the profile. See its log."),
     (
@@ -61,12 +61,11 @@ _CREDENTIALS = {"otlp": "OTEL_EXPORTER_OTLP_HEADERS", "pyroscope": f"{PREFIX}PYR
 
 
 def send(destination: str) -> tuple[bool, str]:
-    """Whether it was delivered, and the exporter's message, if any. Waits for no retry."""
-    profiler = Profiler(
-        export=[destination], tags={"ddprof_check": "true"}, upload_interval="1h", log_level="off"
-    )
+    """Returns whether the profile arrived, and the exporter's message. It waits for no retry."""
+    tags = {"ddprof_check": "true"}
+    state = ProfilerState(export=[destination], tags=tags, upload_interval="1h", log_level="off")
     try:
-        recorder = profiler._launch()  # start() would obey the switch
+        recorder = state.start_recorder()  # Profiler.start() does nothing if the switch is off
     except ProfilerError as error:
         return False, str(error)
     try:
@@ -79,8 +78,8 @@ def send(destination: str) -> tuple[bool, str]:
 
 
 def advice(destination: str, message: str) -> str:
-    """What to look at, given the message of a failure. Empty if we cannot tell."""
-    cause = message.partition(": ")[2] or message  # the address may hold any word
+    """What the user should check, given a failure's message. Empty if the cause is unknown."""
+    cause = message.partition(": ")[2] or message  # skips the address, which could match
     for only, pattern, text in _ADVICE:
         if only in ("", destination) and re.search(pattern, cause, re.IGNORECASE):
             headers = _CREDENTIALS.get(destination)

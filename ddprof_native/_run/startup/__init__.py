@@ -1,1 +1,1 @@
-"""A folder for PYTHONPATH, through which `run` gets in where python reads no .pth file of ours."""
+"""`run` puts this folder on PYTHONPATH when python does not read ddprof_native.pth."""

@@ -1,0 +1,29 @@
+"""Installs and removes the hooks of all the integrations."""
+
+from .. import _native
+from . import _asyncio, _ddtrace, _gc, _imports, _opentelemetry, _patches, _pools, _threading
+
+_ATTACH = {
+    "threading": _threading.attach,
+    "asyncio": _asyncio.attach,
+    "concurrent.futures.thread": _pools.attach_futures,
+    "anyio._backends._asyncio": _pools.attach_anyio,
+    "opentelemetry.trace": _opentelemetry.attach_api,
+    "opentelemetry.sdk.trace": _opentelemetry.attach_sdk,
+    "ddtrace": _ddtrace.attach,
+}
+
+
+def install() -> None:
+    """Attaches to each module, now or when the application imports it."""
+    remove()
+    _gc.attach()
+    for name, attach in _ATTACH.items():
+        _imports.when_imported(name, attach)
+
+
+def remove() -> None:
+    """Removes the hooks. Safe to repeat."""
+    _imports.stop_waiting()
+    _patches.undo_all()
+    _native.retire_spans()
