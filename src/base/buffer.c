@@ -1,8 +1,9 @@
 #include "base/buffer.h"
 
+#include "os/pages.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* Large blocks from malloc() would leave holes in the application's heap, and freeing one raises
  * glibc's own mmap threshold for the whole process. */
@@ -11,19 +12,10 @@ enum {
     MAPPED_FROM = 64 << 10,
 };
 
-/* ThreadSanitizer does not see mremap(), and would take a reused address for a race. */
-#if defined(__SANITIZE_THREAD__)
-#define UNDER_THREAD_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define UNDER_THREAD_SANITIZER
-#endif
-#endif
-
 static void release(const buffer *buf)
 {
     if (buf->capacity >= MAPPED_FROM) {
-        munmap(buf->bytes, buf->capacity);
+        pages_unmap(buf->bytes, buf->capacity);
     } else {
         free(buf->bytes);
     }
@@ -34,14 +26,11 @@ static void *regrow(const buffer *buf, size_t capacity)
     if (capacity < MAPPED_FROM) {
         return realloc(buf->bytes, capacity);
     }
-#ifndef UNDER_THREAD_SANITIZER
     if (buf->capacity >= MAPPED_FROM) {
-        void *moved = mremap(buf->bytes, buf->capacity, capacity, MREMAP_MAYMOVE);
-        return moved == MAP_FAILED ? NULL : moved;
+        return pages_grow(buf->bytes, buf->capacity, capacity);
     }
-#endif
-    void *pages = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) {
+    void *pages = pages_map(capacity);
+    if (pages == NULL) {
         return NULL;
     }
     if (buf->size > 0) {

@@ -1,15 +1,14 @@
 #include "base/log.h"
 
 #include "os/clock.h"
+#include "os/descriptor.h"
+#include "os/self.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define PREFIX "ddprof-native: "
 #define QUIET_NS (300 * NS_PER_S)
@@ -23,7 +22,7 @@ static _Atomic log_level threshold = LOG_WARNING;
 static _Thread_local bool is_postponing;
 static char postponed_line[LINE_BYTES];
 static size_t postponed_size;
-static _Atomic pid_t postponed_by; /* the process; negated while the line is being filled or read */
+static _Atomic int32_t postponed_by; /* a process id, negated while the line is in use */
 
 void log_set_level(log_level level)
 {
@@ -38,25 +37,6 @@ static bool limiter_passes(log_limiter *limiter)
            atomic_compare_exchange_strong(&limiter->quiet_until_ns, &until_ns, now_ns + QUIET_NS);
 }
 
-/* Once stderr is closed, its number goes to the next file or socket that the application opens.
- * Python makes all of those close-on-exec, which a stream that was inherited or redirected is not.
- */
-static bool has_stderr(void)
-{
-    return fcntl(STDERR_FILENO, F_GETFD) == 0;
-}
-
-/* A pipe that nobody reads would block the caller, and one that nobody holds would raise SIGPIPE.
- */
-static void write_if_room(const char *line, size_t size)
-{
-    struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
-    if (has_stderr() && poll(&out, 1, 0) == 1 && out.revents == POLLOUT) {
-        while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR) {
-        }
-    }
-}
-
 void log_postpone_on_this_thread(void)
 {
     is_postponing = true;
@@ -64,8 +44,8 @@ void log_postpone_on_this_thread(void)
 
 static void postpone(const char *line, size_t size)
 {
-    pid_t pid = getpid();
-    pid_t holder = postponed_by;
+    int32_t pid = process_id();
+    int32_t holder = postponed_by;
     if (abs(holder) != pid && atomic_compare_exchange_strong(&postponed_by, &holder, -pid)) {
         memcpy(postponed_line, line, size);
         postponed_size = size;
@@ -75,10 +55,10 @@ static void postpone(const char *line, size_t size)
 
 void log_write_postponed(void)
 {
-    pid_t holder = postponed_by;
-    if (holder > 0 && holder == getpid() &&
+    int32_t holder = postponed_by;
+    if (holder > 0 && holder == process_id() &&
         atomic_compare_exchange_strong(&postponed_by, &holder, -holder)) {
-        write_if_room(postponed_line, postponed_size);
+        stderr_write_if_room(postponed_line, postponed_size);
         postponed_by = 0;
     }
 }
@@ -105,7 +85,7 @@ void log_message(log_level level, log_limiter *limiter, const char *format, ...)
     if (is_postponing) {
         postpone(line, size + 1);
     } else {
-        write_if_room(line, size + 1);
+        stderr_write_if_room(line, size + 1);
     }
     errno = saved_errno;
 }

@@ -1,8 +1,9 @@
 #include "base/snapshot.h"
 
+#include "os/pages.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     MAX_RANGES = 8192,
@@ -49,12 +50,10 @@ struct snapshot {
 
 snapshot *snapshot_new(safe_reader *reader)
 {
-    snapshot *snap = mmap(NULL, sizeof *snap, PROT_READ | PROT_WRITE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (snap == MAP_FAILED) {
+    snapshot *snap = pages_map_sparse(sizeof *snap);
+    if (snap == NULL) {
         return NULL;
     }
-    madvise(snap, sizeof *snap, MADV_NOHUGEPAGE); /* else the first touch may cost 2 MiB */
     snap->reader = reader;
     snapshot_reset(snap, false);
     return snap;
@@ -63,7 +62,7 @@ snapshot *snapshot_new(safe_reader *reader)
 void snapshot_free(snapshot *snap)
 {
     if (snap != NULL) {
-        munmap(snap, sizeof *snap);
+        pages_unmap(snap, sizeof *snap);
     }
 }
 

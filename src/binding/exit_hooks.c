@@ -1,14 +1,12 @@
-/* exit_hooks.c: what lets Python hear of the two endings that skip atexit: SIGTERM, and the end of
+/* exit_hooks.c: hooks for the two endings that skip atexit: SIGTERM, and the end of
  * a multiprocessing worker. */
 #include "binding/binding.h"
 
-#include "os/sigterm.h"
-
-#include <signal.h>
+#include "recorder/process.h"
 
 PyObject *flush_on_sigterm(PyObject *Py_UNUSED(module), PyObject *on)
 {
-    sigterm_set_flushing(on == Py_True);
+    process_flush_on_sigterm(on == Py_True);
     Py_RETURN_NONE;
 }
 
@@ -16,8 +14,8 @@ static PyObject *set_handler(PyObject *original, PyObject *arguments)
 {
     PyObject *result = PyObject_Call(original, arguments, NULL);
     PyObject *number = result != NULL ? PyTuple_GetItem(arguments, 0) : NULL;
-    if (number != NULL && PyLong_Check(number) && PyLong_AsLong(number) == SIGTERM) {
-        sigterm_note_replacement();
+    if (number != NULL && PyLong_Check(number)) {
+        process_note_signal_handler(PyLong_AsLong(number));
     }
     return result;
 }

@@ -11,10 +11,9 @@
 #include "interp/fork_rules.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
-#include "os/thread.h"
-#include "recorder/recorder.h"
-
-#include <unistd.h>
+#include "os/self.h"
+#include "os/signals.h"
+#include "recorder/process.h"
 
 enum {
     /* A few milliseconds' worth. C code may fork, and call into Python without ever returning. */
@@ -22,37 +21,37 @@ enum {
 };
 
 static PyObject *restart;
-static _Atomic bool is_restart_owed;
-static _Thread_local bool is_announced; /* this thread's fork has run Python's hooks */
+static _Atomic bool needs_restart;
+static _Thread_local bool is_pythons_fork; /* this thread's fork has run Python's hooks */
 static _Thread_local bool is_forking_from_main;
 static bool has_pending_calls = true;
 
-/* The main thread's. */
+/* Only the main thread uses these. */
 static bool is_queued;
 static uintptr_t forking_frame;
 static unsigned postponements_left;
-static unsigned resumes_owed;
+static unsigned pending_resumes;
 
 static bool is_main_thread(void)
 {
-    return thread_native_id() == getpid();
+    return thread_is_main(thread_native_id());
 }
 
 static void resume(void)
 {
     Py_BEGIN_ALLOW_THREADS
-    recorders_resume();
+    process_resume_after_fork();
     Py_END_ALLOW_THREADS
 }
 
-static int restart_if_owed(void)
+static int restart_if_needed(void)
 {
     if (PyInterpreterState_Get() != PyInterpreterState_Main() ||
-        !atomic_exchange(&is_restart_owed, false)) {
+        !atomic_exchange(&needs_restart, false)) {
         return 0;
     }
     fork_renew_thread_id();
-    /* The application's handlers, and what they raise, belong in its own code. */
+    /* The application's signal handlers must not run, or raise, inside our restart. */
     sigset_t before = signals_block();
     PyObject *result = PyObject_CallNoArgs(restart);
     alloc_hooks_settle();
@@ -69,11 +68,11 @@ static int finish_fork(void *Py_UNUSED(nothing))
         return 0;
     }
     is_queued = false;
-    while (resumes_owed > 0) {
-        resumes_owed--;
+    while (pending_resumes > 0) {
+        pending_resumes--;
         resume();
     }
-    return restart_if_owed();
+    return restart_if_needed();
 }
 
 static bool finish_fork_after(uintptr_t frame)
@@ -84,38 +83,38 @@ static bool finish_fork_after(uintptr_t frame)
     return is_queued;
 }
 
-/* Queued in the parent, where it does nothing: in the child the queue's lock may be held for ever.
- */
+/* The restart is queued before the fork, and does nothing in the parent. It cannot be queued in the
+ * child, where the lock of CPython's queue may be held for ever. */
 static void before_any_fork(void)
 {
     is_forking_from_main = is_main_thread();
-    if (!is_announced && is_forking_from_main && Py_IsInitialized() && !interp_is_finalizing()) {
+    if (!is_pythons_fork && is_forking_from_main && Py_IsInitialized() && !interp_is_finalizing()) {
         finish_fork_after(0);
     }
 }
 
 static void in_any_child(void)
 {
-    is_restart_owed = true;
-    resumes_owed = 0;
+    needs_restart = true;
+    pending_resumes = 0;
     has_pending_calls &= is_forking_from_main || fork_hands_over_pending_calls();
 }
 
 static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
-    is_announced = true;
+    is_pythons_fork = true;
     Py_BEGIN_ALLOW_THREADS
-    recorders_pause();
+    process_pause_for_fork();
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
 
 static PyObject *in_parent(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
-    is_announced = false;
+    is_pythons_fork = false;
     if (fork_counts_threads_after_hooks() && is_main_thread() && current_frame_address() != 0 &&
         finish_fork_after(current_frame_address())) {
-        resumes_owed++;
+        pending_resumes++;
     } else {
         resume();
     }
@@ -132,10 +131,10 @@ static bool is_about_to_exec(void)
 
 static PyObject *in_child(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
-    is_announced = false;
+    is_pythons_fork = false;
     is_queued = false; /* another thread may have been half way through the call */
     if (!is_about_to_exec() && !finish_fork_after(current_frame_address()) &&
-        restart_if_owed() < 0) {
+        restart_if_needed() < 0) {
         return NULL;
     }
     Py_RETURN_NONE;
@@ -151,9 +150,8 @@ PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
     if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
         return PyDict_New();
     }
-    if (restart == NULL) {
-        pthread_atfork(before_any_fork, NULL, in_any_child);
-    }
+    static const interpreter_fork_hooks in_every_fork = {before_any_fork, in_any_child};
+    process_install(&in_every_fork);
     restart = Py_NewRef(callback); /* an earlier one may belong to an interpreter that has ended */
     return Py_BuildValue("{sNsNsN}", hooks[0].ml_name, PyCFunction_New(&hooks[0], NULL),
                          hooks[1].ml_name, PyCFunction_New(&hooks[1], NULL), hooks[2].ml_name,
@@ -162,5 +160,5 @@ PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
 
 PyObject *catch_up_with_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    return restart_if_owed() == 0 ? Py_NewRef(Py_None) : NULL;
+    return restart_if_needed() == 0 ? Py_NewRef(Py_None) : NULL;
 }

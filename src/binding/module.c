@@ -8,6 +8,7 @@
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
 #include "os/error.h"
+#include "profile/sample_types.h"
 
 bool open_checked_reader(safe_reader *reader)
 {
@@ -163,6 +164,22 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+static int add_sample_types(PyObject *module)
+{
+    PyObject *rows = PyTuple_New(SAMPLE_TYPE_COUNT);
+    for (int id = 0; rows != NULL && id < SAMPLE_TYPE_COUNT; id++) {
+        const sample_type *type = &SAMPLE_TYPES[id];
+        PyObject *row = Py_BuildValue("sssN", type->name, type->unit, type->title,
+                                      PyBool_FromLong(type->is_snapshot));
+        if (row == NULL || PyTuple_SetItem(rows, id, row) < 0) {
+            Py_CLEAR(rows);
+        }
+    }
+    int status = PyModule_AddObjectRef(module, "SAMPLE_TYPES", rows);
+    Py_XDECREF(rows);
+    return status;
+}
+
 static int fill_module(PyObject *module)
 {
     PyTypeObject *types[] = {&RecorderType, &SubmitHookType, &JobType,
@@ -172,7 +189,7 @@ static int fill_module(PyObject *module)
             return -1;
         }
     }
-    if (!context_variables_create() ||
+    if (add_sample_types(module) < 0 || !context_variables_create() ||
         PyModule_AddObjectRef(module, "SPAN", context_variables[SPAN_VARIABLE]) < 0) {
         return -1;
     }

@@ -6,7 +6,7 @@
 #include "memory/alloc_hooks.h"
 #include "os/clock.h"
 #include "os/error.h"
-#include "recorder/recorder.h"
+#include "recorder/process.h"
 
 typedef struct {
     PyObject_HEAD
@@ -98,6 +98,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
     self->options.module_names = config.export.module_names;
     int error = recorder_new(&config, &reader, &self->rec);
     if (error == 0) {
+        process_watch_exit(&config);
         Py_BEGIN_ALLOW_THREADS
         error = recorder_start(self->rec);
         Py_END_ALLOW_THREADS

@@ -1,6 +1,7 @@
 #include "capture/labels.h"
 
 #include "profile/label_keys.h"
+#include "profile/trace_id.h"
 
 typedef enum {
     KEY_THREAD_ID,
@@ -108,14 +109,11 @@ void labels_set_origin(thread_labels *thread, const origin *from)
 
 static labels_id with_span(window *win, labels_id labels, const request_context *request)
 {
-    char trace_id[32]; /* snprintf() is too slow for each sample */
-    for (size_t i = 0; i < sizeof trace_id; i++) {
-        trace_id[i] = "0123456789abcdef"[(request->trace_id[i / 16] >> (60 - (i % 16 * 4))) % 16];
-    }
+    char trace_id[PACKED_TRACE_ID_BYTES];
     label_list list;
     list.count = 0;
     add_number(&list, KEY_SPAN_ID, request->span_id);
-    add_string(&list, KEY_TRACE_ID, (text){trace_id, sizeof trace_id});
+    add_string(&list, KEY_TRACE_ID, trace_id_pack(request->trace_id, trace_id));
     add_string(&list, KEY_TRACE_TYPE, name_text(&request->type));
     if (request->root_span_id != 0) {
         add_number(&list, KEY_LOCAL_ROOT_SPAN_ID, request->root_span_id);

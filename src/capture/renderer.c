@@ -38,8 +38,8 @@ static frame_id intern_position(renderer *r, code_position at)
 {
     const code_info *code = at.code;
     source_position position = code_source_position(at);
-    frame_info frame = {code->name,       code->module,  code->file,
-                        code->first_line, position.line, position.column};
+    frame_info frame = {code->name,    code->module,    code->file, code->first_line,
+                        position.line, position.column, 0};
     return window_frame(r->win, &frame);
 }
 
@@ -134,10 +134,7 @@ void render_saved_part(renderer *r, const stack_part *part)
 stack_id render_stack(renderer *r)
 {
     if (r->omitted > 0) {
-        char name[sizeof "<18446744073709551615 frames omitted>"];
-        (void)snprintf(name, sizeof name, "<%zu frame%s omitted>", r->omitted,
-                       r->omitted == 1 ? "" : "s");
-        render_named(r, text_of(name), TEXT(""));
+        r->stack[r->depth++] = window_omitted_frames(r->win, r->omitted);
     } else if (r->depth == 0) {
         render_marker(r, MARKER_NO_FRAME);
     }
@@ -195,7 +192,7 @@ void track_flush(renderer *r, track *t)
 {
     if (t->open.values[VALUE_WALL_SAMPLES] != 0 || t->open.values[VALUE_CPU_TIME] != 0) {
         if (t->held == NULL || !buffer_append(t->held, &t->open, sizeof t->open)) {
-            window_add(r->win, &t->open);
+            window_add(r->win, GROUP_TIME, &t->open);
         }
         memset(t->open.values, 0, sizeof t->open.values);
     }

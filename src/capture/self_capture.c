@@ -6,10 +6,10 @@
 #include "interp/stack/current_stack.h"
 #include "interp/thread_names.h"
 #include "os/clock.h"
-#include "os/thread.h"
+#include "os/self.h"
 
+#include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     KNOWN_THREADS = 16
@@ -92,7 +92,7 @@ static thread_labels *label_thread(block_observer *observer, const thread_state 
         *known = (known_thread){
             thread->id, object, now_ns, {.ident = thread->ident, .tid = thread->tid}};
         short_name *name = &known->labels.name;
-        bool is_main = object == 0 && thread->tid == getpid();
+        bool is_main = object == 0 && thread_is_main(thread->tid);
         if (!thread_name_read(bench->snap, object, thread->ident, is_main, name,
                               &(object_slot){0}) ||
             name->size == 0) {

@@ -1,6 +1,6 @@
 #include "capture/stable_stack.h"
 
-#include "os/sched.h"
+#include "os/clock.h"
 
 #include <string.h>
 
@@ -42,7 +42,8 @@ static bool take_look(workbench *bench, watch *watching, look *taken)
 {
     snapshot *snap = bench->snap;
     if (watching->torn_in_a_row == TORN_BEFORE_STEPPING_ASIDE) {
-        sched_step_aside(); /* we may have taken its core while it was between two frames */
+        clock_sleep_ns(20 *
+                       NS_PER_US); /* we may have taken its core while it was between two frames */
         watching->torn_in_a_row = 0;
     }
     watching->looks++;

@@ -2,12 +2,11 @@
 
 #include "capture/self_capture.h"
 #include "os/clock.h"
-#include "os/thread.h"
+#include "os/self.h"
 #include "profile/window_import.h"
 #include "profile/window_read.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     LANES = 64,
@@ -144,7 +143,7 @@ static bool close_lane(lane *l, int64_t deadline_ns)
         if (deadline_ns == 0 || clock_monotonic_ns() >= deadline_ns) {
             return false;
         }
-        nanosleep(&(struct timespec){.tv_nsec = 50 * NS_PER_US}, NULL);
+        clock_sleep_ns(50 * NS_PER_US);
     }
     return true;
 }

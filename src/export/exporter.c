@@ -1,11 +1,10 @@
-/* A window waits in the inbox, is encoded once for each destination, and goes on as a body in that
- * destination's retry_queue. The thread works in short turns and keeps nothing on its stack between
- * them, so it can end for a fork after any turn and a new one can carry on. */
+/* A window waits in the queue, is encoded once for each destination, and the result moves to that
+ * destination's retry queue. */
 #include "export/exporter.h"
 
+#include "base/pausable_thread.h"
 #include "export/retry_queue.h"
 #include "os/clock.h"
-#include "os/thread.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
@@ -18,14 +17,7 @@ enum {
 };
 
 #define DEFAULT_FIRST_RETRY_NS (500 * NS_PER_MS)
-#define PAUSE_PATIENCE_NS NS_PER_S
 #define STOP_GRACE_NS (200 * NS_PER_MS)
-
-typedef enum {
-    ORDER_RUN,
-    ORDER_PAUSE,
-    ORDER_STOP,
-} order;
 
 typedef struct {
     window *win;
@@ -34,23 +26,18 @@ typedef struct {
 
 struct exporter {
     size_t destinations;
-    wakeup work;     /* wakes the thread */
-    wakeup progress; /* wakes those who drain */
-
-    /* The owner's. */
-    profiler_thread thread;
-    uint64_t stuck_in_turn; /* where the thread was when a pause last gave up on it, plus one */
+    pausable_thread thread;
+    wakeup progress; /* wakes the threads that wait in a drain */
 
     /* The thread's. */
     retry_queue queues[MAX_DESTINATIONS];
     submission encoding;
     size_t encoding_for; /* an index into queues */
+    bool has_discarded_work;
 
     /* Shared. The lock is never held across encoding, freeing or a system call. */
     pthread_mutex_t lock;
-    order order;
-    bool running; /* the thread will look at `order` again */
-    uint64_t turns;
+    bool is_closed;                      /* to new windows */
     submission inbox[INBOX_MAX_WINDOWS]; /* oldest first */
     size_t waiting;
     uint64_t submitted;
@@ -95,8 +82,8 @@ static void encode_step(exporter *exp, uint64_t pushed_out)
     }
 }
 
-/* Returns when the next turn is due. */
-static int64_t take_turn(exporter *exp)
+/* Returns when the next step is due. */
+static int64_t encode_and_send(exporter *exp)
 {
     pthread_mutex_lock(&exp->lock);
     if (exp->encoding.win == NULL && exp->waiting > 0) {
@@ -149,7 +136,7 @@ static bool publish(exporter *exp)
     return advanced;
 }
 
-/* This waits for errands, which is why it runs on the thread, where it can be left behind. */
+/* This waits for blocking calls, so it normally runs on the thread, which can be left behind. */
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
@@ -162,33 +149,27 @@ static void discard_work(exporter *exp)
     pthread_mutex_lock(&exp->lock);
     publish(exp);
     pthread_mutex_unlock(&exp->lock);
+    exp->has_discarded_work = true;
 }
 
-/* The order is read after a turn, so that work advances however often the application forks. */
-static void run(void *argument)
+static int64_t step(void *owner)
 {
-    exporter *exp = argument;
-    order next = ORDER_RUN;
-    while (next == ORDER_RUN) {
-        uint32_t seen = wakeup_count(&exp->work);
-        int64_t due_ns = take_turn(exp);
-        log_write_postponed();
-
-        pthread_mutex_lock(&exp->lock);
-        bool settled = publish(exp);
-        exp->turns++;
-        next = exp->order;
-        exp->running = next == ORDER_RUN;
-        pthread_mutex_unlock(&exp->lock);
-
-        if (settled) {
-            wakeup_notify(&exp->progress);
-        }
-        if (next == ORDER_RUN && due_ns > clock_monotonic_ns()) {
-            wakeup_wait(&exp->work, seen, due_ns);
-        }
+    exporter *exp = owner;
+    int64_t due_ns = encode_and_send(exp);
+    log_write_postponed();
+    pthread_mutex_lock(&exp->lock);
+    bool has_advanced = publish(exp);
+    pthread_mutex_unlock(&exp->lock);
+    if (has_advanced) {
+        wakeup_notify(&exp->progress);
     }
-    if (next == ORDER_STOP) {
+    return due_ns;
+}
+
+static void end(void *owner, bool is_stop)
+{
+    exporter *exp = owner;
+    if (is_stop) {
         discard_work(exp);
         return;
     }
@@ -197,30 +178,7 @@ static void run(void *argument)
     }
 }
 
-/* Leaves a thread running that will obey `next`. Returns 0 or an errno value. */
-static int give_order(exporter *exp, order next)
-{
-    pthread_mutex_lock(&exp->lock);
-    exp->order = next;
-    bool was_running = exp->running;
-    exp->running = true;
-    pthread_mutex_unlock(&exp->lock);
-    if (was_running) {
-        wakeup_notify(&exp->work);
-        return 0;
-    }
-    /* A thread that a pause gave up on may have obeyed since, and has only to return. */
-    int error = EBUSY;
-    if (profiler_thread_join(&exp->thread, clock_monotonic_ns() + PAUSE_PATIENCE_NS)) {
-        error = profiler_thread_start(&exp->thread, "ddprof-export", run, exp);
-    }
-    if (error != 0) {
-        pthread_mutex_lock(&exp->lock);
-        exp->running = false;
-        pthread_mutex_unlock(&exp->lock);
-    }
-    return error;
-}
+static const pausable_work EXPORTING = {.thread_name = "ddprof-export", .step = step, .end = end};
 
 static int add_destination(exporter *exp, const exporter_config *config,
                            int (*make)(const exporter_config *, destination **))
@@ -237,7 +195,7 @@ static int add_destination(exporter *exp, const exporter_config *config,
 
 void exporter_free(exporter *exp)
 {
-    if (!exp->thread.started) {
+    if (!exp->thread.thread.started) {
         pthread_mutex_destroy(&exp->lock);
         free(exp);
     }
@@ -250,6 +208,7 @@ int exporter_start(const exporter_config *config, exporter **out)
         return ENOMEM;
     }
     pthread_mutex_init(&exp->lock, NULL);
+    exp->thread = (pausable_thread){.work = &EXPORTING, .owner = exp};
     int error = 0;
     if (config->output_prefix != NULL || config->output_file != NULL) {
         error = add_destination(exp, config, file_destination_new);
@@ -264,7 +223,7 @@ int exporter_start(const exporter_config *config, exporter **out)
         error = add_destination(exp, config, pyroscope_destination_new);
     }
     if (error == 0) {
-        error = give_order(exp, ORDER_RUN);
+        error = pausable_thread_resume(&exp->thread);
     }
     if (error != 0) {
         discard_work(exp);
@@ -292,7 +251,7 @@ void exporter_submit(exporter *exp, window *win)
     window *dropped[INBOX_MAX_WINDOWS];
     size_t drops = 0;
     pthread_mutex_lock(&exp->lock);
-    if (exp->order == ORDER_STOP) { /* from a sampler that was stuck when it was stopped */
+    if (exp->is_closed) { /* from a sampler that was stuck when it was stopped */
         pthread_mutex_unlock(&exp->lock);
         window_free(win);
         return;
@@ -304,7 +263,7 @@ void exporter_submit(exporter *exp, window *win)
     exp->submitted++;
     exp->pushed_out += drops;
     pthread_mutex_unlock(&exp->lock);
-    wakeup_notify(&exp->work);
+    pausable_thread_wake(&exp->thread);
 
     for (size_t i = 0; i < drops; i++) {
         window_free(dropped[i]);
@@ -316,7 +275,7 @@ void exporter_submit(exporter *exp, window *win)
 void exporter_drain(exporter *exp, int64_t deadline_ns)
 {
     uint64_t round = ++exp->round;
-    wakeup_notify(&exp->work);
+    pausable_thread_wake(&exp->thread);
     for (;;) {
         uint32_t seen = wakeup_count(&exp->progress);
         if (exp->settled_round >= round || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
@@ -337,20 +296,12 @@ void exporter_stats_read(exporter *exp, exporter_stats *out)
 
 void exporter_pause(exporter *exp)
 {
-    pthread_mutex_lock(&exp->lock);
-    exp->order = ORDER_PAUSE;
-    uint64_t turn = exp->turns + 1;
-    pthread_mutex_unlock(&exp->lock);
-    wakeup_notify(&exp->work);
-    int64_t patience_ns = turn == exp->stuck_in_turn ? 0 : PAUSE_PATIENCE_NS;
-    if (!profiler_thread_join(&exp->thread, clock_monotonic_ns() + patience_ns)) {
-        exp->stuck_in_turn = turn;
-    }
+    pausable_thread_pause(&exp->thread);
 }
 
 int exporter_resume(exporter *exp)
 {
-    return give_order(exp, ORDER_RUN);
+    return pausable_thread_resume(&exp->thread);
 }
 
 void exporter_abandon(exporter *exp)
@@ -365,12 +316,15 @@ void exporter_abandon(exporter *exp)
 
 void exporter_stop(exporter *exp, int64_t deadline_ns)
 {
-    bool is_ordered = give_order(exp, ORDER_STOP) == 0;
+    pthread_mutex_lock(&exp->lock);
+    exp->is_closed = true;
+    pthread_mutex_unlock(&exp->lock);
+    pausable_thread_resume(&exp->thread); /* it may be paused for a fork */
+    pausable_thread_stop(&exp->thread);
     int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
-    if (!profiler_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns)) {
-        pthread_detach(exp->thread.handle);
-    } else if (!is_ordered) {
-        discard_work(exp); /* no sooner: a thread that is slow to pause still uses the queues */
+    if (pausable_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns) &&
+        !exp->has_discarded_work) {
+        discard_work(exp); /* the thread could not be resumed */
     }
     exp->is_stopped = true;
     wakeup_notify(&exp->progress);

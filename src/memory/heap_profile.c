@@ -4,10 +4,10 @@
 #include "memory/alloc_hooks.h"
 #include "memory/byte_countdown.h"
 #include "os/clock.h"
+#include "os/self.h"
 #include "profile/window_import.h"
 
 #include <math.h>
-#include <unistd.h>
 
 enum {
     MAX_BLOCKS = 1 << 15,
@@ -27,7 +27,8 @@ static observed_block *blocks_of(const heap_account *a)
 
 bool heap_account_open(heap_account *a, const sampler_config *config, const safe_reader *model)
 {
-    uint64_t id = hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)getpid()), (uintptr_t)a);
+    uint64_t id =
+        hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)process_id()), (uintptr_t)a);
     *a = (heap_account){.inbox = block_inbox_new(config, model),
                         .interval = config->memory_interval,
                         .id = id | 1,
@@ -91,10 +92,10 @@ static void sweep(heap_account *a)
 static void take(void *context, observed_block block)
 {
     heap_account *a = context;
-    memory_sample allocated = {block.stack, block.labels, {0}};
-    allocated.values[MEMORY_ALLOC_SPACE] = llround(block.sampled.bytes);
-    allocated.values[MEMORY_ALLOC_SAMPLES] = rounded(block.sampled.blocks);
-    window_add_memory(a->win, &allocated);
+    sample allocated = {.stack = block.stack, .labels = block.labels};
+    allocated.values[VALUE_ALLOC_SPACE] = llround(block.sampled.bytes);
+    allocated.values[VALUE_ALLOC_SAMPLES] = rounded(block.sampled.blocks);
+    window_add(a->win, GROUP_MEMORY, &allocated);
     if (block_count(a) == MAX_BLOCKS) {
         for (sweep(a); block_count(a) > CROWDED; sweep(a)) {
             a->least_bytes = 1.5 * fmax(a->least_bytes, (double)a->interval);
@@ -123,12 +124,12 @@ void heap_account_report(heap_account *a, window *win, window_summary *summary)
     sweep(a);
     for (size_t i = 0; i < block_count(a); i++) {
         const observed_block *block = &blocks_of(a)[i];
-        memory_sample alive = {block->stack, block->labels, {0}};
-        alive.values[MEMORY_HEAP_SPACE] = llround(block->sampled.bytes);
-        alive.values[MEMORY_HEAP_SAMPLES] = rounded(block->sampled.blocks);
-        window_add_memory(win, &alive);
+        sample alive = {.stack = block->stack, .labels = block->labels};
+        alive.values[VALUE_HEAP_SPACE] = llround(block->sampled.bytes);
+        alive.values[VALUE_HEAP_SAMPLES] = rounded(block->sampled.blocks);
+        window_add(win, GROUP_MEMORY, &alive);
     }
-    summary->memory_interval = (int64_t)a->interval;
+    summary->periods[GROUP_MEMORY] = (int64_t)a->interval;
     summary->heap_id = a->id;
     summary->lost_blocks = heap_account_lost(a) - a->lost_before_window;
 }

@@ -4,7 +4,6 @@
 #include "os/clock.h"
 
 #include <math.h>
-#include <time.h>
 
 enum {
     MAX_LISTENERS = 32,
@@ -41,7 +40,7 @@ bool listeners_remove(alloc_listener *listener, int64_t deadline_ns)
         if (p->listener == listener) {
             p->listener = NULL;
             while (!(is_unused = p->callers == 0) && clock_monotonic_ns() < deadline_ns) {
-                nanosleep(&(struct timespec){.tv_nsec = 50 * NS_PER_US}, NULL);
+                clock_sleep_ns(50 * NS_PER_US);
             }
             p->interval = 0;
         }

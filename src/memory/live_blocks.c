@@ -1,7 +1,8 @@
 #include "memory/live_blocks.h"
 
+#include "os/pages.h"
+
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     BUCKETS = 8192,
@@ -41,15 +42,13 @@ bool live_table_open(void)
     if (table != NULL) {
         return true;
     }
-    buckets *fresh =
-        mmap(NULL, sizeof *fresh, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (fresh == MAP_FAILED) {
+    buckets *fresh = pages_map_sparse(sizeof *fresh);
+    if (fresh == NULL) {
         return false;
     }
-    madvise(fresh, sizeof *fresh, MADV_NOHUGEPAGE); /* else the first touch may cost 2 MiB */
     buckets *none = NULL;
     if (!atomic_compare_exchange_strong(&table, &none, fresh)) {
-        munmap(fresh, sizeof *fresh);
+        pages_unmap(fresh, sizeof *fresh);
     }
     return true;
 }
@@ -60,9 +59,7 @@ void live_table_forget(void)
         return;
     }
     memset((void *)live_filter, 0, sizeof live_filter);
-    if (madvise(table, sizeof *table, MADV_DONTNEED) != 0) { /* as for locked memory */
-        memset(table, 0, sizeof *table);
-    }
+    pages_zero(table, sizeof *table);
 }
 
 static size_t bucket_of(const void *block)

@@ -1,7 +1,5 @@
 #include "os/clock.h"
 
-#include <time.h>
-
 static bool read_clock(clockid_t id, int64_t *out)
 {
     struct timespec now;
@@ -59,4 +57,10 @@ bool clock_cpu_is_fine(void)
         before = now;
     }
     return moves > READS / 2;
+}
+
+void clock_sleep_ns(int64_t duration_ns)
+{
+    struct timespec duration = timespec_of(duration_ns);
+    nanosleep(&duration, NULL);
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +23,19 @@ int descriptor_above_stdio(int fd)
     close(fd);
     errno = saved_errno;
     return moved;
+}
+
+void stderr_write_if_room(const char *bytes, size_t size)
+{
+    /* Once stderr is closed, its number goes to the next file or socket that the application opens.
+     * Python makes those close-on-exec, which an inherited or redirected stream is not. */
+    bool is_stderr = fcntl(STDERR_FILENO, F_GETFD) == 0;
+    /* A full pipe would block the caller, and one with no reader would raise SIGPIPE. */
+    struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
+    if (is_stderr && poll(&out, 1, 0) == 1 && out.revents == POLLOUT) {
+        while (write(STDERR_FILENO, bytes, size) < 0 && errno == EINTR) {
+        }
+    }
 }
 
 bool descriptors_make_private(void)

@@ -36,6 +36,8 @@ typedef struct {
  * has closed its standard streams. Returns the one to use, or -1 with errno set. Accepts -1. */
 int descriptor_above_stdio(int fd);
 
+void stderr_write_if_room(const char *bytes, size_t size); /* never blocks */
+
 /* Gives the calling thread, one of ours, an empty table of its own. What it opens then can neither
  * take a number that the application expects nor be closed under it. False where the kernel cannot.
  */

@@ -2,7 +2,8 @@
 
 #include "os/descriptor.h"
 #include "os/sandbox.h"
-#include "os/thread.h"
+#include "os/self.h"
+#include "os/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 #include "os/sandbox.h"
 
+#include "os/signals.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -81,10 +81,7 @@ static sandbox_answer probe(int filters)
     if (survived == MAP_FAILED) {
         return (sandbox_answer){.filters = -1};
     }
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* the child must run none of their handlers */
+    sigset_t before = signals_block(); /* the child must run none of the application's handlers */
     for (int next = 0; next < CALLS; next++) {
         if (!try_in_child(next, survived)) {
             filters = -1; /* so that the answer is not kept */
@@ -93,7 +90,7 @@ static sandbox_answer probe(int filters)
             next++;
         }
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     unsigned calls = *survived;
     munmap(survived, sizeof *survived);
     return (sandbox_answer){filters, calls};

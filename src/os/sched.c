@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -117,9 +116,4 @@ void sched_wake_promptly(unsigned safe_calls)
         syscall(SYS_sched_getscheduler, 0) == SCHED_OTHER) {
         syscall(SYS_sched_setattr, 0, &attributes, 0);
     }
-}
-
-void sched_step_aside(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }

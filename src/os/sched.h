@@ -20,6 +20,3 @@ void sched_keep_files_open(void);
 
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);
-
-/* Leaves the core for a few microseconds. Yielding would give away a whole time slice. */
-void sched_step_aside(void);

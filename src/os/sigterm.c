@@ -1,18 +1,20 @@
 #include "os/sigterm.h"
 
-#include "recorder/recorder.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-static _Atomic bool is_flushing;
-static _Atomic bool is_in_chain; /* installed, or maybe called by a handler that covers ours */
+static _Atomic(sigterm_callback *) interceptor;
+static _Atomic bool is_in_chain; /* ours is installed, or a newer handler may call it */
 
-/* Two, so that a handler on another thread never reads the one that is being written. */
-static struct sigaction covered[2];
-static _Atomic unsigned covered_index;
+/* The application's action. There are two copies, so that a handler on another thread never reads
+ * the one that is being written. */
+static struct sigaction replaced[2];
+static _Atomic unsigned replaced_index;
 
 static void on_sigterm(int number, siginfo_t *info, void *context);
 
@@ -31,18 +33,19 @@ static void take_default_action(const struct sigaction *by_default)
     sigaction(SIGTERM, by_default, &ours);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     (void)raise(SIGTERM);
-    sigaction(SIGTERM, &ours, NULL); /* still here: process 1 is spared default actions */
+    sigaction(SIGTERM, &ours, NULL); /* we get here as process 1, which ignores default actions */
 }
 
 static void on_sigterm(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
-    struct sigaction next = covered[covered_index];
+    struct sigaction next = replaced[replaced_index];
     /* A handler that chains to ours would not have called the default action. But ours may also
      * have been taken out, by another thread, since the kernel chose it. */
     bool is_fatal = next.sa_handler == SIG_DFL && (is_outermost() || !is_in_chain);
-    if (is_flushing && !recorders_flush_in_handler(number)) {
-        /* It comes again after the fork. */
+    sigterm_callback *callback = interceptor;
+    if (callback != NULL && !callback()) {
+        /* The callback will send it again. */
     } else if (is_fatal) {
         take_default_action(&next);
     } else if (next.sa_handler != SIG_DFL && (next.sa_flags & SA_SIGINFO)) {
@@ -53,7 +56,7 @@ static void on_sigterm(int number, siginfo_t *info, void *context)
     errno = saved_errno;
 }
 
-static void cover(void)
+static void install(void)
 {
     struct sigaction action;
     /* An ignored signal ends nothing, and must stay ignored in the programs that we exec. */
@@ -61,9 +64,9 @@ static void cover(void)
         action.sa_sigaction == on_sigterm) {
         return;
     }
-    unsigned spare = 1 - covered_index;
-    covered[spare] = action;
-    covered_index = spare;
+    unsigned spare = 1 - replaced_index;
+    replaced[spare] = action;
+    replaced_index = spare;
     if (action.sa_handler == SIG_DFL) {
         action.sa_flags = SA_RESTART;
     }
@@ -72,21 +75,50 @@ static void cover(void)
     is_in_chain = sigaction(SIGTERM, &action, NULL) == 0;
 }
 
-void sigterm_set_flushing(bool on)
+void sigterm_intercept(sigterm_callback *callback)
 {
-    is_flushing = on;
+    bool on = callback != NULL;
+    interceptor = callback;
     if (on && !is_in_chain) {
-        cover();
+        install();
     } else if (!on && is_in_chain && is_outermost()) {
         is_in_chain = false; /* first, for a handler that is running */
-        sigaction(SIGTERM, &covered[covered_index], NULL);
+        sigaction(SIGTERM, &replaced[replaced_index], NULL);
     }
 }
 
-void sigterm_note_replacement(void)
+void sigterm_note_new_handler(long number)
 {
-    is_in_chain = is_outermost();
-    if (is_flushing) {
-        cover();
+    if (number == SIGTERM) {
+        is_in_chain = is_outermost();
+        if (interceptor != NULL) {
+            install();
+        }
     }
+}
+
+void sigterm_send(void)
+{
+    kill(getpid(), SIGTERM);
+}
+
+/* With raw system calls, as the C library's timer_create() may allocate. */
+int sigterm_send_later(int64_t delay_ns)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
+    struct itimerspec once = {.it_value = timespec_of(delay_ns)};
+    int timer = -1;
+    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) {
+        return -1;
+    }
+    if (syscall(SYS_timer_settime, timer, 0, &once, NULL) != 0) {
+        sigterm_cancel(timer);
+        return -1;
+    }
+    return timer;
+}
+
+void sigterm_cancel(int timer)
+{
+    syscall(SYS_timer_delete, timer);
 }

@@ -3,6 +3,7 @@
 #include "profile/label_keys.h"
 #include "profile/window_layout.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -97,23 +98,25 @@ void window_free(window *win)
     intern_table_free(&win->frames);
     intern_table_free(&win->stacks);
     intern_table_free(&win->label_sets);
-    intern_table_free(&win->time_sums.keys);
-    intern_table_free(&win->memory_sums.keys);
     intern_table_free(&win->roots);
     intern_table_free(&win->endpoints);
     buffer_free(&win->root_endpoints);
     buffer_free(&win->requests);
     buffer_free(&win->rows);
-    buffer_free(&win->time_sums.sums);
-    buffer_free(&win->memory_sums.sums);
+    for (int group = 0; group < SAMPLE_GROUPS; group++) {
+        intern_table_free(&win->sums[group].keys);
+        buffer_free(&win->sums[group].sums);
+    }
     free(win);
 }
 
 frame_id window_frame(window *win, const frame_info *frame)
 {
     intern_cap cap = strings_cap(&win->frames, win->caps.frames, win->caps.names);
-    stored_frame key = {
-        .first_line = frame->first_line, .line = frame->line, .column = frame->column};
+    stored_frame key = {.first_line = frame->first_line,
+                        .line = frame->line,
+                        .column = frame->column,
+                        .omitted = frame->omitted};
     frame_id id = INTERN_FULL;
     if (add_string(win, STRINGS_OF_FRAMES, frame->name, cap, &key.name) &&
         add_string(win, STRINGS_OF_FRAMES, frame->module, cap, &key.module) &&
@@ -125,6 +128,19 @@ frame_id window_frame(window *win, const frame_info *frame)
         return FRAME_OVERFLOW;
     }
     return id;
+}
+
+text omitted_frames_name(size_t count, char out[OMITTED_NAME_BYTES])
+{
+    snprintf(out, OMITTED_NAME_BYTES, "<%zu frame%s omitted>", count, count == 1 ? "" : "s");
+    return text_of(out);
+}
+
+frame_id window_omitted_frames(window *win, size_t count)
+{
+    char name[OMITTED_NAME_BYTES];
+    return window_frame(
+        win, &(frame_info){.name = omitted_frames_name(count, name), .omitted = (uint32_t)count});
 }
 
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth)
@@ -231,26 +247,21 @@ static void add_to_nearest_sum(window *win, sum_table *table, sum_key exact, con
     }
     win->losses.stacks += key.stack != exact.stack;
     win->losses.labels += key.labels != exact.labels;
-    for (int kind = 0; kind < VALUE_KINDS; kind++) {
-        found->values[kind] += values[kind];
+    for (int i = 0; i < VALUES_PER_SAMPLE; i++) {
+        found->values[i] += values[i];
     }
 }
 
-void window_add(window *win, const sample *s)
+void window_add(window *win, sample_group group, const sample *s)
 {
-    if (win->timeline && s->end_unix_ns != 0) {
+    if (group == GROUP_TIME && win->timeline && s->end_unix_ns != 0) {
         if (win->rows.size / sizeof *s < win->caps.timeline_rows &&
             buffer_append(&win->rows, s, sizeof *s)) {
             return;
         }
         win->losses.timestamps++;
     }
-    add_to_nearest_sum(win, &win->time_sums, (sum_key){s->stack, s->labels}, s->values);
-}
-
-void window_add_memory(window *win, const memory_sample *s)
-{
-    add_to_nearest_sum(win, &win->memory_sums, (sum_key){s->stack, s->labels}, s->values);
+    add_to_nearest_sum(win, &win->sums[group], (sum_key){s->stack, s->labels}, s->values);
 }
 
 void window_close(window *win, const window_summary *summary)

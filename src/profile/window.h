@@ -10,6 +10,7 @@
 
 #include "base/intern_table.h"
 #include "base/text.h"
+#include "profile/sample_types.h"
 
 #include <stdint.h>
 
@@ -26,23 +27,6 @@ enum {
     MAX_STACK_DEPTH = 8192, /* a deeper stack becomes STACK_OVERFLOW */
 };
 
-typedef enum {
-    VALUE_CPU_TIME,
-    VALUE_CPU_SAMPLES,
-    VALUE_WALL_TIME,
-    VALUE_WALL_SAMPLES,
-    VALUE_KINDS,
-} value_kind;
-
-/* Estimates for all blocks, from those that were sampled. */
-typedef enum {
-    MEMORY_ALLOC_SPACE, /* allocated during the window */
-    MEMORY_ALLOC_SAMPLES,
-    MEMORY_HEAP_SPACE, /* alive at its end, whenever allocated */
-    MEMORY_HEAP_SAMPLES,
-    MEMORY_KINDS,
-} memory_kind;
-
 /* All text is valid UTF-8 with no NUL in it. */
 typedef struct {
     text name;
@@ -51,32 +35,28 @@ typedef struct {
     int32_t first_line;
     int32_t line;
     int32_t column;
+    uint32_t omitted; /* N for the marker <N frames omitted>, else 0 */
 } frame_info;
 
 typedef struct {
     text key;
-    text string; /* empty for a numeric label */
+    text string; /* empty for a numeric label; see also trace_id.h */
     int64_t number;
 } label;
 
 typedef struct {
     stack_id stack;
     labels_id labels;
-    int64_t values[VALUE_KINDS];
-    int64_t end_unix_ns; /* 0 for a sample with no place on the timeline */
+    int64_t values[VALUES_PER_SAMPLE]; /* of the types of one group */
+    int64_t end_unix_ns;               /* 0 for a sample with no place on the timeline */
 } sample;
-
-typedef struct {
-    stack_id stack;
-    labels_id labels;
-    int64_t values[MEMORY_KINDS];
-} memory_sample;
 
 /* What the sampler knows of a window once it is over. */
 typedef struct {
     int64_t start_unix_ns;
     int64_t duration_ns;
-    int64_t period_ns; /* the mean interval between ticks */
+    /* The mean interval between samples, in nanoseconds or bytes. 0 for a group that is off. */
+    int64_t periods[SAMPLE_GROUPS];
     uint64_t ticks;
     uint64_t unreadable;
     int64_t sampler_cpu_ns;
@@ -84,10 +64,9 @@ typedef struct {
     uint32_t process_token; /* tells apart processes that have one pid */
     uint64_t runtime_id[2]; /* a tracer's name for this process, high half first; zeros if none */
 
-    /* All 0 unless memory was sampled. */
-    int64_t memory_interval; /* the mean, in bytes */
-    uint64_t heap_id;        /* shared by the windows that are snapshots of one live heap */
-    uint64_t lost_blocks;    /* sampled, but left out of the live heap for want of room */
+    /* Both 0 unless memory was sampled. */
+    uint64_t heap_id;     /* shared by the windows that are snapshots of one live heap */
+    uint64_t lost_blocks; /* sampled, but left out of the live heap for want of room */
 } window_summary;
 
 typedef struct {
@@ -116,6 +95,7 @@ window *window_copy(const window *win); /* the original's ids are valid in it */
 void window_free(window *win);          /* accepts NULL */
 
 frame_id window_frame(window *win, const frame_info *frame);
+frame_id window_omitted_frames(window *win, size_t count); /* the marker <N frames omitted> */
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
 
 /* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
@@ -123,13 +103,11 @@ stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
  * sample is of, so they have a reserve of their own. Ids are not consecutive. */
 labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count);
 
-/* Without a timeline, or past its cap, samples of one stack and label set are summed. When there
- * are too many sums, a sample keeps only the labels of its first set (the one made on LABELS_NONE),
- * then loses its stack, and last of all those labels too. */
-void window_add(window *win, const sample *s);
-
-/* Always summed, in the same way but apart from time. */
-void window_add_memory(window *win, const memory_sample *s);
+/* Only samples of time go on the timeline. Without a timeline, past its cap, and in the other
+ * groups, samples with the same stack and labels are summed. When a group has too many sums, a
+ * sample keeps only the labels of its first set (the one made on LABELS_NONE). Next it loses its
+ * stack, and finally those labels too. */
+void window_add(window *win, sample_group group, const sample *s);
 
 /* An endpoint is often known only once its request is over, so it is kept apart from the label
  * sets: every sample with the label `local root span id` gets the last name given here as its

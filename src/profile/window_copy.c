@@ -33,15 +33,15 @@ window *window_copy(const window *win)
     unshare_table(&copy->frames, &ok);
     unshare_table(&copy->stacks, &ok);
     unshare_table(&copy->label_sets, &ok);
-    unshare_table(&copy->time_sums.keys, &ok);
-    unshare_table(&copy->memory_sums.keys, &ok);
     unshare_table(&copy->roots, &ok);
     unshare_table(&copy->endpoints, &ok);
     unshare_buffer(&copy->root_endpoints, &ok);
     unshare_buffer(&copy->requests, &ok);
     unshare_buffer(&copy->rows, &ok);
-    unshare_buffer(&copy->time_sums.sums, &ok);
-    unshare_buffer(&copy->memory_sums.sums, &ok);
+    for (int group = 0; group < SAMPLE_GROUPS; group++) {
+        unshare_table(&copy->sums[group].keys, &ok);
+        unshare_buffer(&copy->sums[group].sums, &ok);
+    }
     if (!ok) {
         window_free(copy);
         return NULL;

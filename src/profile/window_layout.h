@@ -24,10 +24,8 @@ typedef struct {
 } sum_key;
 
 typedef struct {
-    int64_t values[VALUE_KINDS];
+    int64_t values[VALUES_PER_SAMPLE];
 } sum;
-
-_Static_assert(sizeof(int64_t[MEMORY_KINDS]) == sizeof(sum), "a sum holds either");
 
 typedef struct {
     intern_table keys; /* sum_key */
@@ -44,8 +42,7 @@ struct window {
     intern_table stacks;     /* frame_id[] */
     intern_table label_sets; /* set_header, then stored_label[] */
     buffer rows;             /* sample[] */
-    sum_table time_sums;
-    sum_table memory_sums;
+    sum_table sums[SAMPLE_GROUPS];
     intern_table roots;     /* span ids */
     buffer root_endpoints;  /* string_id[], one for each root */
     intern_table endpoints; /* names */

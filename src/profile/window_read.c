@@ -7,19 +7,30 @@ const window_summary *window_summary_of(const window *win)
     return &win->summary;
 }
 
-static size_t sum_bytes(const sum_table *table)
-{
-    return intern_table_bytes(&table->keys) + table->sums.size;
-}
-
 size_t window_bytes(const window *win)
 {
-    return sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
-           intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) + intern_table_bytes(&win->frames) +
-           intern_table_bytes(&win->stacks) + intern_table_bytes(&win->label_sets) +
-           sum_bytes(&win->time_sums) + intern_table_bytes(&win->roots) +
-           intern_table_bytes(&win->endpoints) + win->root_endpoints.size + win->requests.size +
-           win->rows.size + sum_bytes(&win->memory_sums);
+    size_t bytes = sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
+                   intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) +
+                   intern_table_bytes(&win->frames) + intern_table_bytes(&win->stacks) +
+                   intern_table_bytes(&win->label_sets) + intern_table_bytes(&win->roots) +
+                   intern_table_bytes(&win->endpoints) + win->root_endpoints.size +
+                   win->requests.size + win->rows.size;
+    for (int group = 0; group < SAMPLE_GROUPS; group++) {
+        bytes += intern_table_bytes(&win->sums[group].keys) + win->sums[group].sums.size;
+    }
+    return bytes;
+}
+
+sample_type_list window_types(const window *win)
+{
+    sample_type_list types = {0};
+    for (int id = 0; id < SAMPLE_TYPE_COUNT; id++) {
+        sample_group group = SAMPLE_TYPES[id].group;
+        if (group == GROUP_TIME || win->summary.periods[group] != 0) {
+            types.ids[types.count++] = id;
+        }
+    }
+    return types;
 }
 
 uint32_t window_string_count(const window *win, string_pool pool)
@@ -83,6 +94,7 @@ frame_info window_frame_info(const window *win, frame_id id)
         .first_line = stored->first_line,
         .line = stored->line,
         .column = stored->column,
+        .omitted = stored->omitted,
     };
 }
 
@@ -97,7 +109,7 @@ static size_t sum_count(const sum_table *table)
     return table->keys.count + table->has_remainder;
 }
 
-static sum_key read_sum(const sum_table *table, size_t index, int64_t *values)
+static sample sum_at(const sum_table *table, size_t index)
 {
     sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
     const sum *total = &table->remainder;
@@ -105,38 +117,38 @@ static sum_key read_sum(const sum_table *table, size_t index, int64_t *values)
         key = *(const sum_key *)intern_table_key(&table->keys, (uint32_t)index, NULL);
         total = (const sum *)table->sums.bytes + index;
     }
-    memcpy(values, total->values, sizeof total->values);
-    return key;
+    sample summed = {.stack = key.stack, .labels = key.labels};
+    memcpy(summed.values, total->values, sizeof total->values);
+    return summed;
 }
 
-size_t window_sample_count(const window *win)
+static sample_row row_of(sample_group group, sample s)
 {
-    return (win->rows.size / sizeof(sample)) + sum_count(&win->time_sums);
-}
-
-sample window_sample_at(const window *win, size_t index)
-{
-    size_t rows = win->rows.size / sizeof(sample);
-    if (index < rows) {
-        return ((const sample *)win->rows.bytes)[index];
+    sample_row row = {.stack = s.stack, .labels = s.labels, .end_unix_ns = s.end_unix_ns};
+    for (int id = 0; id < SAMPLE_TYPE_COUNT; id++) {
+        row.values[id] = SAMPLE_TYPES[id].group == group ? s.values[SAMPLE_TYPES[id].value] : 0;
     }
-    sample summed = {0};
-    sum_key key = read_sum(&win->time_sums, index - rows, summed.values);
-    summed.stack = key.stack;
-    summed.labels = key.labels;
-    return summed;
+    return row;
 }
 
-size_t window_memory_sample_count(const window *win)
+size_t window_row_count(const window *win)
 {
-    return sum_count(&win->memory_sums);
+    size_t count = win->rows.size / sizeof(sample);
+    for (int group = 0; group < SAMPLE_GROUPS; group++) {
+        count += sum_count(&win->sums[group]);
+    }
+    return count;
 }
 
-memory_sample window_memory_sample_at(const window *win, size_t index)
+sample_row window_row_at(const window *win, size_t index)
 {
-    memory_sample summed;
-    sum_key key = read_sum(&win->memory_sums, index, summed.values);
-    summed.stack = key.stack;
-    summed.labels = key.labels;
-    return summed;
+    size_t on_timeline = win->rows.size / sizeof(sample);
+    if (index < on_timeline) {
+        return row_of(GROUP_TIME, ((const sample *)win->rows.bytes)[index]);
+    }
+    sample_group group = GROUP_TIME;
+    for (index -= on_timeline; index >= sum_count(&win->sums[group]); group++) {
+        index -= sum_count(&win->sums[group]);
+    }
+    return row_of(group, sum_at(&win->sums[group], index));
 }

@@ -25,6 +25,7 @@ typedef struct {
     int32_t first_line;
     int32_t line;
     int32_t column;
+    uint32_t omitted;
 } stored_frame;
 
 typedef struct {
@@ -34,17 +35,20 @@ typedef struct {
 } stored_label;
 
 enum {
-    MAX_STORED_LABELS = MAX_LABELS + 2 /* with the endpoint and overflow=labels */
+    MAX_STORED_LABELS = MAX_LABELS + 2, /* with the endpoint and overflow=labels */
+    OMITTED_NAME_BYTES = sizeof "<18446744073709551615 frames omitted>",
 };
 
 const window_summary *window_summary_of(const window *win);
 size_t window_bytes(const window *win);
+sample_type_list window_types(const window *win); /* those of time, and of each group that is on */
 
 uint32_t window_string_count(const window *win, string_pool pool);
 text window_string_at(const window *win, string_pool pool, string_id id);
 
 uint32_t window_frame_count(const window *win);
 const stored_frame *window_frame_at(const window *win, frame_id id);
+text omitted_frames_name(size_t count, char out[OMITTED_NAME_BYTES]);
 
 const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth); /* leaf first */
 
@@ -55,13 +59,17 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
 frame_info window_frame_info(const window *win, frame_id id);
 label window_label_info(const window *win, stored_label stored);
 
-/* The timeline in the order of arrival, then the sums, whose end_unix_ns is 0. */
-size_t window_sample_count(const window *win);
-sample window_sample_at(const window *win, size_t index);
+/* A sample as a row of the profile, with a column for every type. */
+typedef struct {
+    stack_id stack;
+    labels_id labels;
+    int64_t values[SAMPLE_TYPE_COUNT];
+    int64_t end_unix_ns; /* 0 for a sum */
+} sample_row;
 
-/* None unless the summary has a memory_interval. They have no place on the timeline. */
-size_t window_memory_sample_count(const window *win);
-memory_sample window_memory_sample_at(const window *win, size_t index);
+/* First the timeline, in the order of arrival, and then the sums of each group. */
+size_t window_row_count(const window *win);
+sample_row window_row_at(const window *win, size_t index);
 
 /* The endpoints at which requests ended in this window, and how many at each. */
 uint32_t window_endpoint_count(const window *win);

@@ -1,22 +1,24 @@
-/* checkpoint_timer.h: when the exporter gets its next draft of a window that stays open.
+/* checkpoint_timer.h: when the exporter gets its next checkpoint: a copy of a
+ * window that stays open.
  *
- * Ownership: the caller owns the drafter. Each draft becomes the exporter's.
+ * Ownership: the caller owns the timer. Each checkpoint becomes the exporter's.
  * Threads:   the sampler's.
  * Fork:      the child abandons it.
- * Limits:    a draft is not due while another is under way. That counts on one destination.
+ * Limits:    a checkpoint is not due while another is being written. The test for that assumes
+ *            one destination.
  */
 #pragma once
 
 #include "export/exporter.h"
 
 typedef struct {
-    exporter *exporter; /* NULL if no draft is ever due */
+    exporter *exporter; /* NULL if no checkpoint is ever due */
     int64_t due_ns;
     uint64_t submitted;
-} drafter;
+} checkpoint_timer;
 
-drafter drafter_start(exporter *exp, int64_t now_ns);
-bool drafter_is_due(const drafter *d, int64_t now_ns);
+checkpoint_timer checkpoint_timer_start(exporter *exp, int64_t now_ns);
+bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns);
 
-/* Due or not. `draft` is NULL if none could be made, and another is then due soon. */
-void drafter_submit(drafter *d, window *draft, int64_t now_ns);
+/* Whether or not one is due. `copy` is NULL if none could be made; the next is then due soon. */
+void checkpoint_submit(checkpoint_timer *timer, window *copy, int64_t now_ns);

@@ -1,13 +1,11 @@
 /* recorder.h: one sampler on its own thread, and the exporter that takes its windows.
  *
  * Ownership: the caller owns the recorder, and frees it once no call on it is in progress.
- * Threads:   any thread may call, several at once. _new() reads the environment, which only the GIL
- *            keeps still. The other calls may wait, so they are made without it.
- * Fork:      see below. In a child every recorder counts as stopped, and its memory is left behind.
- * Exit:      C's exit() stops and flushes every recorder that has an exporter. The end of the main
- *            thread stops them all.
- * Limits:    32 run at once. _flush() and _stop() wait at most the upload timeout, and never for
- *            one another's. A sampler that is stuck holds up _stop() for at least two seconds.
+ * Threads:   any thread may call, several at once. _new() needs the GIL, because it reads the
+ *            environment. The other calls may wait, so they are made without the GIL.
+ * Fork:      see process.h. In a child every recorder counts as stopped, and is never freed.
+ * Limits:    32 run at once. _flush() and _stop() wait for at most their own upload timeout, except
+ *            that a stuck sampler delays _stop() by at least two seconds.
  */
 #pragma once
 
@@ -23,6 +21,11 @@ typedef struct {
     int64_t upload_interval_ns; /* 0 for a single window: _stop()'s, or the output_file's */
     exporter_config export;
 } recorder_config;
+
+static inline bool recorder_config_exports(const recorder_config *config)
+{
+    return config->upload_interval_ns > 0 || config->export.output_file != NULL;
+}
 
 typedef struct {
     sampler_counts counts;
@@ -44,13 +47,15 @@ window *recorder_stop(recorder *rec, bool flush);
 void recorder_read_stats(recorder *rec, recorder_stats *out);
 void recorder_free(recorder *rec); /* one that was never stopped is left running */
 
-/* Around a fork, in the parent. Our threads end for its length, so that the child inherits no lock
- * that they hold and CPython has no second thread to warn about. A fork without these is safe too.
- */
+/* The rest act on every running recorder, and are only for process.h. */
+
 void recorders_pause(void);
 void recorders_resume(void);
+void recorders_stop(void);
+void recorders_stop_at_exit(void); /* only those that have an exporter */
 
-/* Flushes every recorder, within one upload timeout. Async-signal-safe. False while they are paused
- * for a fork: the process is then sent the signal `number` again once they have resumed. If that
- * takes an upload timeout, or a second signal comes, the answer is true with nothing flushed. */
-bool recorders_flush_in_handler(int number);
+/* These are async-signal-safe. */
+void recorders_abandon(void); /* in a forked child */
+void recorders_flush(void);   /* waits for at most the longest upload timeout */
+bool recorders_are_paused(void);
+int64_t recorders_longest_timeout_ns(void); /* 0 if none has an exporter */

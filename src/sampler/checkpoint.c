@@ -3,7 +3,7 @@
 static void draft_track(renderer *r, track time, moment until)
 {
     for (size_t at = 0; time.held != NULL && at < time.held->size; at += sizeof(sample)) {
-        window_add(r->win, (const sample *)(const void *)(time.held->bytes + at));
+        window_add(r->win, GROUP_TIME, (const sample *)(const void *)(time.held->bytes + at));
     }
     time.held = NULL;
     track_charge(r, &time, until);

@@ -3,9 +3,9 @@
 #include "capture/observed_stack.h"
 #include "interp/thread_names.h"
 #include "os/clock.h"
+#include "os/self.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /* Fair sampling sees a thread run once per period's worth of its CPU. Ten periods without that mean
  * work that we cannot see, which must not be dumped on whatever we see next. */
@@ -25,7 +25,7 @@ static void forget_labels(sampled_thread *t)
 static bool read_new_name(sampled_thread *t, const workbench *bench, short_name *name)
 {
     const thread_labels *labels = &t->labels;
-    bool is_main = t->object == 0 && labels->tid == getpid();
+    bool is_main = t->object == 0 && thread_is_main(labels->tid);
     object_slot slot;
     bool is_named = thread_name_read(bench->snap, t->object, labels->ident, is_main, name, &slot);
     t->name_slot = is_named ? slot : (object_slot){0};
@@ -155,11 +155,12 @@ static void give_up_carried_cpu(sampled_thread *t, workbench *bench)
 {
     if (t->carried_ns > 0) {
         renderer *r = &bench->render;
-        window_add(r->win, &(sample){
-                               .stack = render_marker_stack(r, MARKER_UNATTRIBUTED),
-                               .labels = labels_of_thread(r->win, &t->labels, STATE_UNKNOWN),
-                               .values[VALUE_CPU_TIME] = t->carried_ns,
-                           });
+        window_add(r->win, GROUP_TIME,
+                   &(sample){
+                       .stack = render_marker_stack(r, MARKER_UNATTRIBUTED),
+                       .labels = labels_of_thread(r->win, &t->labels, STATE_UNKNOWN),
+                       .values[VALUE_CPU_TIME] = t->carried_ns,
+                   });
         t->carried_ns = 0;
     }
 }

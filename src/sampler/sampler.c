@@ -8,11 +8,11 @@
 #include "memory/heap_profile.h"
 #include "os/clock.h"
 #include "os/sched.h"
+#include "os/self.h"
 #include "sampler/checkpoint.h"
 #include "sampler/task_table.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A task five coroutines deep takes about 10. */
 enum {
@@ -155,7 +155,7 @@ static uint64_t losses_of(const window *win)
 static uint64_t process_identity(void)
 {
     static _Atomic uint64_t identity;
-    uint64_t pid = (uint64_t)getpid();
+    uint64_t pid = (uint64_t)process_id();
     uint64_t known = identity;
     if (known >> 32 != pid) {
         uint32_t token = (uint32_t)hash_mix(pid, (uint64_t)clock_unix_ns());
@@ -173,7 +173,7 @@ static void summarise(sampler *s, window *win, int64_t cpu_ns)
     window_summary summary = {
         .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
         .duration_ns = duration_ns,
-        .period_ns = duration_ns / ticks,
+        .periods[GROUP_TIME] = duration_ns / ticks,
         .ticks = (uint64_t)ticks,
         .unreadable = bench->unreadable - s->window_start.unreadable,
         .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
@@ -211,7 +211,7 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     return win;
 }
 
-window *sampler_draft(sampler *s, int64_t cpu_ns)
+window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
 {
     workbench *bench = &s->bench;
     window *open = bench->render.win;

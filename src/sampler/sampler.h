@@ -44,6 +44,6 @@ bool sampler_tick(sampler *s, int64_t period_ns);
 window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
 
 /* A closed copy of the open window, up to the last tick. NULL without a tick, or without memory. */
-window *sampler_draft(sampler *s, int64_t cpu_ns);
+window *sampler_checkpoint(sampler *s, int64_t cpu_ns);
 
 sampler_counts sampler_count(const sampler *s);

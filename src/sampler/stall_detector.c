@@ -18,7 +18,7 @@ void stall_watch_release(stall_watch *watch, workbench *bench, track *time)
     size_t count;
     const sample *held = held_samples(watch, &count);
     for (size_t i = 0; i < count; i++) {
-        window_add(bench->render.win, &held[i]);
+        window_add(bench->render.win, GROUP_TIME, &held[i]);
     }
     watch->held.size = 0;
     watch->inherited = (sample){0};
@@ -59,10 +59,10 @@ void stall_watch_tick(stall_watch *watch, workbench *bench, track *time)
     sample *held = held_samples(watch, &count);
     if (watch->inherited.values[VALUE_WALL_SAMPLES] > 0) {
         sample *first = count > 0 ? &held[0] : &time->open;
-        for (int kind = 0; kind < VALUE_KINDS; kind++) {
+        for (int kind = 0; kind < VALUES_PER_SAMPLE; kind++) {
             first->values[kind] -= watch->inherited.values[kind];
         }
-        window_add(win, &watch->inherited);
+        window_add(win, GROUP_TIME, &watch->inherited);
     }
     for (size_t i = 0; i < count; i++) {
         held[i].labels = labels_with_stall(win, held[i].labels, watch->number);

@@ -282,9 +282,10 @@ int64_t thread_table_add_foreign_cpu(const thread_table *table, renderer *r)
     if (foreign_ns < LEAST_FOREIGN_CPU_REPORTED_NS) {
         return 0;
     }
-    window_add(r->win, &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
-                                 .labels = labels_of_state(r->win, STATE_UNKNOWN),
-                                 .values[VALUE_CPU_TIME] = foreign_ns});
+    window_add(r->win, GROUP_TIME,
+               &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
+                         .labels = labels_of_state(r->win, STATE_UNKNOWN),
+                         .values[VALUE_CPU_TIME] = foreign_ns});
     return foreign_ns;
 }
 

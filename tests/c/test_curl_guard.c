@@ -1,4 +1,4 @@
-/* A thread goes in and out of the gate without a break, while the process forks and exits. */
+/* A thread goes in and out of the guard without a break, while the process forks and exits. */
 #include "check.h"
 
 #include "export/http/curl_guard.h"
@@ -57,7 +57,8 @@ static void test_the_libraries_exit_handlers_find_nobody_inside(void)
 int main(void)
 {
     CHECK_EQ(atexit(test_the_libraries_exit_handlers_find_nobody_inside), 0);
-    curl_guard_install();
+    CHECK_EQ(atexit(curl_guard_at_exit), 0);
+    CHECK_EQ(pthread_atfork(curl_guard_before_fork, curl_guard_in_parent, curl_guard_in_child), 0);
     CHECK_EQ(profiler_thread_start(&visitor, "visitor", visit, NULL), 0);
     RUN(test_no_child_is_born_with_a_thread_inside);
     wait_for_a_visit();

@@ -2,15 +2,15 @@
  * same formats with their official decoders. */
 #include "exporting.h"
 
-#include "export/encode/label_names.h"
 #include "export/encode/otlp_encoder.h"
 #include "otlp.pb-c.h"
+#include "profile/trace_id.h"
 #include "pyroscope.pb-c.h"
 
 #include <errno.h>
 
 /* `totals` receives the sum of each column. */
-static window *random_window(uint64_t random, int rows, int64_t totals[MAX_COLUMNS])
+static window *random_window(uint64_t random, int rows, int64_t totals[SAMPLE_TYPE_COUNT])
 {
     window *win = window_new(true);
     for (int row = 0; row < rows; row++) {
@@ -23,24 +23,25 @@ static window *random_window(uint64_t random, int rows, int64_t totals[MAX_COLUM
                 win, &(frame_info){.name = text_of(name), .module = TEXT("m"), .line = (int)i});
         }
         snprintf(name, sizeof name, "%d \xc3\xa9", (int)(random_next(&random) % 9));
+        char trace_id[PACKED_TRACE_ID_BYTES];
         label labels[] = {
             {.key = TEXT("thread id"), .number = row % 3},
             {.key = text_of(name), .string = text_of(name)},
             {.key = TEXT("span id"), .number = (int64_t)random_next(&random)},
-            {.key = TEXT("trace id"), .string = TEXT("0123456789abcdef0123456789abcdef")}};
+            {.key = TEXT("trace id"), .string = trace_id_pack((uint64_t[]){1, 2}, trace_id)}};
         sample s = {.stack = window_stack(win, frames, depth),
                     .labels = window_labels(win, LABELS_NONE, labels, random_next(&random) % 5),
                     .end_unix_ns = row % 4};
-        memory_sample m = {.stack = s.stack, .labels = s.labels};
-        for (int kind = 0; kind < VALUE_KINDS; kind++) {
+        sample m = {.stack = s.stack, .labels = s.labels};
+        for (int kind = 0; kind < VALUES_PER_SAMPLE; kind++) {
             totals[kind] += s.values[kind] = (int64_t)(random_next(&random) % 3);
-            totals[VALUE_KINDS + kind] += m.values[kind] = (int64_t)(random_next(&random) % 2)
-                                                           << 33;
+            totals[TYPE_ALLOC_SPACE + kind] += m.values[kind] = (int64_t)(random_next(&random) % 2)
+                                                                << 33;
         }
-        window_add(win, &s);
-        window_add_memory(win, &m);
+        window_add(win, GROUP_TIME, &s);
+        window_add(win, GROUP_MEMORY, &m);
     }
-    window_close(win, &(window_summary){.start_unix_ns = 1, .period_ns = 1, .memory_interval = 64});
+    window_close(win, &(window_summary){.start_unix_ns = 1, .periods = {1, 64}});
     return win;
 }
 
@@ -68,7 +69,7 @@ static text take_field(text *rest, uint64_t number)
     return field;
 }
 
-static void check_otlp(text request, const int64_t totals[MAX_COLUMNS])
+static void check_otlp(text request, const int64_t totals[SAMPLE_TYPE_COUNT])
 {
     text resource = take_field(&request, 1);
     text tables = take_field(&request, 2);
@@ -78,7 +79,7 @@ static void check_otlp(text request, const int64_t totals[MAX_COLUMNS])
     Otlp__Dictionary *dictionary =
         otlp__dictionary__unpack(NULL, tables.size, (uint8_t *)tables.bytes);
     CHECK(dictionary != NULL);
-    for (int column = 0; column < MAX_COLUMNS; column++) {
+    for (int column = 0; column < SAMPLE_TYPE_COUNT; column++) {
         text packed = take_field(&scope, 2);
         Otlp__Profile *profile = otlp__profile__unpack(NULL, packed.size, (uint8_t *)packed.bytes);
         CHECK(profile != NULL);
@@ -99,7 +100,7 @@ static void check_otlp(text request, const int64_t totals[MAX_COLUMNS])
 static void test_otlp_keeps_every_total(void)
 {
     for (int seed = 0; seed < 7; seed++) {
-        int64_t totals[MAX_COLUMNS] = {0};
+        int64_t totals[SAMPLE_TYPE_COUNT] = {0};
         window *win = random_window((uint64_t)seed << 32, seed * seed * 20, totals);
         otlp_options options = {.resource = TEXT("service.name\0shop\0"), .module_names = seed % 2};
         otlp_encoder *encoder = NULL;
@@ -116,7 +117,7 @@ static void test_otlp_keeps_every_total(void)
 }
 
 /* Takes the first column of each profile off the total of the column that it stands for. */
-static void subtract_push(const agent *server, int status, int64_t totals[MAX_COLUMNS])
+static void subtract_push(const agent *server, int status, int64_t totals[SAMPLE_TYPE_COUNT])
 {
     int connection = agent_accept(server);
     buffer request = read_request(connection);
@@ -128,9 +129,9 @@ static void subtract_push(const agent *server, int status, int64_t totals[MAX_CO
     for (size_t i = 0; i < push->n_series && status == 200; i++) {
         char kind = push->series[i]->labels[0]->value[0];
         ProtobufCBinaryData raw = push->series[i]->samples[0]->raw_profile;
-        totals[kind == 'p'   ? VALUE_CPU_TIME
-               : kind == 'w' ? VALUE_WALL_TIME
-                             : VALUE_KINDS] -= take_cpu_total(decode(raw.data, raw.len));
+        totals[kind == 'p'   ? TYPE_CPU_TIME
+               : kind == 'w' ? TYPE_WALL_TIME
+                             : TYPE_ALLOC_SPACE] -= take_cpu_total(decode(raw.data, raw.len));
     }
     pyroscope__push_request__free_unpacked(push, NULL);
     buffer_free(&request);
@@ -141,15 +142,16 @@ static void test_pyroscope_gets_every_total_once_in_several_requests(void)
     agent server = agent_listen();
     exporter *exp = start((exporter_config){
         .pyroscope = {.route.url = server.url, .labels = TEXT("service_name\0shop\0")}});
-    int64_t totals[MAX_COLUMNS] = {0};
+    int64_t totals[SAMPLE_TYPE_COUNT] = {0};
     exporter_submit(exp, random_window(1, 3000, totals));
     int requests = 0;
-    while (totals[VALUE_KINDS] > 0) {
+    while (totals[TYPE_ALLOC_SPACE] > 0) {
         requests++;
         subtract_push(&server, requests % 5 != 0 ? 429 : 200, totals);
     }
     CHECK(requests > 5); /* each part needs all its attempts */
-    CHECK(totals[VALUE_CPU_TIME] == 0 && totals[VALUE_WALL_TIME] == 0 && totals[VALUE_KINDS] == 0);
+    CHECK(totals[TYPE_CPU_TIME] == 0 && totals[TYPE_WALL_TIME] == 0 &&
+          totals[TYPE_ALLOC_SPACE] == 0);
     wait_for_outcomes(exp, 1);
     stop_expecting(exp, 1, 0, 0);
     close(server.listener);
@@ -164,7 +166,7 @@ static void test_a_stop_at_any_step_of_encoding_frees_everything(void)
             .pyroscope.route.url = silent.url,
         });
         exporter_pause(exp);
-        exporter_submit(exp, random_window(2, 150, (int64_t[MAX_COLUMNS]){0}));
+        exporter_submit(exp, random_window(2, 150, (int64_t[SAMPLE_TYPE_COUNT]){0}));
         for (int i = 0; i < steps; i++) {
             CHECK_EQ(exporter_resume(exp), 0);
             exporter_pause(exp);

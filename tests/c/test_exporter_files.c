@@ -1,10 +1,11 @@
 #include "exporting.h"
 
-#include "os/thread.h"
+#include "os/self.h"
 
 #include <glob.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 static _Atomic bool is_disk_hung;

@@ -2,6 +2,8 @@
  */
 #include "exporting.h"
 
+#include "export/http/curl_guard.h"
+#include "os/self.h"
 #include "os/thread.h"
 
 #include <netdb.h>
@@ -218,6 +220,10 @@ static void test_the_last_address_serves_while_the_resolver_does_not(void)
 
 int main(void)
 {
+    /* As recorder/process.c does. */
+    pthread_atfork(profiler_threads_before_fork, profiler_threads_in_parent,
+                   profiler_threads_in_child);
+    pthread_atfork(curl_guard_before_fork, curl_guard_in_parent, curl_guard_in_child);
     RUN(test_an_upload_reads_no_variable_and_leaves_no_descriptor);
     RUN(test_an_idle_exporter_does_not_wake);
     RUN(test_constant_pausing_starves_neither_encoding_nor_the_upload);

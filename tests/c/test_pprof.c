@@ -71,9 +71,9 @@ static void test_header_of_an_empty_window(void)
 static void test_memory_has_columns_and_rows_of_its_own(void)
 {
     window *win = window_of(1);
-    window_add_memory(win, &(memory_sample){STACK_OVERFLOW, LABELS_NONE, {100, 2, 0, 0}});
-    window_add_memory(win, &(memory_sample){STACK_OVERFLOW, LABELS_NONE, {50, 1, 30, 4}});
-    window_close(win, &(window_summary){.memory_interval = 4096, .heap_id = 77});
+    window_add(win, GROUP_MEMORY, &(sample){STACK_OVERFLOW, LABELS_NONE, {100, 2, 0, 0}, 0});
+    window_add(win, GROUP_MEMORY, &(sample){STACK_OVERFLOW, LABELS_NONE, {50, 1, 30, 4}, 0});
+    window_close(win, &(window_summary){.periods[GROUP_MEMORY] = 4096, .heap_id = 77});
     Pprof__Profile *profile = round_trip(win, (pprof_options){0});
     const char *types[] = {"alloc-space", "alloc-samples", "heap-space", "heap-live-samples"};
     const int64_t totals[] = {150, 3, 30, 4};
@@ -94,16 +94,17 @@ static window *window_of_names(void)
     window *win = window_new(true);
     const frame_info frames[] = {
         {.name = TEXT("<GC>")},
-        {TEXT("f.<locals>.g"), TEXT("app"), TEXT("app.py"), 10, 12, 5},
-        {TEXT("f.<locals>.g"), TEXT("app"), TEXT("app.py"), 10, 13, 9},
+        {TEXT("f.<locals>.g"), TEXT("app"), TEXT("app.py"), 10, 12, 5, 0},
+        {TEXT("f.<locals>.g"), TEXT("app"), TEXT("app.py"), 10, 13, 9, 0},
         {.name = TEXT("plain")},
-        {TEXT("<module>"), TEXT("app"), TEXT("app.py"), 1, 20, 1},
+        {TEXT("<module>"), TEXT("app"), TEXT("app.py"), 1, 20, 1, 0},
     };
     frame_id ids[5];
     for (size_t i = 0; i < 5; i++) {
         ids[i] = window_frame(win, &frames[i]);
     }
-    window_add(win, &(sample){.stack = window_stack(win, ids, 5), .values = {1, 1, 1, 1}});
+    window_add(win, GROUP_TIME,
+               &(sample){.stack = window_stack(win, ids, 5), .values = {1, 1, 1, 1}});
     return win;
 }
 
@@ -132,7 +133,7 @@ static void test_labels_keep_their_kind_and_a_zero_has_a_unit(void)
     const label thread[] = {{.key = TEXT("name"), .string = TEXT("Main")}, {.key = TEXT("zero")}};
     labels_id set = window_labels(win, LABELS_NONE, thread, 2);
     set = window_labels(win, set, &(label){.key = TEXT("span id"), .number = -2}, 1);
-    window_add(win, &(sample){.labels = set, .end_unix_ns = 77});
+    window_add(win, GROUP_TIME, &(sample){.labels = set, .end_unix_ns = 77});
     Pprof__Profile *profile = round_trip(win, (pprof_options){0});
     CHECK_EQ(profile->sample[0]->n_label, 4);
     Pprof__Label **labels = profile->sample[0]->label;
@@ -150,12 +151,13 @@ static void test_deep_stacks_are_cut_at_the_root(void)
     for (size_t i = 0; i < 4199; i++) {
         frames[i] = window_frame(win, &(frame_info){.name = TEXT("recurse")});
     }
-    frames[4199] = window_frame(win, &(frame_info){.name = TEXT("<50 frames omitted>")});
+    frames[4199] = window_omitted_frames(win, 50);
     const size_t depths[] = {600, 601, 4200, 601};
     const char *roots[] = {"recurse", "<2 frames omitted>", "<3650 frames omitted>",
                            "<2 frames omitted>"};
     for (size_t i = 0; i < 4; i++) {
-        window_add(win, &(sample){.stack = window_stack(win, frames, depths[i]), .end_unix_ns = 1});
+        window_add(win, GROUP_TIME,
+                   &(sample){.stack = window_stack(win, frames, depths[i]), .end_unix_ns = 1});
     }
     Pprof__Profile *profile = round_trip(win, (pprof_options){.max_depth = 600});
     for (size_t i = 0; i < 4; i++) {
@@ -176,7 +178,7 @@ static void test_losses_are_in_the_comments(void)
     window_labels(win, LABELS_NONE, &(label){.key = TEXT("a")}, 1);
     window_labels(win, LABELS_NONE, &(label){.key = TEXT("b")}, 1);
     for (int i = 0; i < 3; i++) {
-        window_add(win, &(sample){.end_unix_ns = 1});
+        window_add(win, GROUP_TIME, &(sample){.end_unix_ns = 1});
     }
     window_close(win, &(window_summary){.unreadable = 4});
     Pprof__Profile *profile = round_trip(win, (pprof_options){.dropped_windows = 5});

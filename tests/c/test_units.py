@@ -28,8 +28,7 @@ SOURCES = [
     "src/memory/byte_countdown.c",
     "src/memory/listeners.c",
     "src/memory/live_blocks.c",
-    "src/os/[!s]*.c",
-    "src/os/s[!i]*.c",
+    "src/os/*.c",
     "src/profile/*.c",
     "src/recorder/pacer.c",
 ]

@@ -69,18 +69,19 @@ static void fill_and_check(window *win, uint64_t *random, int samples, uint32_t 
     int64_t total = 0;
     for (int i = 0; i < samples; i++) {
         uint32_t task = 1 + (random_next(random) % variety);
-        window_add(win, &(sample){
-                            .stack = stack_of(win, random_next(random) % variety, 1 + (i % 4)),
-                            .labels = task_labels(win, thread_labels(win, task % 5), task),
-                            .values = {task, 1, 3 * (int64_t)task, 2},
-                            .end_unix_ns = i % 7,
-                        });
+        window_add(win, GROUP_TIME,
+                   &(sample){
+                       .stack = stack_of(win, random_next(random) % variety, 1 + (i % 4)),
+                       .labels = task_labels(win, thread_labels(win, task % 5), task),
+                       .values = {task, 1, 3 * (int64_t)task, 2},
+                       .end_unix_ns = i % 7,
+                   });
         total += task;
     }
-    int64_t seen[VALUE_KINDS] = {0};
-    for (size_t i = 0; i < window_sample_count(win); i++) {
-        sample s = window_sample_at(win, i);
-        for (int kind = 0; kind < VALUE_KINDS; kind++) {
+    int64_t seen[VALUES_PER_SAMPLE] = {0};
+    for (size_t i = 0; i < window_row_count(win); i++) {
+        sample_row s = window_row_at(win, i);
+        for (int kind = 0; kind < VALUES_PER_SAMPLE; kind++) {
             seen[kind] += s.values[kind];
         }
         stored_label found = {0};
@@ -113,7 +114,7 @@ static void test_totals_hold_at_any_caps(void)
         }
         window *win = window_new_capped(seed % 2 == 0, &caps);
         fill_and_check(win, &random, 400, 1 + (random_next(&random) % 120));
-        CHECK(window_sample_count(win) <= caps.timeline_rows + caps.summed_rows + 1);
+        CHECK(window_row_count(win) <= caps.timeline_rows + caps.summed_rows + 1);
         window_free(win);
     }
 }
@@ -137,11 +138,11 @@ static void test_timestamps_go_before_stacks(void)
     window *win = window_new_capped(true, &caps);
     stack_id stack = stack_of(win, 1, 2);
     for (int64_t end = 1; end <= 10; end++) {
-        window_add(win, &(sample){.stack = stack, .values = {1}, .end_unix_ns = end});
+        window_add(win, GROUP_TIME, &(sample){.stack = stack, .values = {1}, .end_unix_ns = end});
     }
-    CHECK_EQ(window_sample_count(win), 4);
-    CHECK_EQ(window_sample_at(win, 2).end_unix_ns, 3);
-    sample rest = window_sample_at(win, 3);
+    CHECK_EQ(window_row_count(win), 4);
+    CHECK_EQ(window_row_at(win, 2).end_unix_ns, 3);
+    sample_row rest = window_row_at(win, 3);
     CHECK(rest.stack == stack && rest.end_unix_ns == 0 && rest.values[0] == 7);
     window_losses lost = window_lost(win);
     CHECK(lost.timestamps == 7 && lost.stacks == 0 && lost.labels == 0);
@@ -155,13 +156,13 @@ static void test_a_flood_of_tasks_leaves_room_for_a_new_thread_and_stack(void)
     window *win = window_new_capped(false, &caps);
     for (uint32_t n = 0; n < 500; n++) {
         labels_id labels = task_labels(win, thread_labels(win, 1), n);
-        window_add(win, &(sample){.stack = stack_of(win, 1, 1), .labels = labels});
+        window_add(win, GROUP_TIME, &(sample){.stack = stack_of(win, 1, 1), .labels = labels});
     }
     stack_id stack = stack_of(win, 2, 1);
     labels_id labels = task_labels(win, thread_labels(win, 2), 999);
-    window_add(win, &(sample){.stack = stack, .labels = labels});
+    window_add(win, GROUP_TIME, &(sample){.stack = stack, .labels = labels});
 
-    sample last = window_sample_at(win, window_sample_count(win) - 1);
+    sample_row last = window_row_at(win, window_row_count(win) - 1);
     stored_label found = {0};
     CHECK_EQ(last.stack, stack);
     CHECK(find_label(win, last.labels, "thread id", &found) && found.number == 2);
@@ -198,7 +199,8 @@ static void test_a_window_starts_small_and_ends_bounded(void)
     CHECK(window_bytes(win) < 4096);
     for (uint32_t n = 0; n < 340000; n++) {
         labels_id labels = task_labels(win, thread_labels(win, 1), n % 130000);
-        window_add(win, &(sample){stack_of(win, n % 130000, 1 + (n % 32)), labels, {1}, 1});
+        window_add(win, GROUP_TIME,
+                   &(sample){stack_of(win, n % 130000, 1 + (n % 32)), labels, {1}, 1});
     }
     window_losses lost = window_lost(win);
     CHECK(lost.stacks > 0 && lost.labels > 0 && lost.timestamps == 140000);

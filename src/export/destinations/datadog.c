@@ -62,9 +62,10 @@ static bool put_diagnostics(buffer *out, const window *win, const exporter_stats
     const window_summary *summary = window_summary_of(win);
     window_losses lost = window_lost(win);
     /* In integers, because %f would follow the application's locale. */
-    int64_t millihertz = summary->period_ns > 0 ? 1000 * NS_PER_S / summary->period_ns : 0;
+    int64_t millihertz =
+        summary->periods[GROUP_TIME] > 0 ? 1000 * NS_PER_S / summary->periods[GROUP_TIME] : 0;
     return put(out, "\"internal\":{") && put_count(out, "ticks", summary->ticks) &&
-           put_count(out, "sample_count", window_sample_count(win)) &&
+           put_count(out, "sample_count", window_row_count(win)) &&
            put_count(out, "sampler_cpu_ns", (uint64_t)summary->sampler_cpu_ns) &&
            put_count(out, "unreadable", summary->unreadable) &&
            put_count(out, "lost_stacks", lost.stacks) &&

@@ -23,20 +23,10 @@ enum {
     STEP_ROWS = 256,
 };
 
-static const struct {
-    const char *name;
-    size_t first_column;
-    size_t columns;
-} KINDS[] = {
-    {"process_cpu", VALUE_CPU_TIME, 1},
-    {"wall", VALUE_WALL_TIME, 1},
-    {"memory", VALUE_KINDS, MEMORY_KINDS},
-};
-
 typedef struct {
-    size_t kind;
+    sample_type_list types; /* of the profile that is being written */
     size_t next_row;
-    int64_t parts_done; /* of this kind */
+    int64_t parts_done; /* of that profile */
     excerpt part;
     pprof_encoder *encoder; /* set once the part is full */
     buffer request;
@@ -101,8 +91,22 @@ static bool end_request(push_encoder *enc)
 
 static bool is_full(const excerpt *part)
 {
-    return window_sample_count(part->win) >= MAX_SAMPLES ||
-           excerpt_bytes(part) >= MAX_PROFILE_BYTES;
+    return window_row_count(part->win) >= MAX_SAMPLES || excerpt_bytes(part) >= MAX_PROFILE_BYTES;
+}
+
+/* The types of the first of Pyroscope's profiles that begins after the type `previous`. */
+static sample_type_list next_profile(const window *win, int previous)
+{
+    sample_type_list all = window_types(win);
+    sample_type_list found = {0};
+    for (int i = 0; i < all.count; i++) {
+        const char *name = SAMPLE_TYPES[all.ids[i]].pyroscope_profile;
+        if (all.ids[i] > previous && name[0] != '\0' &&
+            (found.count == 0 || strcmp(name, SAMPLE_TYPES[found.ids[0]].pyroscope_profile) == 0)) {
+            found.ids[found.count++] = all.ids[i];
+        }
+    }
+    return found;
 }
 
 /* Takes some rows into the part. EAGAIN if it wants more. */
@@ -110,16 +114,16 @@ static int fill_part(pyroscope_destination *server, const window *win)
 {
     push_encoder *enc = server->encoding;
     /* Of a series' profiles that start in one millisecond, the server keeps only one. */
-    excerpt_plan plan = {win, KINDS[enc->kind].first_column, KINDS[enc->kind].columns,
-                         MAX_SERIES_LABELS - server->label_count, enc->parts_done * NS_PER_MS};
+    excerpt_plan plan = {win, enc->types, MAX_SERIES_LABELS - server->label_count,
+                         enc->parts_done * NS_PER_MS};
     if (enc->part.win == NULL && !excerpt_open(&enc->part, plan)) {
         return ENOMEM;
     }
-    for (int i = 0; enc->next_row < sample_row_count(win) && !is_full(&enc->part); i++) {
+    for (int i = 0; enc->next_row < window_row_count(win) && !is_full(&enc->part); i++) {
         if (i == STEP_ROWS) {
             return EAGAIN;
         }
-        sample_row row = sample_row_at(win, enc->next_row++);
+        sample_row row = window_row_at(win, enc->next_row++);
         excerpt_add(&enc->part, &row);
     }
     return 0;
@@ -130,14 +134,15 @@ static int pack_part(pyroscope_destination *server)
     push_encoder *enc = server->encoding;
     pprof_options options = {.module_names = server->module_names,
                              .max_depth = MAX_DEPTH,
-                             .types = &STANDALONE_TYPES[KINDS[enc->kind].first_column],
-                             .type_count = KINDS[enc->kind].columns};
+                             .types = enc->types,
+                             .portable_names = true};
     buffer profile = {0};
     int error = pprof_encode_step(&enc->encoder, enc->part.win, &options, &profile);
     if (error == 0) {
         size_t bytes = excerpt_bytes(&enc->part);
-        bool ok = (enc->request_bytes + bytes <= MAX_REQUEST_BYTES || end_request(enc)) &&
-                  append_series(server, KINDS[enc->kind].name, &profile);
+        bool ok =
+            (enc->request_bytes + bytes <= MAX_REQUEST_BYTES || end_request(enc)) &&
+            append_series(server, SAMPLE_TYPES[enc->types.ids[0]].pyroscope_profile, &profile);
         enc->request_bytes += bytes;
         error = !ok ? ENOMEM : enc->body.size > MAX_BODY_BYTES ? EFBIG : 0;
     }
@@ -148,21 +153,23 @@ static int pack_part(pyroscope_destination *server)
 static int step(pyroscope_destination *server, const window *win, buffer *body)
 {
     push_encoder *enc = server->encoding;
+    if (enc->types.count == 0) {
+        enc->types = next_profile(win, -1);
+    }
     int error = enc->encoder == NULL ? fill_part(server, win) : 0;
     error = error == 0 ? pack_part(server) : error;
     if (error != 0) {
         return error;
     }
     excerpt_close(&enc->part);
-    if (enc->next_row < sample_row_count(win)) {
+    if (enc->next_row < window_row_count(win)) {
         enc->parts_done++;
         return EAGAIN;
     }
     enc->parts_done = 0;
     enc->next_row = 0;
-    enc->kind++;
-    if (enc->kind < sizeof KINDS / sizeof *KINDS &&
-        KINDS[enc->kind].first_column < column_count(win)) {
+    enc->types = next_profile(win, enc->types.ids[enc->types.count - 1]);
+    if (enc->types.count > 0) {
         return EAGAIN;
     }
     if (!end_request(enc)) {

@@ -19,10 +19,11 @@ bool excerpt_open(excerpt *self, excerpt_plan plan)
     self->win = window_new(false);
     if (self->win != NULL) {
         const window_summary *whole = window_summary_of(plan.source);
-        window_close(self->win, &(window_summary){
-                                    .start_unix_ns = whole->start_unix_ns + plan.delay_ns,
-                                    .duration_ns = whole->duration_ns,
-                                    .period_ns = period_of_column(plan.source, plan.first_column)});
+        sample_group group = SAMPLE_TYPES[plan.types.ids[0]].group;
+        window_summary part = {.start_unix_ns = whole->start_unix_ns + plan.delay_ns,
+                               .duration_ns = whole->duration_ns};
+        part.periods[group] = whole->periods[group];
+        window_close(self->win, &part);
     }
     return self->win != NULL;
 }
@@ -85,18 +86,19 @@ void excerpt_add(excerpt *self, const sample_row *row)
 {
     sample added = {0};
     bool has_value = false;
-    for (size_t i = 0; i < self->plan.columns; i++) {
-        added.values[i] = row->values[self->plan.first_column + i];
-        has_value = has_value || added.values[i] != 0;
+    const int *ids = self->plan.types.ids;
+    for (int i = 0; i < self->plan.types.count; i++) {
+        added.values[SAMPLE_TYPES[ids[i]].value] = row->values[ids[i]];
+        has_value = has_value || row->values[ids[i]] != 0;
     }
     if (!has_value) {
         return;
     }
     added.stack = copy_stack(self, row->stack);
     added.labels = copy_labels(self, row->labels);
-    size_t before = window_sample_count(self->win);
-    window_add(self->win, &added);
-    if (window_sample_count(self->win) > before) {
+    size_t before = window_row_count(self->win);
+    window_add(self->win, SAMPLE_TYPES[ids[0]].group, &added);
+    if (window_row_count(self->win) > before) {
         size_t depth;
         window_stack_at(self->win, added.stack, &depth);
         stored_label labels[MAX_STORED_LABELS];

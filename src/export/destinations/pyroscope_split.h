@@ -14,8 +14,7 @@
 
 typedef struct {
     const window *source;
-    size_t first_column;
-    size_t columns; /* at most VALUE_KINDS; they become the first values of each sample */
+    sample_type_list types; /* all of one group */
     size_t max_labels;
     int64_t delay_ns; /* added to its start */
 } excerpt_plan;

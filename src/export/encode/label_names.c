@@ -1,21 +1,10 @@
 #include "export/encode/label_names.h"
 
 #include "profile/label_keys.h"
+#include "profile/trace_id.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-const sample_type STANDALONE_TYPES[MAX_COLUMNS] = {
-    [VALUE_CPU_TIME] = {"cpu", "nanoseconds", "cpu", "nanoseconds"},
-    [VALUE_CPU_SAMPLES] = {"samples", "count", "cpu", "nanoseconds"},
-    [VALUE_WALL_TIME] = {"wall", "nanoseconds", "wall", "nanoseconds"},
-    [VALUE_WALL_SAMPLES] = {"wall_samples", "count", "wall", "nanoseconds"},
-    [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {"alloc_space", "bytes", "space", "bytes"},
-    [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {"alloc_objects", "count", "space", "bytes"},
-    [VALUE_KINDS + MEMORY_HEAP_SPACE] = {"inuse_space", "bytes", "space", "bytes"},
-    [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {"inuse_objects", "count", "space", "bytes"},
-};
 
 typedef struct {
     const char *ours;
@@ -44,38 +33,6 @@ static const label_name LABEL_NAMES[] = {
 /* Pyroscope gives these a meaning of its own, whichever way they reach it. */
 static const char *const RESERVED[] = {"service_name", "service.name", "span_id", "trace_id",
                                        "profile_id"};
-
-size_t column_count(const window *win)
-{
-    return window_summary_of(win)->memory_interval != 0 ? MAX_COLUMNS : VALUE_KINDS;
-}
-
-int64_t period_of_column(const window *win, size_t column)
-{
-    const window_summary *summary = window_summary_of(win);
-    return column < VALUE_KINDS ? summary->period_ns : summary->memory_interval;
-}
-
-size_t sample_row_count(const window *win)
-{
-    return window_sample_count(win) + window_memory_sample_count(win);
-}
-
-sample_row sample_row_at(const window *win, size_t index)
-{
-    size_t of_time = window_sample_count(win);
-    sample_row row;
-    if (index < of_time) {
-        sample s = window_sample_at(win, index);
-        row = (sample_row){.stack = s.stack, .labels = s.labels, .end_unix_ns = s.end_unix_ns};
-        memcpy(row.values, s.values, sizeof s.values);
-    } else {
-        memory_sample s = window_memory_sample_at(win, index - of_time);
-        row = (sample_row){.stack = s.stack, .labels = s.labels};
-        memcpy(row.values + VALUE_KINDS, s.values, sizeof s.values);
-    }
-    return row;
-}
 
 static const label_name *built_in(text key)
 {
@@ -123,15 +80,6 @@ static text own_key(text key, dialect to, char space[TRANSLATED_KEY_BYTES])
     return text_of(is_refused || is_taken(bare, to) ? space : bare);
 }
 
-static void read_trace_id(text digits, uint64_t id[2])
-{
-    for (size_t half = 0; half < 2 && digits.size == 32; half++) {
-        char copy[17] = "";
-        memcpy(copy, digits.bytes + (16 * half), 16);
-        id[half] = strtoull(copy, NULL, 16);
-    }
-}
-
 static void add_unless_repeated(translated_labels *out, label added)
 {
     for (size_t i = 0; i < out->count; i++) {
@@ -148,7 +96,7 @@ static void translate(label each, dialect to, translated_labels *out)
     if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {
         out->span_id = (uint64_t)each.number;
     } else if (text_equal(each.key, TEXT(LABEL_TRACE_ID))) {
-        read_trace_id(each.string, out->trace_id);
+        trace_id_unpack(each.string, out->trace_id);
     } else if (name != NULL && name->theirs[to] != NULL) {
         if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* as span ids are written there */
             snprintf(out->root_span_id, sizeof out->root_span_id, "%016" PRIx64,

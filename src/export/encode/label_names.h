@@ -1,4 +1,4 @@
-/* label_names.h: a window's types, samples and labels under the names that other receivers expect.
+/* label_names.h: a window's labels and functions under the names that other receivers expect.
  *
  * Ownership: results point into the window, or into the structure that they are written to.
  * Threads:   any thread; no shared state.
@@ -10,35 +10,9 @@
 #include "base/buffer.h"
 #include "profile/window_read.h"
 
-/* The columns of a window: each value_kind, and then each memory_kind if memory was sampled. */
 enum {
-    MAX_COLUMNS = VALUE_KINDS + MEMORY_KINDS,
-    TRANSLATED_KEY_BYTES = 144,
+    TRANSLATED_KEY_BYTES = 144
 };
-
-size_t column_count(const window *win);
-int64_t period_of_column(const window *win, size_t column);
-
-typedef struct {
-    const char *name;
-    const char *unit;
-    const char *period_name;
-    const char *period_unit;
-} sample_type;
-
-/* By column, for a profile that stands alone. Pyroscope refuses a name with a hyphen in it. */
-extern const sample_type STANDALONE_TYPES[MAX_COLUMNS];
-
-/* The samples of time and then those of memory. */
-typedef struct {
-    stack_id stack;
-    labels_id labels;
-    int64_t values[MAX_COLUMNS];
-    int64_t end_unix_ns; /* 0 off the timeline */
-} sample_row;
-
-size_t sample_row_count(const window *win);
-sample_row sample_row_at(const window *win, size_t index);
 
 typedef enum {
     DIALECT_OTLP,

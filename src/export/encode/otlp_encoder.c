@@ -6,10 +6,10 @@
 #include "export/destination.h"
 #include "export/encode/gzip.h"
 #include "export/encode/otlp_dictionary.h"
+#include "os/self.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     MAX_REQUEST_BYTES = 64 << 20, /* before compression, as the specification advises */
@@ -26,7 +26,7 @@ enum {
 enum {
     SEGMENT_HEAD = 0,     /* all that comes before the first profile */
     SEGMENT_PROFILES = 1, /* for each column: the start of its field, and then its profile */
-    SEGMENT_DICTIONARY = SEGMENT_PROFILES + (2 * MAX_COLUMNS), /* the start of its field */
+    SEGMENT_DICTIONARY = SEGMENT_PROFILES + (2 * SAMPLE_TYPE_COUNT), /* the start of its field */
     SEGMENT_TABLES = SEGMENT_DICTIONARY + 1,
     SEGMENTS = SEGMENT_TABLES + OTLP_TABLES,
 };
@@ -43,12 +43,13 @@ typedef struct {
 } sum_key;
 
 typedef struct {
-    int64_t values[MAX_COLUMNS];
+    int64_t values[SAMPLE_TYPE_COUNT];
 } sum;
 
 struct otlp_encoder {
     const window *win;
     otlp_options options;
+    sample_type_list types; /* one for each column */
     otlp_dictionary dictionary;
     bool is_out_of_memory;
     stage stage;
@@ -108,8 +109,8 @@ static void add_row(otlp_encoder *enc, sample_row row)
     if (id == enc->sums.size / sizeof nothing) {
         enc->is_out_of_memory |= !buffer_append(&enc->sums, &nothing, sizeof nothing);
     }
-    for (size_t column = 0; column < MAX_COLUMNS && !enc->is_out_of_memory; column++) {
-        ((sum *)enc->sums.bytes)[id].values[column] += row.values[column];
+    for (int type = 0; type < SAMPLE_TYPE_COUNT && !enc->is_out_of_memory; type++) {
+        ((sum *)enc->sums.bytes)[id].values[type] += row.values[type];
     }
 }
 
@@ -128,9 +129,9 @@ static Otlp__ValueType value_type(otlp_encoder *enc, const char *name, const cha
 
 static void begin_profile(otlp_encoder *enc, size_t column)
 {
-    const sample_type *names = &STANDALONE_TYPES[column];
+    const sample_type *names = &SAMPLE_TYPES[enc->types.ids[column]];
     const window_summary *summary = window_summary_of(enc->win);
-    Otlp__ValueType type = value_type(enc, names->name, names->unit);
+    Otlp__ValueType type = value_type(enc, names->portable_name, names->unit);
     Otlp__ValueType period_type = value_type(enc, names->period_name, names->period_unit);
     uint64_t id[2] = {destination_unique_bits(), destination_unique_bits() | 1};
     Otlp__Profile piece = OTLP__PROFILE__INIT;
@@ -138,7 +139,7 @@ static void begin_profile(otlp_encoder *enc, size_t column)
     piece.time_unix_nano = (uint64_t)summary->start_unix_ns;
     piece.duration_nano = (uint64_t)summary->duration_ns;
     piece.period_type = &period_type;
-    piece.period = period_of_column(enc->win, column);
+    piece.period = summary->periods[names->group];
     piece.profile_id = (ProtobufCBinaryData){sizeof id, (uint8_t *)id};
     enc->is_out_of_memory |= !message_append(profile_of(enc, column), &piece.base);
 }
@@ -158,8 +159,8 @@ static void pack_sum(otlp_encoder *enc, uint32_t id)
     Otlp__Profile piece = OTLP__PROFILE__INIT;
     piece.n_samples = 1;
     piece.samples = &list;
-    for (size_t column = 0; column < column_count(enc->win); column++) {
-        message.values = &((sum *)enc->sums.bytes)[id].values[column];
+    for (size_t column = 0; column < (size_t)enc->types.count; column++) {
+        message.values = &((sum *)enc->sums.bytes)[id].values[enc->types.ids[column]];
         if (*message.values != 0) {
             enc->is_out_of_memory |= !message_append(profile_of(enc, column), &piece.base);
         }
@@ -183,7 +184,7 @@ static bool append_resource(buffer *out, string_list pairs)
 {
     buffer resource = {0};
     bool ok =
-        append_resource_attribute(&resource, (label){TEXT("process.pid"), TEXT(""), getpid()});
+        append_resource_attribute(&resource, (label){TEXT("process.pid"), TEXT(""), process_id()});
     while (ok && pairs.size > 0) {
         text key = text_of(string_list_take(&pairs));
         ok = append_resource_attribute(&resource,
@@ -215,7 +216,7 @@ static bool frame_segments(otlp_encoder *enc)
 {
     bool ok = message_begin_field(&enc->segments[SEGMENT_DICTIONARY], FIELD_DICTIONARY,
                                   size_of_segments(enc, SEGMENT_TABLES, SEGMENTS));
-    for (size_t column = 0; ok && column < column_count(enc->win); column++) {
+    for (size_t column = 0; ok && column < (size_t)enc->types.count; column++) {
         buffer *profile = profile_of(enc, column);
         ok = message_begin_field(profile - 1, FIELD_PROFILES, profile->size);
     }
@@ -240,9 +241,9 @@ static bool frame_segments(otlp_encoder *enc)
 
 static int sum_some(otlp_encoder *enc)
 {
-    size_t rows = sample_row_count(enc->win);
+    size_t rows = window_row_count(enc->win);
     for (int i = 0; i < STEP_ROWS && enc->next < rows; i++) {
-        add_row(enc, sample_row_at(enc->win, enc->next++));
+        add_row(enc, window_row_at(enc->win, enc->next++));
     }
     if (enc->next == rows) {
         enc->stage = STAGE_PACKING;
@@ -307,8 +308,9 @@ static otlp_encoder *new_encoder(const window *win, const otlp_options *options)
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
+        enc->types = window_types(win);
         otlp_dictionary_open(&enc->dictionary, win, options->module_names);
-        for (size_t column = 0; column < column_count(win); column++) {
+        for (size_t column = 0; column < (size_t)enc->types.count; column++) {
             begin_profile(enc, column);
         }
     }

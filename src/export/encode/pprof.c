@@ -3,9 +3,10 @@
 #include "export/encode/pprof.h"
 
 #include "export/encode/gzip.h"
+#include "export/encode/label_names.h"
 #include "profile.pb-c.h"
 #include "profile/label_keys.h"
-#include "profile/window_read.h"
+#include "profile/trace_id.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -39,17 +40,6 @@ struct pprof_encoder {
     intern_table omissions; /* the N of each <N frames omitted> that has a location */
     buffer scratch;
     uint64_t location_ids[MAX_STACK_DEPTH];
-};
-
-static const sample_type STORED_TYPES[MAX_COLUMNS] = {
-    [VALUE_CPU_TIME] = {"cpu-time", "nanoseconds", "cpu-time", "nanoseconds"},
-    [VALUE_CPU_SAMPLES] = {.name = "cpu-samples", .unit = "count"},
-    [VALUE_WALL_TIME] = {.name = "wall-time", .unit = "nanoseconds"},
-    [VALUE_WALL_SAMPLES] = {.name = "wall-samples", .unit = "count"},
-    [VALUE_KINDS + MEMORY_ALLOC_SPACE] = {.name = "alloc-space", .unit = "bytes"},
-    [VALUE_KINDS + MEMORY_ALLOC_SAMPLES] = {.name = "alloc-samples", .unit = "count"},
-    [VALUE_KINDS + MEMORY_HEAP_SPACE] = {.name = "heap-space", .unit = "bytes"},
-    [VALUE_KINDS + MEMORY_HEAP_SAMPLES] = {.name = "heap-live-samples", .unit = "count"},
 };
 
 /* The window's caps already bound the encoder's tables. */
@@ -124,14 +114,18 @@ static void write_header(pprof_encoder *enc)
     write_string(enc, TEXT(""));
     enc->timestamp_key = write_string(enc, TEXT(LABEL_END_TIMESTAMP));
 
-    const sample_type *columns = enc->options.types;
-    Pprof__ValueType types[MAX_COLUMNS] = {0};
-    Pprof__ValueType *type_list[MAX_COLUMNS];
-    for (size_t i = 0; i < enc->options.type_count; i++) {
-        types[i] = write_type(enc, columns[i].name, columns[i].unit);
+    const sample_type_list *columns = &enc->options.types;
+    bool portable = enc->options.portable_names;
+    Pprof__ValueType types[SAMPLE_TYPE_COUNT] = {0};
+    Pprof__ValueType *type_list[SAMPLE_TYPE_COUNT];
+    for (int i = 0; i < columns->count; i++) {
+        const sample_type *type = &SAMPLE_TYPES[columns->ids[i]];
+        types[i] = write_type(enc, portable ? type->portable_name : type->name, type->unit);
         type_list[i] = &types[i];
     }
-    Pprof__ValueType period_type = write_type(enc, columns[0].period_name, columns[0].period_unit);
+    const sample_type *first = &SAMPLE_TYPES[columns->ids[0]];
+    Pprof__ValueType period_type =
+        write_type(enc, portable ? first->period_name : first->name, first->period_unit);
 
     /* Without a mapping that claims to have symbols, pprof goes looking for a binary. */
     Pprof__Mapping mapping = PPROF__MAPPING__INIT;
@@ -141,14 +135,14 @@ static void write_header(pprof_encoder *enc)
 
     const window_summary *summary = window_summary_of(enc->win);
     Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_sample_type = enc->options.type_count;
+    piece.n_sample_type = (size_t)columns->count;
     piece.sample_type = type_list;
     piece.n_mapping = 1;
     piece.mapping = &mapping_list;
     piece.time_nanos = summary->start_unix_ns;
     piece.duration_nanos = summary->duration_ns;
     piece.period_type = &period_type;
-    piece.period = summary->period_ns;
+    piece.period = summary->periods[first->group];
     piece.default_sample_type = types[0].type;
     gzip_write(&enc->gzip, &piece.base);
 
@@ -159,7 +153,7 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "lost_labels", lost.labels);
     write_comment(enc, "lost_timestamps", lost.timestamps);
     write_comment(enc, "dropped_windows", enc->options.dropped_windows);
-    write_comment(enc, "memory_interval", (uint64_t)summary->memory_interval);
+    write_comment(enc, "memory_interval", portable ? 0 : (uint64_t)summary->periods[GROUP_MEMORY]);
     write_comment(enc, "heap_id", summary->heap_id);
     write_comment(enc, "lost_blocks", summary->lost_blocks);
 }
@@ -230,20 +224,6 @@ static void write_frame(pprof_encoder *enc, frame_id id)
     write_location(enc, (uint64_t)id + 1, &line, is_new ? &function : NULL);
 }
 
-/* How many frames a root stands for: N if the sampler has already cut the stack, else 1. */
-static uint64_t frames_behind(const window *win, frame_id root)
-{
-    text name = window_string_at(win, STRINGS_OF_FRAMES, window_frame_at(win, root)->name);
-    char copy[SHORT_TEXT_BYTES] = {0};
-    if (name.size >= sizeof copy) {
-        return 1;
-    }
-    memcpy(copy, name.bytes, name.size);
-    char *rest;
-    uint64_t count = strtoull(copy + 1, &rest, 10);
-    return copy[0] == '<' && strcmp(rest, " frames omitted>") == 0 ? count : 1;
-}
-
 /* Its location and its function share an id, past those of the window's frames. */
 static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
 {
@@ -251,11 +231,10 @@ static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
     uint64_t id = window_frame_count(enc->win) +
                   number_of(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
     if (is_new) {
-        char name[SHORT_TEXT_BYTES];
-        snprintf(name, sizeof name, "<%" PRIu64 " frames omitted>", omitted);
+        char name[OMITTED_NAME_BYTES];
         Pprof__Function function = PPROF__FUNCTION__INIT;
         function.id = id;
-        function.name = write_string(enc, text_of(name));
+        function.name = write_string(enc, omitted_frames_name(omitted, name));
         Pprof__Line line = PPROF__LINE__INIT;
         line.function_id = id;
         write_location(enc, id, &line, &function);
@@ -273,7 +252,9 @@ static size_t list_locations(pprof_encoder *enc, stack_id stack)
         enc->location_ids[i] = (uint64_t)frames[i] + 1;
     }
     if (listed < depth) {
-        uint64_t omitted = depth - listed + frames_behind(enc->win, frames[depth - 1]);
+        /* The root may already be a marker that stands for many frames. */
+        uint32_t behind_root = window_frame_at(enc->win, frames[depth - 1])->omitted;
+        uint64_t omitted = depth - listed + (behind_root != 0 ? behind_root : 1);
         enc->location_ids[listed - 1] = omission_location(enc, omitted);
     }
     return listed;
@@ -309,8 +290,11 @@ static void write_sample(pprof_encoder *enc, sample_row s)
     Pprof__Sample *sample_list = &message;
     message.n_location_id = list_locations(enc, s.stack);
     message.location_id = enc->location_ids;
-    message.n_value = enc->options.type_count;
-    message.value = s.values;
+    int64_t values[SAMPLE_TYPE_COUNT];
+    for (int i = 0; i < enc->options.types.count; i++) {
+        values[message.n_value++] = s.values[enc->options.types.ids[i]];
+    }
+    message.value = values;
     message.n_label = list_labels(enc, &s, labels);
     message.label = label_list;
     for (size_t i = 0; i < message.n_label; i++) {
@@ -322,15 +306,26 @@ static void write_sample(pprof_encoder *enc, sample_row s)
     gzip_write(&enc->gzip, &piece.base);
 }
 
+static int64_t write_pooled_string(pprof_encoder *enc, text string)
+{
+    uint64_t id[2];
+    char digits[SHORT_TEXT_BYTES];
+    if (trace_id_unpack(string, id)) {
+        snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
+        string = text_of(digits);
+    }
+    return write_string(enc, string);
+}
+
 /* Writes item `index` of the current part. False if the part has no such item. */
 static bool write_item(pprof_encoder *enc, size_t index)
 {
     const window *win = enc->win;
     if (enc->part == PART_SAMPLES) {
-        if (index == sample_row_count(win)) {
+        if (index == window_row_count(win)) {
             return false;
         }
-        write_sample(enc, sample_row_at(win, index));
+        write_sample(enc, window_row_at(win, index));
     } else if (enc->part == PART_LOCATIONS) {
         if (index == window_frame_count(win)) {
             return false;
@@ -342,7 +337,7 @@ static bool write_item(pprof_encoder *enc, size_t index)
         if (id == window_string_count(win, pool)) {
             return false;
         }
-        enc->pool_offset[pool] = write_string(enc, window_string_at(win, pool, id)) - id;
+        enc->pool_offset[pool] = write_pooled_string(enc, window_string_at(win, pool, id)) - id;
     }
     return true;
 }
@@ -353,9 +348,8 @@ static pprof_encoder *new_encoder(const window *win, const pprof_options *option
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
-        if (options->type_count == 0) {
-            enc->options.types = STORED_TYPES;
-            enc->options.type_count = column_count(win);
+        if (options->types.count == 0) {
+            enc->options.types = window_types(win);
         }
         gzip_open(&enc->gzip);
         write_header(enc);

@@ -8,16 +8,15 @@
  */
 #pragma once
 
-#include "export/encode/label_names.h"
+#include "profile/window_read.h"
 
 typedef struct {
     bool module_names; /* name functions module.qualname */
     size_t max_depth;  /* 0 for no limit; deeper stacks get the root <N frames omitted> within it */
     uint64_t dropped_windows; /* before this one, for the profile's comments */
 
-    /* If there are any, the file holds that many of each sample's values, under these names. */
-    const sample_type *types;
-    size_t type_count;
+    sample_type_list types; /* the columns to write; if empty, those of the window */
+    bool portable_names;    /* of the types */
 } pprof_options;
 
 /* On success the caller owns *out. False when out of memory or too large, with *out untouched. */

@@ -50,7 +50,6 @@ static CURLcode curl_status;
 static void initialise_curl(void)
 {
     curl_status = curl_global_init(CURL_GLOBAL_DEFAULT);
-    curl_guard_install();
     gmtime_r(&(time_t){0}, &(struct tm){0}); /* TLS needs it, and its first use reads TZ */
 }
 

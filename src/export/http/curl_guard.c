@@ -1,11 +1,9 @@
 #include "export/http/curl_guard.h"
 
 #include "os/clock.h"
-#include "os/thread.h"
+#include "os/wakeup.h"
 
-#include <stdlib.h>
-
-#define PATIENCE_NS NS_PER_S
+#define MAX_WAIT_NS NS_PER_S
 
 static _Atomic unsigned inside;
 static _Atomic unsigned holds;
@@ -13,56 +11,50 @@ static _Atomic unsigned stuck; /* of those inside, how many were waited for in v
 static _Atomic bool is_exiting;
 static wakeup changed;
 
-static void hold(void)
+void curl_guard_before_fork(void)
 {
     holds++;
-    int64_t deadline_ns = clock_monotonic_ns() + PATIENCE_NS;
+    int64_t deadline_ns = clock_monotonic_ns() + MAX_WAIT_NS;
     for (;;) {
-        uint32_t rings = wakeup_count(&changed);
+        uint32_t seen = wakeup_count(&changed);
         unsigned count = inside;
         if (count <= stuck || clock_monotonic_ns() >= deadline_ns) {
             stuck = count;
             return;
         }
-        wakeup_wait(&changed, rings, deadline_ns);
+        wakeup_wait(&changed, seen, deadline_ns);
     }
 }
 
-static void release(void)
+void curl_guard_in_parent(void)
 {
     holds--;
     wakeup_notify(&changed);
 }
 
-static void reset_in_child(void)
+void curl_guard_in_child(void)
 {
     inside = 0;
     holds = 0;
     stuck = 0;
 }
 
-static void close_for_good(void)
+void curl_guard_at_exit(void)
 {
     is_exiting = true;
-    hold();
-    release();
-}
-
-void curl_guard_install(void)
-{
-    pthread_atfork(hold, release, reset_in_child);
-    (void)atexit(close_for_good);
+    curl_guard_before_fork(); /* waits for the threads that are inside */
+    curl_guard_in_parent();
 }
 
 bool curl_guard_enter(void)
 {
     for (;;) {
-        uint32_t rings = wakeup_count(&changed);
+        uint32_t seen = wakeup_count(&changed);
         if (is_exiting) {
             return false;
         }
         if (holds > 0) {
-            wakeup_wait(&changed, rings, INT64_MAX);
+            wakeup_wait(&changed, seen, INT64_MAX);
             continue;
         }
         inside++;

@@ -5,7 +5,7 @@
  *
  * Ownership: one per process.
  * Threads:   any thread; no lock inside.
- * Fork:      handled inside.
+ * Fork:      the last four functions are for the process's fork and exit handlers.
  * Limits:    a fork or the exit waits a second for a thread to come out, and only once for one
  *            that never does.
  */
@@ -13,9 +13,11 @@
 
 #include <stdbool.h>
 
-/* Once, after the libraries have registered their exit handlers, so that ours runs first. */
-void curl_guard_install(void);
-
 /* Waits out a fork. False once the process is exiting: the libraries must then be left alone. */
 bool curl_guard_enter(void);
 void curl_guard_leave(void);
+
+void curl_guard_before_fork(void);
+void curl_guard_in_parent(void);
+void curl_guard_in_child(void);
+void curl_guard_at_exit(void); /* must run before the libraries' own exit handlers */

@@ -1,0 +1,74 @@
+/* sample_types.h: the one table of what a profile measures. The window, the encoders and Python all
+ * follow it, so a new type is a row here, plus the code that measures it.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* The types of a group are measured together: one sample holds a value of each. */
+typedef enum {
+    GROUP_TIME,
+    GROUP_MEMORY,
+    SAMPLE_GROUPS,
+} sample_group;
+
+enum {
+    VALUES_PER_SAMPLE = 4 /* the most types that a group may have */
+};
+
+/* Rows are in the order of a saved profile's columns, so a new one goes last. After its id, each
+ * has the fields of a sample_type. */
+/* clang-format off */
+#define SAMPLE_TYPE_ROWS(ROW)                                                                      \
+    ROW(CPU_TIME,      GROUP_TIME,   0, "cpu-time",          "nanoseconds", "CPU time",            \
+        false, "cpu",           "cpu",   "nanoseconds", "process_cpu")                             \
+    ROW(CPU_SAMPLES,   GROUP_TIME,   1, "cpu-samples",       "count",       "",                    \
+        false, "samples",       "cpu",   "nanoseconds", "")                                        \
+    ROW(WALL_TIME,     GROUP_TIME,   2, "wall-time",         "nanoseconds", "wall time",           \
+        false, "wall",          "wall",  "nanoseconds", "wall")                                    \
+    ROW(WALL_SAMPLES,  GROUP_TIME,   3, "wall-samples",      "count",       "",                    \
+        false, "wall_samples",  "wall",  "nanoseconds", "")                                        \
+    ROW(ALLOC_SPACE,   GROUP_MEMORY, 0, "alloc-space",       "bytes",       "allocated memory",    \
+        false, "alloc_space",   "space", "bytes",       "memory")                                  \
+    ROW(ALLOC_SAMPLES, GROUP_MEMORY, 1, "alloc-samples",     "count",       "",                    \
+        false, "alloc_objects", "space", "bytes",       "memory")                                  \
+    ROW(HEAP_SPACE,    GROUP_MEMORY, 2, "heap-space",        "bytes",       "live heap",           \
+        true,  "inuse_space",   "space", "bytes",       "memory")                                  \
+    ROW(HEAP_SAMPLES,  GROUP_MEMORY, 3, "heap-live-samples", "count",       "",                    \
+        true,  "inuse_objects", "space", "bytes",       "memory")
+/* clang-format on */
+
+typedef struct {
+    sample_group group;
+    int value;        /* its index in the values of a sample of that group */
+    const char *name; /* in saved profiles, and for Datadog */
+    const char *unit;
+    const char *title; /* what reports call it, or "" */
+    bool is_snapshot;  /* a state at the window's end, which must not be summed over windows */
+
+    /* For OTLP and Pyroscope. Pyroscope refuses a name with a hyphen in it. */
+    const char *portable_name;
+    const char *period_name;
+    const char *period_unit;
+    const char *pyroscope_profile; /* which of its profiles holds the type, or "" for none */
+} sample_type;
+
+/* TYPE_CPU_TIME and so on index SAMPLE_TYPES, and VALUE_CPU_TIME a sample's values. */
+#define AS_TYPE_ID(id, ...) TYPE_##id,
+#define AS_VALUE_INDEX(id, group, value, ...) VALUE_##id = (value),
+
+enum {
+    SAMPLE_TYPE_ROWS(AS_TYPE_ID) SAMPLE_TYPE_COUNT
+};
+
+enum {
+    SAMPLE_TYPE_ROWS(AS_VALUE_INDEX)
+};
+
+extern const sample_type SAMPLE_TYPES[SAMPLE_TYPE_COUNT];
+
+/* Indexes into SAMPLE_TYPES, in its order. */
+typedef struct {
+    int count;
+    int ids[SAMPLE_TYPE_COUNT];
+} sample_type_list;
