@@ -1,5 +1,5 @@
 from array import array
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from typing import Required, TypedDict, final
 
@@ -175,14 +175,39 @@ def set_runtime_id(digits: str, /) -> None: ...
 def column_sums(ids: array[int], values: array[int], count: int, /) -> list[int]: ...
 def column_where(column: array[int], ids: array[int], passed: bytes, /) -> bytes: ...
 def column_pairs(first: array[int], second: array[int], /) -> tuple[bytes, bytes]: ...
-def pprof_read_samples(
-    content: Iterable[bytes], types: int, timestamp_key: int, max_entries: int, max_frames: int, /
-) -> tuple[bytes, int, tuple[list[bytes], list[bytes], list[bytes], bytes]]:
-    """What load/pprof_columns.h reads: the rest, the number of types or 0 if the samples were
-    skipped, and the columns, stacks, label sets and labels.
 
-    Raises ValueError, or OverflowError("entries" or "frames").
-    """
+class DecodedPprof(TypedDict):
+    """A pprof file as flat tables. A table holds records of 64-bit numbers, end to end."""
 
-def pprof_write_samples(rows: tuple[tuple[object, ...], ...], timestamp_key: int, /) -> bytes:
-    """A row is the encoded stack, the encoded labels, the timestamp or 0, and the values."""
+    sample_type: bytes  # type, unit
+    period_type: bytes  # type, unit
+    mapping: bytes  # id
+    function: bytes  # id, name, system_name, filename, start_line
+    location: bytes  # id, mapping_id, address, and how many of the next lines are its own
+    line: bytes  # function_id, line, column
+    label: bytes  # key, str, num, num_unit
+    # In these, a record is one value of the field.
+    comment: bytes
+    time_nanos: bytes
+    duration_nanos: bytes
+    period: bytes
+    default_sample_type: bytes
+
+    strings: list[bytes]  # the distinct ones
+    string_table: bytes  # 32-bit indices into `strings`
+    stacks: list[bytes]  # location ids, leaf first
+    label_sets: list[bytes]  # 32-bit indices into `label`
+    columns: list[bytes]  # 32-bit indices into those two lists, the timestamp, and the values
+    value_counts: tuple[int, int]  # the fewest and the most that a sample has
+    skipped: bool
+
+def pprof_decode(
+    chunks: Generator[bytes], label: str, key: int, max_entries: int, max_frames: int, /
+) -> DecodedPprof:
+    """See src/load/pprof_decoder.h. Raises ValueError, or OverflowError(limit, what)."""
+
+def pprof_encode_samples(rows: tuple[tuple[object, ...], ...], timestamp_key: int, /) -> bytes:
+    """A row holds the encoded stack, the encoded labels, the timestamp or 0, and the values."""
+
+def pprof_field_number(message: str, field: str, /) -> int:
+    """As profile.proto gives it."""

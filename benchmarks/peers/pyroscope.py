@@ -3,9 +3,9 @@
 import gzip
 import os
 import time
+from collections.abc import Iterator
 
 from benchmarks.harness import meter, sink, subprocesses, workloads
-from ddprof_native._data.pprof.wire import fields
 from ddprof_native._data.profile import from_bytes
 
 
@@ -27,10 +27,25 @@ def steady(name: str, warm_up: float, seconds: float) -> tuple[meter.Cost, float
     return results[0]
 
 
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """In a push request, every field has a key of one byte, a length, and then its content."""
+    at = 0
+    while at < len(message):
+        key, size, shift = message[at], 0, 0
+        while True:
+            at += 1
+            size |= (message[at] & 0x7F) << shift
+            shift += 7
+            if message[at] < 0x80:
+                break
+        at += 1 + size
+        yield key >> 3, message[at - size : at]
+
+
 def _nested(message: bytes, *path: int) -> list[bytes]:
     found = [message]
     for field in path:
-        found = [v for m in found for n, v in fields(m) if n == field and isinstance(v, bytes)]
+        found = [v for m in found for n, v in _fields(m) if n == field]
     return found
 
 

@@ -31,8 +31,9 @@ PyObject *set_runtime_id(PyObject *module, PyObject *digits);
 PyObject *column_sums(PyObject *module, PyObject *args);
 PyObject *column_where(PyObject *module, PyObject *args);
 PyObject *column_pairs(PyObject *module, PyObject *args);
-PyObject *pprof_read_samples(PyObject *module, PyObject *args);
-PyObject *pprof_write_samples(PyObject *module, PyObject *args);
+PyObject *pprof_decode(PyObject *module, PyObject *args);
+PyObject *pprof_encode_samples(PyObject *module, PyObject *args);
+PyObject *pprof_field_number(PyObject *module, PyObject *args);
 
 /* Converters for "O&". What they write borrows from the argument. */
 int optional_bytes(PyObject *object, void *out);

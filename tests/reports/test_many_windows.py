@@ -28,14 +28,14 @@ def window(folder, number):
 
 
 def test_an_earlier_live_heap_is_never_decoded(tmp_path, monkeypatch):
-    decode, decoded = reader._Decoder.stacks, []
+    decode, decoded = reader._Resolver.stacks, []
 
     def note(*arguments):
         stacks = decode(*arguments)
         decoded.extend(stack[0].name for stack in stacks)
         return stacks
 
-    monkeypatch.setattr(reader._Decoder, "stacks", note)
+    monkeypatch.setattr(reader._Resolver, "stacks", note)
     for order in itertools.permutations([window(tmp_path, number) for number in (1, 2, 3)]):
         decoded.clear()
         merged = Profile.load(*order)

@@ -6,7 +6,7 @@ import importlib
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from ..atomic_write import StrPath
@@ -64,7 +64,7 @@ def read(path: str) -> bytes:
         return content.getvalue()
 
 
-def unpack(data: bytes, progress: Callable[[float], object]) -> Iterator[bytes]:
+def decompress(data: bytes, progress: Callable[[float], object]) -> Generator[bytes]:
     """The content of gzipped, zstd or raw data. `progress` is told the share that is done."""
     packed = io.BytesIO(data)
     stream: io.BufferedIOBase = packed

@@ -1,21 +1,22 @@
-"""Decodes and validates a pprof file. Files come from anywhere, so every size is bounded."""
+"""Makes a Table of a pprof file: src/load decodes it, and this resolves and validates its ids.
+
+Files come from anywhere, so every size is bounded.
+"""
 
 import contextlib
 import functools
 import struct
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
 from ... import _native
 from ..model import TIMESTAMP, Frame, Header, Labels, Stack
 from ..table import Table
-from . import files, schema
+from . import files
 from .files import InputError
-from .wire import fields, pack, signed, unpack
 
 MAX_ENTRIES = 10_000_000  # samples, locations, functions and strings together
 MAX_FRAMES = 100_000_000  # over the distinct stacks
@@ -23,93 +24,72 @@ MAX_SAMPLE_TYPES = 64
 
 _UNSIGNED_LABELS = {"thread id", "task id", "origin task id", "span id", "local root span id"}
 
-_LABEL = struct.Struct("4Q")  # key, string, number, unit
+# The records that _native.DecodedPprof describes.
+_VALUE_TYPE = struct.Struct("2Q")
+_FUNCTION = struct.Struct("4Qq")
+_LOCATION = struct.Struct("4Q")
+_LINE = struct.Struct("Q2q")
+_LABEL = struct.Struct("2QqQ")
 
 _Entry = TypeVar("_Entry")
 _Label = tuple[str, str | int]
+_Progress = Callable[[float], object]
 
 
 def decode(data: bytes, *, strict: bool = False) -> Table:
     """Decodes gzipped, zstd or raw pprof. Raises ValueError with the cause, in one line.
 
-    `strict` also refuses what `go tool pprof` puts up with but a backend may not: invalid UTF-8,
-    and a label key that is repeated in a sample.
+    `strict` also refuses what `go tool pprof` tolerates but a backend may not: invalid UTF-8, and
+    a label key that is repeated in a sample.
     """
-    rows, complete = decode_rows(data, strict=strict)
-    return complete(rows)
+    rows, resolve = decode_rows(data, strict=strict)
+    return resolve(rows)
 
 
 def decode_rows(
-    data: bytes, *, strict: bool = False, progress: Callable[[float], object] = lambda done: None
+    data: bytes, *, strict: bool = False, progress: _Progress = lambda done: None
 ) -> tuple[Table, Callable[[Table], Table]]:
-    """In two steps, as stacks and labels take most of the time, and not all may be wanted.
+    """Returns a table of columns only, and a function that gives rows their stacks and labels.
 
-    The table has only its columns. The function gives rows their stacks and labels, each once.
+    Stacks and labels take most of the time, and a merge drops some rows. Pass each row only once.
     """
-    with _explained():
-        rest, types, samples = _read(data, 0, 0, progress)
-        decoder = _Decoder(rest, strict)
-        header = decoder.header()
-        # Reading again costs time, but not the file's size in memory.
-        if types != len(header.units):
-            key = decoder.strings.index(TIMESTAMP) if TIMESTAMP in decoder.strings else 0
-            _, _, samples = _read(data, len(header.units), key, lambda done: progress(1))
-        return decoder.rows(header, *samples), decoder.complete
+    with _explain_errors():
+        decoded = _decode(data, -1, progress)
+        resolver = _Resolver(decoded, strict)
+        header = resolver.header()
+        # A second pass costs time, but keeping the samples for later would cost memory.
+        if decoded["skipped"]:
+            key = resolver.strings.index(TIMESTAMP) if TIMESTAMP in resolver.strings else 0
+            decoded.update(_decode(data, key, lambda done: progress(1)))
+        return resolver.rows(header), resolver.resolve
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explain_errors() -> Iterator[None]:
     try:
         yield
     except OverflowError as error:
-        limit = {
-            "entries": f"{MAX_ENTRIES:,} samples and table entries",
-            "frames": f"{MAX_FRAMES:,} frames in distinct stacks",
-            "types": f"{MAX_SAMPLE_TYPES} sample types",
-        }[str(error)]
-        raise ValueError(f"over the limit of {limit}") from None
+        limit, what = error.args
+        raise ValueError(f"over the limit of {limit:,} {what}") from None
     except InputError as error:
         raise ValueError(str(error)) from None
     except ValueError as error:
         raise ValueError(f"not a pprof profile, or a damaged one: {error}") from None
 
 
-def _read(
-    data: bytes, types: int, timestamp_key: int, progress: Callable[[float], object]
-) -> tuple[bytes, int, tuple[list[bytes], list[bytes], list[bytes], bytes]]:
-    content = files.unpack(data, progress)
+def _decode(data: bytes, timestamp_key: int, progress: _Progress) -> "_native.DecodedPprof":
+    chunks = files.decompress(data, progress)
     try:
-        return _native.pprof_read_samples(content, types, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
+        return _native.pprof_decode(chunks, TIMESTAMP, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
     except ValueError:
-        for _ in content:  # damage to the packing, or a size over the limit, is the truer cause
+        for _ in chunks:  # if the compressed data is damaged or too large, report that instead
             pass
         raise
 
 
-def _nested(value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        raise ValueError("a number stands where a message or a string belongs")
-    return value
-
-
-def _number(value: int | bytes) -> int:
-    if isinstance(value, bytes):
-        raise ValueError("a message or a string stands where a number belongs")
-    return value
-
-
-def _packed(value: int | bytes) -> bytes:
-    """A repeated number may come packed, or one to a field."""
-    return value if isinstance(value, bytes) else pack([value])
-
-
-def _numbers(message: int | bytes, count: int) -> list[int]:
-    """The first `count` fields of a message, which are all numbers."""
-    numbers = [0] * count
-    for field, value in fields(_nested(message)):
-        if field <= count:
-            numbers[field - 1] = _number(value)
-    return numbers
+def _last(records: bytes, typecode: str) -> int:
+    """The value of a field that is not repeated. In protobuf, the last one wins."""
+    return array(typecode, records or bytes(8))[-1]
 
 
 def _define(table: dict[int, _Entry], what: str, key: int, entry: _Entry) -> None:
@@ -119,7 +99,7 @@ def _define(table: dict[int, _Entry], what: str, key: int, entry: _Entry) -> Non
 
 
 def _in_use(ids: "array[int]", entries: list[bytes]) -> "tuple[array[int], list[bytes]]":
-    """The entries that `ids` names, and the ids by which they then go."""
+    """Drops the entries that `ids` does not name. Returns the new ids, and the entries left."""
     used = sorted(set(ids))
     if len(used) == len(entries):
         return ids, entries.copy()
@@ -127,44 +107,52 @@ def _in_use(ids: "array[int]", entries: list[bytes]) -> "tuple[array[int], list[
     return array("I", map(numbers.__getitem__, ids)), [entries[old] for old in used]
 
 
-class _Decoder:
-    """Fields come in any order, so they are sorted first, then resolved from the strings up."""
+class _Resolver:
+    """Replaces the ids and string indices of a decoded file with what they refer to."""
 
-    def __init__(self, data: bytes, strict: bool) -> None:
+    def __init__(self, decoded: "_native.DecodedPprof", strict: bool) -> None:
+        self.decoded = decoded
         self.strict = strict
-        self.parts: dict[int, list[int | bytes]] = defaultdict(list)
-        for field, value in fields(data):
-            self.parts[field].append(value)
-        errors = "strict" if strict else "replace"
-        self.strings = [_nested(raw).decode(errors=errors) for raw in self.parts[schema.STRING]]
+        distinct = [
+            raw.decode(errors="strict" if strict else "replace") for raw in decoded["strings"]
+        ]
+        self.strings = [distinct[index] for index in array("I", decoded["string_table"])]
         if self.strings[:1] != [""]:
             raise ValueError("the string table does not start with an empty string")
-
-        self.functions: dict[int, tuple[str, str, int, str]] = {}
         self.locations: dict[int, list[Frame]] = {}
         self.label_units: dict[str, str] = {}
-        self.encoded_stacks: list[bytes] = []
-        self.encoded_sets: list[bytes] = []
-        self.encoded_labels = b""
         self.row_count = 0
 
-    def rows(
-        self,
-        header: Header,
-        columns: list[bytes],
-        stacks: list[bytes],
-        label_sets: list[bytes],
-        labels: bytes,
-    ) -> Table:
-        mappings: dict[int, None] = {}
-        for message in self.parts[schema.MAPPING]:
-            _define(mappings, "mapping", _numbers(message, 1)[0], None)
-        for message in self.parts[schema.FUNCTION]:
-            self.add_function(message)
-        for message in self.parts[schema.LOCATION]:
-            self.add_location(message)
-        self.parts.clear()
-        self.encoded_stacks, self.encoded_sets, self.encoded_labels = stacks, label_sets, labels
+    def header(self) -> Header:
+        decoded = self.decoded
+        if len(decoded["sample_type"]) > MAX_SAMPLE_TYPES * _VALUE_TYPE.size:
+            raise OverflowError(MAX_SAMPLE_TYPES, "sample types")
+        types = self.value_types(decoded["sample_type"])
+        units = dict(types)
+        if not units or len(units) != len(types):
+            raise ValueError("a sample type is repeated" if units else "there is no sample type")
+        if len(array("q", decoded["time_nanos"])) > 1:
+            raise ValueError("several profiles are joined end to end")
+        period_types = self.value_types(decoded["period_type"][-_VALUE_TYPE.size :])
+        return Header(
+            units=units,
+            default_type=self.string(_last(decoded["default_sample_type"], "Q")),
+            period=_last(decoded["period"], "q"),
+            period_type=period_types[0] if period_types else ("", ""),
+            start_ns=_last(decoded["time_nanos"], "q"),
+            duration_ns=_last(decoded["duration_nanos"], "q"),
+            comments=tuple(map(self.string, array("Q", decoded["comment"]))),
+            label_units=self.label_units,
+        )
+
+    def rows(self, header: Header) -> Table:
+        columns, types = self.decoded["columns"], len(header.units)
+        for count in self.decoded["value_counts"]:
+            if columns[0] and count != types:
+                raise ValueError(f"a sample has {count} values for {types} sample types")
+        self.resolve_locations()
+        # A merge keeps this object until its end, so free what is no longer needed.
+        self.decoded.update({"strings": [], "function": b"", "location": b"", "line": b""})
         table = Table(
             header,
             stack_ids=array("I", columns.pop(0)),
@@ -175,12 +163,12 @@ class _Decoder:
         self.row_count = len(table)
         return table
 
-    def complete(self, rows: Table) -> Table:
-        stack_ids, stacks = _in_use(rows.stack_ids, self.encoded_stacks)
-        label_ids, label_sets = _in_use(rows.label_ids, self.encoded_sets)
-        if len(rows) == self.row_count:  # nothing is left for another call, so memory can go
-            self.encoded_stacks = []
-        with _explained():
+    def resolve(self, rows: Table) -> Table:
+        stack_ids, stacks = _in_use(rows.stack_ids, self.decoded["stacks"])
+        label_ids, label_sets = _in_use(rows.label_ids, self.decoded["label_sets"])
+        if len(rows) == self.row_count:  # no rows are left for another call
+            self.decoded["stacks"] = []
+        with _explain_errors():
             return replace(
                 rows,
                 stack_ids=stack_ids,
@@ -194,58 +182,33 @@ class _Decoder:
             raise ValueError(f"string {index} is missing")
         return self.strings[index]
 
-    def scalar(self, field: int) -> int:
-        return _number(self.parts[field][-1]) if self.parts[field] else 0
+    def value_types(self, records: bytes) -> list[tuple[str, str]]:
+        pairs = _VALUE_TYPE.iter_unpack(records)
+        return [(self.string(name), self.string(unit)) for name, unit in pairs]
 
-    def value_type(self, message: int | bytes) -> tuple[str, str]:
-        name, unit = _numbers(message, 2)
-        return self.string(name), self.string(unit)
+    def resolve_locations(self) -> None:
+        mappings: dict[int, None] = {}
+        for key in array("Q", self.decoded["mapping"]):
+            _define(mappings, "mapping", key, None)
 
-    def header(self) -> Header:
-        types = self.parts[schema.SAMPLE_TYPE]
-        if len(types) > MAX_SAMPLE_TYPES:
-            raise OverflowError("types")
-        units = dict(map(self.value_type, types))
-        if not units or len(units) != len(types):
-            raise ValueError("a sample type is repeated" if units else "there is no sample type")
-        if len(self.parts[schema.TIME_NANOS]) > 1:
-            raise ValueError("several profiles are joined end to end")
-        comments = unpack(b"".join(map(_packed, self.parts[schema.COMMENT])))
-        return Header(
-            units=units,
-            default_type=self.string(self.scalar(schema.DEFAULT_SAMPLE_TYPE)),
-            period=signed(self.scalar(schema.PERIOD)),
-            period_type=self.value_type((self.parts[schema.PERIOD_TYPE] or [b""])[-1]),
-            start_ns=signed(self.scalar(schema.TIME_NANOS)),
-            duration_ns=signed(self.scalar(schema.DURATION_NANOS)),
-            comments=tuple(map(self.string, comments)),
-            label_units=self.label_units,
-        )
+        functions: dict[int, tuple[str, str, int, str]] = {}
+        for key, *indices, first_line in _FUNCTION.iter_unpack(self.decoded["function"]):
+            name, full_name, file = map(self.string, indices)
+            module = full_name.removesuffix(f".{name}") if full_name.endswith(f".{name}") else ""
+            _define(functions, "function", key, (name or full_name, file, first_line, module))
 
-    def add_function(self, message: int | bytes) -> None:
-        key, *indices, first_line = _numbers(message, 5)
-        name, system_name, file = map(self.string, indices)
-        module = system_name.removesuffix(f".{name}") if system_name.endswith(f".{name}") else ""
-        function = (name or system_name, file, signed(first_line), module)
-        _define(self.functions, "function", key, function)
-
-    def add_location(self, message: int | bytes) -> None:
-        numbers = [0, 0, 0]
-        frames = []  # several where calls were inlined, leaf first
-        for field, value in fields(_nested(message)):
-            if field <= len(numbers):
-                numbers[field - 1] = _number(value)
-            elif field == schema.LOCATION_LINE:
-                function, line, column = _numbers(value, 3)
-                if function not in self.functions:
+        lines = _LINE.iter_unpack(self.decoded["line"])
+        for key, _, address, line_count in _LOCATION.iter_unpack(self.decoded["location"]):
+            frames = []  # several where calls were inlined, leaf first
+            for function, line, column in islice(lines, line_count):
+                if function not in functions:
                     raise ValueError(f"function {function} is missing")
-                name, file, first_line, module = self.functions[function]
-                frames.append(Frame(name, file, signed(line), signed(column), first_line, module))
-        key, _, address = numbers
-        _define(self.locations, "location", key, frames[::-1] or [Frame(f"{address:#x}")])
+                name, file, first_line, module = functions[function]
+                frames.append(Frame(name, file, line, column, first_line, module))
+            _define(self.locations, "location", key, frames[::-1] or [Frame(f"{address:#x}")])
 
     def stacks(self, encoded: list[bytes]) -> list[Stack]:
-        """Empties `encoded` as it goes."""
+        """Empties `encoded` as it goes, to keep the peak of memory low."""
         stacks: list[Stack] = []
         inlined = any(len(frames) > 1 for frames in self.locations.values())
         only_frame = {key: frames[0] for key, frames in self.locations.items()}.__getitem__
@@ -259,15 +222,17 @@ class _Decoder:
                 locations = list(map(self.locations.__getitem__, ids))
                 frame_count += sum(map(len, locations))
                 if frame_count > MAX_FRAMES:
-                    raise OverflowError("frames")
+                    raise OverflowError(MAX_FRAMES, "frames in distinct stacks")
                 stacks.append(tuple(chain.from_iterable(locations)))
         except KeyError as error:
             raise ValueError(f"location {error} is missing") from None
         return stacks[::-1]
 
     def label(self, index: int) -> _Label | None:
-        """The format cannot tell a 0 with no unit from no value at all."""
-        key_index, text, number, unit = _LABEL.unpack_from(self.encoded_labels, index * _LABEL.size)
+        """None for a 0 with no unit, which the format cannot tell from no value at all."""
+        key_index, text, number, unit = _LABEL.unpack_from(
+            self.decoded["label"], index * _LABEL.size
+        )
         key = self.string(key_index)
         if text:
             return key, self.string(text)
@@ -275,7 +240,7 @@ class _Decoder:
             self.label_units[key] = self.string(unit)
         elif not number:
             return None
-        return key, number if key in _UNSIGNED_LABELS else signed(number)
+        return key, number % (1 << 64) if key in _UNSIGNED_LABELS else number
 
     def label_sets(self, encoded: list[bytes]) -> list[Labels]:
         label = functools.cache(self.label)
@@ -289,7 +254,7 @@ class _Decoder:
 
 
 def _refuse_repeats(labels: list[_Label]) -> None:
-    seen = {TIMESTAMP}  # a valid first one is not among these
+    seen = {TIMESTAMP}  # the decoder has already taken out the first valid timestamp
     for key, _ in labels:
         if key in seen:
             raise ValueError(f"the label {key!r} is repeated in a sample")

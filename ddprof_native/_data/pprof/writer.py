@@ -1,5 +1,9 @@
-"""Encodes a table of samples as gzipped pprof."""
+"""Encodes a table of samples as gzipped pprof.
 
+The protobuf package is not used: it would clash with the application's own version of it.
+"""
+
+import functools
 import zlib
 from collections.abc import Iterator
 from itertools import islice
@@ -7,19 +11,45 @@ from itertools import islice
 from ... import _native
 from ..model import TIMESTAMP, Frame, Header, Labels
 from ..table import Table, map_frames
-from . import schema
-from .wire import bytes_field, number_fields, pack
 
 _BATCH = 4096
 _GZIP_WINDOW = 31
 _MAPPING_ID = 1
+_LENGTH_PREFIXED = 2  # the wire type of bytes; that of a number is 0
+
+_field_number = functools.cache(_native.pprof_field_number)
 
 
 def encode(table: Table) -> Iterator[bytes]:
-    """A pprof file, in pieces. Raises ValueError for a number that needs over 64 bits."""
-    packer = zlib.compressobj(level=3, wbits=_GZIP_WINDOW)
-    yield from map(packer.compress, _Encoder(table.header).encode(table))
-    yield packer.flush()
+    """A pprof file, in chunks. Raises ValueError for a number that needs over 64 bits."""
+    compressor = zlib.compressobj(level=3, wbits=_GZIP_WINDOW)
+    yield from map(compressor.compress, _Encoder(table.header).encode(table))
+    yield compressor.flush()
+
+
+def _varints(*numbers: int) -> bytes:
+    packed = bytearray()
+    for number in numbers:
+        if not -(1 << 63) <= number < 1 << 64:
+            raise ValueError(f"{number} does not fit in 64 bits")
+        rest = number % (1 << 64)
+        while rest >= 0x80:
+            packed.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        packed.append(rest)
+    return bytes(packed)
+
+
+def _message(kind: str, **fields: int | bytes) -> bytes:
+    """Encodes a message of profile.proto. Like protobuf, it leaves out numbers that are 0."""
+    encoded = b""
+    for name, value in fields.items():
+        key = _field_number(kind, name) << 3
+        if isinstance(value, bytes):
+            encoded += _varints(key | _LENGTH_PREFIXED, len(value)) + value
+        elif value:
+            encoded += _varints(key, value)
+    return encoded
 
 
 class _Encoder:
@@ -35,32 +65,27 @@ class _Encoder:
 
     def encode(self, table: Table) -> Iterator[bytes]:
         header = self.header
-        for sample_type in header.units.items():
-            self.add(schema.SAMPLE_TYPE, number_fields(*map(self.string, sample_type)))
+        for name, unit in header.units.items():
+            self.add(sample_type=self.value_type(name, unit))
         # Without a mapping that claims to have symbols, pprof goes looking for a binary.
-        has_symbols = number_fields(1, 1, 1, first=schema.MAPPING_HAS_FUNCTIONS)
-        self.add(schema.MAPPING, number_fields(_MAPPING_ID) + has_symbols)
-        # Only those in use: what a filter took out must not stay behind in the file.
+        has_symbols = {"has_functions": 1, "has_filenames": 1, "has_line_numbers": 1}
+        self.add(mapping=_message("Mapping", id=_MAPPING_ID, **has_symbols))
+        # Only the stacks and labels in use: what a filter removed must not remain in the file.
         used = list(dict.fromkeys(table.stack_ids))
         located = map_frames([table.stacks[index] for index in used], self.location)
         stacks = {
-            index: bytes_field(schema.SAMPLE_LOCATIONS, b"".join(reversed(ids)))
+            index: _message("Sample", location_id=b"".join(reversed(ids)))
             for index, ids in zip(used, located, strict=True)
         }
         labels = {i: self.label_set(table.label_sets[i]) for i in dict.fromkeys(table.label_ids)}
         timestamp_key = self.string(TIMESTAMP)
-        self.add(schema.PERIOD_TYPE, number_fields(*map(self.string, header.period_type)))
+        self.add(period_type=self.value_type(*header.period_type), period=header.period)
+        self.add(time_nanos=header.start_ns, duration_nanos=header.duration_ns)
         if header.comments:
-            self.add(schema.COMMENT, pack(map(self.string, header.comments)))
-        for field, number in (
-            (schema.TIME_NANOS, header.start_ns),
-            (schema.DURATION_NANOS, header.duration_ns),
-            (schema.PERIOD, header.period),
-            (schema.DEFAULT_SAMPLE_TYPE, self.string(header.default_type)),
-        ):
-            self.output += number_fields(number, first=field)
+            self.add(comment=_varints(*map(self.string, header.comments)))
+        self.add(default_sample_type=self.string(header.default_type))
         for string in self.strings:
-            self.add(schema.STRING, string.encode(errors="replace"))
+            self.add(string_table=string.encode(errors="replace"))
         yield bytes(self.output)
 
         rows = zip(
@@ -71,13 +96,16 @@ class _Encoder:
             strict=True,
         )
         while batch := tuple(islice(rows, _BATCH)):
-            yield _native.pprof_write_samples(batch, timestamp_key)
+            yield _native.pprof_encode_samples(batch, timestamp_key)
 
-    def add(self, field: int, message: bytes) -> None:
-        self.output += bytes_field(field, message)
+    def add(self, **fields: int | bytes) -> None:
+        self.output += _message("Profile", **fields)
 
     def string(self, string: str) -> int:
         return self.strings.setdefault(string, len(self.strings))
+
+    def value_type(self, name: str, unit: str) -> bytes:
+        return _message("ValueType", type=self.string(name), unit=self.string(unit))
 
     def function(self, frame: Frame) -> int:
         system_name = f"{frame.module}.{frame.name}" if frame.module else frame.name
@@ -86,18 +114,18 @@ class _Encoder:
         key = (frame.name, system_name, frame.file, frame.first_line)
         if key not in self.functions:
             number = self.functions[key] = len(self.functions) + 1
-            strings = map(self.string, key[:3])
-            self.add(schema.FUNCTION, number_fields(number, *strings, frame.first_line))
+            name, system, file = map(self.string, key[:3])
+            names = {"name": name, "system_name": system, "filename": file}
+            self.add(function=_message("Function", id=number, **names, start_line=frame.first_line))
         return self.functions[key]
 
     def location(self, frame: Frame) -> bytes:
-        """Its id, packed."""
+        """The id of the frame's location, as a varint."""
         if frame not in self.locations:
-            number = len(self.locations) + 1
-            line = number_fields(self.function(frame), frame.line, frame.column)
-            message = number_fields(number, _MAPPING_ID) + bytes_field(schema.LOCATION_LINE, line)
-            self.add(schema.LOCATION, message)
-            self.locations[frame] = pack([number])
+            number, function = len(self.locations) + 1, self.function(frame)
+            line = _message("Line", function_id=function, line=frame.line, column=frame.column)
+            self.add(location=_message("Location", id=number, mapping_id=_MAPPING_ID, line=line))
+            self.locations[frame] = _varints(number)
         return self.locations[frame]
 
     def label_set(self, labels: Labels) -> bytes:
@@ -106,10 +134,10 @@ class _Encoder:
     def label(self, label: tuple[str, str | int]) -> bytes:
         key, value = label
         if isinstance(value, str):
-            message = number_fields(self.string(key), self.string(value))
+            message = _message("Label", key=self.string(key), str=self.string(value))
         else:
-            # Only a unit keeps a 0, and the key is what pprof takes for a missing unit.
+            # pprof drops a 0 that has no unit. Where a unit is missing, it assumes the key.
             unit = self.header.label_units.get(key, "" if value else key)
-            message = number_fields(self.string(key), 0, value, self.string(unit))
-        encoded = self.labels[label] = bytes_field(schema.SAMPLE_LABEL, message)
+            message = _message("Label", key=self.string(key), num=value, num_unit=self.string(unit))
+        encoded = self.labels[label] = _message("Sample", label=message)
         return encoded
