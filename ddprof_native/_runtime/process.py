@@ -25,7 +25,6 @@ At SIGTERM, under `run` or with `flush_on_sigterm`:
 2. The signal goes on to the application's handler, or to the default action.
 """
 
-import atexit
 import os
 import sys
 from posix import _exit  # not from `os`, where gevent and test suites may have replaced it
@@ -66,6 +65,8 @@ def register_recorders(*, forget: "Step", update_hooks: "Step") -> None:
 
 def register_profiler(*, restart: "Step", stop: "Step") -> None:
     """Has `restart` called in a forked child, and `stop` at exit."""
+    import atexit  # not at the top, as record() does not need it
+
     global _restart_profiler
     atexit.register(stop)
     _restart_profiler = restart
@@ -73,6 +74,8 @@ def register_profiler(*, restart: "Step", stop: "Step") -> None:
 
 def register_run(*, restart: "Step", finish: "Step", finish_now: "Callable[[int], None]") -> None:
     """Has `restart` called in a forked child, `finish` at exit, and `finish_now` by os._exit()."""
+    import atexit
+
     global _restart_run, _is_under_run
     atexit.register(finish)
     _restart_run, _is_under_run = restart, True
