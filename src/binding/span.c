@@ -2,7 +2,7 @@
 #include "binding/binding.h"
 
 #include "context/ended_requests.h"
-#include "interp/current_thread.h"
+#include "interp/objects.h"
 
 #include <structmember.h>
 

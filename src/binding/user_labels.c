@@ -3,7 +3,7 @@
 
 #include "base/hash.h"
 #include "capture/labels.h"
-#include "interp/current_thread.h"
+#include "interp/objects.h"
 
 /* A labels_record follows. In a set of changes, an empty value removes its key. */
 typedef struct {

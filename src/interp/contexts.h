@@ -8,8 +8,6 @@
 #include "base/snapshot.h"
 #include "interp/layout.h"
 
-struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
-
 /* Call with the GIL, before any look-up. False if it cannot find a variable that it has set. */
 bool contexts_learn(snapshot *snap, struct _object *variable);
 

@@ -78,41 +78,22 @@ size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
     return count;
 }
 
-bool current_stack_has_frame(uintptr_t address)
+static bool is_on_stack(uintptr_t address, size_t max_steps)
 {
     const py_frame *frame = (const py_frame *)current_frame_address();
-    for (size_t steps = 0; frame != NULL && ADDRESS(frame) != address && steps < MAX_HOOK_WALK;
+    for (size_t steps = 0; frame != NULL && ADDRESS(frame) != address && steps < max_steps;
          steps++) {
         frame = frame->previous;
     }
     return ADDRESS(frame) == address;
 }
 
-bool int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
+bool current_stack_has_frame(uintptr_t frame)
 {
-    /* By its digits: the interpreter's own conversion goes a byte at a time. */
-#if PY_AT_LEAST(12)
-    const _PyLongValue *value = &((PyLongObject *)number)->long_value;
-    size_t count = _PyLong_IsNegative((PyLongObject *)number)
-                       ? SIZE_MAX
-                       : (size_t)_PyLong_DigitCount((PyLongObject *)number);
-#else
-    const PyLongObject *value = (PyLongObject *)number;
-    size_t count = (size_t)Py_SIZE(number);
-#endif
-    *high = *low = 0;
-    for (size_t i = count; i > 0; i--) {
-        if (count > (128 / PyLong_SHIFT) + 1 || *high >> (64 - PyLong_SHIFT) != 0) {
-            return false;
-        }
-        *high = *high << PyLong_SHIFT | *low >> (64 - PyLong_SHIFT);
-        *low = *low << PyLong_SHIFT | value->ob_digit[i - 1];
-    }
-    return true;
+    return is_on_stack(frame, MAX_HOOK_WALK);
 }
 
-size_t string_to_utf8(PyObject *string, char *out, size_t capacity)
+bool fork_is_beneath(uintptr_t frame)
 {
-    return string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),
-                         (size_t)PyUnicode_GET_LENGTH(string), out, capacity);
+    return frame != 0 && frame != current_frame_address() && is_on_stack(frame, SIZE_MAX);
 }

@@ -3,8 +3,6 @@
 
 #include "interp/objects.h"
 
-struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
-
 enum {
     MAX_HOOK_WALK = 1024
 };
@@ -29,10 +27,8 @@ typedef struct {
  * Returns how many frames the task has, counting no further than MAX_HOOK_WALK. */
 size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max);
 
+/* Whether `frame` is the innermost frame, or one of its nearest MAX_HOOK_WALK callers. */
 bool current_stack_has_frame(uintptr_t frame);
 
-/* False, with no exception, unless the int `number` is from 0 to 2**128 - 1. */
-bool int_to_128_bits(struct _object *number, uint64_t *high, uint64_t *low);
-
-/* Writes a str as string_value() would, and returns its size. */
-size_t string_to_utf8(struct _object *string, char *out, size_t capacity);
+/* Whether `frame` called the innermost frame, directly or through any number of others. */
+bool fork_is_beneath(uintptr_t frame);

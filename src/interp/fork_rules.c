@@ -2,8 +2,6 @@
 
 #include "interp/fork_rules.h"
 
-#include "interp/current_thread.h"
-
 bool fork_counts_threads_after_hooks(void)
 {
     /* Py_Version is the running release, which may differ from the one we were built with. CPython
@@ -14,18 +12,6 @@ bool fork_counts_threads_after_hooks(void)
 bool fork_hands_over_pending_calls(void)
 {
     return !PY_AT_LEAST(13);
-}
-
-bool fork_is_beneath(uintptr_t frame)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): our own thread's frames stand still */
-    for (const py_frame *each = (const py_frame *)current_frame_address();
-         each != NULL && frame != 0; each = each->previous) {
-        if (ADDRESS(each->previous) == frame) {
-            return true;
-        }
-    }
-    return false;
 }
 
 void fork_renew_thread_id(void)

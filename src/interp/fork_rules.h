@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
 
 /* Whether a thread started by an after_in_parent hook causes the "multi-threaded fork" warning. */
 bool fork_counts_threads_after_hooks(void);
@@ -10,9 +9,6 @@ bool fork_counts_threads_after_hooks(void);
 /* Whether pending calls work in a child that was forked by a thread other than the main one. From
  * 3.13 CPython may signal them to the old main thread's state, which the fork has freed. */
 bool fork_hands_over_pending_calls(void);
-
-/* Whether this thread's innermost frame was called, at some remove, by the one at `frame`. */
-bool fork_is_beneath(uintptr_t frame);
 
 /* After a fork from C the thread state has the parent's thread id, so its CPU clock is lost. */
 void fork_renew_thread_id(void);

@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
+
 /* A dictionary key that is compared by address: an interned string, or any object hashed by
  * identity. If `address` is 0, the key is an int and is compared by its hash. */
 typedef struct {

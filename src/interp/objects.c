@@ -227,6 +227,29 @@ bool int_value(snapshot *snap, uintptr_t object, uint64_t *value)
     return count <= 2;
 }
 
+bool int_to_128_bits(PyObject *number, uint64_t *high, uint64_t *low)
+{
+    /* Read the digits directly: CPython's own conversion is slower, going a byte at a time. */
+#if PY_AT_LEAST(12)
+    const _PyLongValue *value = &((PyLongObject *)number)->long_value;
+    size_t count = _PyLong_IsNegative((PyLongObject *)number)
+                       ? SIZE_MAX
+                       : (size_t)_PyLong_DigitCount((PyLongObject *)number);
+#else
+    const PyLongObject *value = (PyLongObject *)number;
+    size_t count = (size_t)Py_SIZE(number);
+#endif
+    *high = *low = 0;
+    for (size_t i = count; i > 0; i--) {
+        if (count > (128 / PyLong_SHIFT) + 1 || *high >> (64 - PyLong_SHIFT) != 0) {
+            return false;
+        }
+        *high = *high << PyLong_SHIFT | *low >> (64 - PyLong_SHIFT);
+        *low = *low << PyLong_SHIFT | value->ob_digit[i - 1];
+    }
+    return true;
+}
+
 static size_t encode_character(uint32_t c, char *out)
 {
     if (c == 0 || (c >= 0xD800 && c <= 0xDFFF) || c > 0x10FFFF) {
@@ -250,8 +273,9 @@ static bool is_ascii_text(const uint8_t *characters, size_t length)
     return is_plain;
 }
 
-size_t string_encode(const void *characters, size_t width, size_t length, char *out,
-                     size_t capacity)
+/* Encodes `length` characters of `width` bytes each. Reads at most `capacity` of them. */
+static size_t string_encode(const void *characters, size_t width, size_t length, char *out,
+                            size_t capacity)
 {
     if (width == 1 && length <= capacity && is_ascii_text(characters, length)) {
         memcpy(out, characters, length);
@@ -300,4 +324,10 @@ bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, 
     }
     *size = string_encode(copy + offset, width, length, out, capacity);
     return true;
+}
+
+size_t string_to_utf8(PyObject *string, char *out, size_t capacity)
+{
+    return string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),
+                         (size_t)PyUnicode_GET_LENGTH(string), out, capacity);
 }

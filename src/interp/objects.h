@@ -2,6 +2,7 @@
  *
  * Any address may be stale, and any copy torn. Each function checks the type that it expects,
  * bounds its loops, and returns 0 or false if a value is absent, implausible or deferred.
+ * The two that take a PyObject instead read it in place, and need the GIL.
  */
 #pragma once
 
@@ -21,7 +22,7 @@ bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base);
 uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset);
 
 typedef struct {
-    uintptr_t place;
+    uintptr_t place; /* the address at which the value is stored */
     uintptr_t value;
 } object_slot;
 
@@ -43,9 +44,11 @@ bool int_value(snapshot *snap, uintptr_t object, uint64_t *value);
  * not fit in `capacity` bytes (at least 8) is truncated and ends in "...". */
 bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, size_t *size);
 
-/* Encodes `length` characters of `width` bytes each. Reads at most `capacity` of them. */
-size_t string_encode(const void *characters, size_t width, size_t length, char *out,
-                     size_t capacity);
+/* Like string_value(), and returns the size. */
+size_t string_to_utf8(struct _object *string, char *out, size_t capacity);
+
+/* False, with no exception set, unless the int `number` is from 0 to 2**128 - 1. */
+bool int_to_128_bits(struct _object *number, uint64_t *high, uint64_t *low);
 
 enum {
     NAME_BYTES = 256

@@ -74,7 +74,7 @@ static const char *check_thread(snapshot *snap, safe_reader *reader)
 
 static void check_contexts(snapshot *snap)
 {
-    PyObject *variable = PyContextVar_New("specimen", NULL);
+    PyObject *variable = PyContextVar_New("probe", NULL);
     snapshot_reset(snap, false);
     if (variable == NULL || !contexts_learn(snap, variable)) {
         PyErr_Clear();

@@ -10,8 +10,6 @@
 #include "interp/objects.h"
 #include "interp/stack/frames.h"
 
-struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
-
 /* `bootstrap` is the code of a Thread's first frame, and `probe` is a Thread named `name`. Returns
  * false if we cannot find that name in it. */
 bool thread_names_learn(snapshot *snap, struct _object *globals, struct _object *bootstrap,

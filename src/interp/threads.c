@@ -9,8 +9,7 @@
 typedef struct _gil_runtime_state py_gil;
 
 enum {
-    /* A value of the `state` field. */
-    THREAD_ATTACHED = 1,
+    THREAD_ATTACHED = 1 /* a value of PyThreadState.state */
 };
 
 bool thread_list_read(snapshot *snap, thread_list *out)
@@ -105,14 +104,13 @@ bool thread_runs_python(const thread_state *thread, const gil_state *gil)
 
 gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil)
 {
-    const PyThreadState *copy = thread->copy;
-    (void)copy;
     if (!gil->enabled) {
         return WANTS_GIL_NO;
     }
 #if PY_AT_LEAST(15)
-    return copy->gil_requested ? WANTS_GIL_YES : WANTS_GIL_NO;
+    return ((const PyThreadState *)thread->copy)->gil_requested ? WANTS_GIL_YES : WANTS_GIL_NO;
 #else
+    (void)thread;
     return WANTS_GIL_MAYBE;
 #endif
 }

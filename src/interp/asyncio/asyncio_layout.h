@@ -12,8 +12,7 @@
 #pragma once
 
 #include "base/snapshot.h"
-
-struct _object; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): PyObject */
+#include "interp/layout.h"
 
 enum {
     MAX_WRAPPER_TYPES = 4,

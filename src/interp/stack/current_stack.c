@@ -23,12 +23,12 @@ current_state current_state_find(void)
 /* Copies the frame, its first variable and, if it belongs to a generator, that generator. */
 static const py_frame *copy_frame(snapshot *snap, uintptr_t address)
 {
-    const py_frame *frame = snapshot_get(snap, address, FRAME_HEAD_BYTES + WORD_BYTES, 0);
+    const py_frame *frame = snapshot_get(snap, address, FRAME_COPY_BYTES, 0);
     if (frame == NULL || frame->owner != FRAME_OWNED_BY_GENERATOR) {
         return frame;
     }
     const char *generator = snapshot_get(snap, address - GENERATOR_FRAME_OFFSET,
-                                         GENERATOR_FRAME_OFFSET + FRAME_HEAD_BYTES + WORD_BYTES, 0);
+                                         GENERATOR_FRAME_OFFSET + FRAME_COPY_BYTES, 0);
     return generator != NULL ? (const py_frame *)(generator + GENERATOR_FRAME_OFFSET) : NULL;
 }
 

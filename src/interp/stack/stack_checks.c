@@ -36,7 +36,7 @@ static bool callers_are_unchanged(const py_stack *stack, const chunk *first, con
     for (size_t i = 0; i < stack->depth; i++) {
         const stack_frame *frame = &stack->frames[i];
         if (!frame->in_generator && frame_in(second, frame->address) != NULL) {
-            /* The first copy may have failed, and the frame have been copied on its own. */
+            /* If the first copy of the chunk failed, this frame was copied separately. */
             return frame_in(first, frame->address) != NULL && has_same_code(second, frame) &&
                    memcmp((const char *)first->copy + (second->start - first->start), second->copy,
                           frame->address - second->start) == 0;
@@ -118,17 +118,17 @@ size_t check_calls(snapshot *snap, py_stack *stack, const chunk *first, const ch
         const stack_frame *callee = &stack->frames[i - 1];
         const stack_frame *caller = &stack->frames[i];
         /* Chains of coroutines are too long to check like this; check_awaits() covers them. */
-        bool has_generator =
+        bool is_generator_call =
             callee->in_generator != caller->in_generator ||
             (callee->in_generator && !callee->at.code->is_coroutine && i <= MAX_GENERATORS_CHECKED);
         bool starts_a_task = callee->called_from_c && callee->at.code->is_coroutine;
         bool is_stable = has_same_code(second, callee) && has_same_code(second, caller);
-        torn = !is_stable && has_generator && starts_a_task ? i : torn;
-        if ((has_generator ? starts_a_task : i >= changing) ||
+        torn = !is_stable && is_generator_call && starts_a_task ? i : torn;
+        if ((is_generator_call ? starts_a_task : i >= changing) ||
             code_refers_to(caller->at.code, callee->at.code)) {
             continue;
         }
-        if (has_generator) {
+        if (is_generator_call) {
             record_generator_call(snap, stack, second, caller, callee);
         } else if (is_stable) {
             call_history_add(&stack->calls, frame_instruction(caller->copy),
@@ -136,7 +136,7 @@ size_t check_calls(snapshot *snap, py_stack *stack, const chunk *first, const ch
         }
         if (!call_is_frequent(&stack->calls, frame_instruction(caller->copy),
                               frame_code(callee->copy))) {
-            torn = has_generator && !callers_are_unchanged(stack, first, second) ? i : torn;
+            torn = is_generator_call && !callers_are_unchanged(stack, first, second) ? i : torn;
             mark_unconfirmed(stack, i);
         }
     }
@@ -193,15 +193,15 @@ void check_frame(py_stack *stack, const thread_state *thread, const stack_frame 
                  const stack_frame *callee, uintptr_t *next_in_chunk)
 {
     check_spacing(stack, thread, frame, next_in_chunk);
-    step_kind step = code_step(frame->at);
+    step_kind kind = code_step(frame->at);
     if (!frame_has_started(frame)) {
         if (callee != NULL && !is_constructor_shim(frame->at.code)) {
             mark_unconfirmed(stack, stack->depth);
         }
-    } else if (step == STEP_RETURNS) {
+    } else if (kind == STEP_RETURNS) {
         mark_unconfirmed(stack, stack->depth + 1); /* real only while it frees its variables */
-    } else if (callee != NULL && !callee->called_from_c && step != STEP_CALLS &&
-               step != STEP_UNKNOWN) {
+    } else if (callee != NULL && !callee->called_from_c && kind != STEP_CALLS &&
+               kind != STEP_UNKNOWN) {
         mark_unconfirmed(stack, stack->depth);
     }
 }
