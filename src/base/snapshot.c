@@ -125,7 +125,8 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
     size_t to_page_end = ((address + size + PAGE - 1) / PAGE * PAGE) - address;
     size_t extent = ahead < to_page_end ? ahead : to_page_end;
     extent = ((extent > size ? extent : size) + WORD - 1) / WORD * WORD;
-    /* Or a reader that asks for a short range and then a long one would be deferred for ever. */
+    /* Without this, a reader that asks for a short range and then a long one is deferred for ever.
+     */
     uint32_t too_long = old == NULL                      ? 0
                         : old->state == RANGE_UNREADABLE ? old->size
                                                          : old->too_long;
@@ -161,7 +162,7 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
     return added;
 }
 
-static void settle_next(snapshot *snap, range_state state)
+static void mark_next(snapshot *snap, range_state state)
 {
     range *next = &snap->ranges[snap->fetched++];
     if (next->state == RANGE_WANTED) {
@@ -186,13 +187,13 @@ void snapshot_fetch(snapshot *snap)
         }
         size_t copied = safe_read(snap->reader, pieces, count, snap->bytes + first->offset);
         for (size_t i = 0; i < copied; i++) {
-            settle_next(snap, RANGE_COPIED);
+            mark_next(snap, RANGE_COPIED);
         }
         /* With nothing copied, any of the pieces may be at fault: the first gets a call alone. */
         bool unclear = copied == 0 && count > 1;
         most = unclear ? 1 : SAFE_READ_MAX_PIECES;
         if (copied < count && !unclear) {
-            settle_next(snap, RANGE_UNREADABLE);
+            mark_next(snap, RANGE_UNREADABLE);
         }
     }
 }

@@ -56,7 +56,7 @@ uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset);
 void snapshot_want(snapshot *snap, uintptr_t address, size_t size);
 void snapshot_fetch(snapshot *snap);
 
-/* How many _get() calls have been deferred. When it moves across a reader, the answer is void. */
+/* How many _get() calls have been deferred. If it rises during a read, discard the result. */
 size_t snapshot_deferrals(const snapshot *snap);
 
 /* How many were read on their own, and so later than the rest. */

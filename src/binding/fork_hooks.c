@@ -54,7 +54,7 @@ static int restart_if_needed(void)
     /* The application's signal handlers must not run, or raise, inside our restart. */
     sigset_t before = signals_block();
     PyObject *result = PyObject_CallNoArgs(restart);
-    alloc_hooks_settle();
+    alloc_hooks_update();
     signals_restore(&before);
     Py_XDECREF(result);
     return result != NULL ? 0 : -1;

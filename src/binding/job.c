@@ -74,8 +74,8 @@ static origin *inherited_origin(uint64_t thread)
     running_jobs_read(thread, &list);
     running_job innermost = {0};
     for (size_t i = 0; i < list.count; i++) {
-        if (list.links[i].job > innermost.job && current_stack_has_frame(list.links[i].frame)) {
-            innermost = list.links[i];
+        if (list.jobs[i].job > innermost.job && current_stack_has_frame(list.jobs[i].frame)) {
+            innermost = list.jobs[i];
         }
     }
     return origin_retain((origin *)innermost.origin);

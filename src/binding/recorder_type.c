@@ -1,7 +1,6 @@
 /* recorder_type.c: a recorder as a Python object. Its arguments are described in _native.pyi. */
 #include "binding/binding.h"
 
-#include "capture/renderer.h"
 #include "export/encode/pprof.h"
 #include "memory/alloc_hooks.h"
 #include "os/clock.h"
@@ -68,10 +67,10 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         return false;
     }
     config->sampling = (sampler_config){
-        .max_frames = (size_t)max_frames,
+        .capture = {.max_frames = (size_t)max_frames,
+                    .task_markers = task_markers,
+                    .stitch = stitch},
         .timeline = timeline,
-        .task_markers = task_markers,
-        .stitch = stitch,
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .memory_interval = memory ? (uint64_t)memory_interval : 0,
@@ -103,7 +102,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         error = recorder_start(self->rec);
         Py_END_ALLOW_THREADS
     }
-    alloc_hooks_settle();
+    alloc_hooks_update();
     if (error != 0) {
         char cause[CAUSE_TEXT_BYTES];
         Py_DECREF(self);
@@ -145,7 +144,7 @@ static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
     out_of_memory = last != NULL && !pprof_encode(last, &self->options, &file);
     window_free(last);
     Py_END_ALLOW_THREADS
-    alloc_hooks_settle();
+    alloc_hooks_update();
     PyObject *result = out_of_memory ? PyErr_NoMemory()
                        : file.bytes != NULL
                            ? PyBytes_FromStringAndSize((char *)file.bytes, (Py_ssize_t)file.size)

@@ -143,7 +143,7 @@ static PyObject *span_new_for_tracer(PyTypeObject *Py_UNUSED(type), PyObject *ar
     /* Cap the chain of parents: it could grow without limit, and it is freed recursively. */
     parent = parent != NULL && parent->ancestors + 1 >= SPAN_DEPTH ? root : parent;
     span->ancestors = parent != NULL ? parent->ancestors + 1 : 0;
-    span->record.era = hook_generation();
+    span->record.generation = hook_generation();
     span->record.root = (uintptr_t)Py_XNewRef((PyObject *)root);
     span->record.parent = (uintptr_t)Py_XNewRef((PyObject *)parent);
     return (PyObject *)span;
@@ -199,7 +199,7 @@ PyObject *count_request(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *span_is_stale(PyObject *self, void *Py_UNUSED(closure))
 {
-    uint32_t generation = ((Span *)self)->record.era;
+    uint32_t generation = ((Span *)self)->record.generation;
     return PyBool_FromLong(generation != 0 && generation != hook_generation());
 }
 

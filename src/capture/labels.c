@@ -3,49 +3,6 @@
 #include "profile/label_keys.h"
 #include "profile/trace_id.h"
 
-typedef enum {
-    KEY_THREAD_ID,
-    KEY_THREAD_NATIVE_ID,
-    KEY_THREAD_NAME,
-    KEY_THREAD_STATE,
-    KEY_HANDLING_EXCEPTION,
-    KEY_TASK_ID,
-    KEY_TASK_NAME,
-    KEY_ORIGIN_TASK_ID,
-    KEY_ORIGIN_TASK_NAME,
-    KEY_SPAN_ID,
-    KEY_LOCAL_ROOT_SPAN_ID,
-    KEY_TRACE_ID,
-    KEY_TRACE_TYPE,
-    KEY_TRACE_ENDPOINT,
-    KEY_LOOP_STALL,
-    KEY_END_TIMESTAMP_NS,
-    KEY_OVERFLOW,
-    KEYS,
-} label_key;
-
-#define KEY(literal) {(literal), sizeof(literal) - 1}
-
-static const text key_names[KEYS] = {
-    [KEY_THREAD_ID] = KEY(LABEL_THREAD_ID),
-    [KEY_THREAD_NATIVE_ID] = KEY(LABEL_THREAD_NATIVE_ID),
-    [KEY_THREAD_NAME] = KEY(LABEL_THREAD_NAME),
-    [KEY_THREAD_STATE] = KEY(LABEL_THREAD_STATE),
-    [KEY_HANDLING_EXCEPTION] = KEY(LABEL_HANDLING_EXCEPTION),
-    [KEY_TASK_ID] = KEY(LABEL_TASK_ID),
-    [KEY_TASK_NAME] = KEY(LABEL_TASK_NAME),
-    [KEY_ORIGIN_TASK_ID] = KEY(LABEL_ORIGIN_TASK_ID),
-    [KEY_ORIGIN_TASK_NAME] = KEY(LABEL_ORIGIN_TASK_NAME),
-    [KEY_SPAN_ID] = KEY(LABEL_SPAN_ID),
-    [KEY_LOCAL_ROOT_SPAN_ID] = KEY(LABEL_ROOT_SPAN),
-    [KEY_TRACE_ID] = KEY(LABEL_TRACE_ID),
-    [KEY_TRACE_TYPE] = KEY(LABEL_TRACE_TYPE),
-    [KEY_TRACE_ENDPOINT] = KEY(LABEL_ENDPOINT),
-    [KEY_LOOP_STALL] = KEY(LABEL_LOOP_STALL),
-    [KEY_END_TIMESTAMP_NS] = KEY(LABEL_END_TIMESTAMP),
-    [KEY_OVERFLOW] = KEY(LABEL_OVERFLOW),
-};
-
 static const char *const state_names[STATES] = {
     [STATE_UNKNOWN] = "unknown", [STATE_RUNNING] = "running",
     [STATE_NATIVE] = "native",   [STATE_GIL_WAIT] = "gil-wait",
@@ -58,21 +15,21 @@ typedef struct {
     size_t count;
 } label_list;
 
-static void add_number(label_list *list, label_key key, uint64_t number)
+static void add_number(label_list *list, text key, uint64_t number)
 {
-    list->labels[list->count++] = (label){.key = key_names[key], .number = (int64_t)number};
+    list->labels[list->count++] = (label){.key = key, .number = (int64_t)number};
 }
 
-static void add_string(label_list *list, label_key key, text string)
+static void add_string(label_list *list, text key, text string)
 {
     if (string.size > 0) { /* pprof has no empty strings */
-        list->labels[list->count++] = (label){.key = key_names[key], .string = string};
+        list->labels[list->count++] = (label){.key = key, .string = string};
     }
 }
 
 static void add_state(label_list *list, sample_state state)
 {
-    add_string(list, KEY_THREAD_STATE, text_of(state_names[state]));
+    add_string(list, TEXT(LABEL_THREAD_STATE), text_of(state_names[state]));
 }
 
 labels_id labels_of_state(window *win, sample_state state)
@@ -88,9 +45,9 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
     if (thread->by_state[state] == LABELS_NONE) {
         label_list list;
         list.count = 0;
-        add_number(&list, KEY_THREAD_ID, thread->ident);
-        add_number(&list, KEY_THREAD_NATIVE_ID, (uint64_t)thread->tid);
-        add_string(&list, KEY_THREAD_NAME, name_text(&thread->name));
+        add_number(&list, TEXT(LABEL_THREAD_ID), thread->ident);
+        add_number(&list, TEXT(LABEL_THREAD_NATIVE_ID), (uint64_t)thread->tid);
+        add_string(&list, TEXT(LABEL_THREAD_NAME), name_text(&thread->name));
         add_state(&list, state);
         thread->by_state[state] = window_labels(win, LABELS_NONE, list.labels, list.count);
     }
@@ -112,11 +69,11 @@ static labels_id with_span(window *win, labels_id labels, const request_context 
     char trace_id[PACKED_TRACE_ID_BYTES];
     label_list list;
     list.count = 0;
-    add_number(&list, KEY_SPAN_ID, request->span_id);
-    add_string(&list, KEY_TRACE_ID, trace_id_pack(request->trace_id, trace_id));
-    add_string(&list, KEY_TRACE_TYPE, name_text(&request->type));
+    add_number(&list, TEXT(LABEL_SPAN_ID), request->span_id);
+    add_string(&list, TEXT(LABEL_TRACE_ID), trace_id_pack(request->trace_id, trace_id));
+    add_string(&list, TEXT(LABEL_TRACE_TYPE), name_text(&request->type));
     if (request->root_span_id != 0) {
-        add_number(&list, KEY_LOCAL_ROOT_SPAN_ID, request->root_span_id);
+        add_number(&list, TEXT(LABEL_ROOT_SPAN), request->root_span_id);
     }
     if (request->endpoint.size > 0) {
         window_name_endpoint(win, request->root_span_id, name_text(&request->endpoint), false);
@@ -140,15 +97,15 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
     label_list list;
     list.count = 0;
     if (handles_exception) {
-        add_string(&list, KEY_HANDLING_EXCEPTION, TEXT("true"));
+        add_string(&list, TEXT(LABEL_HANDLING_EXCEPTION), TEXT("true"));
     }
     if (task != NULL) {
-        add_number(&list, KEY_TASK_ID, task->head.address);
-        add_string(&list, KEY_TASK_NAME, name_text(&task->name));
+        add_number(&list, TEXT(LABEL_TASK_ID), task->head.address);
+        add_string(&list, TEXT(LABEL_TASK_NAME), name_text(&task->name));
     }
     if (thread->origin_task != 0) {
-        add_number(&list, KEY_ORIGIN_TASK_ID, thread->origin_task);
-        add_string(&list, KEY_ORIGIN_TASK_NAME, name_text(&thread->origin_name));
+        add_number(&list, TEXT(LABEL_ORIGIN_TASK_ID), thread->origin_task);
+        add_string(&list, TEXT(LABEL_ORIGIN_TASK_NAME), name_text(&thread->origin_name));
     }
     add_user_labels(&list, request->labels);
     labels_id labels =
@@ -158,16 +115,16 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
 
 labels_id labels_with_stall(window *win, labels_id labels, int64_t number)
 {
-    return window_labels(win, labels, &(label){.key = key_names[KEY_LOOP_STALL], .number = number},
-                         1);
+    return window_labels(win, labels, &(label){.key = TEXT(LABEL_LOOP_STALL), .number = number}, 1);
 }
 
 bool label_key_is_reserved(text key)
 {
+    static const char *const ours[] = {ALL_LABEL_KEYS};
     const text pprof = TEXT("pprof::");
     bool reserved = key.size >= pprof.size && text_equal((text){key.bytes, pprof.size}, pprof);
-    for (size_t i = 0; i < KEYS; i++) {
-        reserved |= text_equal(key, key_names[i]);
+    for (size_t i = 0; i < sizeof ours / sizeof *ours; i++) {
+        reserved |= text_equal(key, text_of(ours[i]));
     }
     return reserved;
 }

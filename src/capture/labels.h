@@ -19,17 +19,17 @@ typedef enum {
     STATE_GIL_WAIT,
     STATE_BLOCKED,
     STATE_AWAITING,
-    STATE_NONE, /* for memory, which has no such label */
+    STATE_NONE, /* for events, which have no such label */
     STATES,
 } sample_state;
 
-/* What every sample of a thread says, whichever of its tasks the sample is of. */
+/* The labels that all samples of a thread share, including those of its suspended tasks. */
 typedef struct {
     uint64_t ident;
     int32_t tid;
     short_name name;
-    labels_id
-        by_state[STATES]; /* LABELS_NONE until needed; cleared when a field or the window changes */
+    /* A cache: LABELS_NONE until needed, and cleared when a field or the window changes. */
+    labels_id by_state[STATES];
     uintptr_t origin_task; /* 0 outside a job */
     short_name origin_name;
 } thread_labels;

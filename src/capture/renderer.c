@@ -1,7 +1,6 @@
 #include "capture/renderer.h"
 
 #include "base/id_memo.h"
-#include "os/clock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,17 +9,9 @@ enum {
     MAX_CACHED_FRAMES = 1 << 17
 };
 
-static const char *const marker_names[] = {
-    [MARKER_UNREADABLE] = "<unreadable>",     [MARKER_OVERFLOW] = "<overflow>",
-    [MARKER_UNATTRIBUTED] = "<unattributed>", [MARKER_OTHER_THREADS] = "<other threads>",
-    [MARKER_NO_FRAME] = "<no Python frame>",  [MARKER_GC] = "<GC>",
-    [MARKER_EXECUTOR] = "<executor>",         [MARKER_EXECUTOR_QUEUE] = "<executor queue>",
-};
-
 void renderer_use_window(renderer *r, window *win)
 {
     r->win = win;
-    r->unix_minus_monotonic_ns = clock_unix_ns() - clock_monotonic_ns();
     addr_map_clear(&r->frame_ids);
 }
 
@@ -31,7 +22,7 @@ void renderer_free(renderer *r)
 
 static bool has_room(const renderer *r)
 {
-    return r->depth < r->max_frames;
+    return r->depth < r->config.max_frames;
 }
 
 static frame_id intern_position(renderer *r, code_position at)
@@ -43,10 +34,10 @@ static frame_id intern_position(renderer *r, code_position at)
     return window_frame(r->win, &frame);
 }
 
-void render_frame(renderer *r, code_position at)
+static void render_frame(renderer *r, code_position at)
 {
     if (at.code->is_ours) {
-        return; /* like an extension's, our time belongs to the line that called us */
+        return; /* as with a C extension, our time belongs to the line that called us */
     }
     if (!has_room(r)) {
         r->omitted++;
@@ -68,16 +59,16 @@ static void render_named(renderer *r, text name, text file)
     r->stack[r->depth++] = window_frame(r->win, &(frame_info){.name = name, .file = file});
 }
 
-void render_marker(renderer *r, marker which)
+static void render_marker(renderer *r, text marker)
 {
     if (has_room(r)) {
-        render_named(r, text_of(marker_names[which]), TEXT(""));
+        render_named(r, marker, TEXT(""));
     }
 }
 
 static void render_task_marker(renderer *r, const task_node *task)
 {
-    if (!r->task_markers || !has_room(r)) {
+    if (!r->config.task_markers || !has_room(r)) {
         return;
     }
     char name[NAME_BYTES + sizeof " (4294967295 parents)"];
@@ -99,7 +90,8 @@ static bool closes_cycle(const task_node *task, const task_node *child, const ta
     return task == ancestor;
 }
 
-void render_task_chain(renderer *r, const task_node *task)
+/* The task's frames, and then its ancestors'. */
+static void render_task_chain(renderer *r, const task_node *task)
 {
     for (const task_node *node = task;; node = node->parent) {
         if (node->lost_frames) {
@@ -122,16 +114,49 @@ void render_task_chain(renderer *r, const task_node *task)
     }
 }
 
-void render_saved_part(renderer *r, const stack_part *part)
+static void render_frames(renderer *r, const py_stack *stack, size_t from, size_t to)
 {
-    size_t i = 0;
-    for (; i < part->depth && has_room(r); i++) {
-        r->stack[r->depth++] = part->frames[i];
+    for (size_t i = from; i < to; i++) {
+        render_frame(r, stack->frames[i].at);
     }
-    r->omitted += part->depth - i + part->omitted;
 }
 
-stack_id render_stack(renderer *r)
+static void render_submitter(renderer *r, const origin *from)
+{
+    render_marker(r, MARKER_EXECUTOR);
+    for (size_t i = 0; i < from->depth; i++) {
+        const frame_position *at = &from->frames[i];
+        const code_info *code = code_cache_find(r->codes, at->code, at->stamp, at->globals);
+        if (code != NULL) {
+            render_frame(r, (code_position){code, at->unit});
+        } else {
+            render_marker(r, MARKER_UNREADABLE); /* its code has been freed since */
+        }
+    }
+    r->omitted += from->omitted;
+}
+
+/* The `count` frames nearest the root, and then those of the task that submitted the job. */
+static void render_base(renderer *r, const thread_capture *capture, size_t count)
+{
+    const py_stack *stack = capture->stack;
+    render_frames(r, stack, stack->depth - count, stack->depth);
+    r->omitted += !stack->reaches_root;
+    if (r->config.stitch && capture->origin != NULL) {
+        render_submitter(r, capture->origin);
+    }
+}
+
+static void append_prefix(renderer *r, const loop_prefix *prefix)
+{
+    size_t i = 0;
+    for (; i < prefix->depth && has_room(r); i++) {
+        r->stack[r->depth++] = prefix->frames[i];
+    }
+    r->omitted += prefix->depth - i + prefix->omitted;
+}
+
+static stack_id finish_stack(renderer *r)
 {
     if (r->omitted > 0) {
         r->stack[r->depth++] = window_omitted_frames(r->win, r->omitted);
@@ -143,57 +168,57 @@ stack_id render_stack(renderer *r)
     return stack;
 }
 
-bool render_part(renderer *r, stack_part *part)
+stack_id render_thread(renderer *r, const thread_capture *capture, const loop_prefix *prefix)
 {
+    if (capture->stack == NULL) {
+        return marker_stack(r->win, MARKER_UNREADABLE);
+    }
+    if (capture->collects) {
+        render_marker(r, MARKER_GC);
+    }
+    if (capture->task == NULL) {
+        render_base(r, capture, capture->stack->depth);
+        return finish_stack(r);
+    }
+    render_frames(r, capture->stack, 0, capture->task_depth);
+    render_task_chain(r, capture->task);
+    if (prefix != NULL) {
+        append_prefix(r, prefix);
+    } else {
+        render_base(r, capture, capture->loop_base);
+    }
+    return finish_stack(r);
+}
+
+stack_id render_suspended_task(renderer *r, const task_node *task, const loop_prefix *prefix)
+{
+    if (task->awaits == AWAITS_QUEUED_JOB) {
+        render_marker(r, MARKER_EXECUTOR_QUEUE);
+    }
+    render_task_chain(r, task);
+    append_prefix(r, prefix);
+    return finish_stack(r);
+}
+
+bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix *prefix)
+{
+    render_base(r, capture, capture->loop_base);
     size_t bytes = r->depth * sizeof *r->stack;
-    bool changed = part->depth != r->depth || part->omitted != r->omitted ||
-                   (bytes > 0 && memcmp(part->frames, r->stack, bytes) != 0);
+    bool changed = prefix->depth != r->depth || prefix->omitted != r->omitted ||
+                   (bytes > 0 && memcmp(prefix->frames, r->stack, bytes) != 0);
     if (changed) {
-        free(part->frames);
+        free(prefix->frames);
         frame_id *frames = bytes > 0 ? malloc(bytes) : NULL;
-        *part = frames != NULL ? (stack_part){memcpy(frames, r->stack, bytes), r->depth, r->omitted}
-                               : (stack_part){.omitted = r->depth + r->omitted};
+        *prefix = frames != NULL
+                      ? (loop_prefix){memcpy(frames, r->stack, bytes), r->depth, r->omitted}
+                      : (loop_prefix){.omitted = r->depth + r->omitted};
     }
     r->depth = r->omitted = 0;
     return changed;
 }
 
-stack_id render_marker_stack(renderer *r, marker which)
+stack_id marker_stack(window *win, text marker)
 {
-    render_marker(r, which);
-    return render_stack(r);
-}
-
-void track_switch(renderer *r, track *t, stack_id stack, labels_id labels)
-{
-    if (stack != t->open.stack || labels != t->open.labels) {
-        track_flush(r, t);
-        t->open.stack = stack;
-        t->open.labels = labels;
-    }
-}
-
-void track_charge(renderer *r, track *t, moment until)
-{
-    if (until.tick <= t->charged_until.tick) {
-        return;
-    }
-    int64_t ticks = until.tick - t->charged_until.tick;
-    /* A task's account runs ahead by the ticks at which it ran, and ticks differ in length. */
-    until.ns = until.ns > t->charged_until.ns ? until.ns : t->charged_until.ns;
-    t->open.values[VALUE_WALL_TIME] += until.ns - t->charged_until.ns;
-    t->open.values[VALUE_WALL_SAMPLES] += ticks;
-    t->open.end_unix_ns = until.ns + r->unix_minus_monotonic_ns;
-    t->charged_until = until;
-    r->samples += (uint64_t)ticks;
-}
-
-void track_flush(renderer *r, track *t)
-{
-    if (t->open.values[VALUE_WALL_SAMPLES] != 0 || t->open.values[VALUE_CPU_TIME] != 0) {
-        if (t->held == NULL || !buffer_append(t->held, &t->open, sizeof t->open)) {
-            window_add(r->win, GROUP_TIME, &t->open);
-        }
-        memset(t->open.values, 0, sizeof t->open.values);
-    }
+    frame_id frame = window_frame(win, &(frame_info){.name = marker});
+    return window_stack(win, &frame, 1);
 }

@@ -1,7 +1,7 @@
 #include "capture/self_capture.h"
 
 #include "capture/labels.h"
-#include "capture/observed_stack.h"
+#include "capture/renderer.h"
 #include "interp/gc_watch.h"
 #include "interp/stack/current_stack.h"
 #include "interp/thread_names.h"
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 enum {
-    KNOWN_THREADS = 16
+    CACHED_THREADS = 16
 };
 
 #define NAME_TRUSTED_NS (100 * NS_PER_MS)
@@ -22,149 +22,150 @@ typedef struct {
     uintptr_t object;
     int64_t named_at_ns;
     thread_labels labels;
-} known_thread;
+} cached_thread;
 
-struct block_observer {
-    snapshot *own; /* for the thread's state and frames */
-    observer_memory memory;
-    known_thread threads[KNOWN_THREADS];
-    workbench bench;
+struct self_capturer {
+    stack_reader reader; /* its spare snapshot serves for the thread's own state and frames */
+    capture_hints hints;
+    cached_thread threads[CACHED_THREADS];
+    renderer renderer;
 };
 
-block_observer *block_observer_new(const sampler_config *config, const safe_reader *model)
+self_capturer *self_capturer_new(capture_config config, const safe_reader *model)
 {
-    block_observer *observer = calloc(1, sizeof *observer);
-    if (observer == NULL) {
+    self_capturer *c = calloc(1, sizeof *c);
+    if (c == NULL) {
         return NULL;
     }
-    workbench *bench = &observer->bench;
-    bench->reader = safe_reader_for_app_threads(model);
-    observer->own = snapshot_new(&bench->reader);
-    if (!workbench_open(bench, config) || observer->own == NULL) {
-        block_observer_free(observer);
+    if (!stack_reader_open(&c->reader, safe_reader_for_app_threads(model)) ||
+        !self_capturer_renew(c)) {
+        self_capturer_free(c);
         return NULL;
     }
-    return observer;
+    c->renderer.config = config;
+    c->renderer.codes = c->reader.codes;
+    return c;
 }
 
-void block_observer_free(block_observer *observer)
+void self_capturer_free(self_capturer *c)
 {
-    if (observer != NULL) {
-        workbench_close(&observer->bench);
-        read_plan_free(&observer->memory.plan);
-        snapshot_free(observer->own);
-        free(observer);
+    if (c != NULL) {
+        window_free(c->renderer.win);
+        renderer_free(&c->renderer);
+        stack_reader_close(&c->reader);
+        read_plan_free(&c->hints.plan);
+        free(c);
     }
 }
 
-void block_observer_abandon(block_observer *observer)
+void self_capturer_abandon(self_capturer *c)
 {
-    safe_reader_close(&observer->bench.reader);
+    safe_reader_close(&c->reader.memory);
 }
 
-const window *block_observer_window(const block_observer *observer)
+const window *self_capturer_window(const self_capturer *c)
 {
-    return observer->bench.render.win;
+    return c->renderer.win;
 }
 
-bool block_observer_renew(block_observer *observer)
+bool self_capturer_renew(self_capturer *c)
 {
     window *fresh = window_new(false);
     if (fresh == NULL) {
         return false;
     }
-    workbench *bench = &observer->bench;
-    window_free(bench->render.win);
-    renderer_use_window(&bench->render, fresh);
-    code_cache_sweep(bench->codes);
-    memset(observer->threads, 0, sizeof observer->threads);
+    window_free(c->renderer.win);
+    renderer_use_window(&c->renderer, fresh);
+    code_cache_sweep(c->reader.codes);
+    memset(c->threads, 0, sizeof c->threads);
     return true;
 }
 
-static thread_labels *label_thread(block_observer *observer, const thread_state *thread)
+static thread_labels *label_thread(self_capturer *c, const thread_capture *capture)
 {
-    workbench *bench = &observer->bench;
-    known_thread *known = &observer->threads[thread->id % KNOWN_THREADS];
-    uintptr_t object = thread_object_of(bench->stack);
+    const thread_state *thread = &capture->thread;
+    cached_thread *cached = &c->threads[thread->id % CACHED_THREADS];
+    uintptr_t object = thread_object_of(capture->stack);
     int64_t now_ns = clock_monotonic_ns();
-    if (known->labels.tid != thread->tid || known->id != thread->id || known->object != object ||
-        now_ns - known->named_at_ns > NAME_TRUSTED_NS) {
-        *known = (known_thread){
+    if (cached->labels.tid != thread->tid || cached->id != thread->id || cached->object != object ||
+        now_ns - cached->named_at_ns > NAME_TRUSTED_NS) {
+        *cached = (cached_thread){
             thread->id, object, now_ns, {.ident = thread->ident, .tid = thread->tid}};
-        short_name *name = &known->labels.name;
+        short_name *name = &cached->labels.name;
         bool is_main = object == 0 && thread_is_main(thread->tid);
-        if (!thread_name_read(bench->snap, object, thread->ident, is_main, name,
+        if (!thread_name_read(c->reader.snap, object, thread->ident, is_main, name,
                               &(object_slot){0}) ||
             name->size == 0) {
             thread_name_invent(thread->tid, is_main, name);
         }
     }
-    return &known->labels;
+    labels_set_origin(&cached->labels, capture->origin);
+    return &cached->labels;
 }
 
-static void read_circumstances(block_observer *observer, current_state self, observation *seen)
+static void read_context(self_capturer *c, current_state self, thread_capture *capture)
 {
-    workbench *bench = &observer->bench;
-    snapshot *own = observer->own;
-    job_list links;
-    running_jobs_read(seen->thread.id, &links);
-    /* A job that this stack is inside cannot end meanwhile, so nor can its origin. */
-    seen->origin = (const origin *)link_in_stack(&links, bench->stack, &(size_t){0}).origin;
-    seen->handles_exception = stack_handles_exception(bench->stack, &seen->thread);
-    seen->collects = thread_collects(own, &seen->thread, bench->stack);
-    if (seen->thread.context == 0) {
+    stack_reader *reader = &c->reader;
+    snapshot *own = reader->spare_snap;
+    job_list jobs;
+    running_jobs_read(capture->thread.id, &jobs);
+    /* A job that this stack is inside cannot end meanwhile, so its origin needs no copy. */
+    capture->origin = (const origin *)job_in_stack(&jobs, capture->stack, &(size_t){0}).origin;
+    capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
+    capture->collects = thread_collects(own, &capture->thread, capture->stack);
+    if (capture->thread.context == 0) {
         return;
     }
-    /* A context's variables are in a tree that never changes, and so can be read in place. Tasks
-     * cannot: the block may be the new home of a list of callbacks that still names its old one. */
-    bool is_in_step = current_context_is_entered(own, &seen->thread);
+    /* A context's variables are in an immutable tree, so they can be read in place. Tasks cannot:
+     * we may be inside the realloc() of a list of callbacks that still points at its old block. */
+    bool is_in_step = current_context_is_entered(own, &capture->thread);
     bool needs_copies = is_in_step || !self.excludes_others;
     if (needs_copies) {
-        snapshot_replay(bench->snap, &observer->memory.plan);
+        snapshot_replay(reader->snap, &c->hints.plan);
     }
     if (is_in_step) {
-        bench->asyncio = asyncio_layout_get();
-        observe_task(bench, &observer->memory, seen);
+        reader->asyncio = asyncio_layout_get();
+        capture_running_task(reader, &c->hints, capture);
     }
-    request_context_read(self.excludes_others ? own : bench->snap, seen->thread.context,
-                         &seen->request);
+    request_context_read(self.excludes_others ? own : reader->snap, capture->thread.context,
+                         &capture->request);
     if (needs_copies) {
-        snapshot_save_plan(bench->snap, &observer->memory.plan, 0);
+        snapshot_save_plan(reader->snap, &c->hints.plan, 0);
     }
 }
 
-bool block_observe(block_observer *observer, stack_id *stack, labels_id *labels)
+bool capture_self(self_capturer *c, stack_id *stack, labels_id *labels)
 {
-    workbench *bench = &observer->bench;
+    stack_reader *reader = &c->reader;
     current_state self = current_state_find();
-    snapshot *own = observer->own;
-    observation seen = {.request.labels = TEXT("")};
+    snapshot *own = reader->spare_snap;
     if (self.is_attached) {
         snapshot_read_in_place(own);
     } else {
         snapshot_reset(own, false);
     }
-    snapshot_reset(bench->snap, false);
-    code_cache_trim(bench->codes);
+    snapshot_reset(reader->snap, false);
+    code_cache_trim(reader->codes);
 
-    bench->stack->depth = 0;
-    bench->stack->reaches_root = true;
+    py_stack *frames = reader->stack_storage;
+    frames->depth = 0;
+    frames->reaches_root = true;
+    thread_capture capture = {.stack = frames, .request.labels = TEXT("")};
     bool is_readable = true;
-    if (thread_state_read(own, self.state, &seen.thread)) {
+    if (thread_state_read(own, self.state, &capture.thread)) {
         is_readable =
-            current_stack_read(own, self.is_attached, bench->codes, &seen.thread, bench->stack);
-        read_circumstances(observer, self, &seen);
+            current_stack_read(own, self.is_attached, reader->codes, &capture.thread, frames);
+        read_context(c, self, &capture);
     } else {
-        seen.thread = (thread_state){.ident = (uint64_t)pthread_self(), .tid = thread_native_id()};
+        capture.thread =
+            (thread_state){.ident = (uint64_t)pthread_self(), .tid = thread_native_id()};
     }
 
-    renderer *r = &bench->render;
-    *stack = is_readable ? render_observation(bench, &seen, NULL)
-                         : render_marker_stack(r, MARKER_UNREADABLE);
-    thread_labels *thread = label_thread(observer, &seen.thread);
-    labels_set_origin(thread, seen.origin);
-    *labels = labels_of_sample(r->win, thread, STATE_NONE, seen.task, seen.handles_exception,
-                               &seen.request);
-    safe_reader_leave(&bench->reader);
+    window *win = c->renderer.win;
+    *stack = is_readable ? render_thread(&c->renderer, &capture, NULL)
+                         : marker_stack(win, MARKER_UNREADABLE);
+    *labels = labels_of_sample(win, label_thread(c, &capture), STATE_NONE, capture.task,
+                               capture.handles_exception, &capture.request);
+    safe_reader_leave(&reader->memory);
     return is_readable;
 }

@@ -2,137 +2,141 @@
 
 #include "os/clock.h"
 
-#include <string.h>
-
 enum {
     CONFIRMATIONS = 2,
-    TORN_BEFORE_STEPPING_ASIDE = 8,
-    LOOKS_FOR_A_STAND_IN = 8,
-    STRICT_LOOKS = 28,
-    MAX_LOOKS = 40,
+    TORN_BEFORE_SLEEPING = 8,
+    ATTEMPTS_FOR_A_SUBSTITUTE = 8,
+    STRICT_ATTEMPTS = 28,
+    MAX_ATTEMPTS = 40,
     SPARE_RANGES = 10,
 };
 
-bool watch_is_long(const watch *watching)
+bool retry_is_nearly_exhausted(const retry_state *retry)
 {
-    return watching->looks > STRICT_LOOKS;
+    return retry->attempts > STRICT_ATTEMPTS;
 }
 
-void watch_end(workbench *bench, const watch *watching)
+void retry_save_plan(const stack_reader *reader, const retry_state *retry)
 {
-    bool was_surprised = watching->looks > 1 || snapshot_late_reads(bench->snap) > 0;
-    snapshot_save_plan(bench->snap, watching->plan, was_surprised ? SPARE_RANGES : 0);
+    bool plan_fell_short = retry->attempts > 1 || snapshot_late_reads(reader->snap) > 0;
+    snapshot_save_plan(reader->snap, retry->plan, plan_fell_short ? SPARE_RANGES : 0);
 }
 
-static bool has_looks_left(const watch *watching)
+static bool may_retry(const retry_state *retry)
 {
-    return watching->looks < MAX_LOOKS && !watching->is_gone;
+    return retry->attempts < MAX_ATTEMPTS && !retry->is_gone;
 }
 
-/* The next look copies at once what this one had to ask for late. */
-static void learn_plan(workbench *bench, const watch *watching)
+/* Has the next attempt copy at once whatever the last one had to fetch separately. */
+static void extend_plan(const stack_reader *reader, const retry_state *retry)
 {
-    if (watching->looks > 0 && snapshot_late_reads(bench->snap) > 0) {
-        snapshot_save_plan(bench->snap, watching->plan, SPARE_RANGES);
+    if (retry->attempts > 0 && snapshot_late_reads(reader->snap) > 0) {
+        snapshot_save_plan(reader->snap, retry->plan, SPARE_RANGES);
     }
 }
 
-/* False if it shows nothing of the stack. */
-static bool take_look(workbench *bench, watch *watching, look *taken)
+/* NULL if no part of the stack could be read. */
+static const py_stack *read_once(stack_reader *reader, retry_state *retry, read_attempt *attempt)
 {
-    snapshot *snap = bench->snap;
-    if (watching->torn_in_a_row == TORN_BEFORE_STEPPING_ASIDE) {
-        clock_sleep_ns(20 *
-                       NS_PER_US); /* we may have taken its core while it was between two frames */
-        watching->torn_in_a_row = 0;
+    snapshot *snap = reader->snap;
+    py_stack *stack = reader->stack_storage;
+    if (retry->torn_in_a_row == TORN_BEFORE_SLEEPING) {
+        /* We may have taken the thread's core while it was between two frames. Sleep briefly, as
+         * yielding would give away a whole time slice. */
+        clock_sleep_ns(20 * NS_PER_US);
+        retry->torn_in_a_row = 0;
     }
-    watching->looks++;
-    running_jobs_read(watching->id, &taken->links_before);
-    snapshot_replay(snap, watching->plan);
-    if (!thread_list_read(snap, &taken->list) || !gil_read(snap, &taken->gil) ||
-        !thread_state_read(snap, watching->address, &taken->thread) ||
-        taken->thread.id != watching->id) {
-        watching->is_gone = true;
-        return false;
+    retry->attempts++;
+    running_jobs_read(retry->id, &attempt->jobs_before);
+    snapshot_replay(snap, retry->plan);
+    if (!thread_list_read(snap, &attempt->list) || !gil_read(snap, &attempt->gil) ||
+        !thread_state_read(snap, retry->address, &attempt->thread) ||
+        attempt->thread.id != retry->id) {
+        retry->is_gone = true;
+        return NULL;
     }
-    bool is_read = stack_read(snap, bench->codes, &taken->thread, bench->stack);
-    bool is_whole = is_read && !bench->stack->is_cut;
-    watching->torn_in_a_row = is_whole ? 0 : watching->torn_in_a_row + 1;
-    running_jobs_read(watching->id, &taken->links_after);
+    bool is_read = stack_read(snap, reader->codes, &attempt->thread, stack);
+    bool is_whole = is_read && !stack->is_cut;
+    retry->torn_in_a_row = is_whole ? 0 : retry->torn_in_a_row + 1;
+    running_jobs_read(retry->id, &attempt->jobs_after);
 
-    /* A freed state can look whole, and its thread lives on if C code only borrowed it for a call.
-     * A listed one can look unlisted too, but only while a neighbour comes or goes. */
-    if ((!is_whole || bench->stack->depth == 0) && !thread_is_listed(snap, &taken->thread)) {
-        watching->is_gone = ++watching->unlisted == MAX_LOOKS;
-        return false;
+    /* A freed state can still read as valid, and its thread lives on if C code only made the state
+     * for one call. A live state can seem unlisted too, but only while a neighbour comes or goes.
+     */
+    if ((!is_whole || stack->depth == 0) && !thread_is_listed(snap, &attempt->thread)) {
+        retry->is_gone = ++retry->times_unlisted == MAX_ATTEMPTS;
+        return NULL;
     }
-    return is_read;
+    return is_read ? stack : NULL;
 }
 
-/* The first look, while later ones are held against it. */
+/* The first stack that was read, while retries are compared with it. */
 typedef struct {
-    const look *taken;
+    const thread_state *thread;
     const stack_frame *frames;
     size_t depth;
-    size_t sound;    /* frames, from the root, that need no confirming */
-    size_t believed; /* those, and the ones that every later look has had too */
+    size_t trusted;  /* how many frames, from the root, need no confirmation */
+    size_t accepted; /* those, and the ones that every retry has shown too */
     int confirmations;
     bool reaches_root;
     bool is_cut;
-    bool has_moved; /* if not, what cut it was no race, and may have hidden much */
-} first_look;
+    bool has_moved; /* if not, it was not cut by a race, and much of it may be missing */
+} first_read;
 
-static void swap_snapshots(workbench *bench)
+static void swap_snapshots(stack_reader *reader)
 {
-    snapshot *spare = bench->spare_snap;
-    bench->spare_snap = bench->snap;
-    bench->snap = spare;
+    snapshot *spare = reader->spare_snap;
+    reader->spare_snap = reader->snap;
+    reader->snap = spare;
 }
 
-static bool set_aside(workbench *bench, const look *taken, first_look *first)
+static bool save_first(stack_reader *reader, const py_stack *stack, const thread_state *thread,
+                       first_read *first)
 {
-    const py_stack *stack = bench->stack;
-    bench->spare_frames.size = 0;
-    if (!buffer_append(&bench->spare_frames, stack->frames, stack->depth * sizeof *stack->frames)) {
+    reader->saved_frames.size = 0;
+    if (!buffer_append(&reader->saved_frames, stack->frames,
+                       stack->depth * sizeof *stack->frames)) {
         return false;
     }
-    *first = (first_look){
-        .taken = taken,
-        .frames = (const stack_frame *)bench->spare_frames.bytes,
+    *first = (first_read){
+        .thread = thread,
+        .frames = (const stack_frame *)reader->saved_frames.bytes,
         .depth = stack->depth,
-        .sound = stack->depth - stack->unconfirmed,
-        .believed = stack->depth,
+        .trusted = stack->depth - stack->unconfirmed,
+        .accepted = stack->depth,
         .reaches_root = stack->reaches_root,
         .is_cut = stack->is_cut,
     };
-    swap_snapshots(bench);
+    swap_snapshots(reader);
     return true;
 }
 
-static void take_up(workbench *bench, const first_look *first)
+static const py_stack *restore_first(stack_reader *reader, const first_read *first)
 {
-    py_stack *stack = bench->stack;
-    swap_snapshots(bench);
-    stack->depth = first->believed;
+    py_stack *stack = reader->stack_storage;
+    swap_snapshots(reader);
+    stack->depth = first->accepted;
     stack->reaches_root = first->reaches_root;
-    memcpy(stack->frames, first->frames + first->depth - first->believed,
-           first->believed * sizeof *stack->frames);
+    memcpy(stack->frames, first->frames + first->depth - first->accepted,
+           first->accepted * sizeof *stack->frames);
+    return stack;
 }
 
-/* How many frames, from the root, the two have in common. *calls of them stand where they stood. */
-static size_t shared_depth(const first_look *first, const py_stack *later, size_t *calls)
+/* How many frames, from the root, the two have in common. *unmoved of them are also at the same
+ * instruction. */
+static size_t shared_depth(const first_read *first, const py_stack *later, size_t *unmoved)
 {
-    for (*calls = 0; *calls < first->depth && *calls < later->depth; ++*calls) {
-        const stack_frame *one = &first->frames[first->depth - 1 - *calls];
-        const stack_frame *other = &later->frames[later->depth - 1 - *calls];
+    for (*unmoved = 0; *unmoved < first->depth && *unmoved < later->depth; ++*unmoved) {
+        const stack_frame *one = &first->frames[first->depth - 1 - *unmoved];
+        const stack_frame *other = &later->frames[later->depth - 1 - *unmoved];
         if (one->address != other->address || one->at.code != other->at.code) {
             break;
         }
         if (one->at.unit != other->at.unit) {
-            return *calls + 1;
+            return *unmoved + 1;
         }
     }
-    return *calls;
+    return *unmoved;
 }
 
 /* Unlike the stack, this is read at one instant, and so without bias. */
@@ -141,72 +145,76 @@ static bool is_in_generator(const thread_state *thread)
     return thread->top_frame < thread->chunk || thread->top_frame >= thread->chunk_limit;
 }
 
-/* A generator that yields forgets its caller, so quick ones are nearly always cut off, as is a call
- * that has yet to be learnt. A whole stack on the same callers is then nearer the truth. */
-static bool wants_a_stand_in(const first_look *first)
+/* A generator loses the link to its caller when it yields, so a fast one is nearly always cut off.
+ * So is a call that is not in the call history yet. A whole stack with the same callers is then a
+ * better estimate than the cut one. */
+static bool wants_substitute(const first_read *first)
 {
-    return first->is_cut ||
-           (is_in_generator(&first->taken->thread) && first->believed < first->depth);
+    return first->is_cut || (is_in_generator(first->thread) && first->accepted < first->depth);
 }
 
-/* Returns whether the later look can stand in for the first. */
-static bool compare(first_look *first, const look *later, const py_stack *stack)
+/* Confirms what it can of the first stack. Returns whether the later one should replace it. */
+static bool compare(first_read *first, const thread_state *thread, const py_stack *later)
 {
-    size_t calls;
-    size_t shared = shared_depth(first, stack, &calls);
-    if (first->confirmations++ < CONFIRMATIONS && shared < first->believed) {
-        first->believed = shared > first->sound ? shared : first->sound;
+    size_t unmoved;
+    size_t shared = shared_depth(first, later, &unmoved);
+    if (first->confirmations++ < CONFIRMATIONS && shared < first->accepted) {
+        first->accepted = shared > first->trusted ? shared : first->trusted;
     }
-    first->has_moved |= !stack->is_cut;
-    /* A leaf that is not calling had moved on by the time it was copied. */
-    bool has_same_callers = calls >= first->believed ||
-                            (shared == first->believed &&
+    first->has_moved |= !later->is_cut;
+    /* A leaf that is not at a call had moved on before it was copied, so its position may differ.
+     */
+    bool has_same_callers = unmoved >= first->accepted ||
+                            (shared == first->accepted &&
                              code_step(first->frames[first->depth - shared].at) != STEP_CALLS);
-    return wants_a_stand_in(first) && has_same_callers && !stack->is_cut && !stack->is_skewed &&
-           stack->unconfirmed == 0 &&
-           (is_in_generator(&later->thread) || !is_in_generator(&first->taken->thread));
+    return wants_substitute(first) && has_same_callers && !later->is_cut && !later->is_skewed &&
+           later->unconfirmed == 0 && (is_in_generator(thread) || !is_in_generator(first->thread));
 }
 
-static bool is_settled(const first_look *first)
+static bool is_decided(const first_read *first)
 {
-    return (first->believed == first->sound || first->confirmations >= CONFIRMATIONS) &&
+    return (first->accepted == first->trusted || first->confirmations >= CONFIRMATIONS) &&
            (first->has_moved || !first->is_cut);
 }
 
-static bool settle_by_later_looks(workbench *bench, watch *watching, look *taken)
+static const py_stack *confirm_by_retries(stack_reader *reader, retry_state *retry,
+                                          read_attempt *attempt, const py_stack *stack)
 {
-    first_look first;
-    learn_plan(bench, watching);
-    if (!set_aside(bench, taken, &first)) {
-        return false;
+    first_read first;
+    extend_plan(reader, retry);
+    if (!save_first(reader, stack, &attempt->thread, &first)) {
+        return NULL;
     }
-    int patience = watching->looks + LOOKS_FOR_A_STAND_IN;
-    while (has_looks_left(watching) &&
-           (!is_settled(&first) || (wants_a_stand_in(&first) && watching->looks < patience))) {
-        look later;
-        if (take_look(bench, watching, &later) && compare(&first, &later, bench->stack)) {
-            *taken = later;
-            return true;
+    int substitute_until = retry->attempts + ATTEMPTS_FOR_A_SUBSTITUTE;
+    while (may_retry(retry) && (!is_decided(&first) ||
+                                (wants_substitute(&first) && retry->attempts < substitute_until))) {
+        read_attempt later;
+        stack = read_once(reader, retry, &later);
+        if (stack != NULL && compare(&first, &later.thread, stack)) {
+            *attempt = later;
+            return stack;
         }
-        first.has_moved |= !watching->is_gone && later.thread.top_frame != taken->thread.top_frame;
-        learn_plan(bench, watching);
+        first.has_moved |= !retry->is_gone && later.thread.top_frame != attempt->thread.top_frame;
+        extend_plan(reader, retry);
     }
-    take_up(bench, &first);
-    return is_settled(&first) && first.believed > 0;
+    stack = restore_first(reader, &first);
+    return is_decided(&first) && first.accepted > 0 ? stack : NULL;
 }
 
-bool look_at_thread(workbench *bench, watch *watching, look *taken)
+const py_stack *stable_stack_read(stack_reader *reader, retry_state *retry, read_attempt *attempt)
 {
-    const py_stack *stack = bench->stack;
-    while (has_looks_left(watching)) {
-        learn_plan(bench, watching);
-        if (!take_look(bench, watching, taken) || (stack->is_skewed && !watch_is_long(watching))) {
+    while (may_retry(retry)) {
+        extend_plan(reader, retry);
+        const py_stack *stack = read_once(reader, retry, attempt);
+        if (stack == NULL || (stack->is_skewed && !retry_is_nearly_exhausted(retry))) {
             continue;
         }
-        if ((!stack->is_cut && stack->unconfirmed == 0) ||
-            settle_by_later_looks(bench, watching, taken)) {
-            return true;
+        if (stack->is_cut || stack->unconfirmed > 0) {
+            stack = confirm_by_retries(reader, retry, attempt, stack);
+        }
+        if (stack != NULL) {
+            return stack;
         }
     }
-    return false;
+    return NULL;
 }

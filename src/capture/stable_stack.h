@@ -1,46 +1,45 @@
-/* stable_stack.h: a stack that a running thread really had.
+/* stable_stack.h: reads a stack that a running thread really had.
  *
- * Nothing is paused, so a copy of quick calls is often torn near its leaf. Trying until one is
- * whole would move time from restless code to the calm code after it. So the first look decides
- * where the thread was. Later ones only say how much of it is to be believed, and the time of what
- * is cut off goes to its caller.
+ * The thread is not paused, so a copy of short calls is often torn near its leaf. Retrying until a
+ * copy is whole would undercount code whose stack changes quickly. So the first attempt decides
+ * where the thread was. Retries only confirm its frames, and the time of the frames that they do
+ * not confirm goes to their caller.
  *
- * Ownership: the caller owns the watch, which lasts for one observation.
+ * Ownership: the caller owns the retry state, which lasts for one sample.
  * Threads:   one sampler.
- * Fork:      the child abandons the memory.
- * Limits:    40 looks for one watch. Each takes a few microseconds, and most watches need one.
+ * Fork:      the child abandons it.
+ * Limits:    40 attempts for one sample. Each takes a few microseconds, and most samples need one.
  */
 #pragma once
 
 #include "capture/stack_reader.h"
 #include "context/running_jobs.h"
 
-/* The caller sets the first three, and leaves the rest zero. */
+/* The caller sets the first three fields, and leaves the rest zero. */
 typedef struct {
-    uintptr_t address;
+    uintptr_t address; /* of the thread's state */
     uint64_t id;
     read_plan *plan;
 
-    int looks;
-    int unlisted;
+    int attempts;
+    int times_unlisted;
     int torn_in_a_row;
     bool is_gone;
-} watch;
+} retry_state;
 
+/* What was copied together with a stack. */
 typedef struct {
     thread_state thread;
     gil_state gil;
     thread_list list;
-    job_list links_before; /* the thread's jobs on both sides of the copy */
-    job_list links_after;
-} look;
+    job_list jobs_before; /* the thread's jobs just before the copy, and just after it */
+    job_list jobs_after;
+} read_attempt;
 
-/* Leaves the stack in bench->stack, and its copies in bench->snap. False when the watch has run out
- * of looks, or the thread is gone. */
-bool look_at_thread(workbench *bench, watch *watching, look *taken);
+/* NULL if no attempts are left, or the thread is gone. It may be called again for another try. */
+const py_stack *stable_stack_read(stack_reader *reader, retry_state *retry, read_attempt *attempt);
 
-/* Whether few looks are left. */
-bool watch_is_long(const watch *watching);
+bool retry_is_nearly_exhausted(const retry_state *retry);
 
-/* After the look that was used, so that the next tick copies all that it needed in one call. */
-void watch_end(workbench *bench, const watch *watching);
+/* Call once the sample is complete, so that the next tick copies all that it needed in one call. */
+void retry_save_plan(const stack_reader *reader, const retry_state *retry);

@@ -3,36 +3,30 @@
 #include "context/queued_jobs.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-bool workbench_open(workbench *bench, const sampler_config *config)
+bool stack_reader_open(stack_reader *reader, safe_reader memory)
 {
-    bench->snap = snapshot_new(&bench->reader);
-    bench->codes = code_cache_new(&bench->reader);
-    bench->graph = task_graph_new(&bench->reader, bench->codes, queued_jobs_has);
+    reader->memory = memory;
+    reader->snap = snapshot_new(&reader->memory);
+    reader->spare_snap = snapshot_new(&reader->memory);
+    reader->codes = code_cache_new(&reader->memory);
+    reader->graph = task_graph_new(&reader->memory, reader->codes, queued_jobs_has);
     /* Not calloc(), which may clear a megabyte of frames that are never used. */
-    bench->stack = malloc(sizeof *bench->stack);
-    if (bench->stack != NULL) {
-        memset(bench->stack, 0, offsetof(py_stack, frames));
+    reader->stack_storage = malloc(sizeof(py_stack));
+    if (reader->stack_storage != NULL) {
+        memset(reader->stack_storage, 0, offsetof(py_stack, frames));
     }
-    bench->stitch = config->stitch;
-    bench->stall_threshold_ns = config->stall_threshold_ns;
-    bench->render.max_frames = config->max_frames;
-    bench->render.task_markers = config->task_markers;
-    renderer_use_window(&bench->render, window_new(config->timeline));
-    return bench->snap != NULL && bench->codes != NULL && bench->graph != NULL &&
-           bench->stack != NULL && bench->render.win != NULL;
+    return reader->snap != NULL && reader->spare_snap != NULL && reader->codes != NULL &&
+           reader->graph != NULL && reader->stack_storage != NULL;
 }
 
-void workbench_close(workbench *bench)
+void stack_reader_close(stack_reader *reader)
 {
-    window_free(bench->render.win);
-    renderer_free(&bench->render);
-    free(bench->stack);
-    task_graph_free(bench->graph);
-    code_cache_free(bench->codes);
-    snapshot_free(bench->snap);
-    snapshot_free(bench->spare_snap);
-    buffer_free(&bench->spare_frames);
-    safe_reader_close(&bench->reader);
+    free(reader->stack_storage);
+    task_graph_free(reader->graph);
+    code_cache_free(reader->codes);
+    snapshot_free(reader->snap);
+    snapshot_free(reader->spare_snap);
+    buffer_free(&reader->saved_frames);
+    safe_reader_close(&reader->memory);
 }

@@ -1,40 +1,28 @@
-/* stack_reader.h: the tools and the clock that the parts of one sampler share during a tick.
+/* stack_reader.h: the memory and caches that are needed to read threads and tasks.
  *
- * Ownership: the sampler owns it all. Each observer of blocks has one of its own.
+ * Ownership: it owns all of its parts. What a read returns points into them, and is valid until the
+ *            next read.
  * Threads:   one at a time.
- * Fork:      the child abandons it.
- * Limits:    those of each tool.
+ * Fork:      the child closes `memory`, and abandons the rest.
+ * Limits:    those of each part.
  */
 #pragma once
 
-#include "capture/renderer.h"
+#include "base/buffer.h"
+#include "interp/asyncio/task_graph.h"
 #include "interp/stack/frames.h"
-#include "sampler/sampler.h"
 
 typedef struct {
-    moment now;
-    moment previous;
-    int64_t period_ns;
-    const asyncio_layout *asyncio; /* NULL until asyncio is imported */
-    bool stitch;
-    int64_t task_work_per_tick; /* on average */
-    int64_t stall_threshold_ns;
-    bool tasks_may_have_changed; /* since the last tick; set by whoever notices */
-
-    int64_t stalls;
-    uint64_t unreadable; /* samples */
-    uint64_t overflowed; /* threads and tasks that were left unread */
-
-    safe_reader reader;
+    safe_reader memory;
+    const asyncio_layout *asyncio; /* NULL until asyncio is imported; the owner refreshes it */
     snapshot *snap;
-    snapshot *spare_snap; /* a sampler's: these keep a first look while it takes later ones */
-    buffer spare_frames;
+    snapshot *spare_snap;
     code_cache *codes;
     task_graph *graph;
-    py_stack *stack;
-    renderer render;
-} workbench;
+    py_stack *stack_storage;
+    buffer saved_frames;
+} stack_reader;
 
-/* `bench` is all zeros but for its reader. False when out of memory; it is closed either way. */
-bool workbench_open(workbench *bench, const sampler_config *config);
-void workbench_close(workbench *bench);
+/* `reader` is all zeros. Takes over `memory`. False when out of memory; close it in either case. */
+bool stack_reader_open(stack_reader *reader, safe_reader memory);
+void stack_reader_close(stack_reader *reader);

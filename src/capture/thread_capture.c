@@ -5,46 +5,46 @@
 #include "interp/gc_watch.h"
 
 enum {
-    SIGHTINGS_THAT_SETTLE = 3
+    REPEATS_TO_ACCEPT = 3
 };
 
-running_job link_in_stack(const job_list *list, const py_stack *stack, size_t *callee_depth)
+running_job job_in_stack(const job_list *list, const py_stack *stack, size_t *callee_depth)
 {
     running_job found = {0};
     for (size_t i = 0; i < list->count; i++) {
-        size_t index = stack_find_frame(stack, list->links[i].frame);
-        if (index < stack->depth && list->links[i].job > found.job) {
-            found = list->links[i];
+        size_t index = stack_find_frame(stack, list->jobs[i].frame);
+        if (index < stack->depth && list->jobs[i].job > found.job) {
+            found = list->jobs[i];
             *callee_depth = index;
         }
     }
     return found;
 }
 
-/* The map is read on both sides of the copy. False if that leaves the job in doubt. */
-static bool find_origin(workbench *bench, const job_list *before, const job_list *after,
-                        observation *seen)
+/* False if the jobs before the copy and after it leave it unclear which one the stack is in. */
+static bool find_origin(snapshot *snap, const job_list *before, const job_list *after,
+                        thread_capture *capture)
 {
-    const py_stack *stack = bench->stack;
+    const py_stack *stack = capture->stack;
     size_t callee_depth = 0;
-    running_job earlier = link_in_stack(before, stack, &callee_depth);
-    running_job later = link_in_stack(after, stack, &callee_depth);
-    running_job link = later.job != 0 ? later : earlier;
+    running_job earlier = job_in_stack(before, stack, &callee_depth);
+    running_job later = job_in_stack(after, stack, &callee_depth);
+    running_job job = later.job != 0 ? later : earlier;
     if (after->entries - before->entries > (later.job != 0 ? 1 : 0)) {
-        return false; /* a whole job fitted in between, as it can while we are descheduled */
+        return false; /* a whole job ran in between, as can happen if we lose the core */
     }
     if (earlier.job != later.job) {
         if (earlier.job != 0 && later.job != 0) {
             return false;
         }
-        /* A job began or ended. The pool calls everything else directly, and only the job via C. */
+        /* A job began or ended. The stack is inside it only if the next frame was called from C,
+         * as the pool calls everything else directly. */
         if (callee_depth == 0 || !stack->frames[callee_depth - 1].called_from_c) {
             return true;
         }
     }
-    seen->origin =
-        link.origin != 0 ? origin_copy(bench->snap, link.origin, link.origin_hash) : NULL;
-    return link.origin == 0 || seen->origin != NULL;
+    capture->origin = job.origin != 0 ? origin_copy(snap, job.origin, job.origin_hash) : NULL;
+    return job.origin == 0 || capture->origin != NULL;
 }
 
 static uint64_t hash_root_frames(const py_stack *stack, size_t count)
@@ -57,22 +57,22 @@ static uint64_t hash_root_frames(const py_stack *stack, size_t count)
     return hash;
 }
 
-/* A loop written in C was entered from the least that the thread has been seen to stand on while it
- * ran: all of an idle stack, or what lies under a task. */
-static size_t find_loop_base(const workbench *bench, observer_memory *memory, size_t task_depth)
+/* A loop written in C has no frame of its own. It is taken to have been entered from the shallowest
+ * stack seen while it ran: all of an idle stack, or the part under a task. */
+static size_t find_loop_base(const asyncio_layout *asyncio, const py_stack *stack,
+                             capture_hints *hints, size_t task_depth)
 {
-    const py_stack *stack = bench->stack;
-    size_t index = stack_find_code(stack, bench->asyncio->run_forever);
+    size_t index = stack_find_code(stack, asyncio->run_forever);
     size_t under_task = stack->depth - task_depth;
     if (index < stack->depth && index >= task_depth) {
         return stack->depth - index;
     }
-    if (memory->loop_base == 0 || memory->loop_base > under_task ||
-        hash_root_frames(stack, memory->loop_base) != memory->loop_base_hash) {
-        memory->loop_base = under_task;
-        memory->loop_base_hash = hash_root_frames(stack, under_task);
+    if (hints->loop_base == 0 || hints->loop_base > under_task ||
+        hash_root_frames(stack, hints->loop_base) != hints->loop_base_hash) {
+        hints->loop_base = under_task;
+        hints->loop_base_hash = hash_root_frames(stack, under_task);
     }
-    return memory->loop_base;
+    return hints->loop_base;
 }
 
 /* How many frames, from the leaf, reach the outermost one in [from, to) that C code called. */
@@ -87,56 +87,56 @@ static size_t depth_of_entry(const py_stack *stack, size_t from, size_t to, bool
     return 0;
 }
 
-uint64_t observe_task(workbench *bench, observer_memory *memory, observation *seen)
+uint64_t capture_running_task(stack_reader *reader, capture_hints *hints, thread_capture *capture)
 {
-    const asyncio_layout *asyncio = bench->asyncio;
-    const py_stack *stack = bench->stack;
-    snapshot *snap = bench->snap;
-    seen->loop = asyncio != NULL ? thread_running_loop(snap, asyncio, &seen->thread) : 0;
-    if (seen->loop == 0) {
+    const asyncio_layout *asyncio = reader->asyncio;
+    const py_stack *stack = capture->stack;
+    snapshot *snap = reader->snap;
+    capture->loop = asyncio != NULL ? thread_running_loop(snap, asyncio, &capture->thread) : 0;
+    if (capture->loop == 0) {
         return 0;
     }
     future_head head;
     bool has_task =
-        future_read(snap, asyncio, thread_running_task(snap, asyncio, &seen->thread, seen->loop),
-                    &head) &&
+        future_read(snap, asyncio,
+                    thread_running_task(snap, asyncio, &capture->thread, capture->loop), &head) &&
         head.is_task;
     size_t root = has_task ? stack_find_frame(stack, task_root_frame(&head)) : stack->depth;
-    seen->task_depth = root < stack->depth ? root + 1 : 0;
-    uint64_t known_base = memory->loop_base_hash;
-    seen->loop_base = find_loop_base(bench, memory, seen->task_depth);
-    /* A task that we missed by a moment must not be taken for part of what the loop stands on. */
-    if (memory->loop_base_hash != known_base && seen->task_depth == 0 &&
+    capture->task_depth = root < stack->depth ? root + 1 : 0;
+    uint64_t known_base = hints->loop_base_hash;
+    capture->loop_base = find_loop_base(asyncio, stack, hints, capture->task_depth);
+    /* The frames of a task that has just ended must not be mistaken for the loop's base. */
+    if (hints->loop_base_hash != known_base && capture->task_depth == 0 &&
         depth_of_entry(stack, 0, stack->depth, true) != 0) {
-        memory->loop_base = memory->loop_base_hash = 0;
-        return hash_mix(seen->loop, seen->thread.context_switches);
+        hints->loop_base = hints->loop_base_hash = 0;
+        return hash_mix(capture->loop, capture->thread.context_switches);
     }
 
-    size_t above_loop = stack->depth - seen->loop_base;
-    bool more_coroutines = depth_of_entry(stack, seen->task_depth, above_loop, true) != 0;
-    if (seen->task_depth > 0) {
-        seen->covers_its_maker = more_coroutines;
+    size_t above_loop = stack->depth - capture->loop_base;
+    bool more_coroutines = depth_of_entry(stack, capture->task_depth, above_loop, true) != 0;
+    if (capture->task_depth > 0) {
+        capture->is_eager_task = more_coroutines;
     } else if (has_task && task_is_compiled(snap, &head)) {
-        seen->task_depth = depth_of_entry(stack, 0, above_loop, false);
+        capture->task_depth = depth_of_entry(stack, 0, above_loop, false);
     } else {
-        return more_coroutines ? hash_mix(seen->loop, seen->thread.context_switches) : 0;
+        return more_coroutines ? hash_mix(capture->loop, capture->thread.context_switches) : 0;
     }
-    task_graph_reset(bench->graph);
-    seen->task = task_graph_add_running(bench->graph, &head);
-    task_graph_read(bench->graph, snap, asyncio);
+    task_graph_reset(reader->graph);
+    capture->task = task_graph_add_running(reader->graph, &head);
+    task_graph_read(reader->graph, snap, asyncio);
     return 0;
 }
 
-static bool ancestors_are_whole(workbench *bench, const task_node *task)
+static bool ancestors_are_whole(stack_reader *reader, const task_node *task)
 {
-    bool is_late = snapshot_late_reads(bench->snap) > 0;
+    bool is_late = snapshot_late_reads(reader->snap) > 0;
     if (task == NULL || task->parent == NULL) {
         return task == NULL ||
                (task->head.is_pending &&
-                (!is_late || task_graph_is_unfinished(bench->graph, bench->asyncio, task)));
+                (!is_late || task_graph_is_unfinished(reader->graph, reader->asyncio, task)));
     }
     if (is_late) {
-        task_graph_confirm(bench->graph, bench->asyncio);
+        task_graph_confirm(reader->graph, reader->asyncio);
     }
     return task_ancestors_are_suspended(task);
 }
@@ -144,65 +144,66 @@ static bool ancestors_are_whole(workbench *bench, const task_node *task)
 typedef struct {
     uint64_t last;
     int times;
-} doubts;
+} mismatches;
 
-/* Whether there is no doubt, or one that has come back as a torn read hardly ever does. */
-static bool settle(uint64_t doubt, doubts *so_far)
+/* A mismatch is accepted once it has come back unchanged, which a torn read hardly ever does. */
+static bool is_acceptable(uint64_t mismatch, mismatches *so_far)
 {
-    *so_far = (doubts){doubt, doubt == so_far->last ? so_far->times + 1 : 1};
-    return doubt == 0 || so_far->times >= SIGHTINGS_THAT_SETTLE;
+    *so_far = (mismatches){mismatch, mismatch == so_far->last ? so_far->times + 1 : 1};
+    return mismatch == 0 || so_far->times >= REPEATS_TO_ACCEPT;
 }
 
-static bool agree_on_task(workbench *bench, doubts *so_far, observer_memory *memory,
-                          observation *seen)
+static void read_context(stack_reader *reader, capture_hints *hints, thread_capture *capture)
 {
-    return settle(observe_task(bench, memory, seen), so_far) &&
-           ancestors_are_whole(bench, seen->task);
-}
-
-static void read_circumstances(workbench *bench, observer_memory *memory, observation *seen)
-{
-    snapshot *snap = bench->snap;
-    request_context_read(snap, seen->thread.context, &seen->request);
-    seen->handles_exception = stack_handles_exception(bench->stack, &seen->thread);
-    seen->collects = thread_collects(snap, &seen->thread, bench->stack);
-    if (seen->loop != 0) {
-        seen->step = loop_step_read(snap, bench->asyncio, &seen->thread, bench->stack, seen->loop,
-                                    seen->loop_base, &memory->steps);
+    snapshot *snap = reader->snap;
+    request_context_read(snap, capture->thread.context, &capture->request);
+    capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
+    capture->collects = thread_collects(snap, &capture->thread, capture->stack);
+    if (capture->loop != 0) {
+        capture->step = loop_step_read(snap, reader->asyncio, &capture->thread, capture->stack,
+                                       capture->loop, capture->loop_base, &hints->steps);
     }
 }
 
-/* Each job has a new tree of variables, which is read late, and is gone if the job has ended. */
-static bool is_in_same_job(const look *taken)
+/* Each job has its own context variables. They are read after the stack, and are freed if the job
+ * has ended by then. */
+static bool is_in_same_job(const read_attempt *attempt)
 {
-    if (taken->links_before.count == 0) {
+    if (attempt->jobs_before.count == 0) {
         return true;
     }
     job_list now;
-    running_jobs_read(taken->thread.id, &now);
-    return now.entries == taken->links_before.entries && now.count == taken->links_before.count;
+    running_jobs_read(attempt->thread.id, &now);
+    return now.entries == attempt->jobs_before.entries && now.count == attempt->jobs_before.count;
 }
 
-observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
-                                  observer_memory *memory, observation *seen)
+bool capture_thread(stack_reader *reader, uintptr_t address, uint64_t id, capture_hints *hints,
+                    thread_capture *out)
 {
-    watch watching = {.address = address, .id = id, .plan = &memory->plan};
-    doubts task_doubt = {0};
-    look taken;
-    while (look_at_thread(bench, &watching, &taken)) {
-        *seen = (observation){.thread = taken.thread, .gil = taken.gil, .list = taken.list};
-        /* In the end a true stack is worth having without its task. */
-        bool is_enough = watch_is_long(&watching);
-        if (!find_origin(bench, &taken.links_before, &taken.links_after, seen) ||
-            !(agree_on_task(bench, &task_doubt, memory, seen) || is_enough)) {
+    retry_state retry = {.address = address, .id = id, .plan = &hints->plan};
+    mismatches so_far = {0};
+    read_attempt attempt;
+    for (;;) {
+        const py_stack *stack = stable_stack_read(reader, &retry, &attempt);
+        *out = (thread_capture){
+            .thread = attempt.thread, .gil = attempt.gil, .list = attempt.list, .stack = stack};
+        if (stack == NULL) {
+            return !retry.is_gone;
+        }
+        if (!find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
             continue;
         }
-        read_circumstances(bench, memory, seen);
-        if (is_in_same_job(&taken) || is_enough) {
-            watch_end(bench, &watching);
-            return THREAD_SEEN;
+        bool has_right_task = is_acceptable(capture_running_task(reader, hints, out), &so_far) &&
+                              ancestors_are_whole(reader, out->task);
+        /* Near the limit, a true stack is worth having even without its task. */
+        bool is_last_chance = retry_is_nearly_exhausted(&retry);
+        if (!has_right_task && !is_last_chance) {
+            continue;
+        }
+        read_context(reader, hints, out);
+        if (is_in_same_job(&attempt) || is_last_chance) {
+            retry_save_plan(reader, &retry);
+            return true;
         }
     }
-    *seen = (observation){.thread = taken.thread, .gil = taken.gil, .list = taken.list};
-    return watching.is_gone ? THREAD_GONE : THREAD_TORN;
 }

@@ -1,11 +1,11 @@
-/* thread_capture.h: one consistent look at one running thread: its stack, its task and its job.
+/* thread_capture.h: reads one thread's stack, task, job and request, so that they agree.
  *
- * Nothing is paused, so the look is repeated until its parts agree with each other.
+ * The thread is not paused, so the read is retried until its parts are consistent.
  *
- * Ownership: an observation points into the workbench, and lasts until that is used again.
+ * Ownership: a capture points into the stack_reader, and is valid until that is used again.
  * Threads:   one sampler.
- * Fork:      the child abandons the memory.
- * Limits:    those of look.h.
+ * Fork:      the child abandons the hints.
+ * Limits:    those of stable_stack.h.
  */
 #pragma once
 
@@ -15,24 +15,20 @@
 #include "context/running_jobs.h"
 #include "interp/asyncio/loop_steps.h"
 
-/* What one look at a thread leaves for the next. All zeros at first. */
+/* What one capture of a thread leaves for the next. All zeros at first. */
 typedef struct {
     read_plan plan;
-    size_t loop_base; /* for a loop written in C, which leaves no frame to know it by */
+    size_t loop_base; /* for a loop written in C, which has no frame to recognise it by */
     uint64_t loop_base_hash;
     loop_step_memory steps;
-} observer_memory;
-
-typedef enum {
-    THREAD_SEEN,
-    THREAD_TORN, /* only `thread`, `gil` and `list` are set */
-    THREAD_GONE,
-} observation_result;
+} capture_hints;
 
 typedef struct {
     thread_state thread;
     gil_state gil;
     thread_list list;
+
+    const py_stack *stack; /* NULL if every attempt was torn; the fields below are then zero */
     bool handles_exception;
     bool collects;
     const origin *origin;
@@ -42,18 +38,19 @@ typedef struct {
     size_t loop_base; /* how many frames, from the root, reach the one that entered the loop */
     loop_step step;
     const task_node *task;
-    size_t task_depth;     /* how many frames, from the leaf, are the task's */
-    bool covers_its_maker; /* an eager task, on top of the task that is creating it */
-} observation;
+    size_t task_depth;  /* how many frames, from the leaf, are the task's */
+    bool is_eager_task; /* it runs on top of the task that is creating it */
+} thread_capture;
 
-/* The stack is left in bench->stack. */
-observation_result observe_thread(workbench *bench, uintptr_t address, uint64_t id,
-                                  observer_memory *memory, observation *seen);
+/* `address` and `id` are those of the thread's state. False if the thread is gone. */
+bool capture_thread(stack_reader *reader, uintptr_t address, uint64_t id, capture_hints *hints,
+                    thread_capture *out);
 
-/* Two of its steps, for a thread that looks at itself and so needs only one look. */
+/* The rest are two of its steps, for a thread that captures itself and so needs no retry. */
 
 /* The innermost job that this stack is inside. *callee_depth counts the frames above its caller. */
-running_job link_in_stack(const job_list *list, const py_stack *stack, size_t *callee_depth);
+running_job job_in_stack(const job_list *list, const py_stack *stack, size_t *callee_depth);
 
-/* Given `thread`. Returns 0, or a doubt: a coroutine is running, but not the current task's. */
-uint64_t observe_task(workbench *bench, observer_memory *memory, observation *seen);
+/* Fills in the loop and the task, given `thread` and `stack`. Returns 0, or a fingerprint of the
+ * mismatch if a coroutine is running that is not the current task's. */
+uint64_t capture_running_task(stack_reader *reader, capture_hints *hints, thread_capture *capture);

@@ -44,7 +44,7 @@ bool ended_requests_read(uint64_t *cursor, ended_request *out, uint64_t *lost)
         uint64_t number = *cursor + 1;
         const slot *s = &ring[number % SLOTS];
         if (s->number != number) {
-            return false; /* its writer is not done */
+            return false; /* it is still being written */
         }
         uint64_t words[WORDS];
         for (size_t i = 0; i < WORDS; i++) {

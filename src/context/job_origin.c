@@ -10,7 +10,7 @@ enum {
     LARGEST = sizeof(origin) + (MAX_ORIGIN_FRAMES * sizeof(frame_position)) + NAME_BYTES,
 };
 
-/* Each holds a reference. Whoever looks at one takes it out meanwhile, so there is no lock. */
+/* Each holds a reference. A thread takes one out while it compares it, so no lock is needed. */
 static _Atomic(origin *) recent[RECENT];
 static _Atomic size_t bytes_in_use;
 static _Atomic uint64_t without_frames;
@@ -25,17 +25,17 @@ static uint64_t hash_of(const origin *from)
     return hash_bytes(&from->task, size_of(from) - offsetof(origin, task));
 }
 
-static origin *intern(const origin *draft)
+static origin *intern(const origin *wanted)
 {
-    _Atomic(origin *) *place = &recent[draft->hash % RECENT];
+    _Atomic(origin *) *place = &recent[wanted->hash % RECENT];
     origin *from = atomic_exchange(place, NULL);
-    if (from == NULL || from->hash != draft->hash) {
+    if (from == NULL || from->hash != wanted->hash) {
         origin_release(from);
-        from = malloc(size_of(draft));
+        from = malloc(size_of(wanted));
         if (from == NULL) {
             return NULL;
         }
-        memcpy(&from->hash, &draft->hash, size_of(draft) - offsetof(origin, hash));
+        memcpy(&from->hash, &wanted->hash, size_of(wanted) - offsetof(origin, hash));
         atomic_init(&from->references, 1);
         bytes_in_use += size_of(from);
     }
@@ -54,15 +54,15 @@ origin *origin_new(uintptr_t task, text name, const frame_position *frames, size
     union {
         origin head;
         char bytes[LARGEST];
-    } draft;
-    draft.head.task = task;
-    draft.head.name_size = (uint16_t)name.size;
-    draft.head.depth = (uint16_t)kept;
-    draft.head.omitted = (uint32_t)(depth - kept);
-    memcpy(draft.bytes + sizeof(origin), frames, kept * sizeof *frames);
-    memcpy(draft.bytes + sizeof(origin) + (kept * sizeof *frames), name.bytes, name.size);
-    draft.head.hash = hash_of(&draft.head);
-    return intern(&draft.head);
+    } wanted;
+    wanted.head.task = task;
+    wanted.head.name_size = (uint16_t)name.size;
+    wanted.head.depth = (uint16_t)kept;
+    wanted.head.omitted = (uint32_t)(depth - kept);
+    memcpy(wanted.bytes + sizeof(origin), frames, kept * sizeof *frames);
+    memcpy(wanted.bytes + sizeof(origin) + (kept * sizeof *frames), name.bytes, name.size);
+    wanted.head.hash = hash_of(&wanted.head);
+    return intern(&wanted.head);
 }
 
 origin *origin_retain(origin *from)

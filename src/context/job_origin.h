@@ -1,9 +1,9 @@
 /* job_origin.h: the task that submitted a job, and where it stood at that moment.
  *
- * Ownership: counted. A job holds one reference for as long as it may run, and equal origins that
- *            follow each other, as those of map() do, are one.
+ * Ownership: reference counted. A job holds one reference for as long as it may run. Equal origins
+ *            that follow each other, as those of map() do, are shared.
  * Threads:   immutable. A sampler holds no reference, so it copies one through a snapshot and
- *            believes the copy only if it hashes to what the origin map promised.
+ *            accepts the copy only if its hash is the one in running_jobs.h.
  * Fork:      plain memory, still valid in the child.
  * Limits:    while origins fill 8 MiB, new ones are made without their frames, and counted.
  */

@@ -17,7 +17,7 @@ static _Atomic uintptr_t *bucket_of(uintptr_t future)
     return futures[hash_mix(0, future) % BUCKETS];
 }
 
-static void vacate(_Atomic uintptr_t *place)
+static void free_slot(_Atomic uintptr_t *place)
 {
     *place = 0;
     version++;
@@ -33,7 +33,7 @@ void queued_jobs_add(queue_ticket *ticket, uintptr_t future)
         }
         if (atomic_compare_exchange_strong(&bucket[i], &nothing, future)) {
             if (!atomic_compare_exchange_strong(ticket, &nothing, (uintptr_t)&bucket[i])) {
-                vacate(&bucket[i]);
+                free_slot(&bucket[i]);
             }
             return;
         }
@@ -45,7 +45,7 @@ void queued_jobs_remove(queue_ticket *ticket)
 {
     uintptr_t place = atomic_exchange(ticket, STARTED);
     if (place > STARTED) {
-        vacate((_Atomic uintptr_t *)place);
+        free_slot((_Atomic uintptr_t *)place);
     }
 }
 

@@ -11,7 +11,7 @@ enum {
 
 static _Atomic(const context_slot *) span_slot;
 static _Atomic(const context_slot *) labels_slot;
-static _Atomic uint32_t era = 1;
+static _Atomic uint32_t generation = 1;
 static _Atomic uint64_t version;
 static _Atomic uint64_t runtime_id[2];
 
@@ -42,13 +42,13 @@ void context_announce_labels(const context_slot *slot)
 
 void hook_generation_advance(void)
 {
-    era++;
+    generation++;
     version++;
 }
 
 uint32_t hook_generation(void)
 {
-    return era;
+    return generation;
 }
 
 void span_end(span_record *span)
@@ -81,15 +81,15 @@ static const void *copy_record(snapshot *snap, const context_slot *slot, uintptr
     return copy != NULL && object_type(snap, object) == slot->type ? copy + slot->offset : NULL;
 }
 
-static bool counts(const span_record *span)
+static bool is_active(const span_record *span)
 {
-    return !span->has_ended && (span->era == 0 || span->era == era);
+    return !span->has_ended && (span->generation == 0 || span->generation == generation);
 }
 
 bool span_has_ended(snapshot *snap, uintptr_t span)
 {
     const span_record *copy = copy_record(snap, span_slot, span, sizeof *copy);
-    return copy != NULL && !counts(copy);
+    return copy != NULL && !is_active(copy);
 }
 
 static void read_name(snapshot *snap, uintptr_t string, short_name *out)
@@ -102,7 +102,7 @@ static void read_span(snapshot *snap, const context_slot *slot, uintptr_t contex
 {
     uintptr_t address = context_value(snap, context, slot->variable);
     const span_record *span = copy_record(snap, slot, address, sizeof *span);
-    for (int depth = 0; span != NULL && !counts(span); depth++) {
+    for (int depth = 0; span != NULL && !is_active(span); depth++) {
         address = depth <= SPAN_DEPTH ? span->parent : 0;
         span = copy_record(snap, slot, address, sizeof *span);
     }
@@ -127,8 +127,8 @@ static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t cont
     const labels_record *labels = copy_record(snap, slot, address, sizeof *labels);
     size_t size = labels != NULL && labels->size <= MAX_LABELS_BYTES ? labels->size : 0;
     labels = size > 0 ? copy_record(snap, slot, address, sizeof *labels + size) : NULL;
-    /* Freed and reused while it was copied, it could hold half a character, and receivers refuse a
-     * whole profile for that. */
+    /* If it was freed and reused during the copy, it could hold half a character. Receivers
+     * refuse a whole profile for that. */
     bool is_whole = labels != NULL && labels->size == size && labels->pairs[size - 1] == '\0' &&
                     labels->hash == hash_bytes(labels->pairs, size);
     return is_whole ? (text){labels->pairs, size} : TEXT("");

@@ -26,9 +26,9 @@ typedef struct {
     uint64_t trace_id[2]; /* high half first */
     uint64_t span_id;
     uint64_t root_span_id; /* 0 if unknown */
-    uint32_t era; /* 0 if the application set it; else of the hooks that will report its end */
+    uint32_t generation;   /* of the hooks that will report its end; 0 if the application set it */
     _Atomic uint32_t has_ended;
-    uintptr_t parent;           /* a span that counts once this one has ended, or 0 */
+    uintptr_t parent;           /* the span that is active once this one has ended, or 0 */
     uintptr_t root;             /* the span that has the two strings below, or 0 for this one */
     _Atomic uintptr_t type;     /* str, or 0 */
     _Atomic uintptr_t endpoint; /* likewise */
@@ -51,16 +51,17 @@ typedef struct {
     size_t offset;
 } context_slot;
 
-/* Samplers look for neither until it has been announced, which is done once, at its first use. */
+/* Samplers do not read a variable until it has been announced, once, at its first use. */
 void context_announce_spans(const context_slot *slot);
 void context_announce_labels(const context_slot *slot);
 
-/* Tracers' hooks have gone, so the spans that they made may end unnoticed, and no longer count. */
+/* Call when the tracers' hooks are removed. Their spans may now end unseen, so they count as ended.
+ */
 void hook_generation_advance(void);
 uint32_t hook_generation(void);
 
 void span_end(span_record *span);
-uint64_t spans_version(void); /* changes when one stops counting */
+uint64_t spans_version(void); /* changes when any span ends */
 
 /* A tracer's name for this process, so that profiles and traces share it. Zeros for none. */
 void context_set_runtime_id(uint64_t high, uint64_t low);
@@ -76,6 +77,6 @@ typedef struct {
     text labels; /* as in labels_record; lasts as long as the snapshot's copies */
 } request_context;
 
-/* Void if a read was deferred. */
+/* The result is invalid if a read was deferred. */
 void request_context_read(snapshot *snap, uintptr_t context, request_context *out);
 bool span_has_ended(snapshot *snap, uintptr_t span);

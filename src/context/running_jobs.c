@@ -7,7 +7,7 @@ enum {
 };
 
 /* `thread` claims the slot, and `job` publishes it. No job number is used twice, so a reader that
- * sees the same one before and after has seen one link whole. */
+ * sees the same one before and after has seen one entry whole. */
 typedef struct {
     _Atomic uint64_t thread;
     _Atomic uint64_t job;
@@ -18,13 +18,13 @@ typedef struct {
 
 static slot buckets[BUCKETS][JOBS_PER_THREAD];
 static _Atomic uint32_t entries[BUCKETS];
-static _Atomic uint64_t jobs;
+static _Atomic uint64_t last_job;
 static _Atomic uint64_t overflows;
 
 uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
                             uint64_t origin_hash)
 {
-    uint64_t job = ++jobs;
+    uint64_t job = ++last_job;
     entries[thread % BUCKETS]++;
     for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
         slot *s = &buckets[thread % BUCKETS][i];
@@ -41,7 +41,7 @@ uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
     return job;
 }
 
-static void vacate(slot *s)
+static void free_slot(slot *s)
 {
     atomic_store_explicit(&s->job, 0, memory_order_release);
     atomic_store_explicit(&s->thread, 0, memory_order_release);
@@ -52,15 +52,15 @@ void running_jobs_leave(uint64_t thread, uint64_t job)
     for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
         slot *s = &buckets[thread % BUCKETS][i];
         if (s->job == job) {
-            vacate(s);
+            free_slot(s);
             return;
         }
     }
 }
 
-static size_t find_links(uint64_t thread, running_job links[JOBS_PER_THREAD])
+static size_t find_jobs(uint64_t thread, running_job found[JOBS_PER_THREAD])
 {
-    if (jobs == 0) {
+    if (last_job == 0) {
         return 0; /* and the table's pages stay untouched */
     }
     size_t count = 0;
@@ -68,7 +68,7 @@ static size_t find_links(uint64_t thread, running_job links[JOBS_PER_THREAD])
         const slot *s = &buckets[thread % BUCKETS][i];
         uint64_t job = s->job;
         if (job != 0 && s->thread == thread) {
-            links[count] = (running_job){job, s->frame, s->origin, s->origin_hash};
+            found[count] = (running_job){job, s->frame, s->origin, s->origin_hash};
             count += s->job == job;
         }
     }
@@ -78,7 +78,7 @@ static size_t find_links(uint64_t thread, running_job links[JOBS_PER_THREAD])
 void running_jobs_read(uint64_t thread, job_list *list)
 {
     list->entries = entries[thread % BUCKETS];
-    list->count = find_links(thread, list->links);
+    list->count = find_jobs(thread, list->jobs);
 }
 
 uint64_t running_jobs_overflows(void)
@@ -88,10 +88,10 @@ uint64_t running_jobs_overflows(void)
 
 void running_jobs_forget(void)
 {
-    for (size_t i = 0; jobs != 0 && i < (size_t)BUCKETS * JOBS_PER_THREAD; i++) {
+    for (size_t i = 0; last_job != 0 && i < (size_t)BUCKETS * JOBS_PER_THREAD; i++) {
         slot *s = &buckets[i / JOBS_PER_THREAD][i % JOBS_PER_THREAD];
         if (s->thread != 0) {
-            vacate(s);
+            free_slot(s);
         }
     }
     overflows = 0;

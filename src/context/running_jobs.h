@@ -1,10 +1,10 @@
 /* running_jobs.h: for each thread, the origins of the jobs that it is running.
  *
  * Ownership: one per process. It borrows each origin from _enter() to _leave().
- * Threads:   a worker writes its own links and any thread reads them, all without waiting.
+ * Threads:   a worker writes its own entries and any thread reads them, all without waiting.
  * Fork:      the child calls _forget(); a _leave() after that does nothing.
- * Limits:    4,096 links, and JOBS_PER_THREAD for threads whose ids are equal modulo 512.
- *            A job that finds no room runs unlinked, and is counted.
+ * Limits:    4,096 entries, and JOBS_PER_THREAD for threads whose ids are equal modulo 512.
+ *            A job that finds no room runs without an origin, and is counted.
  */
 #pragma once
 
@@ -29,9 +29,10 @@ uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
 void running_jobs_leave(uint64_t thread, uint64_t job);
 
 typedef struct {
-    running_job links[JOBS_PER_THREAD];
+    running_job jobs[JOBS_PER_THREAD];
     size_t count;
-    /* Moves as the thread enters a job, so that one which came and went between reads shows. */
+    /* Rises each time that the thread enters a job, which reveals one that ran between two reads.
+     */
     uint32_t entries;
 } job_list;
 

@@ -1,139 +1,124 @@
 #include "events/event_queue.h"
 
-#include "capture/self_capture.h"
 #include "os/clock.h"
 #include "os/self.h"
 #include "profile/window_import.h"
 #include "profile/window_read.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
     LANES = 64,
-    OBSERVER_STACK_BYTES = 32 << 10,
-    BLOCKS_PER_LANE = 1 << 16,
-    LANE_WINDOW_BYTES = 1 << 20, /* beyond which it is renewed */
+    CAPTURE_STACK_BYTES = 32 << 10,
+    EVENTS_PER_LANE = 1 << 16,
+    LANE_WINDOW_BYTES = 1 << 20, /* a larger one is replaced */
 };
 
 /* A thread is in a lane for microseconds, unless it has lost its core, or is in a signal handler
  * that waits for us. */
-#define PATIENCE_NS (500 * NS_PER_MS)
+#define MAX_WAIT_NS (500 * NS_PER_MS)
 
 enum {
-    LANE_IN_USE = 1, /* by a thread that allocates */
-    LANE_CLOSED = 2, /* to further ones, by the sampler */
-    LANE_HAS_NEWS = 4,
+    LANE_IN_USE = 1, /* by an application thread */
+    LANE_CLOSED = 2, /* the sampler is waiting to drain it, so no other thread may enter */
+    LANE_HAS_EVENTS = 4,
 };
 
 typedef struct {
     _Atomic unsigned state;
-    _Atomic(block_observer *) observer;
-    buffer blocks;         /* observed_block[], with ids in the observer's window */
-    window_importer known; /* the sampler's */
+    _Atomic(self_capturer *) capturer;
+    buffer events;            /* event[], with ids in the capturer's window */
+    window_importer importer; /* the sampler's */
 } lane;
 
-struct block_inbox {
-    alloc_listener listener;
-    sampler_config config;
+struct event_queue {
+    capture_config config;
     safe_reader model;
     _Atomic uint64_t unreadable;
-    _Atomic uint64_t overflow_bytes;
-    _Atomic uint64_t overflow_blocks;
+    _Atomic uint64_t overflow_weights[EVENT_KINDS];
+    _Atomic uint64_t overflow_counts[EVENT_KINDS];
     lane lanes[LANES];
 };
 
-static lane *enter_lane(block_inbox *inbox)
+event_queue *event_queue_new(capture_config config, const safe_reader *model)
 {
-    for (lane *l = inbox->lanes; l < inbox->lanes + LANES; l++) {
+    event_queue *queue = calloc(1, sizeof *queue);
+    if (queue != NULL) {
+        queue->config = config;
+        queue->model = *model;
+    }
+    return queue;
+}
+
+static event *events_in(const lane *l, size_t *count)
+{
+    *count = l->events.size / sizeof(event);
+    return (event *)(void *)l->events.bytes;
+}
+
+void event_queue_free(event_queue *queue, void (*discard)(const event *left))
+{
+    for (size_t i = 0; queue != NULL && i < LANES; i++) {
+        lane *l = &queue->lanes[i];
+        size_t count;
+        for (const event *events = events_in(l, &count); count > 0; count--) {
+            discard(&events[count - 1]);
+        }
+        buffer_free(&l->events);
+        window_importer_reset(&l->importer);
+        self_capturer_free(l->capturer);
+    }
+    free(queue);
+}
+
+void event_queue_abandon(event_queue *queue)
+{
+    for (lane *l = queue->lanes; l < queue->lanes + LANES; l++) {
+        if (l->capturer != NULL) {
+            self_capturer_abandon(l->capturer);
+        }
+    }
+}
+
+static lane *enter_lane(event_queue *queue)
+{
+    for (lane *l = queue->lanes; l < queue->lanes + LANES; l++) {
         unsigned state = l->state;
         if (!(state & (LANE_IN_USE | LANE_CLOSED)) &&
-            atomic_compare_exchange_strong(&l->state, &state, LANE_IN_USE | LANE_HAS_NEWS)) {
+            atomic_compare_exchange_strong(&l->state, &state, LANE_IN_USE | LANE_HAS_EVENTS)) {
             return l;
         }
     }
     return NULL;
 }
 
-static bool leave_in_lane(block_inbox *inbox, lane *l, const sampled_block *sampled)
+static bool add_to_lane(event_queue *queue, lane *l, event sampled)
 {
-    if (l->observer == NULL) {
-        l->observer = block_observer_new(&inbox->config, &inbox->model);
+    if (l->capturer == NULL) {
+        l->capturer = self_capturer_new(queue->config, &queue->model);
     }
-    observed_block block = {.sampled = *sampled};
-    if (l->observer == NULL || l->blocks.size == BLOCKS_PER_LANE * sizeof block) {
+    if (l->capturer == NULL || l->events.size == EVENTS_PER_LANE * sizeof sampled) {
         return false;
     }
-    if (!block_observe(l->observer, &block.stack, &block.labels)) {
-        inbox->unreadable++;
+    if (!capture_self(l->capturer, &sampled.stack, &sampled.labels)) {
+        queue->unreadable++;
     }
-    return buffer_append(&l->blocks, &block, sizeof block);
+    return buffer_append(&l->events, &sampled, sizeof sampled);
 }
 
-static void hear(alloc_listener *listener, const sampled_block *sampled)
+bool event_queue_push(event_queue *queue, event sampled)
 {
-    block_inbox *inbox = (block_inbox *)listener;
-    lane *l = thread_stack_left() >= OBSERVER_STACK_BYTES ? enter_lane(inbox) : NULL;
-    bool is_kept = l != NULL && leave_in_lane(inbox, l, sampled);
+    lane *l = thread_stack_left() >= CAPTURE_STACK_BYTES ? enter_lane(queue) : NULL;
+    bool is_kept = l != NULL && add_to_lane(queue, l, sampled);
     if (l != NULL) {
         l->state &= ~(unsigned)LANE_IN_USE;
     }
     if (!is_kept) {
-        live_end(sampled->ticket);
-        inbox->overflow_bytes += (uint64_t)(sampled->bytes + 0.5);
-        inbox->overflow_blocks += (uint64_t)(sampled->blocks + 0.5);
+        queue->overflow_weights[sampled.kind] += (uint64_t)(sampled.weight + 0.5);
+        queue->overflow_counts[sampled.kind] += (uint64_t)(sampled.count + 0.5);
     }
-    if (!sampled->has_crept && (!is_kept || sampled->ticket == 0)) {
-        listener->lost++;
-    }
-}
-
-block_inbox *block_inbox_new(const sampler_config *config, const safe_reader *model)
-{
-    block_inbox *inbox = calloc(1, sizeof *inbox);
-    if (inbox == NULL) {
-        return NULL;
-    }
-    inbox->listener = (alloc_listener){.interval = config->memory_interval, .hear = hear};
-    inbox->config = *config;
-    inbox->model = *model;
-    if (!listeners_add(&inbox->listener)) {
-        free(inbox);
-        return NULL;
-    }
-    return inbox;
-}
-
-static observed_block *blocks_in(const lane *l, size_t *count)
-{
-    *count = l->blocks.size / sizeof(observed_block);
-    return (observed_block *)(void *)l->blocks.bytes;
-}
-
-void block_inbox_free(block_inbox *inbox)
-{
-    if (inbox == NULL || !listeners_remove(&inbox->listener, clock_monotonic_ns() + PATIENCE_NS)) {
-        return;
-    }
-    for (lane *l = inbox->lanes; l < inbox->lanes + LANES; l++) {
-        size_t count;
-        const observed_block *blocks = blocks_in(l, &count);
-        for (size_t i = 0; i < count; i++) {
-            live_end(blocks[i].sampled.ticket);
-        }
-        buffer_free(&l->blocks);
-        window_importer_reset(&l->known);
-        block_observer_free(l->observer);
-    }
-    free(inbox);
-}
-
-void block_inbox_abandon(block_inbox *inbox)
-{
-    for (lane *l = inbox->lanes; l < inbox->lanes + LANES; l++) {
-        if (l->observer != NULL) {
-            block_observer_abandon(l->observer);
-        }
-    }
+    return is_kept;
 }
 
 static bool close_lane(lane *l, int64_t deadline_ns)
@@ -148,35 +133,33 @@ static bool close_lane(lane *l, int64_t deadline_ns)
     return true;
 }
 
-static void empty_lane(lane *l, window *win, bool closing, block_taker *take, void *context)
+static void drain_lane(lane *l, window *win, bool closing, event_handler *handle, void *context)
 {
-    const window *theirs = block_observer_window(l->observer);
+    const window *source = self_capturer_window(l->capturer);
     size_t count;
-    const observed_block *blocks = blocks_in(l, &count);
+    event *events = events_in(l, &count);
     for (size_t i = 0; i < count; i++) {
-        observed_block block = blocks[i];
-        block.stack = window_import_stack(&l->known, win, theirs, block.stack);
-        block.labels = window_import_labels(&l->known, win, theirs, block.labels);
-        take(context, block);
+        events[i].stack = window_import_stack(&l->importer, win, source, events[i].stack);
+        events[i].labels = window_import_labels(&l->importer, win, source, events[i].labels);
+        handle(context, &events[i]);
     }
-    l->blocks.size = 0;
-    if ((closing || window_bytes(theirs) > LANE_WINDOW_BYTES) &&
-        block_observer_renew(l->observer)) {
-        window_importer_reset(&l->known);
-        buffer_free(&l->blocks);
+    l->events.size = 0;
+    if ((closing || window_bytes(source) > LANE_WINDOW_BYTES) && self_capturer_renew(l->capturer)) {
+        window_importer_reset(&l->importer);
+        buffer_free(&l->events);
     }
 }
 
-bool block_inbox_empty(block_inbox *inbox, window *win, bool closing, block_taker *take,
+bool event_queue_drain(event_queue *queue, window *win, bool closing, event_handler *handle,
                        void *context)
 {
-    int64_t deadline_ns = closing ? clock_monotonic_ns() + PATIENCE_NS : 0;
+    int64_t deadline_ns = closing ? clock_monotonic_ns() + MAX_WAIT_NS : 0;
     bool is_empty = true;
-    for (lane *l = inbox->lanes; l < inbox->lanes + LANES; l++) {
-        if (l->state & LANE_HAS_NEWS) {
+    for (lane *l = queue->lanes; l < queue->lanes + LANES; l++) {
+        if (l->state & LANE_HAS_EVENTS) {
             bool is_ours = close_lane(l, deadline_ns);
-            if (is_ours && l->observer != NULL) {
-                empty_lane(l, win, closing, take, context);
+            if (is_ours && l->capturer != NULL) {
+                drain_lane(l, win, closing, handle, context);
             }
             if (is_ours) {
                 l->state = 0;
@@ -184,23 +167,22 @@ bool block_inbox_empty(block_inbox *inbox, window *win, bool closing, block_take
             is_empty &= is_ours;
         }
         if (closing) {
-            window_importer_reset(&l->known);
+            window_importer_reset(&l->importer);
         }
     }
-    if (inbox->overflow_bytes != 0) {
-        sampled_block sum = {.bytes = (double)atomic_exchange(&inbox->overflow_bytes, 0),
-                             .blocks = (double)atomic_exchange(&inbox->overflow_blocks, 0)};
-        take(context, (observed_block){STACK_OVERFLOW, LABELS_NONE, sum});
+    for (int kind = 0; kind < EVENT_KINDS; kind++) {
+        if (queue->overflow_weights[kind] != 0) {
+            event total = {
+                .kind = (event_kind)kind, .stack = STACK_OVERFLOW, .labels = LABELS_NONE};
+            total.weight = (double)atomic_exchange(&queue->overflow_weights[kind], 0);
+            total.count = (double)atomic_exchange(&queue->overflow_counts[kind], 0);
+            handle(context, &total);
+        }
     }
     return is_empty;
 }
 
-uint64_t block_inbox_unreadable(const block_inbox *inbox)
+uint64_t event_queue_unreadable(const event_queue *queue)
 {
-    return inbox->unreadable;
-}
-
-uint64_t block_inbox_lost(const block_inbox *inbox)
-{
-    return inbox->listener.lost;
+    return queue->unreadable;
 }

@@ -1,40 +1,47 @@
-/* event_queue.h: carries sampled blocks from the threads that allocate them to one sampler.
+/* event_queue.h: carries the events that application threads sample of themselves to one sampler.
  *
- * A thread takes whichever lane is free, looks at itself with that lane's observer, and leaves the
- * block there. The sampler empties the lanes at each tick, so nobody waits for it.
+ * The queue has many lanes. A thread takes a free one, captures its own stack and labels, and
+ * leaves the event there. The sampler drains the lanes at each tick, so no thread waits for it.
  *
- * Ownership: the inbox owns the tickets of the blocks that it holds.
- * Threads:   these calls are one sampler's.
+ * Ownership: a sampler owns the queue. It is freed only once no thread can be inside _push().
+ * Threads:   any thread may _push(), with or without the GIL. The other calls are the sampler's.
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
- * Limits:    64 lanes, made as needed, of 65,536 blocks each. A block that finds no room, or whose
- *            thread has less than 32 KiB of stack left, is charged to <overflow>, and left out of
- *            the live heap.
+ * Limits:    64 lanes, made as needed, of 65,536 events each. An event that finds no room, or whose
+ *            thread has less than 32 KiB of stack left, is charged to <overflow>.
  */
 #pragma once
 
-#include "memory/listeners.h"
-#include "sampler/sampler.h"
+#include "capture/self_capture.h"
 
-typedef struct block_inbox block_inbox;
+typedef struct event_queue event_queue;
+
+typedef enum {
+    EVENT_ALLOCATION,
+    EVENT_KINDS,
+} event_kind;
 
 typedef struct {
-    stack_id stack;
+    event_kind kind;
+    stack_id stack; /* the queue fills in these two */
     labels_id labels;
-    sampled_block sampled;
-} observed_block;
+    double weight;   /* how much this sample stands for, in the unit of its kind */
+    double count;    /* and how many events */
+    uint64_t handle; /* means something only to the code that measures this kind; may be 0 */
+} event;
 
-/* Starts to listen. NULL when out of memory. */
-block_inbox *block_inbox_new(const sampler_config *config, const safe_reader *model);
-void block_inbox_free(block_inbox *inbox); /* accepts NULL */
-void block_inbox_abandon(block_inbox *inbox);
+/* `model` is a reader that has just been opened. NULL when out of memory. */
+event_queue *event_queue_new(capture_config config, const safe_reader *model);
+void event_queue_free(event_queue *queue, void (*discard)(const event *left)); /* accepts NULL */
+void event_queue_abandon(event_queue *queue);
 
-typedef void block_taker(void *context, observed_block block);
+/* False if there was no room. Its weight and count are then still reported, but not its handle. */
+bool event_queue_push(event_queue *queue, event sampled);
 
-/* Hands over the blocks with their ids in `win`, and their tickets. False if a lane was in use, and
- * is left for the next call. With `closing` it waits for that lane, and `win` is not used again. */
-bool block_inbox_empty(block_inbox *inbox, window *win, bool closing, block_taker *take,
+typedef void event_handler(void *context, const event *drained);
+
+/* Hands over each event, with its ids in `win`. False if a lane was in use, and is left for the
+ * next call. With `closing` it waits for such a lane, and `win` must not be passed again. */
+bool event_queue_drain(event_queue *queue, window *win, bool closing, event_handler *handle,
                        void *context);
 
-/* Since the start. */
-uint64_t block_inbox_unreadable(const block_inbox *inbox);
-uint64_t block_inbox_lost(const block_inbox *inbox); /* to the live heap, here or in its table */
+uint64_t event_queue_unreadable(const event_queue *queue); /* stacks, since the start */

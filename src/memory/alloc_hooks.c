@@ -1,5 +1,5 @@
-/* A hook keeps the context of the allocator that it wraps. So a thread that calls while the two are
- * being exchanged gets a valid mixture, and a function can be left as it is. */
+/* A hook uses the context pointer of the allocator that it wraps. So a thread that allocates while
+ * the two are being swapped gets a valid mixture, and a function that needs no hook can stay. */
 #include "interp/allocators.h"
 
 #include "memory/alloc_hooks.h"
@@ -17,7 +17,7 @@ enum {
 };
 
 #define INERT_INTERVAL (UINT64_C(1) << 50)
-#define PROBE_SIZE (((size_t)1 << 61) + 1) /* passes no gauge, and fits in no memory */
+#define PROBE_SIZE (((size_t)1 << 61) + 1) /* exceeds every countdown, and all memory */
 
 typedef PyMemAllocatorDomain domain;
 
@@ -30,11 +30,11 @@ static _Thread_local bool is_inside;
 static _Thread_local size_t first_raw_size;
 static _Thread_local bool was_reached;
 
-/* pymalloc is used only with the GIL, so its blocks need no gauge for each thread. */
+/* pymalloc is used only with the GIL, so its blocks need no countdown for each thread. */
 static struct {
     uint64_t left;
     uint64_t interval;
-    void *resized; /* the last block to be given a small size. It may be the raw domain's. */
+    void *resized; /* the last block to be resized, which pymalloc may pass on to the raw domain */
 } pool;
 
 /* One call of malloc(), calloc() or realloc(). */
@@ -44,11 +44,11 @@ typedef struct {
     bool is_zeroed;
     bool is_resize;
     void *old;
-} request;
+} alloc_call;
 
 static void *raw_malloc(void *context, size_t size);
 
-/* What tracemalloc allocates for each block that it traces would be a third of a small one. */
+/* tracemalloc's record of each block is not sampled: it would add a third to a small block. */
 static bool is_bookkeeping(domain d, size_t size)
 {
     PyMemAllocatorEx outermost;
@@ -56,84 +56,86 @@ static bool is_bookkeeping(domain d, size_t size)
            outermost.malloc != raw_malloc;
 }
 
-static void *serve(domain d, request r, size_t least_size, uint64_t sampled_at)
+static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sampled_at)
 {
     /* Found first, as the address may be another thread's as soon as the block has moved. */
-    live_ticket tickets[LIVE_BUCKET];
-    size_t count = live_find(r.old, tickets);
+    block_handle handles[LIVE_BUCKET];
+    size_t count = live_block_find(r.old, handles);
     bool was_inside = is_inside;
     is_inside = true;
     size_t size = r.size > least_size ? r.size : least_size;
     void *block = r.is_resize   ? inner[d].realloc(r.context, r.old, size)
                   : r.is_zeroed ? inner[d].calloc(r.context, 1, size)
                                 : inner[d].malloc(r.context, size);
-    /* A block that only creeps keeps its tickets. `text += piece` would otherwise pay for a sample
-     * at nearly every piece. */
-    live_creep creeps[LIVE_BUCKET];
-    size_t crept = 0;
+    /* A block keeps its handles through a small resize. `text += piece` would otherwise pay for a
+     * sample at nearly every piece. */
+    small_resize resizes[LIVE_BUCKET];
+    size_t resize_count = 0;
     for (size_t i = 0; i < count && block != NULL; i++) {
         if (block == r.old && r.size > LARGEST_POOLED &&
-            live_note_creep(tickets[i], r.size, &creeps[crept])) {
-            crept++;
+            live_block_note_resize(handles[i], r.size, &resizes[resize_count])) {
+            resize_count++;
         } else {
-            live_end(tickets[i]);
+            live_block_remove(handles[i]);
         }
     }
     if (block != NULL && sampled_at != 0 && !was_inside && !is_bookkeeping(d, r.size)) {
         int error = errno;
-        listeners_tell(block, r.size, sampled_at, creeps, crept);
+        listeners_notify(block, r.size, sampled_at, resizes, resize_count);
         errno = error;
     }
     is_inside = was_inside;
     return block;
 }
 
-static __attribute__((noinline)) void *serve_counted(void *context, size_t size, void *old,
-                                                     domain d, bool is_zeroed, bool is_resize)
+static __attribute__((noinline)) void *allocate_counted(void *context, size_t size, void *old,
+                                                        domain d, bool is_zeroed, bool is_resize)
 {
     if (size == PROBE_SIZE) {
         was_reached = true;
         return NULL;
     }
-    uint64_t sampled_at = gauge_count(size);
+    uint64_t sampled_at = countdown_count(size);
     if (is_resize && size <= LARGEST_POOLED && old != NULL && old == pool.resized) {
         sampled_at = 0; /* pooled_realloc() has counted it */
     }
     first_raw_size = d == PYMEM_DOMAIN_RAW && first_raw_size == 0 ? size : first_raw_size;
-    return serve(d, (request){context, size, is_zeroed, is_resize, old}, 0, sampled_at);
+    return allocate(d, (alloc_call){context, size, is_zeroed, is_resize, old}, 0, sampled_at);
 }
 
 static __attribute__((noinline)) void free_tracked(void *context, void *block, domain d)
 {
-    live_ticket tickets[LIVE_BUCKET];
-    for (size_t i = live_find(block, tickets); i > 0; i--) {
-        live_end(tickets[i - 1]);
+    block_handle handles[LIVE_BUCKET];
+    for (size_t i = live_block_find(block, handles); i > 0; i--) {
+        live_block_remove(handles[i - 1]);
     }
     inner[d].free(context, block);
 }
 
-/* A sampled block is made too large for a pool, so that its end passes through the raw domain. That
- * is why pymalloc's free() needs no hook. A block that is large anyway is counted there too. */
-static __attribute__((noinline)) void *serve_pooled(void *context, size_t size, void *old, domain d,
-                                                    bool is_zeroed, bool is_resize)
+/* A sampled block is made too large for a pool, so that its free() passes through the raw domain.
+ * That is why pymalloc's free() needs no hook. A block that is large anyway is counted there too.
+ */
+static __attribute__((noinline)) void *allocate_pooled(void *context, size_t size, void *old,
+                                                       domain d, bool is_zeroed, bool is_resize)
 {
     if (size == PROBE_SIZE) {
         was_reached = true;
         return NULL;
     }
-    pool.left = gauge_draw(pool.interval);
+    pool.left = countdown_draw(pool.interval);
     if (size <= LARGEST_POOLED) {
-        request r = {context, size, is_zeroed, is_resize, old};
-        return serve(d, r, LARGEST_POOLED + 1, pool.interval);
+        alloc_call r = {context, size, is_zeroed, is_resize, old};
+        return allocate(d, r, LARGEST_POOLED + 1, pool.interval);
     }
     return is_resize   ? inner[d].realloc(context, old, size)
            : is_zeroed ? inner[d].calloc(context, 1, size)
                        : inner[d].malloc(context, size);
 }
 
-static inline bool pool_lets_pass(size_t size)
+static inline bool pool_skips(size_t size)
 {
-    /* Never stored once it has wrapped: an interpreter with a GIL of its own could keep it so. */
+    /* Never store a value that has wrapped: an interpreter with its own GIL could race with us and
+     * keep that value. */
     uint64_t left;
     if (__builtin_sub_overflow(pool.left, size, &left)) {
         return false;
@@ -142,56 +144,55 @@ static inline bool pool_lets_pass(size_t size)
     return true;
 }
 
-static inline bool pool_lets_resize(void *old, size_t size)
+static inline bool pool_skips_resize(void *old, size_t size)
 {
     pool.resized = old;
-    return pool_lets_pass(size);
+    return pool_skips(size);
 }
 
-static inline bool gauge_lets_resize(void *old, size_t size)
+static inline bool countdown_skips_resize(void *old, size_t size)
 {
-    return !live_may_hold(old) && gauge_lets_pass(size);
+    return !live_block_may_exist(old) && countdown_skips(size);
 }
 
 #define NEVER(...) false
 
 /* The domain is not among a hook's arguments, so each has its own. CPython has already refused a
  * count and a size whose product overflows. */
-#define DEFINE_HOOKS(name, d, lets_pass, lets_resize, serve_slowly)                                \
+#define DEFINE_HOOKS(name, d, skips, skips_resize, slow_path)                                      \
     static void *name##_malloc(void *context, size_t size)                                         \
     {                                                                                              \
-        return lets_pass(size) ? inner[d].malloc(context, size)                                    \
-                               : serve_slowly(context, size, NULL, d, false, false);               \
+        return skips(size) ? inner[d].malloc(context, size)                                        \
+                           : slow_path(context, size, NULL, d, false, false);                      \
     }                                                                                              \
     static void *name##_calloc(void *context, size_t count, size_t size)                           \
     {                                                                                              \
-        return lets_pass(count * size)                                                             \
-                   ? inner[d].calloc(context, count, size)                                         \
-                   : serve_slowly(context, count * size, NULL, d, true, false);                    \
+        return skips(count * size) ? inner[d].calloc(context, count, size)                         \
+                                   : slow_path(context, count * size, NULL, d, true, false);       \
     }                                                                                              \
     static void *name##_realloc(void *context, void *old, size_t size)                             \
     {                                                                                              \
-        return lets_resize(old, size) ? inner[d].realloc(context, old, size)                       \
-                                      : serve_slowly(context, size, old, d, false, true);          \
+        return skips_resize(old, size) ? inner[d].realloc(context, old, size)                      \
+                                       : slow_path(context, size, old, d, false, true);            \
     }
 
 #define DEFINE_FREE(name, d)                                                                       \
     static void name##_free(void *context, void *block)                                            \
     {                                                                                              \
-        if (live_may_hold(block)) {                                                                \
+        if (live_block_may_exist(block)) {                                                         \
             free_tracked(context, block, d);                                                       \
         } else {                                                                                   \
             inner[d].free(context, block);                                                         \
         }                                                                                          \
     }
 
-DEFINE_HOOKS(raw, PYMEM_DOMAIN_RAW, gauge_lets_pass, gauge_lets_resize, serve_counted)
-DEFINE_HOOKS(mem, PYMEM_DOMAIN_MEM, gauge_lets_pass, gauge_lets_resize, serve_counted)
-DEFINE_HOOKS(obj, PYMEM_DOMAIN_OBJ, gauge_lets_pass, gauge_lets_resize, serve_counted)
-DEFINE_HOOKS(pooled_mem, PYMEM_DOMAIN_MEM, pool_lets_pass, pool_lets_resize, serve_pooled)
-DEFINE_HOOKS(pooled_obj, PYMEM_DOMAIN_OBJ, pool_lets_pass, pool_lets_resize, serve_pooled)
-DEFINE_HOOKS(wary_mem, PYMEM_DOMAIN_MEM, NEVER, NEVER, serve_counted)
-DEFINE_HOOKS(wary_obj, PYMEM_DOMAIN_OBJ, NEVER, NEVER, serve_counted)
+DEFINE_HOOKS(raw, PYMEM_DOMAIN_RAW, countdown_skips, countdown_skips_resize, allocate_counted)
+DEFINE_HOOKS(mem, PYMEM_DOMAIN_MEM, countdown_skips, countdown_skips_resize, allocate_counted)
+DEFINE_HOOKS(obj, PYMEM_DOMAIN_OBJ, countdown_skips, countdown_skips_resize, allocate_counted)
+DEFINE_HOOKS(pooled_mem, PYMEM_DOMAIN_MEM, pool_skips, pool_skips_resize, allocate_pooled)
+DEFINE_HOOKS(pooled_obj, PYMEM_DOMAIN_OBJ, pool_skips, pool_skips_resize, allocate_pooled)
+DEFINE_HOOKS(unknown_mem, PYMEM_DOMAIN_MEM, NEVER, NEVER, allocate_counted)
+DEFINE_HOOKS(unknown_obj, PYMEM_DOMAIN_OBJ, NEVER, NEVER, allocate_counted)
 DEFINE_FREE(raw, PYMEM_DOMAIN_RAW)
 DEFINE_FREE(mem, PYMEM_DOMAIN_MEM)
 DEFINE_FREE(obj, PYMEM_DOMAIN_OBJ)
@@ -208,17 +209,18 @@ typedef enum {
 static const PyMemAllocatorEx hooks[KINDS][ALLOCATOR_DOMAINS] = {
     [KIND_PLAIN] = {HOOKS(raw, raw_free), HOOKS(mem, mem_free), HOOKS(obj, obj_free)},
     [KIND_POOLED] = {{0}, HOOKS(pooled_mem, NULL), HOOKS(pooled_obj, NULL)},
-    [KIND_UNKNOWN] = {{0}, HOOKS(wary_mem, mem_free), HOOKS(wary_obj, obj_free)},
+    [KIND_UNKNOWN] = {{0}, HOOKS(unknown_mem, mem_free), HOOKS(unknown_obj, obj_free)},
 };
 
-static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER; /* for where there is no GIL */
+static pthread_mutex_t update_lock = PTHREAD_MUTEX_INITIALIZER; /* for free-threaded builds */
 static const PyMemAllocatorEx *installed[ALLOCATOR_DOMAINS];
-static _Atomic(const PyMemAllocatorEx *) above_others[ALLOCATOR_DOMAINS]; /* those at risk */
+static _Atomic(const PyMemAllocatorEx *)
+    above_others[ALLOCATOR_DOMAINS]; /* ours that wrap a library's */
 
 /* Allocates a block in such a way that the raw hook, if it is called, notes the size. */
 static void probe(PyMemAllocatorEx allocator, size_t size)
 {
-    gauge_give_up();
+    countdown_release();
     first_raw_size = 0;
     is_inside = true;
     allocator.free(allocator.ctx, allocator.malloc(allocator.ctx, size));
@@ -241,8 +243,9 @@ static allocator_kind kind_of(domain d)
                                                 : KIND_UNKNOWN;
 }
 
-/* A library that we had wrapped has stopped, and has put back what it found before us. */
-static void note_thrown_out(void)
+/* A library whose hook we had wrapped has stopped, and has restored the allocator from before it.
+ */
+static void report_removed(void)
 {
     static log_limiter limiter;
     listeners_discard_heaps();
@@ -268,7 +271,7 @@ static void install(domain d)
             return;
         }
         if (atomic_exchange(&above_others[d], NULL) != NULL) {
-            note_thrown_out();
+            report_removed();
         }
         inner[d] = found;
         installed[d] = &hooks[kind_of(d)][d];
@@ -276,7 +279,7 @@ static void install(domain d)
         hook.ctx = found.ctx;
         hook.free = hook.free != NULL ? hook.free : found.free;
     } while (!allocator_replace(d, found, hook));
-    /* Not the raw domain, whose allocator CPython itself exchanges for moments. */
+    /* Not the raw domain, whose allocator CPython itself swaps briefly at times. */
     above_others[d] = d != PYMEM_DOMAIN_RAW && found.ctx != NULL ? installed[d] : NULL;
 }
 
@@ -290,7 +293,8 @@ static void uninstall(domain d)
     }
 }
 
-/* A hook has a context, to keep what it wraps in. CPython's own allocators have none. */
+/* A library's hook keeps what it wraps in its context pointer. CPython's own allocators have none.
+ */
 void alloc_hooks_watch(void)
 {
     for (int d = 0; d < ALLOCATOR_DOMAINS; d++) {
@@ -298,36 +302,37 @@ void alloc_hooks_watch(void)
         PyMemAllocatorEx outermost;
         if (ours != NULL && allocator_peek(d, &outermost) && outermost.ctx == NULL &&
             atomic_compare_exchange_strong(&above_others[d], &ours, NULL)) {
-            note_thrown_out();
+            report_removed();
         }
     }
 }
 
-void alloc_hooks_settle(void)
+void alloc_hooks_update(void)
 {
     static _Atomic bool was_needed;
     if (!was_needed && listeners_least_interval() == 0) {
         return;
     }
     was_needed = true;
-    /* Without the GIL: the holder may be waiting for it, inside PyMem_GetAllocator(). */
-    if (pthread_mutex_trylock(&settling) != 0) {
+    /* Wait without the GIL: the lock's holder may be waiting for it, inside PyMem_GetAllocator().
+     */
+    if (pthread_mutex_trylock(&update_lock) != 0) {
         Py_BEGIN_ALLOW_THREADS
-        pthread_mutex_lock(&settling);
+        pthread_mutex_lock(&update_lock);
         Py_END_ALLOW_THREADS
     }
     uint64_t interval = listeners_least_interval();
     pool.interval = interval != 0 ? interval : INERT_INTERVAL;
-    gauges_set_interval(pool.interval);
+    countdowns_set_interval(pool.interval);
     for (int d = 0; d < ALLOCATOR_DOMAINS; d++) {
         (interval != 0 ? install : uninstall)(d);
     }
-    pool.left = gauge_draw(pool.interval);
-    pthread_mutex_unlock(&settling);
+    pool.left = countdown_draw(pool.interval);
+    pthread_mutex_unlock(&update_lock);
 }
 
 void alloc_hooks_forget(void)
 {
-    settling = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    update_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     listeners_forget();
 }

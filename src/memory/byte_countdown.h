@@ -1,14 +1,17 @@
 /* byte_countdown.h: counts the bytes that a thread allocates, down to the next one that is sampled.
  *
- * The distances are exponential, so every byte has the same chance whatever came before it. A gauge
- * may therefore be wound afresh, change hands, or count bytes whose samples are ignored, all
- * without bias.
+ * The distances are exponential, so every byte has the same chance whatever came before it. A
+ * countdown may therefore be redrawn, pass to another thread, or count bytes whose samples are
+ * ignored, all without bias.
  *
  * Ownership: static.
  * Threads:   any, with or without the GIL; nobody waits.
- * Fork:      the child calls gauges_reseed(), or it would sample the same bytes as its siblings.
+ * Fork:      the child calls countdowns_reseed(), or it would sample the same bytes as its
+ * siblings.
  */
 #pragma once
+
+#include "os/self.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,36 +19,25 @@
 #include <stdint.h>
 
 enum {
-    GAUGE_BITS = 10
+    COUNTDOWN_BITS = 10
 };
 
 typedef struct {
     _Alignas(64) _Atomic uintptr_t owner;
     _Atomic uint64_t left;
     _Atomic uint64_t interval; /* the mean that `left` was drawn with */
-} gauge;
+} countdown;
 
-/* A thread-local variable would cost a shared library a call at every allocation. So a thread takes
- * the gauge that its identity hashes to, and uses a variable only while another has that one. */
-extern __attribute__((visibility("hidden"))) gauge gauges[1 << GAUGE_BITS];
+/* In a shared library, a thread-local variable would cost a call at every allocation. So a thread
+ * uses the countdown that its id hashes to, and a variable only while another thread has that. */
+extern __attribute__((visibility("hidden"))) countdown countdowns[1 << COUNTDOWN_BITS];
 
-static inline uintptr_t gauge_thread(void)
+static inline countdown *countdown_of(uintptr_t thread)
 {
-#ifdef __x86_64__
-    uintptr_t pointer; /* older compilers lack the builtin here */
-    __asm__("mov %%fs:0, %0" : "=r"(pointer));
-    return pointer;
-#else
-    return (uintptr_t)__builtin_thread_pointer();
-#endif
+    return &countdowns[((uint32_t)thread * UINT32_C(0x9E3779B1)) >> (32 - COUNTDOWN_BITS)];
 }
 
-static inline gauge *gauge_of(uintptr_t thread)
-{
-    return &gauges[((uint32_t)thread * UINT32_C(0x9E3779B1)) >> (32 - GAUGE_BITS)];
-}
-
-static inline bool gauge_take(gauge *g, size_t size)
+static inline bool countdown_subtract(countdown *g, size_t size)
 {
     uint64_t left;
     if (__builtin_sub_overflow(atomic_load_explicit(&g->left, memory_order_relaxed), size, &left)) {
@@ -55,20 +47,21 @@ static inline bool gauge_take(gauge *g, size_t size)
     return true;
 }
 
-/* The quick way. If it is false, nothing has been counted, and _count() decides. */
-static inline bool gauge_lets_pass(size_t size)
+/* The fast path: true if the block is counted and not sampled. Otherwise _count() must decide. */
+static inline bool countdown_skips(size_t size)
 {
-    uintptr_t thread = gauge_thread();
-    gauge *g = gauge_of(thread);
-    return atomic_load_explicit(&g->owner, memory_order_relaxed) == thread && gauge_take(g, size);
+    uintptr_t thread = thread_pointer();
+    countdown *g = countdown_of(thread);
+    return atomic_load_explicit(&g->owner, memory_order_relaxed) == thread &&
+           countdown_subtract(g, size);
 }
 
-/* 0, or if the block is sampled, the mean interval at which that happened. */
-uint64_t gauge_count(size_t size);
+/* Returns the mean interval at which the block was sampled, or 0 if it was not. */
+uint64_t countdown_count(size_t size);
 
-void gauge_give_up(void); /* the caller's next block goes to _count() */
-void gauges_set_interval(uint64_t mean_bytes);
-void gauges_reseed(void);
+void countdown_release(void); /* the caller's next block goes to _count() */
+void countdowns_set_interval(uint64_t mean_bytes);
+void countdowns_reseed(void);
 
-uint64_t gauge_draw(uint64_t mean_bytes); /* how many bytes pass before the next sample */
-double gauge_random(void);                /* above 0, up to 1 */
+uint64_t countdown_draw(uint64_t mean_bytes); /* how many bytes pass before the next sample */
+double random_fraction(void);                 /* above 0, up to 1 */

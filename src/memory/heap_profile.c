@@ -1,150 +1,192 @@
 #include "memory/heap_profile.h"
 
 #include "base/hash.h"
-#include "memory/alloc_hooks.h"
 #include "memory/byte_countdown.h"
+#include "memory/listeners.h"
 #include "os/clock.h"
 #include "os/self.h"
 #include "profile/window_import.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     MAX_BLOCKS = 1 << 15,
-    CROWDED = MAX_BLOCKS / 4 * 3,
-    ROOMY = MAX_BLOCKS / 4,
+    HIGH_WATER = MAX_BLOCKS / 4 * 3,
+    LOW_WATER = MAX_BLOCKS / 4,
 };
 
-static size_t block_count(const heap_account *a)
+#define STOP_TIMEOUT_NS (500 * NS_PER_MS)
+
+struct heap_profile {
+    alloc_listener listener;
+    event_queue *queue;
+    uint64_t id;
+    buffer blocks;     /* event[], some of which have been freed since */
+    double min_weight; /* lighter blocks are thinned out */
+    uint64_t lost_before_window;
+};
+
+static size_t block_count(const heap_profile *heap)
 {
-    return a->blocks.size / sizeof(observed_block);
+    return heap->blocks.size / sizeof(event);
 }
 
-static observed_block *blocks_of(const heap_account *a)
+static event *blocks_of(const heap_profile *heap)
 {
-    return (observed_block *)(void *)a->blocks.bytes;
+    return (event *)(void *)heap->blocks.bytes;
 }
 
-bool heap_account_open(heap_account *a, const sampler_config *config, const safe_reader *model)
+/* Runs inside the allocator, on the application's thread. */
+static void push_block(alloc_listener *listener, const sampled_block *block)
 {
-    uint64_t id =
-        hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)process_id()), (uintptr_t)a);
-    *a = (heap_account){.inbox = block_inbox_new(config, model),
-                        .interval = config->memory_interval,
-                        .id = id | 1,
-                        .least_bytes = 1};
-    return a->inbox != NULL;
-}
-
-void heap_account_free(heap_account *a)
-{
-    block_inbox_free(a->inbox);
-    for (size_t i = 0; i < block_count(a); i++) {
-        live_end(blocks_of(a)[i].sampled.ticket);
+    event sampled = {.kind = EVENT_ALLOCATION,
+                     .weight = block->bytes,
+                     .count = block->blocks,
+                     .handle = block->handle};
+    bool is_kept = event_queue_push(((heap_profile *)listener)->queue, sampled);
+    if (!is_kept) {
+        live_block_remove(block->handle);
     }
-    buffer_free(&a->blocks);
+    if (!block->is_already_held && (!is_kept || block->handle == 0)) {
+        listener->lost++;
+    }
+}
+
+heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
+{
+    heap_profile *heap = malloc(sizeof *heap);
+    if (heap == NULL) {
+        return NULL;
+    }
+    uint64_t id =
+        hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)process_id()), (uintptr_t)heap);
+    *heap = (heap_profile){.listener = {.interval = interval, .on_block = push_block},
+                           .queue = queue,
+                           .id = id | 1,
+                           .min_weight = 1};
+    if (!listeners_add(&heap->listener)) {
+        free(heap);
+        return NULL;
+    }
+    return heap;
+}
+
+void heap_profile_discard(const event *block)
+{
+    live_block_remove(block->handle);
+}
+
+bool heap_profile_stop(heap_profile *heap)
+{
+    if (heap == NULL) {
+        return true;
+    }
+    bool is_unused = listeners_remove(&heap->listener, clock_monotonic_ns() + STOP_TIMEOUT_NS);
+    for (size_t i = 0; i < block_count(heap); i++) {
+        heap_profile_discard(&blocks_of(heap)[i]);
+    }
+    buffer_free(&heap->blocks);
+    if (is_unused) {
+        free(heap);
+    }
+    return is_unused;
 }
 
 /* Up or down at random: a block near the interval stands for 1.6, and must not always count as 2.
  */
-static int64_t rounded(double count)
+static int64_t round_randomly(double count)
 {
-    return (int64_t)ceil(count - gauge_random());
+    return (int64_t)ceil(count - random_fraction());
 }
 
-/* Whether it is alive and, if it stands for too little, has won the right to stand for more. */
-static bool keeps(const heap_account *a, sampled_block *block)
+/* Whether the block is alive, and survives thinning. A light survivor gets a larger weight. */
+static bool keep_block(const heap_profile *heap, event *block)
 {
-    if (!live_holds(block->ticket)) {
+    if (!live_block_exists(block->handle)) {
         return false;
     }
-    /* Had it not been held, it would have had a fresh chance. So now it stands for itself alone. */
-    size_t size = live_take_creep(block->ticket);
+    /* A block that is resized in place is not sampled again, so its weight becomes its real size.
+     */
+    size_t size = live_block_take_new_size(block->handle);
     if (size != 0) {
-        block->bytes = (double)size;
-        block->blocks = 1;
+        block->weight = (double)size;
+        block->count = 1;
     }
-    double chance = block->bytes / a->least_bytes;
+    double chance = block->weight / heap->min_weight;
     if (chance >= 1) {
         return true;
     }
-    if (gauge_random() > chance) {
-        live_end(block->ticket);
+    if (random_fraction() > chance) {
+        live_block_remove(block->handle);
         return false;
     }
-    block->bytes = a->least_bytes;
-    block->blocks /= chance;
+    block->weight = heap->min_weight;
+    block->count /= chance;
     return true;
 }
 
-static void sweep(heap_account *a)
+static void sweep(heap_profile *heap)
 {
-    observed_block *blocks = blocks_of(a);
+    event *blocks = blocks_of(heap);
     size_t kept = 0;
-    for (size_t i = 0; i < block_count(a); i++) {
-        if (keeps(a, &blocks[i].sampled)) {
+    for (size_t i = 0; i < block_count(heap); i++) {
+        if (keep_block(heap, &blocks[i])) {
             blocks[kept++] = blocks[i];
         }
     }
-    a->blocks.size = kept * sizeof *blocks;
+    heap->blocks.size = kept * sizeof *blocks;
 }
 
-static void take(void *context, observed_block block)
+static void add_sample(window *win, const event *block, int bytes_value, int count_value)
 {
-    heap_account *a = context;
-    sample allocated = {.stack = block.stack, .labels = block.labels};
-    allocated.values[VALUE_ALLOC_SPACE] = llround(block.sampled.bytes);
-    allocated.values[VALUE_ALLOC_SAMPLES] = rounded(block.sampled.blocks);
-    window_add(a->win, GROUP_MEMORY, &allocated);
-    if (block_count(a) == MAX_BLOCKS) {
-        for (sweep(a); block_count(a) > CROWDED; sweep(a)) {
-            a->least_bytes = 1.5 * fmax(a->least_bytes, (double)a->interval);
+    sample s = {.stack = block->stack, .labels = block->labels};
+    s.values[bytes_value] = llround(block->weight);
+    s.values[count_value] = round_randomly(block->count);
+    window_add(win, GROUP_MEMORY, &s);
+}
+
+void heap_profile_add(heap_profile *heap, window *win, event block)
+{
+    add_sample(win, &block, VALUE_ALLOC_SPACE, VALUE_ALLOC_SAMPLES);
+    if (block_count(heap) == MAX_BLOCKS) {
+        for (sweep(heap); block_count(heap) > HIGH_WATER; sweep(heap)) {
+            heap->min_weight = 1.5 * fmax(heap->min_weight, (double)heap->listener.interval);
         }
     }
-    if (keeps(a, &block.sampled) && !buffer_append(&a->blocks, &block, sizeof block)) {
-        live_end(block.sampled.ticket);
-        a->unkept++;
+    if (keep_block(heap, &block) && !buffer_append(&heap->blocks, &block, sizeof block)) {
+        live_block_remove(block.handle);
+        heap->listener.lost++;
     }
 }
 
-bool heap_account_tick(heap_account *a, window *win, bool closing)
+uint64_t heap_profile_lost(const heap_profile *heap)
 {
-    a->win = win;
-    alloc_hooks_watch();
-    return block_inbox_empty(a->inbox, win, closing, take, a);
+    return heap->listener.lost;
 }
 
-uint64_t heap_account_lost(const heap_account *a)
+void heap_profile_report(heap_profile *heap, window *win, window_summary *summary)
 {
-    return block_inbox_lost(a->inbox) + a->unkept;
-}
-
-void heap_account_report(heap_account *a, window *win, window_summary *summary)
-{
-    sweep(a);
-    for (size_t i = 0; i < block_count(a); i++) {
-        const observed_block *block = &blocks_of(a)[i];
-        sample alive = {.stack = block->stack, .labels = block->labels};
-        alive.values[VALUE_HEAP_SPACE] = llround(block->sampled.bytes);
-        alive.values[VALUE_HEAP_SAMPLES] = rounded(block->sampled.blocks);
-        window_add(win, GROUP_MEMORY, &alive);
+    sweep(heap);
+    for (size_t i = 0; i < block_count(heap); i++) {
+        add_sample(win, &blocks_of(heap)[i], VALUE_HEAP_SPACE, VALUE_HEAP_SAMPLES);
     }
-    summary->periods[GROUP_MEMORY] = (int64_t)a->interval;
-    summary->heap_id = a->id;
-    summary->lost_blocks = heap_account_lost(a) - a->lost_before_window;
+    summary->periods[GROUP_MEMORY] = (int64_t)heap->listener.interval;
+    summary->heap_id = heap->id;
+    summary->lost_blocks = heap_profile_lost(heap) - heap->lost_before_window;
 }
 
-void heap_account_move(heap_account *a, const window *from, window *to)
+void heap_profile_move(heap_profile *heap, const window *from, window *to)
 {
-    window_importer known = {0};
-    for (size_t i = 0; i < block_count(a); i++) {
-        observed_block *block = &blocks_of(a)[i];
-        block->stack = window_import_stack(&known, to, from, block->stack);
-        block->labels = window_import_labels(&known, to, from, block->labels);
+    window_importer importer = {0};
+    for (size_t i = 0; i < block_count(heap); i++) {
+        event *block = &blocks_of(heap)[i];
+        block->stack = window_import_stack(&importer, to, from, block->stack);
+        block->labels = window_import_labels(&importer, to, from, block->labels);
     }
-    window_importer_reset(&known);
-    a->lost_before_window = heap_account_lost(a);
-    if (block_count(a) < ROOMY) {
-        a->least_bytes = fmax(a->least_bytes / 2, 1);
+    window_importer_reset(&importer);
+    heap->lost_before_window = heap_profile_lost(heap);
+    if (block_count(heap) < LOW_WATER) {
+        heap->min_weight = fmax(heap->min_weight / 2, 1);
     }
 }

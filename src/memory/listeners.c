@@ -7,7 +7,7 @@
 
 enum {
     MAX_LISTENERS = 32,
-    CREEPS_AT_FULL_CHANCE = 128,
+    RESIZES_AT_FULL_CHANCE = 128,
 };
 
 /* The interval claims a place, and the listener publishes it. */
@@ -22,7 +22,7 @@ static _Atomic unsigned places_used; /* ever; a bit for each */
 
 bool listeners_add(alloc_listener *listener)
 {
-    for (size_t i = 0; i < MAX_LISTENERS && live_table_open(); i++) {
+    for (size_t i = 0; i < MAX_LISTENERS && live_blocks_open(); i++) {
         uint64_t vacant = 0;
         if (atomic_compare_exchange_strong(&places[i].interval, &vacant, listener->interval)) {
             places_used |= 1U << i;
@@ -53,8 +53,8 @@ void listeners_forget(void)
     for (place *p = places; p < places + MAX_LISTENERS; p++) {
         *p = (place){0};
     }
-    live_table_forget();
-    gauges_reseed();
+    live_blocks_forget();
+    countdowns_reseed();
 }
 
 void listeners_discard_heaps(void)
@@ -63,7 +63,7 @@ void listeners_discard_heaps(void)
         places[i].callers++;
         alloc_listener *listener = places[i].listener;
         if (listener != NULL) {
-            listener->lost += live_end_all_of(i);
+            listener->lost += live_blocks_remove_all_of(i);
         }
         places[i].callers--;
     }
@@ -84,40 +84,42 @@ static double chance_of(size_t size, uint64_t interval)
     return -expm1(-(double)size / (double)interval);
 }
 
-static void tell(alloc_listener *listener, unsigned owner, const void *block, size_t size,
-                 uint64_t interval, double share, bool has_crept)
+static void notify(alloc_listener *listener, unsigned owner, const void *block, size_t size,
+                   uint64_t interval, double share, bool is_already_held)
 {
     double chance = chance_of(size, interval);
     if (listener->interval > interval) {
         double wanted = chance_of(size, listener->interval);
-        if (gauge_random() * chance > wanted) {
+        if (random_fraction() * chance > wanted) {
             return;
         }
         chance = wanted;
     }
     chance *= share;
-    listener->hear(listener, &(sampled_block){(double)size / chance, 1 / chance, has_crept,
-                                              has_crept ? 0 : live_add(block, size, owner)});
+    listener->on_block(listener,
+                       &(sampled_block){(double)size / chance, 1 / chance, is_already_held,
+                                        is_already_held ? 0 : live_block_add(block, size, owner)});
 }
 
-void listeners_tell(const void *block, size_t size, uint64_t sampled_at_interval,
-                    const live_creep *creeps, size_t creep_count)
+void listeners_notify(const void *block, size_t size, uint64_t sampled_at_interval,
+                      const small_resize *resizes, size_t resize_count)
 {
     for (unsigned left = places_used; left != 0; left &= left - 1) {
         unsigned owner = (unsigned)__builtin_ctz(left);
         place *p = &places[owner];
-        unsigned crept = 0;
-        for (size_t i = 0; i < creep_count; i++) {
-            crept = creeps[i].owner == owner ? creeps[i].count : crept;
+        unsigned resized = 0;
+        for (size_t i = 0; i < resize_count; i++) {
+            resized = resizes[i].owner == owner ? resizes[i].count : resized;
         }
-        double share = crept > CREEPS_AT_FULL_CHANCE ? CREEPS_AT_FULL_CHANCE / (double)crept : 1;
-        if (p->listener == NULL || (share < 1 && gauge_random() > share)) {
+        double share =
+            resized > RESIZES_AT_FULL_CHANCE ? RESIZES_AT_FULL_CHANCE / (double)resized : 1;
+        if (p->listener == NULL || (share < 1 && random_fraction() > share)) {
             continue;
         }
         p->callers++;
         alloc_listener *listener = p->listener;
         if (listener != NULL) {
-            tell(listener, owner, block, size, sampled_at_interval, share, crept > 0);
+            notify(listener, owner, block, size, sampled_at_interval, share, resized > 0);
         }
         p->callers--;
     }

@@ -9,25 +9,25 @@ enum {
     SLOTS = BUCKETS * LIVE_BUCKET,
 };
 
-/* The bits of a note. */
+/* The bits of a slot's `info`. */
 enum {
     OWNER_MASK = 31,
-    HAS_CREPT = 32,
+    WAS_RESIZED = 32,
     COUNT_SHIFT = 6,
     MAX_COUNT = 0xFFFF,
     SIZE_SHIFT = 22,
 };
 
-/* The address claims a slot, and the ticket publishes it. Whoever takes the ticket out vacates it.
+/* The address claims a slot, and the handle publishes it. Whoever clears the handle frees it.
  */
 typedef struct {
     _Atomic(const void *) block;
-    _Atomic live_ticket ticket;
-    _Atomic uint64_t note;
+    _Atomic block_handle handle;
+    _Atomic uint64_t info;
 } slot;
 
 /* A bucket's slots lie BUCKETS apart. Most processes hold few blocks, and so touch only the pages
- * of the first slots, where whole buckets side by side would in time make all of them resident. */
+ * of each bucket's first slot. With contiguous buckets, every page would in time be resident. */
 typedef struct {
     _Atomic uint8_t depths[BUCKETS]; /* how many of its slots have ever been used */
     slot slots[SLOTS];
@@ -37,7 +37,7 @@ _Atomic uint8_t live_filter[1 << LIVE_FILTER_BITS];
 static _Atomic(buckets *) table;
 static _Atomic uint64_t serial;
 
-bool live_table_open(void)
+bool live_blocks_open(void)
 {
     if (table != NULL) {
         return true;
@@ -53,7 +53,7 @@ bool live_table_open(void)
     return true;
 }
 
-void live_table_forget(void)
+void live_blocks_forget(void)
 {
     if (table == NULL) {
         return;
@@ -67,9 +67,9 @@ static size_t bucket_of(const void *block)
     return live_hash(block) % BUCKETS;
 }
 
-static slot *slot_of(live_ticket ticket)
+static slot *slot_of(block_handle handle)
 {
-    return &table->slots[ticket % SLOTS];
+    return &table->slots[handle % SLOTS];
 }
 
 static void deepen(_Atomic uint8_t *depth, uint8_t least)
@@ -79,7 +79,7 @@ static void deepen(_Atomic uint8_t *depth, uint8_t least)
     }
 }
 
-live_ticket live_add(const void *block, size_t size, unsigned owner)
+block_handle live_block_add(const void *block, size_t size, unsigned owner)
 {
     buckets *all = table;
     size_t bucket = bucket_of(block);
@@ -87,20 +87,20 @@ live_ticket live_add(const void *block, size_t size, unsigned owner)
         slot *s = &all->slots[i];
         const void *none = NULL;
         if (atomic_compare_exchange_strong(&s->block, &none, block)) {
-            live_ticket ticket = (++serial * SLOTS) + i;
+            block_handle handle = (++serial * SLOTS) + i;
             deepen(&all->depths[bucket], (uint8_t)((i / BUCKETS) + 1));
             live_filter[live_hash(block)]++;
-            atomic_store_explicit(&s->note, size << SIZE_SHIFT | owner, memory_order_release);
-            atomic_store_explicit(&s->ticket, ticket, memory_order_release);
-            return ticket;
+            atomic_store_explicit(&s->info, size << SIZE_SHIFT | owner, memory_order_release);
+            atomic_store_explicit(&s->handle, handle, memory_order_release);
+            return handle;
         }
     }
     return 0;
 }
 
-size_t live_find(const void *block, live_ticket tickets[LIVE_BUCKET])
+size_t live_block_find(const void *block, block_handle handles[LIVE_BUCKET])
 {
-    if (block == NULL || !live_may_hold(block)) {
+    if (block == NULL || !live_block_may_exist(block)) {
         return 0;
     }
     const buckets *all = table;
@@ -109,71 +109,71 @@ size_t live_find(const void *block, live_ticket tickets[LIVE_BUCKET])
     for (size_t k = 0, depth = all->depths[bucket]; k < depth; k++) {
         const slot *s = &all->slots[bucket + (k * BUCKETS)];
         if (s->block == block) {
-            tickets[count] = s->ticket;
+            handles[count] = s->handle;
             count += s->block == block; /* or the slot has just gone to another */
         }
     }
     return count;
 }
 
-bool live_holds(live_ticket ticket)
+bool live_block_exists(block_handle handle)
 {
-    return ticket != 0 && slot_of(ticket)->ticket == ticket;
+    return handle != 0 && slot_of(handle)->handle == handle;
 }
 
-void live_end(live_ticket ticket)
+void live_block_remove(block_handle handle)
 {
-    if (ticket == 0) {
+    if (handle == 0) {
         return;
     }
-    slot *s = slot_of(ticket);
-    if (atomic_compare_exchange_strong(&s->ticket, &ticket, 0)) {
+    slot *s = slot_of(handle);
+    if (atomic_compare_exchange_strong(&s->handle, &handle, 0)) {
         live_filter[live_hash(s->block)]--;
         atomic_store_explicit(&s->block, NULL, memory_order_release);
     }
 }
 
-uint64_t live_end_all_of(unsigned owner)
+uint64_t live_blocks_remove_all_of(unsigned owner)
 {
     uint64_t count = 0;
     for (const slot *s = table->slots, *end = s + SLOTS; s < end; s++) {
-        live_ticket ticket = s->ticket;
-        if (ticket != 0 && (s->note & OWNER_MASK) == owner) {
-            live_end(ticket);
+        block_handle handle = s->handle;
+        if (handle != 0 && (s->info & OWNER_MASK) == owner) {
+            live_block_remove(handle);
             count++;
         }
     }
     return count;
 }
 
-/* The note is read before the ticket, and replaced only if it is still the same. */
-bool live_note_creep(live_ticket ticket, size_t size, live_creep *out)
+/* The info is read before the handle, and replaced only if it is still the same. */
+bool live_block_note_resize(block_handle handle, size_t size, small_resize *out)
 {
-    _Atomic uint64_t *place = &slot_of(ticket)->note;
+    _Atomic uint64_t *place = &slot_of(handle)->info;
     for (;;) {
-        uint64_t note = *place;
-        size_t last = note >> SIZE_SHIFT;
-        if (!live_holds(ticket) || (size > last ? size - last : last - size) > last / 16) {
+        uint64_t info = *place;
+        size_t last = info >> SIZE_SHIFT;
+        if (!live_block_exists(handle) || (size > last ? size - last : last - size) > last / 16) {
             return false;
         }
-        unsigned count = (note >> COUNT_SHIFT) & MAX_COUNT;
-        *out = (live_creep){note & OWNER_MASK, count + (count < MAX_COUNT)};
-        if (atomic_compare_exchange_weak(place, &note,
+        unsigned count = (info >> COUNT_SHIFT) & MAX_COUNT;
+        *out = (small_resize){info & OWNER_MASK, count + (count < MAX_COUNT)};
+        if (atomic_compare_exchange_weak(place, &info,
                                          size << SIZE_SHIFT | out->count << COUNT_SHIFT |
-                                             HAS_CREPT | out->owner)) {
+                                             WAS_RESIZED | out->owner)) {
             return true;
         }
     }
 }
 
-size_t live_take_creep(live_ticket ticket)
+size_t live_block_take_new_size(block_handle handle)
 {
-    _Atomic uint64_t *place = &slot_of(ticket)->note;
-    uint64_t note = *place;
-    if (!(note & HAS_CREPT) || !live_holds(ticket)) {
+    _Atomic uint64_t *place = &slot_of(handle)->info;
+    uint64_t info = *place;
+    if (!(info & WAS_RESIZED) || !live_block_exists(handle)) {
         return 0;
     }
-    size_t size = note >> SIZE_SHIFT;
-    atomic_compare_exchange_strong(place, &note, note & ~(uint64_t)HAS_CREPT);
+    size_t size = info >> SIZE_SHIFT;
+    atomic_compare_exchange_strong(place, &info, info & ~(uint64_t)WAS_RESIZED);
     return size;
 }

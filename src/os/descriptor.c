@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Every eventfd, epoll and timerfd has the same inode, so ours carry a mark as well: the signal for
- * O_ASYNC, which nobody sets on them and which is never sent. */
+/* Every eventfd, epoll and timerfd has the same inode, so we also mark ours by setting their
+ * O_ASYNC signal. Nobody else sets that on them, and it is never sent. */
 #define MARK SIGURG
 
 int descriptor_above_stdio(int fd)

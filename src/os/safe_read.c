@@ -72,8 +72,9 @@ static long copy_by_vm(const safe_reader *reader, const struct iovec *pieces, si
     return syscall(SYS_process_vm_readv, reader->tid, &whole, 1, pieces, count, 0);
 }
 
-/* Only a signal handler could fork between naming this thread and writing to its memory. */
-static long copy_as_guest(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
+/* Signals are blocked, as a handler that forked here would have the child write to its parent. */
+static long copy_on_app_thread(safe_reader *reader, const struct iovec *pieces, size_t count,
+                               void *out)
 {
     if (count < PIECES_WORTH_A_WRITE || !(reader->safe_calls & CALL_VM_WRITEV)) {
         return copy_by_vm(reader, pieces, count, out);
@@ -89,9 +90,9 @@ static long copy_as_guest(safe_reader *reader, const struct iovec *pieces, size_
     return copied;
 }
 
-static void look_around(safe_reader *reader)
+static void check_sandbox(safe_reader *reader)
 {
-    reader->has_looked_around = true;
+    reader->has_checked_sandbox = true;
     reader->tid = thread_native_id();
     reader->method = READ_BY_VM_READV;
     if (!(reader->safe_calls & CALL_VM_READV) || sandbox_count_filters() != reader->filters) {
@@ -99,7 +100,7 @@ static void look_around(safe_reader *reader)
     }
 }
 
-static void give_up_vm_call(safe_reader *reader)
+static void fall_back(safe_reader *reader)
 {
     reader->vm_errno = errno;
     if (reader->method == READ_BY_VM_WRITEV) {
@@ -111,18 +112,18 @@ static void give_up_vm_call(safe_reader *reader)
 
 size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
 {
-    if (reader->is_guest && !reader->has_looked_around) {
-        look_around(reader);
+    if (reader->is_for_app_threads && !reader->has_checked_sandbox) {
+        check_sandbox(reader);
     }
     reader->work += WORK_PER_CALL;
     for (size_t i = 0; i < count; i++) {
         reader->work += 1 + (int64_t)(pieces[i].iov_len / 4096);
     }
     while (reader->method < READ_BY_PROC_MEM) {
-        long copied = reader->is_guest ? copy_as_guest(reader, pieces, count, out)
-                                       : copy_by_vm(reader, pieces, count, out);
+        long copied = reader->is_for_app_threads ? copy_on_app_thread(reader, pieces, count, out)
+                                                 : copy_by_vm(reader, pieces, count, out);
         if (copied < 0 && errno != EFAULT && errno != ENOMEM) {
-            give_up_vm_call(reader);
+            fall_back(reader);
             continue;
         }
         size_t whole = 0;
@@ -138,7 +139,7 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
  * then names the parent, which the child would write to. Our own threads never fork. */
 static void prefer_writev(safe_reader *reader)
 {
-    /* A sandbox that refuses process_vm_readv means its twin as well. */
+    /* A sandbox that refuses process_vm_readv is taken to refuse process_vm_writev too. */
     if (reader->is_adopted && reader->method == READ_BY_VM_READV &&
         (reader->safe_calls & CALL_VM_WRITEV)) {
         reader->method = READ_BY_VM_WRITEV;
@@ -152,7 +153,7 @@ static void choose_method(safe_reader *reader, unsigned safe_calls)
     reader->method = READ_BY_VM_READV;
     if (!(reader->safe_calls & CALL_VM_READV)) {
         errno = EPERM;
-        give_up_vm_call(reader);
+        fall_back(reader);
     }
     uint64_t source = 1;
     uint64_t copy = 0;
@@ -211,7 +212,7 @@ safe_reader safe_reader_for_app_threads(const safe_reader *model)
     return (safe_reader){
         .safe_calls = model->method < READ_BY_PROC_MEM ? model->safe_calls : 0,
         .filters = model->filters,
-        .is_guest = true,
+        .is_for_app_threads = true,
         .mem_fd = -1,
     };
 }
@@ -219,5 +220,5 @@ safe_reader safe_reader_for_app_threads(const safe_reader *model)
 void safe_reader_leave(safe_reader *reader)
 {
     safe_reader_close(reader);
-    reader->has_looked_around = false;
+    reader->has_checked_sandbox = false;
 }

@@ -31,8 +31,8 @@ typedef struct {
     read_method method;
     unsigned safe_calls;
     int filters; /* as many as there were when the method was chosen */
-    bool is_guest;
-    bool has_looked_around; /* a guest, since _leave() */
+    bool is_for_app_threads;
+    bool has_checked_sandbox; /* since the last _leave() */
     bool is_adopted;
     int vm_errno; /* why each way was refused */
     int mem_errno;
@@ -51,9 +51,9 @@ void safe_reader_adopt(safe_reader *reader);
 /* Notices a sandbox that was entered after _open(). Call it after each sleep. */
 void safe_reader_recheck(safe_reader *reader);
 
-/* A reader for the application's threads to take turns with, in a hook. Each may have entered a
- * sandbox of its own, which is looked into at its first read, with no child process. `model` has
- * not been adopted. A thread calls _leave() after its turn. */
+/* A reader that the application's threads use in a hook, one at a time. Each thread may have its
+ * own seccomp filters, which its first read checks without starting a child process. `model` has
+ * not been adopted. A thread calls _leave() when it is done. */
 safe_reader safe_reader_for_app_threads(const safe_reader *model);
 void safe_reader_leave(safe_reader *reader);
 

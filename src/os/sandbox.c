@@ -60,7 +60,7 @@ static bool try_in_child(int first, volatile unsigned *survived)
      * SIGCHLD handler nor its wait() sees this child. */
     pid_t child = (pid_t)syscall(SYS_clone, 0, 0, 0, 0, 0);
     if (child == 0) {
-        prctl(PR_SET_DUMPABLE, 0); /* this death is no reason for a core file */
+        prctl(PR_SET_DUMPABLE, 0); /* being killed here must not leave a core file */
         for (int i = first; i < CALLS; i++) {
             syscall(call_numbers[i], 0, 0, 0, 0, 0, 0); /* harmless, but a filter sees it */
             *survived |= 1U << i;
@@ -107,7 +107,7 @@ unsigned sandbox_safe_calls(void)
 
 sandbox_answer sandbox_for_new_thread(void)
 {
-    /* Threads start after every fork, which is too often to ask afresh where there is no count. */
+    /* Threads start after every fork, too often to probe each time if filters cannot be counted. */
     if (answer.filters >= 0) {
         sandbox_safe_calls();
     }

@@ -97,8 +97,8 @@ sched_state sched_state_of(int32_t tid, uintptr_t *futex)
 
 void sched_wake_promptly(unsigned safe_calls)
 {
-    /* With slack, our timer shares an interrupt with the application's, and we would too often see
-     * its threads just as they wake. */
+    /* With timer slack, our timer shares an interrupt with the application's, and we would too
+     * often see its threads just as they wake. */
     prctl(PR_SET_TIMERSLACK, 1);
 
     /* On a shared core we would otherwise wait for a busy thread to pause, and so never see it

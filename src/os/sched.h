@@ -9,7 +9,7 @@ typedef enum {
     SCHED_RUNNABLE,
     SCHED_ASLEEP, /* in something other than a futex */
     SCHED_ASLEEP_ON_FUTEX,
-    SCHED_ASLEEP_SOMEHOW, /* the kernel would not say in what */
+    SCHED_ASLEEP_SOMEHOW, /* the kernel does not tell us in which call */
 } sched_state;
 
 /* Reads /proc, which costs as much as reading a whole stack. Sets *futex for _ON_FUTEX. */

@@ -18,3 +18,10 @@
 #define LABEL_LOOP_STALL "loop stall"
 #define LABEL_END_TIMESTAMP "end_timestamp_ns"
 #define LABEL_OVERFLOW "overflow"
+
+/* An application may not use these for its own labels. */
+#define ALL_LABEL_KEYS                                                                             \
+    LABEL_THREAD_ID, LABEL_THREAD_NATIVE_ID, LABEL_THREAD_NAME, LABEL_THREAD_STATE,                \
+        LABEL_HANDLING_EXCEPTION, LABEL_TASK_ID, LABEL_TASK_NAME, LABEL_ORIGIN_TASK_ID,            \
+        LABEL_ORIGIN_TASK_NAME, LABEL_SPAN_ID, LABEL_ROOT_SPAN, LABEL_TRACE_ID, LABEL_TRACE_TYPE,  \
+        LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_END_TIMESTAMP, LABEL_OVERFLOW

@@ -1,6 +1,7 @@
 #include "profile/window.h"
 
 #include "profile/label_keys.h"
+#include "profile/markers.h"
 #include "profile/window_layout.h"
 
 #include <stdio.h>
@@ -62,7 +63,7 @@ static bool add_markers(window *win)
         intern_table_add(&win->label_sets, &no_labels, sizeof no_labels, caps->label_sets) != 0) {
         return false;
     }
-    frame_id overflow = window_frame(win, &(frame_info){.name = TEXT("<overflow>")});
+    frame_id overflow = window_frame(win, &(frame_info){.name = MARKER_OVERFLOW});
     window_stack(win, &overflow, 1);
     return win->losses.stacks == 0;
 }

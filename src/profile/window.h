@@ -1,10 +1,11 @@
-/* window.h: the samples of one stretch of time, with their frames, stacks and labels interned.
+/* window.h: the samples of one upload interval, with their frames, stacks and labels interned.
  *
  * Ownership: everything passed in is copied. Ids die with the window.
  * Threads:   no lock inside. The sampler thread fills a window, then hands it over for good.
  * Fork:      the child abandons it unread, as an insert may be half done.
  * Limits:    each table has its own cap, so that one kind of variety cannot crowd out another.
- *            No call fails: at a cap, or out of memory, detail is lost and counted, but time never.
+ *            No call fails: at a cap, or out of memory, detail is lost and counted, but
+ *            totals stay right.
  */
 #pragma once
 
@@ -99,8 +100,8 @@ frame_id window_omitted_frames(window *win, size_t count); /* the marker <N fram
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
 
 /* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
- * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE say which thread a
- * sample is of, so they have a reserve of their own. Ids are not consecutive. */
+ * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE identify a sample's
+ * thread, so they have a reserve of their own. Ids are not consecutive. */
 labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count);
 
 /* Only samples of time go on the timeline. Without a timeline, past its cap, and in the other

@@ -1,9 +1,9 @@
-/* window_copy.c: a window's twin, which can be closed and written while the first fills on. */
+/* window_copy.c: a copy of a window, which can be closed and written while the original is open. */
 #include "profile/window_layout.h"
 
 #include <stdlib.h>
 
-/* `buf` comes in as an alias of the original's. It leaves as its own, if only by being empty. */
+/* On entry `buf` shares the original's memory. On return it has its own, or is empty. */
 static void unshare_buffer(buffer *buf, bool *ok)
 {
     buffer shared = buffer_take(buf);

@@ -9,39 +9,39 @@ typedef enum {
     OF_LABELS,
 } id_kind;
 
-static bool recall(const window_importer *known, id_kind kind, uint32_t id, uint32_t *out)
+static bool find_imported(const window_importer *importer, id_kind kind, uint32_t id, uint32_t *out)
 {
-    return id_memo_get(&known->ids, (uint64_t)kind << 32 | id, out);
+    return id_memo_get(&importer->ids, (uint64_t)kind << 32 | id, out);
 }
 
-static uint32_t remember(window_importer *known, id_kind kind, uint32_t id, uint32_t imported)
+static uint32_t remember(window_importer *importer, id_kind kind, uint32_t id, uint32_t imported)
 {
-    return id_memo_put(&known->ids, (uint64_t)kind << 32 | id, imported);
+    return id_memo_put(&importer->ids, (uint64_t)kind << 32 | id, imported);
 }
 
-static frame_id import_frame(window_importer *known, window *to, const window *from, frame_id id)
+static frame_id import_frame(window_importer *importer, window *to, const window *from, frame_id id)
 {
     frame_id imported;
-    if (recall(known, OF_FRAME, id, &imported)) {
+    if (find_imported(importer, OF_FRAME, id, &imported)) {
         return imported;
     }
     frame_info frame = window_frame_info(from, id);
-    return remember(known, OF_FRAME, id, window_frame(to, &frame));
+    return remember(importer, OF_FRAME, id, window_frame(to, &frame));
 }
 
-stack_id window_import_stack(window_importer *known, window *to, const window *from, stack_id id)
+stack_id window_import_stack(window_importer *importer, window *to, const window *from, stack_id id)
 {
     stack_id imported;
-    if (recall(known, OF_STACK, id, &imported)) {
+    if (find_imported(importer, OF_STACK, id, &imported)) {
         return imported;
     }
     size_t depth;
     const frame_id *theirs = window_stack_at(from, id, &depth);
     frame_id ours[MAX_STACK_DEPTH];
     for (size_t i = 0; i < depth; i++) {
-        ours[i] = import_frame(known, to, from, theirs[i]);
+        ours[i] = import_frame(importer, to, from, theirs[i]);
     }
-    return remember(known, OF_STACK, id, window_stack(to, ours, depth));
+    return remember(importer, OF_STACK, id, window_stack(to, ours, depth));
 }
 
 static labels_id import_set(window *to, const window *from, labels_id id, labels_id parent)
@@ -68,14 +68,15 @@ static void import_endpoint(window *to, const window *from, labels_id id)
     }
 }
 
-labels_id window_import_labels(window_importer *known, window *to, const window *from, labels_id id)
+labels_id window_import_labels(window_importer *importer, window *to, const window *from,
+                               labels_id id)
 {
     labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
     size_t count = 0;
     labels_id imported = LABELS_NONE;
     for (labels_id set = id & ~LABELS_CUT; set != LABELS_NONE;) {
         labels_id found;
-        if (recall(known, OF_LABELS, set, &found)) {
+        if (find_imported(importer, OF_LABELS, set, &found)) {
             imported = found;
             break;
         }
@@ -84,13 +85,13 @@ labels_id window_import_labels(window_importer *known, window *to, const window 
     }
     while (count > 0) {
         labels_id set = unknown[--count];
-        imported = remember(known, OF_LABELS, set, import_set(to, from, set, imported));
+        imported = remember(importer, OF_LABELS, set, import_set(to, from, set, imported));
     }
     import_endpoint(to, from, id);
     return imported | (id & LABELS_CUT);
 }
 
-void window_importer_reset(window_importer *known)
+void window_importer_reset(window_importer *importer)
 {
-    addr_map_free(&known->ids);
+    addr_map_free(&importer->ids);
 }

@@ -14,10 +14,11 @@ typedef struct {
     addr_map ids;
 } window_importer;
 
-stack_id window_import_stack(window_importer *known, window *to, const window *from, stack_id id);
+stack_id window_import_stack(window_importer *importer, window *to, const window *from,
+                             stack_id id);
 
 /* The endpoint comes along, unless `to` has a name for it already. */
-labels_id window_import_labels(window_importer *known, window *to, const window *from,
+labels_id window_import_labels(window_importer *importer, window *to, const window *from,
                                labels_id id);
 
-void window_importer_reset(window_importer *known); /* also frees its memory */
+void window_importer_reset(window_importer *importer); /* also frees its memory */

@@ -5,12 +5,13 @@
 
 #include <math.h>
 
-#define REVIEW_EVERY_NS (250 * NS_PER_MS)
-#define SAVINGS_NS (2.0 * NS_PER_S) /* the budget of this long may be saved up, or owed */
-#define SPREAD_NS (5.0 * NS_PER_S)  /* and is spent, or repaid, over this long */
+#define ADJUST_EVERY_NS (250 * NS_PER_MS)
+#define SAVINGS_NS (2.0 * NS_PER_S) /* this much time's budget can be saved or overspent */
+#define SPREAD_NS (5.0 * NS_PER_S)  /* the balance is used up over this long */
 #define SLOWEST_PERIOD_NS ((double)NS_PER_S / 20)
 
-/* From half a period to one and a half. A steady beat would lock on to the application's timers. */
+/* From half a period to one and a half. A fixed interval would synchronise with the application's
+ * timers. */
 static int64_t next_interval(pacer *p)
 {
     return (p->period_ns / 2) + (int64_t)(random_next(&p->random) % (uint64_t)p->period_ns);
@@ -24,7 +25,7 @@ void pacer_start(pacer *p, pace wanted, int64_t now_ns)
         .random = (uint64_t)now_ns,
         .older.ns = now_ns,
         .newer.ns = now_ns,
-        .reviewed.ns = now_ns,
+        .adjusted.ns = now_ns,
     };
     p->deadline_ns = now_ns + next_interval(p);
 }
@@ -42,28 +43,29 @@ static void measure_rate(pacer *p, int64_t now_ns)
 
 bool pacer_needs_cpu(const pacer *p, int64_t now_ns)
 {
-    return p->wanted.max_overhead > 0 && now_ns - p->reviewed.ns >= REVIEW_EVERY_NS;
+    return p->wanted.max_overhead > 0 && now_ns - p->adjusted.ns >= ADJUST_EVERY_NS;
 }
 
-/* The budget is a share of elapsed time. One that was a share of the application's CPU would leave
- * an idle process so coarsely sampled that its next burst is missed. */
-static void review_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
+/* The budget is a share of elapsed time. With a share of the application's CPU, an idle process
+ * would be sampled so rarely that we would miss its next burst. */
+static void adjust_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
 {
     if (!pacer_needs_cpu(p, now_ns)) {
         return;
     }
-    double spent_ns = (double)(cpu_ns - p->reviewed.cpu_ns);
+    double spent_ns = (double)(cpu_ns - p->adjusted.cpu_ns);
     double most_saved_ns = p->wanted.max_overhead * SAVINGS_NS;
-    p->saved_ns += (p->wanted.max_overhead * (double)(now_ns - p->reviewed.ns)) - spent_ns;
+    p->saved_ns += (p->wanted.max_overhead * (double)(now_ns - p->adjusted.ns)) - spent_ns;
     p->saved_ns = fmax(-most_saved_ns, fmin(p->saved_ns, most_saved_ns));
     double budget = p->wanted.max_overhead + (p->saved_ns / SPREAD_NS);
 
-    /* One dear stretch, such as the start or the end of a window, is repaid, but foretells nothing.
+    /* One expensive interval, such as the end of a window, counts against the budget. It is not
+     * used to predict a tick's cost.
      */
-    double cost_ns = spent_ns / (double)(p->ticks - p->reviewed.ticks);
+    double cost_ns = spent_ns / (double)(p->ticks - p->adjusted.ticks);
     double usual_cost_ns = fmin(cost_ns, p->tick_cost_ns);
     p->tick_cost_ns = cost_ns;
-    p->reviewed = (pacer_mark){now_ns, p->ticks, cpu_ns};
+    p->adjusted = (pacer_mark){now_ns, p->ticks, cpu_ns};
     double wanted_ns = (double)NS_PER_S / p->wanted.rate;
     double affordable_ns = fmin(usual_cost_ns / budget, SLOWEST_PERIOD_NS);
     p->period_ns = (int64_t)fmax(wanted_ns, affordable_ns);
@@ -72,7 +74,7 @@ static void review_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
 void pacer_advance(pacer *p, int64_t now_ns, int64_t cpu_ns)
 {
     measure_rate(p, now_ns);
-    review_period(p, now_ns, cpu_ns);
+    adjust_period(p, now_ns, cpu_ns);
     p->deadline_ns += next_interval(p);
     /* Missed ticks are not made up: they would all see one moment, and samples are weighted by
      * measured time anyway. */

@@ -24,7 +24,7 @@ typedef struct {
     pacer_mark older;
     pacer_mark newer;
     double measured_rate; /* over the last one to two seconds */
-    pacer_mark reviewed;
+    pacer_mark adjusted;
     double tick_cost_ns;
     double saved_ns;
 } pacer;

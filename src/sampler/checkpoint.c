@@ -1,29 +1,26 @@
 #include "sampler/checkpoint.h"
 
-static void draft_track(renderer *r, track time, moment until)
+static void add_copy(open_sample open, tick_state *tick, moment until)
 {
-    for (size_t at = 0; time.held != NULL && at < time.held->size; at += sizeof(sample)) {
-        window_add(r->win, GROUP_TIME, (const sample *)(const void *)(time.held->bytes + at));
+    for (size_t at = 0; open.held != NULL && at < open.held->size; at += sizeof(sample)) {
+        window_add(tick->win, GROUP_TIME, (const sample *)(const void *)(open.held->bytes + at));
     }
-    time.held = NULL;
-    track_charge(r, &time, until);
-    track_flush(r, &time);
+    open.held = NULL;
+    open_sample_charge(&open, tick, until);
+    open_sample_flush(&open, tick->win);
 }
 
-void draft_open_samples(const thread_table *threads, const task_table *tasks, workbench *bench)
+void checkpoint_open_samples(const thread_table *threads, const task_table *tasks, tick_state tick)
 {
-    renderer *r = &bench->render;
-    uint64_t samples = r->samples;
-    thread_table_add_foreign_cpu(threads, r);
+    thread_table_add_foreign_cpu(threads, tick.win);
     for (size_t i = 0; i < threads->by_address.count; i++) {
         const sampled_thread *t = nth_thread(threads, i);
         if (t->has_begun) {
-            draft_track(r, t->time, bench->now);
+            add_copy(t->open, &tick, tick.now);
         }
     }
-    for (size_t i = 0; i < account_count(tasks); i++) {
-        const task_account *a = accounts_of(tasks)[i];
-        draft_track(r, a->time, a->state == ACCOUNT_LEAF ? bench->now : a->time.charged_until);
+    for (size_t i = 0; i < task_count(tasks); i++) {
+        const sampled_task *t = tasks_of(tasks)[i];
+        add_copy(t->open, &tick, t->found == FOUND_AWAITING ? tick.now : t->open.charged_until);
     }
-    r->samples = samples;
 }

@@ -1,97 +1,89 @@
 #include "sampler/sampled_task.h"
 
-moment calendar_boundary(const task_calendar *calendar, moment now)
+moment tasks_estimate_change(const tasks_shared *shared, moment now)
 {
-    moment known = calendar->census_at.tick > calendar->current_at.tick ? calendar->census_at
-                                                                        : calendar->current_at;
+    moment known =
+        shared->listed_at.tick > shared->current_at.tick ? shared->listed_at : shared->current_at;
     int64_t ticks = now.tick - known.tick;
     return ticks < 2 ? known
                      : (moment){known.ns + ((now.ns - known.ns) / ticks * (ticks / 2)),
                                 known.tick + (ticks / 2)};
 }
 
-void account_hold(task_account *a, workbench *bench, moment until)
+void sampled_task_charge(sampled_task *t, tick_state *tick, moment until)
 {
-    renderer *r = &bench->render;
-    if (until.tick <= a->time.charged_until.tick) {
+    if (until.tick <= t->open.charged_until.tick) {
         return;
     }
-    if (a->state == ACCOUNT_SILENT) {
-        a->time.charged_until = until;
+    if (t->found == FOUND_NO_SAMPLE) {
+        t->open.charged_until = until;
         return;
     }
-    bench->unreadable += a->state == ACCOUNT_ELUSIVE;
-    if (a->state == ACCOUNT_UNVISITED) {
-        bench->overflowed++;
-        track_switch(r, &a->time, render_marker_stack(r, MARKER_OVERFLOW),
-                     labels_of_state(r->win, STATE_AWAITING));
+    tick->unreadable += t->found == FOUND_TORN;
+    if (t->found == FOUND_NOT_READ) {
+        tick->overflowed++;
+        open_sample_switch(&t->open, tick->win, STACK_OVERFLOW,
+                           labels_of_state(tick->win, STATE_AWAITING));
     }
-    track_charge(r, &a->time, until);
+    open_sample_charge(&t->open, tick, until);
 }
 
 /* Opens the sample that the task's time goes to from here on. */
-static void open_sample(task_account *a, workbench *bench, sampled_thread *host,
-                        const task_node *task)
+static void start_sample(sampled_task *t, window *win, const tasks_shared *shared,
+                         sampled_thread *thread, const task_node *task)
 {
-    renderer *r = &bench->render;
     request_context request;
-    request_context_read(bench->snap, task->head.context, &request);
-    if (a->state == ACCOUNT_ELUSIVE) {
-        render_marker(r, MARKER_UNREADABLE);
-    } else {
-        if (task->awaits == AWAITS_QUEUED_JOB) {
-            render_marker(r, MARKER_EXECUTOR_QUEUE);
-        }
-        render_task_chain(r, task);
-        render_saved_part(r, &host->loop.prefix);
-    }
-    stack_id stack = render_stack(r);
-    track_switch(r, &a->time, stack,
-                 labels_of_sample(r->win, &host->labels, STATE_AWAITING, task,
-                                  a->state == ACCOUNT_LEAF && task->handles_exception, &request));
+    request_context_read(shared->reader->snap, task->head.context, &request);
+    bool is_torn = t->found == FOUND_TORN;
+    stack_id stack = is_torn ? marker_stack(win, MARKER_UNREADABLE)
+                             : render_suspended_task(shared->renderer, task, &thread->loop.prefix);
+    open_sample_switch(&t->open, win, stack,
+                       labels_of_sample(win, &thread->labels, STATE_AWAITING, task,
+                                        !is_torn && task->handles_exception, &request));
 }
 
-static sampled_thread *host_of(const task_calendar *calendar, uintptr_t loop)
+static sampled_thread *thread_of_loop(const tasks_shared *shared, uintptr_t loop)
 {
-    for (size_t i = 0; i < thread_count(&calendar->hosts); i++) {
-        if (threads_in(&calendar->hosts)[i]->loop.address == loop) {
-            return threads_in(&calendar->hosts)[i];
+    for (size_t i = 0; i < thread_count(&shared->loop_threads); i++) {
+        if (threads_in(&shared->loop_threads)[i]->loop.address == loop) {
+            return threads_in(&shared->loop_threads)[i];
         }
     }
     return NULL;
 }
 
-void account_charge_visit(task_account *a, workbench *bench, const task_calendar *calendar,
-                          const task_node *task)
+void sampled_task_update(sampled_task *t, tick_state *tick, const tasks_shared *shared,
+                         const task_node *task)
 {
-    if (a->state >= ACCOUNT_LEAF) {
-        account_hold(a, bench, calendar->current_at);
+    if (sampled_task_was_read(t)) {
+        sampled_task_charge(t, tick, shared->current_at);
     }
-    sampled_thread *host = host_of(calendar, task->head.loop);
+    sampled_thread *thread = thread_of_loop(shared, task->head.loop);
     bool is_whole = task_was_read_whole(task);
-    bool is_covered = host != NULL && host->loop.has_covered_tasks &&
-                      task->status == TASK_EXECUTING && host->loop.running_task != a->task;
-    if (task->status == TASK_GONE && calendar->census_at.tick != bench->now.tick) {
-        account_hold(a, bench, calendar_boundary(calendar, bench->now));
+    bool is_under_eager_task = thread != NULL && thread->loop.runs_eager_task &&
+                               task->status == TASK_EXECUTING &&
+                               thread->loop.running_task != t->address;
+    if (task->status == TASK_GONE && shared->listed_at.tick != tick->now.tick) {
+        sampled_task_charge(t, tick, tasks_estimate_change(calendar, tick->now));
     }
-    if (task->status == TASK_GONE || host == NULL || is_covered ||
+    if (task->status == TASK_GONE || thread == NULL || is_under_eager_task ||
         (is_whole && task->awaits == AWAITS_TASK)) {
-        if (a->state == ACCOUNT_ELUSIVE) {
-            account_hold(a, bench, a->eluded_at);
+        if (t->found == FOUND_TORN) {
+            sampled_task_charge(t, tick, t->torn_at);
         }
-        a->state = ACCOUNT_SILENT;
-        account_hold(a, bench, bench->now);
+        t->found = FOUND_NO_SAMPLE;
+        sampled_task_charge(t, tick, tick->now);
     } else if (is_whole) {
-        a->state = ACCOUNT_LEAF;
-        open_sample(a, bench, host, task);
-        track_charge(&bench->render, &a->time, bench->now);
+        t->found = FOUND_AWAITING;
+        start_sample(t, tick->win, shared, thread, task);
+        open_sample_charge(&t->open, tick, tick->now);
     } else {
-        /* Read a tick ago and not running at this one, it has woken only since the tick began. */
-        if (a->state >= ACCOUNT_LEAF && a->time.charged_until.tick == bench->previous.tick) {
-            account_hold(a, bench, bench->now);
+        /* If it was read at the last tick, it can only have woken since this one began. */
+        if (sampled_task_was_read(t) && t->open.charged_until.tick == tick->previous.tick) {
+            sampled_task_charge(t, tick, tick->now);
         }
-        a->state = ACCOUNT_ELUSIVE; /* the rest of its time waits for a luckier visit */
-        a->eluded_at = bench->now;
-        open_sample(a, bench, host, task);
+        t->found = FOUND_TORN; /* the rest of its time is charged after the next read */
+        t->torn_at = tick->now;
+        start_sample(t, tick->win, shared, thread, task);
     }
 }

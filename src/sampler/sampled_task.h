@@ -1,6 +1,6 @@
 /* sampled_task.h: one task's awaiting time, and the moment up to which it has been charged.
  *
- * Ownership: the task table owns the accounts and the calendar.
+ * Ownership: the task table owns these.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
  * Limits:    those of task_table.h.
@@ -9,36 +9,45 @@
 
 #include "sampler/thread_table.h"
 
+/* What the last read of a task found. */
 typedef enum {
-    ACCOUNT_UNVISITED, /* in this window */
-    ACCOUNT_ELUSIVE,   /* it was moving at its last visit, so its open sample is <unreadable> */
-    ACCOUNT_LEAF,      /* its open sample is what it was last seen to await */
-    ACCOUNT_SILENT,    /* its time shows in other tasks' samples, or its loop is not running */
-} account_state;
+    FOUND_NOT_READ,  /* in this window */
+    FOUND_TORN,      /* it was moving, so its open sample is <unreadable> */
+    FOUND_AWAITING,  /* its open sample shows what it awaits */
+    FOUND_NO_SAMPLE, /* its time shows in other tasks' samples, or its loop is not running */
+} task_finding;
 
 typedef struct {
-    uintptr_t task;
-    account_state state;
-    uint64_t listed_in;  /* the last census */
-    uint64_t visited_in; /* the last epoch */
-    moment eluded_at;
-    track time;
-} task_account;
+    uintptr_t address;
+    task_finding found;
+    uint64_t listed_in; /* the number of the last task list that had it */
+    uint64_t read_in;   /* the last epoch in which it was read */
+    moment torn_at;
+    open_sample open;
+} sampled_task;
 
-/* What is known of all tasks together. */
+/* What all the tasks of one table share. */
 typedef struct {
-    moment census_at;
-    moment current_at; /* the last tick at which every account was known to be up to date */
-    buffer hosts;      /* the sampled_threads that run a loop */
-} task_calendar;
+    stack_reader *reader;
+    renderer *renderer;
+    read_plan plan;      /* from the last task that was read alone */
+    buffer loop_threads; /* the sampled_threads that run a loop */
+    moment listed_at;
+    moment current_at; /* the last tick at which every task was known to be up to date */
+} tasks_shared;
 
-/* When a task that has come or gone since the last census is taken to have done so: half way. */
-moment calendar_boundary(const task_calendar *calendar, moment now);
+static inline bool sampled_task_was_read(const sampled_task *t)
+{
+    return t->found == FOUND_AWAITING || t->found == FOUND_NO_SAMPLE;
+}
+
+/* When a task that has come or gone since the last task list is taken to have done so: half way. */
+moment tasks_estimate_change(const tasks_shared *shared, moment now);
 
 /* Charges the time up to `until` to what the task was last seen doing. */
-void account_hold(task_account *a, workbench *bench, moment until);
+void sampled_task_charge(sampled_task *t, tick_state *tick, moment until);
 
-/* Charges the time since the last visit to what this one found. Reads the task's context through
- * bench->snap. */
-void account_charge_visit(task_account *a, workbench *bench, const task_calendar *calendar,
-                          const task_node *task);
+/* Charges the time since the last read to what this one has found. Also reads the task's context.
+ */
+void sampled_task_update(sampled_task *t, tick_state *tick, const tasks_shared *shared,
+                         const task_node *task);

@@ -1,14 +1,13 @@
 #include "sampler/sampled_thread.h"
 
-#include "capture/observed_stack.h"
 #include "interp/thread_names.h"
 #include "os/clock.h"
 #include "os/self.h"
 
 #include <stdlib.h>
 
-/* Fair sampling sees a thread run once per period's worth of its CPU. Ten periods without that mean
- * work that we cannot see, which must not be dumped on whatever we see next. */
+/* Unbiased sampling sees a thread run once for each period's worth of its CPU. Ten periods without
+ * that mean work that we cannot see, which must not be charged to whatever we see next. */
 enum {
     MAX_CARRIED_PERIODS = 10
 };
@@ -21,15 +20,15 @@ static void forget_labels(sampled_thread *t)
     t->must_read = true;
 }
 
-/* Returns whether there is a name, and it is not the one that the thread has. */
-static bool read_new_name(sampled_thread *t, const workbench *bench, short_name *name)
+/* Returns whether `name` differs from the one in the thread's labels. */
+static bool read_new_name(sampled_thread *t, snapshot *snap, int64_t now_ns, short_name *name)
 {
     const thread_labels *labels = &t->labels;
     bool is_main = t->object == 0 && thread_is_main(labels->tid);
     object_slot slot;
-    bool is_named = thread_name_read(bench->snap, t->object, labels->ident, is_main, name, &slot);
+    bool is_named = thread_name_read(snap, t->object, labels->ident, is_main, name, &slot);
     t->name_slot = is_named ? slot : (object_slot){0};
-    t->named_at_ns = bench->now.ns;
+    t->named_at_ns = now_ns;
     if (is_named && name->size > 0) {
         return !text_equal(name_text(name), name_text(&labels->name));
     }
@@ -37,72 +36,75 @@ static bool read_new_name(sampled_thread *t, const workbench *bench, short_name 
     return labels->name.size == 0;
 }
 
-/* Just after its stack was seen. False if it has no frames by now: it may then have ended, and its
- * Thread be another's. */
-static bool take_name(sampled_thread *t, workbench *bench, const thread_state *state)
+/* Call just after its stack was read. False if it has no frames by now: it may have ended, and its
+ * Thread object's memory may belong to another. */
+static bool update_name(sampled_thread *t, snapshot *snap, int64_t now_ns,
+                        const thread_state *state)
 {
     short_name name;
-    if (read_new_name(t, bench, &name)) {
-        if (t->object != 0 && !thread_still_has_frames(bench->snap, state)) {
+    if (read_new_name(t, snap, now_ns, &name)) {
+        if (t->object != 0 && !thread_still_has_frames(snap, state)) {
             return false;
         }
         t->labels.name = name;
         forget_labels(t);
-        bench->tasks_may_have_changed |= t->loop.address != 0;
+        t->tasks_may_have_changed |= t->loop.address != 0;
     }
     t->has_new_name = false;
     return true;
 }
 
-void sampled_thread_check_name(sampled_thread *t, const workbench *bench)
+void sampled_thread_check_name(sampled_thread *t, snapshot *snap, int64_t now_ns)
 {
     short_name name;
-    t->has_new_name |= read_new_name(t, bench, &name);
+    t->has_new_name |= read_new_name(t, snap, now_ns, &name);
     t->must_read |= t->has_new_name;
 }
 
-bool sampled_thread_may_be_renamed(const sampled_thread *t, const workbench *bench)
+bool sampled_thread_may_be_renamed(const sampled_thread *t, snapshot *snap, int64_t now_ns)
 {
-    /* The pointer alone can be the same for a new string, or be left behind by a dictionary that
-     * has grown. So it speaks only for a thread that has not run, and only for so long. */
-    return t->ran_at_ns >= t->named_at_ns || bench->now.ns - t->named_at_ns > NAME_TRUSTED_NS ||
+    /* An unchanged pointer is not proof: a new string may have the old address, or the dictionary
+     * may have moved. So it is trusted only for a thread that has not run, and only for a while. */
+    return t->ran_at_ns >= t->named_at_ns || now_ns - t->named_at_ns > NAME_TRUSTED_NS ||
            t->name_slot.place == 0 ||
-           snapshot_word(bench->snap, t->name_slot.place, 0) != t->name_slot.value;
+           snapshot_word(snap, t->name_slot.place, 0) != t->name_slot.value;
 }
 
 void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
 {
     if (clock_thread_cpu_ns(state->tid, &t->cpu_ns)) {
         t->labels.tid = state->tid;
-        t->ran_at_ns = 0; /* if it is asleep, it may as well have been for ever */
+        t->ran_at_ns = 0; /* if it is asleep, treat it as having slept for long */
     }
 }
 
-void sampled_thread_leave_clock(const sampled_thread *t, thread_accounts *accounts)
+void sampled_thread_save_clock(const sampled_thread *t, threads_shared *shared)
 {
     if (t->has_begun) {
-        accounts->left_clocks[t->labels.tid % LEFT_CLOCKS] = (left_clock){t->labels.tid, t->cpu_ns};
+        shared->saved_clocks[t->labels.tid % SAVED_CLOCKS] =
+            (saved_clock){t->labels.tid, t->cpu_ns};
     }
 }
 
-/* The first sight of a frame. *used_ns is the CPU that the thread has used so far on our watch.
- * False if its name has to wait for another sight. */
-static bool begin(sampled_thread *t, workbench *bench, const thread_accounts *accounts,
-                  const thread_state *state, int64_t *used_ns)
+/* For the first time that it is seen with a frame. *used_ns is the CPU that it has used since
+ * sampling began. False if its name could not be read yet. */
+static bool begin(sampled_thread *t, const tick_state *tick, const threads_shared *shared,
+                  const thread_capture *capture, int64_t *used_ns)
 {
+    const thread_state *state = &capture->thread;
     if (t->labels.tid != state->tid) {
-        const left_clock *left = &accounts->left_clocks[(uint32_t)state->tid % LEFT_CLOCKS];
-        t->cpu_ns = left->tid == state->tid ? left->cpu_ns : 0;
+        const saved_clock *saved = &shared->saved_clocks[(uint32_t)state->tid % SAVED_CLOCKS];
+        t->cpu_ns = saved->tid == state->tid ? saved->cpu_ns : 0;
     }
     t->labels.ident = state->ident;
     t->labels.tid = state->tid;
-    t->object = thread_object_of(bench->stack);
+    t->object = thread_object_of(capture->stack);
     int64_t cpu_ns = t->cpu_ns;
     clock_thread_cpu_ns(state->tid, &cpu_ns);
-    if (!take_name(t, bench, state)) {
+    if (!update_name(t, shared->reader->snap, tick->now.ns, state)) {
         return false;
     }
-    int64_t before_ns = t->cpu_ns <= cpu_ns ? t->cpu_ns : 0; /* its id has been given to another */
+    int64_t before_ns = t->cpu_ns <= cpu_ns ? t->cpu_ns : 0; /* or else the id has been reused */
     t->has_begun = true;
     t->cpu_ns = cpu_ns;
 
@@ -112,145 +114,139 @@ static bool begin(sampled_thread *t, workbench *bench, const thread_accounts *ac
     return true;
 }
 
-/* Until its first whole stack a thread has no labels, so the time before that has had to wait. */
-static void own_up_to_torn_ticks(sampled_thread *t, workbench *bench)
+/* A thread has no labels until its first whole stack, so earlier ticks are recorded only now. */
+static void record_unreadable_ticks(sampled_thread *t, tick_state *tick)
 {
-    renderer *r = &bench->render;
-    int64_t ticks = bench->previous.tick - t->time.charged_until.tick;
+    int64_t ticks = tick->previous.tick - t->open.charged_until.tick;
     if (ticks > 0) {
-        bench->unreadable += (uint64_t)ticks;
-        track_switch(r, &t->time, render_marker_stack(r, MARKER_UNREADABLE),
-                     labels_of_thread(r->win, &t->labels, STATE_UNKNOWN));
+        tick->unreadable += (uint64_t)ticks;
+        open_sample_switch(&t->open, tick->win, marker_stack(tick->win, MARKER_UNREADABLE),
+                           labels_of_thread(tick->win, &t->labels, STATE_UNKNOWN));
     }
 }
 
-static void note_origin(sampled_thread *t, workbench *bench, const origin *from)
-{
-    uintptr_t before = t->labels.origin_task;
-    labels_set_origin(&t->labels, from);
-    bench->tasks_may_have_changed |= t->loop.address != 0 && before != t->labels.origin_task;
-}
-
-static void note_loop(sampled_thread *t, workbench *bench, const observation *seen)
+/* Notes what the thread's suspended tasks take from it: its loop, base frames and origin. */
+static void update_loop(sampled_thread *t, const threads_shared *shared,
+                        const thread_capture *capture)
 {
     running_loop *loop = &t->loop;
-    task_ring ring =
-        bench->asyncio != NULL ? thread_task_ring(bench->asyncio, &seen->thread) : t->ring;
-    bool changed = loop->address != seen->loop || ring.newest != t->ring.newest;
+    const asyncio_layout *asyncio = shared->reader->asyncio;
+    uintptr_t old_origin = t->labels.origin_task;
+    labels_set_origin(&t->labels, capture->origin);
+    task_ring ring = asyncio != NULL ? thread_task_ring(asyncio, &capture->thread) : t->ring;
+    bool changed = loop->address != capture->loop || ring.newest != t->ring.newest ||
+                   (loop->address != 0 && old_origin != t->labels.origin_task);
     t->ring = ring;
-    loop->address = seen->loop;
-    loop->running_task = seen->task != NULL ? seen->task->head.address : 0;
-    loop->has_covered_tasks = seen->covers_its_maker;
-    if (seen->loop != 0) {
+    loop->address = capture->loop;
+    loop->running_task = capture->task != NULL ? capture->task->head.address : 0;
+    loop->runs_eager_task = capture->is_eager_task;
+    if (capture->loop != 0) {
         /* Every step enters a context, so with no switch no suspended task has moved. */
-        changed |= loop->context_switches != seen->thread.context_switches;
-        loop->context_switches = seen->thread.context_switches;
-        render_loop_prefix(bench, seen);
-        changed |= render_part(&bench->render, &loop->prefix);
+        changed |= loop->context_switches != capture->thread.context_switches;
+        loop->context_switches = capture->thread.context_switches;
+        changed |= render_loop_prefix(shared->renderer, capture, &loop->prefix);
     }
-    bench->tasks_may_have_changed |= changed;
+    t->tasks_may_have_changed |= changed;
 }
 
-static void give_up_carried_cpu(sampled_thread *t, workbench *bench)
+static void flush_carried_cpu(sampled_thread *t, window *win)
 {
     if (t->carried_ns > 0) {
-        renderer *r = &bench->render;
-        window_add(r->win, GROUP_TIME,
-                   &(sample){
-                       .stack = render_marker_stack(r, MARKER_UNATTRIBUTED),
-                       .labels = labels_of_thread(r->win, &t->labels, STATE_UNKNOWN),
-                       .values[VALUE_CPU_TIME] = t->carried_ns,
-                   });
+        sample unattributed = {.stack = marker_stack(win, MARKER_UNATTRIBUTED),
+                               .labels = labels_of_thread(win, &t->labels, STATE_UNKNOWN),
+                               .values[VALUE_CPU_TIME] = t->carried_ns};
+        window_add(win, GROUP_TIME, &unattributed);
         t->carried_ns = 0;
     }
 }
 
-static void charge_cpu(sampled_thread *t, workbench *bench, int64_t gained_ns)
+static void charge_cpu(sampled_thread *t, const tick_state *tick, int64_t gained_ns)
 {
-    if (t->carried_ns > MAX_CARRIED_PERIODS * bench->period_ns) {
-        give_up_carried_cpu(t, bench);
+    if (t->carried_ns > MAX_CARRIED_PERIODS * tick->period_ns) {
+        flush_carried_cpu(t, tick->win);
     }
     t->carried_ns += gained_ns;
-    if (state_is_on_cpu(t->status.state) && gained_ns > 0) {
-        t->time.open.values[VALUE_CPU_TIME] += t->carried_ns;
-        t->time.open.values[VALUE_CPU_SAMPLES]++;
+    if (state_is_on_cpu(t->activity.state) && gained_ns > 0) {
+        t->open.current.values[VALUE_CPU_TIME] += t->carried_ns;
+        t->open.current.values[VALUE_CPU_SAMPLES]++;
         t->carried_ns = 0;
     }
 }
 
-static void take_sample(sampled_thread *t, workbench *bench, const observation *seen,
-                        bool has_stack, int64_t gained_ns)
+static void take_sample(sampled_thread *t, tick_state *tick, const threads_shared *shared,
+                        const thread_capture *capture, int64_t gained_ns)
 {
-    renderer *r = &bench->render;
-    thread_status_update(&t->status, bench, seen, has_stack, t->cpu_ns, gained_ns);
-    stack_id stack;
+    window *win = tick->win;
+    thread_activity_update(&t->activity, capture,
+                           (cpu_reading){t->cpu_ns, gained_ns, tick->now.ns - tick->previous.ns});
+    loop_step step = capture->step;
     labels_id labels;
-    if (has_stack) {
-        note_origin(t, bench, seen->origin);
-        note_loop(t, bench, seen);
-        stack = render_observation(bench, seen, &t->loop.prefix);
-        labels = labels_of_sample(r->win, &t->labels, t->status.state, seen->task,
-                                  seen->handles_exception, &seen->request);
+    if (capture->stack != NULL) {
+        update_loop(t, shared, capture);
+        labels = labels_of_sample(win, &t->labels, t->activity.state, capture->task,
+                                  capture->handles_exception, &capture->request);
     } else {
-        bench->unreadable++;
-        bench->tasks_may_have_changed |= t->loop.address != 0;
+        tick->unreadable++;
+        t->tasks_may_have_changed |= t->loop.address != 0;
         t->loop.running_task = 0;
-        stack = render_marker_stack(r, MARKER_UNREADABLE);
-        labels = labels_of_thread(r->win, &t->labels, t->status.state);
+        labels = labels_of_thread(win, &t->labels, t->activity.state);
+        /* With no context switch, an unreadable tick is still part of the step before it. */
+        if (capture->thread.context_switches == t->stall.step.context_switches) {
+            step = t->stall.step;
+        }
     }
-    track_charge(r, &t->time, bench->previous); /* the ticks at which it stood still */
-    t->span = seen->request.span;
-    /* With no context switched, an unreadable moment is still part of the step around it. */
-    bool step_goes_on =
-        !has_stack && seen->thread.context_switches == t->stalls.step.context_switches;
-    loop_step step = step_goes_on ? t->stalls.step : seen->step;
-    stall_watch_switch(&t->stalls, bench, &t->time, &step, stack, labels);
-    track_charge(r, &t->time, bench->now);
-    charge_cpu(t, bench, gained_ns);
+    stack_id stack = render_thread(shared->renderer, capture, &t->loop.prefix);
+    t->span = capture->request.span;
+
+    open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
+    labels = stall_note_step(&t->stall, win, &t->open, &step, labels);
+    open_sample_switch(&t->open, win, stack, labels);
+    stall_hold_samples(&t->stall, &t->open);
+    open_sample_charge(&t->open, tick, tick->now);
+    charge_cpu(t, tick, gained_ns);
 }
 
-static poll_result read_thread(sampled_thread *t, workbench *bench, thread_accounts *accounts,
+static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shared *shared,
                                int64_t gained_ns)
 {
-    observation seen;
-    observation_result result = observe_thread(bench, t->address, t->id, &t->memory, &seen);
-    bool has_stack = result == THREAD_SEEN;
-    bool is_empty = has_stack && bench->stack->depth == 0;
-    if (result == THREAD_GONE) {
+    thread_capture capture;
+    if (!capture_thread(shared->reader, t->address, t->id, &t->hints, &capture)) {
         t->carried_ns += gained_ns;
         return POLL_GONE;
     }
-    accounts->gil = seen.gil;
-    accounts->list = seen.list;
-    accounts->interpreter_read_at = bench->now.tick;
-    if (!t->has_begun && (is_empty || !has_stack)) {
-        t->time.charged_until = is_empty ? bench->now : t->time.charged_until;
-        return POLL_STILL;
-    }
+    shared->gil = capture.gil;
+    shared->list = capture.list;
+    shared->interpreter_read_at = tick->now.tick;
+    bool has_frames = capture.stack != NULL && capture.stack->depth > 0;
     bool is_first = !t->has_begun;
+    if (is_first && !has_frames) {
+        t->open.charged_until = capture.stack != NULL ? tick->now : t->open.charged_until;
+        return POLL_IDLE;
+    }
     if (is_first) {
         /* A fork from C leaves the states of the parent's threads in the list. */
-        if (!clock_thread_cpu_ns(seen.thread.tid, &(int64_t){0})) {
+        if (!clock_thread_cpu_ns(capture.thread.tid, &(int64_t){0})) {
             return POLL_GONE;
         }
-        /* Not gone for certain: a greenlet that is starting has no frames either. */
-        if (!begin(t, bench, accounts, &seen.thread, &gained_ns)) {
-            return POLL_STILL;
+        /* Failure does not mean that it is gone: a greenlet that is starting has no frames either.
+         */
+        if (!begin(t, tick, shared, &capture, &gained_ns)) {
+            return POLL_IDLE;
         }
-        accounts->charged_cpu_ns += gained_ns;
-        own_up_to_torn_ticks(t, bench);
+        shared->charged_cpu_ns += gained_ns;
+        record_unreadable_ticks(t, tick);
     }
-    if (t->has_new_name && has_stack && !is_empty) {
-        take_name(t, bench, &seen.thread);
+    if (t->has_new_name && has_frames) {
+        update_name(t, shared->reader->snap, tick->now.ns, &capture.thread);
     }
-    take_sample(t, bench, &seen, has_stack, gained_ns);
-    /* Its clock was first read after its stack, so standing still from then on proves nothing. Nor
-     * must a failed read last for as long as it sleeps. */
-    t->must_read = (is_first && gained_ns > 0) || !has_stack;
-    return gained_ns > 0 ? POLL_RAN : POLL_STILL;
+    take_sample(t, tick, shared, &capture, gained_ns);
+    /* The first reading of its clock came after its stack, so it may have moved in between. And a
+     * failed read must not stand for as long as the thread sleeps. */
+    t->must_read = (is_first && gained_ns > 0) || capture.stack == NULL;
+    return gained_ns > 0 ? POLL_RAN : POLL_IDLE;
 }
 
-poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_accounts *accounts)
+poll_result sampled_thread_poll(sampled_thread *t, tick_state *tick, threads_shared *shared)
 {
     int64_t gained_ns = 0;
     if (t->has_begun) {
@@ -260,28 +256,28 @@ poll_result sampled_thread_poll(sampled_thread *t, workbench *bench, thread_acco
         }
         gained_ns = cpu_ns - t->cpu_ns;
         t->cpu_ns = cpu_ns;
-        accounts->charged_cpu_ns += gained_ns;
+        shared->charged_cpu_ns += gained_ns;
     }
     bool is_unchanged =
-        t->has_begun && gained_ns == 0 && accounts->clocks_are_fine && !t->must_read &&
-        !thread_status_ripen(&t->status, bench->now.ns - t->ran_at_ns, &accounts->gil);
-    poll_result result = is_unchanged ? POLL_STILL : read_thread(t, bench, accounts, gained_ns);
-    t->ran_at_ns = result == POLL_RAN ? bench->now.ns : t->ran_at_ns;
+        t->has_begun && gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
+        !thread_activity_expire_guess(&t->activity, tick->now.ns - t->ran_at_ns, &shared->gil);
+    poll_result result = is_unchanged ? POLL_IDLE : read_thread(t, tick, shared, gained_ns);
+    t->ran_at_ns = result == POLL_RAN ? tick->now.ns : t->ran_at_ns;
     if (result != POLL_GONE) {
-        stall_watch_tick(&t->stalls, bench, &t->time);
+        stall_check(&t->stall, tick, &t->open, shared->stall_threshold_ns, &shared->stalls);
     }
     return result;
 }
 
-void sampled_thread_settle(sampled_thread *t, workbench *bench, moment until)
+void sampled_thread_flush(sampled_thread *t, tick_state *tick, moment until)
 {
     if (t->has_begun) {
-        track_charge(&bench->render, &t->time, until);
-        stall_watch_release(&t->stalls, bench, &t->time);
-        track_flush(&bench->render, &t->time);
-        give_up_carried_cpu(t, bench);
+        open_sample_charge(&t->open, tick, until);
+        stall_release_samples(&t->stall, tick->win, &t->open);
+        open_sample_flush(&t->open, tick->win);
+        flush_carried_cpu(t, tick->win);
     } else {
-        t->time.charged_until = until;
+        t->open.charged_until = until;
     }
 }
 
@@ -293,8 +289,8 @@ void sampled_thread_forget_window(sampled_thread *t)
 
 void sampled_thread_free(sampled_thread *t)
 {
-    read_plan_free(&t->memory.plan);
-    buffer_free(&t->stalls.held);
+    read_plan_free(&t->hints.plan);
+    buffer_free(&t->stall.held);
     free(t->loop.prefix.frames);
     free(t);
 }

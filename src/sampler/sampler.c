@@ -3,18 +3,19 @@
 #include "base/hash.h"
 #include "context/ended_requests.h"
 #include "context/queued_jobs.h"
-#include "context/running_jobs.h"
 #include "interp/self_check.h"
+#include "memory/alloc_hooks.h"
 #include "memory/heap_profile.h"
 #include "os/clock.h"
 #include "os/sched.h"
 #include "os/self.h"
 #include "sampler/checkpoint.h"
 #include "sampler/task_table.h"
+#include "sampler/thread_rechecks.h"
 
 #include <stdlib.h>
 
-/* A task five coroutines deep takes about 10. */
+/* Reading a task that is five coroutines deep takes about 10. */
 enum {
     TASK_WORK_PER_TICK = 100,
     THOROUGH_TASK_WORK_PER_TICK = 1600,
@@ -23,24 +24,45 @@ enum {
 struct sampler {
     bool timeline;
     bool is_finalizing;
+    tick_state tick;
     thread_table threads;
+    thread_rechecks rechecks;
     task_table tasks;
-    heap_account heap;       /* all zeros unless memory is sampled */
+    event_queue *events;     /* NULL unless some kind of event is sampled */
+    heap_profile *heap;      /* NULL unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
     uint64_t job_losses_at_start;
     uint64_t requests_read;
-    uint64_t requests_ended; /* by the last tick, if memory is sampled */
+    uint64_t requests_ended; /* when the events were last drained */
     struct {
         moment at;
         uint64_t unreadable;
         int64_t cpu_ns;
     } window_start;
-    workbench bench;
+    stack_reader reader;
+    renderer renderer;
 };
 
 static uint64_t job_losses(void)
 {
     return running_jobs_overflows() + origins_without_frames() + queued_jobs_overflows();
+}
+
+static void use_window(sampler *s, window *win)
+{
+    s->tick.win = win;
+    s->tick.unix_minus_monotonic_ns = clock_unix_ns() - clock_monotonic_ns();
+    renderer_use_window(&s->renderer, win);
+}
+
+static bool start_events(sampler *s, const sampler_config *config, const safe_reader *model)
+{
+    if (config->memory_interval == 0) {
+        return true;
+    }
+    s->events = event_queue_new(config->capture, model);
+    s->heap = s->events != NULL ? heap_profile_start(config->memory_interval, s->events) : NULL;
+    return s->heap != NULL;
 }
 
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
@@ -50,23 +72,28 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
         safe_reader_close(reader);
         return NULL;
     }
-    workbench *bench = &s->bench;
-    bench->reader = *reader;
-    bench->spare_snap = snapshot_new(&bench->reader);
-    if (bench->spare_snap == NULL || !workbench_open(bench, config) ||
-        (config->memory_interval != 0 && !heap_account_open(&s->heap, config, reader))) {
+    use_window(s, window_new(config->timeline));
+    if (!stack_reader_open(&s->reader, *reader) || s->tick.win == NULL ||
+        !start_events(s, config, reader)) {
         sampler_free(s);
         return NULL;
     }
+    s->renderer.config = config->capture;
+    s->renderer.codes = s->reader.codes;
     s->timeline = config->timeline;
     s->job_losses_at_start = job_losses();
     s->requests_read = ended_requests_count();
-    bench->task_work_per_tick =
-        config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
-    bench->now.ns = clock_monotonic_ns();
-    bench->previous = s->window_start.at = s->tasks.calendar.current_at =
-        s->tasks.calendar.census_at = bench->now;
-    thread_table_start(&s->threads, bench);
+
+    moment start = {.ns = clock_monotonic_ns()};
+    s->tick.now = s->tick.previous = s->window_start.at = start;
+    s->rechecks.names_checked_at_ns = start.ns;
+    s->tasks.shared = (tasks_shared){
+        .reader = &s->reader, .renderer = &s->renderer, .listed_at = start, .current_at = start};
+    s->tasks.work_per_tick = config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
+    s->threads.shared = (threads_shared){.reader = &s->reader,
+                                         .renderer = &s->renderer,
+                                         .stall_threshold_ns = config->stall_threshold_ns};
+    thread_table_start(&s->threads, &s->tick);
     return s;
 }
 
@@ -75,74 +102,90 @@ void sampler_free(sampler *s)
     if (s == NULL) {
         return;
     }
-    heap_account_free(&s->heap);
+    if (heap_profile_stop(s->heap)) {
+        event_queue_free(s->events, heap_profile_discard);
+    }
     task_table_free(&s->tasks);
     thread_table_free(&s->threads);
-    workbench_close(&s->bench);
+    window_free(s->tick.win);
+    renderer_free(&s->renderer);
+    stack_reader_close(&s->reader);
     free(s);
 }
 
 void sampler_abandon(sampler *s)
 {
-    safe_reader_close(&s->bench.reader); /* an inherited /proc/self/mem is the parent's memory */
-    if (s->heap.inbox != NULL) {
-        block_inbox_abandon(s->heap.inbox);
+    safe_reader_close(&s->reader.memory); /* an inherited /proc/self/mem is the parent's memory */
+    if (s->events != NULL) {
+        event_queue_abandon(s->events);
     }
 }
 
 void sampler_adopt(sampler *s)
 {
-    safe_reader_adopt(&s->bench.reader);
-    safe_reader_recheck(&s->bench.reader);
-    sched_wake_promptly(s->bench.reader.safe_calls);
+    safe_reader_adopt(&s->reader.memory);
+    safe_reader_recheck(&s->reader.memory);
+    sched_wake_promptly(s->reader.memory.safe_calls);
 }
 
-/* Returns how many of the ended requests have all their blocks in the window. An endpoint's last
- * name goes only to the requests that are already there. */
-static uint64_t take_blocks(sampler *s, bool closing)
+static void handle_event(void *context, const event *drained)
+{
+    sampler *s = context;
+    if (drained->kind == EVENT_ALLOCATION) {
+        heap_profile_add(s->heap, s->tick.win, *drained);
+    }
+}
+
+/* Returns how many of the ended requests have all their events in the window. A request's final
+ * endpoint name reaches only the samples that are already there. */
+static uint64_t drain_events(sampler *s, bool closing)
 {
     uint64_t earlier = s->requests_ended;
     s->requests_ended = ended_requests_count();
-    return heap_account_tick(&s->heap, s->bench.render.win, closing) ? s->requests_ended : earlier;
+    alloc_hooks_watch();
+    bool is_empty = event_queue_drain(s->events, s->tick.win, closing, handle_event, s);
+    return is_empty ? s->requests_ended : earlier;
 }
 
 static void note_ended_requests(sampler *s, uint64_t until)
 {
-    window *win = s->bench.render.win;
     ended_request request;
     while (s->requests_read < until &&
-           ended_requests_read(&s->requests_read, &request, &s->bench.overflowed)) {
+           ended_requests_read(&s->requests_read, &request, &s->tick.overflowed)) {
         text endpoint = {request.endpoint, request.endpoint_size};
-        window_name_endpoint(win, request.root_span_id, endpoint, true);
-        window_count_request(win, endpoint);
+        window_name_endpoint(s->tick.win, request.root_span_id, endpoint, true);
+        window_count_request(s->tick.win, endpoint);
     }
 }
 
-static void tick(sampler *s, bool closing)
+static void take_tick(sampler *s, bool closing)
 {
-    workbench *bench = &s->bench;
-    bench->previous = bench->now;
-    bench->now = (moment){clock_monotonic_ns(), bench->now.tick + 1};
-    bench->tasks_may_have_changed = false;
-    safe_reader_recheck(&bench->reader);
-    code_cache_trim(bench->codes);
-    bench->asyncio = asyncio_layout_get();
-    thread_table_tick(&s->threads, bench, closing);
-    task_table_tick(&s->tasks, bench, &s->threads, closing);
-    note_ended_requests(s, s->heap.inbox != NULL ? take_blocks(s, closing) : UINT64_MAX);
+    tick_state *tick = &s->tick;
+    tick->previous = tick->now;
+    tick->now = (moment){clock_monotonic_ns(), tick->now.tick + 1};
+    safe_reader_recheck(&s->reader.memory);
+    code_cache_trim(s->reader.codes);
+    s->reader.asyncio = asyncio_layout_get();
+
+    recheck_names(&s->rechecks, &s->threads, tick->now.ns);
+    recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);
+    bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
+    task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
+    note_ended_requests(s, s->events != NULL ? drain_events(s, closing) : UINT64_MAX);
 }
 
 bool sampler_tick(sampler *s, int64_t period_ns)
 {
-    s->bench.period_ns = period_ns;
-    /* Reading a dead interpreter is safe, only useless, and the flag is in a page of its own. */
-    if (s->is_finalizing || s->bench.now.tick % 16 == 0) {
+    s->tick.period_ns = period_ns;
+    /* Reading a finalized interpreter is useless but safe, so this need not be checked at every
+     * tick. The flag is in a page that a tick does not otherwise touch. */
+    if (s->is_finalizing || s->tick.now.tick % 16 == 0) {
         s->is_finalizing = interp_is_finalizing();
     }
     if (!s->is_finalizing) {
-        tick(s, false);
+        take_tick(s, false);
     }
-    return s->bench.reader.method != READ_REFUSED;
+    return s->reader.memory.method != READ_REFUSED;
 }
 
 static uint64_t losses_of(const window *win)
@@ -151,7 +194,7 @@ static uint64_t losses_of(const window *win)
     return lost.stacks + lost.labels + lost.timestamps;
 }
 
-/* The pid, above a token that is drawn once for it. */
+/* The process id in the high half, and in the low half a token that is drawn once for it. */
 static uint64_t process_identity(void)
 {
     static _Atomic uint64_t identity;
@@ -166,75 +209,69 @@ static uint64_t process_identity(void)
 
 static void summarise(sampler *s, window *win, int64_t cpu_ns)
 {
-    const workbench *bench = &s->bench;
-    int64_t duration_ns = bench->now.ns - s->window_start.at.ns;
-    int64_t ticks = bench->now.tick - s->window_start.at.tick;
+    int64_t duration_ns = s->tick.now.ns - s->window_start.at.ns;
+    int64_t ticks = s->tick.now.tick - s->window_start.at.tick;
     uint64_t process = process_identity();
     window_summary summary = {
-        .start_unix_ns = s->window_start.at.ns + bench->render.unix_minus_monotonic_ns,
+        .start_unix_ns = s->window_start.at.ns + s->tick.unix_minus_monotonic_ns,
         .duration_ns = duration_ns,
         .periods[GROUP_TIME] = duration_ns / ticks,
         .ticks = (uint64_t)ticks,
-        .unreadable = bench->unreadable - s->window_start.unreadable,
+        .unreadable = s->tick.unreadable - s->window_start.unreadable,
         .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
         .pid = (int32_t)(process >> 32),
         .process_token = (uint32_t)process,
     };
     context_runtime_id(summary.runtime_id);
-    if (s->heap.inbox != NULL) {
-        heap_account_report(&s->heap, win, &summary);
+    if (s->heap != NULL) {
+        heap_profile_report(s->heap, win, &summary);
     }
     window_close(win, &summary);
 }
 
 window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
 {
-    workbench *bench = &s->bench;
     window *next = last ? NULL : window_new(s->timeline);
     if (next == NULL && !last) {
         return NULL;
     }
-    tick(s, true); /* in a dead interpreter this only finds that every thread has gone */
-    thread_table_close_window(&s->threads, bench);
+    take_tick(s, true); /* in a finalized interpreter this only finds that every thread has gone */
+    thread_table_close_window(&s->threads, &s->tick);
 
-    window *win = bench->render.win;
+    window *win = s->tick.win;
     summarise(s, win, cpu_ns);
     s->earlier_losses += losses_of(win);
-    s->window_start.at = bench->now;
-    s->window_start.unreadable = bench->unreadable;
+    s->window_start.at = s->tick.now;
+    s->window_start.unreadable = s->tick.unreadable;
     s->window_start.cpu_ns = cpu_ns;
-    if (s->heap.inbox != NULL && next != NULL) {
-        heap_account_move(&s->heap, win, next);
+    if (s->heap != NULL && next != NULL) {
+        heap_profile_move(s->heap, win, next);
     }
-    code_cache_sweep(bench->codes);
-    renderer_use_window(&bench->render, next);
+    code_cache_sweep(s->reader.codes);
+    use_window(s, next);
     return win;
 }
 
 window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
 {
-    workbench *bench = &s->bench;
-    window *open = bench->render.win;
-    window *copy = bench->now.tick > s->window_start.at.tick ? window_copy(open) : NULL;
-    if (copy != NULL) {
-        bench->render.win = copy;
-        draft_open_samples(&s->threads, &s->tasks, bench);
-        bench->render.win = open;
-        summarise(s, copy, cpu_ns);
+    tick_state copy = s->tick;
+    copy.win = copy.now.tick > s->window_start.at.tick ? window_copy(s->tick.win) : NULL;
+    if (copy.win != NULL) {
+        checkpoint_open_samples(&s->threads, &s->tasks, copy);
+        summarise(s, copy.win, cpu_ns);
     }
-    return copy;
+    return copy.win;
 }
 
 sampler_counts sampler_count(const sampler *s)
 {
-    const workbench *bench = &s->bench;
-    const block_inbox *inbox = s->heap.inbox;
     return (sampler_counts){
-        .ticks = (uint64_t)bench->now.tick,
-        .samples = bench->render.samples,
-        .unreadable = bench->unreadable + (inbox != NULL ? block_inbox_unreadable(inbox) : 0),
-        .overflowed = bench->overflowed + s->earlier_losses + losses_of(bench->render.win) +
+        .ticks = (uint64_t)s->tick.now.tick,
+        .samples = s->tick.samples,
+        .unreadable =
+            s->tick.unreadable + (s->events != NULL ? event_queue_unreadable(s->events) : 0),
+        .overflowed = s->tick.overflowed + s->earlier_losses + losses_of(s->tick.win) +
                       (job_losses() - s->job_losses_at_start) +
-                      (inbox != NULL ? heap_account_lost(&s->heap) : 0),
+                      (s->heap != NULL ? heap_profile_lost(s->heap) : 0),
     };
 }

@@ -1,23 +1,23 @@
 /* sampler.h: the tick. It fills one window after another, and has no thread or timer of its own.
  *
  * Ownership: it owns the open window, and gives each closed one to the caller.
- * Threads:   one at a time, without need of the GIL. Any but its maker first calls _adopt().
+ * Threads:   one at a time, without need of the GIL. A thread other than its creator first
+ *            calls _adopt().
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
  * Limits:    those of thread_table.h, task_table.h and the window. What they cut off is counted.
  */
 #pragma once
 
+#include "capture/config.h"
 #include "os/safe_read.h"
 #include "profile/window.h"
 
 typedef struct sampler sampler;
 
 typedef struct {
-    size_t max_frames;
+    capture_config capture;
     bool timeline;
-    bool task_markers;
-    bool stitch;
-    bool is_thorough; /* somebody waits for this profile, so detail matters more than cost */
+    bool is_thorough; /* a one-off recording, where detail matters more than cost */
     int64_t stall_threshold_ns;
     uint64_t memory_interval; /* in bytes; 0 to leave memory alone */
 } sampler_config;
@@ -39,8 +39,8 @@ void sampler_adopt(sampler *s);
 /* False if the kernel has begun to refuse every way of reading. */
 bool sampler_tick(sampler *s, int64_t period_ns);
 
-/* Takes a last tick, and returns the window. `cpu_ns` is our cost so far. Unless this is the `last`
- * window, NULL means that there is no memory for another, and that this one goes on. */
+/* Takes a last tick, and returns the window. `cpu_ns` is our own CPU so far. Unless this is the
+ * `last` window, NULL means that there is no memory for another, so this one stays open. */
 window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
 
 /* A closed copy of the open window, up to the last tick. NULL without a tick, or without memory. */

@@ -7,66 +7,69 @@ enum {
     MAX_HELD_SAMPLES = 4096
 };
 
-static sample *held_samples(const stall_watch *watch, size_t *count)
+static sample *held_samples(const stall_detector *d, size_t *count)
 {
-    *count = watch->held.size / sizeof(sample);
-    return (sample *)(void *)watch->held.bytes;
+    *count = d->held.size / sizeof(sample);
+    return (sample *)(void *)d->held.bytes;
 }
 
-void stall_watch_release(stall_watch *watch, workbench *bench, track *time)
+void stall_release_samples(stall_detector *d, window *win, open_sample *open)
 {
     size_t count;
-    const sample *held = held_samples(watch, &count);
+    const sample *held = held_samples(d, &count);
     for (size_t i = 0; i < count; i++) {
-        window_add(bench->render.win, GROUP_TIME, &held[i]);
+        window_add(win, GROUP_TIME, &held[i]);
     }
-    watch->held.size = 0;
-    watch->inherited = (sample){0};
-    time->held = NULL;
+    d->held.size = 0;
+    d->inherited = (sample){0};
+    open->held = NULL;
 }
 
-void stall_watch_switch(stall_watch *watch, workbench *bench, track *time, const loop_step *step,
-                        stack_id stack, labels_id labels)
+labels_id stall_note_step(stall_detector *d, window *win, open_sample *open, const loop_step *step,
+                          labels_id labels)
 {
-    bool is_new = !is_same_step(&watch->step, step);
-    if (is_new || watch->held.size >= MAX_HELD_SAMPLES * sizeof(sample)) {
-        stall_watch_release(watch, bench, time);
+    bool is_new = !is_same_step(&d->step, step);
+    if (is_new || d->held.size >= MAX_HELD_SAMPLES * sizeof(sample)) {
+        stall_release_samples(d, win, open);
     }
     if (is_new) {
-        /* Not the tick's time: we may have been held up since then, before the step began. */
-        watch->first_seen_ns = clock_monotonic_ns();
-        watch->number = 0;
+        /* Not the tick's time: we may have been delayed since then, before the step began. */
+        d->first_seen_ns = clock_monotonic_ns();
+        d->number = 0;
     }
-    watch->step = *step;
-    track_switch(&bench->render, time, stack,
-                 watch->number != 0 ? labels_with_stall(bench->render.win, labels, watch->number)
-                                    : labels);
-    if (step->in_step && watch->number == 0 && time->held == NULL) {
-        time->held = &watch->held;
-        watch->inherited = time->open;
+    d->step = *step;
+    return d->number != 0 ? labels_with_stall(win, labels, d->number) : labels;
+}
+
+void stall_hold_samples(stall_detector *d, open_sample *open)
+{
+    if (d->step.in_step && d->number == 0 && open->held == NULL) {
+        open->held = &d->held;
+        d->inherited = open->current;
     }
 }
 
-void stall_watch_tick(stall_watch *watch, workbench *bench, track *time)
+void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, int64_t threshold_ns,
+                 int64_t *stalls)
 {
-    /* From the first sighting, not from the tick before it: only what is certain makes a stall. */
-    if (time->held == NULL || bench->now.ns - watch->first_seen_ns < bench->stall_threshold_ns) {
+    /* Timed from when the step was first seen, and not from the tick before, so no stall is false.
+     */
+    if (open->held == NULL || tick->now.ns - d->first_seen_ns < threshold_ns) {
         return;
     }
-    window *win = bench->render.win;
-    watch->number = ++bench->stalls;
+    d->number = ++*stalls;
     size_t count;
-    sample *held = held_samples(watch, &count);
-    if (watch->inherited.values[VALUE_WALL_SAMPLES] > 0) {
-        sample *first = count > 0 ? &held[0] : &time->open;
-        for (int kind = 0; kind < VALUES_PER_SAMPLE; kind++) {
-            first->values[kind] -= watch->inherited.values[kind];
+    sample *held = held_samples(d, &count);
+    if (d->inherited.values[VALUE_WALL_SAMPLES] > 0) {
+        sample *first = count > 0 ? &held[0] : &open->current;
+        for (int i = 0; i < VALUES_PER_SAMPLE; i++) {
+            first->values[i] -= d->inherited.values[i];
         }
-        window_add(win, GROUP_TIME, &watch->inherited);
+        window_add(tick->win, GROUP_TIME, &d->inherited);
     }
     for (size_t i = 0; i < count; i++) {
-        held[i].labels = labels_with_stall(win, held[i].labels, watch->number);
+        held[i].labels = labels_with_stall(tick->win, held[i].labels, d->number);
     }
-    time->open.labels = labels_with_stall(win, time->open.labels, watch->number);
-    stall_watch_release(watch, bench, time);
+    open->current.labels = labels_with_stall(tick->win, open->current.labels, d->number);
+    stall_release_samples(d, tick->win, open);
 }

@@ -1,32 +1,39 @@
-/* stall_detector.h: puts the label `loop stall` on every sample of a step that lasts too long.
+/* stall_detector.h: puts the label `loop stall` on every sample of a loop step that lasts too long.
  *
- * That is known only part of the way through, so until then the step's samples are held back.
+ * That is known only part of the way through the step, so until then its samples are held back.
  *
- * Ownership: one for each thread; all zeros at first. Its track points at it while it holds.
+ * Ownership: one for each thread; all zeros at first. The thread's open sample points at `held`
+ *            while samples are being held.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    4,096 samples are held. Of a step with more, and of one that a window's end cuts
- *            before it is known to be a stall, the first samples go unlabelled.
+ * Limits:    4,096 samples are held. If a step has more, or the window ends before the step is
+ * known to be a stall, its first samples go unlabelled.
  */
 #pragma once
 
-#include "capture/stack_reader.h"
 #include "interp/asyncio/loop_steps.h"
+#include "sampler/open_sample.h"
 
 typedef struct {
     loop_step step;
     int64_t first_seen_ns;
-    int64_t number; /* of the stall; 0 until it is one */
+    int64_t number; /* of the stall; 0 until the step is one */
     buffer held;
-    sample inherited; /* the part of the step's first sample that earlier steps make up */
-} stall_watch;
+    sample inherited; /* the part of the step's first sample that belongs to earlier steps */
+} stall_detector;
 
-/* As track_switch(), for a thread that has been seen in `step`. */
-void stall_watch_switch(stall_watch *watch, workbench *bench, track *time, const loop_step *step,
-                        stack_id stack, labels_id labels);
+/* Call for a thread that has been seen in `step`, before its sample is switched. Returns `labels`,
+ * with the stall's label if the step is already a stall. */
+labels_id stall_note_step(stall_detector *d, window *win, open_sample *open, const loop_step *step,
+                          labels_id labels);
 
-/* At each tick at which the thread is known to be in the step last seen. */
-void stall_watch_tick(stall_watch *watch, workbench *bench, track *time);
+/* Call after the switch. Holds back the samples of a step that may yet become a stall. */
+void stall_hold_samples(stall_detector *d, open_sample *open);
 
-/* Before the track is flushed at the end of a window. */
-void stall_watch_release(stall_watch *watch, workbench *bench, track *time);
+/* Call at each tick at which the thread is still in that step. *stalls counts them over all
+ * threads. */
+void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, int64_t threshold_ns,
+                 int64_t *stalls);
+
+/* Call before the open sample is flushed at the end of a window. */
+void stall_release_samples(stall_detector *d, window *win, open_sample *open);

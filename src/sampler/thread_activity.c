@@ -12,88 +12,86 @@ static bool is_on_a_core(int32_t tid, int64_t cpu_before_ns)
            clock_thread_cpu_ns(tid, &second) && second != first;
 }
 
-/* Whether it is where it last rested, and has not used the CPU to have been working there. A GIL
- * waiter wakes every 5 ms and goes back to sleep. A sleeper may have worked for a while in between.
+/* Whether it is back where it last rested, having used too little CPU to be working there. A GIL
+ * waiter only wakes briefly every 5 ms, but a sleeper may have done some work between two sleeps.
  */
-static bool is_back_at_rest(const thread_status *status, const workbench *bench, uint64_t place,
-                            int64_t gained_ns)
+static bool is_back_at_rest(const thread_activity *activity, uint64_t place, cpu_reading cpu)
 {
-    int64_t elapsed_ns = bench->now.ns - bench->previous.ns;
-    return place == status->rest_place &&
-           gained_ns < elapsed_ns / (status->rest_state == STATE_BLOCKED ? 2 : 16);
+    return place == activity->rest_place &&
+           cpu.gained_ns < cpu.elapsed_ns / (activity->rest_state == STATE_BLOCKED ? 2 : 16);
 }
 
-/* Without the kernel's word, a GIL waiter gives itself away by stirring without moving. */
-static sample_state infer(thread_status *status, const workbench *bench, uint64_t place,
-                          int64_t gained_ns)
+/* For when the kernel will not tell us. A GIL waiter uses a little CPU without moving. */
+static sample_state guess_state(thread_activity *activity, uint64_t place, cpu_reading cpu)
 {
-    status->is_inferred = true;
-    bool stirred = status->was_judged && place == status->place &&
-                   gained_ns < (bench->now.ns - bench->previous.ns) / 16;
-    return stirred ? STATE_GIL_WAIT : STATE_UNKNOWN;
+    activity->is_guess = true;
+    bool is_waiting =
+        activity->has_state && place == activity->place && cpu.gained_ns < cpu.elapsed_ns / 16;
+    return is_waiting ? STATE_GIL_WAIT : STATE_UNKNOWN;
 }
 
-static sample_state judge(thread_status *status, const workbench *bench, const observation *seen,
-                          uint64_t place, int64_t cpu_ns, int64_t gained_ns)
+static sample_state find_state(thread_activity *activity, const thread_capture *capture,
+                               uint64_t place, cpu_reading cpu)
 {
-    gil_demand wish = thread_wants_gil(&seen->thread, &seen->gil);
-    if (thread_runs_python(&seen->thread, &seen->gil)) {
+    gil_demand demand = thread_wants_gil(&capture->thread, &capture->gil);
+    if (thread_runs_python(&capture->thread, &capture->gil)) {
         return STATE_RUNNING;
     }
-    if (wish == WANTS_GIL_YES) {
+    if (demand == WANTS_GIL_YES) {
         return STATE_GIL_WAIT;
     }
-    /* Asking the kernel about each of thousands would make for a slow start. If this one is waiting
+    /* Asking the kernel about thousands of threads would slow the start. If this one is waiting
      * for the GIL or for a core, its clock will soon move, and we will ask then. */
-    if (!status->was_judged && gained_ns == 0) {
+    if (!activity->has_state && cpu.gained_ns == 0) {
         return STATE_BLOCKED;
     }
-    if (is_on_a_core(seen->thread.tid, cpu_ns)) {
+    if (is_on_a_core(capture->thread.tid, cpu.clock_ns)) {
         return STATE_NATIVE;
     }
-    bool may_wait_for_gil = wish == WANTS_GIL_MAYBE && seen->gil.locked;
-    bool is_at_rest = is_back_at_rest(status, bench, place, gained_ns);
-    if (is_at_rest && status->rest_state == STATE_BLOCKED && !may_wait_for_gil) {
+    bool may_wait_for_gil = demand == WANTS_GIL_MAYBE && capture->gil.locked;
+    bool is_at_rest = is_back_at_rest(activity, place, cpu);
+    if (is_at_rest && activity->rest_state == STATE_BLOCKED && !may_wait_for_gil) {
         return STATE_BLOCKED;
     }
     uintptr_t futex = 0;
-    switch (sched_state_of(seen->thread.tid, &futex)) {
+    switch (sched_state_of(capture->thread.tid, &futex)) {
     case SCHED_RUNNABLE:
-        /* On no core: just woken and still inside its wait, or else interrupted, maybe by us. */
-        return is_at_rest ? status->rest_state : STATE_NATIVE;
+        /* It has just been woken and is still inside its wait, or was preempted, maybe by us. */
+        return is_at_rest ? activity->rest_state : STATE_NATIVE;
     case SCHED_ASLEEP_ON_FUTEX:
         return gil_owns_futex(futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
     case SCHED_ASLEEP:
         return STATE_BLOCKED;
     default:
-        return may_wait_for_gil ? infer(status, bench, place, gained_ns) : STATE_BLOCKED;
+        return may_wait_for_gil ? guess_state(activity, place, cpu) : STATE_BLOCKED;
     }
 }
 
-void thread_status_update(thread_status *status, const workbench *bench, const observation *seen,
-                          bool has_stack, int64_t cpu_ns, int64_t gained_ns)
+void thread_activity_update(thread_activity *activity, const thread_capture *capture,
+                            cpu_reading cpu)
 {
-    const stack_frame *leaf =
-        has_stack && bench->stack->depth > 0 ? &bench->stack->frames[0] : NULL;
+    const py_stack *stack = capture->stack;
+    const stack_frame *leaf = stack != NULL && stack->depth > 0 ? &stack->frames[0] : NULL;
     uint64_t place = leaf != NULL ? hash_mix(leaf->at.code->address, (uint64_t)leaf->at.unit) : 1;
-    if (gained_ns > 0 || !status->was_judged || place != status->place) {
-        status->is_inferred = false;
-        status->state = judge(status, bench, seen, place, cpu_ns, gained_ns);
+    if (cpu.gained_ns > 0 || !activity->has_state || place != activity->place) {
+        activity->is_guess = false;
+        activity->state = find_state(activity, capture, place, cpu);
     }
-    status->was_judged = true;
-    status->place = place;
-    if (gained_ns > 0 && (status->state == STATE_BLOCKED || status->state == STATE_GIL_WAIT)) {
-        status->rest_place = place;
-        status->rest_state = status->state;
+    activity->has_state = true;
+    activity->place = place;
+    if (cpu.gained_ns > 0 &&
+        (activity->state == STATE_BLOCKED || activity->state == STATE_GIL_WAIT)) {
+        activity->rest_place = place;
+        activity->rest_state = activity->state;
     }
 }
 
-bool thread_status_ripen(thread_status *status, int64_t still_ns, const gil_state *gil)
+bool thread_activity_expire_guess(thread_activity *activity, int64_t still_ns, const gil_state *gil)
 {
-    if (!status->is_inferred || still_ns < 2 * gil->switch_interval_ns) {
+    if (!activity->is_guess || still_ns < 2 * gil->switch_interval_ns) {
         return false;
     }
-    status->is_inferred = false;
-    status->state = STATE_BLOCKED;
+    activity->is_guess = false;
+    activity->state = STATE_BLOCKED;
     return true;
 }

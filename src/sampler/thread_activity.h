@@ -1,29 +1,34 @@
-/* thread_activity.h: whether a thread computes, waits for the GIL or sleeps.
+/* thread_activity.h: decides whether a thread is computing, waiting for the GIL or asleep.
  *
- * CPU time goes only to a stack that this calls running or native, so it errs towards asleep.
+ * CPU time goes only to a stack that this calls running or native, so in doubt it says asleep.
  */
 #pragma once
 
 #include "capture/labels.h"
 #include "capture/thread_capture.h"
 
-/* All zeros at first. */
+/* All zeros at first. A place is a hash of the leaf frame's code and instruction. */
 typedef struct {
     sample_state state;
-    bool was_judged;
-    bool is_inferred;    /* from how its clock moves, as the kernel would not say */
+    bool has_state;
+    bool is_guess;       /* from how its CPU clock moves, because the kernel would not tell us */
     uint64_t place;      /* where it was last seen */
-    uint64_t rest_place; /* where it was last seen off the CPU, and why */
+    uint64_t rest_place; /* where it was last seen off the CPU, and in which state */
     sample_state rest_state;
-} thread_status;
+} thread_activity;
 
-/* `cpu_ns` is the thread's clock just before the observation, and `gained_ns` its rise since the
- * reading before. */
-void thread_status_update(thread_status *status, const workbench *bench, const observation *seen,
-                          bool has_stack, int64_t cpu_ns, int64_t gained_ns);
+typedef struct {
+    int64_t clock_ns;   /* the thread's CPU clock just before the capture */
+    int64_t gained_ns;  /* its rise since the reading before */
+    int64_t elapsed_ns; /* since the previous tick */
+} cpu_reading;
 
-/* For a thread whose clock has stood still for `still_ns`. True if that changes its state. */
-bool thread_status_ripen(thread_status *status, int64_t still_ns, const gil_state *gil);
+void thread_activity_update(thread_activity *activity, const thread_capture *capture,
+                            cpu_reading cpu);
+
+/* For a thread whose clock has not moved for `still_ns`. True if that changes its state. */
+bool thread_activity_expire_guess(thread_activity *activity, int64_t still_ns,
+                                  const gil_state *gil);
 
 static inline bool state_is_on_cpu(sample_state state)
 {

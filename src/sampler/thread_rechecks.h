@@ -1,9 +1,19 @@
-/* thread_rechecks.h: what another thread can change about one that sleeps: its name, and whether
- * its span has ended. The threads take turns, in batches, and one that has changed is read again.
+/* thread_rechecks.h: notices what another thread can change about a sleeping one: its name, and
+ * whether its span has ended. Threads are checked in batches, and one that changed is read again.
  */
 #pragma once
 
 #include "sampler/thread_table.h"
 
-void recheck_names(thread_table *table, workbench *bench);
-void recheck_spans(thread_table *table, workbench *bench);
+/* All zeros at first, except that names_checked_at_ns is the start of sampling. */
+typedef struct {
+    int64_t names_checked_at_ns;
+    size_t name_turn;
+    size_t span_turn;
+    size_t spans_unchecked;
+    uint64_t spans_version;
+} thread_rechecks;
+
+/* Call both before thread_table_tick(). */
+void recheck_names(thread_rechecks *state, thread_table *table, int64_t now_ns);
+void recheck_spans(thread_rechecks *state, thread_table *table, int64_t previous_tick_ns);

@@ -2,13 +2,12 @@
 
 #include "os/clock.h"
 #include "os/thread.h"
-#include "sampler/thread_rechecks.h"
 
 #include <stdlib.h>
 
 enum {
     COLD_POLLS_PER_TICK = 2,
-    FEW_COLD_THREADS = 6,          /* cheaper to poll than to watch */
+    FEW_COLD_THREADS = 6,          /* so few are cheaper to poll than to search */
     SEARCH_CREDIT_PER_TICK = 4,    /* polls that may be spent on searches that find nothing */
     TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
     THREAD_CLOCKS_PER_TICK = 160,
@@ -16,24 +15,24 @@ enum {
 };
 
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
-#define LEAST_CPU_OF_A_WAKING_NS (6 * NS_PER_US)
+#define MIN_WAKEUP_CPU_NS (6 * NS_PER_US)
 #define CPU_OF_REAL_WORK_NS (250 * NS_PER_US)
-#define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* below this it is our clocks' skew */
+#define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* less is only skew between clocks */
 
 static buffer *list_of(thread_table *table, const sampled_thread *t)
 {
     return t->is_cold ? &table->cold : &table->hot;
 }
 
-static void enlist(thread_table *table, sampled_thread *t, bool cold)
+static void add_to_list(thread_table *table, sampled_thread *t, bool cold)
 {
     t->is_cold = cold;
     t->slot = thread_count(list_of(table, t));
     buffer_append(list_of(table, t), (const void *)&t,
-                  sizeof(sampled_thread *)); /* add() reserved */
+                  sizeof(sampled_thread *)); /* add() has reserved room */
 }
 
-static void delist(thread_table *table, const sampled_thread *t)
+static void remove_from_list(thread_table *table, const sampled_thread *t)
 {
     buffer *list = list_of(table, t);
     sampled_thread *last = threads_in(list)[thread_count(list) - 1];
@@ -45,8 +44,8 @@ static void delist(thread_table *table, const sampled_thread *t)
 static void move(thread_table *table, sampled_thread *t, bool cold)
 {
     if (t->is_cold != cold) {
-        delist(table, t);
-        enlist(table, t, cold);
+        remove_from_list(table, t);
+        add_to_list(table, t, cold);
     }
 }
 
@@ -56,24 +55,24 @@ void thread_table_read_soon(thread_table *table, sampled_thread *t)
     move(table, t, false);
 }
 
-static void bury(thread_table *table, workbench *bench, sampled_thread *t)
+static void remove_thread(thread_table *table, tick_state *tick, sampled_thread *t)
 {
-    sampled_thread_settle(t, bench, bench->previous);
-    sampled_thread_leave_clock(t, &table->accounts);
-    bench->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
+    sampled_thread_flush(t, tick, tick->previous);
+    sampled_thread_save_clock(t, &table->shared);
+    table->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
     addr_map_remove(&table->by_address, t->address);
-    delist(table, t);
+    remove_from_list(table, t);
     sampled_thread_free(t);
 }
 
-static void add(thread_table *table, workbench *bench, const thread_state *state)
+static void add(thread_table *table, tick_state *tick, const thread_state *state)
 {
     sampled_thread *t = addr_map_get(&table->by_address, state->address);
     if (t != NULL && t->id == state->id) {
         return;
     }
     if (t != NULL) {
-        bury(table, bench, t);
+        remove_thread(table, tick, t);
     }
     size_t count = table->by_address.count;
     t = count < MAX_THREADS ? calloc(1, sizeof *t) : NULL;
@@ -82,37 +81,37 @@ static void add(thread_table *table, workbench *bench, const thread_state *state
     if (t == NULL || !buffer_reserve(&table->hot, bytes - table->hot.size) ||
         !buffer_reserve(&table->cold, bytes - table->cold.size) ||
         !addr_map_put(&table->by_address, state->address, t)) {
-        bench->overflowed++;
+        tick->overflowed++;
         free(t);
         return;
     }
     t->address = state->address;
     t->id = state->id;
-    t->time.charged_until = bench->previous;
-    t->ran_at_ns = bench->previous.ns;
-    if (bench->now.tick == 0) {
+    t->open.charged_until = tick->previous;
+    t->ran_at_ns = tick->previous.ns;
+    if (tick->now.tick == 0) {
         sampled_thread_start_clock(t, state);
     }
-    enlist(table, t, false);
+    add_to_list(table, t, false);
 }
 
 /* New threads join at the head of the list, so the walk ends at the first one that we know. */
-static void discover(thread_table *table, workbench *bench, const thread_list *list)
+static void discover(thread_table *table, tick_state *tick, const thread_list *list)
 {
     uint64_t newest_id = table->newest_id;
     thread_state newer = {.id = UINT64_MAX};
     thread_state state;
     uintptr_t address = list->newest;
     for (size_t steps = 0; address != 0 && steps < 2 * (size_t)MAX_THREADS; steps++) {
-        snapshot_reset(bench->snap, false);
-        if (!thread_state_read(bench->snap, address, &state) || state.id >= newer.id ||
-            state.newer != newer.address) {
+        snapshot_reset(table->shared.reader->snap, false);
+        if (!thread_state_read(table->shared.reader->snap, address, &state) ||
+            state.id >= newer.id || state.newer != newer.address) {
             return; /* the list changed under us: the next tick walks it again */
         }
         if (state.id <= table->newest_id) {
             break;
         }
-        add(table, bench, &state);
+        add(table, tick, &state);
         newest_id = state.id > newest_id ? state.id : newest_id;
         newer = state;
         address = state.older;
@@ -121,182 +120,183 @@ static void discover(thread_table *table, workbench *bench, const thread_list *l
     table->known = *list;
 }
 
-static void find_new_threads(thread_table *table, workbench *bench)
+static void find_new_threads(thread_table *table, tick_state *tick)
 {
-    thread_accounts *accounts = &table->accounts;
-    if (accounts->interpreter_read_at != bench->now.tick) {
-        interpreter_read(bench->snap, &accounts->list, &accounts->gil);
+    threads_shared *shared = &table->shared;
+    if (shared->interpreter_read_at != tick->now.tick) {
+        interpreter_read(shared->reader->snap, &shared->list, &shared->gil);
     }
-    if (accounts->list.newest != table->known.newest ||
-        accounts->list.last_id != table->known.last_id) {
-        discover(table, bench, &accounts->list);
+    if (shared->list.newest != table->known.newest ||
+        shared->list.last_id != table->known.last_id) {
+        discover(table, tick, &shared->list);
     }
 }
 
 static int64_t foreign_cpu_ns(const thread_table *table)
 {
     int64_t ours_ns = profiler_threads_cpu_ns();
-    return clock_process_cpu_ns() - ours_ns - table->accounts.charged_cpu_ns;
+    return clock_process_cpu_ns() - ours_ns - table->shared.charged_cpu_ns;
 }
 
-void thread_table_start(thread_table *table, workbench *bench)
+void thread_table_start(thread_table *table, tick_state *tick)
 {
-    table->accounts.clocks_are_fine = clock_cpu_is_fine();
-    table->names_checked_at_ns = bench->now.ns;
-    table->accounts.interpreter_read_at = -1;
-    find_new_threads(table, bench);
+    table->shared.clocks_are_fine = clock_cpu_is_fine();
+    table->shared.interpreter_read_at = -1;
+    find_new_threads(table, tick);
     table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
 }
 
-static bool may_cool(const thread_table *table, const workbench *bench, const sampled_thread *t)
+static bool may_cool(const thread_table *table, const tick_state *tick, const sampled_thread *t)
 {
-    return table->accounts.clocks_are_fine && bench->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
-           (t->status.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
+    return table->shared.clocks_are_fine && tick->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
+           (t->activity.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
            t->ring.head == 0;
 }
 
 /* The thread may leave its list, and the last one of that list take its slot. */
-static poll_result poll_thread(thread_table *table, workbench *bench, sampled_thread *t)
+static poll_result poll_thread(thread_table *table, tick_state *tick, sampled_thread *t)
 {
-    if (t->polled_at == bench->now.tick) {
-        return POLL_STILL;
+    if (t->polled_at == tick->now.tick) {
+        return POLL_IDLE;
     }
-    t->polled_at = bench->now.tick;
-    poll_result result = sampled_thread_poll(t, bench, &table->accounts);
+    t->polled_at = tick->now.tick;
+    poll_result result = sampled_thread_poll(t, tick, &table->shared);
+    table->tasks_may_have_changed |= t->tasks_may_have_changed;
+    t->tasks_may_have_changed = false;
     if (result == POLL_GONE) {
-        bury(table, bench, t);
+        remove_thread(table, tick, t);
     } else {
-        move(table, t, may_cool(table, bench, t));
+        move(table, t, may_cool(table, tick, t));
     }
     return result;
 }
 
 /* Polls up to `count` cold threads, in turn, until they have explained `enough_ns` of CPU. Returns
  * whether any had run. */
-static bool poll_cold(thread_table *table, workbench *bench, size_t count, int64_t enough_ns)
+static bool poll_cold(thread_table *table, tick_state *tick, size_t count, int64_t enough_ns)
 {
     bool found = false;
-    int64_t before_ns = table->accounts.charged_cpu_ns;
-    for (; count > 0 && table->cold.size > 0 &&
-           table->accounts.charged_cpu_ns - before_ns < enough_ns;
+    int64_t before_ns = table->shared.charged_cpu_ns;
+    for (;
+         count > 0 && table->cold.size > 0 && table->shared.charged_cpu_ns - before_ns < enough_ns;
          count--) {
         table->cold_turn %= thread_count(&table->cold);
         size_t size = table->cold.size;
-        found |=
-            poll_thread(table, bench, threads_in(&table->cold)[table->cold_turn]) != POLL_STILL;
+        found |= poll_thread(table, tick, threads_in(&table->cold)[table->cold_turn]) != POLL_IDLE;
         table->cold_turn += table->cold.size == size;
     }
     return found;
 }
 
-/* Only a thread that takes the GIL can change its stack, and taking it from another is counted. The
- * process's clock costs the kernel a visit to every thread, so it is read within a budget. */
-static bool should_look_for_wakings(thread_table *table, const workbench *bench)
+/* A thread must take the GIL to change its stack, and CPython counts each time that the GIL changes
+ * hands. Reading the process's clock has the kernel visit every thread, so it has a budget. */
+static bool is_cpu_check_due(thread_table *table, const tick_state *tick)
 {
-    const gil_state *gil = &table->accounts.gil;
+    const gil_state *gil = &table->shared.gil;
     int64_t count = (int64_t)table->by_address.count;
     int64_t debt = table->clock_debt - THREAD_CLOCKS_PER_TICK;
     table->clock_debt = debt > 0 ? debt : 0;
-    int64_t quiet_ticks = bench->now.tick - table->looked_at;
+    int64_t quiet_ticks = tick->now.tick - table->cpu_checked_at;
     bool is_due = !gil->enabled || gil->switches != table->searched_switches ||
-                  table->suspects_a_waking ||
+                  table->suspects_a_wakeup ||
                   (quiet_ticks >= TICKS_BETWEEN_CPU_CHECKS &&
                    quiet_ticks >= count / TICKS_BETWEEN_CPU_CHECKS);
     if (!is_due || table->clock_debt > CLOCK_READS_IN_A_ROW * count) {
         return false;
     }
     table->searched_switches = gil->switches;
-    table->looked_at = bench->now.tick;
+    table->cpu_checked_at = tick->now.tick;
     table->clock_debt += count;
     return true;
 }
 
-/* A search that finds nothing is paid for before the next, because threads that Python does not
- * know, such as a BLAS pool's, would otherwise start one at every tick. Much CPU and little have an
- * account each, so that noise cannot blind us to real work. */
-static void watch_cold(thread_table *table, workbench *bench)
+/* After a search that finds nothing, the next one must wait. Threads that Python does not know,
+ * such as a BLAS pool's, would otherwise start one at every tick. Large and small amounts of
+ * unexplained CPU have separate budgets, so that noise cannot hide real work. */
+static void check_cold(thread_table *table, tick_state *tick)
 {
-    poll_cold(table, bench, COLD_POLLS_PER_TICK, INT64_MAX);
+    poll_cold(table, tick, COLD_POLLS_PER_TICK, INT64_MAX);
     int64_t count = (int64_t)thread_count(&table->cold);
     for (int i = 0; i < 2; i++) {
         table->search_debt[i] -= table->search_debt[i] > 0 ? SEARCH_CREDIT_PER_TICK : 0;
     }
-    if (!should_look_for_wakings(table, bench)) {
+    if (!is_cpu_check_due(table, tick)) {
         return;
     }
     int64_t foreign_ns = foreign_cpu_ns(table);
-    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - LEAST_CPU_OF_A_WAKING_NS;
+    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - MIN_WAKEUP_CPU_NS;
     bool is_much = unexplained_ns > CPU_OF_REAL_WORK_NS;
-    /* A little may be only that a hot thread ran on after we read its clock. That passes. */
-    bool is_certain = is_much || table->suspects_a_waking;
-    table->suspects_a_waking = unexplained_ns > 0 && !is_certain;
-    if (unexplained_ns < -2 * LEAST_CPU_OF_A_WAKING_NS) {
+    /* A small amount may be a hot thread's, used after we read its clock. So it must show twice. */
+    bool is_certain = is_much || table->suspects_a_wakeup;
+    table->suspects_a_wakeup = unexplained_ns > 0 && !is_certain;
+    if (unexplained_ns < -2 * MIN_WAKEUP_CPU_NS) {
         table->foreign_cpu_ns = foreign_ns; /* a thread that was taken for foreign has been found */
     }
     if (unexplained_ns <= 0 || !is_certain || table->search_debt[is_much] > 0) {
         return;
     }
-    int64_t charged_ns = table->accounts.charged_cpu_ns;
-    if (!poll_cold(table, bench, (size_t)count, unexplained_ns)) {
+    int64_t charged_ns = table->shared.charged_cpu_ns;
+    if (!poll_cold(table, tick, (size_t)count, unexplained_ns)) {
         table->search_debt[is_much] = count;
     }
-    /* Where the search went all the way round, what is left is foreign. */
-    int64_t left_ns = foreign_ns - (table->accounts.charged_cpu_ns - charged_ns);
+    /* What a complete search leaves unexplained belongs to threads that we do not know. */
+    int64_t left_ns = foreign_ns - (table->shared.charged_cpu_ns - charged_ns);
     table->foreign_cpu_ns = left_ns > table->foreign_cpu_ns ? left_ns : table->foreign_cpu_ns;
 }
 
-/* Oldest first, so that a state which has ended leaves its clock for its thread's next one. */
-static void poll_hot(thread_table *table, workbench *bench)
+/* Oldest first, so that a state which has ended saves its clock before its thread's next is read.
+ */
+static void poll_hot(thread_table *table, tick_state *tick)
 {
     for (size_t i = 0; i < thread_count(&table->hot);) {
         size_t size = table->hot.size;
-        poll_thread(table, bench, threads_in(&table->hot)[i]);
+        poll_thread(table, tick, threads_in(&table->hot)[i]);
         i += table->hot.size == size;
     }
 }
 
-void thread_table_tick(thread_table *table, workbench *bench, bool everyone)
+bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
 {
-    recheck_names(table, bench);
-    recheck_spans(table, bench);
+    table->tasks_may_have_changed = false;
     everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
     while (everyone && table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }
-    poll_hot(table, bench);
+    poll_hot(table, tick);
 
-    find_new_threads(table, bench);
-    sampled_thread *holder = addr_map_get(&table->by_address, table->accounts.gil.last_holder);
+    find_new_threads(table, tick);
+    sampled_thread *holder = addr_map_get(&table->by_address, table->shared.gil.last_holder);
     if (holder != NULL) {
         move(table, holder, false);
     }
-    poll_hot(table, bench);
+    poll_hot(table, tick);
     if (!everyone) {
-        watch_cold(table, bench);
+        check_cold(table, tick);
     }
+    return table->tasks_may_have_changed;
 }
 
-int64_t thread_table_add_foreign_cpu(const thread_table *table, renderer *r)
+int64_t thread_table_add_foreign_cpu(const thread_table *table, window *win)
 {
     int64_t foreign_ns = foreign_cpu_ns(table) - table->reported_foreign_cpu_ns;
     if (foreign_ns < LEAST_FOREIGN_CPU_REPORTED_NS) {
         return 0;
     }
-    window_add(r->win, GROUP_TIME,
-               &(sample){.stack = render_marker_stack(r, MARKER_OTHER_THREADS),
-                         .labels = labels_of_state(r->win, STATE_UNKNOWN),
+    window_add(win, GROUP_TIME,
+               &(sample){.stack = marker_stack(win, MARKER_OTHER_THREADS),
+                         .labels = labels_of_state(win, STATE_UNKNOWN),
                          .values[VALUE_CPU_TIME] = foreign_ns});
     return foreign_ns;
 }
 
-void thread_table_close_window(thread_table *table, workbench *bench)
+void thread_table_close_window(thread_table *table, tick_state *tick)
 {
-    table->reported_foreign_cpu_ns += thread_table_add_foreign_cpu(table, &bench->render);
+    table->reported_foreign_cpu_ns += thread_table_add_foreign_cpu(table, tick->win);
     while (table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }
     for (size_t i = 0; i < thread_count(&table->hot); i++) {
-        sampled_thread_settle(threads_in(&table->hot)[i], bench, bench->now);
+        sampled_thread_flush(threads_in(&table->hot)[i], tick, tick->now);
         sampled_thread_forget_window(threads_in(&table->hot)[i]);
     }
 }

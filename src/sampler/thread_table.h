@@ -1,7 +1,7 @@
 /* thread_table.h: finds the threads, and decides which of them to poll at each tick.
  *
- * A thread that has run lately is hot, and is polled every time. The cold ones take turns, and all
- * are searched at once when the process has used CPU that no hot thread explains.
+ * A thread that has run lately is hot, and is polled at every tick. Cold threads are polled in
+ * turn, and are all searched at once when the process has used CPU that no hot thread explains.
  *
  * Ownership: the table owns its sampled_threads. All zeros is an empty table.
  * Threads:   one sampler.
@@ -18,10 +18,11 @@ enum {
 };
 
 typedef struct {
-    buffer hot; /* of sampled_thread pointers */
+    buffer hot; /* of sampled_thread pointers; has all that run a loop or have created tasks */
     buffer cold;
     addr_map by_address;
-    thread_accounts accounts;
+    threads_shared shared;
+    bool tasks_may_have_changed;
     thread_list known; /* as of the last complete walk */
     uint64_t newest_id;
 
@@ -29,35 +30,31 @@ typedef struct {
     uint64_t searched_switches;
     int64_t foreign_cpu_ns; /* the process's CPU that is neither ours nor a sampled thread's */
     int64_t reported_foreign_cpu_ns;
-    int64_t looked_at; /* a tick */
-    int64_t clock_debt;
-    int64_t search_debt[2];
-    bool suspects_a_waking;
-    size_t span_turn;
-    size_t spans_unchecked;
-    uint64_t spans_version;
-    size_t name_turn;
-    int64_t names_checked_at_ns;
+    int64_t cpu_checked_at; /* the tick at which the process's clock was last read */
+    int64_t clock_debt;     /* the cost of those reads, which each tick pays down */
+    int64_t search_debt[2]; /* likewise for failed searches: for little CPU, and for much */
+    bool suspects_a_wakeup;
 } thread_table;
 
-/* Notes every thread's CPU clock, so that sampling counts from now. */
-void thread_table_start(thread_table *table, workbench *bench);
+/* The owner first sets the reader, renderer and threshold in `shared`. This notes every thread's
+ * CPU clock, so that sampling counts from now. */
+void thread_table_start(thread_table *table, tick_state *tick);
 
-/* With `everyone`, cold threads are polled too. */
-void thread_table_tick(thread_table *table, workbench *bench, bool everyone);
+/* With `everyone`, cold threads are polled too. Returns whether any task may have changed. */
+bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone);
 
 /* Has the thread read at this tick or the next, even if it is cold and has not run. */
 void thread_table_read_soon(thread_table *table, sampled_thread *t);
 
-/* After a tick of everyone: puts all time up to now into the window, and lets go of its ids. */
-void thread_table_close_window(thread_table *table, workbench *bench);
+/* Call after a tick with `everyone`. Puts all time up to now into the window, and forgets its ids.
+ */
+void thread_table_close_window(thread_table *table, tick_state *tick);
 
 /* Adds the <other threads> sample of the open window, and returns its CPU. */
-int64_t thread_table_add_foreign_cpu(const thread_table *table, renderer *r);
+int64_t thread_table_add_foreign_cpu(const thread_table *table, window *win);
 
 void thread_table_free(thread_table *table);
 
-/* Threads that run a loop or have created tasks are always among the hot ones. */
 static inline size_t thread_count(const buffer *list)
 {
     return list->size / sizeof(sampled_thread *);
@@ -68,7 +65,7 @@ static inline sampled_thread **threads_in(const buffer *list)
     return (sampled_thread **)(void *)list->bytes;
 }
 
-/* Counts round and round. The table is not empty. */
+/* `n` wraps around. The table must not be empty. */
 static inline sampled_thread *nth_thread(const thread_table *table, size_t n)
 {
     size_t hot = thread_count(&table->hot);

@@ -13,50 +13,50 @@ enum {
 
 static void end_all(const void *block)
 {
-    live_ticket tickets[LIVE_BUCKET];
-    for (size_t i = live_find(block, tickets); i > 0; i--) {
-        live_end(tickets[i - 1]);
+    block_handle handles[LIVE_BUCKET];
+    for (size_t i = live_block_find(block, handles); i > 0; i--) {
+        live_block_remove(handles[i - 1]);
     }
 }
 
 static void test_a_ticket_is_not_revived_by_the_next_block_at_its_address(void)
 {
-    CHECK(live_table_open());
+    CHECK(live_blocks_open());
     const char block = 0;
-    live_ticket first = live_add(&block, 1, 0);
-    CHECK(live_holds(first) && live_may_hold(&block));
+    block_handle first = live_block_add(&block, 1, 0);
+    CHECK(live_block_exists(first) && live_block_may_exist(&block));
     end_all(&block);
-    CHECK(!live_holds(first) && !live_may_hold(&block));
-    live_ticket second = live_add(&block, 1, 0);
-    live_end(first);
-    CHECK(!live_holds(first) && live_holds(second));
-    live_table_forget();
-    CHECK(!live_holds(second) && !live_may_hold(&block));
+    CHECK(!live_block_exists(first) && !live_block_may_exist(&block));
+    block_handle second = live_block_add(&block, 1, 0);
+    live_block_remove(first);
+    CHECK(!live_block_exists(first) && live_block_exists(second));
+    live_blocks_forget();
+    CHECK(!live_block_exists(second) && !live_block_may_exist(&block));
 }
 
 static void test_a_full_bucket_refuses(void)
 {
     const char block = 0;
     for (int i = 0; i < LIVE_BUCKET; i++) {
-        CHECK(live_add(&block, 1, 0) != 0);
+        CHECK(live_block_add(&block, 1, 0) != 0);
     }
-    CHECK_EQ(live_add(&block, 1, 0), 0);
+    CHECK_EQ(live_block_add(&block, 1, 0), 0);
     end_all(&block);
-    CHECK(!live_may_hold(&block));
+    CHECK(!live_block_may_exist(&block));
 }
 
-static _Atomic live_ticket latest;
+static _Atomic block_handle latest;
 
-/* All blocks share a bucket, and each thread also ends the tickets of others, as a sampler does. */
+/* All blocks share a bucket, and each thread also ends the handles of others, as a sampler does. */
 static void *add_and_free(void *block)
 {
     for (int i = 0; i < ROUNDS; i++) {
-        live_ticket ticket = live_add(block, 1, 0);
+        block_handle handle = live_block_add(block, 1, 0);
         bool is_shared = i % 2 == 0;
-        live_end(atomic_exchange(&latest, is_shared ? ticket : 0));
-        CHECK(is_shared || ticket == 0 || live_holds(ticket));
+        live_block_remove(atomic_exchange(&latest, is_shared ? handle : 0));
+        CHECK(is_shared || handle == 0 || live_block_exists(handle));
         end_all(block);
-        CHECK(!live_holds(ticket));
+        CHECK(!live_block_exists(handle));
     }
     return NULL;
 }
@@ -73,7 +73,7 @@ static void test_threads_end_only_their_own_blocks(void)
     for (int i = 0; i < THREADS; i++) {
         pthread_join(threads[i], NULL);
     }
-    CHECK(!live_may_hold((void *)block));
+    CHECK(!live_block_may_exist((void *)block));
 }
 
 typedef struct {
@@ -87,22 +87,22 @@ static void add_up(alloc_listener *listener, const sampled_block *block)
     total *sum = (total *)listener;
     sum->bytes += block->bytes;
     sum->heard++;
-    live_end(block->ticket);
+    live_block_remove(block->handle);
 }
 
 static void check_estimates(size_t size, bool is_displaced)
 {
     total sums[] = {{.listener = {1024, add_up, 0}}, {.listener = {4096, add_up, 0}}};
     CHECK(listeners_add(&sums[0].listener) && listeners_add(&sums[1].listener));
-    gauges_set_interval(listeners_least_interval());
+    countdowns_set_interval(listeners_least_interval());
     size_t count = 20000 * (1 + (4096 / size));
     for (size_t i = 0; i < count; i++) {
         if (is_displaced && i % 3 == 0) {
-            gauge_of(gauge_thread())->owner = 1;
+            countdown_of(thread_pointer())->owner = 1;
         }
-        uint64_t interval = gauge_lets_pass(size) ? 0 : gauge_count(size);
+        uint64_t interval = countdown_skips(size) ? 0 : countdown_count(size);
         if (interval != 0) {
-            listeners_tell(sums, size, interval, NULL, 0);
+            listeners_notify(sums, size, interval, NULL, 0);
         }
     }
     for (total *sum = sums; sum < sums + 2; sum++) { /* a standard error is at most 0.71% */
@@ -114,7 +114,7 @@ static void check_estimates(size_t size, bool is_displaced)
     CHECK_EQ(listeners_least_interval(), 0);
 }
 
-static void test_estimates_are_unbiased_at_every_size_and_on_a_contested_gauge(void)
+static void test_estimates_are_unbiased_at_every_size_and_on_a_contested_countdown(void)
 {
     for (size_t size = 200; size < 100000; size *= 4) {
         check_estimates(size, false);
@@ -127,6 +127,6 @@ int main(void)
     RUN(test_a_ticket_is_not_revived_by_the_next_block_at_its_address);
     RUN(test_a_full_bucket_refuses);
     RUN(test_threads_end_only_their_own_blocks);
-    RUN(test_estimates_are_unbiased_at_every_size_and_on_a_contested_gauge);
+    RUN(test_estimates_are_unbiased_at_every_size_and_on_a_contested_countdown);
     return 0;
 }

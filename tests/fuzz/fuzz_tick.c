@@ -10,7 +10,8 @@ size_t read_world(void)
 {
     safe_reader reader;
     check(safe_reader_open(&reader));
-    sampler *s = sampler_new(&(sampler_config){.max_frames = 16, .task_markers = true}, &reader);
+    sampler *s = sampler_new(&(sampler_config){.capture = {.max_frames = 16, .task_markers = true}},
+                             &reader);
     check(s != NULL && sampler_tick(s, NS_PER_MS));
     window *win = sampler_close_window(s, 0, true);
     size_t samples = sampler_count(s).samples;
