@@ -29,7 +29,6 @@ void log_set_level(log_level level); /* LOG_WARNING until set */
 void log_postpone_on_this_thread(void);
 void log_write_postponed(void);
 
-/* Writes "ddprof-native: MESSAGE\n", with control characters made harmless. `limiter` may be NULL.
- */
+/* Writes "ddprof-native: MESSAGE\n", with control characters replaced. `limiter` may be NULL. */
 void log_message(log_level level, log_limiter *limiter, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -40,8 +40,7 @@ typedef struct {
 int pausable_thread_resume(pausable_thread *t);
 void pausable_thread_pause(pausable_thread *t);
 
-/* Asks the thread to end for good, and does not wait. If it is paused, `end` is not called again.
- */
+/* Asks the thread to end for good, and does not wait. If it is paused, `end` is not called. */
 void pausable_thread_stop(pausable_thread *t);
 
 /* False if the thread is still running at the monotonic deadline. It is then detached, and neither

@@ -125,8 +125,7 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
     size_t to_page_end = ((address + size + PAGE - 1) / PAGE * PAGE) - address;
     size_t extent = ahead < to_page_end ? ahead : to_page_end;
     extent = ((extent > size ? extent : size) + WORD - 1) / WORD * WORD;
-    /* Without this, a reader that asks for a short range and then a long one is deferred for ever.
-     */
+    /* Otherwise a reader that asks for a short range and then a long one is deferred for ever. */
     uint32_t too_long = old == NULL                      ? 0
                         : old->state == RANGE_UNREADABLE ? old->size
                                                          : old->too_long;

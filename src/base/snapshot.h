@@ -63,8 +63,7 @@ size_t snapshot_deferrals(const snapshot *snap);
 size_t snapshot_late_reads(const snapshot *snap);
 bool snapshot_is_full(const snapshot *snap);
 
-/* A plan copies the ranges that were used in one phase before those of the next. 0 after a reset.
- */
+/* A plan copies the ranges of one phase before those of the next. A reset enters phase 0. */
 void snapshot_enter_phase(snapshot *snap, unsigned phase);
 
 /* Saves the ranges that were used, in order of first use. Up to `unused` others of each phase are

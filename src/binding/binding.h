@@ -59,7 +59,7 @@ PyObject *scope_of_labels(PyObject *changes);
 PyObject *labels_changed_by(PyObject *changes);
 
 PyObject *job_new(PyObject *callable); /* NULL, with no exception, when out of memory */
-void job_note_future(PyObject *job, PyObject *future);
+void job_set_future(PyObject *job, PyObject *future);
 
 enum {
     CAUSE_TEXT_BYTES = 128

@@ -50,7 +50,7 @@ static int restart_if_needed(void)
         !atomic_exchange(&needs_restart, false)) {
         return 0;
     }
-    fork_renew_thread_id();
+    fork_update_thread_id();
     /* The application's signal handlers must not run, or raise, inside our restart. */
     sigset_t before = signals_block();
     PyObject *result = PyObject_CallNoArgs(restart);
@@ -62,7 +62,7 @@ static int restart_if_needed(void)
 
 static int finish_fork(void *Py_UNUSED(nothing))
 {
-    if (postponements_left > 0 && fork_is_beneath(forking_frame) &&
+    if (postponements_left > 0 && current_frame_is_called_from(forking_frame) &&
         Py_AddPendingCall(finish_fork, NULL) == 0) {
         postponements_left--;
         return 0;
@@ -97,7 +97,7 @@ static void in_any_child(void)
 {
     needs_restart = true;
     pending_resumes = 0;
-    has_pending_calls &= is_forking_from_main || fork_hands_over_pending_calls();
+    has_pending_calls &= is_forking_from_main || fork_keeps_pending_calls();
 }
 
 static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))

@@ -108,7 +108,7 @@ PyObject *job_new(PyObject *callable)
     return (PyObject *)job;
 }
 
-void job_note_future(PyObject *job, PyObject *future)
+void job_set_future(PyObject *job, PyObject *future)
 {
     if (((Job *)job)->submitted_from != NULL) {
         queued_jobs_add(&((Job *)job)->ticket, (uintptr_t)future);

@@ -80,9 +80,9 @@ static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *argument
     return learn(learn_names, arguments);
 }
 
-static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *specimens)
+static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *probes)
 {
-    return learn(asyncio_layout_learn, specimens);
+    return learn(asyncio_layout_learn, probes);
 }
 
 static PyObject *learn_queue_frames(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -99,8 +99,8 @@ static PyObject *learn_queue_frames(PyObject *Py_UNUSED(module), PyObject *argum
 static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                  Py_ssize_t count)
 {
-    gc_watch_note(count > 0 && PyUnicode_Check(arguments[0]) &&
-                  PyUnicode_GET_LENGTH(arguments[0]) == sizeof "start" - 1);
+    gc_watch_set_collecting(count > 0 && PyUnicode_Check(arguments[0]) &&
+                            PyUnicode_GET_LENGTH(arguments[0]) == sizeof "start" - 1);
     Py_RETURN_NONE;
 }
 

@@ -63,7 +63,7 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
         result = call_method(hook->proxy.wrapped, new_args, positional, names);
     }
     if (job != NULL && result != NULL && !PyCoro_CheckExact(result)) {
-        job_note_future(job, result);
+        job_set_future(job, result);
     }
     if (new_args != on_stack) {
         PyMem_Free((void *)new_args);

@@ -173,7 +173,7 @@ stack_id render_thread(renderer *r, const thread_capture *capture, const loop_pr
     if (capture->stack == NULL) {
         return marker_stack(r->win, MARKER_UNREADABLE);
     }
-    if (capture->collects) {
+    if (capture->is_in_gc) {
         render_marker(r, MARKER_GC);
     }
     if (capture->task == NULL) {

@@ -96,7 +96,7 @@ static thread_labels *label_thread(self_capturer *c, const thread_capture *captu
         if (!thread_name_read(c->reader.snap, object, thread->ident, is_main, name,
                               &(object_slot){0}) ||
             name->size == 0) {
-            thread_name_invent(thread->tid, is_main, name);
+            thread_name_default(thread->tid, is_main, name);
         }
     }
     labels_set_origin(&cached->labels, capture->origin);
@@ -112,14 +112,14 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
     /* A job that this stack is inside cannot end meanwhile, so its origin needs no copy. */
     capture->origin = (const origin *)job_in_stack(&jobs, capture->stack, &(size_t){0}).origin;
     capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
-    capture->collects = thread_collects(own, &capture->thread, capture->stack);
+    capture->is_in_gc = thread_is_in_gc(own, &capture->thread, capture->stack);
     if (capture->thread.context == 0) {
         return;
     }
     /* A context's variables are in an immutable tree, so they can be read in place. Tasks cannot:
      * we may be inside the realloc() of a list of callbacks that still points at its old block. */
     bool is_in_step = current_context_is_entered(own, &capture->thread);
-    bool needs_copies = is_in_step || !self.excludes_others;
+    bool needs_copies = is_in_step || !self.holds_gil;
     if (needs_copies) {
         snapshot_replay(reader->snap, &c->hints.plan);
     }
@@ -127,7 +127,7 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
         reader->asyncio = asyncio_layout_get();
         capture_running_task(reader, &c->hints, capture);
     }
-    request_context_read(self.excludes_others ? own : reader->snap, capture->thread.context,
+    request_context_read(self.holds_gil ? own : reader->snap, capture->thread.context,
                          &capture->request);
     if (needs_copies) {
         snapshot_save_plan(reader->snap, &c->hints.plan, 0);

@@ -56,7 +56,7 @@ static const py_stack *read_once(stack_reader *reader, retry_state *retry, read_
         return NULL;
     }
     bool is_read = stack_read(snap, reader->codes, &attempt->thread, stack);
-    bool is_whole = is_read && !stack->is_cut;
+    bool is_whole = is_read && !stack->has_torn_leaf;
     retry->torn_in_a_row = is_whole ? 0 : retry->torn_in_a_row + 1;
     running_jobs_read(retry->id, &attempt->jobs_after);
 
@@ -79,7 +79,7 @@ typedef struct {
     size_t accepted; /* those, and the ones that every retry has shown too */
     int confirmations;
     bool reaches_root;
-    bool is_cut;
+    bool has_torn_leaf;
     bool has_moved; /* if not, it was not cut by a race, and much of it may be missing */
 } first_read;
 
@@ -105,7 +105,7 @@ static bool save_first(stack_reader *reader, const py_stack *stack, const thread
         .trusted = stack->depth - stack->unconfirmed,
         .accepted = stack->depth,
         .reaches_root = stack->reaches_root,
-        .is_cut = stack->is_cut,
+        .has_torn_leaf = stack->has_torn_leaf,
     };
     swap_snapshots(reader);
     return true;
@@ -150,7 +150,8 @@ static bool is_in_generator(const thread_state *thread)
  * better estimate than the cut one. */
 static bool wants_substitute(const first_read *first)
 {
-    return first->is_cut || (is_in_generator(first->thread) && first->accepted < first->depth);
+    return first->has_torn_leaf ||
+           (is_in_generator(first->thread) && first->accepted < first->depth);
 }
 
 /* Confirms what it can of the first stack. Returns whether the later one should replace it. */
@@ -161,20 +162,21 @@ static bool compare(first_read *first, const thread_state *thread, const py_stac
     if (first->confirmations++ < CONFIRMATIONS && shared < first->accepted) {
         first->accepted = shared > first->trusted ? shared : first->trusted;
     }
-    first->has_moved |= !later->is_cut;
-    /* A leaf that is not at a call had moved on before it was copied, so its position may differ.
-     */
-    bool has_same_callers = unmoved >= first->accepted ||
-                            (shared == first->accepted &&
-                             code_step(first->frames[first->depth - shared].at) != STEP_CALLS);
-    return wants_substitute(first) && has_same_callers && !later->is_cut && !later->is_skewed &&
-           later->unconfirmed == 0 && (is_in_generator(thread) || !is_in_generator(first->thread));
+    first->has_moved |= !later->has_torn_leaf;
+    /* A leaf that is not at a call had moved on by the copy, so its position may differ. */
+    bool has_same_callers =
+        unmoved >= first->accepted ||
+        (shared == first->accepted &&
+         code_instruction_kind(first->frames[first->depth - shared].at) != INSTRUCTION_CALLS);
+    return wants_substitute(first) && has_same_callers && !later->has_torn_leaf &&
+           !later->is_skewed && later->unconfirmed == 0 &&
+           (is_in_generator(thread) || !is_in_generator(first->thread));
 }
 
 static bool is_decided(const first_read *first)
 {
     return (first->accepted == first->trusted || first->confirmations >= CONFIRMATIONS) &&
-           (first->has_moved || !first->is_cut);
+           (first->has_moved || !first->has_torn_leaf);
 }
 
 static const py_stack *confirm_by_retries(stack_reader *reader, retry_state *retry,
@@ -209,7 +211,7 @@ const py_stack *stable_stack_read(stack_reader *reader, retry_state *retry, read
         if (stack == NULL || (stack->is_skewed && !retry_is_nearly_exhausted(retry))) {
             continue;
         }
-        if (stack->is_cut || stack->unconfirmed > 0) {
+        if (stack->has_torn_leaf || stack->unconfirmed > 0) {
             stack = confirm_by_retries(reader, retry, attempt, stack);
         }
         if (stack != NULL) {

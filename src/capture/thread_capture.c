@@ -158,7 +158,7 @@ static void read_context(stack_reader *reader, capture_hints *hints, thread_capt
     snapshot *snap = reader->snap;
     request_context_read(snap, capture->thread.context, &capture->request);
     capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
-    capture->collects = thread_collects(snap, &capture->thread, capture->stack);
+    capture->is_in_gc = thread_is_in_gc(snap, &capture->thread, capture->stack);
     if (capture->loop != 0) {
         capture->step = loop_step_read(snap, reader->asyncio, &capture->thread, capture->stack,
                                        capture->loop, capture->loop_base, &hints->steps);

@@ -20,7 +20,7 @@ typedef struct {
     read_plan plan;
     size_t loop_base; /* for a loop written in C, which has no frame to recognise it by */
     uint64_t loop_base_hash;
-    loop_step_memory steps;
+    compiled_loop_state steps;
 } capture_hints;
 
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
 
     const py_stack *stack; /* NULL if every attempt was torn; the fields below are then zero */
     bool handles_exception;
-    bool collects;
+    bool is_in_gc;
     const origin *origin;
     request_context request;
 

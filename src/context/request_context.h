@@ -55,8 +55,7 @@ typedef struct {
 void context_announce_spans(const context_slot *slot);
 void context_announce_labels(const context_slot *slot);
 
-/* Call when the tracers' hooks are removed. Their spans may now end unseen, so they count as ended.
- */
+/* Call when the tracers' hooks are removed. Their spans could end unseen, so they all end now. */
 void hook_generation_advance(void);
 uint32_t hook_generation(void);
 

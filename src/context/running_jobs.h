@@ -31,8 +31,7 @@ void running_jobs_leave(uint64_t thread, uint64_t job);
 typedef struct {
     running_job jobs[JOBS_PER_THREAD];
     size_t count;
-    /* Rises each time that the thread enters a job, which reveals one that ran between two reads.
-     */
+    /* Rises whenever the thread enters a job, which reveals one that ran between two reads. */
     uint32_t entries;
 } job_list;
 

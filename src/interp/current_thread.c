@@ -93,7 +93,7 @@ bool current_stack_has_frame(uintptr_t frame)
     return is_on_stack(frame, MAX_HOOK_WALK);
 }
 
-bool fork_is_beneath(uintptr_t frame)
+bool current_frame_is_called_from(uintptr_t frame)
 {
     return frame != 0 && frame != current_frame_address() && is_on_stack(frame, SIZE_MAX);
 }

@@ -31,4 +31,4 @@ size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max);
 bool current_stack_has_frame(uintptr_t frame);
 
 /* Whether `frame` called the innermost frame, directly or through any number of others. */
-bool fork_is_beneath(uintptr_t frame);
+bool current_frame_is_called_from(uintptr_t frame);

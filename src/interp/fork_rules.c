@@ -9,12 +9,12 @@ bool fork_counts_threads_after_hooks(void)
     return Py_Version >= 0x030D0000 && Py_Version < 0x030E0100;
 }
 
-bool fork_hands_over_pending_calls(void)
+bool fork_keeps_pending_calls(void)
 {
     return !PY_AT_LEAST(13);
 }
 
-void fork_renew_thread_id(void)
+void fork_update_thread_id(void)
 {
     PyThreadState_Get()->native_thread_id = PyThread_get_thread_native_id();
 }

@@ -8,7 +8,7 @@ bool fork_counts_threads_after_hooks(void);
 
 /* Whether pending calls work in a child that was forked by a thread other than the main one. From
  * 3.13 CPython may signal them to the old main thread's state, which the fork has freed. */
-bool fork_hands_over_pending_calls(void);
+bool fork_keeps_pending_calls(void);
 
 /* After a fork from C the thread state has the parent's thread id, so its CPU clock is lost. */
-void fork_renew_thread_id(void);
+void fork_update_thread_id(void);

@@ -14,13 +14,13 @@ bool gc_watch_needs_callback(void)
     return !PY_AT_LEAST(15);
 }
 
-void gc_watch_note(bool collecting)
+void gc_watch_set_collecting(bool collecting)
 {
     atomic_store_explicit(&collector_id, collecting ? PyThreadState_Get()->id : 0,
                           memory_order_relaxed);
 }
 
-bool thread_collects(snapshot *snap, const thread_state *thread, const py_stack *stack)
+bool thread_is_in_gc(snapshot *snap, const thread_state *thread, const py_stack *stack)
 {
     /* Copy this together with the stack: a moment later a collection may have begun or ended. */
     snapshot_enter_phase(snap, PHASE_INTERPRETER);

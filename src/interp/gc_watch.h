@@ -8,6 +8,6 @@
 #include "interp/stack/frames.h"
 
 bool gc_watch_needs_callback(void);
-void gc_watch_note(bool collecting); /* with the GIL, on the thread that collects */
+void gc_watch_set_collecting(bool collecting); /* with the GIL, on the thread that collects */
 
-bool thread_collects(snapshot *snap, const thread_state *thread, const py_stack *stack);
+bool thread_is_in_gc(snapshot *snap, const thread_state *thread, const py_stack *stack);

@@ -24,7 +24,7 @@ static bool read_current_stack(snapshot *snap, code_cache *codes, const thread_s
 {
     bool is_complete = false;
     for (int attempt = 0; attempt < CALLS_PER_SITE && !is_complete; attempt++) {
-        is_complete = stack_read(snap, codes, self, stack) && !stack->is_cut;
+        is_complete = stack_read(snap, codes, self, stack) && !stack->has_torn_leaf;
     }
     return is_complete;
 }

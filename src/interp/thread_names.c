@@ -40,7 +40,7 @@ bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_
     return string_value(snap, slot->value, out->bytes, sizeof out->bytes, &out->size);
 }
 
-void thread_name_invent(int32_t tid, bool is_main, short_name *out)
+void thread_name_default(int32_t tid, bool is_main, short_name *out)
 {
     out->size = (size_t)(is_main ? snprintf(out->bytes, sizeof out->bytes, "MainThread")
                                  : snprintf(out->bytes, sizeof out->bytes, "thread-%d", tid));

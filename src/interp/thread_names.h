@@ -24,4 +24,4 @@ bool thread_name_read(snapshot *snap, uintptr_t object, uint64_t ident, bool is_
                       short_name *out, object_slot *slot);
 
 /* The default for a thread that has no name. */
-void thread_name_invent(int32_t tid, bool is_main, short_name *out);
+void thread_name_default(int32_t tid, bool is_main, short_name *out);

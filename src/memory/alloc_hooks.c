@@ -112,9 +112,8 @@ static __attribute__((noinline)) void free_tracked(void *context, void *block, d
     inner[d].free(context, block);
 }
 
-/* A sampled block is made too large for a pool, so that its free() passes through the raw domain.
- * That is why pymalloc's free() needs no hook. A block that is large anyway is counted there too.
- */
+/* A sampled block is made too large for a pool, so that its free() passes through the raw domain
+ * and pymalloc's free() needs no hook. A block that is large anyway is counted there too. */
 static __attribute__((noinline)) void *allocate_pooled(void *context, size_t size, void *old,
                                                        domain d, bool is_zeroed, bool is_resize)
 {
@@ -214,8 +213,8 @@ static const PyMemAllocatorEx hooks[KINDS][ALLOCATOR_DOMAINS] = {
 
 static pthread_mutex_t update_lock = PTHREAD_MUTEX_INITIALIZER; /* for free-threaded builds */
 static const PyMemAllocatorEx *installed[ALLOCATOR_DOMAINS];
-static _Atomic(const PyMemAllocatorEx *)
-    above_others[ALLOCATOR_DOMAINS]; /* ours that wrap a library's */
+/* Those of our hooks that wrap another library's, which may remove them when it stops. */
+static _Atomic(const PyMemAllocatorEx *) above_others[ALLOCATOR_DOMAINS];
 
 /* Allocates a block in such a way that the raw hook, if it is called, notes the size. */
 static void probe(PyMemAllocatorEx allocator, size_t size)
@@ -243,8 +242,7 @@ static allocator_kind kind_of(domain d)
                                                 : KIND_UNKNOWN;
 }
 
-/* A library whose hook we had wrapped has stopped, and has restored the allocator from before it.
- */
+/* A library whose hook we had wrapped has stopped, and has restored the allocator it found. */
 static void report_removed(void)
 {
     static log_limiter limiter;
@@ -293,8 +291,7 @@ static void uninstall(domain d)
     }
 }
 
-/* A library's hook keeps what it wraps in its context pointer. CPython's own allocators have none.
- */
+/* A library's hook keeps what it wraps in its context. CPython's own allocators have none. */
 void alloc_hooks_watch(void)
 {
     for (int d = 0; d < ALLOCATOR_DOMAINS; d++) {
@@ -314,8 +311,7 @@ void alloc_hooks_update(void)
         return;
     }
     was_needed = true;
-    /* Wait without the GIL: the lock's holder may be waiting for it, inside PyMem_GetAllocator().
-     */
+    /* Wait without the GIL: the lock's holder may be waiting for it in PyMem_GetAllocator(). */
     if (pthread_mutex_trylock(&update_lock) != 0) {
         Py_BEGIN_ALLOW_THREADS
         pthread_mutex_lock(&update_lock);

@@ -48,12 +48,12 @@ void countdowns_set_interval(uint64_t mean_bytes)
     }
 }
 
-static void redraw(countdown *g, uintptr_t thread)
+static void redraw(countdown *c, uintptr_t thread)
 {
     uint64_t mean = interval;
-    atomic_store_explicit(&g->owner, thread, memory_order_relaxed);
-    atomic_store_explicit(&g->interval, mean, memory_order_relaxed);
-    atomic_store_explicit(&g->left, countdown_draw(mean), memory_order_relaxed);
+    atomic_store_explicit(&c->owner, thread, memory_order_relaxed);
+    atomic_store_explicit(&c->interval, mean, memory_order_relaxed);
+    atomic_store_explicit(&c->left, countdown_draw(mean), memory_order_relaxed);
 }
 
 static uint64_t count_on_spare(size_t size)
@@ -71,15 +71,15 @@ static uint64_t count_on_spare(size_t size)
 uint64_t countdown_count(size_t size)
 {
     uintptr_t thread = thread_pointer();
-    countdown *g = countdown_of(thread);
-    if (g->owner == 0) {
-        redraw(g, thread);
+    countdown *c = countdown_of(thread);
+    if (c->owner == 0) {
+        redraw(c, thread);
     }
-    uint64_t sampled_at = g->owner != thread            ? count_on_spare(size)
-                          : countdown_subtract(g, size) ? 0
-                                                        : g->interval;
+    uint64_t sampled_at = c->owner != thread            ? count_on_spare(size)
+                          : countdown_subtract(c, size) ? 0
+                                                        : c->interval;
     if (sampled_at != 0) {
-        redraw(g, thread); /* take it over, as its owner may have ended */
+        redraw(c, thread); /* take it over, as its owner may have ended */
     }
     return sampled_at;
 }

@@ -6,8 +6,7 @@
  *
  * Ownership: static.
  * Threads:   any, with or without the GIL; nobody waits.
- * Fork:      the child calls countdowns_reseed(), or it would sample the same bytes as its
- * siblings.
+ * Fork:      the child calls _reseed(), or it would sample the same bytes as its siblings.
  */
 #pragma once
 
@@ -37,13 +36,13 @@ static inline countdown *countdown_of(uintptr_t thread)
     return &countdowns[((uint32_t)thread * UINT32_C(0x9E3779B1)) >> (32 - COUNTDOWN_BITS)];
 }
 
-static inline bool countdown_subtract(countdown *g, size_t size)
+static inline bool countdown_subtract(countdown *c, size_t size)
 {
     uint64_t left;
-    if (__builtin_sub_overflow(atomic_load_explicit(&g->left, memory_order_relaxed), size, &left)) {
+    if (__builtin_sub_overflow(atomic_load_explicit(&c->left, memory_order_relaxed), size, &left)) {
         return false;
     }
-    atomic_store_explicit(&g->left, left, memory_order_relaxed);
+    atomic_store_explicit(&c->left, left, memory_order_relaxed);
     return true;
 }
 
@@ -51,9 +50,9 @@ static inline bool countdown_subtract(countdown *g, size_t size)
 static inline bool countdown_skips(size_t size)
 {
     uintptr_t thread = thread_pointer();
-    countdown *g = countdown_of(thread);
-    return atomic_load_explicit(&g->owner, memory_order_relaxed) == thread &&
-           countdown_subtract(g, size);
+    countdown *c = countdown_of(thread);
+    return atomic_load_explicit(&c->owner, memory_order_relaxed) == thread &&
+           countdown_subtract(c, size);
 }
 
 /* Returns the mean interval at which the block was sampled, or 0 if it was not. */

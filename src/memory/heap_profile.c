@@ -93,8 +93,7 @@ bool heap_profile_stop(heap_profile *heap)
     return is_unused;
 }
 
-/* Up or down at random: a block near the interval stands for 1.6, and must not always count as 2.
- */
+/* A block near the interval stands for 1.6 blocks, so always rounding to 2 would be biased. */
 static int64_t round_randomly(double count)
 {
     return (int64_t)ceil(count - random_fraction());
@@ -106,8 +105,7 @@ static bool keep_block(const heap_profile *heap, event *block)
     if (!live_block_exists(block->handle)) {
         return false;
     }
-    /* A block that is resized in place is not sampled again, so its weight becomes its real size.
-     */
+    /* A block resized in place is not sampled again, so its weight becomes its real size. */
     size_t size = live_block_take_new_size(block->handle);
     if (size != 0) {
         block->weight = (double)size;

@@ -18,8 +18,7 @@ enum {
     SIZE_SHIFT = 22,
 };
 
-/* The address claims a slot, and the handle publishes it. Whoever clears the handle frees it.
- */
+/* The address claims a slot, the handle publishes it, and whoever clears the handle frees it. */
 typedef struct {
     _Atomic(const void *) block;
     _Atomic block_handle handle;

@@ -31,7 +31,6 @@ typedef struct {
 
 void pacer_start(pacer *p, pace wanted, int64_t now_ns);
 
-/* After each tick. `cpu_ns` is all that sampling has cost so far, and matters only if _needs_cpu().
- */
+/* Call after each tick. `cpu_ns` is our total CPU so far, and is used only if _needs_cpu(). */
 bool pacer_needs_cpu(const pacer *p, int64_t now_ns);
 void pacer_advance(pacer *p, int64_t now_ns, int64_t cpu_ns);

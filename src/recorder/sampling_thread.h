@@ -18,8 +18,7 @@ typedef struct {
     _Atomic uint64_t flushes_asked;
     _Atomic uint64_t flushes_done;
     wakeup flushed;
-    /* The reader holds a descriptor, and might not be able to open it again after a change of user.
-     */
+    /* The reader holds a descriptor, which it could not open again after a change of user. */
     bool shares_descriptors;
     _Atomic bool flushes_at_stop;
     _Atomic bool is_over; /* no more windows are coming */

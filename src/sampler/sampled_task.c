@@ -64,7 +64,7 @@ void sampled_task_update(sampled_task *t, tick_state *tick, const tasks_shared *
                                task->status == TASK_EXECUTING &&
                                thread->loop.running_task != t->address;
     if (task->status == TASK_GONE && shared->listed_at.tick != tick->now.tick) {
-        sampled_task_charge(t, tick, tasks_estimate_change(calendar, tick->now));
+        sampled_task_charge(t, tick, tasks_estimate_change(shared, tick->now));
     }
     if (task->status == TASK_GONE || thread == NULL || is_under_eager_task ||
         (is_whole && task->awaits == AWAITS_TASK)) {

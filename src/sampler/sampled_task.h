@@ -47,7 +47,6 @@ moment tasks_estimate_change(const tasks_shared *shared, moment now);
 /* Charges the time up to `until` to what the task was last seen doing. */
 void sampled_task_charge(sampled_task *t, tick_state *tick, moment until);
 
-/* Charges the time since the last read to what this one has found. Also reads the task's context.
- */
+/* Reads the task's context, and charges the time since the last read to what this one found. */
 void sampled_task_update(sampled_task *t, tick_state *tick, const tasks_shared *shared,
                          const task_node *task);

@@ -32,7 +32,7 @@ static bool read_new_name(sampled_thread *t, snapshot *snap, int64_t now_ns, sho
     if (is_named && name->size > 0) {
         return !text_equal(name_text(name), name_text(&labels->name));
     }
-    thread_name_invent(labels->tid, is_main, name);
+    thread_name_default(labels->tid, is_main, name);
     return labels->name.size == 0;
 }
 
@@ -228,8 +228,7 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
         if (!clock_thread_cpu_ns(capture.thread.tid, &(int64_t){0})) {
             return POLL_GONE;
         }
-        /* Failure does not mean that it is gone: a greenlet that is starting has no frames either.
-         */
+        /* If this fails it may not be gone: a greenlet that is starting has no frames either. */
         if (!begin(t, tick, shared, &capture, &gained_ns)) {
             return POLL_IDLE;
         }

@@ -52,8 +52,7 @@ void stall_hold_samples(stall_detector *d, open_sample *open)
 void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, int64_t threshold_ns,
                  int64_t *stalls)
 {
-    /* Timed from when the step was first seen, and not from the tick before, so no stall is false.
-     */
+    /* Timed from when the step was first seen, not from the tick before, so no stall is false. */
     if (open->held == NULL || tick->now.ns - d->first_seen_ns < threshold_ns) {
         return;
     }

@@ -7,7 +7,7 @@
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    4,096 samples are held. If a step has more, or the window ends before the step is
- * known to be a stall, its first samples go unlabelled.
+ *            known to be a stall, its first samples go unlabelled.
  */
 #pragma once
 

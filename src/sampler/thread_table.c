@@ -244,8 +244,7 @@ static void check_cold(thread_table *table, tick_state *tick)
     table->foreign_cpu_ns = left_ns > table->foreign_cpu_ns ? left_ns : table->foreign_cpu_ns;
 }
 
-/* Oldest first, so that a state which has ended saves its clock before its thread's next is read.
- */
+/* Oldest first, so that an ended state saves its clock before its thread's next state is read. */
 static void poll_hot(thread_table *table, tick_state *tick)
 {
     for (size_t i = 0; i < thread_count(&table->hot);) {

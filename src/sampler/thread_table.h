@@ -46,8 +46,7 @@ bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone);
 /* Has the thread read at this tick or the next, even if it is cold and has not run. */
 void thread_table_read_soon(thread_table *table, sampled_thread *t);
 
-/* Call after a tick with `everyone`. Puts all time up to now into the window, and forgets its ids.
- */
+/* Call after a tick with `everyone`. Puts all time so far into the window, and forgets its ids. */
 void thread_table_close_window(thread_table *table, tick_state *tick);
 
 /* Adds the <other threads> sample of the open window, and returns its CPU. */

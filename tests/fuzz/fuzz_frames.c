@@ -11,7 +11,7 @@ static py_stack stack;
 static void check_frame(code_position at)
 {
     check(at.unit >= -1 && at.unit < (int64_t)at.code->units);
-    check(code_step(at) <= STEP_AWAITS);
+    check(code_instruction_kind(at) <= INSTRUCTION_AWAITS);
     check_text(at.code->name);
     check_text(at.code->file);
     check_text(at.code->module);
@@ -33,7 +33,7 @@ static size_t read_thread(code_cache *codes)
     thread_is_listed(world.snap, &thread);
     thread_runs_python(&thread, &gil);
     stack_handles_exception(&stack, &thread);
-    thread_collects(world.snap, &thread, &stack);
+    thread_is_in_gc(world.snap, &thread, &stack);
     short_name name;
     if (thread_name_read(world.snap, thread_object_of(&stack), thread.ident, false, &name,
                          &(object_slot){0})) {

@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (kinds != NULL) {
         bytecode_classify(input, units, kinds);
         for (size_t i = 0; i < units; i++) {
-            if (kinds[i] > STEP_AWAITS) {
+            if (kinds[i] > INSTRUCTION_AWAITS) {
                 abort();
             }
         }

@@ -1,4 +1,4 @@
-/* The census of tasks, their await chains and their ancestors. */
+/* The list of tasks, their await chains and their ancestors. */
 #include "world.h"
 
 #include "context/queued_jobs.h"
@@ -11,7 +11,7 @@ enum {
     BATCH = 64
 };
 
-static size_t read_graph(const task_list *census, uintptr_t running)
+static size_t read_graph(const task_list *list, uintptr_t running)
 {
     const asyncio_layout *asyncio = asyncio_layout_get();
     code_cache *codes = code_cache_new(&world.reader);
@@ -22,9 +22,9 @@ static size_t read_graph(const task_list *census, uintptr_t running)
         task_graph_add_running(graph, &head);
     }
     const task_node *nodes[BATCH];
-    size_t count = task_list_count(census) < BATCH ? task_list_count(census) : BATCH;
+    size_t count = task_list_count(list) < BATCH ? task_list_count(list) : BATCH;
     for (size_t i = 0; i < count; i++) {
-        nodes[i] = task_graph_add(graph, task_list_tasks(census)[i]);
+        nodes[i] = task_graph_add(graph, task_list_tasks(list)[i]);
     }
     snapshot_reset(world.snap, true);
     task_graph_read(graph, world.snap, asyncio);
@@ -56,13 +56,13 @@ size_t read_world(void)
     uintptr_t ring = thread_task_ring(asyncio, &thread).head;
     task_registry_version(world.snap, asyncio);
 
-    task_list census = {0};
+    task_list list = {0};
     for (int round = 0; round < 2; round++) { /* the second goes by what the first one found */
-        task_list_read(&census, world.snap, asyncio, &ring, ring != 0);
-        check(task_list_count(&census) <= MAX_TASKS);
+        task_list_read(&list, world.snap, asyncio, &ring, ring != 0);
+        check(task_list_count(&list) <= MAX_TASKS);
     }
     snapshot_reset(world.snap, false);
-    size_t children = read_graph(&census, running);
-    task_list_free(&census);
+    size_t children = read_graph(&list, running);
+    task_list_free(&list);
     return children;
 }

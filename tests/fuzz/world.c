@@ -29,10 +29,10 @@ void check_text(text string)
     }
 }
 
-static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *specimens)
+static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *probes)
 {
     snapshot_reset(world.snap, false);
-    return Py_BuildValue("z", asyncio_layout_learn(world.snap, specimens));
+    return Py_BuildValue("z", asyncio_layout_learn(world.snap, probes));
 }
 
 static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *const *arguments,

@@ -77,11 +77,11 @@ static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
  * loop itself may run inside contexts, so we take the fewest ever seen below a step as idle. */
 static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
                                     const py_stack *stack, uintptr_t loop, size_t above_base,
-                                    loop_step_memory *state)
+                                    compiled_loop_state *state)
 {
     if (state->loop != loop) {
-        *state = (loop_step_memory){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
-                                    find_ready_queue(snap, loop), 0};
+        *state = (compiled_loop_state){loop, MAX_CONTEXT_DEPTH, find_iteration_clock(snap, loop),
+                                       find_ready_queue(snap, loop), 0};
     }
     uintptr_t entered[MAX_CONTEXT_DEPTH];
     size_t depth = contexts_entered(snap, thread->context, entered);
@@ -108,7 +108,7 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
 
 loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
                          const py_stack *stack, uintptr_t loop, size_t base,
-                         loop_step_memory *state)
+                         compiled_loop_state *state)
 {
     size_t above_base = stack->depth - base;
     bool is_asyncio =

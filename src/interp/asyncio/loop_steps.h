@@ -19,12 +19,12 @@ typedef struct {
     uintptr_t iteration_clock;
     uintptr_t ready_queue;
     uintptr_t step_context; /* the most recent one seen */
-} loop_step_memory;
+} compiled_loop_state;
 
 /* `base` is the number of frames from the root up to and including the one that runs the loop. */
 loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
                          const py_stack *stack, uintptr_t loop, size_t base,
-                         loop_step_memory *state);
+                         compiled_loop_state *state);
 
 static inline bool is_same_step(const loop_step *a, const loop_step *b)
 {

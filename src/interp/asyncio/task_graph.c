@@ -160,7 +160,8 @@ static bool is_in_await(const PyGenObject *generator, code_position at)
     (void)at;
     return generator->gi_frame_state > FRAME_SUSPENDED;
 #else
-    return generator->ob_base.ob_type == &PyCoro_Type || code_step(at) == STEP_AWAITS;
+    return generator->ob_base.ob_type == &PyCoro_Type ||
+           code_instruction_kind(at) == INSTRUCTION_AWAITS;
 #endif
 }
 

@@ -26,7 +26,7 @@ static bool is_hidden(uint8_t opcode)
 #endif
 }
 
-static step_kind kind_of(uint8_t opcode)
+static instruction_kind kind_of(uint8_t opcode)
 {
     switch (opcode) {
     case CALL:
@@ -42,26 +42,26 @@ static step_kind kind_of(uint8_t opcode)
 #else
     case BINARY_SUBSCR:
 #endif
-        return STEP_CALLS;
+        return INSTRUCTION_CALLS;
     case RETURN_VALUE:
 #ifdef RETURN_CONST
     case RETURN_CONST:
 #endif
-        return STEP_RETURNS;
+        return INSTRUCTION_RETURNS;
     default:
-        return STEP_PLAIN;
+        return INSTRUCTION_PLAIN;
     }
 }
 
 void bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds)
 {
-    memset(kinds, STEP_UNKNOWN, units);
+    memset(kinds, INSTRUCTION_UNKNOWN, units);
     /* Stop at a replaced opcode: its length is unknown, so we cannot tell the instructions after it
      * from inline cache entries. */
     for (size_t unit = 0; unit < units && !is_hidden(bytecode[2 * unit]);) {
         uint8_t opcode = _PyOpcode_Deopt[bytecode[2 * unit]];
         if (opcode == RESUME && unit > 0 && (bytecode[(2 * unit) + 1] & 3) >= 2) {
-            kinds[unit - 1] = STEP_AWAITS;
+            kinds[unit - 1] = INSTRUCTION_AWAITS;
         }
         /* Up to 3.12 a caller's instruction pointer is at the last cache entry of its call. */
         for (size_t end = unit + 1 + _PyOpcode_Caches[opcode]; unit < end && unit < units; unit++) {

@@ -63,9 +63,9 @@ uint32_t code_cache_reads(const code_cache *cache);
 /* Finds the position of a copied interpreter frame. False if it is torn, or a read was deferred. */
 bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code_position *out);
 
-static inline step_kind code_step(code_position at)
+static inline instruction_kind code_instruction_kind(code_position at)
 {
-    return (uint32_t)at.unit < at.code->classified ? at.code->kinds[at.unit] : STEP_UNKNOWN;
+    return (uint32_t)at.unit < at.code->classified ? at.code->kinds[at.unit] : INSTRUCTION_UNKNOWN;
 }
 
 /* Whether the source of `caller` uses the name of `callee`, or contains its definition. */

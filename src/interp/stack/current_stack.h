@@ -13,7 +13,7 @@ typedef struct {
     uintptr_t state; /* 0 for a thread that Python does not know */
     /* If false, another thread may free this one's state and frames, as finalization does. */
     bool is_attached;
-    bool excludes_others; /* if true, no other thread can change an object */
+    bool holds_gil; /* if true, no other thread can change an object */
 } current_state;
 
 current_state current_state_find(void);

@@ -144,7 +144,7 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
 
 static void drop_leaf_frames(py_stack *stack, size_t torn)
 {
-    stack->is_cut = true;
+    stack->has_torn_leaf = true;
     stack->depth -= torn;
     stack->unconfirmed -= torn < stack->unconfirmed ? torn : stack->unconfirmed;
     memmove(stack->frames, stack->frames + torn, stack->depth * sizeof *stack->frames);
@@ -155,7 +155,7 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
 {
     stack->depth = stack->unconfirmed = 0;
     stack->reaches_root = false;
-    stack->is_cut = top != thread->top_frame;
+    stack->has_torn_leaf = top != thread->top_frame;
     chunk first = copy_newest_chunk(snap, thread);
     if (!walk_frames(snap, thread, first, top, stack)) {
         return false;
@@ -173,7 +173,7 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
     if (torn > 0) {
         drop_leaf_frames(stack, torn);
     }
-    return stack->depth > 0 || !stack->is_cut;
+    return stack->depth > 0 || !stack->has_torn_leaf;
 }
 
 /* When the walk from the top frame fails, the chunk can still be scanned from its start, because

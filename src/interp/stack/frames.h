@@ -27,9 +27,9 @@ typedef struct {
 typedef struct {
     size_t depth;
     bool reaches_root;
-    bool is_cut;     /* the innermost frames were torn, and have been dropped */
-    bool is_skewed;  /* its parts were copied too far apart in time to be trusted */
-    bool was_skewed; /* the previous read was skewed, so record this one's awaits */
+    bool has_torn_leaf; /* the innermost frames were torn, and have been dropped */
+    bool is_skewed;     /* its parts were copied too far apart in time to be trusted */
+    bool was_skewed;    /* the previous read was skewed, so record this one's awaits */
     /* How many frames, from the leaf, failed a check that torn reads fail far more often than real
      * stacks do. The other frames can be trusted. */
     size_t unconfirmed;

@@ -193,15 +193,15 @@ void check_frame(py_stack *stack, const thread_state *thread, const stack_frame 
                  const stack_frame *callee, uintptr_t *next_in_chunk)
 {
     check_spacing(stack, thread, frame, next_in_chunk);
-    step_kind kind = code_step(frame->at);
+    instruction_kind kind = code_instruction_kind(frame->at);
     if (!frame_has_started(frame)) {
         if (callee != NULL && !is_constructor_shim(frame->at.code)) {
             mark_unconfirmed(stack, stack->depth);
         }
-    } else if (kind == STEP_RETURNS) {
+    } else if (kind == INSTRUCTION_RETURNS) {
         mark_unconfirmed(stack, stack->depth + 1); /* real only while it frees its variables */
-    } else if (callee != NULL && !callee->called_from_c && kind != STEP_CALLS &&
-               kind != STEP_UNKNOWN) {
+    } else if (callee != NULL && !callee->called_from_c && kind != INSTRUCTION_CALLS &&
+               kind != INSTRUCTION_UNKNOWN) {
         mark_unconfirmed(stack, stack->depth);
     }
 }
