@@ -56,7 +56,7 @@ class Recorder:
     """One sampler, its window and its destinations. It samples from creation until stop().
 
     With an upload_interval of 0 there is one window. stop() returns it, unless there is an
-    output_file, which is then kept current.
+    output_file, to which it is then checkpointed.
     Raises OSError or RuntimeError, naming the cause, when it cannot start.
     """
 
@@ -89,6 +89,9 @@ class Recorder:
 
     def stats(self) -> Stats: ...
 
+# The rows of src/profile/sample_types.h: name, unit, title and is_snapshot.
+SAMPLE_TYPES: tuple[tuple[str, str, str, bool], ...]
+
 def set_log_level(level: int, /) -> None: ...
 def log(level: int, message: str, /) -> None: ...
 def check_interpreter() -> None: ...
@@ -109,7 +112,7 @@ def followed_by(first: Callable[[], object], second: Callable[[], object], /) ->
 def learn_threading(
     namespace: dict[str, object], bootstrap: object, thread: object, name: str, /
 ) -> str | None: ...
-def learn_asyncio(specimens: dict[str, object], /) -> str | None: ...
+def learn_asyncio(examples: dict[str, object], /) -> str | None: ...
 
 NEEDS_GC_CALLBACK: bool
 
@@ -125,7 +128,7 @@ class SubmitHook:
     def __new__(cls, method: object, /) -> SubmitHook: ...
 
 def learn_queue_frames(caller: object, callee: object, /) -> None:
-    """A task waits for a worker while the first code object awaits the second."""
+    """Takes two code objects. A task is waiting for a worker while `caller` awaits `callee`."""
 
 @final
 class Scope:
@@ -160,7 +163,7 @@ class Span:
         /,
     ) -> Span: ...
     def describe(self, type: str | None, endpoint: str | None, /) -> None:
-        """For a local root."""
+        """Sets the trace's type and endpoint. Call it on a local root span."""
 
     def finish(self) -> None: ...
 
@@ -169,7 +172,7 @@ def count_request(root_span_id: int, endpoint: str, /) -> None: ...
 SPAN: ContextVar[Span | None]
 
 def retire_spans() -> None:
-    """The tracers' hooks have gone, so no span that they made counts, nor their runtime id."""
+    """Marks all spans as stale, and forgets the runtime id. Call it after unhooking the tracers."""
 
 def set_runtime_id(digits: str, /) -> None: ...
 def column_sums(ids: array[int], values: array[int], count: int, /) -> list[int]: ...

@@ -1,7 +1,7 @@
 """One module for each command, with `main(parser, arguments)`, which returns the exit status.
 
 `main` describes the command on the parser that it is given, parses the arguments and acts. The
-modules with an underscore are the commands' parts.
+other modules here are helpers of the commands.
 """
 
 

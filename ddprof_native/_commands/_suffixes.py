@@ -1,4 +1,4 @@
-"""What the name of an output says about the content that its user expects."""
+"""Infers the format that the user expects from the suffix of an output file."""
 
 _FORMATS = {
     "html": (".html", ".htm"),
@@ -11,5 +11,5 @@ _FORMATS = {
 
 
 def format_of(path: str) -> str | None:
-    """A value of --format, or the name of something that no command makes. None if it is silent."""
+    """A value of --format, or a kind of file that no command makes. None for any other suffix."""
     return next((name for name, ends in _FORMATS.items() if path.lower().endswith(ends)), None)

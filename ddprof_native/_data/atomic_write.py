@@ -16,14 +16,14 @@ def write_atomically(path: StrPath, data: bytes | Iterable[bytes]) -> None:
             file.writelines(chunks)
         return
     target = os.path.realpath(path)
-    with _scratch_beside(target, shown=path) as scratch:
-        with open(scratch, "xb") as file:
+    with _temporary_beside(target, shown=path) as temporary:
+        with open(temporary, "xb") as file:
             file.writelines(chunks)
-        os.replace(scratch, target)
+        os.replace(temporary, target)
 
 
 def check_writable(path: StrPath) -> None:
-    """Raises the OSError that writing would, as far as can be known, and changes nothing."""
+    """Raises the OSError that a write would probably raise. It changes nothing."""
     if os.path.isdir(path) or os.fspath(path).endswith("/"):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
     if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -33,29 +33,29 @@ def check_writable(path: StrPath) -> None:
 
 
 def read_clock_beside(path: StrPath) -> int:
-    """The change time of a file made there now, which a network file system takes from its server.
+    """The file system's clock at `path`, in nanoseconds. On a network, that is the server's.
 
-    Nothing appears at `path` itself, where a reader may be waiting. Raises OSError naming it.
+    It uses a temporary file, as a reader may be waiting at `path`. Raises OSError naming `path`.
     """
     with (
-        _scratch_beside(os.path.realpath(path), shown=path) as scratch,
-        open(scratch, "xb") as file,
+        _temporary_beside(os.path.realpath(path), shown=path) as temporary,
+        open(temporary, "xb") as file,
     ):
         return os.fstat(file.fileno()).st_ctime_ns
 
 
 def _is_special(path: StrPath) -> bool:
-    """A rename would put a plain file in the place of a pipe or a device."""
+    """Whether it is a pipe or a device, which a rename would replace with a plain file."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 
 @contextlib.contextmanager
-def _scratch_beside(target: str, *, shown: StrPath) -> Iterator[str]:
-    scratch = os.path.join(os.path.dirname(target), f".ddprof-{os.urandom(8).hex()}.tmp")
+def _temporary_beside(target: str, *, shown: StrPath) -> Iterator[str]:
+    temporary = os.path.join(os.path.dirname(target), f".ddprof-{os.urandom(8).hex()}.tmp")
     try:
-        yield scratch
+        yield temporary
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(shown)) from None
     finally:
         with contextlib.suppress(OSError):
-            os.unlink(scratch)
+            os.unlink(temporary)

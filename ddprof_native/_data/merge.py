@@ -8,34 +8,34 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from .model import LOSSES, PROCESS, Frame, Header, Labels, Stack
-from .pprof.files import naming
+from . import keys
+from .model import Frame, Header, Labels, Stack
+from .pprof.files import errors_in
 from .table import Table, map_frames, zeros
 
-_LIVE_HEAP = ("heap-space", "heap-live-samples")
 _WINDOW_FILE = re.compile(r"(.*\.(\d+))\.\d+\.pprof")  # <prefix>.<pid>.<seq>.pprof
 
 
 @dataclass(frozen=True, slots=True)
 class _Part:
-    """Rows of one file, and what gives them their stacks and labels."""
+    """Rows of one file, and the function that resolves their stacks and labels."""
 
     rows: Table
     path: str
-    complete: Callable[[Table], Table]
+    resolve: Callable[[Table], Table]
 
     def table(self) -> Table:
-        with naming(self.path):
-            return self.complete(self.rows)
+        with errors_in(self.path):
+            return self.resolve(self.rows)
 
 
 @dataclass(frozen=True, slots=True)
 class _Snapshot:
-    """A window's live heap: some of it in rows that are merged, the rest in rows of its own."""
+    """A window's values of the snapshot types, such as the live heap."""
 
     end_ns: int
-    merged: slice
-    rest: _Part
+    merged: slice  # the rows that also have other values, and so are already in the table
+    rest: _Part  # the rows with snapshot values only, added if no later window comes
 
 
 class Merger:
@@ -49,20 +49,20 @@ class Merger:
         self._stacks: dict[bytes, int] = {}
         self._label_sets: dict[str, dict[tuple[tuple[str, str | int], ...], int]] = {}  # by process
         self._label_units: dict[str, str] = {}
-        self._heaps: dict[str, _Snapshot] = {}  # the latest of each
+        self._snapshots: dict[str, _Snapshot] = {}  # the latest, for each heap
 
     def add(
-        self, rows: Table, path: str = "", complete: Callable[[Table], Table] = lambda rows: rows
+        self, rows: Table, path: str = "", resolve: Callable[[Table], Table] = lambda rows: rows
     ) -> None:
         """Raises ValueError for a table that is damaged, or does not fit with those before it.
 
-        `complete` gives rows their stacks and labels. It is not asked for those that are dropped.
+        `resolve` gives rows their stacks and labels. It is not called for rows that are dropped.
         """
-        part = _Part(rows, path, complete)
+        part = _Part(rows, path, resolve)
         if self._header is None:
             self._header, self._first = rows.header, part
             return
-        with naming(path):
+        with errors_in(path):
             self._header = _merged_header(self._header, rows.header)
         if self._first is not None:
             self._add_window(self._first)
@@ -70,34 +70,34 @@ class Merger:
         self._add_window(part)
 
     def finish(self) -> Table:
-        """All that was added, which must be something. Raises ValueError as `add` does."""
+        """The merged table. Call `add` at least once first. Raises ValueError as `add` does."""
         assert self._header is not None
         if self._first is not None:
             return self._first.table()
-        while self._heaps:
-            self._append(self._heaps.pop(next(iter(self._heaps))).rest)
+        while self._snapshots:
+            self._append(self._snapshots.pop(next(iter(self._snapshots))).rest)
         self._label_processes()
         return replace(self._table, header=replace(self._header, label_units=self._label_units))
 
     def _add_window(self, part: _Part) -> None:
-        """Each window has all that was alive at its end, so a sum would count blocks again."""
+        """Keeps only the latest snapshot of a heap, as a sum would count the same blocks again."""
         header = part.rows.header
         _, heap = _identities(header, part.path)
-        if not heap or header.units.keys().isdisjoint(_LIVE_HEAP):
+        if not heap or header.units.keys().isdisjoint(keys.SNAPSHOT_TYPES):
             self._append(part)
             return
-        lasting, only_alive = (replace(part, rows=rows) for rows in _split_live_heap(part.rows))
-        stale = _Snapshot(header.start_ns + header.duration_ns, self._append(lasting), only_alive)
-        latest = self._heaps.setdefault(heap, stale)
-        if latest is stale:
+        summed, snapshot_only = (replace(part, rows=rows) for rows in _split_snapshot(part.rows))
+        older = _Snapshot(header.start_ns + header.duration_ns, self._append(summed), snapshot_only)
+        latest = self._snapshots.setdefault(heap, older)
+        if latest is older:
             return
-        if stale.end_ns >= latest.end_ns:
-            self._heaps[heap], stale = stale, latest
-        for name in self._table.values.keys() & _LIVE_HEAP:
-            self._table.values[name][stale.merged] = zeros(stale.merged.stop - stale.merged.start)
+        if older.end_ns >= latest.end_ns:
+            self._snapshots[heap], older = older, latest
+        for name in self._table.values.keys() & keys.SNAPSHOT_TYPES:
+            self._table.values[name][older.merged] = zeros(older.merged.stop - older.merged.start)
 
     def _append(self, part: _Part) -> slice:
-        """Returns where its rows went."""
+        """Returns the range of the merged table that the part's rows now occupy."""
         merged, table = self._table, part.table()
         rows = slice(len(merged), len(merged) + len(table))
         for name in table.values:
@@ -133,7 +133,7 @@ class Merger:
         return index
 
     def _label_processes(self) -> None:
-        """Threads of different processes can have the same ids and names, but share no GIL."""
+        """Labels each sample with its process, since thread ids and names repeat between them."""
         processes = [process for process in self._label_sets if process]
         if len(processes) < 2:
             return
@@ -144,25 +144,25 @@ class Merger:
             seen[pid] += 1  # containers have the same few pids
             name = pid if seen[pid] == 1 else f"{pid} ({seen[pid]})"
             for index in self._label_sets[process].values():
-                label_sets[index] = {PROCESS: name} | label_sets[index]
+                label_sets[index] = {keys.PROCESS: name} | label_sets[index]
 
 
-def _split_live_heap(table: Table) -> tuple[Table, Table]:
-    """The rows that a later window leaves something of, and those with only live blocks."""
+def _split_snapshot(table: Table) -> tuple[Table, Table]:
+    """Splits off the rows that have only snapshot values. Returns the others, and then those."""
 
     def have_values(names: Iterable[str]) -> Iterator[bool]:
         return map(any, zip(zeros(len(table)), *map(table.column, names), strict=True))
 
-    others = table.values.keys() - _LIVE_HEAP
-    only_alive = bytes(map(operator.gt, have_values(_LIVE_HEAP), have_values(others)))
-    return table.where_row(bytes(map(operator.not_, only_alive))), table.where_row(only_alive)
+    others = table.values.keys() - keys.SNAPSHOT_TYPES
+    snapshot_only = bytes(map(operator.gt, have_values(keys.SNAPSHOT_TYPES), have_values(others)))
+    return table.where_row(bytes(map(operator.not_, snapshot_only))), table.where_row(snapshot_only)
 
 
 def _identities(header: Header, path: str) -> tuple[str, str]:
-    """What names the process, as `pid:more`, and its heap. Empty where there is not just one."""
+    """The ids of the process, as `pid:token`, and of its heap. Empty unless there is just one."""
     processes, heaps = header.noted("process"), header.noted("heap_id")
     if not processes and (named := _WINDOW_FILE.fullmatch(os.path.abspath(path))):
-        processes = [f"{named[2]}:{named[1]}"]  # all that ddtrace's files have to go by
+        processes = [f"{named[2]}:{named[1]}"]  # ddtrace gives the pid only in the file's name
     heaps = heaps or processes
     return processes[0] if len(processes) == 1 else "", heaps[0] if len(heaps) == 1 else ""
 
@@ -174,7 +174,7 @@ def _merged_header(first: Header, second: Header) -> Header:
     for name, unit in second.units.items():
         if first.units.get(name, unit) != unit:
             raise ValueError(f"has {name!r} in {unit!r}, not in {first.units[name]!r} as before")
-    losses = {key: first.count(key) + second.count(key) for key in LOSSES}
+    losses = {key: first.count(key) + second.count(key) for key in ("unreadable", *keys.LOSSES)}
     comments = [c for c in first.comments + second.comments if c.partition("=")[0] not in losses]
     return Header(
         units=first.units | second.units,

@@ -5,24 +5,12 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Protocol
 
-TIMESTAMP = "end_timestamp_ns"
-PROCESS = "process id"
-UNREADABLE = "<unreadable>"
-BUSY_STATES = ("running", "native")
-# The counts that a profile's comments give.
-LOSSES = (
-    "unreadable",
-    "lost_stacks",
-    "lost_labels",
-    "lost_timestamps",
-    "lost_blocks",
-    "dropped_windows",
-)
+from . import keys
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """A position in a function. What is unknown is 0 or empty."""
+    """A position in a function. An unknown field is 0 or empty."""
 
     name: str
     file: str = ""
@@ -38,7 +26,7 @@ Labels = dict[str, str | int]
 name_of: Callable[[Frame], str] = attrgetter("name")
 
 
-def holds(stack: Stack, function: str) -> bool:
+def has_function(stack: Stack, function: str) -> bool:
     """Whether a frame has exactly that name."""
     return function in map(name_of, stack)
 
@@ -53,13 +41,13 @@ class Sample:
 
 
 class Collector(Protocol):
-    """Makes something of the samples that `Profile.replay` gives it."""
+    """Receives the samples of `Profile.replay`, and writes a result of its own."""
 
     def collect(self, sample: Sample) -> None:
         """Takes one sample."""
 
     def collect_failed_sample(self) -> None:
-        """Notes a sample whose stack could not be read."""
+        """Records a sample whose stack could not be read."""
 
     def export(self, path: str) -> None:
         """Writes the result. The collector's owner calls this; `replay` does not."""
@@ -83,15 +71,15 @@ class Header:
         return [c.removeprefix(f"{key}=") for c in self.comments if c.startswith(f"{key}=")]
 
     def count(self, key: str) -> int:
-        """One of LOSSES."""
+        """The sum of the numbers in the comments that read `key=number`."""
         return sum(int(text) for text in self.noted(key) if text.isdecimal() and len(text) < 20)
 
     def choose_type(self, name: str | None) -> str:
         """`name`, or the default sample type. Raises ValueError if the profile lacks it."""
         if name is None:
-            # Where a file names no default, pprof takes the last type. ddtrace's has CPU early.
-            usual = (self.default_type, "cpu-time", *reversed(self.units))
-            return next((each for each in usual if each in self.units), "cpu-time")
+            # With no default in the file, pprof takes the last type. Prefer CPU, for ddtrace's.
+            usual = (self.default_type, keys.CPU_TIME, *reversed(self.units))
+            return next((each for each in usual if each in self.units), keys.CPU_TIME)
         if self.units and name not in self.units:  # a collector that got no sample has none
             raise ValueError(f"no sample type {name!r} among {', '.join(self.units)}")
         return name

@@ -1,14 +1,13 @@
-"""A profile in memory: loading, questions and saving."""
+"""The public Profile class: loading, filtering, totals and saving."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from . import atomic_write
+from . import atomic_write, keys
 from .atomic_write import StrPath
 from .merge import Merger
-from .model import BUSY_STATES, TIMESTAMP, UNREADABLE, Collector, Header, Sample, holds
-from .pprof import files as _pprof_input
-from .pprof import reader, writer
+from .model import Collector, Header, Sample, has_function
+from .pprof import files, reader, writer
 from .table import Table, TableCollector, from_samples
 
 
@@ -64,24 +63,24 @@ class Profile:
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
         tests: list[Callable[[Mapping[str, str | int]], bool]] = []
         if awaiting is not None:
-            tests.append(lambda each: (each.get("thread state") == "awaiting") == awaiting)
+            tests.append(lambda each: (each.get(keys.THREAD_STATE) == keys.AWAITING) == awaiting)
         if labels:
             tests.append(lambda each: labels.items() <= each.items())
 
-        if isinstance(self._rows, Table) and TIMESTAMP not in (labels or ()):
+        if isinstance(self._rows, Table) and keys.TIMESTAMP not in (labels or ()):
             table = self._rows
             for test in tests:
                 table = table.where_labels(test)
             if function is not None:
-                table = table.where_stack(lambda stack: holds(stack, function))
+                table = table.where_stack(lambda stack: has_function(stack, function))
             return Profile(self._header, table)
         kept = list(self.samples)
         for test in tests:
             kept = [s for s in kept if test(s.labels)]
         if function is not None:
             stacks = {id(sample.frames): sample.frames for sample in kept}
-            holders = {key for key, stack in stacks.items() if holds(stack, function)}
-            kept = [s for s in kept if id(s.frames) in holders]
+            matching = {key for key, stack in stacks.items() if has_function(stack, function)}
+            kept = [s for s in kept if id(s.frames) in matching]
         return Profile(self._header, kept)
 
     def total(self, sample_type: str) -> int:
@@ -103,11 +102,11 @@ class Profile:
         """
         table = self._table()
         if skip_idle:
-            table = table.where_labels(lambda labels: labels.get("thread state") in BUSY_STATES)
+            table = table.where_state(*keys.BUSY_STATES)
         if isinstance(collector, TableCollector) and collector._takes_tables():
             collector._take(table)
             return
-        unreadable = [holds(stack, UNREADABLE) for stack in table.stacks]
+        unreadable = [has_function(stack, keys.UNREADABLE) for stack in table.stacks]
         for stack, sample in zip(table.stack_ids, table.samples(), strict=True):
             if unreadable[stack]:
                 collector.collect_failed_sample()
@@ -125,18 +124,18 @@ class Profile:
 def load_table(
     paths: Iterable[StrPath], progress: Callable[[float], object] = lambda done: None
 ) -> Table:
-    """Does the work of `Profile.load`, and tells `progress` the share that is done."""
-    files = _pprof_input.find(paths)
+    """Does the work of `Profile.load`, and calls `progress` with the fraction that is done."""
+    found = files.find(paths)
     merger = Merger()
 
     def advance(index: int, done: float) -> None:
-        progress((index + done) / len(files))
+        progress((index + done) / len(found))
 
-    for index, path in enumerate(files):
-        with _pprof_input.naming(path):
-            data = _pprof_input.read(path)
-            rows, complete = reader.decode_rows(data, progress=partial(advance, index))
-        merger.add(rows, path, complete)
+    for index, path in enumerate(found):
+        with files.errors_in(path):
+            data = files.read(path)
+            rows, resolve = reader.decode_rows(data, progress=partial(advance, index))
+        merger.add(rows, path, resolve)
     return merger.finish()
 
 

@@ -1,4 +1,4 @@
-"""Samples as columns, which is how a million of them stay small and quick to add up."""
+"""Stores samples as columns, so that a million of them take little memory and sum quickly."""
 
 import abc
 from array import array
@@ -7,16 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from .. import _native
-from .model import TIMESTAMP, Frame, Header, Labels, Sample, Stack
+from . import keys
+from .model import Frame, Header, Labels, Sample, Stack
 
 _T = TypeVar("_T")
-
-_OUR_UNITS = {
-    "cpu-time": "nanoseconds",
-    "wall-time": "nanoseconds",
-    "alloc-space": "bytes",
-    "heap-space": "bytes",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +18,7 @@ class Table:
     """One row for each sample. Tables share their parts, so nothing in one may be changed.
 
     `stacks` and `label_sets` may hold equal entries, and entries that no row uses. Equal frames
-    are mostly one object, so a cache by `id(frame)` pays: hashing a Frame is slow.
+    are mostly one object, so cache by `id(frame)`: hashing a Frame is slow.
     """
 
     header: Header
@@ -46,7 +40,7 @@ class Table:
         ):
             labels = self.label_sets[label_set].copy()
             if end:
-                labels[TIMESTAMP] = end
+                labels[keys.TIMESTAMP] = end
             yield Sample(self.stacks[stack], dict(zip(types, values, strict=True)), labels)
 
     def column(self, sample_type: str) -> "array[int]":
@@ -62,7 +56,7 @@ class Table:
         return sum_by(self.label_ids, self.column(sample_type), len(self.label_sets))
 
     def by_both(self, sample_type: str) -> dict[tuple[int, int], int]:
-        """The sum for each pair of a stack's and a label set's index that has a value."""
+        """The sum for each (stack index, label set index), where it is not 0."""
         pairs, stacks, label_sets = number_pairs(self.stack_ids, self.label_ids)
         sums = sum_by(pairs, self.column(sample_type), len(stacks))
         both = zip(stacks, label_sets, strict=True)
@@ -71,6 +65,10 @@ class Table:
     def where_labels(self, wanted: Callable[[Labels], object]) -> "Table":
         """The rows whose labels pass a test, which is made once for each set."""
         return self.where(self.label_ids, bytes(map(bool, map(wanted, self.label_sets))))
+
+    def where_state(self, *states: str) -> "Table":
+        """The rows whose thread state is one of these."""
+        return self.where_labels(lambda labels: labels.get(keys.THREAD_STATE) in states)
 
     def where_stack(self, wanted: Callable[[Stack], object]) -> "Table":
         """The rows whose stack passes a test, which is made once for each stack."""
@@ -81,7 +79,7 @@ class Table:
         return self.where(array("I", range(len(self))), passed)
 
     def where(self, ids: "array[int]", passed: bytes) -> "Table":
-        """The rows whose number in the column `ids` is the index of a true byte in `passed`."""
+        """The rows for which `passed[ids[row]]` is true."""
 
         def cut(column: "array[int]") -> "array[int]":
             return array(column.typecode, _native.column_where(column, ids, passed))
@@ -97,7 +95,7 @@ class Table:
         )
 
     def only(self, *sample_types: str) -> "Table":
-        """With just those of its columns, so that narrowing it copies less."""
+        """The table with only these sample types, so that filtering it copies less."""
         units = {name: unit for name, unit in self.header.units.items() if name in sample_types}
         values = {name: self.values[name] for name in units}
         return replace(self, header=replace(self.header, units=units), values=values)
@@ -110,8 +108,8 @@ class Table:
 class TableCollector(abc.ABC):
     """A collector to which `Profile.replay` may hand its table whole.
 
-    That is quick, and it keeps what the protocol cannot pass: the header, and the values of
-    unreadable samples, without which totals would differ from the profile's.
+    That is fast, and it keeps what the Collector protocol cannot pass: the header, and the
+    values of unreadable samples, without which totals would differ from the profile's.
     """
 
     @abc.abstractmethod
@@ -138,15 +136,15 @@ class TableBuilder:
             if not -(1 << 63) <= value < 1 << 63:
                 raise ValueError(f"{value} does not fit in 64 bits")
             if name not in table.values:
-                table.header.units[name] = _OUR_UNITS.get(name, "count")
+                table.header.units[name] = keys.UNITS.get(name, "count")
                 table.values[name] = zeros(len(table))
         for name, column in table.values.items():
             column.append(sample.values.get(name, 0))
 
         labels = dict(sample.labels)
-        end = labels.get(TIMESTAMP)
+        end = labels.get(keys.TIMESTAMP)
         if isinstance(end, int) and 0 < end < 1 << 63:
-            del labels[TIMESTAMP]
+            del labels[keys.TIMESTAMP]
             table.ends.append(end)
         else:
             table.ends.append(0)
@@ -189,13 +187,13 @@ def zeros(rows: int) -> "array[int]":
 
 
 def sum_by(ids: "array[int]", values: "array[int]", count: int) -> list[int]:
-    """For each number under `count`, the sum of the values in the rows where `ids` has it."""
+    """Groups `values` by `ids`, and returns the sum for each id from 0 to `count` - 1."""
     return _native.column_sums(ids, values, count)
 
 
 def number_pairs(
     first: "array[int]", second: "array[int]"
 ) -> "tuple[array[int], array[int], array[int]]":
-    """Each row's number for its pair of ids, and then each numbered pair's first and second."""
+    """Numbers the distinct pairs of ids. Returns each row's number, then each pair's two ids."""
     numbers, pairs = (array("I", part) for part in _native.column_pairs(first, second))
     return numbers, pairs[0::2], pairs[1::2]

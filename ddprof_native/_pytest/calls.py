@@ -1,4 +1,4 @@
-"""Records the call phase of a test, and holds it to its limits."""
+"""Records the call phase of a test, and checks it against its limits."""
 
 from collections.abc import Generator
 from typing import NoReturn
@@ -13,7 +13,7 @@ RECORDING = pytest.StashKey[Recording]()
 
 
 class CallProfiler:
-    """A plugin, for the tests that have `marker`, or for all."""
+    """A pytest plugin that profiles the tests that have `marker`, or every test."""
 
     def __init__(self, marker: str, every_test: bool) -> None:
         self._marker = marker
@@ -27,10 +27,10 @@ class CallProfiler:
         if not limits and not self._every_test:
             return (yield)
         recording = record(**limits.sampling())
-        if refusal := _start(recording):
+        if error := _start(recording):
             if limits:
-                self._fail(refusal)
-            item.warn(pytest.PytestWarning(f"ddprof-native: {refusal}"))
+                self._fail(error)
+            item.warn(pytest.PytestWarning(f"ddprof-native: {error}"))
             return (yield)
         try:
             result = yield
@@ -38,8 +38,8 @@ class CallProfiler:
             recording.__exit__()
             if self._every_test:
                 item.stash[RECORDING] = recording
-        if limits and (breaches := limits.breaches(recording.profile)):
-            self._fail(*breaches)
+        if limits and (violations := limits.violations(recording.profile)):
+            self._fail(*violations)
         return result
 
     def _limits_of(self, item: pytest.Item) -> Limits:
@@ -47,7 +47,7 @@ class CallProfiler:
             return Limits.read(list(item.iter_markers(self._marker)))
         except (TypeError, ValueError) as error:
             cause = str(error)
-        return self._fail(cause)  # out here, or the error would be shown too, as its context
+        return self._fail(cause)  # outside `except`, or pytest would show the error twice
 
     def _fail(self, *causes: str) -> NoReturn:
         text = "\n".join(f"{self._marker}: {cause}" for cause in causes)

@@ -15,14 +15,14 @@ _PATH = "/profiling/v1/input"
 class LoopbackAgent:
     """Receives profiles at `url` and keeps them in `uploads`, for the length of a `with` block.
 
-    It listens on a free loopback port, or on the Unix socket `socket_path`. It turns away its
+    It listens on a free loopback port, or on the Unix socket `socket_path`. It rejects its
     first uploads with the statuses in `refusals`.
     """
 
     def __init__(self, *, socket_path: str | None = None, refusals: Iterable[int] = ()) -> None:
         self.uploads: list[Upload] = []
         self._refusals = iter(refusals)
-        self._faults: list[str] = []
+        self._errors: list[str] = []
         self._changed = threading.Condition()
         self._server: socketserver.ThreadingTCPServer | socketserver.ThreadingUnixStreamServer
         if socket_path is None:
@@ -41,8 +41,8 @@ class LoopbackAgent:
         Raises TimeoutError after `timeout` seconds, and AssertionError for a malformed upload.
         """
         with self._changed:
-            self._changed.wait_for(lambda: self._faults or len(self.uploads) >= count, timeout)
-            self._report_faults()
+            self._changed.wait_for(lambda: self._errors or len(self.uploads) >= count, timeout)
+            self._raise_errors()
             if len(self.uploads) < count:
                 raise TimeoutError(f"{len(self.uploads)} of {count} uploads came in {timeout:g} s")
             return list(self.uploads)
@@ -55,12 +55,12 @@ class LoopbackAgent:
         self._server.shutdown()
         self._thread.join()
         self._server.server_close()  # waits for the requests that are being parsed
-        self._report_faults()
+        self._raise_errors()
 
-    def _report_faults(self) -> None:
-        faults, self._faults = self._faults, []
-        if faults:
-            raise AssertionError(f"the Agent got a malformed upload: {'; '.join(faults)}")
+    def _raise_errors(self) -> None:
+        errors, self._errors = self._errors, []
+        if errors:
+            raise AssertionError(f"the Agent got a malformed upload: {'; '.join(errors)}")
 
     def _handle(self, *connection: Any) -> BaseHTTPRequestHandler:
         return _Handler(self, *connection)
@@ -73,9 +73,9 @@ class LoopbackAgent:
                 self._changed.notify_all()
             return status
 
-    def _note_fault(self, fault: str) -> None:
+    def _add_error(self, error: str) -> None:
         with self._changed:
-            self._faults.append(fault)
+            self._errors.append(error)
             self._changed.notify_all()
 
 
@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """The base class comes here too, for a request that is not even an HTTP POST."""
-        self._agent._note_fault(message or HTTPStatus(code).phrase)
+        self._agent._add_error(message or HTTPStatus(code).phrase)
         self._reply(code)
 
     def _reply(self, status: int) -> None:

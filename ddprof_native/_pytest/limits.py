@@ -1,4 +1,4 @@
-"""The limits of the marker: how they are written, what they need sampled, and what breaks them."""
+"""The marker's limits: parsing them, choosing what to sample, and checking a profile."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, Self
 import pytest
 
 from .._config import parsers
+from .._data import keys
 from .._data.profile import Profile
 from .._data.table import Table
 from ..reports._terminal import name
@@ -21,12 +22,12 @@ _PARSERS = {
 }
 # At the limit, the estimate's standard error is then under 2%.
 _SAMPLES_AT_THE_ALLOC_LIMIT = 4000
-_LEAST_INTERVAL, _MOST_INTERVAL = 64, 512 << 10
+_MIN_INTERVAL, _MAX_INTERVAL = 64, 512 << 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """In seconds and bytes. None is no limit."""
+    """A test's limits, in seconds and bytes. None means no limit."""
 
     cpu: float | None = None
     loop_stall: float | None = None
@@ -56,54 +57,54 @@ class Limits:
         keywords: dict[str, object] = {"stall_threshold": self.loop_stall}
         if self.alloc is not None:
             interval = self.alloc // _SAMPLES_AT_THE_ALLOC_LIMIT
-            interval = min(max(interval, _LEAST_INTERVAL), _MOST_INTERVAL)
+            interval = min(max(interval, _MIN_INTERVAL), _MAX_INTERVAL)
             keywords.update(memory=True, memory_interval=interval)
         return keywords
 
-    def breaches(self, profile: Profile) -> list[str]:
-        """For each limit that was broken, by how much and where."""
+    def violations(self, profile: Profile) -> list[str]:
+        """A message for each limit that was exceeded, saying by how much and where."""
         table = profile._table()
         found = []
-        if self.cpu is not None and (cpu := profile.total("cpu-time")) > self.cpu * 1e9:
+        if self.cpu is not None and (cpu := profile.total(keys.CPU_TIME)) > self.cpu * 1e9:
             found.append(
                 f"used {duration(cpu)} of CPU, over the limit of {_seconds(self.cpu)}\n\n"
-                + heaviest_stacks(table, "cpu-time")
+                + heaviest_stacks(table, keys.CPU_TIME)
             )
-        # The limit was the threshold, so a step is a stall only if it was seen to outlast it.
-        if self.loop_stall is not None and (lengths := stalls(table)):
+        # The limit was also the stall threshold, so every stall in the profile exceeds it.
+        if self.loop_stall is not None and (lengths := stall_durations(table)):
             found.append(_describe_stalls(table, lengths, self.loop_stall))
-        if self.alloc is not None and (allocated := profile.total("alloc-space")) > self.alloc:
+        if self.alloc is not None and (allocated := profile.total(keys.ALLOC_SPACE)) > self.alloc:
             found.append(
                 f"allocated about {size(allocated)}, over the limit of {size(self.alloc)}\n\n"
-                + heaviest_stacks(table, "alloc-space")
+                + heaviest_stacks(table, keys.ALLOC_SPACE)
             )
         return found
 
 
-def stalls(table: Table) -> Counter[object]:
-    """How long each lasted, by its number."""
+def stall_durations(table: Table) -> Counter[object]:
+    """How long each loop stall lasted, by its number."""
     lengths: Counter[object] = Counter()
-    for labels, wall in zip(table.label_sets, table.by_labels("wall-time"), strict=True):
-        if wall and "loop stall" in labels:
-            lengths[labels["loop stall"]] += wall
+    for labels, wall in zip(table.label_sets, table.by_labels(keys.WALL_TIME), strict=True):
+        if wall and keys.LOOP_STALL in labels:
+            lengths[labels[keys.LOOP_STALL]] += wall
     return lengths
 
 
 def _describe_stalls(table: Table, lengths: Counter[object], limit: float) -> str:
     [(number, length)] = lengths.most_common(1)
-    stall = table.where_labels(lambda labels: labels.get("loop stall") == number)
+    stall = table.where_labels(lambda labels: labels.get(keys.LOOP_STALL) == number)
     states: Counter[object] = Counter()
     tasks: Counter[object] = Counter()
-    for labels, wall in zip(stall.label_sets, stall.by_labels("wall-time"), strict=True):
-        states[labels.get("thread state")] += wall
-        tasks[labels.get("task name")] += wall
+    for labels, wall in zip(stall.label_sets, stall.by_labels(keys.WALL_TIME), strict=True):
+        states[labels.get(keys.THREAD_STATE)] += wall
+        tasks[labels.get(keys.TASK_NAME)] += wall
     [(task, _)] = tasks.most_common(1)
-    culprit = "a callback" if task is None else f"task {name(str(task))}"
+    where = "a callback" if task is None else f"task {name(str(task))}"
     shares = ", ".join(f"{state} {share(wall, length)}" for state, wall in (+states).most_common())
     others = f"; the longest of {len(lengths)} stalls" if len(lengths) > 1 else ""
     return (
         f"blocked the event loop for {duration(length)}, over the limit of {_seconds(limit)}\n\n"
-        f"In {culprit} ({shares}){others}.\n" + heaviest_stacks(stall, "wall-time")
+        f"In {where} ({shares}){others}.\n" + heaviest_stacks(stall, keys.WALL_TIME)
     )
 
 

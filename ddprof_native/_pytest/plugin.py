@@ -1,7 +1,7 @@
 """The pytest options, marker and fixtures.
 
 pytest loads this in every run of every project that has us installed, so the rest is imported only
-when something asks for it, and until then no hook of ours surrounds a test.
+when something asks for it, and until then no hook of ours wraps a test.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _PROFILER = "ddprof_native.profiler"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Each option has an ini key, which it beats."""
+    """Each option has an ini key, and overrides it."""
     group = parser.getgroup("ddprof", "profiling with ddprof-native")
     summary = "profile each test, and list the costliest at the end"
     folder = "profile each test, and keep its pprof file in this folder"
@@ -56,7 +56,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """After the fixtures, any of which may have added the marker."""
+    """Runs after the fixtures, as any of them may have added the marker."""
     if item.get_closest_marker(MARKER) and not item.config.pluginmanager.has_plugin(_PROFILER):
         _start_profiling(item.config, every_test=False)
 

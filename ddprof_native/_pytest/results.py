@@ -12,21 +12,21 @@ from typing import Any
 
 import pytest
 
-from .._data import atomic_write
+from .._data import atomic_write, keys
 from .._data.profile import Profile
 from .._errors import ProfilerError
 from ..reports._terminal import harmless, name, table
 from ..reports._units import duration
 from .blame import hottest_function
 from .calls import RECORDING
-from .limits import stalls
+from .limits import stall_durations
 
 _ROWS = 10
 _MAX_NAME_BYTES = 180
 
 
 class Results:
-    """A plugin. Raises pytest.UsageError if the folder cannot be written."""
+    """A pytest plugin. Raises pytest.UsageError if the folder cannot be written."""
 
     def __init__(self, config: pytest.Config, summarises: bool, folder: Path | None) -> None:
         self._summarises = summarises
@@ -44,20 +44,20 @@ class Results:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: "pytest.CallInfo[None]"
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """After teardown, when the test's mocks of files and clocks have gone."""
+        """Saves the profile after teardown, when the test's mocks of files and clocks have gone."""
         report = yield
         if call.when == "teardown" and RECORDING in item.stash:
             recording = item.stash[RECORDING]
             del item.stash[RECORDING]
             try:
-                result = self._take(item.nodeid, recording.profile)
+                result = self._save_and_measure(item.nodeid, recording.profile)
             except (OSError, ProfilerError) as error:
                 result = {"error": str(error)}
             vars(report)["ddprof"] = {"test": item.nodeid, **result}
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """In the controller, if there is one."""
+        """Collects each test's figures. Under xdist, this runs in the controller."""
         if "ddprof" in vars(report):
             self._tests.append(vars(report)["ddprof"])
 
@@ -70,25 +70,25 @@ class Results:
         terminalreporter.section("ddprof-native")
         if self._summarises and tests:
             terminalreporter.write(_costliest(tests))
-        lines = self._whereabouts(tests) if tests else []
+        lines = self._describe_files(tests) if tests else []
         if failed := [test for test in self._tests if "error" in test]:
             first = failed[0]
             lines.append(f"Profiles lost: {len(failed)}. For {first['test']}: {first['error']}")
         for line in lines:
             terminalreporter.write_line(harmless(line))
 
-    def _take(self, test: str, profile: Profile) -> dict[str, object]:
+    def _save_and_measure(self, test: str, profile: Profile) -> dict[str, object]:
         if self._folder is not None:
             profile.save(self._folder / file_name(test))
         samples = profile._table()
         return {
-            "cpu": profile.total("cpu-time"),
+            "cpu": profile.total(keys.CPU_TIME),
             "elapsed": samples.header.duration_ns,
-            "stall": max(stalls(samples).values(), default=0),
+            "stall": max(stall_durations(samples).values(), default=0),
             "function": hottest_function(samples),
         }
 
-    def _whereabouts(self, tests: list[dict[str, Any]]) -> list[str]:
+    def _describe_files(self, tests: list[dict[str, Any]]) -> list[str]:
         if self._folder is None:
             return ["To keep each test's profile, add --ddprof-dir DIR"]
         folder = self._folder
@@ -102,7 +102,7 @@ class Results:
 
 
 def file_name(test: str) -> str:
-    """Readable, the same in every run, and different for different tests."""
+    """A file name that is readable, the same in every run, and unique to the test."""
     readable = test.replace(".py::", "::", 1).replace("::", "-").replace("/", ".")
     safe = re.sub(r"[^\w.-]+", "_", readable).strip("_.-")
     safe = safe.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")

@@ -51,7 +51,7 @@ def parse_upload(headers: Message, body: bytes) -> Upload:
 
 
 def _split(headers: Message, body: bytes) -> dict[str, _Part]:
-    """By hand, since the email package mends damage that an intake would refuse."""
+    """Splits the body itself, as the email package repairs damage that an intake would refuse."""
     boundary = headers.get_boundary()
     if headers.get_content_type() != "multipart/form-data" or not boundary:
         raise ValueError("the Content-Type is not multipart/form-data with a boundary")

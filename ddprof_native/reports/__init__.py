@@ -11,13 +11,19 @@ if TYPE_CHECKING:
     from ._speedscope import SpeedscopeReport
     from ._text.report import TextReport
 else:
-    # On first use: the commands and the pytest plugin need a few helpers, not every report.
+    # Imported on first use, as the commands and the pytest plugin need only a few helpers.
+    _MODULES = {
+        "CollapsedReport": "_collapsed",
+        "HtmlReport": "_html.report",
+        "PprofReport": "_pprof",
+        "SpeedscopeReport": "_speedscope",
+        "TextReport": "_text.report",
+    }
+
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = f"{__name__}._{name.removesuffix('Report').lower()}"
-        home += ".report" if name in ("HtmlReport", "TextReport") else ""
-        return getattr(__import__(home, fromlist=[name]), name)
+        return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

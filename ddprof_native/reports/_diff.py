@@ -3,7 +3,8 @@
 import heapq
 from collections.abc import Iterator
 
-from .._data.model import PROCESS, Frame
+from .._data import keys
+from .._data.model import Frame
 from .._data.table import Table
 from . import _frames, _labels, _terminal
 from ._paths import Numbering
@@ -12,23 +13,23 @@ from ._text.code import sums_by_label
 from ._units import amount, duration, title_of
 
 _RED, _GREEN = "31", "32"
-_UNLIKE_LENGTHS = 1.5
+_DURATION_RATIO_TO_NOTE = 1.5
 
 
 def growth(before: int, after: int, decimals: int = 1) -> str:
-    """As a signed percentage."""
+    """The change as a signed percentage."""
     if not before:
         return "new" if after else "+0.0%"
     return f"{(after - before) / abs(before):+,.{decimals}%}"
 
 
 def totals(base: Table, new: Table, sample_type: str) -> tuple[int, int]:
-    """What --fail-above judges."""
+    """The two totals that --fail-above compares."""
     return sum(base.column(sample_type)), sum(new.column(sample_type))
 
 
 def headline(base: Table, new: Table, sample_type: str) -> str:
-    """The change in those totals."""
+    """A line that gives the change in the total."""
     change = _from_to(*totals(base, new, sample_type), base.header.units[sample_type])
     return f"Total {title_of(sample_type)}: {change}"
 
@@ -38,7 +39,7 @@ def _from_to(before: int, after: int, unit: str) -> str:
 
 
 def render(base: Table, new: Table, sample_type: str, *, top: int, colour: bool) -> Iterator[bytes]:
-    """Both tables have `sample_type`, in one unit."""
+    """The comparison as text. Both tables must have `sample_type`, in the same unit."""
     yield _terminal.lay_out(_sections(base, new, sample_type, top), colour=colour).encode()
 
 
@@ -58,7 +59,7 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
         notes.append(f"In threads: {_from_to(whole[0] - tasks[0], whole[1] - tasks[1], unit)}")
         notes.append(f"In awaiting tasks: {_from_to(*tasks, unit)}")
     lengths = [table.header.duration_ns for table in (base, new)]
-    if min(lengths) > 0 and max(lengths) > _UNLIKE_LENGTHS * min(lengths):
+    if min(lengths) > 0 and max(lengths) > _DURATION_RATIO_TO_NOTE * min(lengths):
         lasted = " and ".join(map(duration, lengths))
         notes.append(f"The profiles cover {lasted}. Values are not scaled to that.")
     yield Section(headline(base, new, sample_type), notes=notes)
@@ -73,12 +74,12 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
     functions = Numbering(match)
     sums = [functions.sums(table, sample_type) for table in (base, new)]
     frames = [_frames.function_of(shown[key]) for key in functions.frames]
-    # Every caller has its callee's change, and the frames of a framework would fill the table.
+    # A caller's total includes its callee's change, so a framework's frames would fill the table.
     ours = {number for number, frame in enumerate(frames) if _frames.is_own(frame)}
     every = set(range(len(frames)))
     for kind, numbers, (before, after) in (
-        ("self", every, [functions.own(each) for each in sums]),
-        ("total", ours or every, [functions.total(each, ours or every) for each in sums]),
+        ("self", every, [functions.self_values(each) for each in sums]),
+        ("total", ours or every, [functions.totals(each, ours or every) for each in sums]),
     ):
         changes = {n: abs(after[n] - before[n]) for n in numbers if after[n] != before[n]}
         rows = [
@@ -92,7 +93,7 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
 
     by_labels = [table.by_labels(sample_type) for table in (base, new)]
     for key in _labels.grouping_keys(base.label_sets + new.label_sets)[:3]:
-        if key == PROCESS:  # no process is in both
+        if key == keys.PROCESS:  # no process is in both
             continue
         was, now = (sums_by_label(t, key, s) for t, s in zip((base, new), by_labels, strict=True))
         moved = {

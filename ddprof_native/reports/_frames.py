@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import replace
 
+from .._data import keys
 from .._data.model import Frame, Stack
 from . import _terminal
 
@@ -18,7 +19,7 @@ _USUAL_MODULE = {
     "__mp_main__": "__main__",
 }
 
-# From the path alone, as a profile is often read far from where it was recorded.
+# Libraries are recognised by path alone, as a profile is often read on another machine.
 _LIBRARY_PATHS = [
     re.compile(pattern)
     for pattern in (
@@ -44,7 +45,7 @@ def library_of(frame: Frame) -> str:
 
 def is_marker(frame: Frame) -> bool:
     """Whether the profiler put the frame there, like `<GC>`. Real code has a file."""
-    return frame.file == "<task>" or (not frame.file and frame.name.startswith("<"))
+    return frame.file == keys.TASK_FILE or (not frame.file and frame.name.startswith("<"))
 
 
 def is_own(frame: Frame) -> bool:
@@ -53,35 +54,35 @@ def is_own(frame: Frame) -> bool:
 
 
 def innermost(stack: Stack) -> Frame:
-    """The application's last frame, which is where its author can act. Else the leaf."""
+    """The application's innermost frame, which its author can change. If none, the leaf."""
     return next(filter(is_own, reversed(stack)), stack[-1] if stack else NO_FRAME)
 
 
 def function_of(frame: Frame) -> Frame:
-    """The same for every position in one function."""
+    """A frame that is equal for every position in one function."""
     return Frame(frame.name, frame.file, frame.first_line, 0, frame.first_line, _module(frame))
 
 
 def line_of(frame: Frame) -> Frame:
-    """The same for every position in one line."""
+    """A frame that is equal for every position in one line."""
     return Frame(frame.name, frame.file, frame.line, 0, frame.first_line, _module(frame))
 
 
 def across_versions(frame: Frame) -> Frame:
-    """What stays when lines move, or the code is checked out somewhere else."""
+    """A frame that stays equal when lines move, or the code is checked out somewhere else."""
     if _module(frame) not in ("", "__main__"):
         return Frame(frame.name, module=_module(frame))
     return Frame(frame.name, os.path.basename(frame.file), module=library_of(frame))
 
 
 def with_module_name(frame: Frame) -> Frame:
-    """Named `module.qualname`."""
+    """The frame, renamed to `module.qualname`."""
     module = _module(frame)
     return replace(frame, name=f"{module}.{frame.name}", module="") if module else frame
 
 
 def place(frame: Frame) -> str:
-    """A short `file:line`: from the library's package, or from the current folder."""
+    """A short `file:line`, relative to the library's package or to the current folder."""
     file = frame.file
     if is_marker(frame):
         return ""
@@ -103,11 +104,11 @@ def _module(frame: Frame) -> str:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _is_own_file(file: str) -> bool:
-    return file != "<task>" and not _library_at(file)
+    return file != keys.TASK_FILE and not _library_at(file)
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _library_at(file: str) -> re.Match[str] | None:
-    if len(file) > 4096:  # no path is, and the patterns take time on long text
+    if len(file) > 4096:  # longer than any real path, and the patterns are slow on long text
         return None
     return next(filter(None, (pattern.match(file) for pattern in _LIBRARY_PATHS)), None)

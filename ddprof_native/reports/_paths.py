@@ -1,4 +1,4 @@
-"""Adds up a sample type by stack, with small numbers in the place of frames."""
+"""Sums a sample type by stack. A path is a stack with each frame replaced by a number."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -20,11 +20,11 @@ class Numbering:
         self._numbers: dict[Frame, int] = {}
 
     def paths(self, stacks: Sequence[Stack]) -> Iterator[Path]:
-        """The numbers of each stack's frames, of which there is at least one."""
+        """Each stack as a path. An empty stack becomes a path of NO_FRAME."""
         return (path or (self._number(NO_FRAME),) for path in map_frames(stacks, self._number))
 
     def sums(self, table: Table, sample_type: str) -> dict[Path, int]:
-        """The value of each distinct path that has one."""
+        """The sum for each distinct path, leaving out stacks whose value is 0."""
         values = table.by_stack(sample_type)
         paths = self.paths(list(compress(table.stacks, values)))
         sums: dict[Path, int] = defaultdict(int)
@@ -32,15 +32,15 @@ class Numbering:
             sums[path] += value
         return dict(sums)
 
-    def own(self, sums: dict[Path, int]) -> list[int]:
+    def self_values(self, sums: dict[Path, int]) -> list[int]:
         """For each of `frames`, the value of the paths that end in it."""
         own = [0] * len(self.frames)
         for path, value in sums.items():
             own[path[-1]] += value
         return own
 
-    def total(self, sums: dict[Path, int], among: Set[int]) -> list[int]:
-        """Likewise of the paths that hold it, for those `among`. A recursion counts once."""
+    def totals(self, sums: dict[Path, int], among: Set[int]) -> list[int]:
+        """For each frame in `among`, the value of the paths that contain it, counted once each."""
         total, wanted = [0] * len(self.frames), frozenset(among)
         for path, value in sums.items():
             for number in wanted.intersection(path):

@@ -3,16 +3,16 @@
 import abc
 from collections.abc import Iterator
 
-from .._data import atomic_write
+from .._data import atomic_write, keys
 from .._data.merge import Merger
-from .._data.model import UNREADABLE, Frame, Header, Sample
+from .._data.model import Frame, Header, Sample
 from .._data.table import Table, TableBuilder, TableCollector, from_samples
 
-_FAILED = Sample((Frame(UNREADABLE),), {}, {})
+_FAILED = Sample((Frame(keys.UNREADABLE),), {}, {})
 
 
 class Report(TableCollector):
-    """A Collector that keeps its samples in a table, and makes its file of that."""
+    """A Collector that keeps its samples in a table, and renders its file from the table."""
 
     def __init__(self, sample_type: str | None = None) -> None:
         if not isinstance(sample_type, str | None):
@@ -29,7 +29,7 @@ class Report(TableCollector):
         self._builder.add(sample)
 
     def collect_failed_sample(self) -> None:
-        """Notes a sample whose stack could not be read."""
+        """Records a sample whose stack could not be read."""
         self._builder.add(_FAILED)
 
     def export(self, path: atomic_write.StrPath) -> None:
@@ -37,7 +37,7 @@ class Report(TableCollector):
         atomic_write.write_atomically(path, self._chunks())
 
     def _takes_tables(self) -> bool:
-        """A user's subclass that looks at samples must be given each of them."""
+        """False for a user's subclass that overrides a collect method: it needs every sample."""
         ours = (Report.collect, Report.collect_failed_sample)
         return (type(self).collect, type(self).collect_failed_sample) == ours
 
@@ -51,7 +51,7 @@ class Report(TableCollector):
         merger = Merger()
         for table in self._taken:
             merger.add(table)
-        if collected:  # with the units that it could only guess
+        if collected:  # take the units from a real header, as collect() had to guess them
             merger.add(from_samples(Header(units=self._taken[0].header.units), collected.samples()))
         return merger.finish()
 
@@ -61,4 +61,4 @@ class Report(TableCollector):
 
     @abc.abstractmethod
     def _render(self, table: Table, sample_type: str) -> Iterator[bytes]:
-        """The file, in pieces, so that a large one is never in memory whole."""
+        """The file, in chunks, so that a large one is never in memory whole."""

@@ -53,10 +53,10 @@ class SpeedscopeReport(Report):
 
 
 def _threads(table: Table, values: "array[int]") -> Iterator[tuple[str, int, list[int]]]:
-    """The name, total and rows of each profile. The busiest thread is first, and so opens."""
-    keys = [(_labels.thread_of(each), _labels.is_awaiting(each)) for each in table.label_sets]
+    """The name, total and rows of each profile. The busiest is first, so it opens first."""
+    owners = [(_labels.thread_of(each), _labels.is_awaiting(each)) for each in table.label_sets]
     rows: dict[tuple[_labels.Thread, bool], array[int]] = defaultdict(lambda: array("I"))
-    rows_of = [rows[key] for key in keys]
+    rows_of = [rows[key] for key in owners]
     for row, label_set in compress(enumerate(table.label_ids), values):
         rows_of[label_set].append(row)
     totals = {key: sum(map(values.__getitem__, each)) for key, each in rows.items() if each}
@@ -65,7 +65,7 @@ def _threads(table: Table, values: "array[int]") -> Iterator[tuple[str, int, lis
         name = _labels.thread_name(table.label_sets[table.label_ids[in_order[-1]]])
         name = name or ("(no thread)" if len(totals) > 1 else "all samples")
         yield name + " (awaiting tasks)" * key[1], totals[key], in_order
-    if not totals:  # speedscope refuses a file without any
+    if not totals:  # speedscope refuses a file with no profile
         yield "no samples", 0, []
 
 

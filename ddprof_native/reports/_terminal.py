@@ -9,12 +9,12 @@ from dataclasses import dataclass
 _MAX_NAME = 100
 _MAX_TEXT = 400
 _BOLD, _DIM = "1", "2"
-_PLAIN_BRANCHES = str.maketrans("├└│─", "|`|-")
+_ASCII_BRANCHES = str.maketrans("├└│─", "|`|-")
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """Figures, then text, then a fainter detail."""
+    """A table's row: right-aligned figures, then text, then a dimmed detail."""
 
     figures: Sequence[str]
     text: str
@@ -24,7 +24,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """A title over a table, whose last heading is that of the text."""
+    """A title, a table and notes. The last heading is that of the text column."""
 
     title: str
     headings: Sequence[str] = ()
@@ -33,13 +33,13 @@ class Section:
 
 
 def wants_colour(descriptor: int) -> bool:
-    """Only on a terminal, and not where NO_COLOR is set."""
+    """True on a terminal, unless NO_COLOR is set or TERM is dumb."""
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return not plain and os.isatty(descriptor)
 
 
 def harmless(text: str) -> str:
-    """Spells out whatever a terminal would act on: escapes, line breaks, direction overrides."""
+    """Escapes what a terminal would act on: control codes, line breaks, direction overrides."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -47,18 +47,18 @@ def harmless(text: str) -> str:
 
 @functools.lru_cache(maxsize=1 << 14)
 def name(text: str) -> str:
-    """Harmless, and short enough for one line."""
+    """The text, escaped and cut to fit on one line."""
     shown = harmless(text[: _MAX_NAME + 1])
     return shown if len(shown) <= _MAX_NAME else shown[: _MAX_NAME - 3] + "..."
 
 
 def for_locale(text: str) -> str:
-    """With plain branches in its trees, if the terminal may not draw the others."""
-    return text if locale.getencoding().upper() == "UTF-8" else text.translate(_PLAIN_BRANCHES)
+    """The text with its trees drawn in ASCII, unless the locale is UTF-8."""
+    return text if locale.getencoding().upper() == "UTF-8" else text.translate(_ASCII_BRANCHES)
 
 
 def lay_out(sections: Iterable[Section], *, colour: bool) -> str:
-    """All text passes through here, and is made harmless on its way."""
+    """Renders the sections. All text passes through here, so this is where it is escaped."""
 
     def paint(text: str, code: str) -> str:
         shown = harmless(text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "...")

@@ -1,14 +1,9 @@
-"""Values as people read them."""
+"""Formats values for people to read."""
 
+from .._data import keys
 from . import _terminal
 
-_TITLES = {
-    "cpu-time": "CPU time",
-    "cpu": "CPU time",
-    "wall-time": "wall time",
-    "alloc-space": "allocated memory",
-    "heap-space": "live heap",
-}
+_TITLES = keys.TITLES | {"cpu": keys.TITLES[keys.CPU_TIME]}  # the second is Go's
 NANOSECONDS_IN = {
     "nanoseconds": 1,
     "microseconds": 10**3,
@@ -52,10 +47,17 @@ def share(part: float, whole: float) -> str:
 
 
 def is_memory(sample_type: str) -> bool:
-    """Whether it is one of our types of memory, or one of Go's."""
-    return sample_type.startswith(("alloc", "heap", "inuse"))
+    """Whether it is one of our memory sample types, or one of Go's."""
+    return sample_type in keys.MEMORY_TYPES or sample_type.startswith(("alloc", "heap", "inuse"))
+
+
+def is_sample_count(sample_type: str) -> bool:
+    """Whether it only counts the samples behind another type, and so gets no total."""
+    if sample_type in keys.UNITS:
+        return sample_type not in keys.TITLES
+    return sample_type.endswith("-samples")
 
 
 def title_of(sample_type: str) -> str:
-    """A sample type as it is called in a sentence."""
+    """What a sentence calls the sample type."""
     return _TITLES.get(sample_type) or _terminal.name(sample_type) or "value"

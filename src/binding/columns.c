@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* A view of bytes need not be aligned. */
+/* Uses memcpy(), as a Python buffer need not be aligned. */
 static uint32_t id_at(const Py_buffer *ids, size_t row)
 {
     uint32_t id;
@@ -19,7 +19,7 @@ static size_t rows_of(const Py_buffer *ids)
     return (size_t)ids->len / sizeof(uint32_t);
 }
 
-/* False with an exception. */
+/* Checks the column's length, and that every id is under `count`. If not, sets an exception. */
 static bool check_ids(const Py_buffer *ids, Py_ssize_t count, const Py_buffer *column, size_t width)
 {
     bool fits = count >= 0 && (size_t)column->len == rows_of(ids) * width;
@@ -32,17 +32,19 @@ static bool check_ids(const Py_buffer *ids, Py_ssize_t count, const Py_buffer *c
     return fits;
 }
 
-/* A sum of 64-bit values can need more, and a total must never wrap. */
+/* A sum of 64-bit values can need more than 64 bits, and a total must never wrap. */
 static PyObject *long_of(__int128 sum)
 {
     if (sum >= INT64_MIN && sum <= INT64_MAX) {
         return PyLong_FromLongLong((long long)sum);
     }
-    unsigned __int128 size = sum < 0 ? -(unsigned __int128)sum : (unsigned __int128)sum;
-    char digits[40];
-    snprintf(digits, sizeof digits, "%s%llx%016llx", sum < 0 ? "-" : "",
-             (unsigned long long)(size >> 64), (unsigned long long)size);
-    return PyLong_FromString(digits, NULL, 16);
+    unsigned long long low = (unsigned long long)sum;
+    PyObject *high = PyLong_FromLongLong((long long)(sum >> 64));
+    PyObject *shifted = high != NULL ? PyObject_CallMethod(high, "__lshift__", "i", 64) : NULL;
+    PyObject *whole = shifted != NULL ? PyObject_CallMethod(shifted, "__or__", "K", low) : NULL;
+    Py_XDECREF(high);
+    Py_XDECREF(shifted);
+    return whole;
 }
 
 static PyObject *sums_of(const Py_buffer *ids, const Py_buffer *values, Py_ssize_t count)

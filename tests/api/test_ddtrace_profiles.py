@@ -5,7 +5,7 @@ from reporting import collapsed_stacks, section
 from support import dead_agent, run_code
 from tracers import QUIET_DDTRACE, TRACERS, needs_tracers
 
-from ddprof_native._data.pprof import files as _pprof_input
+from ddprof_native._data.pprof import files
 
 
 @needs_tracers
@@ -25,8 +25,8 @@ def test_its_folder_opens_with_the_totals_that_protobuf_reads(command, tmp_path)
             "PYTHONPATH": TRACERS,
         }
         run_code(source, env=env)
-    files = [path.read_bytes() for path in tmp_path.glob("*.pprof")]
-    theirs = [Pprof.FromString(_pprof_input._zstd().decompress(data)) for data in files]
+    contents = [path.read_bytes() for path in tmp_path.glob("*.pprof")]
+    theirs = [Pprof.FromString(files._zstd().decompress(data)) for data in contents]
 
     for name in "cpu-time", "wall-time":
         column = [theirs[0].string_table[t.type] for t in theirs[0].sample_type].index(

@@ -9,7 +9,7 @@ from reporting import section, text_of
 
 from ddprof_native import Frame, Profile, Sample
 from ddprof_native._data.model import Header
-from ddprof_native._data.pprof import files as _pprof_input
+from ddprof_native._data.pprof import files
 
 MEMORY = {"alloc-space": "bytes", "heap-space": "bytes", "heap-live-samples": "count"}
 
@@ -22,13 +22,13 @@ def window(path, start, live, *comments):
 
 
 def test_the_live_heap_is_the_last_window_of_each_process_in_any_order_of_files(tmp_path):
-    files = [
+    paths = [
         window(tmp_path / "a1", 10, 400, "heap_id=1"),
         window(tmp_path / "a2", 20, 200, "heap_id=1"),
         window(tmp_path / "a3", 30, 1, "heap_id=1"),
         window(tmp_path / "b1", 10, 20, "heap_id=2"),
     ]
-    for order in itertools.permutations(files):
+    for order in itertools.permutations(paths):
         merged = Profile.load(*order)
         assert [merged.total(name) for name in MEMORY] == [4000, 21, 21]
 
@@ -48,8 +48,8 @@ def test_files_that_name_no_process_go_by_their_own_names_or_else_add_up(tmp_pat
 
 
 def test_counts_of_losses_add_up(tmp_path):
-    files = [window(tmp_path / name, 1, 1, "lost_stacks=3", "a note") for name in "ab"]
-    assert Profile.load(*files)._header.comments == ("a note", "lost_stacks=6")
+    paths = [window(tmp_path / name, 1, 1, "lost_stacks=3", "a note") for name in "ab"]
+    assert Profile.load(*paths)._header.comments == ("a note", "lost_stacks=6")
 
 
 def test_processes_share_no_thread_and_no_gil_even_with_one_pid(tmp_path):
@@ -75,7 +75,7 @@ def test_a_folder_gives_its_profiles_and_nothing_else(tmp_path):
 
 
 def test_without_zstd_the_error_says_how_to_get_it(tmp_path, monkeypatch):
-    (tmp_path / "dd").write_bytes(_pprof_input._zstd().compress(b"x"))
+    (tmp_path / "dd").write_bytes(files._zstd().compress(b"x"))
     for name in "compression.zstd", "backports.zstd":
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ValueError, match=r"dd: .*ddprof-native\[zstd\]"):

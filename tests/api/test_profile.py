@@ -10,8 +10,7 @@ from random_profiles import random_profile
 
 from ddprof_native import Frame, Profile, Sample
 from ddprof_native._data.model import Header
-from ddprof_native._data.pprof import files
-from ddprof_native._data.pprof import reader as _pprof_reader
+from ddprof_native._data.pprof import files, reader
 
 CPU_AND_WALL = Header(units={"cpu-time": "nanoseconds", "wall-time": "nanoseconds"})
 
@@ -91,6 +90,8 @@ def test_inlined_calls_bare_addresses_and_unknown_fields_are_read(load):
         (lambda m: m.location[0].line.add(function_id=5), "function 5 is missing"),
         (lambda m: m.sample[0].location_id.append(5), "location 5 is missing"),
         (lambda m: m.sample[0].value.append(5), "2 values for 1 sample types"),
+        (lambda m: m.sample.add(), "0 values for 1 sample types"),
+        (lambda m: m.sample.add(value=[1] * 99), "99 values for 1 sample types"),
         (lambda m: m.sample[0].label.add(key=-1, num=1), "is missing"),
         (lambda m: m.ClearField("sample_type"), "no sample type"),
         (lambda m: m.sample_type.add(type=1), "sample type is repeated"),
@@ -140,7 +141,7 @@ def test_random_damage_never_gives_any_error_but_value_error(seed):
             start = rng.randrange(len(data))
             data[start : start + rng.randint(0, 2)] = rng.randbytes(rng.randint(0, 2))
         try:
-            _pprof_reader.decode(bytes(data))
+            reader.decode(bytes(data))
         except ValueError:
             refused += 1
     assert 0 < refused < 500
@@ -159,9 +160,22 @@ def test_random_damage_never_gives_any_error_but_value_error(seed):
     ids=["file", "gzip", "zstd", "entries", "frames", "types"],
 )
 def test_each_limit_is_enforced_and_named(limit, value, content, cause, load, monkeypatch):
-    monkeypatch.setattr(files if limit == "MAX_BYTES" else _pprof_reader, limit, value)
+    monkeypatch.setattr(files if limit == "MAX_BYTES" else reader, limit, value)
     with pytest.raises(ValueError, match=f"some.pprof: {cause}"):
         load(content)
+
+
+@pytest.mark.parametrize("table", ["lines", "comments"])
+def test_entries_inside_one_field_count_against_the_limit(table, load, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_ENTRIES", 50)
+    message = small_pprof()
+    assert load(message).samples
+    if table == "lines":
+        message.location.add(id=5, line=[{"function_id": 1}] * 50)
+    else:
+        message.comment.extend([1] * 51)
+    with pytest.raises(ValueError, match="over the limit of 50 samples and table entries"):
+        load(message)
 
 
 def test_loading_several_files_merges_samples_types_and_times(tmp_path):
@@ -241,9 +255,9 @@ def test_replay_feeds_a_collector(skip_idle, calls):
 def test_save_replaces_the_file_whole_and_follows_a_link(path):
     path.write_bytes(b"before")
     (link := path.with_name("link")).symlink_to(path)
-    with path.open("rb") as reader:
+    with path.open("rb") as opened:
         SHOP.save(link)
-        assert reader.read() == b"before"
+        assert opened.read() == b"before"
     assert Profile.load(path).samples == SHOP.samples
     assert sorted(path.parent.iterdir()) == [link, path]
 
@@ -252,7 +266,7 @@ def test_save_writes_into_a_pipe_and_does_not_replace_it(path):
     os.mkfifo(path)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         SHOP.save(path)
-        assert list(_pprof_reader.decode(pipe.read()).samples()) == SHOP.samples
+        assert list(reader.decode(pipe.read()).samples()) == SHOP.samples
     assert stat.S_ISFIFO(path.stat().st_mode)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ddprof_native._commands import _reading, main
+from ddprof_native._commands import main, report_io
 from ddprof_native.reports import TextReport
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3}
@@ -26,7 +26,7 @@ def command(capfd, monkeypatch, tmp_path):
     """Runs in a scratch folder. `status=None` accepts any."""
     monkeypatch.chdir(tmp_path)
     # However slow the machine, no line of progress joins the output.
-    monkeypatch.setattr(_reading, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(report_io, "time", SimpleNamespace(monotonic=lambda: 0))
 
     def run(*words, status=0):
         monkeypatch.setattr(sys, "argv", ["ddprof-native", *map(str, words)])

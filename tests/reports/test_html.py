@@ -35,7 +35,7 @@ class Unpacked:
 
     def task_codes(self):
         names = [None, *(function[0] for function in self.index["functions"])]
-        codes = (names[code] for code in self.columns["codeOf"])
+        codes = (names[code] for code in self.columns["coroutineOf"])
         return dict(zip(self.text["tasks"], codes, strict=True))
 
 

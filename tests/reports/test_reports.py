@@ -18,7 +18,7 @@ from reporting import collapsed_stacks, section, speedscope_profiles
 from support import TIMEOUT, clean_env
 
 from ddprof_native import Frame, Profile, Sample, reports
-from ddprof_native._commands import _reading
+from ddprof_native._commands import report_io
 from ddprof_native._data.model import Header
 from ddprof_native.reports._units import amount, title_of
 
@@ -141,7 +141,7 @@ NASTY = "</script><img src=x onerror=alert(1)>\x1b]0;x\x07\x9b2J\r\n;a 5\u202e\u
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_names_stay_text_in_every_format(colour, command, monkeypatch):
-    monkeypatch.setattr(_reading, "wants_colour", lambda options: colour)
+    monkeypatch.setattr(report_io, "wants_colour", lambda options: colour)
     frame = Frame(NASTY, NASTY, 1, module=NASTY)
     library = Frame(NASTY, f"/x/site-packages/{NASTY[2:]}")
     labels = dict.fromkeys(["task name", "origin task name", "trace endpoint", NASTY], NASTY)
@@ -303,7 +303,7 @@ def test_long_work_shows_its_progress(shop, command, monkeypatch):
             self.now += 60
             return self.now
 
-    monkeypatch.setattr(_reading, "time", SlowClock())
+    monkeypatch.setattr(report_io, "time", SlowClock())
     assert command("report", shop, shop).err.splitlines() == [
         "ddprof-native: reading, 50%",
         "ddprof-native: reading, 100%",

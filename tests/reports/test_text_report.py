@@ -294,7 +294,7 @@ def test_a_library_is_known_by_its_path(file, library):
     ],
 )
 def test_names_of_one_family_have_one_pattern(name, pattern):
-    assert _labels.family(name) == pattern
+    assert _labels.name_pattern(name) == pattern
 
 
 @pytest.mark.parametrize(

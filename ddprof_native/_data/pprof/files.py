@@ -1,4 +1,4 @@
-"""Finds pprof files, and unpacks them piece by piece."""
+"""Finds pprof files, and decompresses them one chunk at a time."""
 
 import contextlib
 import gzip
@@ -11,7 +11,7 @@ from typing import Any
 
 from ..atomic_write import StrPath
 
-MAX_BYTES = 512 << 20  # of the file, and of its content once unpacked
+MAX_BYTES = 512 << 20  # of the file, and of its content once decompressed
 
 _CHUNK = 1 << 20
 _SUFFIXES = (".pprof", ".prof", ".pb")
@@ -21,11 +21,11 @@ _LZ4 = b"\x04\x22\x4d\x18"
 
 
 class InputError(ValueError):
-    """The cause lies outside the protobuf: the file is too large, or cannot be unpacked."""
+    """The file is too large, or cannot be decompressed. Its protobuf content is not at fault."""
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
+def errors_in(path: str) -> Iterator[None]:
     """Puts the file's name, if there is one, before the message of a ValueError."""
     try:
         yield
@@ -41,8 +41,8 @@ def find(paths: Iterable[StrPath]) -> list[str]:
         if not os.path.isdir(path):
             found.append(path)
             continue
-        inside = [os.path.join(path, name) for name in sorted(os.listdir(path)) if _fits(name)]
-        inside = list(filter(os.path.isfile, inside))
+        names = sorted(filter(_is_profile, os.listdir(path)))
+        inside = list(filter(os.path.isfile, (os.path.join(path, name) for name in names)))
         if not inside:
             patterns = ", ".join(f"*{suffix}" for suffix in _SUFFIXES)
             raise ValueError(f"{path}: the folder holds no profile ({patterns}, or with .gz, .zst)")
@@ -50,7 +50,7 @@ def find(paths: Iterable[StrPath]) -> list[str]:
     return found
 
 
-def _fits(name: str) -> bool:
+def _is_profile(name: str) -> bool:
     plain = name.lower().removesuffix(".gz").removesuffix(".zst")
     return plain.endswith(_SUFFIXES) and not name.startswith(".")
 
@@ -65,7 +65,7 @@ def read(path: str) -> bytes:
 
 
 def decompress(data: bytes, progress: Callable[[float], object]) -> Generator[bytes]:
-    """The content of gzipped, zstd or raw data. `progress` is told the share that is done."""
+    """The content of gzipped, zstd or raw data. `progress` gets the fraction that is done."""
     packed = io.BytesIO(data)
     stream: io.BufferedIOBase = packed
     codec = ""

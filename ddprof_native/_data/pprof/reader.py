@@ -13,7 +13,8 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from ... import _native
-from ..model import TIMESTAMP, Frame, Header, Labels, Stack
+from .. import keys
+from ..model import Frame, Header, Labels, Stack
 from ..table import Table
 from . import files
 from .files import InputError
@@ -21,8 +22,6 @@ from .files import InputError
 MAX_ENTRIES = 10_000_000  # samples, locations, functions and strings together
 MAX_FRAMES = 100_000_000  # over the distinct stacks
 MAX_SAMPLE_TYPES = 64
-
-_UNSIGNED_LABELS = {"thread id", "task id", "origin task id", "span id", "local root span id"}
 
 # The records that _native.DecodedPprof describes.
 _VALUE_TYPE = struct.Struct("2Q")
@@ -59,7 +58,8 @@ def decode_rows(
         header = resolver.header()
         # A second pass costs time, but keeping the samples for later would cost memory.
         if decoded["skipped"]:
-            key = resolver.strings.index(TIMESTAMP) if TIMESTAMP in resolver.strings else 0
+            strings = resolver.strings
+            key = strings.index(keys.TIMESTAMP) if keys.TIMESTAMP in strings else 0
             decoded.update(_decode(data, key, lambda done: progress(1)))
         return resolver.rows(header), resolver.resolve
 
@@ -80,7 +80,7 @@ def _explain_errors() -> Iterator[None]:
 def _decode(data: bytes, timestamp_key: int, progress: _Progress) -> "_native.DecodedPprof":
     chunks = files.decompress(data, progress)
     try:
-        return _native.pprof_decode(chunks, TIMESTAMP, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
+        return _native.pprof_decode(chunks, keys.TIMESTAMP, timestamp_key, MAX_ENTRIES, MAX_FRAMES)
     except ValueError:
         for _ in chunks:  # if the compressed data is damaged or too large, report that instead
             pass
@@ -240,7 +240,7 @@ class _Resolver:
             self.label_units[key] = self.string(unit)
         elif not number:
             return None
-        return key, number % (1 << 64) if key in _UNSIGNED_LABELS else number
+        return key, number % (1 << 64) if key in keys.UNSIGNED_LABELS else number
 
     def label_sets(self, encoded: list[bytes]) -> list[Labels]:
         label = functools.cache(self.label)
@@ -254,7 +254,7 @@ class _Resolver:
 
 
 def _refuse_repeats(labels: list[_Label]) -> None:
-    seen = {TIMESTAMP}  # the decoder has already taken out the first valid timestamp
+    seen = {keys.TIMESTAMP}  # the decoder has already taken out the first valid timestamp
     for key, _ in labels:
         if key in seen:
             raise ValueError(f"the label {key!r} is repeated in a sample")

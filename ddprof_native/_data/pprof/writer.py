@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ... import _native
-from ..model import TIMESTAMP, Frame, Header, Labels
+from .. import keys
+from ..model import Frame, Header
 from ..table import Table, map_frames
 
 _BATCH = 4096
@@ -61,7 +62,6 @@ class _Encoder:
         self.strings = {"": 0}
         self.functions: dict[tuple[str, str, str, int], int] = {}
         self.locations: dict[Frame, bytes] = {}
-        self.labels: dict[tuple[str, str | int], bytes] = {}
 
     def encode(self, table: Table) -> Iterator[bytes]:
         header = self.header
@@ -77,8 +77,12 @@ class _Encoder:
             index: _message("Sample", location_id=b"".join(reversed(ids)))
             for index, ids in zip(used, located, strict=True)
         }
-        labels = {i: self.label_set(table.label_sets[i]) for i in dict.fromkeys(table.label_ids)}
-        timestamp_key = self.string(TIMESTAMP)
+        label = functools.cache(self.label)
+        labels = {
+            index: b"".join(map(label, table.label_sets[index].items()))
+            for index in dict.fromkeys(table.label_ids)
+        }
+        timestamp_key = self.string(keys.TIMESTAMP)
         self.add(period_type=self.value_type(*header.period_type), period=header.period)
         self.add(time_nanos=header.start_ns, duration_nanos=header.duration_ns)
         if header.comments:
@@ -128,9 +132,6 @@ class _Encoder:
             self.locations[frame] = _varints(number)
         return self.locations[frame]
 
-    def label_set(self, labels: Labels) -> bytes:
-        return b"".join([self.labels.get(label) or self.label(label) for label in labels.items()])
-
     def label(self, label: tuple[str, str | int]) -> bytes:
         key, value = label
         if isinstance(value, str):
@@ -139,5 +140,4 @@ class _Encoder:
             # pprof drops a 0 that has no unit. Where a unit is missing, it assumes the key.
             unit = self.header.label_units.get(key, "" if value else key)
             message = _message("Label", key=self.string(key), num=value, num_unit=self.string(unit))
-        encoded = self.labels[label] = _message("Sample", label=message)
-        return encoded
+        return _message("Sample", label=message)

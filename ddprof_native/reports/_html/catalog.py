@@ -5,23 +5,22 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from ..._data.model import PROCESS, Frame, Labels, Stack
+from ..._data import keys
+from ..._data.model import Frame, Labels, Stack
 from ..._data.table import map_frames
 from .. import _frames, _labels, _terminal
-
-TASK_MARKER = "<task>"
 
 _MAX_TEXT = 2000
 
 
 def shown(text: str | int) -> str:
-    """With control characters spelt out, and cut to what a page can lay out quickly."""
+    """The text, escaped and cut to a length that a page can lay out quickly."""
     text = str(text)
     return _terminal.harmless(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "...")
 
 
 class Function(NamedTuple):
-    """In the order that the page reads."""
+    """The fields are in the order in which assets/data.js reads them."""
 
     name: str
     file: str
@@ -34,7 +33,7 @@ class Function(NamedTuple):
 class Stacks:
     """A stack is a tuple of places, and a place is a line of a function.
 
-    `across_versions` takes functions for the same although their lines and folders have moved.
+    With `across_versions`, a function keeps its number even if its lines or its folder moved.
     """
 
     def __init__(self, *, across_versions: bool) -> None:
@@ -46,7 +45,7 @@ class Stacks:
         self._place_ids: dict[tuple[int, int], int] = {}
 
     def add(self, stacks: Sequence[Stack]) -> list[int]:
-        """The number of each."""
+        """Adds those that are new, and returns the number of each."""
         found = map_frames([stack or (_frames.NO_FRAME,) for stack in stacks], self._place)
         return [self.places.setdefault(places, len(self.places)) for places in found]
 
@@ -55,7 +54,7 @@ class Stacks:
         return tuple(map(self.function_at.__getitem__, places))
 
     def columns(self) -> dict[str, Sequence[int]]:
-        """By the names that the page knows them by."""
+        """The columns, under the names that assets/data.js uses."""
         return {
             "functionAt": self.function_at,
             "lineAt": [line for _, line in self._place_ids],
@@ -71,8 +70,8 @@ class Stacks:
         return self._place_ids[place]
 
     def _function(self, frame: Frame) -> int:
-        if frame.file == TASK_MARKER:  # named after one task, which would keep it from merging
-            frame = Frame(TASK_MARKER)
+        if frame.file == keys.TASK_FILE:  # drop the task's name, so that stacks merge
+            frame = Frame(keys.TASK_FILE)
         key: object = frame.name, frame.file, frame.first_line
         if self._across_versions:
             key = _frames.across_versions(frame)
@@ -106,7 +105,7 @@ class LabelSets:
         self._sizes, self._keys, self._texts = array("q"), array("i"), array("i")
 
     def add(self, label_sets: Sequence[Labels]) -> list[int]:
-        """The number of each."""
+        """Adds those that are new, and returns the number of each."""
         return list(map(self._add, label_sets))
 
     def _add(self, labels: Labels) -> int:
@@ -118,16 +117,16 @@ class LabelSets:
             self._texts.append(values.setdefault(str(value), len(values)))
         self._sizes.append(len(labels))
         self._thread_of.append(self._thread(labels))
-        self.task_of.append(self._task(labels, "task id", "task name"))
-        self.origin_of.append(self._task(labels, "origin task id", "origin task name"))
+        self.task_of.append(self._task(labels, keys.TASK_ID, keys.TASK_NAME))
+        self.origin_of.append(self._task(labels, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME))
         return len(self._sizes) - 1
 
     def task_names(self) -> list[str]:
-        """In the order of the tasks' numbers."""
+        """The tasks' names, in the order of their numbers."""
         return [shown(str(name or f"task {number}")) for _, number, name in self.tasks]
 
     def columns(self) -> dict[str, Sequence[int]]:
-        """By the names that the page knows them by."""
+        """The columns, under the names that assets/data.js uses."""
         return {
             "sizes": self._sizes,
             "keys": self._keys,
@@ -142,7 +141,7 @@ class LabelSets:
         name = shown(_labels.thread_name(labels) or "no thread")
         if number > len(self.thread_names):
             self.thread_names.append(name)
-        elif not str(labels.get("thread name", 0)).isdigit():  # ddtrace's stand-in is the id
+        elif not str(labels.get(keys.THREAD_NAME, 0)).isdigit():  # ddtrace may give the id
             self.thread_names[number - 1] = name  # a renamed thread goes by its latest name
         return number
 
@@ -150,5 +149,5 @@ class LabelSets:
         if id_key not in labels and name_key not in labels:
             return 0
         # An id is reused once its task is freed.
-        identity = labels.get(PROCESS), labels.get(id_key), labels.get(name_key)
+        identity = labels.get(keys.PROCESS), labels.get(id_key), labels.get(name_key)
         return self.tasks.setdefault(identity, len(self.tasks) + 1)

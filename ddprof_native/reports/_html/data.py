@@ -1,7 +1,7 @@
 """Packs samples for the page: a small index in JSON, and compressed columns of numbers.
 
-assets/data.js reads both. Only what some sample uses goes in, so that a filtered report gives
-away nothing that was filtered out.
+assets/data.js reads both. Only what some sample uses goes in, so that a filtered report
+reveals nothing that was filtered out.
 """
 
 import json
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress
 from typing import TypeVar
 
+from ..._data import keys
 from ..._data.table import Table
 from .. import _caveats, _diff, _labels, _units
 from . import tasks
@@ -40,15 +41,16 @@ def encode(
         for name, unit in units.items()
         if base is None or name == sample_type or base.header.units.get(name) == unit
     ]
+    times = {name: number for number, name in enumerate(types) if units[name] == "nanoseconds"}
     steps = _steps(table.ends) if base is None else array("q")
     on_timeline: Iterable[tuple[int, int]] = ()
-    if steps and "thread state" in sets.values:  # other profilers build tasks' stacks otherwise
-        on_timeline = compress(zip(set_of, stack_of, strict=True), table.column("wall-time"))
+    if steps and keys.THREAD_STATE in sets.values:  # other profilers' task stacks differ
+        on_timeline = compress(zip(set_of, stack_of, strict=True), table.column(keys.WALL_TIME))
     columns: dict[str, _Column] = {
         "stackOf": stack_of,
         "setOf": set_of,
         "steps": steps,
-        "codeOf": tasks.codes(stacks, sets, on_timeline),
+        "coroutineOf": tasks.coroutines(stacks, sets, on_timeline),
         **stacks.columns(),
         **sets.columns(),
     }
@@ -68,6 +70,8 @@ def encode(
         "about": _about(table) if base is None else _about_diff(base, table, sample_type),
         "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
         "firstType": types.index(sample_type),
+        "cpuType": times.get(keys.CPU_TIME),
+        "wallType": times.get(keys.WALL_TIME),
         "baseSamples": None if base is None else len(base),
         "functions": stacks.functions,
         "threads": sets.thread_names,
@@ -86,7 +90,7 @@ def _renumbered(
 
 
 def _steps(ends: _Column) -> _Column:
-    """Each timestamp less the one before, in microseconds, where the first is 1 and none is 0."""
+    """Delta-encodes the timestamps as microseconds. The earliest is 1, and a missing one is 0."""
     first = min(filter(None, ends), default=0)
     if not first:
         return array("q")
@@ -95,9 +99,9 @@ def _steps(ends: _Column) -> _Column:
 
 
 def _planes(column: _Column) -> tuple[int, list[bytes]]:
-    """The least value if it is negative, and above it each value's first byte, second byte...
+    """Returns the minimum (or 0), and byte planes of the values less that minimum.
 
-    Bytes of one rank are alike, so they compress far better together than value by value.
+    Plane N holds byte N of every value. Those bytes are alike, so planes compress far better.
     """
     least = min(min(column, default=0), 0)
     width = ((max(column, default=0) - least).bit_length() + 7) // 8
@@ -119,7 +123,7 @@ def _about(table: Table) -> str:
 
 
 def _about_diff(base: Table, new: Table, sample_type: str) -> str:
-    """It leads with the total that --fail-above judges, as the graph shows only a part of that."""
+    """Starts with the total that --fail-above compares, as the graph shows only a part of it."""
     parts = [_diff.headline(base, new, sample_type).replace(" -> ", " → ")]
     if any(any(t.where_labels(_labels.is_awaiting).column(sample_type)) for t in (base, new)):
         parts[0] += ", of threads and awaiting tasks, which are drawn apart"

@@ -1,4 +1,4 @@
-"""The HTML report and the differential flame graph: each one file, which loads nothing."""
+"""The HTML report and the differential flame graph: each is one self-contained file."""
 
 import base64
 import hashlib
@@ -57,7 +57,7 @@ def _page(title: str, index: dict[str, object], columns: bytes) -> bytes:
 
 
 def _script(name: str, included: set[str]) -> str:
-    """A module after all that it imports, as one module: an inline one cannot import."""
+    """Joins a module and its imports into one script, as an inline script cannot import."""
     if name in included:
         return ""
     included.add(name)

@@ -2,22 +2,24 @@
 
 A task's stack holds its ancestors' coroutines above its own, and without `task_markers` nothing
 says where they end. But its own coroutine is in all of its stacks. So the search starts at the
-innermost frame that they share, and climbs every call that is known to stay within one task: those
-below the frames that some task's stacks share, and those in a job's copy of its submitter's stack.
+innermost frame that they share, and moves towards the root through calls known to stay within one
+task. A call is known to if it lies below the shared frames of some task's stacks, or in a pool
+job's copy of its submitter's stack.
 """
 
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .catalog import TASK_MARKER, LabelSets, Stacks
+from ..._data import keys
+from .catalog import LabelSets, Stacks
 
 _LOOP_ENTRIES = ("run_forever", "Runner.run")  # the second is uvloop's caller
 
 
-def codes(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int]]) -> list[int]:
-    """Each task's function, from 1, or 0 if unknown. A sample is a label set and a stack."""
-    finder = _Finder(stacks)
+def coroutines(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int]]) -> list[int]:
+    """Each task's function number plus 1, or 0 if unknown. A sample is (label set, stack)."""
+    finder = _CoroutineFinder(stacks)
     own: dict[int, set[int]] = defaultdict(set)
     submitted: dict[int, int] = {}
     task_of, origin_of = sets.task_of, sets.origin_of
@@ -36,17 +38,17 @@ def codes(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int]]) -
     ]
 
 
-class _Finder:
+class _CoroutineFinder:
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
         self._places = list(stacks.places)
         self._paths: dict[int, tuple[int, ...]] = {}
         self._calls: set[tuple[int, int]] = set()  # the caller's place, and the function called
-        self._learnt_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
+        self._known_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
 
         named = list(enumerate(stacks.functions))
-        self._executor = next((n for n, f in named if f.name == "<executor>"), -1)
-        self._starts = {n for n, f in named if f.name.endswith((*_LOOP_ENTRIES, TASK_MARKER))}
+        self._executor = next((n for n, f in named if f.name == keys.EXECUTOR), -1)
+        self._starts = {n for n, f in named if f.name.endswith((*_LOOP_ENTRIES, keys.TASK_FILE))}
 
     def submitter(self, stack: int) -> int:
         """The function, counted from 1, of the task that a job's stack was stitched to, or 0."""
@@ -60,42 +62,42 @@ class _Finder:
         whole = sorted(s for s in seen if not self._stacks.functions[self._path(s)[0]].marker)
         whole = list(filter(self._has_coroutine, whole)) or whole
         paths = [self._path(stack) for stack in whole]
-        low, high = min(paths, default=()), max(paths, default=())  # the two least alike
+        low, high = min(paths, default=()), max(paths, default=())  # the two that differ first
         length = next((depth for depth, each in enumerate(low) if each != high[depth]), len(low))
         if not length:
             return None
         if paths[0][length - 1] in self._starts:
-            # It was seen both before and after another task came to await it.
+            # The task was sampled both before and after another task came to await it.
             firsts = {
                 path[length]: s for s, path in zip(whole, paths, strict=True) if path[length:]
             }
             alone = (s for first, s in firsts.items() if all(first in p[length:] for p in paths))
             return next(((stack, length) for stack in alone), None)
         for stack, path in zip(whole, paths, strict=True):
-            if length < self._learnt_from.get(stack, len(path)):
-                self._learnt_from[stack] = length
+            if length < self._known_from.get(stack, len(path)):
+                self._known_from[stack] = length
                 self._calls.update(
                     zip(self._places[stack][length - 1 :], path[length:], strict=False)
                 )
         return whole[0], length - 1
 
     def climb(self, stack: int, depth: int) -> int:
-        """The function, counted from 1, of the task that has the frame at `depth` as its own."""
+        """The function, counted from 1, of the task to which the frame at `depth` belongs."""
         places, path = self._places[stack], self._path(stack)
         for above in reversed(range(depth)):
-            if self._stacks.functions[path[above]].name == TASK_MARKER:
+            if self._stacks.functions[path[above]].name == keys.TASK_FILE:
                 return path[above + 1] + 1
         while depth and path[depth - 1] not in self._starts:
             function = self._stacks.functions[path[depth]]
-            # `sleep` says nothing about a task, so a library's frame gives way to its caller.
-            telling = not function.library and not function.marker
-            if telling and (places[depth - 1], path[depth]) not in self._calls:
+            # `sleep` says nothing about a task, so go on to the caller of a library's frame.
+            is_specific = not function.library and not function.marker
+            if is_specific and (places[depth - 1], path[depth]) not in self._calls:
                 break
             depth -= 1
         return path[depth] + 1
 
     def _has_coroutine(self, stack: int) -> bool:
-        """Not so when the loop is caught at its own bookkeeping, while the task is current."""
+        """False if the task was current, but the sample caught the loop's own bookkeeping."""
         for number in reversed(self._path(stack)):
             if number in self._starts:
                 break

@@ -1,4 +1,4 @@
-"""The text report's sections on where a value goes: functions, lines and labels."""
+"""The text report's sections that break a total down by function, line and label."""
 
 import heapq
 from collections import Counter
@@ -16,11 +16,11 @@ _MAX_KEYS = 3
 def hottest(
     title: str, what: str, numbering: Numbering, sums: dict[Path, int], unit: str, top: int
 ) -> Section:
-    """The frames with the most of their own."""
-    own = numbering.own(sums)
+    """A table of the frames with the largest self values."""
+    own = numbering.self_values(sums)
     whole = sum(own)
     largest = heapq.nlargest(top, range(len(own)), key=lambda n: abs(own[n]))
-    total = numbering.total(sums, set(largest))
+    total = numbering.totals(sums, set(largest))
     rows = []
     for number in largest:
         if own[number]:
@@ -32,7 +32,7 @@ def hottest(
 
 
 def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section]:
-    """For the endpoint and the application's own labels, a column for each type in `titles`."""
+    """Tables by endpoint and by the application's labels, with a column per type in `titles`."""
     columns = {name: table.by_labels(name) for name in titles}
     used = [
         labels for labels, *row in zip(table.label_sets, *columns.values(), strict=True) if any(row)
@@ -58,7 +58,7 @@ def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section
 
 
 def sums_by_label(table: Table, key: str, by_labels: list[int]) -> Counter[str]:
-    """By the label's value. The samples without it are under the empty string."""
+    """The sum for each value of the label. Samples without it go under the empty string."""
     sums = Counter[str]()
     for labels, value in zip(table.label_sets, by_labels, strict=True):
         if value:
@@ -67,7 +67,7 @@ def sums_by_label(table: Table, key: str, by_labels: list[int]) -> Counter[str]:
 
 
 def _ranked(columns: list[Counter[str]]) -> list[str]:
-    """By the largest share in any column: what leaks may well use no CPU."""
+    """Sorts label values by their largest share in any column, as a leak may use no CPU."""
     best: dict[str, float] = {}
     for sums in columns:
         whole = sums.total() or 1

@@ -6,35 +6,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
-from ..._data.model import PROCESS, Frame
+from ..._data import keys
+from ..._data.model import Frame
 from ..._data.table import Table, zeros
 from .. import _frames, _labels, _terminal
 from .._terminal import Row, Section
 from .._units import duration, share
 from .threads import Threads
 
-_HOLDERS = 3  # shown for each waiter
+_HOLDERS_PER_WAITER = 3
 _NEGLIGIBLE = 0.01
-_WALL = "wall-time"
-_MOST = (1 << 63) - 1
+_INT64_MAX = (1 << 63) - 1
 
 
 def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterator[Section]:
-    """The holders come from `whole`, as a filter that keeps the waiter may well drop them."""
-    waits = table.only(_WALL).where_labels(lambda s: s.get("thread state") == "gil-wait")
+    """The holders come from the unfiltered table `whole`, as a filter may have dropped them."""
+    waits = table.only(keys.WALL_TIME).where_state(keys.GIL_WAIT)
     waited = +_by_thread(waits, threads)
     if not waited:
         return
-    holdings = _Holdings(whole)
+    history = _GilHistory(whole)
     rows = []
     shown = [each for each in waited.most_common(top) if each[1] >= _NEGLIGIBLE * waited.total()]
     for waiter, total in shown or waited.most_common(top):
         rows.append(Row([duration(total), ""], f"{waiter or '(no thread)'} waited"))
-        held = holdings.during(_of_thread(waits, threads, waiter))
+        held = history.during(_of_thread(waits, threads, waiter))
         holders = _by_thread(held, threads)
         parts = [
-            (part, f"behind {name}", holdings.activity(_of_thread(held, threads, name)))
-            for name, part in holders.most_common(_HOLDERS)
+            (part, f"behind {name}", history.activity(_of_thread(held, threads, name)))
+            for name, part in holders.most_common(_HOLDERS_PER_WAITER)
         ]
         parts.append((holders.total() - sum(part[0] for part in parts), "behind others", ""))
         if any(waits.ends):
@@ -50,7 +50,7 @@ def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterato
 
 
 def _by_thread(table: Table, threads: Threads) -> Counter[str]:
-    sums, walls = Counter[str](), table.by_labels(_WALL)
+    sums, walls = Counter[str](), table.by_labels(keys.WALL_TIME)
     for name, wall in zip(compress(threads.of_label_set, walls), filter(None, walls), strict=True):
         sums[name] += wall
     return sums
@@ -60,13 +60,13 @@ def _of_thread(table: Table, threads: Threads, name: str) -> Table:
     return table.where(table.label_ids, bytes(map(name.__eq__, threads.of_label_set)))
 
 
-class _Holdings:
+class _GilHistory:
     """When each thread was `running`. A sample lasts for its wall time, up to its timestamp."""
 
     def __init__(self, table: Table) -> None:
-        running = table.only(_WALL).where_labels(lambda s: s.get("thread state") == "running")
+        running = table.only(keys.WALL_TIME).where_state(keys.RUNNING)
         self._table = running
-        self._process_of = [labels.get(PROCESS) for labels in table.label_sets]
+        self._process_of = [labels.get(keys.PROCESS) for labels in table.label_sets]
         self._innermost: dict[int, Frame] = {}
         rows: dict[object, list[int]] = defaultdict(list)
         for row in compress(range(len(running)), running.ends):
@@ -74,8 +74,8 @@ class _Holdings:
         self._by_process = {process: self._in_order(each) for process, each in rows.items()}
 
     def _in_order(self, rows: list[int]) -> tuple[list[int], list[int], list[int]]:
-        """One tick can see two holders in turn, so overlaps are cut: no wait may count twice."""
-        walls = self._table.column(_WALL)
+        """Sorts by time and trims overlaps, as one tick can see two holders in turn."""
+        walls = self._table.column(keys.WALL_TIME)
         rows.sort(key=self._table.ends.__getitem__)
         ends = list(map(self._table.ends.__getitem__, rows))
         starts = [
@@ -85,7 +85,7 @@ class _Holdings:
         return rows, starts, ends
 
     def during(self, waits: Table) -> Table:
-        """The `running` samples, each with the time that it made them wait as its wall time."""
+        """The `running` samples. The wall time of each becomes its overlap with `waits`."""
         overlaps = zeros(len(self._table))
         for process, steps in self._waiters(waits).items():
             rows, starts, ends = self._by_process.get(process, ([], [], []))
@@ -95,15 +95,17 @@ class _Holdings:
                     index = at = bisect_right(ends, start, index)
                     while at < len(rows) and starts[at] < end:
                         overlap = (min(end, ends[at]) - max(start, starts[at])) * waiters
-                        overlaps[rows[at]] = min(overlaps[rows[at]] + overlap, _MOST)
+                        overlaps[rows[at]] = min(overlaps[rows[at]] + overlap, _INT64_MAX)
                         at += 1
                 waiters, start = waiters + steps[end], end
-        return replace(self._table, values={_WALL: overlaps})
+        return replace(self._table, values={keys.WALL_TIME: overlaps})
 
     def _waiters(self, waits: Table) -> dict[object, dict[int, int]]:
-        """By process, the changes in their number, so that a crowd costs no more than one."""
+        """By process and time, each change in the number of waiters. This keeps the scan linear."""
         changes: dict[object, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-        for index, end, wall in zip(waits.label_ids, waits.ends, waits.column(_WALL), strict=True):
+        for index, end, wall in zip(
+            waits.label_ids, waits.ends, waits.column(keys.WALL_TIME), strict=True
+        ):
             if end and wall > 0:
                 steps = changes[self._process_of[index]]
                 steps[end - wall] += 1
@@ -111,8 +113,8 @@ class _Holdings:
         return changes
 
     def activity(self, held: Table) -> str:
-        """The function that held it longest, and the request for which that mostly did."""
-        parts = held.by_both(_WALL)
+        """Describes the function that held the GIL longest, and the request it mostly served."""
+        parts = held.by_both(keys.WALL_TIME)
         by_frame: dict[tuple[str, str, int], int] = defaultdict(int)
         frames = {stack: self._frame(stack) for stack, _ in parts}
         for (stack, _), wall in parts.items():
@@ -125,7 +127,9 @@ class _Holdings:
         for (stack, label_set), wall in parts.items():
             if (frames[stack].name, frames[stack].file, frames[stack].first_line) == function:
                 labels = held.label_sets[label_set]
-                task = _labels.task_pattern(labels.get("origin task name", labels.get("task name")))
+                task = _labels.task_pattern(
+                    labels.get(keys.ORIGIN_TASK_NAME, labels.get(keys.TASK_NAME))
+                )
                 requests[_labels.endpoint_of(labels) or task] += wall
         [(request, its_part)] = requests.most_common(1)
 

@@ -3,24 +3,23 @@
 from collections.abc import Iterator
 from itertools import compress
 
-from ..._data.model import PROCESS
+from ..._data import keys
 from ..._data.table import Table
 from .. import _frames, _labels, _terminal
 from .._caveats import caveats
 from .._paths import Numbering
 from .._report import Report
 from .._terminal import Section
-from .._units import amount, counted, duration, is_memory, share, title_of
+from .._units import amount, counted, duration, is_memory, is_sample_count, share, title_of
 from . import code, gil, requests
-from . import threads as _text_threads
+from .threads import Threads, thread_states
 from .tree import call_tree
 
-_MEMORY = {"alloc-space": "Allocated", "heap-space": "Live heap"}
 _TREE_LINES = 3  # for each row of a table
 
 
 class TextReport(Report):
-    """A report for a terminal, with `top` rows in a table. `fold` is for library frames."""
+    """A report for a terminal, with `top` rows in a table. `fold` folds library frames."""
 
     def __init__(
         self,
@@ -47,7 +46,7 @@ class TextReport(Report):
         whole = self._unfiltered or table
         yield _overview(table, whole, sample_type)
 
-        # Twenty tasks that await for a second have not used twenty seconds of any thread.
+        # Tasks are shown apart: twenty that await for a second use no time of any thread.
         title = title_of(sample_type)
         threads, tasks = table, None
         if any(map(_labels.is_awaiting, compress(table.label_sets, table.by_labels(sample_type)))):
@@ -59,22 +58,23 @@ class TextReport(Report):
         if tasks:
             yield from self._code(tasks, sample_type, f"awaiting tasks' {title}")
 
-        memory = [name for name in _MEMORY if name != sample_type and any(table.column(name))]
+        memory = [t for t in keys.MEMORY_TYPES if t != sample_type and any(table.column(t))]
         for name in memory:
             lines = Numbering(_frames.line_of)
             sums = lines.sums(table, name)
-            heading = f"{_MEMORY[name]}: {amount(sum(sums.values()), units[name])}"
+            what = title_of(name).removesuffix(" memory")
+            heading = f"{what[0].upper()}{what[1:]}: {amount(sum(sums.values()), units[name])}"
             yield code.hottest(heading, "line", lines, sums, units[name], (top + 1) // 2)
         if sample_type in units:
             titles = {name: title_of(name) for name in (sample_type, *memory)}
             yield from code.by_label(threads, titles, top)
 
         if is_memory(sample_type):
-            return  # the rest is all about time
+            return  # the remaining sections are about time
         yield from requests.pool_work(table, top)
         yield from requests.loop_stalls(table, top)
-        names = _text_threads.Threads(whole, 2 * top)
-        yield from _text_threads.thread_states(table, names, 2 * top)
+        names = Threads(whole, 2 * top)
+        yield from thread_states(table, names, 2 * top)
         yield from gil.gil_waits(table, whole, names, (top + 1) // 2)
 
     def _code(self, table: Table, sample_type: str, title: str) -> Iterator[Section]:
@@ -100,7 +100,7 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     header = table.header
     used = [table.label_sets[index] for index in set(table.label_ids)]
     threads = {thread for thread in map(_labels.thread_of, used) if thread[1] is not None}
-    processes = {labels[PROCESS] for labels in used if PROCESS in labels}
+    processes = {labels[keys.PROCESS] for labels in used if keys.PROCESS in labels}
     parts = [counted(len(threads), "thread")] if threads else [counted(len(table), "sample")]
     if len(processes) > 1:
         parts.append(f"in {len(processes):,} processes")
@@ -110,7 +110,7 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     notes = []
     for name, unit in header.units.items():
         total = sum(table.values[name])
-        if name == sample_type or (total and not name.endswith("-samples")):
+        if name == sample_type or (total and not is_sample_count(name)):
             notes.append(f"Total {title_of(name)}: {amount(total, unit)}")
             if name.startswith("wall"):
                 sums = zip(table.label_sets, table.by_labels(name), strict=True)

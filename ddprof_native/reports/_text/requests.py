@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress, islice
 
-from ..._data.model import PROCESS, Frame, Labels, Stack, name_of
+from ..._data import keys
+from ..._data.model import Frame, Labels, Stack, name_of
 from ..._data.table import Table, number_pairs, sum_by
 from .. import _frames, _labels, _terminal
 from .._terminal import Row, Section
 from .._units import duration, share
 
-_EXECUTOR, _QUEUE = "<executor>", "<executor queue>"
 _CALLS_IN_A_NAME = 3
 _UNNAMED = "(unnamed tasks)"
 
@@ -29,7 +29,7 @@ class _Work:
 
 
 def pool_work(table: Table, top: int) -> Iterator[Section]:
-    """By endpoint where that is known, and by the task that submitted the job."""
+    """The time of pool jobs, by endpoint if that is known, and by the task that submitted them."""
     endpoints: dict[str, dict[str, _Work]] = defaultdict(dict)
     for (endpoint, origin), work in _work_by_origin(table).items():
         if len(names := {task[-1] for task in work.tasks}) == 1 and _labels.task_pattern(*names):
@@ -48,13 +48,13 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
         by, rows = "origin task", [row(work, text) for text, work in _largest(endpoints[""], top)]
     else:
         by, rows = "endpoint", []
-        sums = {name: _together(origins.values()) for name, origins in endpoints.items()}
+        sums = {name: _sum_work(origins.values()) for name, origins in endpoints.items()}
         for endpoint, work in _largest(sums, top):
             origins = endpoints.get(endpoint, {})
             only = next(iter(origins)) if len(origins) == 1 else ""
             # A task that is named after its endpoint adds nothing.
-            told = only and not (endpoint and endpoint in only)
-            rows.append(row(work, endpoint or "(none)", f"from {only}" if told else ""))
+            is_useful = only and not (endpoint and endpoint in only)
+            rows.append(row(work, endpoint or "(none)", f"from {only}" if is_useful else ""))
             if len(origins) > 1 and len(sums) <= top // 2:
                 rows += [row(part, f"  {text}") for text, part in _largest(origins, 3)]
     headings = ["CPU", "", "wall", "queued", "tasks", "queued each", by]
@@ -62,20 +62,20 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
 
 
 def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
-    """Tasks go by their name's pattern. Those that asyncio named go by the code that submitted."""
+    """Groups tasks by their name's pattern, or by the submitting code if the name is a default."""
     works: dict[tuple[str, str], _Work] = defaultdict(_Work)
     submits: dict[tuple[_Task, str], str] = {}
 
     @functools.lru_cache(maxsize=1 << 10)  # a request's rows lie close together
     def request(label_set: int, task_id: str, task_name: str) -> tuple[str, str, _Task]:
         labels = table.label_sets[label_set]
-        task = (labels.get(PROCESS), labels.get(task_id), labels.get(task_name))
+        task = (labels.get(keys.PROCESS), labels.get(task_id), labels.get(task_name))
         return _labels.endpoint_of(labels), _labels.task_pattern(task[-1]), task
 
-    table = table.only("cpu-time", "wall-time")
-    jobs = table.where_labels(lambda s: "origin task name" in s and not _labels.is_awaiting(s))
+    table = table.only(keys.CPU_TIME, keys.WALL_TIME)
+    jobs = table.where_labels(lambda s: keys.ORIGIN_TASK_NAME in s and not _labels.is_awaiting(s))
     for calls, label_set, cpu, wall in _by_submitter(jobs):
-        endpoint, origin, task = request(label_set, "origin task id", "origin task name")
+        endpoint, origin, task = request(label_set, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME)
         if not origin:
             origin = " > ".join(calls) or _UNNAMED
             submits[task, calls[-1] if calls else ""] = origin
@@ -84,12 +84,12 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         work.wall += wall
         work.tasks.add(task)
 
-    # A waiting task's stack starts with its parents', which the job's lacks. So it takes its name
-    # from its own jobs, or else from those of other tasks that submit in the same function.
+    # A waiting task's stack starts with its parents' frames, which a job's lacks. So it is named
+    # after its own jobs, or else after those of other tasks that submit in the same function.
     by_function = {function: origin for (_, function), origin in submits.items()}
-    queues = table.where_stack(lambda stack: stack and stack[-1].name == _QUEUE)
+    queues = table.where_stack(lambda stack: stack and stack[-1].name == keys.EXECUTOR_QUEUE)
     for calls, label_set, _, queued in _by_submitter(queues):
-        endpoint, origin, task = request(label_set, "task id", "task name")
+        endpoint, origin, task = request(label_set, keys.TASK_ID, keys.TASK_NAME)
         if not origin:
             function = calls[-1] if calls else _UNNAMED
             origin = submits.get((task, function)) or submits.get((task, ""), "")
@@ -101,7 +101,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
 
 
 def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int]]:
-    """The submitting calls, a label set, and the CPU and wall time that the two have together."""
+    """Yields each distinct pair of submitting calls and label set, with its CPU and wall time."""
     known: dict[tuple[str, ...], int] = {}
     calls_of = [0] * len(table.stacks)
     for stack in set(table.stack_ids):
@@ -109,7 +109,9 @@ def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int
     kinds = array("I", map(calls_of.__getitem__, table.stack_ids))
     calls = list(known)
     pairs, kinds, label_sets = number_pairs(kinds, table.label_ids)
-    cpus, walls = (sum_by(pairs, table.column(t), len(kinds)) for t in ("cpu-time", "wall-time"))
+    cpus, walls = (
+        sum_by(pairs, table.column(t), len(kinds)) for t in (keys.CPU_TIME, keys.WALL_TIME)
+    )
     for kind, label_set, cpu, wall in zip(kinds, label_sets, cpus, walls, strict=True):
         if cpu or wall:
             yield calls[kind], label_set, cpu, wall
@@ -118,7 +120,7 @@ def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int
 def _submitters(stack: Stack) -> tuple[str, ...]:
     """The application's last functions before the pool, or a library's if it has none there."""
     names = list(map(name_of, stack))
-    step = _EXECUTOR if _EXECUTOR in names else _QUEUE
+    step = keys.EXECUTOR if keys.EXECUTOR in names else keys.EXECUTOR_QUEUE
     above = stack[: names.index(step)] if step in names else ()
     own = list(islice(filter(_frames.is_own, reversed(above)), _CALLS_IN_A_NAME))[::-1]
     return tuple(_terminal.name(frame.name) for frame in own or above[:1])
@@ -127,11 +129,11 @@ def _submitters(stack: Stack) -> tuple[str, ...]:
 def _largest(works: dict[str, _Work], top: int) -> list[tuple[str, _Work]]:
     ranked = sorted(works.items(), key=lambda item: (-item[1].cpu, -item[1].wall))
     if len(rest := ranked[top:]) > 1:
-        ranked[top:] = [(f"({len(rest):,} more)", _together(work for _, work in rest))]
+        ranked[top:] = [(f"({len(rest):,} more)", _sum_work(work for _, work in rest))]
     return ranked
 
 
-def _together(works: Iterable[_Work]) -> _Work:
+def _sum_work(works: Iterable[_Work]) -> _Work:
     whole = _Work()
     for work in works:
         whole.cpu += work.cpu
@@ -142,7 +144,7 @@ def _together(works: Iterable[_Work]) -> _Work:
 
 
 @dataclass(slots=True)
-class _Culprit:
+class _StallSite:
     """The stalls that spent most of their time at one line."""
 
     lengths: list[int] = field(default_factory=list)
@@ -152,26 +154,26 @@ class _Culprit:
 
 
 def loop_stalls(table: Table, top: int) -> Iterator[Section]:
-    """Says so too if a loop had none."""
-    culprits = _culprits(table)
-    if not culprits:
-        used = compress(table.label_sets, table.by_labels("wall-time"))
-        if any("task id" in labels and "thread state" in labels for labels in used):
+    """The stalls, by the line that caused them. If a loop ran and had none, it says so."""
+    sites = _stall_sites(table)
+    if not sites:
+        used = compress(table.label_sets, table.by_labels(keys.WALL_TIME))
+        if any(keys.TASK_ID in labels and keys.THREAD_STATE in labels for labels in used):
             yield Section("Loop stalls: none")
         return
-    ranked = sorted(culprits.items(), key=lambda item: -sum(item[1].lengths))
+    ranked = sorted(sites.items(), key=lambda item: -sum(item[1].lengths))
     rows = []
-    for frame, culprit in ranked[:top]:
-        [(state, _)], [(leaf, _)] = culprit.states.most_common(1), culprit.leaves.most_common(1)
+    for frame, site in ranked[:top]:
+        [(state, _)], [(leaf, _)] = site.states.most_common(1), site.leaves.most_common(1)
         details = [_frames.place(frame)]
         if leaf != _frames.function_of(frame):
             details.append(f"in {_terminal.name(leaf.name)}")
-        if tasks := [task for task, _ in culprit.tasks.most_common() if task]:
+        if tasks := [task for task, _ in site.tasks.most_common() if task]:
             details.append(f"for {tasks[0]}" + f" and {len(tasks) - 1} more" * bool(tasks[1:]))
-        lengths = culprit.lengths
+        lengths = site.lengths
         figures = [duration(sum(lengths)), f"{len(lengths):,}", duration(max(lengths)), state]
         rows.append(Row(figures, _terminal.name(frame.name), " ".join(filter(None, details))))
-    lengths = [length for culprit in culprits.values() for length in culprit.lengths]
+    lengths = [length for site in sites.values() for length in site.lengths]
     yield Section(
         f"Loop stalls: {len(lengths):,}, for {duration(sum(lengths))} in all",
         ["total", "stalls", "longest", "mostly", "where"],
@@ -180,35 +182,39 @@ def loop_stalls(table: Table, top: int) -> Iterator[Section]:
     )
 
 
-def _culprits(table: Table) -> dict[Frame, _Culprit]:
-    stalled = table.only("wall-time").where_labels(
-        lambda s: "loop stall" in s and not _labels.is_awaiting(s)
+def _stall_sites(table: Table) -> dict[Frame, _StallSite]:
+    stalled = table.only(keys.WALL_TIME).where_labels(
+        lambda s: keys.LOOP_STALL in s and not _labels.is_awaiting(s)
     )
     stalls: dict[object, list[tuple[int, Labels, int]]] = defaultdict(list)
-    for (stack, label_set), wall in stalled.by_both("wall-time").items():
+    for (stack, label_set), wall in stalled.by_both(keys.WALL_TIME).items():
         labels = table.label_sets[label_set]
-        stalls[_labels.thread_of(labels), labels["loop stall"]].append((stack, labels, wall))
+        stalls[_labels.thread_of(labels), labels[keys.LOOP_STALL]].append((stack, labels, wall))
 
     line_at = functools.cache(lambda stack: _frames.line_of(_step_frame(table.stacks[stack])))
-    culprits: dict[Frame, _Culprit] = defaultdict(_Culprit)
+    sites: dict[Frame, _StallSite] = defaultdict(_StallSite)
     for parts in stalls.values():
         lines = Counter[Frame]()
         for stack, _, wall in parts:
             lines[line_at(stack)] += wall
         [(line, _)] = lines.most_common(1)
-        culprit = culprits[line]
-        culprit.lengths.append(lines.total())
+        site = sites[line]
+        site.lengths.append(lines.total())
         for stack, labels, wall in parts:
             if line_at(stack) == line:
-                task = _labels.endpoint_of(labels) or _labels.task_pattern(labels.get("task name"))
-                culprit.tasks[task] += wall
-                culprit.states[_terminal.name(str(labels.get("thread state", "unknown")))] += wall
-                culprit.leaves[_frames.function_of((table.stacks[stack] or [line])[-1])] += wall
-    return culprits
+                task = _labels.endpoint_of(labels) or _labels.task_pattern(
+                    labels.get(keys.TASK_NAME)
+                )
+                site.tasks[task] += wall
+                site.states[_terminal.name(str(labels.get(keys.THREAD_STATE, keys.UNKNOWN)))] += (
+                    wall
+                )
+                site.leaves[_frames.function_of((table.stacks[stack] or [line])[-1])] += wall
+    return sites
 
 
 def _step_frame(stack: Stack) -> Frame:
-    """The frame to blame. The one that started the loop is in every stack, and is never that."""
+    """The frame to blame for a stall. It skips the frames that started the loop."""
     entries = [i for i, frame in enumerate(stack) if frame.name.endswith("Loop.run_forever")]
     step = stack[entries[-1] + 1 :] if entries else stack
     if any(map(_frames.is_own, step)):

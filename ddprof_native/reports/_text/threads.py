@@ -3,19 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ..._data import keys
 from ..._data.table import Table
 from .. import _labels, _terminal
 from .._labels import Thread
 from .._terminal import Row, Section
 from .._units import duration, share
 
-_STATES = ("running", "native", "gil-wait", "blocked", "unknown")
+_STATES = (*keys.BUSY_STATES, *keys.WAITING_STATES, keys.UNKNOWN)
 
 
 class Threads:
-    """Names a table's threads. If there are over `most`, those of one family share a name.
+    """Names a table's threads. If there are over `most`, those with one name pattern share a name.
 
-    `of_label_set` has the name for each label set, which is empty for one of no thread.
+    `of_label_set` has the name for each label set. It is empty if the set has no thread.
     """
 
     def __init__(self, table: Table, most: int) -> None:
@@ -26,12 +27,14 @@ class Threads:
         groups: dict[str, list[Thread]] = defaultdict(list)
         for thread, name in names.items():
             if name and len(names) > most:
-                groups[_labels.family(_labels.bare_thread_name(latest[thread]))].append(thread)
+                groups[_labels.name_pattern(_labels.bare_thread_name(latest[thread]))].append(
+                    thread
+                )
             elif name:
                 groups[name].append(thread)
         shown: dict[Thread, str] = {}
-        for family, threads in groups.items():
-            together = f"{family} ({_head_count(threads)})"
+        for pattern, threads in groups.items():
+            together = f"{pattern} ({_describe_count(threads)})"
             for thread in threads:
                 name = _terminal.name(names[thread])
                 if len(threads) > 1 and len(names) > most:
@@ -42,7 +45,7 @@ class Threads:
         self.of_label_set = [shown.get(thread, "") for thread in thread_of]
 
 
-def _head_count(threads: list[Thread]) -> str:
+def _describe_count(threads: list[Thread]) -> str:
     count, processes = f"{len(threads):,} threads", {process for process, _ in threads}
     if len(processes) > 1:
         return f"{count} in {len(processes):,} processes"
@@ -50,15 +53,17 @@ def _head_count(threads: list[Thread]) -> str:
 
 
 def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section]:
-    """The shares of each thread's elapsed time."""
-    in_gc = table.only("wall-time").where_stack(lambda stack: stack and stack[-1].name == "<GC>")
+    """A table of the share of each thread's elapsed time that it spent in each state."""
+    in_gc = table.only(keys.WALL_TIME).where_stack(
+        lambda stack: stack and stack[-1].name == keys.GC
+    )
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     for name, labels, cpu, wall, collecting in zip(
         threads.of_label_set,
         table.label_sets,
-        table.by_labels("cpu-time"),
-        table.by_labels("wall-time"),
-        in_gc.by_labels("wall-time"),
+        table.by_labels(keys.CPU_TIME),
+        table.by_labels(keys.WALL_TIME),
+        in_gc.by_labels(keys.WALL_TIME),
         strict=True,
     ):
         if name and (cpu or wall) and not _labels.is_awaiting(labels):
@@ -66,9 +71,9 @@ def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section
             each["CPU"] += cpu
             each["elapsed"] += wall
             each["GC"] += collecting
-            if (state := labels.get("thread state")) in _STATES:
+            if (state := labels.get(keys.THREAD_STATE)) in _STATES:
                 each[str(state)] += wall
-            if "handling exception" in labels:
+            if keys.HANDLING_EXCEPTION in labels:
                 each["except"] += wall
     if not sums:
         return
@@ -77,7 +82,7 @@ def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section
         ranked[most:] = [(f"({len(rest):,} more)", sum((each for _, each in rest), Counter()))]
     shares = [state for state in _STATES if any(each[state] for each in sums.values())]
     if shares:  # else another profiler wrote the file, and a 0 would be a guess
-        shares = [*_STATES[:-1], *{"unknown"}.intersection(shares), "GC", "except"]
+        shares = [*_STATES[:-1], *{keys.UNKNOWN}.intersection(shares), "GC", "except"]
     rows = []
     for name, each in ranked:
         parts = [share(each[key], each["elapsed"]) if each[key] else "-" for key in shares]

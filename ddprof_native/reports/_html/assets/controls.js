@@ -1,4 +1,4 @@
-// The filters, the switches, and the figures that stand above the flame graph.
+// The filters, the switches, and the totals above the flame graph.
 
 import { STATE } from "./data.js";
 import { describeWaiting } from "./details.js";

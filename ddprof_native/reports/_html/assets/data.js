@@ -1,4 +1,4 @@
-// Unpacks what _html_data.py embedded, and looks up labels.
+// Unpacks what data.py embedded in the page, and looks up labels.
 
 import { byId } from "./dom.js";
 
@@ -69,7 +69,8 @@ class Data {
     this.baseSamples = index.baseSamples ?? 0;
     this.types = index.types.map((type, i) => ({ ...type, values: columns[`values${i}`] }));
     this.firstType = this.types[index.firstType];
-    this.wallTime = this.types.find((t) => t.name === "wall-time" && t.unit === "nanoseconds");
+    this.wallTime = this.types[index.wallType]; // undefined if the profile has none
+    this.cpuTime = this.types[index.cpuType];
     this.functions = index.functions.map(([name, file, line, module, library, marker]) => {
       return { name, file, line, module, library, marker };
     });
@@ -83,7 +84,7 @@ class Data {
     this.setCount = columns.sizes.length;
     this.threadNames = index.threads;
     this.taskNames = text.tasks;
-    this.codeOf = columns.codeOf;
+    this.coroutineOf = columns.coroutineOf;
     this.threadOf = columns.threadOf;
     this.taskOf = columns.taskOf;
     this.originOf = columns.originOf;

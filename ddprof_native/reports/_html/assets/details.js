@@ -1,4 +1,4 @@
-// What is said of one frame, in its tooltip and in the side panel.
+// Describes one frame, for its tooltip and for the side panel.
 
 import { element, facts } from "./dom.js";
 import { amount, duration, growth, share } from "./format.js";
@@ -14,14 +14,14 @@ export function nameOf(data, node) {
 
 export const placeOf = ({ file, line }) => (line ? `${file}:${line}` : file);
 
-/** The file without the folders that every one of its library shares. */
+/** The file and line, without the folders above the library's package. */
 function shortPlaceOf(code) {
   const place = placeOf(code);
   const start = code.library ? place.lastIndexOf(`/${code.library}`) : -1;
   return place.slice(start + 1);
 }
 
-/** What a sum over tasks was by the clock, if known. This reads every sample: too slow for hovering. */
+/** The elapsed time behind a sum over tasks, if known. Too slow for a tooltip: it reads all samples. */
 export function describeWaiting({ data, view, selection }, node) {
   if (node.clock === undefined) node.clock = selection.clockTime(node.stacks);
   if (!node.clock) return "";

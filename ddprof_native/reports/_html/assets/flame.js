@@ -1,16 +1,16 @@
-// Draws the flame graph, and takes its mouse and keys.
+// Draws the flame graph, and handles its mouse and key events.
 
 import { describeFrame, nameOf } from "./details.js";
 import { button, byId, element, hideTooltip, onKeys, showTooltip } from "./dom.js";
 import { amount, signed } from "./format.js";
 
 const FRAME_HEIGHT = 20;
-const MOST_FRAMES = 2500;
-const NARROWEST = 3; // pixels
-const NARROWEST_NAMED = 24;
+const MAX_FRAMES = 2500;
+const MIN_WIDTH = 3; // pixels
+const MIN_NAMED_WIDTH = 24;
 
 /** Boxes as { node, left, width }, in pixels. Children too narrow to see are one box of `slivers`. */
-function layOut(top, pixels, narrowest) {
+function layOut(top, pixels, minWidth) {
   const scale = pixels / top.width;
   const boxes = [{ node: top, left: 0, width: pixels }];
   for (const box of boxes) {
@@ -19,15 +19,15 @@ function layOut(top, pixels, narrowest) {
     let slivers = 0;
     for (const node of box.node.children) {
       const width = node.width * scale;
-      if (width < narrowest) slivers += width;
+      if (width < minWidth) slivers += width;
       else {
         boxes.push({ node, left, width });
         left += width;
       }
     }
     if (slivers >= 1) boxes.push({ node: box.node, left, width: slivers, slivers: true });
-    if (boxes.length > MOST_FRAMES) {
-      return narrowest * 2 > pixels ? boxes : layOut(top, pixels, narrowest * 2);
+    if (boxes.length > MAX_FRAMES) {
+      return minWidth * 2 > pixels ? boxes : layOut(top, pixels, minWidth * 2);
     }
   }
   return boxes;
@@ -74,16 +74,16 @@ export class Flame {
     if (!top.width) {
       this.#current = null;
       this.#element.removeAttribute("aria-activedescendant");
-      this.#element.replaceChildren(this.#nothing());
+      this.#element.replaceChildren(this.#emptyNote());
       byId("details").replaceChildren();
       return;
     }
     const pixels = Math.max(this.#element.clientWidth - 4, 100);
     const above = top.path.map(({ parent }) => ({ node: parent, left: 0, width: pixels }));
     const frames = document.createDocumentFragment();
-    for (const box of above.concat(layOut(top, pixels, NARROWEST))) frames.append(this.#frame(box));
+    for (const box of above.concat(layOut(top, pixels, MIN_WIDTH))) frames.append(this.#frame(box));
     this.#element.replaceChildren(frames);
-    this.#choose(this.#frames.has(wasAt) ? wasAt : top);
+    this.#select(this.#frames.has(wasAt) ? wasAt : top);
   }
 
   /** Scrolls so that what was zoomed into has room below it. */
@@ -91,12 +91,13 @@ export class Flame {
     this.#element.scrollTop = (this.page.top.depth - 3) * FRAME_HEIGHT;
   }
 
-  #nothing() {
+  #emptyNote() {
     const { data, view } = this.page;
     const text = data.length ? `No ${view.type.name} in this selection. ` : "There are no samples.";
     const note = element("p", { class: "nothing" }, text);
     if (data.length && data.wallTime && view.type !== data.wallTime) {
-      note.append(button({}, "Show wall-time", () => this.page.change({ type: data.wallTime })));
+      const type = data.wallTime;
+      note.append(button({}, `Show ${type.name}`, () => this.page.change({ type })));
     }
     return note;
   }
@@ -113,7 +114,7 @@ export class Flame {
     const name = nameOf(data, node);
     const { unit } = view.type;
     const value = data.compared ? signed(node.value - node.base, unit) : amount(node.value, unit);
-    if (width >= NARROWEST_NAMED) frame.textContent = name;
+    if (width >= MIN_NAMED_WIDTH) frame.textContent = name;
     if (width >= 7 * (name.length + value.length + 3)) frame.append(element("small", {}, value));
     frame.id = `frame-${this.#frames.size}`;
     frame.role = "treeitem";
@@ -143,7 +144,7 @@ export class Flame {
     }
   }
 
-  #choose(node) {
+  #select(node) {
     this.#frames.get(this.#current)?.removeAttribute("aria-selected");
     this.#current = node;
     const frame = this.#frames.get(node);
@@ -154,7 +155,7 @@ export class Flame {
 
   #moveTo(node) {
     if (!this.#frames.has(node)) return;
-    this.#choose(node);
+    this.#select(node);
     this.#frames.get(node).scrollIntoView({ block: "nearest" });
   }
 

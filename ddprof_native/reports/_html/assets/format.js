@@ -1,4 +1,4 @@
-// Values as people read them, rounded as the text report rounds them.
+// Formats values for people to read, with the same rounding as the text report.
 
 const NANOSECONDS_IN = new Map([
   ["nanoseconds", 1],

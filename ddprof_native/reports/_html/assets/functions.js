@@ -1,4 +1,4 @@
-// The table of the costliest functions within the zoom, or in a diff those that changed most.
+// The table of the most expensive functions within the zoom, or in a diff those that changed most.
 
 import { placeOf } from "./details.js";
 import { button, byId, element, onKeys } from "./dom.js";
@@ -17,7 +17,7 @@ export class FunctionTable {
     onKeys(this.#element, { ArrowUp: () => this.#move(-1), ArrowDown: () => this.#move(1) });
   }
 
-  /** Adds up again, as the selection or the zoom has changed. */
+  /** Recomputes the sums. Call it when the selection or the zoom has changed. */
   count() {
     const { data, stacks, top, selection } = this.page;
     const changes = selection.values.map((value, stack) => value - selection.bases[stack]);
@@ -65,7 +65,7 @@ export class FunctionTable {
       if (data.compared) cell.classList.add(value > 0 ? "grew" : "shrank");
       return cell;
     });
-    // One stop for the Tab key, and arrows from there.
+    // The Tab key stops only at the first row. The arrow keys reach the others.
     const attributes = { class: "plain function", id: `function-${id}`, tabindex: rank ? -1 : 0 };
     const merge = () => this.page.change({ merged: view.merged === id ? null : id });
     const where = code.library || code.file.slice(code.file.lastIndexOf("/") + 1);

@@ -1,4 +1,4 @@
-// Holds the view, and after each change of it works out and draws only what depends on the change.
+// Holds the state of the view. After a change, it recomputes and redraws only what depends on it.
 
 import { Controls } from "./controls.js";
 import { loadData } from "./data.js";
@@ -20,7 +20,7 @@ class Page {
       type: data.firstType,
       awaiting: false,
       labels: new Map(), // the value that each key must have
-      row: null, // of the timeline: the threads or tasks to keep
+      row: null, // the timeline's row whose threads or tasks to keep
       range: null, // [from, to], in nanoseconds
       folded: false,
       inverted: false,

@@ -1,4 +1,4 @@
-// What the timeline says of one moment in a row, and of a stall.
+// Describes one moment in a row of the timeline, and a loop stall.
 
 import { element, facts } from "./dom.js";
 import { count, duration } from "./format.js";
@@ -6,7 +6,7 @@ import { STATES } from "./rows.js";
 
 const FRAMES_SHOWN = 5;
 
-/** The samples of `lists` that lie within `slack` of a time, the one that fills most of it first. */
+/** From each list, the sample that most overlaps `time` ± `slack`. The largest overlap is first. */
 export function samplesAt({ ends, spans }, lists, time, slack) {
   const overlap = (i) =>
     Math.min(ends[i], time + slack) - Math.max(ends[i] - spans[i], time - slack);
@@ -19,7 +19,7 @@ export function samplesAt({ ends, spans }, lists, time, slack) {
   return found.sort((a, b) => overlap(b) - overlap(a));
 }
 
-/** `samples` has one for each thread or task that the row holds then. The first is described. */
+/** `samples` has one for each thread or task in the row at that moment. Describes the first. */
 export function describeMoment({ data, stateOf }, samples) {
   const [first] = samples;
   const set = data.setOf[first];
@@ -42,7 +42,7 @@ export function describeMoment({ data, stateOf }, samples) {
   ];
 }
 
-/** Names the application's innermost function, as that is the one to mend. */
+/** Names the application's innermost function, as that is the one to fix. */
 export function describeStall(data, { from, to, stack, task }) {
   const frames = data.functionsOf(stack);
   const { name } = frames.findLast(({ library, marker }) => !library && !marker) ?? frames.at(-1);

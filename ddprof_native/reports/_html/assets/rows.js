@@ -4,7 +4,7 @@ import { offsetsOf, STATE } from "./data.js";
 import { placeOf } from "./details.js";
 import { counted } from "./format.js";
 
-/** In the order that a track stacks them. `queued` is awaiting a job that has no worker yet. */
+/** In the order that a track stacks them. A `queued` task awaits a job that has no worker yet. */
 export const STATES = [
   "running",
   "native",
@@ -17,11 +17,11 @@ export const STATES = [
   "unknown",
 ];
 
-const SMALLEST_POOL = 4;
+const MIN_POOL_SIZE = 4;
 
 const shortName = (name) => (name.length > 22 ? name.slice(name.lastIndexOf(".") + 1) : name);
 
-/** Gives a function from an owner to its samples. `ownerOf` has 0 for a set that is nobody's. */
+/** Returns a function that lists a thread's or task's samples. In `ownerOf`, 0 means no owner. */
 function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
   const shown = (i) => !Number.isNaN(ends[i]) && (spans[i] > 0 || !wallTime);
   const lengths = new Int32Array(owners + 1);
@@ -37,11 +37,10 @@ function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
 
 function statesOf(data) {
   const known = (name) => STATES.indexOf(STATES.includes(name) ? name : "unknown");
-  const cpu = data.types.find(({ name, unit }) => name === "cpu-time" && unit === "nanoseconds");
-  if (!data.labels.has(STATE) && cpu && data.wallTime) {
+  if (!data.labels.has(STATE) && data.cpuTime && data.wallTime) {
     // Other profilers give no state, but they do say how much of the time was spent on a CPU.
     const [on, off] = [known("on-cpu"), known("off-cpu")];
-    return Uint8Array.from(data.spans, (span, i) => (cpu.values[i] * 2 >= span ? on : off));
+    return Uint8Array.from(data.spans, (span, i) => (data.cpuTime.values[i] * 2 >= span ? on : off));
   }
   const byValue = data.labels.get(STATE)?.values.map(known) ?? [];
   const bySet = data.labelColumn(STATE).map((value) => byValue[value] ?? known("unknown"));
@@ -77,21 +76,21 @@ export class Rows {
     this.stateOf = statesOf(data);
     this.stalls = this.#findStalls();
     const tasks = this.#taskRows().map((row) => [row]);
-    this.tops = [...this.#busiestFirst(this.#threadRows()), ...this.#busiestFirst(tasks)];
-    this.shown = this.tops;
+    this.topRows = [...this.#busiestFirst(this.#threadRows()), ...this.#busiestFirst(tasks)];
+    this.shown = this.topRows;
   }
 
-  /** A list of rows for each pool, which is the threads whose names differ only in numbers. */
+  /** A list of rows for each pool. A pool is the threads whose names differ only in numbers. */
   #threadRows() {
     const rows = this.data.threadNames
       .map((name, i) => ({ name, members: [i + 1], ofTasks: false }))
       .filter(({ members }) => this.threadSamples(members[0]).length);
     const collator = new Intl.Collator("en", { numeric: true });
     rows.sort((a, b) => collator.compare(a.name, b.name));
-    const family = (name) => name.replace(/ \(pid .*\)$/, "").replace(/\d+/g, "*");
-    const pools = grouped(rows, ({ name }) => family(name));
+    const pattern = (name) => name.replace(/ \(pid .*\)$/, "").replace(/\d+/g, "*");
+    const pools = grouped(rows, ({ name }) => pattern(name));
     return [...pools].map(([name, threads]) => {
-      if (threads.length < SMALLEST_POOL) return threads;
+      if (threads.length < MIN_POOL_SIZE) return threads;
       const members = threads.map((row) => row.members[0]);
       return [
         {
@@ -106,12 +105,12 @@ export class Rows {
   }
 
   #taskRows() {
-    const { taskNames, codeOf, functions } = this.data;
+    const { taskNames, coroutineOf, functions } = this.data;
     const tasks = taskNames.map((_, i) => i + 1);
     const seen = tasks.filter(
       (task) => this.taskSamples(task).length || this.jobSamples(task).length,
     );
-    return [...grouped(seen, (task) => codeOf[task - 1])].map(([code, members]) => ({
+    return [...grouped(seen, (task) => coroutineOf[task - 1])].map(([code, members]) => ({
       name: code
         ? shortName(functions[code - 1].name)
         : members.length < seen.length
@@ -129,7 +128,7 @@ export class Rows {
     return { name: this.data.taskNames[task - 1], members: [task], ofTasks: true };
   }
 
-  /** Keeps the rows of each list together. The main thread leads. */
+  /** Sorts by busy time, with the main thread first. The rows of each list stay together. */
   #busiestFirst(lists) {
     const idle = STATES.indexOf("queued");
     const ranked = lists.map((rows) => {
@@ -172,7 +171,7 @@ export class Rows {
     }
     row.open = !row.open;
     for (const child of row.children) child.parent = row;
-    this.shown = this.tops.flatMap((top) => (top.open ? [top].concat(top.children) : top));
+    this.shown = this.topRows.flatMap((top) => (top.open ? [top].concat(top.children) : top));
   }
 
   /** Where a thread or a task is shown: in its own row if that is open, else in its group's. */
@@ -182,7 +181,7 @@ export class Rows {
     );
   }
 
-  /** Longest first. Numbers repeat between processes, so a stall is a number on one thread. */
+  /** Longest first. Stall numbers repeat between processes, so they are grouped by thread. */
   #findStalls() {
     const { setOf, stackOf, spans, threadNames, taskOf } = this.data;
     if (!this.data.labels.has("loop stall")) return [];

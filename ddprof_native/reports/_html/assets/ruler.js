@@ -1,4 +1,4 @@
-// The timeline's horizontal side: the axis, its zoom, and the selected range.
+// The timeline's time axis, its zoom, and the selected range.
 
 import { byId, element, onKeys } from "./dom.js";
 import { pixelAt } from "./tracks.js";
@@ -9,14 +9,14 @@ const TICK_SPACING = 90; // pixels
 export class Ruler {
   #typed = null;
 
-  /** `onZoom` is called when the stretch of time on view has changed. */
+  /** `onZoom` is called when the visible interval has changed. */
   constructor(page, onZoom) {
     this.page = page;
     this.onZoom = onZoom;
     this.whole = page.data.duration;
     this.scale = { from: 0, to: this.whole, pixels: 1 };
     for (const id of ["from", "to"]) byId(id).addEventListener("change", () => this.#takeTyped());
-    byId("magnify").addEventListener("click", () => this.show(...this.#nextView().stretch));
+    byId("magnify").addEventListener("click", () => this.show(...this.#nextView().interval));
     byId("rows").addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     onKeys(byId("rows"), {
       ArrowLeft: (event) => this.#nudge(-1, event.shiftKey),
@@ -37,7 +37,7 @@ export class Ruler {
     return this.scale.from + Math.min(Math.max(part, 0), 1) * this.#length;
   }
 
-  /** Moves a stretch, whole, to within the profile. */
+  /** Shifts an interval so that it lies within the profile. */
   #fitted(from, to) {
     const length = Math.min(to - from, this.whole);
     const start = Math.min(Math.max(from, 0), this.whole - length);
@@ -54,7 +54,7 @@ export class Ruler {
     this.page.change({ range: to > from ? [from, to] : null });
   }
 
-  /** An empty end is the profile's own. What was typed stays, so that it can be put right. */
+  /** An empty box means the profile's start or end. Invalid text stays, to be corrected. */
   #takeTyped() {
     const texts = ["from", "to"].map((id) => byId(id).value.trim().replace(",", "."));
     const times = texts.map((text, end) => (text ? text * 1e9 : end * this.whole));
@@ -98,14 +98,14 @@ export class Ruler {
     event.preventDefault();
   }
 
-  /** What the zoom button does: close in on the range if there is room to, else show all. */
+  /** What the zoom button does: zoom in on the range if it can, and otherwise show everything. */
   #nextView() {
     const [from, to] = this.page.view.range ?? [0, this.whole];
     const margin = (to - from) / 10;
     const closer = Math.max(to - from + 2 * margin, SHORTEST_VIEW) < 0.99 * this.#length;
-    if (closer) return { text: "Zoom in", stretch: [from - margin, to + margin], possible: true };
+    if (closer) return { text: "Zoom in", interval: [from - margin, to + margin], possible: true };
     const zoomed = this.#length < this.whole;
-    return { text: zoomed ? "Zoom out" : "Zoom in", stretch: [0, this.whole], possible: zoomed };
+    return { text: zoomed ? "Zoom out" : "Zoom in", interval: [0, this.whole], possible: zoomed };
   }
 
   drawAxis() {

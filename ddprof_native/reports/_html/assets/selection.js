@@ -20,7 +20,7 @@ export function passingSets(data, view, except) {
   return passing;
 }
 
-/** A sample stands for a stretch of time, so a range may take a part of it. */
+/** A sample covers an interval of time, so a range may include only a part of it. */
 function partWithin(end, span, from, to) {
   if (!span) return end >= from && end <= to ? 1 : 0;
   return Math.max(0, Math.min(end, to) - Math.max(end - span, from)) / span;
@@ -37,7 +37,7 @@ export class Selection {
     this.bySet = new Float64Array(data.setCount); // within the range, whatever the filters
     this.totals = [0, 0]; // of threads, and of awaiting tasks
     this.baseTotals = [0, 0];
-    this.untimed = 0; // left out of the range for want of a timestamp
+    this.untimed = 0; // left out of the range because it has no timestamp
     this.#add();
   }
 
@@ -100,7 +100,7 @@ export class Selection {
   }
 }
 
-/** The length of the union of intervals, which does not depend on which end has which start. */
+/** The length of the union of intervals. Sorting starts and stops separately does not change it. */
 function covered(starts, stops) {
   starts.sort();
   stops.sort();

@@ -1,4 +1,4 @@
-// Questions about whole stacks: folding, searching, and the totals of functions.
+// Operations on whole stacks: folding, searching, and the totals of functions.
 
 /** Keeps, of each run of library frames, only the first: the call that the application made. */
 export function foldLibraries({ stacks, functions, functionAt, stackCount }) {
@@ -24,7 +24,7 @@ function matcher(text) {
     const expression = pattern && new RegExp(pattern, "i");
     if (expression) return (each) => expression.test(each);
   } catch {
-    // It may be half typed, or a path. Either way it can be taken as it stands.
+    // It may be half typed, or a path. Either way, search for it as plain text.
   }
   const lower = text.toLowerCase();
   return (each) => each.toLowerCase().includes(lower);

@@ -1,4 +1,4 @@
-// Shows the timeline's rows, only as many as are on view, and takes their mouse and keys.
+// Draws the visible rows of the timeline, and handles their mouse and key events.
 
 import { byId, element, hideTooltip, onKeys, showTooltip } from "./dom.js";
 import { counted } from "./format.js";
@@ -75,7 +75,7 @@ export class Timeline {
     });
   }
 
-  /** Paints every track anew. */
+  /** Repaints every track. */
   draw() {
     for (const each of this.#drawn.values()) each.remove();
     this.#drawn.clear();
@@ -143,7 +143,7 @@ export class Timeline {
     return made;
   }
 
-  /** Links a task to its jobs. With none, it is the one that the view is filtered by, if any. */
+  /** Links a task to its jobs. If none is hovered, it links the task that the view is filtered by. */
   #link(hovered, time) {
     const { row } = this.page.view;
     const chosen = row?.ofTasks && row.members.length === 1 ? row.members[0] : 0;
@@ -168,7 +168,7 @@ export class Timeline {
     this.#drawRows();
   }
 
-  /** The samples under the pointer, and the task that the first of them is of or works for. */
+  /** The samples under the pointer, and the task or origin task of the first of them. */
   #under(event) {
     const { data } = this.page;
     const y = event.clientY - this.#list.getBoundingClientRect().top + this.#list.scrollTop;
@@ -185,7 +185,7 @@ export class Timeline {
 
   #pressed(event) {
     if (event.target === this.#list) {
-      // That may be the corner, by which the user takes over the height.
+      // This may be a press on the resize handle, so let the user set the height.
       this.#list.style.height = `${this.#list.offsetHeight}px`;
       this.#list.style.maxHeight = "70vh";
     }
@@ -203,7 +203,7 @@ export class Timeline {
       this.ruler.drawRange([press.time, this.ruler.timeAt(event)].sort((a, b) => a - b));
     } else if (event.target.matches("canvas")) {
       const { samples, task } = this.#under(event);
-      // Below the rows, where it covers no link.
+      // The tooltip goes below the rows, where it covers no link.
       const place = {
         clientX: event.clientX,
         clientY: this.#list.getBoundingClientRect().bottom - 12,

@@ -5,10 +5,10 @@ import { STATES } from "./rows.js";
 export const ROW_HEIGHT = 22;
 
 const LAYERS = [...STATES, "dimmed"]; // the last is for what the filters or the search leave out
-const MOST_LINKS = 200;
-const TOUCHING = 10_000; // nanoseconds; timestamps are rounded to microseconds
+const MAX_LINKS = 200;
+const MAX_GAP = 10_000; // nanoseconds; timestamps are rounded to microseconds
 
-/** `scale` is { from, to, pixels }: the stretch of time on view, and its width. */
+/** `scale` is { from, to, pixels }: the visible interval, and its width. */
 export const pixelAt = (scale, time) =>
   ((time - scale.from) * scale.pixels) / (scale.to - scale.from);
 
@@ -28,7 +28,7 @@ function occupancy({ data, passing, found }, stateOf, lists, scale) {
   const { ends, spans, setOf, stackOf } = data;
   const { pixels } = scale;
   const perTime = pixels / (scale.to - scale.from);
-  // Holds each pixel's difference from the one before, so a long sample costs as a short one does.
+  // Holds each pixel's difference from the one before, so a long sample costs no more to add.
   const steps = LAYERS.map(() => new Float64Array(pixels + 2));
   const stepAt = (layer, x, change) => {
     const whole = Math.floor(x);
@@ -59,7 +59,7 @@ function paintBand(context, layers, pixels, bottom, height) {
     context.fillStyle = colourOf(LAYERS[index]);
     for (let x = 0; x < pixels; x++) {
       if (layer[x] < 1e-6) continue;
-      // However brief a task was, it shows.
+      // The minimum height keeps even a very brief task visible.
       const size = layer[x] * Math.max(height / most, 2.5 / sums[x]);
       stacked[x] += size;
       context.fillRect(x, bottom - stacked[x], 1, size);
@@ -69,7 +69,7 @@ function paintBand(context, layers, pixels, bottom, height) {
 
 export function paintTrack(canvas, page, rows, row, scale) {
   const context = prepare(canvas, scale.pixels, ROW_HEIGHT);
-  // By the screen's own pixels: on one that is scaled by a fraction, any others would leave seams.
+  // Paint in device pixels. On a screen with a fractional scale, CSS pixels would leave seams.
   const fine = { ...scale, pixels: canvas.width };
   const band = (lists, bottom, height) => {
     context.save();
@@ -94,7 +94,7 @@ export function paintTrack(canvas, page, rows, row, scale) {
   }
 }
 
-/** The left edge and width of a stretch of time, cut to a little more than the view. */
+/** The left edge and width of an interval, cut to a little more than the view. */
 function clipped(scale, from, to) {
   const within = (time) => Math.min(Math.max(pixelAt(scale, time), -9), scale.pixels + 9);
   return [within(from), Math.max(within(to) - within(from), 2)];
@@ -105,7 +105,7 @@ function runsOf({ ends, spans, setOf, threadOf }, samples) {
   const [runs, latest] = [[], new Map()];
   for (const i of samples.toSorted((a, b) => ends[a] - ends[b])) {
     const [thread, from] = [threadOf[setOf[i]], ends[i] - spans[i]];
-    if (!(from - latest.get(thread)?.to < TOUCHING)) {
+    if (!(from - latest.get(thread)?.to < MAX_GAP)) {
       latest.set(thread, { thread, from });
       runs.push(latest.get(thread));
     }
@@ -115,8 +115,8 @@ function runsOf({ ends, spans, setOf, threadOf }, samples) {
 }
 
 /**
- * Outlines a task and its jobs, and joins them. Task 0 clears the canvas. Given a time, it takes
- * only what adjoins that, as a later task may have had the same id and name.
+ * Outlines a task and its jobs, and joins them. Task 0 clears the canvas. Given a time, it draws
+ * only the runs around that time, as a later task may have had the same id and name.
  */
 export function paintLinks(canvas, rows, { task, time }, scale, { scrollTop, clientHeight }) {
   const context = prepare(canvas, scale.pixels, clientHeight);
@@ -124,7 +124,7 @@ export function paintLinks(canvas, rows, { task, time }, scale, { scrollTop, cli
   const during = (runs, others) =>
     runs
       .filter((run) => others.some(({ from, to }) => run.to >= from && run.from <= to))
-      .slice(0, MOST_LINKS);
+      .slice(0, MAX_LINKS);
   const slack = (scale.to - scale.from) / scale.pixels;
   const asked = [time === undefined ? scale : { from: time - slack, to: time + slack }];
   const allJobs = runsOf(rows.data, rows.jobSamples(task));

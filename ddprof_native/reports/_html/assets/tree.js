@@ -41,7 +41,7 @@ class CallNode {
   value = 0;
   base = 0;
   width = 0;
-  trunk = null;
+  sharedDepth = null;
 
   constructor(tree, parent, id) {
     this.tree = tree;
@@ -60,12 +60,12 @@ class CallNode {
   /** Widest first. */
   get children() {
     if (this.#children) return this.#children;
-    this.trunk ??= this.#sharedFrames();
-    this.#children = this.trunk ? [this.#onlyChild()] : this.#branches();
+    this.sharedDepth ??= this.#sharedFrames();
+    this.#children = this.sharedDepth ? [this.#onlyChild()] : this.#branches();
     return this.#children;
   }
 
-  /** How many more frames all its stacks share. A framework's dozens then cost one pass in all. */
+  /** How many more frames all its stacks share. A framework's long chain then takes one pass. */
   #sharedFrames() {
     const { firsts, stops, step, places, functionAt } = this.tree;
     const model = firsts[this.stacks[0]] + step * this.depth;
@@ -87,7 +87,7 @@ class CallNode {
     const { stacks, value, base, width } = this;
     const id = functionAt[places[firsts[stacks[0]] + step * this.depth]];
     const child = new CallNode(this.tree, this, id);
-    return Object.assign(child, { stacks, value, base, width, trunk: this.trunk - 1 });
+    return Object.assign(child, { stacks, value, base, width, sharedDepth: this.sharedDepth - 1 });
   }
 
   #branches() {

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import chain
 
-from .._data.model import BUSY_STATES, Labels, name_of
+from .._data import keys
+from .._data.model import Labels, name_of
 from .._data.table import Table
 from ..reports import _frames, _terminal
 from ..reports._units import is_memory
@@ -47,12 +48,12 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def rename(table: Table, options: argparse.Namespace) -> Table:
-    """With the functions' names as they were asked for."""
+    """Applies --module-names."""
     return table.with_frames(_frames.with_module_name) if options.module_names else table
 
 
 def apply(tables: list[Table], sample_type: str, options: argparse.Namespace) -> list[Table]:
-    """Raises ValueError for a filter that leaves nothing in any table, as a slip in it would."""
+    """Filters the tables. Raises ValueError if a filter matches nothing: it is probably a typo."""
     if is_memory(sample_type) and (options.skip_idle or options.only_idle):
         raise ValueError(f"samples of {sample_type} have no state, so none is idle or busy")
     for narrow, explain in _steps(options):
@@ -68,47 +69,49 @@ _Step = tuple[Callable[[Table], Table], Callable[[list[Table]], str]]
 
 def _steps(options: argparse.Namespace) -> Iterator[_Step]:
     if options.thread:
-        keys = ("thread name", "thread native id", "thread id")
-        yield _by_labels(f"--thread {', '.join(options.thread)}", keys, options.thread)
+        names = (keys.THREAD_NAME, keys.THREAD_NATIVE_ID, keys.THREAD_ID)
+        yield _by_labels(f"--thread {', '.join(options.thread)}", names, options.thread)
     wanted: dict[str, list[str]] = defaultdict(list)
     for key, value in options.label or ():
         wanted[key].append(value)
     for key, values in wanted.items():
         yield _by_labels(f"--label {key}={', '.join(values)}", (key,), values)
     if options.skip_idle:
-        yield _by_labels("--skip-idle", ("thread state",), BUSY_STATES)
+        yield _by_labels("--skip-idle", (keys.THREAD_STATE,), keys.BUSY_STATES)
     if options.only_idle:
-        yield _by_labels("--only-idle", ("thread state",), ("gil-wait", "blocked", "awaiting"))
+        yield _by_labels("--only-idle", (keys.THREAD_STATE,), (*keys.WAITING_STATES, keys.AWAITING))
     if options.function:
-        fits = _matcher(options.function)
+        matches = _matcher(options.function)
         yield (
-            lambda table: table.where_stack(lambda stack: any(fits(f.name) for f in stack)),
+            lambda table: table.where_stack(lambda stack: any(matches(f.name) for f in stack)),
             lambda tables: _explain_functions(options.function, tables),
         )
 
 
 def _explain_functions(patterns: list[str], tables: list[Table]) -> str:
-    """People leave out a method's class, or put the module in front."""
+    """Suggests similar names, as people leave out a method's class, or add the module."""
     is_like = _matcher(f"*{pattern.rpartition('.')[2].lower()}*" for pattern in patterns)
     stacks = (table.stacks[index] for table in tables for index in set(table.stack_ids))
     names = set(map(name_of, chain.from_iterable(stacks)))
     like = {name for name in names if is_like(name.lower())}
-    return f"--function {', '.join(patterns)}" + (f"; did you mean {_some(like)}?" if like else "")
+    return f"--function {', '.join(patterns)}" + (
+        f"; did you mean {_list_examples(like)}?" if like else ""
+    )
 
 
-def _by_labels(option: str, keys: tuple[str, ...], patterns: Iterable[str]) -> _Step:
-    fits = _matcher(patterns)
+def _by_labels(option: str, names: tuple[str, ...], patterns: Iterable[str]) -> _Step:
+    matches = _matcher(patterns)
 
     def passes(labels: Labels) -> bool:
-        return any(key in labels and fits(str(labels[key])) for key in keys)
+        return any(key in labels and matches(str(labels[key])) for key in names)
 
     def explain(tables: list[Table]) -> str:
         used = [table.label_sets[index] for table in tables for index in set(table.label_ids)]
-        if values := {str(labels[keys[0]]) for labels in used if keys[0] in labels}:
-            return f"{option}; `{keys[0]}` is one of {_some(values)}"
+        if values := {str(labels[names[0]]) for labels in used if names[0] in labels}:
+            return f"{option}; `{names[0]}` is one of {_list_examples(values)}"
         others = {key for labels in used for key in labels}
-        hint = f", only {_some(others, 3 * _EXAMPLES)}" if others else ""
-        return f"{option}; none has the label `{keys[0]}`{hint}"
+        hint = f", only {_list_examples(others, 3 * _EXAMPLES)}" if others else ""
+        return f"{option}; none has the label `{names[0]}`{hint}"
 
     return lambda table: table.where_labels(passes), explain
 
@@ -119,5 +122,5 @@ def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return cache(lambda text: any(fnmatchcase(text, glob) for glob in globs))
 
 
-def _some(names: set[str], most: int = _EXAMPLES) -> str:
+def _list_examples(names: set[str], most: int = _EXAMPLES) -> str:
     return ", ".join(map(_terminal.name, sorted(names)[:most])) + ", ..." * (len(names) > most)

@@ -38,7 +38,7 @@ def _positive(text: str) -> int:
 
 
 def choose_format(options: argparse.Namespace, formats: list[str], inputs: list[str]) -> str:
-    """Also checks the output, before any long work."""
+    """Returns the format. Also checks that the output can be written, before any long work."""
     chosen: str = options.format or format_of(options.output) or "text"
     if chosen not in formats:
         raise CommandError(
@@ -71,20 +71,20 @@ def choose_type(header: Header, typed: str | None) -> str:
 
 
 def title(paths: list[str]) -> str:
-    """What a page calls its input. Without the folder, as pages get passed around."""
+    """A page's title: the name of its input. It omits the folder, as pages get shared."""
     first = "stdin" if paths[0] == "-" else os.path.basename(os.path.abspath(paths[0]))
     return f"{first} and {len(paths) - 1:,} more" if paths[1:] else first
 
 
 def wants_colour(options: argparse.Namespace) -> bool:
-    """Never in a file."""
+    """Whether to colour the output. A file is never coloured."""
     return options.output == "-" and _terminal.wants_colour(1)
 
 
 @contextlib.contextmanager
-def working() -> Iterator["Progress"]:
-    """Turns what may go wrong with the input into one line, and shows progress meanwhile."""
-    gc.disable()  # millions of objects, none in a cycle, would each be visited many times
+def progress_and_errors() -> Iterator["Progress"]:
+    """Provides a progress line, and turns an error in the input into a CommandError."""
+    gc.disable()  # it would visit millions of objects many times, and none is in a cycle
     progress = Progress()
     try:
         yield progress
@@ -100,7 +100,7 @@ def working() -> Iterator["Progress"]:
 
 
 class Progress:
-    """Silent on short work. On a terminal it rewrites one line, and in a log it adds a few."""
+    """Shows the progress of long work: in one line on a terminal, or in a few lines in a log."""
 
     def __init__(self) -> None:
         self._terminal = os.isatty(2)
@@ -108,7 +108,7 @@ class Progress:
         self._width = 0
 
     def show(self, text: str) -> None:
-        """Says what is being done, if it is time to."""
+        """Shows `text`, unless it is too soon after the start or the last update."""
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + (0.1 if self._terminal else 10)
@@ -120,7 +120,7 @@ class Progress:
             print(line, file=sys.stderr, flush=True)
 
     def next_step(self, text: str) -> None:
-        """Replaces a line that is showing, however new that is."""
+        """Like `show`, but replaces a line that is already showing at once."""
         if self._width:
             self._due = 0
         self.show(text)
@@ -143,9 +143,9 @@ def load(paths: list[str], progress: Progress) -> Table:
 
 
 def write(chunks: Iterable[bytes], output: str, progress: Progress) -> None:
-    """To a file, whole or not at all, or to stdout."""
+    """Writes to a file, atomically, or to stdout."""
 
-    def watched() -> Iterator[bytes]:
+    def with_progress() -> Iterator[bytes]:
         size = 0
         for chunk in chunks:
             size += len(chunk)
@@ -158,9 +158,9 @@ def write(chunks: Iterable[bytes], output: str, progress: Progress) -> None:
     try:
         if output == "-":
             with open(1, "wb", closefd=False) as stdout:
-                stdout.writelines(watched())
+                stdout.writelines(with_progress())
         else:
-            atomic_write.write_atomically(output, watched())
+            atomic_write.write_atomically(output, with_progress())
     except BrokenPipeError:  # as after `| head`, which has all that it wants
         pass
     except OSError as error:

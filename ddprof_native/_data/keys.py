@@ -1,0 +1,61 @@
+"""The names that are part of the profile's format: sample types, label keys and marker frames.
+
+No other Python module spells them out. What holds for every sample type comes from the table in
+src/profile/sample_types.h, so a new row there is loaded, merged and reported with no change here.
+"""
+
+from .._native import SAMPLE_TYPES
+
+CPU_TIME = "cpu-time"
+CPU_SAMPLES = "cpu-samples"
+WALL_TIME = "wall-time"
+WALL_SAMPLES = "wall-samples"
+ALLOC_SPACE = "alloc-space"
+
+UNITS = {name: unit for name, unit, _, _ in SAMPLE_TYPES}
+TITLES = {name: title for name, _, title, _ in SAMPLE_TYPES if title}
+MEMORY_TYPES = [name for name in TITLES if UNITS[name] == "bytes"]
+# Their value is a state at the window's end, so it must not be summed over one process's windows.
+SNAPSHOT_TYPES = {name for name, _, _, is_snapshot in SAMPLE_TYPES if is_snapshot}
+
+THREAD_ID = "thread id"
+THREAD_NATIVE_ID = "thread native id"
+THREAD_NAME = "thread name"
+THREAD_STATE = "thread state"
+HANDLING_EXCEPTION = "handling exception"
+TASK_ID = "task id"
+TASK_NAME = "task name"
+ORIGIN_TASK_ID = "origin task id"
+ORIGIN_TASK_NAME = "origin task name"
+SPAN_ID = "span id"
+ROOT_SPAN_ID = "local root span id"
+TRACE_ID = "trace id"
+TRACE_TYPE = "trace type"
+ENDPOINT = "trace endpoint"
+LOOP_STALL = "loop stall"
+TIMESTAMP = "end_timestamp_ns"
+OVERFLOW = "overflow"
+PROCESS = "process id"  # added when the profiles of several processes are merged
+CLASS_NAME = "class name"  # ddtrace's
+UNSIGNED_LABELS = {THREAD_ID, TASK_ID, ORIGIN_TASK_ID, SPAN_ID, ROOT_SPAN_ID}
+
+# The values of THREAD_STATE.
+RUNNING, GIL_WAIT, AWAITING, UNKNOWN = "running", "gil-wait", "awaiting", "unknown"
+BUSY_STATES = (RUNNING, "native")
+WAITING_STATES = (GIL_WAIT, "blocked")  # of a thread; a suspended task is AWAITING
+
+# Marker frames, which stand for something other than code.
+UNREADABLE = "<unreadable>"
+GC = "<GC>"
+EXECUTOR = "<executor>"
+EXECUTOR_QUEUE = "<executor queue>"
+TASK_FILE = "<task>"  # the file of a marker that is named after its task
+
+# The comments in which a profile counts what it lost at the profiler's caps, and what each counts.
+LOSSES = {
+    "lost_stacks": "stacks",
+    "lost_labels": "label sets",
+    "lost_timestamps": "timestamps",
+    "lost_blocks": "sampled blocks of the live heap",
+    "dropped_windows": "windows",
+}
