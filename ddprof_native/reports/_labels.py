@@ -26,10 +26,8 @@ def is_awaiting(labels: Labels) -> bool:
 
 def thread_of(labels: Labels) -> Thread:
     """Prefers the native id, as `thread id` is an address that a later thread may reuse."""
-    key = labels.get(
-        keys.THREAD_NATIVE_ID, labels.get(keys.THREAD_ID, labels.get(keys.THREAD_NAME))
-    )
-    return labels.get(keys.PROCESS), key
+    fallback = labels.get(keys.THREAD_ID, labels.get(keys.THREAD_NAME))
+    return labels.get(keys.PROCESS), labels.get(keys.THREAD_NATIVE_ID, fallback)
 
 
 def bare_thread_name(labels: Labels) -> str:

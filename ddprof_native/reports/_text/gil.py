@@ -103,9 +103,8 @@ class _GilHistory:
     def _waiters(self, waits: Table) -> dict[object, dict[int, int]]:
         """By process and time, each change in the number of waiters. This keeps the scan linear."""
         changes: dict[object, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-        for index, end, wall in zip(
-            waits.label_ids, waits.ends, waits.column(keys.WALL_TIME), strict=True
-        ):
+        walls = waits.column(keys.WALL_TIME)
+        for index, end, wall in zip(waits.label_ids, waits.ends, walls, strict=True):
             if end and wall > 0:
                 steps = changes[self._process_of[index]]
                 steps[end - wall] += 1
@@ -127,10 +126,8 @@ class _GilHistory:
         for (stack, label_set), wall in parts.items():
             if (frames[stack].name, frames[stack].file, frames[stack].first_line) == function:
                 labels = held.label_sets[label_set]
-                task = _labels.task_pattern(
-                    labels.get(keys.ORIGIN_TASK_NAME, labels.get(keys.TASK_NAME))
-                )
-                requests[_labels.endpoint_of(labels) or task] += wall
+                task = labels.get(keys.ORIGIN_TASK_NAME, labels.get(keys.TASK_NAME))
+                requests[_labels.endpoint_of(labels) or _labels.task_pattern(task)] += wall
         [(request, its_part)] = requests.most_common(1)
 
         whole, place = sum(parts.values()), _frames.place(Frame(name, file, line))

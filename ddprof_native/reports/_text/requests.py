@@ -109,9 +109,8 @@ def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int
     kinds = array("I", map(calls_of.__getitem__, table.stack_ids))
     calls = list(known)
     pairs, kinds, label_sets = number_pairs(kinds, table.label_ids)
-    cpus, walls = (
-        sum_by(pairs, table.column(t), len(kinds)) for t in (keys.CPU_TIME, keys.WALL_TIME)
-    )
+    cpus = sum_by(pairs, table.column(keys.CPU_TIME), len(kinds))
+    walls = sum_by(pairs, table.column(keys.WALL_TIME), len(kinds))
     for kind, label_set, cpu, wall in zip(kinds, label_sets, cpus, walls, strict=True):
         if cpu or wall:
             yield calls[kind], label_set, cpu, wall
@@ -202,13 +201,10 @@ def _stall_sites(table: Table) -> dict[Frame, _StallSite]:
         site.lengths.append(lines.total())
         for stack, labels, wall in parts:
             if line_at(stack) == line:
-                task = _labels.endpoint_of(labels) or _labels.task_pattern(
-                    labels.get(keys.TASK_NAME)
-                )
-                site.tasks[task] += wall
-                site.states[_terminal.name(str(labels.get(keys.THREAD_STATE, keys.UNKNOWN)))] += (
-                    wall
-                )
+                task = _labels.task_pattern(labels.get(keys.TASK_NAME))
+                site.tasks[_labels.endpoint_of(labels) or task] += wall
+                state = labels.get(keys.THREAD_STATE, keys.UNKNOWN)
+                site.states[_terminal.name(str(state))] += wall
                 site.leaves[_frames.function_of((table.stacks[stack] or [line])[-1])] += wall
     return sites
 

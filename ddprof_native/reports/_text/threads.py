@@ -27,9 +27,8 @@ class Threads:
         groups: dict[str, list[Thread]] = defaultdict(list)
         for thread, name in names.items():
             if name and len(names) > most:
-                groups[_labels.name_pattern(_labels.bare_thread_name(latest[thread]))].append(
-                    thread
-                )
+                pattern = _labels.name_pattern(_labels.bare_thread_name(latest[thread]))
+                groups[pattern].append(thread)
             elif name:
                 groups[name].append(thread)
         shown: dict[Thread, str] = {}
@@ -54,9 +53,8 @@ def _describe_count(threads: list[Thread]) -> str:
 
 def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section]:
     """A table of the share of each thread's elapsed time that it spent in each state."""
-    in_gc = table.only(keys.WALL_TIME).where_stack(
-        lambda stack: stack and stack[-1].name == keys.GC
-    )
+    walls = table.only(keys.WALL_TIME)
+    in_gc = walls.where_stack(lambda stack: stack and stack[-1].name == keys.GC)
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     for name, labels, cpu, wall, collecting in zip(
         threads.of_label_set,

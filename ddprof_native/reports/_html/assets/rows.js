@@ -37,10 +37,11 @@ function indexSamples({ setOf, ends, spans, wallTime }, ownerOf, owners) {
 
 function statesOf(data) {
   const known = (name) => STATES.indexOf(STATES.includes(name) ? name : "unknown");
-  if (!data.labels.has(STATE) && data.cpuTime && data.wallTime) {
+  const cpu = data.cpuTime;
+  if (!data.labels.has(STATE) && cpu && data.wallTime) {
     // Other profilers give no state, but they do say how much of the time was spent on a CPU.
     const [on, off] = [known("on-cpu"), known("off-cpu")];
-    return Uint8Array.from(data.spans, (span, i) => (data.cpuTime.values[i] * 2 >= span ? on : off));
+    return Uint8Array.from(data.spans, (span, i) => (cpu.values[i] * 2 >= span ? on : off));
   }
   const byValue = data.labels.get(STATE)?.values.map(known) ?? [];
   const bySet = data.labelColumn(STATE).map((value) => byValue[value] ?? known("unknown"));
