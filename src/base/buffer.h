@@ -19,6 +19,11 @@ typedef struct {
     size_t capacity;
 } buffer;
 
+/* For a buffer that holds an array of `type`. */
+#define BUFFER_COUNT(buf, type) ((buf).size / sizeof(type))
+#define BUFFER_ITEMS(buf, type)                                                                    \
+    ((type *)(void *)(buf).bytes) /* NOLINT(bugprone-macro-parentheses) */
+
 /* Both return false when out of memory, and leave the buffer as it was. */
 bool buffer_reserve(buffer *buf, size_t more);
 bool buffer_append(buffer *buf, const void *bytes, size_t size);

@@ -51,19 +51,12 @@ event_queue *event_queue_new(capture_config config, const safe_reader *model)
     return queue;
 }
 
-static event *events_in(const lane *l, size_t *count)
-{
-    *count = l->events.size / sizeof(event);
-    return (event *)(void *)l->events.bytes;
-}
-
 void event_queue_free(event_queue *queue, void (*discard)(const event *left))
 {
     for (size_t i = 0; queue != NULL && i < LANES; i++) {
         lane *l = &queue->lanes[i];
-        size_t count;
-        for (const event *events = events_in(l, &count); count > 0; count--) {
-            discard(&events[count - 1]);
+        for (size_t k = 0; k < BUFFER_COUNT(l->events, event); k++) {
+            discard(&BUFFER_ITEMS(l->events, event)[k]);
         }
         buffer_free(&l->events);
         window_importer_reset(&l->importer);
@@ -136,9 +129,8 @@ static bool close_lane(lane *l, int64_t deadline_ns)
 static void drain_lane(lane *l, window *win, bool closing, event_handler *handle, void *context)
 {
     const window *source = self_capturer_window(l->capturer);
-    size_t count;
-    event *events = events_in(l, &count);
-    for (size_t i = 0; i < count; i++) {
+    event *events = BUFFER_ITEMS(l->events, event);
+    for (size_t i = 0; i < BUFFER_COUNT(l->events, event); i++) {
         events[i].stack = window_import_stack(&l->importer, win, source, events[i].stack);
         events[i].labels = window_import_labels(&l->importer, win, source, events[i].labels);
         handle(context, &events[i]);

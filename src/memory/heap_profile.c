@@ -27,16 +27,6 @@ struct heap_profile {
     uint64_t lost_before_window;
 };
 
-static size_t block_count(const heap_profile *heap)
-{
-    return heap->blocks.size / sizeof(event);
-}
-
-static event *blocks_of(const heap_profile *heap)
-{
-    return (event *)(void *)heap->blocks.bytes;
-}
-
 /* Runs inside the allocator, on the application's thread. */
 static void push_block(alloc_listener *listener, const sampled_block *block)
 {
@@ -83,8 +73,8 @@ bool heap_profile_stop(heap_profile *heap)
         return true;
     }
     bool is_unused = listeners_remove(&heap->listener, clock_monotonic_ns() + STOP_TIMEOUT_NS);
-    for (size_t i = 0; i < block_count(heap); i++) {
-        heap_profile_discard(&blocks_of(heap)[i]);
+    for (size_t i = 0; i < BUFFER_COUNT(heap->blocks, event); i++) {
+        heap_profile_discard(&BUFFER_ITEMS(heap->blocks, event)[i]);
     }
     buffer_free(&heap->blocks);
     if (is_unused) {
@@ -126,9 +116,9 @@ static bool keep_block(const heap_profile *heap, event *block)
 
 static void sweep(heap_profile *heap)
 {
-    event *blocks = blocks_of(heap);
+    event *blocks = BUFFER_ITEMS(heap->blocks, event);
     size_t kept = 0;
-    for (size_t i = 0; i < block_count(heap); i++) {
+    for (size_t i = 0; i < BUFFER_COUNT(heap->blocks, event); i++) {
         if (keep_block(heap, &blocks[i])) {
             blocks[kept++] = blocks[i];
         }
@@ -147,8 +137,8 @@ static void add_sample(window *win, const event *block, int bytes_value, int cou
 void heap_profile_add(heap_profile *heap, window *win, event block)
 {
     add_sample(win, &block, VALUE_ALLOC_SPACE, VALUE_ALLOC_SAMPLES);
-    if (block_count(heap) == MAX_BLOCKS) {
-        for (sweep(heap); block_count(heap) > HIGH_WATER; sweep(heap)) {
+    if (BUFFER_COUNT(heap->blocks, event) == MAX_BLOCKS) {
+        for (sweep(heap); BUFFER_COUNT(heap->blocks, event) > HIGH_WATER; sweep(heap)) {
             heap->min_weight = 1.5 * fmax(heap->min_weight, (double)heap->listener.interval);
         }
     }
@@ -166,8 +156,9 @@ uint64_t heap_profile_lost(const heap_profile *heap)
 void heap_profile_report(heap_profile *heap, window *win, window_summary *summary)
 {
     sweep(heap);
-    for (size_t i = 0; i < block_count(heap); i++) {
-        add_sample(win, &blocks_of(heap)[i], VALUE_HEAP_SPACE, VALUE_HEAP_SAMPLES);
+    for (size_t i = 0; i < BUFFER_COUNT(heap->blocks, event); i++) {
+        add_sample(win, &BUFFER_ITEMS(heap->blocks, event)[i], VALUE_HEAP_SPACE,
+                   VALUE_HEAP_SAMPLES);
     }
     summary->periods[GROUP_MEMORY] = (int64_t)heap->listener.interval;
     summary->heap_id = heap->id;
@@ -177,14 +168,14 @@ void heap_profile_report(heap_profile *heap, window *win, window_summary *summar
 void heap_profile_move(heap_profile *heap, const window *from, window *to)
 {
     window_importer importer = {0};
-    for (size_t i = 0; i < block_count(heap); i++) {
-        event *block = &blocks_of(heap)[i];
+    for (size_t i = 0; i < BUFFER_COUNT(heap->blocks, event); i++) {
+        event *block = &BUFFER_ITEMS(heap->blocks, event)[i];
         block->stack = window_import_stack(&importer, to, from, block->stack);
         block->labels = window_import_labels(&importer, to, from, block->labels);
     }
     window_importer_reset(&importer);
     heap->lost_before_window = heap_profile_lost(heap);
-    if (block_count(heap) < LOW_WATER) {
+    if (BUFFER_COUNT(heap->blocks, event) < LOW_WATER) {
         heap->min_weight = fmax(heap->min_weight / 2, 1);
     }
 }

@@ -1,7 +1,5 @@
 #include "os/wakeup.h"
 
-#include "os/clock.h"
-
 #include <limits.h>
 #include <sys/syscall.h>
 #include <unistd.h>

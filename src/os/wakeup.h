@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "os/clock.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -21,3 +23,10 @@ void wakeup_notify(wakeup *w); /* wakes every waiter, and never blocks */
 
 /* Returns once the count differs from `seen`, at the monotonic `deadline_ns`, or spuriously. */
 void wakeup_wait(wakeup *w, uint32_t seen, int64_t deadline_ns);
+
+/* Returns once `condition` is true, or at the deadline. */
+#define WAKEUP_WAIT_UNTIL(w, condition, deadline_ns)                                               \
+    for (uint32_t seen = wakeup_count(w); !(condition) && clock_monotonic_ns() < (deadline_ns);    \
+         seen = wakeup_count(w)) {                                                                 \
+        wakeup_wait(w, seen, deadline_ns);                                                         \
+    }

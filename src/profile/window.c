@@ -47,7 +47,7 @@ static intern_cap strings_cap(const intern_table *users, intern_cap users_cap, i
 
 static bool add_string(window *win, string_pool pool, text string, intern_cap cap, string_id *out)
 {
-    *out = intern_table_add(&win->strings[pool], string.bytes, string.size, cap);
+    *out = intern_table_add(&win->tables.strings[pool], string.bytes, string.size, cap);
     return *out != INTERN_FULL;
 }
 
@@ -60,7 +60,8 @@ static bool add_markers(window *win)
         !add_string(win, STRINGS_OF_LABELS, TEXT(""), caps->label_strings, &id) ||
         !add_string(win, STRINGS_OF_LABELS, TEXT(LABEL_OVERFLOW), caps->label_strings, &id) ||
         !add_string(win, STRINGS_OF_LABELS, TEXT("labels"), caps->label_strings, &id) ||
-        intern_table_add(&win->label_sets, &no_labels, sizeof no_labels, caps->label_sets) != 0) {
+        intern_table_add(&win->tables.label_sets, &no_labels, sizeof no_labels, caps->label_sets) !=
+            0) {
         return false;
     }
     frame_id overflow = window_frame(win, &(frame_info){.name = MARKER_OVERFLOW});
@@ -93,27 +94,36 @@ void window_free(window *win)
     if (win == NULL) {
         return;
     }
-    for (int pool = 0; pool < STRING_POOLS; pool++) {
-        intern_table_free(&win->strings[pool]);
+    for (size_t i = 0; i < WINDOW_TABLES; i++) {
+        intern_table_free(&win->all_tables[i]);
     }
-    intern_table_free(&win->frames);
-    intern_table_free(&win->stacks);
-    intern_table_free(&win->label_sets);
-    intern_table_free(&win->roots);
-    intern_table_free(&win->endpoints);
-    buffer_free(&win->root_endpoints);
-    buffer_free(&win->requests);
     buffer_free(&win->rows);
-    for (int group = 0; group < SAMPLE_GROUPS; group++) {
-        intern_table_free(&win->sums[group].keys);
-        buffer_free(&win->sums[group].sums);
-    }
     free(win);
+}
+
+window *window_copy(const window *win)
+{
+    window *copy = malloc(sizeof *copy);
+    if (copy == NULL) {
+        return NULL;
+    }
+    *copy = *win;
+    copy->tables = (window_tables){0};
+    copy->rows = (buffer){0};
+    bool ok = buffer_append(&copy->rows, win->rows.bytes, win->rows.size);
+    for (size_t i = 0; ok && i < WINDOW_TABLES; i++) {
+        ok = intern_table_copy(&copy->all_tables[i], &win->all_tables[i]);
+    }
+    if (!ok) {
+        window_free(copy);
+        return NULL;
+    }
+    return copy;
 }
 
 frame_id window_frame(window *win, const frame_info *frame)
 {
-    intern_cap cap = strings_cap(&win->frames, win->caps.frames, win->caps.names);
+    intern_cap cap = strings_cap(&win->tables.frames, win->caps.frames, win->caps.names);
     stored_frame key = {.first_line = frame->first_line,
                         .line = frame->line,
                         .column = frame->column,
@@ -122,7 +132,7 @@ frame_id window_frame(window *win, const frame_info *frame)
     if (add_string(win, STRINGS_OF_FRAMES, frame->name, cap, &key.name) &&
         add_string(win, STRINGS_OF_FRAMES, frame->module, cap, &key.module) &&
         add_string(win, STRINGS_OF_FRAMES, frame->file, cap, &key.file)) {
-        id = intern_table_add(&win->frames, &key, sizeof key, win->caps.frames);
+        id = intern_table_add(&win->tables.frames, &key, sizeof key, win->caps.frames);
     }
     if (id == INTERN_FULL) {
         win->losses.stacks++;
@@ -148,7 +158,8 @@ stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth)
 {
     stack_id id = INTERN_FULL;
     if (depth <= MAX_STACK_DEPTH) {
-        id = intern_table_add(&win->stacks, leaf_first, depth * sizeof(frame_id), win->caps.stacks);
+        id = intern_table_add(&win->tables.stacks, leaf_first, depth * sizeof(frame_id),
+                              win->caps.stacks);
     }
     if (id == INTERN_FULL) {
         win->losses.stacks++;
@@ -173,7 +184,8 @@ static uint32_t add_set(window *win, labels_id parent, const label *labels, size
 
     uint64_t share = parent == LABELS_NONE ? SHARE_ALL : SHARE_INNER_SETS;
     intern_cap sets = share_of(win->caps.label_sets, share);
-    intern_cap cap = strings_cap(&win->label_sets, sets, share_of(win->caps.label_strings, share));
+    intern_cap cap =
+        strings_cap(&win->tables.label_sets, sets, share_of(win->caps.label_strings, share));
     for (size_t i = 0; i < count; i++) {
         stored_label *stored = &key.labels[i];
         stored->number = labels[i].string.size == 0 ? labels[i].number : 0;
@@ -183,7 +195,7 @@ static uint32_t add_set(window *win, labels_id parent, const label *labels, size
         }
     }
     size_t size = sizeof key.header + (count * sizeof(stored_label));
-    return intern_table_add(&win->label_sets, &key, size, sets);
+    return intern_table_add(&win->tables.label_sets, &key, size, sets);
 }
 
 labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count)
@@ -212,39 +224,29 @@ static labels_id thread_labels_of(const window *win, labels_id id)
     }
 }
 
-static sum *sum_for(const window *win, sum_table *table, sum_key key, uint64_t share)
+static sum *sum_for(window *win, sample_group group, sum_key key, uint64_t share)
 {
-    /* Room for the sum comes first, so that no key is ever without one. */
-    intern_cap cap = FIND_ONLY;
-    if (table->keys.count < win->caps.summed_rows && buffer_reserve(&table->sums, sizeof(sum))) {
-        cap = share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, share);
-    }
-    uint32_t id = intern_table_add(&table->keys, &key, sizeof key, cap);
-    if (id == INTERN_FULL) {
-        return NULL;
-    }
-    if (id == table->sums.size / sizeof(sum)) {
-        buffer_append(&table->sums, &(sum){0}, sizeof(sum));
-    }
-    return (sum *)table->sums.bytes + id;
+    intern_cap cap = share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, share);
+    return intern_table_value(&win->tables.sums[group], &key, sizeof key, sizeof(sum), cap);
 }
 
-static void add_to_nearest_sum(window *win, sum_table *table, sum_key exact, const int64_t *values)
+static void add_to_nearest_sum(window *win, sample_group group, sum_key exact,
+                               const int64_t *values)
 {
     sum_key key = exact;
-    sum *found = sum_for(win, table, key, SHARE_EXACT_SUMS);
+    sum *found = sum_for(win, group, key, SHARE_EXACT_SUMS);
     if (found == NULL) {
         key.labels = thread_labels_of(win, exact.labels);
-        found = sum_for(win, table, key, SHARE_THREAD_SUMS);
+        found = sum_for(win, group, key, SHARE_THREAD_SUMS);
     }
     if (found == NULL) {
         key.stack = STACK_OVERFLOW;
-        found = sum_for(win, table, key, SHARE_ALL);
+        found = sum_for(win, group, key, SHARE_ALL);
     }
     if (found == NULL) {
         key.labels = LABELS_NONE | LABELS_CUT;
-        table->has_remainder = true;
-        found = &table->remainder;
+        win->remainders[group].is_used = true;
+        found = &win->remainders[group].total;
     }
     win->losses.stacks += key.stack != exact.stack;
     win->losses.labels += key.labels != exact.labels;
@@ -262,7 +264,7 @@ void window_add(window *win, sample_group group, const sample *s)
         }
         win->losses.timestamps++;
     }
-    add_to_nearest_sum(win, &win->sums[group], (sum_key){s->stack, s->labels}, s->values);
+    add_to_nearest_sum(win, group, (sum_key){s->stack, s->labels}, s->values);
 }
 
 void window_close(window *win, const window_summary *summary)

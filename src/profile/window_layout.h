@@ -1,4 +1,4 @@
-/* window_layout.h: the inside of a window, which only this room may include. */
+/* window_layout.h: the inside of a window, which only src/profile may include. */
 #pragma once
 
 #include "profile/window_read.h"
@@ -27,27 +27,36 @@ typedef struct {
     int64_t values[VALUES_PER_SAMPLE];
 } sum;
 
+/* Takes the samples of a group that fit in none of its sums, and so needs no memory. */
 typedef struct {
-    intern_table keys; /* sum_key */
-    buffer sums;       /* sum[], one for each key */
-    sum remainder;     /* takes what fits nowhere else, and so needs no memory */
-    bool has_remainder;
-} sum_table;
+    sum total;
+    bool is_used;
+} remainder_sum;
+
+typedef struct {
+    intern_table strings[STRING_POOLS];
+    intern_table frames;              /* stored_frame */
+    intern_table stacks;              /* frame_id[] */
+    intern_table label_sets;          /* set_header, then stored_label[] */
+    intern_table sums[SAMPLE_GROUPS]; /* from sum_key to sum */
+    intern_table roots;               /* from a root span's id to its endpoint's string_id */
+    intern_table endpoints;           /* from a name to a uint64_t count of requests */
+} window_tables;
+
+enum {
+    WINDOW_TABLES = sizeof(window_tables) / sizeof(intern_table)
+};
 
 struct window {
     window_caps caps;
     bool timeline;
-    intern_table strings[STRING_POOLS];
-    intern_table frames;     /* stored_frame */
-    intern_table stacks;     /* frame_id[] */
-    intern_table label_sets; /* set_header, then stored_label[] */
-    buffer rows;             /* sample[] */
-    sum_table sums[SAMPLE_GROUPS];
-    intern_table roots;     /* span ids */
-    buffer root_endpoints;  /* string_id[], one for each root */
-    intern_table endpoints; /* names */
-    buffer requests;        /* uint64_t[], one for each endpoint */
-    string_id root_key;     /* both 0 until an endpoint is named */
+    union {
+        window_tables tables;
+        intern_table all_tables[WINDOW_TABLES];
+    };
+    buffer rows; /* sample[] */
+    remainder_sum remainders[SAMPLE_GROUPS];
+    string_id root_key; /* both 0 until an endpoint is named */
     string_id endpoint_key;
     window_losses losses;
     window_summary summary;
@@ -57,7 +66,7 @@ struct window {
 static inline const set_header *window_set_at(const window *win, labels_id id, size_t *count)
 {
     size_t size;
-    const set_header *set = intern_table_key(&win->label_sets, id & ~LABELS_CUT, &size);
+    const set_header *set = intern_table_key(&win->tables.label_sets, id & ~LABELS_CUT, &size);
     *count = (size - sizeof *set) / sizeof(stored_label);
     return set;
 }

@@ -9,14 +9,9 @@ const window_summary *window_summary_of(const window *win)
 
 size_t window_bytes(const window *win)
 {
-    size_t bytes = sizeof *win + intern_table_bytes(&win->strings[STRINGS_OF_FRAMES]) +
-                   intern_table_bytes(&win->strings[STRINGS_OF_LABELS]) +
-                   intern_table_bytes(&win->frames) + intern_table_bytes(&win->stacks) +
-                   intern_table_bytes(&win->label_sets) + intern_table_bytes(&win->roots) +
-                   intern_table_bytes(&win->endpoints) + win->root_endpoints.size +
-                   win->requests.size + win->rows.size;
-    for (int group = 0; group < SAMPLE_GROUPS; group++) {
-        bytes += intern_table_bytes(&win->sums[group].keys) + win->sums[group].sums.size;
+    size_t bytes = sizeof *win + win->rows.size;
+    for (size_t i = 0; i < WINDOW_TABLES; i++) {
+        bytes += intern_table_bytes(&win->all_tables[i]);
     }
     return bytes;
 }
@@ -35,30 +30,30 @@ sample_type_list window_types(const window *win)
 
 uint32_t window_string_count(const window *win, string_pool pool)
 {
-    return win->strings[pool].count;
+    return win->tables.strings[pool].count;
 }
 
 text window_string_at(const window *win, string_pool pool, string_id id)
 {
     text string;
-    string.bytes = intern_table_key(&win->strings[pool], id, &string.size);
+    string.bytes = intern_table_key(&win->tables.strings[pool], id, &string.size);
     return string;
 }
 
 uint32_t window_frame_count(const window *win)
 {
-    return win->frames.count;
+    return win->tables.frames.count;
 }
 
 const stored_frame *window_frame_at(const window *win, frame_id id)
 {
-    return intern_table_key(&win->frames, id, NULL);
+    return intern_table_key(&win->tables.frames, id, NULL);
 }
 
 const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth)
 {
     size_t size;
-    const frame_id *frames = intern_table_key(&win->stacks, id, &size);
+    const frame_id *frames = intern_table_key(&win->tables.stacks, id, &size);
     *depth = size / sizeof *frames;
     return frames;
 }
@@ -104,18 +99,19 @@ label window_label_info(const window *win, stored_label stored)
                    window_string_at(win, STRINGS_OF_LABELS, stored.string), stored.number};
 }
 
-static size_t sum_count(const sum_table *table)
+static size_t sum_count(const window *win, sample_group group)
 {
-    return table->keys.count + table->has_remainder;
+    return win->tables.sums[group].count + win->remainders[group].is_used;
 }
 
-static sample sum_at(const sum_table *table, size_t index)
+static sample sum_at(const window *win, sample_group group, size_t index)
 {
+    const intern_table *sums = &win->tables.sums[group];
     sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
-    const sum *total = &table->remainder;
-    if (index < table->keys.count) {
-        key = *(const sum_key *)intern_table_key(&table->keys, (uint32_t)index, NULL);
-        total = (const sum *)table->sums.bytes + index;
+    const sum *total = &win->remainders[group].total;
+    if (index < sums->count) {
+        key = *(const sum_key *)intern_table_key(sums, (uint32_t)index, NULL);
+        total = &BUFFER_ITEMS(sums->values, sum)[index];
     }
     sample summed = {.stack = key.stack, .labels = key.labels};
     memcpy(summed.values, total->values, sizeof total->values);
@@ -133,22 +129,22 @@ static sample_row row_of(sample_group group, sample s)
 
 size_t window_row_count(const window *win)
 {
-    size_t count = win->rows.size / sizeof(sample);
-    for (int group = 0; group < SAMPLE_GROUPS; group++) {
-        count += sum_count(&win->sums[group]);
+    size_t count = BUFFER_COUNT(win->rows, sample);
+    for (sample_group group = GROUP_TIME; group < SAMPLE_GROUPS; group++) {
+        count += sum_count(win, group);
     }
     return count;
 }
 
 sample_row window_row_at(const window *win, size_t index)
 {
-    size_t on_timeline = win->rows.size / sizeof(sample);
+    size_t on_timeline = BUFFER_COUNT(win->rows, sample);
     if (index < on_timeline) {
-        return row_of(GROUP_TIME, ((const sample *)win->rows.bytes)[index]);
+        return row_of(GROUP_TIME, BUFFER_ITEMS(win->rows, sample)[index]);
     }
     sample_group group = GROUP_TIME;
-    for (index -= on_timeline; index >= sum_count(&win->sums[group]); group++) {
-        index -= sum_count(&win->sums[group]);
+    for (index -= on_timeline; index >= sum_count(win, group); group++) {
+        index -= sum_count(win, group);
     }
-    return row_of(group, sum_at(&win->sums[group], index));
+    return row_of(group, sum_at(win, group, index));
 }

@@ -65,7 +65,6 @@ static void flush_until(recorder *rec, int64_t deadline_ns)
 
 int recorder_new(const recorder_config *config, safe_reader *reader, recorder **out)
 {
-
     exporter *exp = NULL;
     recorder *rec = calloc(1, sizeof *rec);
     int error = rec == NULL ? ENOMEM : 0;
@@ -77,7 +76,6 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
         free(rec);
         return error;
     }
-
     rec->timeout_ns = config->export.timeout_ns;
     rec->made_at_fork = forks;
     rec->exporter = exp;
@@ -164,17 +162,6 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     return last;
 }
 
-static void wait_until_stopped(recorder *rec, int64_t deadline_ns)
-{
-    for (;;) {
-        uint32_t seen = wakeup_count(&rec->stopped);
-        if (rec->is_stopped || clock_monotonic_ns() >= deadline_ns) {
-            return;
-        }
-        wakeup_wait(&rec->stopped, seen, deadline_ns);
-    }
-}
-
 window *recorder_stop(recorder *rec, bool flush)
 {
     if (is_inherited(rec)) {
@@ -194,7 +181,7 @@ window *recorder_stop(recorder *rec, bool flush)
     if (is_first) {
         return finish_stop(rec, flush, deadline_ns);
     }
-    wait_until_stopped(rec, rec->stop_deadline_ns);
+    WAKEUP_WAIT_UNTIL(&rec->stopped, rec->is_stopped, rec->stop_deadline_ns);
     return NULL;
 }
 

@@ -146,13 +146,7 @@ void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
 {
     uint64_t ticket = ++st->flushes_asked;
     pausable_thread_wake(&st->thread);
-    for (;;) {
-        uint32_t seen = wakeup_count(&st->flushed);
-        if (st->flushes_done >= ticket || st->is_over || clock_monotonic_ns() >= deadline_ns) {
-            return;
-        }
-        wakeup_wait(&st->flushed, seen, deadline_ns);
-    }
+    WAKEUP_WAIT_UNTIL(&st->flushed, st->flushes_done >= ticket || st->is_over, deadline_ns);
 }
 
 void sampling_thread_stop(sampling_thread *st, bool flush)

@@ -2,7 +2,7 @@
  *
  * Ownership: it owns the sampler, and borrows the exporter until _join() has returned true.
  * Threads:   as in pausable_thread.h; the caller pauses and resumes `thread` itself. Any thread may
- *            flush. The thread takes no lock.
+ *            flush.
  * Fork:      the child calls _abandon(), and nothing else.
  */
 #pragma once

@@ -2,8 +2,8 @@
 
 static void add_copy(open_sample open, tick_state *tick, moment until)
 {
-    for (size_t at = 0; open.held != NULL && at < open.held->size; at += sizeof(sample)) {
-        window_add(tick->win, GROUP_TIME, (const sample *)(const void *)(open.held->bytes + at));
+    for (size_t i = 0; open.held != NULL && i < BUFFER_COUNT(*open.held, sample); i++) {
+        window_add(tick->win, GROUP_TIME, &BUFFER_ITEMS(*open.held, sample)[i]);
     }
     open.held = NULL;
     open_sample_charge(&open, tick, until);

@@ -7,18 +7,10 @@ enum {
     MAX_HELD_SAMPLES = 4096
 };
 
-static sample *held_samples(const stall_detector *d, size_t *count)
-{
-    *count = d->held.size / sizeof(sample);
-    return (sample *)(void *)d->held.bytes;
-}
-
 void stall_release_samples(stall_detector *d, window *win, open_sample *open)
 {
-    size_t count;
-    const sample *held = held_samples(d, &count);
-    for (size_t i = 0; i < count; i++) {
-        window_add(win, GROUP_TIME, &held[i]);
+    for (size_t i = 0; i < BUFFER_COUNT(d->held, sample); i++) {
+        window_add(win, GROUP_TIME, &BUFFER_ITEMS(d->held, sample)[i]);
     }
     d->held.size = 0;
     d->inherited = (sample){0};
@@ -57,8 +49,8 @@ void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, i
         return;
     }
     d->number = ++*stalls;
-    size_t count;
-    sample *held = held_samples(d, &count);
+    size_t count = BUFFER_COUNT(d->held, sample);
+    sample *held = BUFFER_ITEMS(d->held, sample);
     if (d->inherited.values[VALUE_WALL_SAMPLES] > 0) {
         sample *first = count > 0 ? &held[0] : &open->current;
         for (int i = 0; i < VALUES_PER_SAMPLE; i++) {

@@ -56,9 +56,9 @@ static void remove_unlisted(task_table *table, tick_state *tick)
 static void read_task_list(task_table *table, tick_state *tick)
 {
     task_list *list = &table->list;
-    task_list_read(list, table->shared.reader->snap, table->shared.reader->asyncio,
-                   (const uintptr_t *)(void *)table->rings.bytes,
-                   table->rings.size / sizeof(uintptr_t));
+    stack_reader *reader = table->shared.reader;
+    task_list_read(list, reader->snap, reader->asyncio, BUFFER_ITEMS(table->rings, uintptr_t),
+                   BUFFER_COUNT(table->rings, uintptr_t));
     moment boundary = tasks_estimate_change(&table->shared, tick->now);
     table->list_number++;
     for (size_t i = 0; i < task_list_count(list); i++) {
