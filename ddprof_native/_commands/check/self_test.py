@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from ..._config.settings import RECORDING_DEFAULTS, SAMPLING, Settings
+from ..._data import keys
 from ..._data.model import Sample
 from ..._data.profile import from_bytes
 from ..._native import Recorder, labels, set_trace_context
@@ -22,14 +23,14 @@ _FUNCTION = "def trial(work): work()"
 
 _FEATURE_CHECKS: dict[str, Callable[[Sample], object]] = {
     "stacks and lines": lambda s: ("trial", 1) in [(f.name, f.line) for f in s.frames],
-    "CPU time": lambda s: s.values["cpu-time"] and s.values["cpu-samples"],
-    "thread names": lambda s: s.labels.get("thread name") == _NAME,
-    "waits for the GIL": lambda s: s.labels.get("thread state") == "gil-wait",
-    "asyncio tasks": lambda s: {_NAME, "awaiting"} <= set(s.labels.values()),
-    "pool jobs, by origin task": lambda s: s.labels.get("origin task name") == _NAME,
-    "loop stalls": lambda s: "loop stall" in s.labels,
-    "labels and spans": lambda s: s.labels.get("span id") == 2 and "trial" in s.labels,
-    "allocations": lambda s: s.values.get("alloc-space"),
+    "CPU time": lambda s: s.values[keys.CPU_TIME] and s.values[keys.CPU_SAMPLES],
+    "thread names": lambda s: s.labels.get(keys.THREAD_NAME) == _NAME,
+    "waits for the GIL": lambda s: s.labels.get(keys.THREAD_STATE) == keys.GIL_WAIT,
+    "asyncio tasks": lambda s: {_NAME, keys.AWAITING} <= set(s.labels.values()),
+    "pool jobs, by origin task": lambda s: s.labels.get(keys.ORIGIN_TASK_NAME) == _NAME,
+    "loop stalls": lambda s: keys.LOOP_STALL in s.labels,
+    "labels and spans": lambda s: s.labels.get(keys.SPAN_ID) == 2 and "trial" in s.labels,
+    "allocations": lambda s: s.values.get(keys.ALLOC_SPACE),
 }
 
 
