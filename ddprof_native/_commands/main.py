@@ -8,7 +8,7 @@ import signal
 import sys
 
 from .._version import VERSION
-from ..reports._terminal import harmless
+from ..reports._terminal import escape_controls
 from . import CommandError
 
 _PROGRAM = "ddprof-native"
@@ -36,7 +36,7 @@ def main() -> int:
     try:
         status: int = command.main(parser, arguments)
     except CommandError as error:
-        print(f"{_PROGRAM}: {harmless(str(error))}", file=sys.stderr)
+        print(f"{_PROGRAM}: {escape_controls(str(error))}", file=sys.stderr)
         return _USAGE_ERROR
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too

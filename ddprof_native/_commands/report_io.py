@@ -14,7 +14,7 @@ from .._data.pprof import files
 from .._data.table import Table
 from ..reports import _terminal
 from . import CommandError
-from ._suffixes import format_of
+from .suffixes import format_of
 
 _NOT_FOR_A_TERMINAL = ("html", "speedscope", "pprof")
 

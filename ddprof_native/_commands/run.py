@@ -13,7 +13,7 @@ from .._run import reexec
 from .._run.plan import Plan
 from .._runtime.env_switch import UNDER_RUN
 from . import CommandError
-from ._suffixes import format_of
+from .suffixes import format_of
 
 _SETTINGS = (BY_NAME["log_level"], *SAMPLING)
 

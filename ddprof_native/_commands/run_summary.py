@@ -9,7 +9,7 @@ import sys
 
 from .._data.profile import Profile
 from .._run.plan import Plan
-from ..reports._terminal import for_locale, harmless, wants_colour
+from ..reports._terminal import escape_controls, for_locale, wants_colour
 from ..reports._text.report import TextReport
 
 _MAX_LISTED_FILES = 3
@@ -22,7 +22,7 @@ def main(encoded_plan: str, status: str = "0") -> None:
         try:
             text = _summarise(plan)
         except Exception as error:
-            text = harmless(f"ddprof-native: no summary of {plan.output}: {error}") + "\n"
+            text = escape_controls(f"ddprof-native: no summary of {plan.output}: {error}") + "\n"
         finally:
             if plan.stream:
                 shutil.rmtree(os.path.dirname(plan.path), ignore_errors=True)
@@ -45,7 +45,7 @@ def _summarise(plan: Plan) -> str:
         lines = [f"{wrote}. To explore the profile:", f"  {_next_command(plan, others)}"]
     report = TextReport(colour=wants_colour(2))
     profile.replay(report)
-    return "\n".join(["", for_locale(str(report)), *map(harmless, lines), ""])
+    return "\n".join(["", for_locale(str(report)), *map(escape_controls, lines), ""])
 
 
 def _around_pid(path: str) -> tuple[str, str]:

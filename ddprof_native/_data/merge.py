@@ -160,7 +160,7 @@ def _split_snapshot(table: Table) -> tuple[Table, Table]:
 
 def _identities(header: Header, path: str) -> tuple[str, str]:
     """The ids of the process, as `pid:token`, and of its heap. Empty unless there is just one."""
-    processes, heaps = header.noted("process"), header.noted("heap_id")
+    processes, heaps = header.comment_values("process"), header.comment_values("heap_id")
     if not processes and (named := _WINDOW_FILE.fullmatch(os.path.abspath(path))):
         processes = [f"{named[2]}:{named[1]}"]  # ddtrace gives the pid only in the file's name
     heaps = heaps or processes

@@ -66,13 +66,14 @@ class Header:
     comments: tuple[str, ...] = ()
     label_units: dict[str, str] = field(default_factory=dict)
 
-    def noted(self, key: str) -> list[str]:
+    def comment_values(self, key: str) -> list[str]:
         """The values of the comments that read `key=value`."""
         return [c.removeprefix(f"{key}=") for c in self.comments if c.startswith(f"{key}=")]
 
     def count(self, key: str) -> int:
         """The sum of the numbers in the comments that read `key=number`."""
-        return sum(int(text) for text in self.noted(key) if text.isdecimal() and len(text) < 20)
+        values = self.comment_values(key)
+        return sum(int(text) for text in values if text.isdecimal() and len(text) < 20)
 
     def choose_type(self, name: str | None) -> str:
         """`name`, or the default sample type. Raises ValueError if the profile lacks it."""

@@ -15,7 +15,7 @@ import pytest
 from .._data import atomic_write, keys
 from .._data.profile import Profile
 from .._errors import ProfilerError
-from ..reports._terminal import harmless, name, table
+from ..reports._terminal import escape_controls, name, table
 from ..reports._units import duration
 from .blame import hottest_function
 from .calls import RECORDING
@@ -75,7 +75,7 @@ class Results:
             first = failed[0]
             lines.append(f"Profiles lost: {len(failed)}. For {first['test']}: {first['error']}")
         for line in lines:
-            terminalreporter.write_line(harmless(line))
+            terminalreporter.write_line(escape_controls(line))
 
     def _save_and_measure(self, test: str, profile: Profile) -> dict[str, object]:
         if self._folder is not None:
@@ -117,7 +117,8 @@ def _costliest(tests: list[dict[str, Any]]) -> str:
             duration(test["cpu"]),
             duration(test["elapsed"]),
             duration(test["stall"]) if test["stall"] else "-",
-            harmless(test["test"]) + (f"  ({name(test['function'])})" if test["function"] else ""),
+            escape_controls(test["test"])
+            + (f"  ({name(test['function'])})" if test["function"] else ""),
         ]
         for test in tests[:_ROWS]
     ]

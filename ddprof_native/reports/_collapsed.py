@@ -7,7 +7,7 @@ from .._data.table import Table
 from . import _frames
 from ._paths import Numbering
 from ._report import Report
-from ._terminal import harmless
+from ._terminal import escape_controls
 
 
 class CollapsedReport(Report):
@@ -25,4 +25,4 @@ def _name(frame: Frame) -> bytes:
     text = frame.name or "?"
     if frame.file:
         text += f" ({frame.file}:{frame.line})" if frame.line else f" ({frame.file})"
-    return harmless(text).replace(";", r"\x3b").encode()
+    return escape_controls(text).replace(";", r"\x3b").encode()

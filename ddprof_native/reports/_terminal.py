@@ -38,7 +38,7 @@ def wants_colour(descriptor: int) -> bool:
     return not plain and os.isatty(descriptor)
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escapes what a terminal would act on: control codes, line breaks, direction overrides."""
     if text.isprintable():
         return text
@@ -48,7 +48,7 @@ def harmless(text: str) -> str:
 @functools.lru_cache(maxsize=1 << 14)
 def name(text: str) -> str:
     """The text, escaped and cut to fit on one line."""
-    shown = harmless(text[: _MAX_NAME + 1])
+    shown = escape_controls(text[: _MAX_NAME + 1])
     return shown if len(shown) <= _MAX_NAME else shown[: _MAX_NAME - 3] + "..."
 
 
@@ -61,7 +61,7 @@ def lay_out(sections: Iterable[Section], *, colour: bool) -> str:
     """Renders the sections. All text passes through here, so this is where it is escaped."""
 
     def paint(text: str, code: str) -> str:
-        shown = harmless(text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "...")
+        shown = escape_controls(text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "...")
         return f"\x1b[{code}m{shown}\x1b[0m" if colour and code and shown else shown
 
     blocks = []
@@ -75,7 +75,7 @@ def lay_out(sections: Iterable[Section], *, colour: bool) -> str:
                 lines.append(paint("  ".join(["", *map(str.rjust, headings, widths), last]), _DIM))
             for row in section.rows:
                 cells = [*map(str.rjust, row.figures, widths), paint(row.text, row.colour)]
-                lines.append("  ".join(["", *map(harmless, cells[:-1]), cells[-1]]))
+                lines.append("  ".join(["", *map(escape_controls, cells[:-1]), cells[-1]]))
                 lines[-1] += f"  {paint(row.detail, _DIM)}" if row.detail else ""
         lines += (f"  {paint(note, '')}" for note in section.notes)
         blocks.append("".join(f"{line.rstrip()}\n" for line in lines))

@@ -218,7 +218,7 @@ def test_each_window_has_its_own_allocations_and_the_whole_live_heap(tmp_path):
     found = windows(tmp_path)
     assert [allocated(each, keep) // MIB for each in found] == [8, 4, 0]
     assert [alive(each, keep) // MIB for each in found] == [8, 12, 4]
-    assert len({tuple(each._header.noted("heap_id")) for each in found}) == 1
+    assert len({tuple(each._header.comment_values("heap_id")) for each in found}) == 1
 
 
 def test_recordings_at_once_have_their_own_intervals_and_heaps():
@@ -232,7 +232,8 @@ def test_recordings_at_once_have_their_own_intervals_and_heaps():
     assert alive(inner.profile, keep) == near(truth)
     assert alive(outer.profile, keep) == near(2 * truth)
     assert allocated(outer.profile, discard) == near(2 * truth)
-    assert inner.profile._header.noted("heap_id") != outer.profile._header.noted("heap_id")
+    heaps = [each.profile._header.comment_values("heap_id") for each in (inner, outer)]
+    assert heaps[0] != heaps[1]
 
 
 def test_a_heap_of_more_blocks_than_are_tracked_is_still_estimated(tmp_path):

@@ -189,8 +189,8 @@ def test_a_child_starts_with_an_empty_heap_while_threads_allocate(ddprof_agent):
         for each in profiles
     ]
     assert found == [[0, 8]] * 5 + [[16, 0]]
-    assert len({each._header.noted("heap_id")[0] for each in profiles}) == 6
-    assert len({each._header.noted("process")[0] for each in profiles}) == 6
+    assert len({each._header.comment_values("heap_id")[0] for each in profiles}) == 6
+    assert len({each._header.comment_values("process")[0] for each in profiles}) == 6
 
 
 def test_the_child_of_a_recording_is_rid_of_the_hooks():

@@ -13,7 +13,7 @@ from ..._errors import ProfilerError
 from ..._run import reexec
 from ..._runtime import env_switch
 from ..._version import VERSION
-from ...reports._terminal import harmless
+from ...reports._terminal import escape_controls
 
 _MAX_ALIGNED_WIDTH = 44
 _UNITS = {
@@ -44,7 +44,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     addresses = destinations.choose(settings)
     build = " free-threaded" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
     python = f"CPython {platform.python_version()}{build} at {sys.executable}"
-    print(harmless(f"ddprof-native {VERSION}, on {python}"))
+    print(escape_controls(f"ddprof-native {VERSION}, on {python}"))
     _show("Settings", [_setting(settings, row.name) for row in TABLE])
     warnings = list(settings.warnings)
     is_on, reason = env_switch.decide(warnings.append)
@@ -124,14 +124,14 @@ def _show_uploads(addresses: dict[str, str]) -> bool:
         lines = [f"{'ok' if is_delivered else 'FAILED':6}  {name}: {urls.public(address)}"]
         notes = [message] if is_delivered else [message, advice(name, message)]
         lines += [f"{'':8}{note}" for note in notes if note]
-        print("\n".join(f"  {harmless(line)}" for line in lines), flush=True)
+        print("\n".join(f"  {escape_controls(line)}" for line in lines), flush=True)
     return bool(addresses) and not failures
 
 
 def _show(title: str, rows: list[list[str]]) -> None:
     if not rows:
         return
-    rows = [list(map(harmless, row)) for row in rows]
+    rows = [list(map(escape_controls, row)) for row in rows]
     widths = [
         max((len(cell) for cell in column if len(cell) <= _MAX_ALIGNED_WIDTH), default=0)
         for column in zip(*rows, strict=True)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..._data import keys
 from ..._data.model import Frame, Labels, Stack
 from ..._data.table import map_frames
-from .. import _frames, _labels, _terminal
+from .. import _frames, _labels
+from .._terminal import escape_controls
 
 _MAX_TEXT = 2000
 
@@ -16,7 +17,7 @@ _MAX_TEXT = 2000
 def shown(text: str | int) -> str:
     """The text, escaped and cut to a length that a page can lay out quickly."""
     text = str(text)
-    return _terminal.harmless(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "...")
+    return escape_controls(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "...")
 
 
 class Function(NamedTuple):

@@ -45,7 +45,7 @@ def _page(title: str, index: dict[str, object], columns: bytes) -> bytes:
         "require-trusted-types-for 'script'; trusted-types 'none'"
     )
     page = string.Template(_asset("page.html")).substitute(
-        title=html.escape(_terminal.harmless(title)),
+        title=html.escape(_terminal.escape_controls(title)),
         policy=policy,
         style=style,
         script=script,
