@@ -12,8 +12,8 @@
 
 enum {
     MAX_DESTINATIONS = 4,
-    INBOX_MAX_WINDOWS = 8,
-    INBOX_MAX_BYTES = 96 << 20,
+    MAX_QUEUED_WINDOWS = 8,
+    MAX_QUEUED_BYTES = 96 << 20,
 };
 
 #define DEFAULT_FIRST_RETRY_NS (500 * NS_PER_MS)
@@ -21,58 +21,57 @@ enum {
 
 typedef struct {
     window *win;
-    uint64_t round; /* see retry_queue.h */
-} submission;
+    uint64_t drains_seen; /* see retry_queue.h */
+} queued_window;
 
 struct exporter {
     size_t destinations;
     pausable_thread thread;
     wakeup progress; /* wakes the threads that wait in a drain */
 
-    /* The thread's. */
+    /* Used only by the export thread. */
     retry_queue queues[MAX_DESTINATIONS];
-    submission encoding;
+    queued_window encoding;
     size_t encoding_for; /* an index into queues */
     bool has_discarded_work;
 
     /* Shared. The lock is never held across encoding, freeing or a system call. */
     pthread_mutex_t lock;
-    bool is_closed;                      /* to new windows */
-    submission inbox[INBOX_MAX_WINDOWS]; /* oldest first */
-    size_t waiting;
+    bool is_closed;                            /* to new windows */
+    queued_window windows[MAX_QUEUED_WINDOWS]; /* oldest first */
+    size_t window_count;
     uint64_t submitted;
-    uint64_t pushed_out; /* of the inbox */
+    uint64_t evicted; /* from `windows`, to make room */
     exporter_stats published;
     log_limiter limiter;
 
     /* Shared without the lock, so that a signal handler can drain. */
-    _Atomic uint64_t round;
-    _Atomic uint64_t settled_round; /* no round up to this one is still owed an attempt */
+    _Atomic uint64_t drains;
+    _Atomic uint64_t drains_done; /* how many of the drains are complete */
     _Atomic bool is_stopped;
 };
 
-static submission take_oldest(exporter *exp)
+static queued_window take_oldest(exporter *exp)
 {
-    submission oldest = exp->inbox[0];
-    exp->waiting--;
-    memmove(exp->inbox, exp->inbox + 1, exp->waiting * sizeof oldest);
+    queued_window oldest = exp->windows[0];
+    exp->window_count--;
+    memmove(exp->windows, exp->windows + 1, exp->window_count * sizeof oldest);
     return oldest;
 }
 
-static void encode_step(exporter *exp, uint64_t pushed_out)
+static void encode_step(exporter *exp, uint64_t evicted)
 {
-    retry_queue *box = &exp->queues[exp->encoding_for];
-    exporter_stats so_far = box->stats;
-    so_far.dropped += pushed_out;
+    retry_queue *queue = &exp->queues[exp->encoding_for];
+    delivery_losses undelivered = {queue->stats.failed, queue->stats.dropped + evicted};
     buffer body = {0};
-    int error = box->to->encode(box->to, exp->encoding.win, &so_far, &body);
+    int error = queue->to->encode(queue->to, exp->encoding.win, &undelivered, &body);
     if (error == EAGAIN) {
         return;
     }
     if (error == 0) {
-        retry_queue_add(box, &body, exp->encoding.round);
+        retry_queue_add(queue, &body, exp->encoding.drains_seen);
     } else {
-        retry_queue_add_failure(box, error);
+        retry_queue_add_failure(queue, error);
     }
     buffer_free(&body);
     if (++exp->encoding_for == exp->destinations) {
@@ -86,65 +85,65 @@ static void encode_step(exporter *exp, uint64_t pushed_out)
 static int64_t encode_and_send(exporter *exp)
 {
     pthread_mutex_lock(&exp->lock);
-    if (exp->encoding.win == NULL && exp->waiting > 0) {
+    if (exp->encoding.win == NULL && exp->window_count > 0) {
         exp->encoding = take_oldest(exp);
     }
-    uint64_t round = exp->round;
-    uint64_t pushed_out = exp->pushed_out;
+    uint64_t drains = exp->drains;
+    uint64_t evicted = exp->evicted;
     pthread_mutex_unlock(&exp->lock);
 
     int64_t due_ns = NEVER;
     if (exp->encoding.win != NULL) {
-        encode_step(exp, pushed_out);
+        encode_step(exp, evicted);
         due_ns = 0;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
-        int64_t box_due_ns = retry_queue_step(&exp->queues[i], round);
-        due_ns = box_due_ns < due_ns ? box_due_ns : due_ns;
+        int64_t queue_due_ns = retry_queue_step(&exp->queues[i], drains);
+        due_ns = queue_due_ns < due_ns ? queue_due_ns : due_ns;
     }
     return due_ns;
 }
 
-static uint64_t earlier(uint64_t a, uint64_t b)
+static uint64_t smaller(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
 
-/* With the lock held. True if a drain has been settled. */
+/* Updates the shared statistics, with the lock held. True if another drain is now complete. */
 static bool publish(exporter *exp)
 {
-    uint64_t settled = exp->waiting > 0 ? exp->inbox[0].round : exp->round;
+    uint64_t done = exp->window_count > 0 ? exp->windows[0].drains_seen : exp->drains;
     if (exp->encoding.win != NULL) {
-        settled = earlier(settled, exp->encoding.round);
+        done = smaller(done, exp->encoding.drains_seen);
     }
     exporter_stats *total = &exp->published;
     total->ok = total->failed = total->dropped = 0;
     int64_t latest_error_ns = 0;
     for (size_t i = 0; i < exp->destinations; i++) {
-        const retry_queue *box = &exp->queues[i];
-        settled = earlier(settled, retry_queue_oldest_round(box));
-        total->ok += box->stats.ok;
-        total->failed += box->stats.failed;
-        total->dropped += box->stats.dropped;
-        if (box->error_ns > latest_error_ns) {
-            latest_error_ns = box->error_ns;
-            memcpy(total->last_error, box->stats.last_error, sizeof total->last_error);
+        const retry_queue *queue = &exp->queues[i];
+        done = smaller(done, retry_queue_drains_done(queue));
+        total->ok += queue->stats.ok;
+        total->failed += queue->stats.failed;
+        total->dropped += queue->stats.dropped;
+        if (queue->error_ns > latest_error_ns) {
+            latest_error_ns = queue->error_ns;
+            memcpy(total->last_error, queue->stats.last_error, sizeof total->last_error);
         }
     }
-    bool advanced = settled > exp->settled_round;
-    exp->settled_round = settled;
+    bool advanced = done > exp->drains_done;
+    exp->drains_done = done;
     return advanced;
 }
 
-/* This waits for blocking calls, so it normally runs on the thread, which can be left behind. */
+/* This waits for blocking calls, so the export thread normally runs it: a stop can time out. */
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
-        retry_queue_close(&exp->queues[i], exp->round);
+        retry_queue_close(&exp->queues[i], exp->drains);
     }
     window_free(exp->encoding.win);
-    for (size_t i = 0; i < exp->waiting; i++) {
-        window_free(exp->inbox[i].win);
+    for (size_t i = 0; i < exp->window_count; i++) {
+        window_free(exp->windows[i].win);
     }
     pthread_mutex_lock(&exp->lock);
     publish(exp);
@@ -174,21 +173,35 @@ static void end(void *owner, bool is_stop)
         return;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
-        exp->queues[i].to->rest(exp->queues[i].to);
+        exp->queues[i].to->join_threads(exp->queues[i].to);
     }
 }
 
 static const pausable_work EXPORTING = {.thread_name = "ddprof-export", .step = step, .end = end};
 
-static int add_destination(exporter *exp, const exporter_config *config,
-                           int (*make)(const exporter_config *, destination **))
+/* After a failure, the destinations that were made before it still have to be closed. */
+static int open_destinations(exporter *exp, const exporter_config *config)
 {
-    destination *to;
-    int error = make(config, &to);
-    if (error == 0) {
-        retry_queue_open(&exp->queues[exp->destinations++], to,
-                         config->first_retry_ns > 0 ? config->first_retry_ns
-                                                    : DEFAULT_FIRST_RETRY_NS);
+    common_config common = {config->version, config->timeout_ns, config->module_names};
+    bool replaces = config->output_file != NULL;
+    const char *path = replaces ? config->output_file : config->output_prefix;
+    destination *made[MAX_DESTINATIONS] = {0};
+    int error =
+        path != NULL ? file_destination_new(path, replaces, config->timeout_ns, &made[0]) : 0;
+    if (error == 0 && config->datadog.route.url != NULL) {
+        error = datadog_destination_new(&config->datadog, &common, &made[1]);
+    }
+    if (error == 0 && config->otlp.route.url != NULL) {
+        error = otlp_destination_new(&config->otlp, &common, &made[2]);
+    }
+    if (error == 0 && config->pyroscope.route.url != NULL) {
+        error = pyroscope_destination_new(&config->pyroscope, &common, &made[3]);
+    }
+    int64_t retry_ns = config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS;
+    for (size_t i = 0; i < MAX_DESTINATIONS; i++) {
+        if (made[i] != NULL) {
+            retry_queue_open(&exp->queues[exp->destinations++], made[i], retry_ns);
+        }
     }
     return error;
 }
@@ -209,19 +222,7 @@ int exporter_start(const exporter_config *config, exporter **out)
     }
     pthread_mutex_init(&exp->lock, NULL);
     exp->thread = (pausable_thread){.work = &EXPORTING, .owner = exp};
-    int error = 0;
-    if (config->output_prefix != NULL || config->output_file != NULL) {
-        error = add_destination(exp, config, file_destination_new);
-    }
-    if (error == 0 && config->datadog.route.url != NULL) {
-        error = add_destination(exp, config, datadog_destination_new);
-    }
-    if (error == 0 && config->otlp.route.url != NULL) {
-        error = add_destination(exp, config, otlp_destination_new);
-    }
-    if (error == 0 && config->pyroscope.route.url != NULL) {
-        error = add_destination(exp, config, pyroscope_destination_new);
-    }
+    int error = open_destinations(exp, config);
     if (error == 0) {
         error = pausable_thread_resume(&exp->thread);
     }
@@ -234,34 +235,31 @@ int exporter_start(const exporter_config *config, exporter **out)
     return 0;
 }
 
-static bool inbox_has_room(const exporter *exp, size_t bytes)
+static bool has_room(const exporter *exp, size_t bytes)
 {
-    for (size_t i = 0; i < exp->waiting; i++) {
-        bytes += window_bytes(exp->inbox[i].win);
+    for (size_t i = 0; i < exp->window_count; i++) {
+        bytes += window_bytes(exp->windows[i].win);
     }
-    return exp->waiting < INBOX_MAX_WINDOWS && bytes <= INBOX_MAX_BYTES;
+    return exp->window_count < MAX_QUEUED_WINDOWS && bytes <= MAX_QUEUED_BYTES;
 }
 
 void exporter_submit(exporter *exp, window *win)
 {
-    if (exp->destinations == 0) {
-        window_free(win);
-        return;
-    }
-    window *dropped[INBOX_MAX_WINDOWS];
+    window *dropped[MAX_QUEUED_WINDOWS];
     size_t drops = 0;
     pthread_mutex_lock(&exp->lock);
-    if (exp->is_closed) { /* from a sampler that was stuck when it was stopped */
+    /* A sampler that was stuck when it was stopped may submit after the exporter has closed. */
+    if (exp->is_closed || exp->destinations == 0) {
         pthread_mutex_unlock(&exp->lock);
         window_free(win);
         return;
     }
-    while (exp->waiting > 0 && !inbox_has_room(exp, window_bytes(win))) {
+    while (exp->window_count > 0 && !has_room(exp, window_bytes(win))) {
         dropped[drops++] = take_oldest(exp).win;
     }
-    exp->inbox[exp->waiting++] = (submission){.win = win, .round = exp->round};
+    exp->windows[exp->window_count++] = (queued_window){.win = win, .drains_seen = exp->drains};
     exp->submitted++;
-    exp->pushed_out += drops;
+    exp->evicted += drops;
     pthread_mutex_unlock(&exp->lock);
     pausable_thread_wake(&exp->thread);
 
@@ -274,11 +272,11 @@ void exporter_submit(exporter *exp, window *win)
 
 void exporter_drain(exporter *exp, int64_t deadline_ns)
 {
-    uint64_t round = ++exp->round;
+    uint64_t drains = ++exp->drains;
     pausable_thread_wake(&exp->thread);
     for (;;) {
         uint32_t seen = wakeup_count(&exp->progress);
-        if (exp->settled_round >= round || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
+        if (exp->drains_done >= drains || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
             return;
         }
         wakeup_wait(&exp->progress, seen, deadline_ns);
@@ -290,7 +288,7 @@ void exporter_stats_read(exporter *exp, exporter_stats *out)
     pthread_mutex_lock(&exp->lock);
     *out = exp->published;
     out->dropped = exp->is_stopped ? (exp->submitted * exp->destinations) - out->ok - out->failed
-                                   : out->dropped + (exp->pushed_out * exp->destinations);
+                                   : out->dropped + (exp->evicted * exp->destinations);
     pthread_mutex_unlock(&exp->lock);
 }
 
@@ -308,8 +306,8 @@ void exporter_abandon(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
         destination *to = exp->queues[i].to;
-        if (to != NULL && to->abandon != NULL) {
-            to->abandon(to);
+        if (to != NULL && to->client != NULL) {
+            http_client_abandon(to->client);
         }
     }
 }

@@ -18,16 +18,16 @@ enum {
     EXPORT_ERROR_BYTES = 768
 };
 
-/* Each window counts once per destination, in the end as exactly one of the three. */
+/* Each window counts once per destination, and ends up in exactly one of the three counters. */
 typedef struct {
     uint64_t ok;
     uint64_t failed;  /* refused for good, or out of attempts */
-    uint64_t dropped; /* pushed out of a full queue, or still undelivered at stop */
+    uint64_t dropped; /* evicted from a full queue, or still undelivered at stop */
     char last_error[EXPORT_ERROR_BYTES];
 } exporter_stats;
 
 /* Starts the thread. Returns 0 or an errno value. The libraries read the environment now, so that
- * the thread need not: call it where setenv() cannot run, which in Python is with the GIL held. */
+ * the thread need not. Call it where setenv() cannot run, which in Python is with the GIL held. */
 int exporter_start(const exporter_config *config, exporter **out);
 
 /* Never waits for encoding, the disk or the network. */
@@ -41,7 +41,7 @@ void exporter_drain(exporter *exp, int64_t deadline_ns);
 void exporter_stats_read(exporter *exp, exporter_stats *out);
 
 /* Ends the thread without waiting for the network; an upload in flight goes on after _resume().
- * A write or a lookup that hangs is waited for briefly, once, and then left running. */
+ * A write or a DNS lookup that hangs is waited for briefly, once, and then left running. */
 void exporter_pause(exporter *exp);
 int exporter_resume(exporter *exp); /* 0 or an errno value */
 
@@ -49,8 +49,8 @@ int exporter_resume(exporter *exp); /* 0 or an errno value */
  * and no allocator. Async-signal-safe. The memory is left behind. */
 void exporter_abandon(exporter *exp);
 
-/* Drops what is undelivered, and ends the thread. One that is stuck is left behind
- * at `deadline_ns`, or after 200 ms if that is later. */
+/* Drops what is undelivered, and ends the thread. A thread that is stuck is left behind at
+ * `deadline_ns`, or after 200 ms if that is later. */
 void exporter_stop(exporter *exp, int64_t deadline_ns);
 
 /* After _stop(). A thread that was left behind keeps its memory. */

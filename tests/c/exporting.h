@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE_NS (60 * NS_PER_S) /* only a failing test waits this long */
+#define MAX_WAIT_NS (60 * NS_PER_S) /* only a failing test waits this long */
 #define AN_HOUR_NS (3600 * NS_PER_S)
 
 enum {
@@ -27,9 +27,9 @@ typedef struct {
     char url[64];
 } agent;
 
-static inline int64_t patiently(void)
+static inline int64_t test_deadline_ns(void)
 {
-    return clock_monotonic_ns() + PATIENCE_NS;
+    return clock_monotonic_ns() + MAX_WAIT_NS;
 }
 
 static inline bool has_input(int fd, int64_t wait_ns)
@@ -60,7 +60,7 @@ static inline agent agent_listen(void)
 
 static inline int agent_accept(const agent *a)
 {
-    CHECK(has_input(a->listener, PATIENCE_NS));
+    CHECK(has_input(a->listener, MAX_WAIT_NS));
     int connection = accept4(a->listener, NULL, NULL, SOCK_CLOEXEC);
     CHECK(connection >= 0);
     return connection;
@@ -76,7 +76,7 @@ static inline buffer read_request(int connection)
     buffer request = {0};
     size_t size = SIZE_MAX;
     while (request.size < size) {
-        CHECK(buffer_reserve(&request, 1 << 16) && has_input(connection, PATIENCE_NS));
+        CHECK(buffer_reserve(&request, 1 << 16) && has_input(connection, MAX_WAIT_NS));
         ssize_t got = read(connection, request.bytes + request.size, 1 << 16);
         CHECK(got > 0);
         request.size += (size_t)got;
@@ -113,7 +113,7 @@ static inline void reply(int connection, int status)
     close(connection);
 }
 
-/* Answers one upload, and returns its total, by which a test knows the window. */
+/* Answers one upload, and returns its CPU total, which identifies the window. */
 static inline int64_t serve(const agent *a, int status)
 {
     int connection = agent_accept(a);
@@ -137,7 +137,7 @@ static inline exporter *start(exporter_config config)
 
 static inline exporter_stats wait_for_outcomes(exporter *exp, uint64_t count)
 {
-    int64_t deadline_ns = patiently();
+    int64_t deadline_ns = test_deadline_ns();
     exporter_stats stats;
     for (exporter_stats_read(exp, &stats); stats.ok + stats.failed + stats.dropped < count;
          exporter_stats_read(exp, &stats)) {
@@ -150,7 +150,7 @@ static inline exporter_stats wait_for_outcomes(exporter *exp, uint64_t count)
 static inline exporter_stats stop_expecting(exporter *exp, int ok, int failed, int dropped)
 {
     exporter_stats stats;
-    exporter_stop(exp, patiently());
+    exporter_stop(exp, test_deadline_ns());
     exporter_stats_read(exp, &stats);
     exporter_free(exp);
     CHECK_EQ(stats.ok, ok);
@@ -178,7 +178,7 @@ static inline void check_child_succeeds(pid_t child)
 typedef struct {
     int real_stderr;
     int reader;
-    char said[4096];
+    char output[4096];
 } messages;
 
 static inline void messages_capture(messages *m)
@@ -194,11 +194,11 @@ static inline void messages_capture(messages *m)
 static inline int messages_end(messages *m)
 {
     CHECK(dup2(m->real_stderr, STDERR_FILENO) >= 0);
-    CHECK(read(m->reader, m->said, sizeof m->said - 1) >= 0);
+    CHECK(read(m->reader, m->output, sizeof m->output - 1) >= 0);
     close(m->real_stderr);
     close(m->reader);
     int lines = 0;
-    for (const char *next = m->said; *next != '\0'; next++) {
+    for (const char *next = m->output; *next != '\0'; next++) {
         lines += *next == '\n';
     }
     return lines;

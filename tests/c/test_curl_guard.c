@@ -1,4 +1,4 @@
-/* A thread goes in and out of the guard without a break, while the process forks and exits. */
+/* A thread goes in and out of the guard continuously, while the process forks and exits. */
 #include "check.h"
 
 #include "export/http/curl_guard.h"
@@ -9,32 +9,32 @@
 #include <unistd.h>
 
 static _Atomic bool is_inside;
-static _Atomic unsigned visits;
-static profiler_thread visitor;
+static _Atomic unsigned entries;
+static profiler_thread worker;
 
-static void visit(void *unused)
+static void enter_and_leave(void *unused)
 {
     (void)unused;
     while (curl_guard_enter()) {
         is_inside = true;
-        visits++;
+        entries++;
         poll(NULL, 0, 1);
         is_inside = false;
         curl_guard_leave();
     }
 }
 
-static void wait_for_a_visit(void)
+static void wait_for_an_entry(void)
 {
-    for (unsigned before = visits; visits == before;) {
+    for (unsigned before = entries; entries == before;) {
         poll(NULL, 0, 1);
     }
 }
 
-static void test_no_child_is_born_with_a_thread_inside(void)
+static void test_no_fork_happens_with_a_thread_inside(void)
 {
     for (int i = 0; i < 20; i++) {
-        wait_for_a_visit();
+        wait_for_an_entry();
         pid_t child = fork();
         if (child == 0) {
             /* Not _exit(), in which a sanitizer would miss the parent's thread. */
@@ -46,21 +46,21 @@ static void test_no_child_is_born_with_a_thread_inside(void)
     }
 }
 
-/* Stands where OpenSSL's handler does. */
-static void test_the_libraries_exit_handlers_find_nobody_inside(void)
+/* Runs at the point of the exit where OpenSSL's handler would. */
+static void test_the_libraries_exit_handlers_find_no_thread_inside(void)
 {
-    if (is_inside || curl_guard_enter() || !profiler_thread_join(&visitor, INT64_MAX / 2)) {
+    if (is_inside || curl_guard_enter() || !profiler_thread_join(&worker, INT64_MAX / 2)) {
         _exit(1);
     }
 }
 
 int main(void)
 {
-    CHECK_EQ(atexit(test_the_libraries_exit_handlers_find_nobody_inside), 0);
+    CHECK_EQ(atexit(test_the_libraries_exit_handlers_find_no_thread_inside), 0);
     CHECK_EQ(atexit(curl_guard_at_exit), 0);
     CHECK_EQ(pthread_atfork(curl_guard_before_fork, curl_guard_in_parent, curl_guard_in_child), 0);
-    CHECK_EQ(profiler_thread_start(&visitor, "visitor", visit, NULL), 0);
-    RUN(test_no_child_is_born_with_a_thread_inside);
-    wait_for_a_visit();
+    CHECK_EQ(profiler_thread_start(&worker, "worker", enter_and_leave, NULL), 0);
+    RUN(test_no_fork_happens_with_a_thread_inside);
+    wait_for_an_entry();
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Random windows through the other two encoders, under the sanitizers. The Python tests read the
- * same formats with their official decoders. */
+/* Random windows through the OTLP and Pyroscope encoders, under the sanitizers. The Python tests
+ * read the same formats with their official decoders. */
 #include "exporting.h"
 
 #include "export/encode/otlp_encoder.h"
@@ -116,7 +116,7 @@ static void test_otlp_keeps_every_total(void)
     }
 }
 
-/* Takes the first column of each profile off the total of the column that it stands for. */
+/* Subtracts the first column of each profile from the total of the matching sample type. */
 static void subtract_push(const agent *server, int status, int64_t totals[SAMPLE_TYPE_COUNT])
 {
     int connection = agent_accept(server);

@@ -36,7 +36,7 @@ static void test_the_request_over_a_unix_socket(void)
         CHECK(find(&request, expected[i]) != NULL);
     }
     CHECK_EQ(take_cpu_total(take_profile(&request)), 120000);
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
     close(a.listener);
     close(unused.listener);
@@ -70,9 +70,9 @@ static void test_a_reset_is_retried_until_the_attempts_run_out(void)
     agent a = agent_listen();
     exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
-    for (int i = 0; i < OUTBOX_MAX_ATTEMPTS; i++) {
+    for (int i = 0; i < RETRY_QUEUE_MAX_ATTEMPTS; i++) {
         int connection = agent_accept(&a);
-        CHECK(has_input(connection, PATIENCE_NS));
+        CHECK(has_input(connection, MAX_WAIT_NS));
         close(connection); /* with unread input, which resets */
     }
     wait_for_outcomes(exp, 1);
@@ -122,7 +122,7 @@ static void test_a_dead_agent_gives_one_message(void)
     wait_for_outcomes(exp, 2);
     stop_expecting(exp, 0, 2, 0);
     CHECK_EQ(messages_end(&m), 1);
-    CHECK(strstr(m.said, a.url) != NULL && strstr(m.said, "refused") != NULL);
+    CHECK(strstr(m.output, a.url) != NULL && strstr(m.output, "refused") != NULL);
     close(a.listener);
 }
 
@@ -149,14 +149,14 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
 {
     enum {
         EXTRA = 3,
-        WINDOWS = OUTBOX_MAX_PROFILES + EXTRA
+        WINDOWS = RETRY_QUEUE_MAX_PROFILES + EXTRA
     };
     agent a = agent_listen();
     exporter *exp =
         start((exporter_config){.datadog.route.url = a.url, .output_prefix = "stalled"});
     for (int n = 1; n <= WINDOWS; n++) {
         exporter_submit(exp, window_of(n));
-        int drops = n > OUTBOX_MAX_PROFILES ? n - OUTBOX_MAX_PROFILES : 0;
+        int drops = n > RETRY_QUEUE_MAX_PROFILES ? n - RETRY_QUEUE_MAX_PROFILES : 0;
         CHECK_EQ(wait_for_outcomes(exp, n + drops).ok, n);
     }
     CHECK_EQ(serve(&a, 200), 1); /* the one in flight stays */
@@ -170,7 +170,8 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
     CHECK_EQ(take_cpu_total(last), WINDOWS);
 
     exporter_drain(exp, 0);
-    exporter_stats stats = stop_expecting(exp, WINDOWS + OUTBOX_MAX_PROFILES - 1, 0, EXTRA + 1);
+    exporter_stats stats =
+        stop_expecting(exp, WINDOWS + RETRY_QUEUE_MAX_PROFILES - 1, 0, EXTRA + 1);
     CHECK(strstr(stats.last_error, "stopping") != NULL);
     close(connection);
     close(a.listener);
@@ -188,7 +189,7 @@ static void test_windows_that_wait_for_encoding_are_bounded(void)
     for (int n = 3; n <= 10; n++) {
         CHECK_EQ(serve(&a, 200), n);
     }
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     stop_expecting(exp, 8, 0, 2);
     close(a.listener);
 }

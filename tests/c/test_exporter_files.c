@@ -13,8 +13,8 @@ static _Atomic int links_begun;
 static _Atomic int joins_cut_short;
 static _Atomic bool is_exporter_joining;
 
-/* These two stand in for the C library's. A join has a deadline by the calendar, so it gives up at
- * once if that is set forward just after it was read. */
+/* These two replace the C library's functions. A join's deadline is in calendar time, so the join
+ * times out at once if that clock is set forward just after it was read. */
 int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
     int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
@@ -70,7 +70,7 @@ static void write_one(const char *prefix, int samples)
 {
     exporter *exp = start((exporter_config){.output_prefix = prefix});
     exporter_submit(exp, window_of(samples));
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
 }
 
@@ -98,7 +98,7 @@ static void test_files_stay_put_when_the_application_moves(void)
     exporter *exp = start((exporter_config){.output_prefix = "moved"});
     CHECK(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
     exporter_submit(exp, window_of(1));
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
     CHECK_EQ(chdir(".."), 0);
     CHECK_EQ(files_like("moved.*.pprof"), 1);
@@ -111,10 +111,10 @@ static void check_fails_cleanly(const char *prefix, const char *cause)
     exporter *exp = start((exporter_config){.output_prefix = prefix});
     exporter_submit(exp, window_of(1000));
     exporter_submit(exp, window_of(1000));
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     stop_expecting(exp, 0, 2, 0);
     CHECK_EQ(messages_end(&m), 1);
-    CHECK(strstr(m.said, prefix) != NULL && strstr(m.said, cause) != NULL);
+    CHECK(strstr(m.output, prefix) != NULL && strstr(m.output, cause) != NULL);
 }
 
 static void test_a_missing_folder_gives_one_message(void)
@@ -148,7 +148,7 @@ static void test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop(v
         exporter_pause(exp);
         CHECK_EQ(exporter_resume(exp), 0);
     }
-    int64_t deadline_ns = patiently();
+    int64_t deadline_ns = test_deadline_ns();
     while (links_begun == 0 || !strstr(wait_for_outcomes(exp, 3).last_error, "does not answer")) {
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
@@ -165,7 +165,7 @@ static void test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop(v
     close(a.listener);
 }
 
-static void test_a_stop_frees_nothing_under_a_thread_that_is_slow_to_pause(void)
+static void test_a_stop_frees_nothing_that_a_slowly_pausing_thread_still_uses(void)
 {
     is_disk_hung = true;
     links_begun = 0;
@@ -173,14 +173,14 @@ static void test_a_stop_frees_nothing_under_a_thread_that_is_slow_to_pause(void)
     exporter *exp = start((exporter_config){
         .output_prefix = "slow", .first_retry_ns = AN_HOUR_NS, .datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
-    int64_t deadline_ns = patiently();
+    int64_t deadline_ns = test_deadline_ns();
     while (links_begun == 0 || wait_for_outcomes(exp, 0).last_error[0] == '\0') {
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
     }
     joins_cut_short = 2; /* the pause's, and the stop's first */
     exporter_pause(exp);
-    while (!is_exporter_joining) { /* it waits for the write, and has the Agent still to come */
+    while (!is_exporter_joining) { /* it waits for the write, and will use the Agent's queue next */
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
     }
@@ -200,6 +200,6 @@ int main(void)
     RUN(test_a_missing_folder_gives_one_message);
     RUN(test_a_write_cut_short_leaves_no_file);
     RUN(test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop);
-    RUN(test_a_stop_frees_nothing_under_a_thread_that_is_slow_to_pause);
+    RUN(test_a_stop_frees_nothing_that_a_slowly_pausing_thread_still_uses);
     return 0;
 }

@@ -1,5 +1,4 @@
-/* The exporter as a guest in a process that forks, closes descriptors and changes its environment.
- */
+/* The exporter in a process that forks, closes descriptors and changes its environment. */
 #include "exporting.h"
 
 #include "export/http/curl_guard.h"
@@ -11,7 +10,7 @@
 static _Atomic int getenv_calls_off_main;
 static _Atomic bool resolver_entered;
 
-/* These three stand in for the C library's, for libcurl as well. */
+/* These three replace the C library's functions, for libcurl as well. */
 __attribute__((visibility("default"))) char *getenv(const char *name)
 {
     if (thread_native_id() != getpid()) {
@@ -64,7 +63,7 @@ static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
     exporter *exp = start((exporter_config){.datadog.route.url = a.url, .output_prefix = "quiet"});
     exporter_submit(exp, window_of(1));
     serve(&a, 200);
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     CHECK_EQ(open_descriptors(), before);
     stop_expecting(exp, 2, 0, 0);
     CHECK_EQ(getenv_calls_off_main, 0);
@@ -78,14 +77,14 @@ static void test_an_idle_exporter_does_not_wake(void)
     exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(1));
     serve(&a, 200);
-    int64_t deadline_ns = patiently();
+    int64_t deadline_ns = test_deadline_ns();
     int64_t before_ns;
     do {
         CHECK(clock_monotonic_ns() < deadline_ns);
         before_ns = profiler_threads_cpu_ns();
         poll(NULL, 0, 200);
     } while (profiler_threads_cpu_ns() != before_ns);
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
     close(a.listener);
 }
@@ -103,7 +102,7 @@ static void test_constant_pausing_starves_neither_encoding_nor_the_upload(void)
     }
     CHECK_EQ(exporter_resume(exp), 0);
     CHECK_EQ(serve(&a, 200), 20000);
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     exporter_pause(exp);
     CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
     close(a.listener);
@@ -120,7 +119,7 @@ static void test_a_child_keeps_no_descriptor_and_the_parent_finishes(void)
         int before = open_descriptors();
         exporter *exp = start((exporter_config){.datadog.route.url = a.url});
         exporter_submit(exp, window_of(5));
-        CHECK(has_input(a.listener, PATIENCE_NS));
+        CHECK(has_input(a.listener, MAX_WAIT_NS));
         int connection = agent_accept(&a);
         buffer request = read_request(connection);
         for (int fd = 0; fd < MAX_FD; fd++) {
@@ -140,7 +139,7 @@ static void test_a_child_keeps_no_descriptor_and_the_parent_finishes(void)
         if (paused) {
             CHECK_EQ(exporter_resume(exp), 0);
         }
-        exporter_drain(exp, patiently());
+        exporter_drain(exp, test_deadline_ns());
         stop_expecting(exp, 1, 0, 0);
         buffer_free(&request);
         close(a.listener);
@@ -159,7 +158,7 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
     }
     exporter *exp = start((exporter_config){.datadog.route.url = a.url});
     exporter_submit(exp, window_of(9));
-    CHECK(has_input(a.listener, PATIENCE_NS));
+    CHECK(has_input(a.listener, MAX_WAIT_NS));
     exporter_pause(exp);
     int taken = 0;
     for (int fd = 0; fd < MAX_FD; fd++) {
@@ -171,7 +170,7 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
     CHECK_EQ(exporter_resume(exp), 0);
 
     CHECK_EQ(serve(&a, 200), 9);
-    exporter_drain(exp, patiently());
+    exporter_drain(exp, test_deadline_ns());
     CHECK(strstr(stop_expecting(exp, 1, 0, 0).last_error, "application closed") != NULL);
     CHECK(has_input(theirs[0], 0) && !has_input(theirs[1], 0)); /* not read, not written */
     for (int fd = 0; fd < MAX_FD; fd++) {
@@ -187,7 +186,7 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
     exporter *exp = start((exporter_config){
         .datadog.route = {.url = "http://agent.invalid", .host = "agent.invalid"}});
     exporter_submit(exp, window_of(1));
-    int64_t deadline_ns = patiently();
+    int64_t deadline_ns = test_deadline_ns();
     while (!resolver_entered) {
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
@@ -202,7 +201,7 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
 }
 
 /* The resolver answers, then fails, and then hangs, as it does in a child that finds it locked. */
-static void test_the_last_address_serves_while_the_resolver_does_not(void)
+static void test_the_cached_address_is_used_while_the_resolver_is_down(void)
 {
     agent a = agent_listen();
     char url[64];
@@ -229,8 +228,8 @@ int main(void)
     RUN(test_constant_pausing_starves_neither_encoding_nor_the_upload);
     RUN(test_a_child_keeps_no_descriptor_and_the_parent_finishes);
     RUN(test_descriptors_taken_over_by_the_application_are_left_alone);
-    /* Last, as their threads stay. */
-    RUN(test_the_last_address_serves_while_the_resolver_does_not);
+    /* These run last, because they leave threads hanging. */
+    RUN(test_the_cached_address_is_used_while_the_resolver_is_down);
     RUN(test_a_stuck_resolver_holds_up_neither_pause_nor_stop);
     return 0;
 }

@@ -1,8 +1,10 @@
 /* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof each for CPU, wall time
  * and memory. A profile beyond the server's default limits is split into several, which the server
- * adds up again. So a body is a run of requests, each after its size, and most often one. */
-#include "export/destinations/http_destination.h"
+ * adds up again. So a body holds one or more requests, each preceded by its size. */
+#include "base/unique_bits.h"
+#include "export/destinations/destination.h"
 #include "export/destinations/pyroscope_split.h"
+#include "export/encode/pprof.h"
 #include "export/encode/protobuf.h"
 #include "os/clock.h"
 #include "pyroscope.pb-c.h"
@@ -13,12 +15,12 @@
 #include <stdlib.h>
 
 enum {
-    MAX_DEPTH = 1000, /* beyond it the server would cut off the leaf end */
+    MAX_DEPTH = 1000, /* the server would cut a deeper stack at the leaf end */
     MAX_SAMPLES = 16000,
-    MAX_SERIES_LABELS = 30, /* those of a sample count too */
+    MAX_SERIES_LABELS = 30, /* including a sample's own labels */
     MAX_GIVEN_LABELS = 20,
-    MAX_REQUEST_BYTES = 2000000, /* before compression: the rate limiter never lets more through */
-    MAX_PROFILE_BYTES = 1500000, /* which leaves room for the sample that passes it */
+    MAX_REQUEST_BYTES = 2000000, /* uncompressed; the server's rate limiter refuses more */
+    MAX_PROFILE_BYTES = 1500000, /* leaves room for the sample that crosses this limit */
     MAX_BODY_BYTES = 64 << 20,
     STEP_ROWS = 256,
 };
@@ -27,7 +29,7 @@ typedef struct {
     sample_type_list types; /* of the profile that is being written */
     size_t next_row;
     int64_t parts_done; /* of that profile */
-    excerpt part;
+    pyroscope_part part;
     pprof_encoder *encoder; /* set once the part is full */
     buffer request;
     size_t request_bytes; /* before compression */
@@ -35,10 +37,11 @@ typedef struct {
 } push_encoder;
 
 typedef struct {
-    http_destination http;
+    destination base;
     bool module_names;
     buffer label_strings;
-    Pyroscope__LabelPair labels[MAX_GIVEN_LABELS + 2]; /* the first two are ours */
+    Pyroscope__LabelPair
+        labels[MAX_GIVEN_LABELS + 2]; /* __name__, __delta__, then the configured ones */
     size_t label_count;
     push_encoder *encoding;
 } pyroscope_destination;
@@ -54,8 +57,8 @@ static Pyroscope__LabelPair label_pair(const char *name, const char *value)
 static bool append_series(pyroscope_destination *server, const char *name, const buffer *profile)
 {
     char uuid[37];
-    uint64_t high = destination_unique_bits();
-    uint64_t low = destination_unique_bits();
+    uint64_t high = unique_bits();
+    uint64_t low = unique_bits();
     snprintf(uuid, sizeof uuid,
              "%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-8%03" PRIx64 "-%012" PRIx64, high >> 32,
              (high >> 16) & 0xFFFF, high & 0xFFF, low >> 52, low & 0xFFFFFFFFFFFF);
@@ -89,12 +92,13 @@ static bool end_request(push_encoder *enc)
                          buffer_append(&enc->body, enc->request.bytes, size));
 }
 
-static bool is_full(const excerpt *part)
+static bool is_full(const pyroscope_part *part)
 {
-    return window_row_count(part->win) >= MAX_SAMPLES || excerpt_bytes(part) >= MAX_PROFILE_BYTES;
+    return window_row_count(part->win) >= MAX_SAMPLES ||
+           pyroscope_part_bytes(part) >= MAX_PROFILE_BYTES;
 }
 
-/* The types of the first of Pyroscope's profiles that begins after the type `previous`. */
+/* Returns the sample types of the next Pyroscope profile after the type `previous`, if any. */
 static sample_type_list next_profile(const window *win, int previous)
 {
     sample_type_list all = window_types(win);
@@ -109,14 +113,14 @@ static sample_type_list next_profile(const window *win, int previous)
     return found;
 }
 
-/* Takes some rows into the part. EAGAIN if it wants more. */
+/* Adds some rows to the part. Returns EAGAIN until it is full, or the rows run out. */
 static int fill_part(pyroscope_destination *server, const window *win)
 {
     push_encoder *enc = server->encoding;
-    /* Of a series' profiles that start in one millisecond, the server keeps only one. */
-    excerpt_plan plan = {win, enc->types, MAX_SERIES_LABELS - server->label_count,
-                         enc->parts_done * NS_PER_MS};
-    if (enc->part.win == NULL && !excerpt_open(&enc->part, plan)) {
+    /* The server keeps one profile per series and millisecond, so each part starts 1 ms later. */
+    pyroscope_part_plan plan = {win, enc->types, MAX_SERIES_LABELS - server->label_count,
+                                enc->parts_done * NS_PER_MS};
+    if (enc->part.win == NULL && !pyroscope_part_open(&enc->part, plan)) {
         return ENOMEM;
     }
     for (int i = 0; enc->next_row < window_row_count(win) && !is_full(&enc->part); i++) {
@@ -124,12 +128,12 @@ static int fill_part(pyroscope_destination *server, const window *win)
             return EAGAIN;
         }
         sample_row row = window_row_at(win, enc->next_row++);
-        excerpt_add(&enc->part, &row);
+        pyroscope_part_add(&enc->part, &row);
     }
     return 0;
 }
 
-static int pack_part(pyroscope_destination *server)
+static int encode_part(pyroscope_destination *server)
 {
     push_encoder *enc = server->encoding;
     pprof_options options = {.module_names = server->module_names,
@@ -139,7 +143,7 @@ static int pack_part(pyroscope_destination *server)
     buffer profile = {0};
     int error = pprof_encode_step(&enc->encoder, enc->part.win, &options, &profile);
     if (error == 0) {
-        size_t bytes = excerpt_bytes(&enc->part);
+        size_t bytes = pyroscope_part_bytes(&enc->part);
         bool ok =
             (enc->request_bytes + bytes <= MAX_REQUEST_BYTES || end_request(enc)) &&
             append_series(server, SAMPLE_TYPES[enc->types.ids[0]].pyroscope_profile, &profile);
@@ -157,11 +161,11 @@ static int step(pyroscope_destination *server, const window *win, buffer *body)
         enc->types = next_profile(win, -1);
     }
     int error = enc->encoder == NULL ? fill_part(server, win) : 0;
-    error = error == 0 ? pack_part(server) : error;
+    error = error == 0 ? encode_part(server) : error;
     if (error != 0) {
         return error;
     }
-    excerpt_close(&enc->part);
+    pyroscope_part_close(&enc->part);
     if (enc->next_row < window_row_count(win)) {
         enc->parts_done++;
         return EAGAIN;
@@ -184,7 +188,7 @@ static void end_encoding(pyroscope_destination *server)
     push_encoder *enc = server->encoding;
     if (enc != NULL) {
         pprof_encoder_free(enc->encoder);
-        excerpt_close(&enc->part);
+        pyroscope_part_close(&enc->part);
         buffer_free(&enc->request);
         buffer_free(&enc->body);
         free(enc);
@@ -192,10 +196,10 @@ static void end_encoding(pyroscope_destination *server)
     }
 }
 
-static int pyroscope_encode(destination *self, const window *win, const exporter_stats *so_far,
-                            buffer *body)
+static int pyroscope_encode(destination *self, const window *win,
+                            const delivery_losses *undelivered, buffer *body)
 {
-    (void)so_far;
+    (void)undelivered;
     pyroscope_destination *server = (pyroscope_destination *)self;
     if (server->encoding == NULL) {
         server->encoding = calloc(1, sizeof *server->encoding);
@@ -207,26 +211,25 @@ static int pyroscope_encode(destination *self, const window *win, const exporter
     return error;
 }
 
-/* A request that has arrived leaves the body, so that a retry does not count its time twice. */
-static attempt_state pyroscope_send(destination *self, buffer *body, attempt_notes *notes)
+/* A delivered request is removed from the body, so that a retry does not send it twice. */
+static attempt_state pyroscope_send(destination *self, buffer *body, attempt_details *details)
 {
     size_t size;
     memcpy(&size, body->bytes, sizeof size);
-    attempt_state state =
-        http_post(((http_destination *)self)->client, body->bytes + sizeof size, size, notes);
+    attempt_state state = http_post(self->client, body->bytes + sizeof size, size, details);
     size_t taken = sizeof size + size;
     if (state != ATTEMPT_DELIVERED || taken == body->size) {
         return state;
     }
     body->size -= taken;
     memmove(body->bytes, body->bytes + taken, body->size);
-    return ATTEMPT_MOVING;
+    return ATTEMPT_PROGRESSING;
 }
 
 static void pyroscope_destroy(destination *self)
 {
     pyroscope_destination *server = (pyroscope_destination *)self;
-    http_client_free(server->http.client);
+    http_client_free(self->client);
     end_encoding(server);
     buffer_free(&server->label_strings);
     free(server);
@@ -237,7 +240,7 @@ static bool set_labels(pyroscope_destination *server, string_list given)
     if (!buffer_append(&server->label_strings, given.bytes, given.size)) {
         return false;
     }
-    /* Without it, allocations are taken for running totals, as Go's are. */
+    /* Without this label, the server treats allocations as running totals, as Go's are. */
     server->labels[1] = label_pair("__delta__", "false");
     server->label_count = 2;
     string_list rest = buffer_text(&server->label_strings);
@@ -248,23 +251,24 @@ static bool set_labels(pyroscope_destination *server, string_list given)
     return true;
 }
 
-int pyroscope_destination_new(const exporter_config *config, destination **out)
+int pyroscope_destination_new(const pyroscope_config *config, const common_config *common,
+                              destination **out)
 {
     pyroscope_destination *server = calloc(1, sizeof *server);
     if (server == NULL) {
         return ENOMEM;
     }
-    destination *base = &server->http.base;
+    destination *base = &server->base;
     const char *headers[] = {"Content-Type: application/proto", "Connect-Protocol-Version: 1",
                              NULL};
-    http_target target = {&config->pyroscope.route, "/push.v1.PusherService/Push", headers,
-                          http_judge_plainly};
-    if (!set_labels(server, config->pyroscope.labels) ||
-        !http_destination_open(&server->http, "Pyroscope", config, &target)) {
+    http_target target = {&config->route, "/push.v1.PusherService/Push", headers,
+                          http_classify_by_status};
+    if (!set_labels(server, config->labels) ||
+        !destination_open_http(&server->base, "Pyroscope", common, &target)) {
         pyroscope_destroy(base);
         return ENOMEM;
     }
-    server->module_names = config->module_names;
+    server->module_names = common->module_names;
     base->encode = pyroscope_encode;
     base->send = pyroscope_send;
     base->destroy = pyroscope_destroy;

@@ -5,14 +5,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* The most that pprof spends on each, beyond what window_bytes() counts. */
+/* The most bytes that pprof needs for each, beyond what window_bytes() counts. */
 enum {
     BYTES_PER_FUNCTION = 24,
     BYTES_PER_LOCATION_ID = 3,
     BYTES_PER_LABEL = 10,
 };
 
-bool excerpt_open(excerpt *self, excerpt_plan plan)
+bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan)
 {
     self->plan = plan;
     self->repeated_bytes = 0;
@@ -28,7 +28,7 @@ bool excerpt_open(excerpt *self, excerpt_plan plan)
     return self->win != NULL;
 }
 
-void excerpt_close(excerpt *self)
+void pyroscope_part_close(pyroscope_part *self)
 {
     window_free(self->win);
     self->win = NULL;
@@ -37,19 +37,19 @@ void excerpt_close(excerpt *self)
     addr_map_free(&self->label_sets);
 }
 
-static frame_id copy_frame(excerpt *self, frame_id id)
+static frame_id copy_frame(pyroscope_part *self, frame_id id)
 {
     frame_id known;
     if (id_memo_get(&self->frames, id, &known)) {
         return known;
     }
     frame_info frame = window_frame_info(self->plan.source, id);
-    frame.column = 0; /* Pyroscope has none */
+    frame.column = 0; /* Pyroscope has no columns */
     self->repeated_bytes += BYTES_PER_FUNCTION + frame.module.size + frame.name.size;
     return id_memo_put(&self->frames, id, window_frame(self->win, &frame));
 }
 
-static stack_id copy_stack(excerpt *self, stack_id id)
+static stack_id copy_stack(pyroscope_part *self, stack_id id)
 {
     stack_id known;
     if (id_memo_get(&self->stacks, id, &known)) {
@@ -63,15 +63,15 @@ static stack_id copy_stack(excerpt *self, stack_id id)
     return id_memo_put(&self->stacks, id, window_stack(self->win, self->stack, depth));
 }
 
-static labels_id copy_labels(excerpt *self, labels_id id)
+static labels_id copy_labels(pyroscope_part *self, labels_id id)
 {
     labels_id known;
     if (id_memo_get(&self->label_sets, id, &known)) {
         return known;
     }
     translated_labels *labels = &self->labels;
-    translate_labels(self->plan.source, id, DIALECT_PYROSCOPE, labels);
-    size_t room = self->plan.max_labels - 1; /* one is kept for the span */
+    translate_labels(self->plan.source, id, LABEL_FORMAT_PYROSCOPE, labels);
+    size_t room = self->plan.max_labels - 1; /* one is reserved for the span id */
     size_t count = labels->count < room ? labels->count : room;
     char span_id[17];
     if (labels->span_id != 0) {
@@ -82,7 +82,7 @@ static labels_id copy_labels(excerpt *self, labels_id id)
                        window_labels(self->win, LABELS_NONE, labels->labels, count));
 }
 
-void excerpt_add(excerpt *self, const sample_row *row)
+void pyroscope_part_add(pyroscope_part *self, const sample_row *row)
 {
     sample added = {0};
     bool has_value = false;
@@ -108,7 +108,7 @@ void excerpt_add(excerpt *self, const sample_row *row)
     }
 }
 
-size_t excerpt_bytes(const excerpt *self)
+size_t pyroscope_part_bytes(const pyroscope_part *self)
 {
     return window_bytes(self->win) + self->repeated_bytes;
 }

@@ -1,11 +1,12 @@
-/* pyroscope_split.h: some columns of some of a window's samples, summed under Pyroscope's labels.
+/* pyroscope_split.h: one part of a window that is split to fit Pyroscope's limits.
  *
- * The result is a window itself, which holds only the frames that its samples name.
+ * A part is itself a window. It holds some of the samples and sample types, summed under
+ * Pyroscope's labels, and only the frames that those samples use.
  *
- * Ownership: the caller owns the excerpt; all zeros is safe to close. `source` must outlive it.
+ * Ownership: the caller owns the part; all zeros is safe to close. `source` must outlive it.
  * Threads:   one at a time; no lock inside.
  * Fork:      the child abandons it unread.
- * Limits:    the caller's, by the sample count and excerpt_bytes().
+ * Limits:    the caller enforces them, using the sample count and _bytes().
  */
 #pragma once
 
@@ -16,24 +17,26 @@ typedef struct {
     const window *source;
     sample_type_list types; /* all of one group */
     size_t max_labels;
-    int64_t delay_ns; /* added to its start */
-} excerpt_plan;
+    int64_t delay_ns; /* added to the source's start time */
+} pyroscope_part_plan;
 
 typedef struct {
-    excerpt_plan plan;
+    pyroscope_part_plan plan;
     window *win;
-    addr_map frames; /* each from the source's ids to ours */
+    addr_map frames; /* these three map the source's ids to the part's */
     addr_map stacks;
     addr_map label_sets;
-    size_t repeated_bytes; /* what pprof spells out, and a window does not */
+    size_t repeated_bytes; /* what pprof repeats, but a window stores only once */
     translated_labels labels;
     frame_id stack[MAX_STACK_DEPTH];
-} excerpt;
+} pyroscope_part;
 
-bool excerpt_open(excerpt *self, excerpt_plan plan); /* false when out of memory */
-void excerpt_close(excerpt *self);                   /* it may be opened again */
+bool pyroscope_part_open(pyroscope_part *self,
+                         pyroscope_part_plan plan); /* false when out of memory */
+void pyroscope_part_close(pyroscope_part *self);    /* it may be opened again */
 
-void excerpt_add(excerpt *self, const sample_row *row); /* skips one that is 0 in its columns */
+/* Skips a row whose values are 0 for all of the part's types. */
+void pyroscope_part_add(pyroscope_part *self, const sample_row *row);
 
-/* More than the size of its pprof before compression. */
-size_t excerpt_bytes(const excerpt *self);
+/* An upper bound on the size of the part's pprof before compression. */
+size_t pyroscope_part_bytes(const pyroscope_part *self);

@@ -6,7 +6,7 @@ enum {
     CHUNK_BYTES = 16 << 10,
     GZIP_WINDOW_BITS = MAX_WBITS + 16, /* the 16 asks zlib for a gzip header */
     MEMORY_LEVEL = 8,
-    LEVEL = 3, /* the last of zlib's fast levels; the CPU that we spend is the application's */
+    LEVEL = 3, /* the last of zlib's fast levels; we compete with the application for CPU */
 };
 
 void gzip_open(gzip_stream *stream)
@@ -39,8 +39,7 @@ static void compress_pending(gzip_stream *stream, int flush)
     }
 }
 
-/* After something was appended to `pending`, or could not be. */
-static void take_in(gzip_stream *stream, size_t size_before, bool is_appended)
+static void after_append(gzip_stream *stream, size_t size_before, bool is_appended)
 {
     stream->written += stream->pending.size - size_before;
     if (!is_appended) {
@@ -54,7 +53,7 @@ void gzip_write(gzip_stream *stream, const ProtobufCMessage *message)
 {
     size_t before = stream->pending.size;
     if (stream->error == 0) {
-        take_in(stream, before, message_append(&stream->pending, message));
+        after_append(stream, before, message_append(&stream->pending, message));
     }
 }
 
@@ -62,7 +61,7 @@ void gzip_write_bytes(gzip_stream *stream, const void *bytes, size_t size)
 {
     size_t before = stream->pending.size;
     if (stream->error == 0) {
-        take_in(stream, before, buffer_append(&stream->pending, bytes, size));
+        after_append(stream, before, buffer_append(&stream->pending, bytes, size));
     }
 }
 

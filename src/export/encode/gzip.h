@@ -1,10 +1,10 @@
-/* gzip.h: a run of protobuf messages or bytes, compressed as they are written.
+/* gzip.h: a stream of protobuf messages or bytes, compressed as they are written.
  *
  * Ownership: the caller owns the stream, which must not move between _open() and _close().
  * Threads:   one at a time; no lock inside.
  * Fork:      the child abandons it unread.
- * Limits:    about 300 KiB beyond the result, which may not pass GZIP_MAX_BYTES. The first failure
- *            sticks, so a writer needs to look only at the end.
+ * Limits:    about 300 KiB beyond the result, which may not exceed GZIP_MAX_BYTES. The first error
+ *            is kept, so a writer needs to check only at the end.
  */
 #pragma once
 

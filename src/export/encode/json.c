@@ -7,7 +7,7 @@ enum {
     LINE_BYTES = 512
 };
 
-bool put(buffer *out, const char *format, ...)
+bool buffer_printf(buffer *out, const char *format, ...)
 {
     char line[LINE_BYTES];
     va_list arguments;
@@ -17,18 +17,18 @@ bool put(buffer *out, const char *format, ...)
     return size >= 0 && size < LINE_BYTES && buffer_append(out, line, (size_t)size);
 }
 
-bool put_json_string(buffer *out, text string)
+bool json_append_string(buffer *out, text string)
 {
-    bool ok = put(out, "\"");
+    bool ok = buffer_printf(out, "\"");
     for (size_t i = 0; ok && i < string.size; i++) {
         unsigned char next = (unsigned char)string.bytes[i];
         if (next == '"' || next == '\\') {
-            ok = put(out, "\\%c", next);
+            ok = buffer_printf(out, "\\%c", next);
         } else if (next < ' ') {
-            ok = put(out, "\\u%04x", next);
+            ok = buffer_printf(out, "\\u%04x", next);
         } else {
             ok = buffer_append(out, &next, 1);
         }
     }
-    return ok && put(out, "\"");
+    return ok && buffer_printf(out, "\"");
 }

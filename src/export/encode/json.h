@@ -1,9 +1,9 @@
-/* json.h: appends text to a buffer. Any thread may call. Both are false when out of memory. */
+/* json.h: appends JSON to a buffer. Any thread may call. Both return false when out of memory. */
 #pragma once
 
 #include "base/buffer.h"
 
-/* Also false for a result of more than 511 bytes. */
-bool put(buffer *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Also returns false if the formatted text is longer than 511 bytes. */
+bool buffer_printf(buffer *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-bool put_json_string(buffer *out, text string);
+bool json_append_string(buffer *out, text string);

@@ -8,11 +8,11 @@
 
 typedef struct {
     const char *ours;
-    const char *theirs[DIALECTS]; /* NULL leaves it out */
+    const char *theirs[LABEL_FORMATS]; /* NULL omits the label */
 } label_name;
 
-/* Every distinct value of a label starts a series in Pyroscope, which allows a tenant 5000. Names
- * of threads are as many as their ids where each request gets a thread. */
+/* Every distinct value of a label starts a series in Pyroscope, which allows a tenant 5000. Even
+ * thread names are omitted, because a server may start a new thread for each request. */
 static const label_name LABEL_NAMES[] = {
     {LABEL_THREAD_ID, {"thread.id", NULL}},
     {LABEL_THREAD_NATIVE_ID, {"python.thread.native_id", NULL}},
@@ -30,7 +30,7 @@ static const label_name LABEL_NAMES[] = {
 };
 #define LABEL_NAME_COUNT (sizeof LABEL_NAMES / sizeof *LABEL_NAMES)
 
-/* Pyroscope gives these a meaning of its own, whichever way they reach it. */
+/* Pyroscope gives these keys a special meaning, also when they arrive through OTLP. */
 static const char *const RESERVED[] = {"service_name", "service.name", "span_id", "trace_id",
                                        "profile_id"};
 
@@ -44,7 +44,7 @@ static const label_name *built_in(text key)
     return NULL;
 }
 
-static bool is_taken(const char *key, dialect to)
+static bool is_taken(const char *key, label_format to)
 {
     bool taken = false;
     for (size_t i = 0; i < LABEL_NAME_COUNT; i++) {
@@ -62,14 +62,14 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* A user's key, which gets a prefix where it would pass for another or be refused. */
-static text own_key(text key, dialect to, char space[TRANSLATED_KEY_BYTES])
+/* Translates a user's key. It gets a prefix if it would collide with another, or be refused. */
+static text user_key(text key, label_format to, char space[TRANSLATED_KEY_BYTES])
 {
     const text prefix = TEXT("label_");
     snprintf(space, TRANSLATED_KEY_BYTES, "%s%.*s", prefix.bytes, (int)key.size, key.bytes);
     char *bare = space + prefix.size;
     bool is_refused = false;
-    if (to == DIALECT_PYROSCOPE) {
+    if (to == LABEL_FORMAT_PYROSCOPE) {
         for (char *next = bare; *next != '\0'; next++) {
             if (!is_digit(*next) && !((*next | ' ') >= 'a' && (*next | ' ') <= 'z')) {
                 *next = '_';
@@ -90,7 +90,7 @@ static void add_unless_repeated(translated_labels *out, label added)
     out->labels[out->count++] = added;
 }
 
-static void translate(label each, dialect to, translated_labels *out)
+static void translate(label each, label_format to, translated_labels *out)
 {
     const label_name *name = built_in(each.key);
     if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {
@@ -98,20 +98,20 @@ static void translate(label each, dialect to, translated_labels *out)
     } else if (text_equal(each.key, TEXT(LABEL_TRACE_ID))) {
         trace_id_unpack(each.string, out->trace_id);
     } else if (name != NULL && name->theirs[to] != NULL) {
-        if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* as span ids are written there */
+        if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* in hex, like other span ids */
             snprintf(out->root_span_id, sizeof out->root_span_id, "%016" PRIx64,
                      (uint64_t)each.number);
             each.string = text_of(out->root_span_id);
         }
         each.key = text_of(name->theirs[to]);
         add_unless_repeated(out, each);
-    } else if (name == NULL && (each.string.size > 0 || to != DIALECT_PYROSCOPE)) {
-        each.key = own_key(each.key, to, out->keys[out->count]);
+    } else if (name == NULL && (each.string.size > 0 || to != LABEL_FORMAT_PYROSCOPE)) {
+        each.key = user_key(each.key, to, out->keys[out->count]);
         add_unless_repeated(out, each);
     }
 }
 
-void translate_labels(const window *win, labels_id id, dialect to, translated_labels *out)
+void translate_labels(const window *win, labels_id id, label_format to, translated_labels *out)
 {
     stored_label stored[MAX_STORED_LABELS];
     size_t count = window_labels_at(win, id, stored);

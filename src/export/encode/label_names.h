@@ -15,13 +15,13 @@ enum {
 };
 
 typedef enum {
-    DIALECT_OTLP,
-    DIALECT_PYROSCOPE, /* has no numbers, and nothing that differs from task to task */
-    DIALECTS,
-} dialect;
+    LABEL_FORMAT_OTLP,
+    LABEL_FORMAT_PYROSCOPE, /* omits numeric and high-cardinality labels */
+    LABEL_FORMATS,
+} label_format;
 
 typedef struct {
-    label labels[MAX_STORED_LABELS]; /* with distinct keys; the span and the trace are not here */
+    label labels[MAX_STORED_LABELS]; /* keys are distinct; excludes the span and trace ids */
     size_t count;
     uint64_t span_id;     /* 0 outside a span */
     uint64_t trace_id[2]; /* high half first */
@@ -29,7 +29,7 @@ typedef struct {
     char root_span_id[17];
 } translated_labels;
 
-void translate_labels(const window *win, labels_id id, dialect to, translated_labels *out);
+void translate_labels(const window *win, labels_id id, label_format to, translated_labels *out);
 
 /* Replaces `out` with module.qualname. False when out of memory. */
 bool write_qualified_name(const window *win, const stored_frame *frame, buffer *out);

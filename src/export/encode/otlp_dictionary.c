@@ -5,7 +5,7 @@
 
 #include <endian.h>
 
-/* `piece` holds the one entry. */
+/* `piece` is a dictionary that holds only the entry to add. */
 static int32_t intern(otlp_dictionary *dict, otlp_table table, const Otlp__Dictionary *piece)
 {
     uint32_t index = INTERN_FULL;
@@ -94,7 +94,7 @@ static int32_t location_of(otlp_dictionary *dict, frame_id id)
     entry.n_lines = 1;
     entry.lines = &lines;
     int32_t type;
-    if (frame->module != 0 || frame->first_line != 0) { /* so not a marker */
+    if (frame->module != 0 || frame->first_line != 0) { /* it is not a marker frame */
         type = otlp_attribute(dict, (label){TEXT("profile.frame.type"), TEXT("cpython"), 0});
         entry.n_attribute_indices = 1;
         entry.attribute_indices = &type;

@@ -1,12 +1,12 @@
 /* otlp_dictionary.h: the tables that the profiles of one OTLP request share.
  *
- * Each entry is interned in its packed form, so none is repeated and a table's keys are its bytes
- * on the wire. Only what is asked for gets in.
+ * Each entry is interned in its packed form, so none is repeated, and a table's keys are already
+ * its wire format. An entry is added only when it is first used.
  *
  * Ownership: the caller owns the dictionary. The window must outlive it.
  * Threads:   one at a time; no lock inside.
  * Fork:      the child abandons it unread.
- * Limits:    those of the window. Running out of memory sticks, and gives index 0 meanwhile.
+ * Limits:    those of the window. A failed allocation gives index 0 and sets `is_out_of_memory`.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ typedef struct {
     int32_t location_indices[MAX_STACK_DEPTH];
 } otlp_dictionary;
 
-/* Takes all zeros, and gives every table its empty entry at index 0. */
+/* `dict` must be all zeros. Every table gets its empty entry at index 0. */
 void otlp_dictionary_open(otlp_dictionary *dict, const window *win, bool module_names);
 void otlp_dictionary_close(otlp_dictionary *dict);
 

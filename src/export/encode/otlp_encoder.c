@@ -1,9 +1,9 @@
-/* Samples of one stack, attribute set and link are summed, and carry no timestamps. That is the one
- * shape which every receiver takes: Pyroscope refuses a sample with several values. */
+/* Samples with the same stack, attributes and link are summed, and carry no timestamps. That is the
+ * only shape that every receiver accepts: Pyroscope refuses a sample with several values. */
 #include "export/encode/otlp_encoder.h"
 
 #include "base/id_memo.h"
-#include "export/destination.h"
+#include "base/unique_bits.h"
 #include "export/encode/gzip.h"
 #include "export/encode/otlp_dictionary.h"
 #include "os/self.h"
@@ -22,11 +22,11 @@ enum {
     FIELD_PROFILES = 2,
 };
 
-/* The request is these, end to end. */
+/* The request is the concatenation of these segments. */
 enum {
     SEGMENT_HEAD = 0,     /* all that comes before the first profile */
-    SEGMENT_PROFILES = 1, /* for each column: the start of its field, and then its profile */
-    SEGMENT_DICTIONARY = SEGMENT_PROFILES + (2 * SAMPLE_TYPE_COUNT), /* the start of its field */
+    SEGMENT_PROFILES = 1, /* for each column: a field header, and then its profile */
+    SEGMENT_DICTIONARY = SEGMENT_PROFILES + (2 * SAMPLE_TYPE_COUNT), /* its field header */
     SEGMENT_TABLES = SEGMENT_DICTIONARY + 1,
     SEGMENTS = SEGMENT_TABLES + OTLP_TABLES,
 };
@@ -53,10 +53,10 @@ struct otlp_encoder {
     otlp_dictionary dictionary;
     bool is_out_of_memory;
     stage stage;
-    size_t next;   /* row, sum or segment */
+    size_t next;   /* the next row, sum or segment, depending on the stage */
     size_t offset; /* within the segment */
 
-    intern_table contexts; /* int32_t[]: a link, and then attributes in order */
+    intern_table contexts; /* int32_t[]: a link, and then the sorted attributes */
     addr_map context_of_labels;
     intern_table sum_keys;
     buffer sums; /* sum[], one for each key */
@@ -67,7 +67,7 @@ struct otlp_encoder {
     buffer plain;
 };
 
-static uint32_t number_of(otlp_encoder *enc, intern_table *table, const void *key, size_t size)
+static uint32_t intern_id(otlp_encoder *enc, intern_table *table, const void *key, size_t size)
 {
     uint32_t id = intern_table_add(table, key, size, (intern_cap){INT32_MAX, UINT32_MAX});
     enc->is_out_of_memory |= id == INTERN_FULL;
@@ -86,7 +86,7 @@ static uint32_t context_of(otlp_encoder *enc, labels_id id)
         return known;
     }
     translated_labels *labels = &enc->labels;
-    translate_labels(enc->win, id, DIALECT_OTLP, labels);
+    translate_labels(enc->win, id, LABEL_FORMAT_OTLP, labels);
     int32_t indices[1 + MAX_STORED_LABELS];
     indices[0] = otlp_link(&enc->dictionary, labels->trace_id, labels->span_id);
     for (size_t i = 0; i < labels->count; i++) {
@@ -94,7 +94,7 @@ static uint32_t context_of(otlp_encoder *enc, labels_id id)
     }
     qsort(indices + 1, labels->count, sizeof *indices, compare_indices);
     uint32_t context =
-        number_of(enc, &enc->contexts, indices, (1 + labels->count) * sizeof *indices);
+        intern_id(enc, &enc->contexts, indices, (1 + labels->count) * sizeof *indices);
     return id_memo_put(&enc->context_of_labels, id, context);
 }
 
@@ -102,10 +102,10 @@ static void add_row(otlp_encoder *enc, sample_row row)
 {
     static const sum nothing;
     if (memcmp(row.values, nothing.values, sizeof row.values) == 0) {
-        return; /* it would leave entries in the dictionary that no sample names */
+        return; /* it would leave entries in the dictionary that no sample refers to */
     }
     sum_key key = {otlp_stack(&enc->dictionary, row.stack), context_of(enc, row.labels)};
-    uint32_t id = number_of(enc, &enc->sum_keys, &key, sizeof key);
+    uint32_t id = intern_id(enc, &enc->sum_keys, &key, sizeof key);
     if (id == enc->sums.size / sizeof nothing) {
         enc->is_out_of_memory |= !buffer_append(&enc->sums, &nothing, sizeof nothing);
     }
@@ -133,7 +133,7 @@ static void begin_profile(otlp_encoder *enc, size_t column)
     const window_summary *summary = window_summary_of(enc->win);
     Otlp__ValueType type = value_type(enc, names->portable_name, names->unit);
     Otlp__ValueType period_type = value_type(enc, names->period_name, names->period_unit);
-    uint64_t id[2] = {destination_unique_bits(), destination_unique_bits() | 1};
+    uint64_t id[2] = {unique_bits(), unique_bits() | 1};
     Otlp__Profile piece = OTLP__PROFILE__INIT;
     piece.sample_type = &type;
     piece.time_unix_nano = (uint64_t)summary->start_unix_ns;
@@ -211,8 +211,8 @@ static size_t size_of_segments(const otlp_encoder *enc, size_t first, size_t end
     return size;
 }
 
-/* Puts each profile, and the dictionary, inside the messages that hold it. */
-static bool frame_segments(otlp_encoder *enc)
+/* Nests each profile, and the dictionary, in its enclosing messages, now that sizes are known. */
+static bool write_field_headers(otlp_encoder *enc)
 {
     bool ok = message_begin_field(&enc->segments[SEGMENT_DICTIONARY], FIELD_DICTIONARY,
                                   size_of_segments(enc, SEGMENT_TABLES, SEGMENTS));
@@ -262,7 +262,7 @@ static int pack_some(otlp_encoder *enc)
     }
     enc->stage = STAGE_WRITING;
     enc->next = 0;
-    enc->is_out_of_memory |= !frame_segments(enc);
+    enc->is_out_of_memory |= !write_field_headers(enc);
     if (enc->options.is_compressed) {
         gzip_open(&enc->gzip);
     }

@@ -3,12 +3,12 @@
  * Ownership: the window and the options are only read, and must outlive the encoder.
  * Threads:   any thread; no lock, no shared state. An encoder may change threads between steps.
  * Fork:      nothing to do.
- * Limits:    the request is held whole before it is compressed, and may not pass 64 MiB.
+ * Limits:    the request is held whole before it is compressed, and may not exceed 64 MiB.
  */
 #pragma once
 
 #include "base/buffer.h"
-#include "export/config.h"
+#include "base/string_list.h"
 #include "profile/window.h"
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct otlp_encoder otlp_encoder;
 
-/* Both as their namesakes in pprof.h. */
+/* These work like pprof_encode_step() and pprof_encoder_free(). */
 int otlp_encode_step(otlp_encoder **state, const window *win, const otlp_options *options,
                      buffer *out);
 void otlp_encoder_free(otlp_encoder *encoder);

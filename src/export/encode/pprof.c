@@ -1,5 +1,5 @@
-/* Protobuf messages laid end to end read as one, with their repeated fields joined. So the file is
- * written as many small Profile messages, and the whole never exists uncompressed. */
+/* Concatenated protobuf messages parse as one, with their repeated fields joined. So the file is
+ * written as many small Profile messages, and is never held whole before compression. */
 #include "export/encode/pprof.h"
 
 #include "export/encode/gzip.h"
@@ -45,8 +45,8 @@ struct pprof_encoder {
 /* The window's caps already bound the encoder's tables. */
 static const intern_cap UNCAPPED = {UINT32_MAX, UINT32_MAX};
 
-/* Returns an id from 1, and says whether this is its first use. */
-static uint64_t number_of(pprof_encoder *enc, intern_table *table, const void *key, size_t size,
+/* Returns the key's id, counting from 1, and says whether the key is new. */
+static uint64_t intern_id(pprof_encoder *enc, intern_table *table, const void *key, size_t size,
                           bool *is_new)
 {
     uint32_t before = table->count;
@@ -127,7 +127,7 @@ static void write_header(pprof_encoder *enc)
     Pprof__ValueType period_type =
         write_type(enc, portable ? first->period_name : first->name, first->period_unit);
 
-    /* Without a mapping that claims to have symbols, pprof goes looking for a binary. */
+    /* Without a mapping that claims to have symbols, pprof searches for a binary. */
     Pprof__Mapping mapping = PPROF__MAPPING__INIT;
     Pprof__Mapping *mapping_list = &mapping;
     mapping.id = MAPPING_ID;
@@ -158,8 +158,8 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "lost_blocks", summary->lost_blocks);
 }
 
-/* pprof takes a name that equals its system name for C++, and cuts out what stands in brackets:
- * <GC> would show as nothing. It spares a name that contains ".<", as Java's do. */
+/* pprof treats a name that equals its system name as C++, and strips what is in angle brackets, so
+ * <GC> would show as nothing. It leaves alone a name that contains ".<", as Java's names do. */
 static bool pprof_would_cut(text name)
 {
     return memchr(name.bytes, '<', name.size) != NULL &&
@@ -186,7 +186,7 @@ static void name_function(pprof_encoder *enc, const stored_frame *frame, Pprof__
     }
 }
 
-/* `function` is NULL if an earlier location has brought it along. */
+/* `function` is NULL if it was written with an earlier location. */
 static void write_location(pprof_encoder *enc, uint64_t id, Pprof__Line *line,
                            Pprof__Function *function)
 {
@@ -212,7 +212,7 @@ static void write_frame(pprof_encoder *enc, frame_id id)
     line.column = frame.column;
     frame.line = frame.column = 0;
     bool is_new;
-    line.function_id = number_of(enc, &enc->functions, &frame, sizeof frame, &is_new);
+    line.function_id = intern_id(enc, &enc->functions, &frame, sizeof frame, &is_new);
 
     Pprof__Function function = PPROF__FUNCTION__INIT;
     if (is_new) {
@@ -224,12 +224,12 @@ static void write_frame(pprof_encoder *enc, frame_id id)
     write_location(enc, (uint64_t)id + 1, &line, is_new ? &function : NULL);
 }
 
-/* Its location and its function share an id, past those of the window's frames. */
+/* The marker's location and function share an id, above the ids of the window's frames. */
 static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
 {
     bool is_new;
     uint64_t id = window_frame_count(enc->win) +
-                  number_of(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
+                  intern_id(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
     if (is_new) {
         char name[OMITTED_NAME_BYTES];
         Pprof__Function function = PPROF__FUNCTION__INIT;
@@ -269,7 +269,7 @@ static size_t list_labels(const pprof_encoder *enc, const sample_row *s, Pprof__
         out[i].key = string_index(enc, STRINGS_OF_LABELS, stored[i].key);
         out[i].str = string_index(enc, STRINGS_OF_LABELS, stored[i].string);
         out[i].num = stored[i].number;
-        /* pprof drops a zero that has no unit. The key is the unit that it assumes for the rest. */
+        /* pprof drops a zero that has no unit. It uses the key as the unit of other numbers. */
         if (out[i].str == 0 && out[i].num == 0) {
             out[i].num_unit = out[i].key;
         }

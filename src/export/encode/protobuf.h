@@ -1,7 +1,7 @@
-/* protobuf.h: appends protobuf to a buffer. Any thread may call. Both are false when out of memory.
+/* protobuf.h: appends protobuf to a buffer. Any thread may call. False means out of memory.
  *
- * Messages laid end to end read as one, with their repeated fields joined. So a large one can be
- * packed a piece at a time, and then put inside another.
+ * Concatenated messages parse as one, with their repeated fields joined. So a large message can be
+ * packed a piece at a time, and then nested in another.
  */
 #pragma once
 

@@ -1,30 +1,29 @@
 #include "export/http/client.h"
 
 #include "export/http/curl_guard.h"
-#include "export/http/multi_handle.h"
+#include "export/http/curl_wakeup_fds.h"
 #include "export/http/options.h"
 #include "os/clock.h"
 #include "os/error.h"
+#include "os/network.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     MAX_REPLY_BYTES = 64 << 10,
-    MAX_STRANDED = 64,
+    MAX_LEAKED_HANDLES = 64,
     MAX_RETRY_AFTER_S = 600,
 };
 
 struct http_client {
     http_options options;
-    http_judge judge;
+    http_classifier classify;
     int64_t timeout_ns;
-    lookup *lookup;
+    dns_lookup *lookup;
 
     /* The attempt under way, if `deadline_ns` is not 0. */
     int64_t deadline_ns;
@@ -39,35 +38,27 @@ struct http_client {
 };
 
 /* Handles whose descriptors the application has closed. Freeing one would read, write and close
- * numbers that may be the application's by now, so they are kept: about 100 KiB each. */
-static CURLM *_Atomic stranded[MAX_STRANDED];
-static _Atomic unsigned stranded_count;
+ * numbers that the application may have reused, so they are leaked: about 100 KiB each. */
+static CURLM *_Atomic leaked_handles[MAX_LEAKED_HANDLES];
+static _Atomic unsigned leaked_count;
 
 static pthread_once_t curl_once = PTHREAD_ONCE_INIT;
 static CURLcode curl_status;
 
-/* Never undone: the application may be using libcurl too. */
+/* There is no matching cleanup, because the application may be using libcurl too. */
 static void initialise_curl(void)
 {
     curl_status = curl_global_init(CURL_GLOBAL_DEFAULT);
-    gmtime_r(&(time_t){0}, &(struct tm){0}); /* TLS needs it, and its first use reads TZ */
+    gmtime_r(&(time_t){0}, &(struct tm){0}); /* TLS calls this, and the first call reads TZ */
 }
 
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
 {
     (void)purpose;
     http_client *client = context;
-    int fd = descriptor_above_stdio(
-        socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol));
-    if (fd < 0) {
-        client->socket_error = errno;
-        return CURL_SOCKET_BAD;
-    }
-    if (!descriptor_set_add(&client->descriptors, fd)) {
-        close(fd);
-        return CURL_SOCKET_BAD;
-    }
-    return fd;
+    int fd = socket_open(&client->descriptors, address->family, address->socktype,
+                         address->protocol, &client->socket_error);
+    return fd >= 0 ? fd : CURL_SOCKET_BAD;
 }
 
 static int close_socket(void *context, curl_socket_t fd)
@@ -116,7 +107,7 @@ static bool begin_request(http_client *client, const char *addresses, const void
     client->sent_bytes = 0;
     client->reply_bytes = 0;
     if (addresses != NULL) {
-        char entry[LOOKUP_HOST_BYTES + LOOKUP_ADDRESSES_BYTES + sizeof ":-2147483648:"];
+        char entry[DNS_HOST_BYTES + DNS_ADDRESSES_BYTES + sizeof ":-2147483648:"];
         snprintf(entry, sizeof entry, "%s:%d:%s", client->options.host, client->options.port,
                  addresses);
         client->addresses = curl_slist_append(NULL, entry);
@@ -125,7 +116,7 @@ static bool begin_request(http_client *client, const char *addresses, const void
         }
     }
     errno = 0;
-    client->multi = multi_handle_new(&client->descriptors);
+    client->multi = multi_init_tracking_fds(&client->descriptors);
     client->socket_error = client->multi == NULL ? errno : 0;
     client->easy = curl_easy_init();
     return client->multi != NULL && client->easy != NULL && set_route(client) &&
@@ -142,7 +133,7 @@ static void end_request(http_client *client)
         descriptor_set_forget_all(&client->descriptors);
     } else {
         descriptor_set_close_all(&client->descriptors);
-        stranded[stranded_count++ % MAX_STRANDED] = client->multi;
+        leaked_handles[leaked_count++ % MAX_LEAKED_HANDLES] = client->multi;
     }
     curl_slist_free_all(client->addresses);
     buffer_free(&client->reply);
@@ -151,19 +142,20 @@ static void end_request(http_client *client)
     client->easy = NULL;
 }
 
-static attempt_state judge_reply(http_client *client, long status, attempt_notes *notes)
+static attempt_state classify_reply(http_client *client, long status, attempt_details *details)
 {
-    char words[CAUSE_BYTES] = "";
+    char explanation[CAUSE_BYTES] = "";
     http_reply reply = {status, buffer_text(&client->reply)};
-    attempt_state state = client->judge(&reply, words);
-    if (state != ATTEMPT_DELIVERED || words[0] != '\0') {
-        http_describe_reply(status, words, buffer_text(&client->options.secrets), notes->cause);
+    attempt_state state = client->classify(&reply, explanation);
+    if (state != ATTEMPT_DELIVERED || explanation[0] != '\0') {
+        http_describe_reply(status, explanation, buffer_text(&client->options.secrets),
+                            details->cause);
     }
 #if CURL_AT_LEAST_VERSION(7, 66, 0)
     curl_off_t seconds = 0;
     curl_easy_getinfo(client->easy, CURLINFO_RETRY_AFTER, &seconds);
     if (state == ATTEMPT_FAILED && seconds > 0) {
-        notes->retry_after_ns =
+        details->retry_after_ns =
             (seconds < MAX_RETRY_AFTER_S ? seconds : MAX_RETRY_AFTER_S) * NS_PER_S;
     }
 #endif
@@ -190,130 +182,130 @@ static bool is_transient(CURLcode result)
     }
 }
 
-static attempt_state judge(http_client *client, CURLcode result, attempt_notes *notes)
+static attempt_state classify_result(http_client *client, CURLcode result, attempt_details *details)
 {
-    /* A status is the server's verdict, even if the rest of its reply was cut off. */
+    /* A status decides the outcome, even if the rest of the reply was cut off. */
     long status = 0;
     curl_easy_getinfo(client->easy, CURLINFO_RESPONSE_CODE, &status);
     if (status >= 200) {
-        return judge_reply(client, status, notes);
+        return classify_reply(client, status, details);
     }
     curl_easy_getinfo(client->easy, CURLINFO_HTTP_CONNECTCODE, &status);
     if (status >= 300) {
-        snprintf(notes->cause, CAUSE_BYTES, "HTTP status %ld from the proxy", status);
-        return http_judge_plainly(&(http_reply){.status = status}, (char[CAUSE_BYTES]){0});
+        snprintf(details->cause, CAUSE_BYTES, "HTTP status %ld from the proxy", status);
+        return http_classify_by_status(&(http_reply){.status = status}, (char[CAUSE_BYTES]){0});
     }
     long error = client->socket_error;
     if (error == 0) {
         curl_easy_getinfo(client->easy, CURLINFO_OS_ERRNO, &error);
     }
     /* libcurl's detailed message is not used, as it can quote parts of the URL. */
-    const char *words = result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result);
+    const char *summary = result == CURLE_OK ? "no HTTP status" : curl_easy_strerror(result);
     if (result == CURLE_SSL_CONNECT_ERROR) {
-        words =
+        summary =
             "the TLS handshake failed; the port may speak plain HTTP, or want a client certificate";
     }
     if (error == 0 || result == CURLE_OPERATION_TIMEDOUT || !is_transient(result)) {
-        snprintf(notes->cause, CAUSE_BYTES, "%s", words);
+        snprintf(details->cause, CAUSE_BYTES, "%s", summary);
     } else {
         char detail[CAUSE_BYTES];
         describe_errno((int)error, detail, sizeof detail);
-        snprintf(notes->cause, CAUSE_BYTES, "%.160s (%.160s)", words, detail);
+        snprintf(details->cause, CAUSE_BYTES, "%.160s (%.160s)", summary, detail);
     }
     return is_transient(result) ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
-static attempt_state advance(http_client *client, attempt_notes *notes)
+static attempt_state advance(http_client *client, attempt_details *details)
 {
     if (!descriptor_set_intact(&client->descriptors)) {
-        snprintf(notes->cause, CAUSE_BYTES, "the application closed our connection");
+        snprintf(details->cause, CAUSE_BYTES, "the application closed our connection");
         return ATTEMPT_FAILED;
     }
     int count;
     CURLMcode status = curl_multi_perform(client->multi, &count);
     if (status != CURLM_OK) {
-        snprintf(notes->cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
+        snprintf(details->cause, CAUSE_BYTES, "%s", curl_multi_strerror(status));
         return ATTEMPT_FAILED;
     }
     const CURLMsg *message = curl_multi_info_read(client->multi, &count);
     if (message != NULL && message->msg == CURLMSG_DONE) {
-        return judge(client, message->data.result, notes);
+        return classify_result(client, message->data.result, details);
     }
     curl_off_t before = client->sent_bytes;
     curl_easy_getinfo(client->easy, CURLINFO_SIZE_UPLOAD_T, &client->sent_bytes);
-    return client->sent_bytes != before ? ATTEMPT_MOVING : ATTEMPT_WAITING;
+    return client->sent_bytes != before ? ATTEMPT_PROGRESSING : ATTEMPT_WAITING;
 }
 
-/* `addresses` are those of the host that was looked up, if the request has yet to begin. */
+/* `addresses` is NULL if the route has no name to resolve, or if the request has already begun. */
 static attempt_state transfer(http_client *client, const char *addresses, const void *body,
-                              size_t size, attempt_notes *notes)
+                              size_t size, attempt_details *details)
 {
     attempt_state state = ATTEMPT_FAILED;
-    if (client->multi == NULL && stranded_count >= MAX_STRANDED) {
-        snprintf(notes->cause, CAUSE_BYTES, "the application keeps closing our connections");
+    if (client->multi == NULL && leaked_count >= MAX_LEAKED_HANDLES) {
+        snprintf(details->cause, CAUSE_BYTES, "the application keeps closing our connections");
         return ATTEMPT_REFUSED;
     }
     if (!curl_guard_enter()) {
-        snprintf(notes->cause, CAUSE_BYTES, "the process is exiting");
+        snprintf(details->cause, CAUSE_BYTES, "the process is exiting");
         return ATTEMPT_REFUSED;
     }
     if (client->multi != NULL || begin_request(client, addresses, body, size)) {
-        state = advance(client, notes);
+        state = advance(client, details);
     } else if (client->socket_error != 0) {
-        describe_errno(client->socket_error, notes->cause, sizeof notes->cause);
+        describe_errno(client->socket_error, details->cause, sizeof details->cause);
     } else {
-        snprintf(notes->cause, CAUSE_BYTES, "libcurl could not set up the request");
+        snprintf(details->cause, CAUSE_BYTES, "libcurl could not set up the request");
     }
-    if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
+    if (attempt_is_over(state)) {
         end_request(client);
     }
     curl_guard_leave();
     return state;
 }
 
-static attempt_state look_up_and_transfer(http_client *client, const void *body, size_t size,
-                                          attempt_notes *notes)
+static attempt_state resolve_and_transfer(http_client *client, const void *body, size_t size,
+                                          attempt_details *details)
 {
-    char found[LOOKUP_ADDRESSES_BYTES];
+    char found[DNS_ADDRESSES_BYTES];
     const char *host = client->options.host;
-    lookup_state state =
-        lookup_poll(&client->lookup, host, client->deadline_ns - client->timeout_ns, found);
-    if (state == LOOKUP_FOUND) {
-        return transfer(client, found, body, size, notes);
+    dns_state state =
+        dns_poll(&client->lookup, host, client->deadline_ns - client->timeout_ns, found);
+    if (state == DNS_FOUND) {
+        return transfer(client, found, body, size, details);
     }
-    if (state == LOOKUP_PENDING && clock_monotonic_ns() < client->deadline_ns) {
+    if (state == DNS_PENDING && clock_monotonic_ns() < client->deadline_ns) {
         return ATTEMPT_WAITING;
     }
-    snprintf(notes->cause, CAUSE_BYTES, "cannot resolve %s (%.100s)", host,
-             state == LOOKUP_FAILED ? found : "timed out");
+    snprintf(details->cause, CAUSE_BYTES, "cannot resolve %s (%.100s)", host,
+             state == DNS_FAILED ? found : "timed out");
     return ATTEMPT_FAILED;
 }
 
-attempt_state http_post(http_client *client, const void *body, size_t size, attempt_notes *notes)
+attempt_state http_post(http_client *client, const void *body, size_t size,
+                        attempt_details *details)
 {
     if (client->deadline_ns == 0) {
         client->deadline_ns = clock_monotonic_ns() + client->timeout_ns;
     }
     attempt_state state = client->options.host[0] == '\0' || client->multi != NULL
-                              ? transfer(client, NULL, body, size, notes)
-                              : look_up_and_transfer(client, body, size, notes);
-    if (state != ATTEMPT_MOVING && state != ATTEMPT_WAITING) {
+                              ? transfer(client, NULL, body, size, details)
+                              : resolve_and_transfer(client, body, size, details);
+    if (attempt_is_over(state)) {
         client->deadline_ns = 0;
     }
     return state;
 }
 
-http_client *http_client_new(const exporter_config *config, const http_target *target)
+http_client *http_client_new(const http_target *target, const char *version, int64_t timeout_ns)
 {
     pthread_once(&curl_once, initialise_curl);
     http_client *client = curl_status == CURLE_OK ? calloc(1, sizeof *client) : NULL;
     if (client == NULL) {
         return NULL;
     }
-    const http_route *route = target->route;
-    client->judge = target->judge;
-    client->timeout_ns = route->timeout_ns != 0 ? route->timeout_ns : config->timeout_ns;
-    if (!http_options_open(&client->options, target, config->version)) {
+    client->classify = target->classify;
+    client->timeout_ns = target->route->timeout_ns != 0 ? target->route->timeout_ns : timeout_ns;
+    if (!http_options_open(&client->options, target, version)) {
         http_client_free(client);
         return NULL;
     }
@@ -329,14 +321,14 @@ void http_client_free(http_client *client)
         end_request(client);
         curl_guard_leave();
     }
-    lookup_drop(client->lookup);
+    dns_drop(client->lookup);
     http_options_close(&client->options);
     free(client);
 }
 
-void http_client_rest(http_client *client)
+void http_client_join_threads(http_client *client)
 {
-    lookup_wait(client->lookup);
+    dns_wait(client->lookup);
 }
 
 void http_client_abandon(http_client *client)

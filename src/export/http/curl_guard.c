@@ -5,21 +5,21 @@
 
 #define MAX_WAIT_NS NS_PER_S
 
-static _Atomic unsigned inside;
-static _Atomic unsigned holds;
-static _Atomic unsigned stuck; /* of those inside, how many were waited for in vain */
+static _Atomic unsigned threads_inside;
+static _Atomic unsigned forks_in_progress;
+static _Atomic unsigned threads_stuck; /* those inside when a wait last timed out */
 static _Atomic bool is_exiting;
 static wakeup changed;
 
 void curl_guard_before_fork(void)
 {
-    holds++;
+    forks_in_progress++;
     int64_t deadline_ns = clock_monotonic_ns() + MAX_WAIT_NS;
     for (;;) {
         uint32_t seen = wakeup_count(&changed);
-        unsigned count = inside;
-        if (count <= stuck || clock_monotonic_ns() >= deadline_ns) {
-            stuck = count;
+        unsigned count = threads_inside;
+        if (count <= threads_stuck || clock_monotonic_ns() >= deadline_ns) {
+            threads_stuck = count;
             return;
         }
         wakeup_wait(&changed, seen, deadline_ns);
@@ -28,15 +28,15 @@ void curl_guard_before_fork(void)
 
 void curl_guard_in_parent(void)
 {
-    holds--;
+    forks_in_progress--;
     wakeup_notify(&changed);
 }
 
 void curl_guard_in_child(void)
 {
-    inside = 0;
-    holds = 0;
-    stuck = 0;
+    threads_inside = 0;
+    forks_in_progress = 0;
+    threads_stuck = 0;
 }
 
 void curl_guard_at_exit(void)
@@ -53,12 +53,12 @@ bool curl_guard_enter(void)
         if (is_exiting) {
             return false;
         }
-        if (holds > 0) {
+        if (forks_in_progress > 0) {
             wakeup_wait(&changed, seen, INT64_MAX);
             continue;
         }
-        inside++;
-        if (holds == 0 && !is_exiting) {
+        threads_inside++;
+        if (forks_in_progress == 0 && !is_exiting) {
             return true;
         }
         curl_guard_leave();
@@ -67,10 +67,10 @@ bool curl_guard_enter(void)
 
 void curl_guard_leave(void)
 {
-    if (--inside == 0) {
-        stuck = 0;
+    if (--threads_inside == 0) {
+        threads_stuck = 0;
     }
-    if (holds > 0) {
+    if (forks_in_progress > 0) {
         wakeup_notify(&changed);
     }
 }

@@ -1,41 +1,40 @@
-/* dns.h: finds the addresses of a host, in the form that libcurl takes in place of its own
- * search.
+/* dns.h: resolves a host name without blocking, to a list of addresses for CURLOPT_RESOLVE.
  *
- * libcurl's resolver thread would let glibc read the environment, and cannot be waited for at a
+ * libcurl's own resolver thread would let glibc read the environment, and cannot be waited for at a
  * fork.
  *
  * Ownership: the caller owns the lookup, which may outlast the attempt that started it.
- * Threads:   as blocking_call.h. _prepare() has the resolver read the environment, and waits for
- *            that, at most 100 ms. So it runs where setenv() cannot.
- * Fork:      as blocking_call.h. A child keeps the last addresses, as it may inherit the resolver
- * locked. Limits:    the addresses that fit in LOOKUP_ADDRESSES_BYTES. glibc still reads two
- * variables when it finds /etc/resolv.conf changed, and a name-service module may read its own.
+ * Threads:   as blocking_call.h. _prepare() makes the resolver read the environment, and waits up
+ *            to 100 ms for that, so call it where setenv() cannot run.
+ * Fork:      as blocking_call.h. A child keeps the cache, as it may inherit the resolver locked.
+ * Limits:    the addresses that fit in DNS_ADDRESSES_BYTES. glibc still reads two variables when it
+ *            finds /etc/resolv.conf changed, and a name-service module may read its own.
  */
 #pragma once
 
 #include <stdint.h>
 
 enum {
-    LOOKUP_HOST_BYTES = 256,
-    LOOKUP_ADDRESSES_BYTES = 512,
+    DNS_HOST_BYTES = 256,
+    DNS_ADDRESSES_BYTES = 512,
 };
 
-typedef struct lookup lookup;
+typedef struct dns_lookup dns_lookup;
 
 typedef enum {
-    LOOKUP_PENDING,
-    LOOKUP_FOUND,
-    LOOKUP_FAILED,
-} lookup_state;
+    DNS_PENDING,
+    DNS_FOUND,
+    DNS_FAILED,
+} dns_state;
 
-void lookup_prepare(const char *host);
+void dns_prepare(const char *host);
 
-/* Starts a lookup in *state or looks in on it, for an attempt that began at `since_ns`. While the
- * resolver is down or slow, the host's last addresses serve. `out` receives them, as in
- * "192.0.2.1,[2001:db8::1]", or the resolver's words for a failure. */
-lookup_state lookup_poll(lookup **state, const char *host, int64_t since_ns,
-                         char out[LOOKUP_ADDRESSES_BYTES]);
+/* Starts a lookup in *state or polls it, for an attempt that began at `since_ns`. `out` receives
+ * the addresses or an error message, as from resolve_host(). While the resolver is down or slow,
+ * the host's cached addresses are used. */
+dns_state dns_poll(dns_lookup **state, const char *host, int64_t since_ns,
+                   char out[DNS_ADDRESSES_BYTES]);
 
-/* As those of blocking_call.h. */
-void lookup_wait(lookup *self);
-void lookup_drop(lookup *self);
+/* Like blocking_call_wait() and blocking_call_drop(). */
+void dns_wait(dns_lookup *self);
+void dns_drop(dns_lookup *self);

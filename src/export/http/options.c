@@ -3,33 +3,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool copy_options(http_options *options, const http_target *target, const char *version)
+static bool copy_strings(http_options *options, const http_target *target)
 {
-    const http_route *route = target->route;
-    char user_agent[128];
-    snprintf(user_agent, sizeof user_agent, "ddprof-native/%s", version);
-    const char *given[OPTIONS] = {
-        [OPTION_UNIX_SOCKET] = route->unix_socket,
-        [OPTION_PROXY] = route->proxy,
-        [OPTION_CLIENT_CERTIFICATE] = route->client_certificate,
-        [OPTION_CLIENT_KEY] = route->client_key,
-        [OPTION_USER_AGENT] = user_agent,
-        [OPTION_CA_FILE] = route->trusted.file,
-        [OPTION_CA_FOLDER] = route->trusted.folder,
-        [OPTION_PROXY_CA_FILE] = route->trusted_for_proxy.file,
-        [OPTION_PROXY_CA_FOLDER] = route->trusted_for_proxy.folder,
-    };
-    for (int i = 0; i < OPTIONS; i++) {
-        options->texts[i] = given[i] != NULL ? strdup(given[i]) : NULL;
-        if (given[i] != NULL && options->texts[i] == NULL) {
-            return false;
+    http_route *route = &options->route;
+    *route = *target->route;
+    const char **strings[OPTIONAL_STRINGS] = {&route->unix_socket,
+                                              &route->proxy,
+                                              &route->client_certificate,
+                                              &route->client_key,
+                                              &route->trusted.file,
+                                              &route->trusted.folder,
+                                              &route->trusted_for_proxy.file,
+                                              &route->trusted_for_proxy.folder};
+    for (int i = 0; i < OPTIONAL_STRINGS; i++) {
+        if (*strings[i] != NULL) {
+            *strings[i] = options->copies[i] = strdup(*strings[i]);
+            if (*strings[i] == NULL) {
+                return false;
+            }
         }
     }
     char *url;
     if (asprintf(&url, "%s%s", route->url, target->path) < 0) {
         return false;
     }
-    options->texts[OPTION_URL] = url;
+    options->url = url;
     return true;
 }
 
@@ -61,19 +59,18 @@ bool http_options_open(http_options *options, const http_target *target, const c
     if (route->host != NULL) {
         snprintf(options->host, sizeof options->host, "%s", route->host);
         options->port = route->port;
-        lookup_prepare(route->host);
+        dns_prepare(route->host);
     }
-    return copy_options(options, target, version) &&
-           add_headers(options, target->headers, route->headers) &&
+    snprintf(options->user_agent, sizeof options->user_agent, "ddprof-native/%s", version);
+    return copy_strings(options, target) && add_headers(options, target->headers, route->headers) &&
            buffer_append(&options->secrets, route->secrets.bytes, route->secrets.size);
 }
 
 #define SET(option, value) (curl_easy_setopt(easy, CURLOPT_##option, (value)) == CURLE_OK)
-#define SET_IF_GIVEN(option, which)                                                                \
-    (options->texts[which] == NULL || SET(option, options->texts[which]))
+#define SET_IF_GIVEN(option, value) ((value) == NULL || SET(option, value))
 
-/* Both are set even if NULL, so that no authority is trusted but those that were named. A TLS
- * library that knows nothing of folders keeps its own file, if it is given no other. */
+/* If either is given, both options are set, so that only the named authorities are trusted. A TLS
+ * library that does not support folders keeps its default file, unless a file is given. */
 static bool set_trust(CURL *easy, CURLoption file_option, const char *file,
                       CURLoption folder_option, const char *folder)
 {
@@ -89,19 +86,20 @@ bool http_options_apply(const http_options *options, CURL *easy)
 #else
     bool only_http = SET(PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-    /* With both proxy options set, libcurl does not look for their variables. Without the empty
-     * password, OpenSSL would ask the terminal for that of an encrypted key. */
-    const char *proxy = options->texts[OPTION_PROXY];
-    return only_http && SET(URL, options->texts[OPTION_URL]) &&
-           SET(PROXY, proxy != NULL ? proxy : "") && SET(NOPROXY, proxy != NULL ? "" : "*") &&
-           SET_IF_GIVEN(UNIX_SOCKET_PATH, OPTION_UNIX_SOCKET) &&
-           set_trust(easy, CURLOPT_CAINFO, options->texts[OPTION_CA_FILE], CURLOPT_CAPATH,
-                     options->texts[OPTION_CA_FOLDER]) &&
-           set_trust(easy, CURLOPT_PROXY_CAINFO, options->texts[OPTION_PROXY_CA_FILE],
-                     CURLOPT_PROXY_CAPATH, options->texts[OPTION_PROXY_CA_FOLDER]) &&
-           SET_IF_GIVEN(SSLCERT, OPTION_CLIENT_CERTIFICATE) &&
-           SET_IF_GIVEN(SSLKEY, OPTION_CLIENT_KEY) && SET(KEYPASSWD, "") &&
-           SET_IF_GIVEN(USERAGENT, OPTION_USER_AGENT) && SET(HTTPHEADER, options->headers) &&
+    /* With both proxy options set, libcurl does not read the proxy variables. Without the empty
+     * password, OpenSSL would prompt on the terminal for the password of an encrypted key. */
+    const http_route *route = &options->route;
+    const char *proxy = route->proxy;
+    return only_http && SET(URL, options->url) && SET(PROXY, proxy != NULL ? proxy : "") &&
+           SET(NOPROXY, proxy != NULL ? "" : "*") &&
+           SET_IF_GIVEN(UNIX_SOCKET_PATH, route->unix_socket) &&
+           set_trust(easy, CURLOPT_CAINFO, route->trusted.file, CURLOPT_CAPATH,
+                     route->trusted.folder) &&
+           set_trust(easy, CURLOPT_PROXY_CAINFO, route->trusted_for_proxy.file,
+                     CURLOPT_PROXY_CAPATH, route->trusted_for_proxy.folder) &&
+           SET_IF_GIVEN(SSLCERT, route->client_certificate) &&
+           SET_IF_GIVEN(SSLKEY, route->client_key) && SET(KEYPASSWD, "") &&
+           SET(USERAGENT, options->user_agent) && SET(HTTPHEADER, options->headers) &&
            SET(HEADEROPT, (long)CURLHEADER_SEPARATE);
 }
 
@@ -109,7 +107,8 @@ void http_options_close(http_options *options)
 {
     curl_slist_free_all(options->headers);
     buffer_free(&options->secrets);
-    for (int i = 0; i < OPTIONS; i++) {
-        free(options->texts[i]);
+    free(options->url);
+    for (int i = 0; i < OPTIONAL_STRINGS; i++) {
+        free(options->copies[i]);
     }
 }

@@ -9,30 +9,21 @@
 
 #include "base/buffer.h"
 #include "export/http/dns.h"
-#include "export/http/target.h"
+#include "export/http/route.h"
 
 #include <curl/curl.h>
 
-/* libcurl's options that are text. */
-typedef enum {
-    OPTION_URL,
-    OPTION_UNIX_SOCKET,
-    OPTION_PROXY,
-    OPTION_CLIENT_CERTIFICATE,
-    OPTION_CLIENT_KEY,
-    OPTION_USER_AGENT,
-    OPTION_CA_FILE,
-    OPTION_CA_FOLDER,
-    OPTION_PROXY_CA_FILE,
-    OPTION_PROXY_CA_FOLDER,
-    OPTIONS,
-} text_option;
+#define OPTIONAL_STRINGS 8
 
 typedef struct {
-    char *texts[OPTIONS];
+    char *url; /* with the target's path */
+    char user_agent[128];
+    http_route
+        route; /* only its proxy, socket and TLS strings, which point to `copies`, are used */
+    char *copies[OPTIONAL_STRINGS];
     struct curl_slist *headers;
-    buffer secrets;               /* a string_list of what no message may repeat */
-    char host[LOOKUP_HOST_BYTES]; /* empty if there is no name to look up */
+    buffer secrets;            /* a string_list, copied from the route */
+    char host[DNS_HOST_BYTES]; /* empty if there is no name to resolve */
     int port;
 } http_options;
 

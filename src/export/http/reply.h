@@ -1,25 +1,21 @@
-/* reply.h: what a receiver's reply means, and how much of it may be repeated in a message.
- *
- * Ownership: nothing is kept.
- * Threads:   any thread; no shared state.
- * Fork:      nothing to do.
- * Limits:    a receiver's words are cut at 200 characters of printable ASCII.
- */
+/* reply.h: classifies a server's reply, and quotes it safely in a message. Any thread may call. */
 #pragma once
 
-#include "export/destination.h"
+#include "base/string_list.h"
+#include "export/http/attempt.h"
 
 typedef struct {
     long status;
-    text body; /* its start, if it is long */
+    text body; /* only its start, if it is long */
 } http_reply;
 
-/* A protocol's reading of a reply. It writes the receiver's explanation, if any, to `words`. */
-typedef attempt_state (*http_judge)(const http_reply *reply, char words[CAUSE_BYTES]);
+/* Decides what a reply means in one protocol, and copies out the server's explanation, if any. */
+typedef attempt_state (*http_classifier)(const http_reply *reply, char explanation[CAUSE_BYTES]);
 
-/* Retries 408, 429 and 5xx, and takes the body of a failure for text. */
-attempt_state http_judge_plainly(const http_reply *reply, char words[CAUSE_BYTES]);
+/* The default: 408, 429 and 5xx are retried, and the body of a failure is its explanation. */
+attempt_state http_classify_by_status(const http_reply *reply, char explanation[CAUSE_BYTES]);
 
-/* Writes the status and `words`, less any of `secrets`: a server may echo what it was sent. */
-void http_describe_reply(long status, char words[CAUSE_BYTES], string_list secrets,
+/* Writes the status and the first 200 characters of the explanation, in printable ASCII. `secrets`
+ * are hidden, because a server may echo what it was sent. */
+void http_describe_reply(long status, char explanation[CAUSE_BYTES], string_list secrets,
                          char cause[CAUSE_BYTES]);

@@ -1,18 +1,18 @@
-#include "export/blocking_call.h"
+#include "base/blocking_call.h"
 
 #include "os/clock.h"
 #include "os/descriptor.h"
 
-#define RETURN_PATIENCE_NS NS_PER_S
+#define THREAD_EXIT_WAIT_NS NS_PER_S
 
 static void run_on_thread(void *argument)
 {
     blocking_call *self = argument;
-    if (self->kind->closes_all_it_opens) {
+    if (self->kind->has_private_descriptors) {
         descriptors_make_private();
     }
     self->kind->run(self);
-    if (atomic_exchange(&self->is_let_go, true)) {
+    if (atomic_exchange(&self->is_released, true)) {
         self->kind->dispose(self);
     }
 }
@@ -23,21 +23,21 @@ void blocking_call_start(blocking_call *self, const blocking_call_kind *kind)
     self->started_ns = clock_monotonic_ns();
     if (profiler_thread_start(&self->thread, kind->name, run_on_thread, self) != 0) {
         kind->run(self);
-        self->is_let_go = true;
+        self->is_released = true;
     }
 }
 
 bool blocking_call_is_done(blocking_call *self)
 {
-    return self->is_let_go;
+    return self->is_released;
 }
 
 void blocking_call_wait(blocking_call *self)
 {
     if (self != NULL &&
-        !profiler_thread_join(&self->thread, self->started_ns + self->kind->patience_ns) &&
-        self->is_let_go) {
-        profiler_thread_join(&self->thread, clock_monotonic_ns() + RETURN_PATIENCE_NS);
+        !profiler_thread_join(&self->thread, self->started_ns + self->kind->max_wait_ns) &&
+        self->is_released) {
+        profiler_thread_join(&self->thread, clock_monotonic_ns() + THREAD_EXIT_WAIT_NS);
     }
 }
 
@@ -50,7 +50,7 @@ void blocking_call_drop(blocking_call *self)
     if (self->thread.started) {
         pthread_detach(self->thread.handle);
     }
-    if (atomic_exchange(&self->is_let_go, true)) {
+    if (atomic_exchange(&self->is_released, true)) {
         self->kind->dispose(self);
     }
 }
