@@ -10,21 +10,10 @@
 #pragma once
 
 #include "export/config.h"
+#include "export/stats.h"
 #include "profile/window.h"
 
 typedef struct exporter exporter;
-
-enum {
-    EXPORT_ERROR_BYTES = 768
-};
-
-/* Each window counts once per destination, and ends up in exactly one of the three counters. */
-typedef struct {
-    uint64_t ok;
-    uint64_t failed;  /* refused for good, or out of attempts */
-    uint64_t dropped; /* evicted from a full queue, or still undelivered at stop */
-    char last_error[EXPORT_ERROR_BYTES];
-} exporter_stats;
 
 /* Starts the thread. Returns 0 or an errno value. The libraries read the environment now, so that
  * the thread need not. Call it where setenv() cannot run, which in Python is with the GIL held. */

@@ -13,7 +13,7 @@
 
 #include "base/log.h"
 #include "export/destinations/destination.h"
-#include "export/exporter.h"
+#include "export/stats.h"
 
 enum {
     RETRY_QUEUE_MAX_PROFILES = 16,
