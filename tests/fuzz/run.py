@@ -16,12 +16,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ddprof_native import Profiler
+from ddprof_native import Profile, Profiler
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build/fuzz" / sysconfig.get_config_var("SOABI")
 ROOMS = ["base", "capture", "context", "events", "interp", "memory", "os", "profile", "sampler"]
+# Only the code that reads steers the fuzzer, not the tables and the harness that serve it.
+GUIDED_ROOMS = ["capture", "interp", "load", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
@@ -32,16 +34,28 @@ def compile_object(source):
     target = BUILD / f"{source.parent.name}-{source.stem}.o"
     inputs = [source, Path(__file__), *ROOT.glob("src/**/*.h"), *HERE.glob("*.h")]
     if not target.exists() or any(p.stat().st_mtime >= target.stat().st_mtime for p in inputs):
-        # Only the readers steer the fuzzer, not the tables and the harness that serve them.
-        guided = ["-fsanitize=fuzzer-no-link"] * (source.parent.name in ("interp", "sampler"))
-        includes = [f"-I{ROOT}/src", "-isystem", sysconfig.get_path("include")]
+        is_guided = any(source.is_relative_to(ROOT / "src" / room) for room in GUIDED_ROOMS)
+        guided = ["-fsanitize=fuzzer-no-link"] * is_guided
+        includes = [f"-I{ROOT}/src", "-isystem", BUILD, "-isystem", sysconfig.get_path("include")]
         subprocess.run([*CLANG, *guided, *includes, "-c", source, "-o", target], check=True)
     return target
 
 
-def build(name):
-    sources = [path for room in ROOMS for path in sorted(ROOT.glob(f"src/{room}/**/*.c"))]
-    sources.append(HERE / f"fuzz_{name}.c")
+def sources_in(*rooms):
+    return [path for room in rooms for path in sorted(ROOT.glob(f"src/{room}/**/*.c"))]
+
+
+def decoder_parts():
+    """The sources and the linker's options for the pprof decoder, which needs no interpreter."""
+    [schema] = ROOT.glob("src/**/profile.proto")
+    protoc = ["protoc-c", f"--proto_path={schema.parent}", f"--c_out={BUILD}", schema]
+    subprocess.run(protoc, check=True)
+    return [*sources_in("base", "load", "os"), BUILD / "profile.pb-c.c"], ["-lprotobuf-c", "-lm"]
+
+
+def reader_parts(name):
+    """The sources and the linker's options for a reader of the interpreter's memory."""
+    sources = sources_in(*ROOMS)
     libraries = sysconfig.get_config_var("LIBDIR")
     options = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lm"]
     library = f"python{sysconfig.get_config_var('LDVERSION')}"
@@ -51,6 +65,12 @@ def build(name):
     if name != "line_table":
         sources += [HERE / "world.c", HERE / "address_space.c"]
         options.append("-Wl,--wrap=safe_read,--wrap=snapshot_get")
+    return sources, options
+
+
+def build(name):
+    sources, options = decoder_parts() if name == "pprof_decoder" else reader_parts(name)
+    sources.append(HERE / f"fuzz_{name}.c")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_object, sources))
     subprocess.run(
@@ -73,11 +93,13 @@ def edits():
 
 
 def profiles():
+    """A window as the profiler writes it, and as `Profile.save` does. Each is also unpacked."""
     with tempfile.TemporaryDirectory() as folder:
         with Profiler(output_prefix=f"{folder}/seed", max_frames=2):
             asyncio.run(asyncio.sleep(0.03))
-        [packed] = [path.read_bytes() for path in Path(folder).iterdir()]
-    return [packed, gzip.decompress(packed)]
+        Profile.load(folder).save(f"{folder}/saved.pprof")
+        packed = [path.read_bytes() for path in sorted(Path(folder).iterdir())]
+    return [*packed, *map(gzip.decompress, packed)]
 
 
 def fixed_layout():
@@ -91,7 +113,9 @@ def fuzz(name, arguments):
     """Returns whether the fuzzer found nothing."""
     corpus = BUILD / f"{name}-corpus"
     corpus.mkdir(parents=True, exist_ok=True)
-    if name != "pprof":
+    if name == "pprof_decoder":
+        command, seeds = [build(name)], profiles()
+    elif name != "pprof":
         command, seeds = [build(name)], edits()
     elif importlib.util.find_spec("atheris"):
         command, seeds = [sys.executable, HERE / "fuzz_pprof.py"], profiles()
