@@ -1,6 +1,7 @@
 /* pprof_codec.c: the module's functions that load and save pprof. _native.pyi describes them. */
 #include "binding/binding.h"
 
+#include "base/varint.h"
 #include "export/encode/protobuf.h"
 #include "load/pprof_decoder.h"
 #include "profile.pb-c.h"
@@ -149,8 +150,24 @@ PyObject *pprof_field_number(PyObject *Py_UNUSED(module), PyObject *args)
     return PyErr_Format(PyExc_KeyError, "%s.%s", message, name);
 }
 
+/* Samples are encoded here, as protobuf-c is several times slower. These are from profile.proto. */
+enum {
+    PROFILE_SAMPLE = 2,
+    SAMPLE_LABEL_TAG = (3 << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
+    SAMPLE_VALUE_TAG = (2 << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
+    LABEL_KEY_TAG = 1 << 3,
+    LABEL_NUM_TAG = 3 << 3,
+};
+
+/* Writes a field's tag, and then its number or its length. Returns the size. */
+static size_t put_field(uint8_t *out, uint8_t tag, uint64_t number)
+{
+    out[0] = tag;
+    return 1 + put_varint(out + 1, number);
+}
+
 /* A row holds the encoded stack, the encoded labels, the timestamp, and then the values. */
-static bool write_sample(buffer *out, uint32_t field, PyObject *row, int64_t timestamp_key)
+static bool write_sample(buffer *out, PyObject *row, uint64_t timestamp_key)
 {
     char *parts[2];
     Py_ssize_t sizes[2];
@@ -164,20 +181,28 @@ static bool write_sample(buffer *out, uint32_t field, PyObject *row, int64_t tim
             return false;
         }
     }
-    int64_t values[PPROF_MAX_TYPES];
-    Pprof__Label timestamp = PPROF__LABEL__INIT;
-    timestamp.key = timestamp_key;
-    timestamp.num = PyLong_AsLongLong(PyTuple_GET_ITEM(row, 2));
-    Pprof__Sample rest = PPROF__SAMPLE__INIT;
-    rest.label = &(Pprof__Label *){&timestamp};
-    rest.n_label = timestamp.num != 0;
-    rest.value = values;
+    uint8_t values[PPROF_MAX_TYPES * VARINT_BYTES];
+    size_t values_size = 0;
     for (Py_ssize_t i = 3; i < count; i++) {
-        values[rest.n_value++] = PyLong_AsLongLong(PyTuple_GET_ITEM(row, i));
+        uint64_t value = PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(row, i));
+        values_size += put_varint(values + values_size, value);
     }
-    size_t size = (size_t)(sizes[0] + sizes[1]) + pprof__sample__get_packed_size(&rest);
-    if (!message_begin_field(out, field, size) || !buffer_append(out, parts[0], (size_t)sizes[0]) ||
-        !buffer_append(out, parts[1], (size_t)sizes[1]) || !message_append(out, &rest.base)) {
+    uint8_t middle[4 * VARINT_BYTES]; /* the timestamp's label, and the start of the values */
+    size_t size = 0;
+    uint64_t end = PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(row, 2));
+    if (end != 0) {
+        size = 2; /* for the label's tag and length, which is under 128 */
+        size += put_field(middle + size, LABEL_KEY_TAG, timestamp_key);
+        size += put_field(middle + size, LABEL_NUM_TAG, end);
+        put_field(middle, SAMPLE_LABEL_TAG, size - 2);
+    }
+    size += put_field(middle + size, SAMPLE_VALUE_TAG, values_size);
+
+    size_t whole = (size_t)(sizes[0] + sizes[1]) + size + values_size;
+    if (!message_begin_field(out, PROFILE_SAMPLE, whole) ||
+        !buffer_append(out, parts[0], (size_t)sizes[0]) ||
+        !buffer_append(out, parts[1], (size_t)sizes[1]) || !buffer_append(out, middle, size) ||
+        !buffer_append(out, values, values_size)) {
         PyErr_NoMemory();
     }
     return !PyErr_Occurred();
@@ -186,15 +211,13 @@ static bool write_sample(buffer *out, uint32_t field, PyObject *row, int64_t tim
 PyObject *pprof_encode_samples(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *rows;
-    long long timestamp_key;
-    if (!PyArg_ParseTuple(args, "O!L", &PyTuple_Type, &rows, &timestamp_key)) {
+    unsigned long long timestamp_key;
+    if (!PyArg_ParseTuple(args, "O!K", &PyTuple_Type, &rows, &timestamp_key)) {
         return NULL;
     }
-    uint32_t field =
-        protobuf_c_message_descriptor_get_field_by_name(&pprof__profile__descriptor, "sample")->id;
     buffer out = {0};
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rows); i++) {
-        if (!write_sample(&out, field, PyTuple_GET_ITEM(rows, i), timestamp_key)) {
+        if (!write_sample(&out, PyTuple_GET_ITEM(rows, i), timestamp_key)) {
             buffer_free(&out);
             return NULL;
         }

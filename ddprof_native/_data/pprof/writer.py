@@ -16,9 +16,7 @@ from ..table import Table, map_frames
 _BATCH = 4096
 _GZIP_WINDOW = 31
 _MAPPING_ID = 1
-_LENGTH_PREFIXED = 2  # the wire type of bytes; that of a number is 0
-
-_field_number = functools.cache(_native.pprof_field_number)
+_NUMBER, _BYTES = 0, 2  # wire types
 
 
 def encode(table: Table) -> Iterator[bytes]:
@@ -28,28 +26,30 @@ def encode(table: Table) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _varints(*numbers: int) -> bytes:
-    packed = bytearray()
-    for number in numbers:
-        if not -(1 << 63) <= number < 1 << 64:
-            raise ValueError(f"{number} does not fit in 64 bits")
-        rest = number % (1 << 64)
-        while rest >= 0x80:
-            packed.append(rest & 0x7F | 0x80)
-            rest >>= 7
-        packed.append(rest)
+def _varint(number: int) -> bytes:
+    if not -(1 << 63) <= number < 1 << 64:
+        raise ValueError(f"{number} does not fit in 64 bits")
+    packed, rest = [], number % (1 << 64)
+    while rest >= 0x80:
+        packed.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    packed.append(rest)
     return bytes(packed)
+
+
+@functools.cache
+def _tag(kind: str, name: str, wire_type: int) -> bytes:
+    return _varint(_native.pprof_field_number(kind, name) << 3 | wire_type)
 
 
 def _message(kind: str, **fields: int | bytes) -> bytes:
     """Encodes a message of profile.proto. Like protobuf, it leaves out numbers that are 0."""
     encoded = b""
     for name, value in fields.items():
-        key = _field_number(kind, name) << 3
         if isinstance(value, bytes):
-            encoded += _varints(key | _LENGTH_PREFIXED, len(value)) + value
+            encoded += _tag(kind, name, _BYTES) + _varint(len(value)) + value
         elif value:
-            encoded += _varints(key, value)
+            encoded += _tag(kind, name, _NUMBER) + _varint(value)
     return encoded
 
 
@@ -83,11 +83,11 @@ class _Encoder:
             for index in dict.fromkeys(table.label_ids)
         }
         timestamp_key = self.string(keys.TIMESTAMP)
-        self.add(period_type=self.value_type(*header.period_type), period=header.period)
-        self.add(time_nanos=header.start_ns, duration_nanos=header.duration_ns)
+        self.add(period_type=self.value_type(*header.period_type))
         if header.comments:
-            self.add(comment=_varints(*map(self.string, header.comments)))
-        self.add(default_sample_type=self.string(header.default_type))
+            self.add(comment=b"".join(map(_varint, map(self.string, header.comments))))
+        self.add(time_nanos=header.start_ns, duration_nanos=header.duration_ns)
+        self.add(period=header.period, default_sample_type=self.string(header.default_type))
         for string in self.strings:
             self.add(string_table=string.encode(errors="replace"))
         yield bytes(self.output)
@@ -129,7 +129,7 @@ class _Encoder:
             number, function = len(self.locations) + 1, self.function(frame)
             line = _message("Line", function_id=function, line=frame.line, column=frame.column)
             self.add(location=_message("Location", id=number, mapping_id=_MAPPING_ID, line=line))
-            self.locations[frame] = _varints(number)
+            self.locations[frame] = _varint(number)
         return self.locations[frame]
 
     def label(self, label: tuple[str, str | int]) -> bytes:
