@@ -76,7 +76,7 @@ def generate_protobuf_code() -> list[Path]:
     """Runs protoc-c on the schemas that changed, and returns all the generated sources."""
     GENERATED.mkdir(parents=True, exist_ok=True)
     sources = []
-    for schema in sorted(Path("src/export/encode").glob("*.proto")):
+    for schema in sorted(Path("src").rglob("*.proto")):
         source = GENERATED / f"{schema.stem}.pb-c.c"
         if not is_current(source, [schema]):
             command = ["protoc-c", f"--proto_path={schema.parent}", f"--c_out={GENERATED}", schema]

@@ -18,4 +18,4 @@ def once(level: int, message: str) -> None:
     """Writes `message` to stderr, unless this process has already done so."""
     if message not in _logged:
         _logged.add(message)
-        _native.log(level, message.encode(errors="replace").decode())
+        _native.log(level, message.encode(errors="replace"))

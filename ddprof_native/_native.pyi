@@ -15,7 +15,7 @@ class Stats(TypedDict):
     uploads_dropped: int
     last_error: str | None
 
-# The next four mirror src/export/config.h. A list of strings is bytes, with a NUL after each.
+# The next four mirror src/export/destinations/config.h. A list of strings is bytes, with a NUL after each.
 class Route(TypedDict, total=False):
     url: Required[str]
     shown: Required[str]
@@ -93,7 +93,7 @@ class Recorder:
 SAMPLE_TYPES: tuple[tuple[str, str, str, bool], ...]
 
 def set_log_level(level: int, /) -> None: ...
-def log(level: int, message: str, /) -> None: ...
+def log(level: int, message: bytes, /) -> None: ...
 def check_interpreter() -> None: ...
 def fork_hooks(restart: Callable[[], None], /) -> dict[str, Callable[[], None]]:
     """The keywords for os.register_at_fork(). A child calls `restart` once its fork is over."""

@@ -17,12 +17,18 @@ static void run_on_thread(void *argument)
     }
 }
 
-void blocking_call_start(blocking_call *self, const blocking_call_kind *kind)
+blocking_call *blocking_call_init(blocking_call *self, const blocking_call_kind *kind)
 {
-    self->kind = kind;
+    *self = (blocking_call){.kind = kind, .is_released = true};
+    return self;
+}
+
+void blocking_call_start(blocking_call *self)
+{
+    self->is_released = false;
     self->started_ns = clock_monotonic_ns();
-    if (profiler_thread_start(&self->thread, kind->name, run_on_thread, self) != 0) {
-        kind->run(self);
+    if (profiler_thread_start(&self->thread, self->kind->name, run_on_thread, self) != 0) {
+        self->kind->run(self);
         self->is_released = true;
     }
 }

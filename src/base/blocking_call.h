@@ -24,11 +24,13 @@ typedef struct {
 struct blocking_call {
     const blocking_call_kind *kind;
     profiler_thread thread;
-    int64_t started_ns;
+    int64_t started_ns;       /* 0 until it is started */
     _Atomic bool is_released; /* set by the call's end or by _drop(), whichever is first */
 };
 
-void blocking_call_start(blocking_call *self, const blocking_call_kind *kind);
+/* Returns `self`, which counts as done until it is started. It may be started once. */
+blocking_call *blocking_call_init(blocking_call *self, const blocking_call_kind *kind);
+void blocking_call_start(blocking_call *self);
 bool blocking_call_is_done(blocking_call *self);
 
 /* Both accept NULL. _drop() waits like _wait(), and then gives up ownership. */

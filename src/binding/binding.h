@@ -1,6 +1,7 @@
 /* binding.h: what the files of the extension module share. */
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "context/request_context.h"

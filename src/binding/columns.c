@@ -1,5 +1,4 @@
 /* columns.c: the loops over a Profile's columns, which run once for each sample or frame. */
-#define PY_SSIZE_T_CLEAN
 #include "binding/binding.h"
 
 #include "base/intern_table.h"

@@ -1,7 +1,7 @@
 /* export_config.c: the destinations of a Recorder, from the dicts that _native.pyi describes. */
 #include "binding/binding.h"
 
-#include "export/config.h"
+#include "export/destinations/config.h"
 #include "os/clock.h"
 
 #define LONGEST_TIMEOUT_S (365 * 24 * 3600.0)

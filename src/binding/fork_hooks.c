@@ -104,7 +104,7 @@ static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
     is_pythons_fork = true;
     Py_BEGIN_ALLOW_THREADS
-    process_pause_for_fork();
+    recorders_pause();
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }

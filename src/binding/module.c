@@ -117,16 +117,12 @@ static PyObject *set_log_level(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *write_log(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int level;
-    PyObject *message;
-    if (!PyArg_ParseTuple(arguments, "iU", &level, &message)) {
+    const char *message;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "iy#", &level, &message, &size)) {
         return NULL;
     }
-    PyObject *bytes = PyUnicode_AsEncodedString(message, "utf-8", "backslashreplace");
-    if (bytes == NULL) {
-        return NULL;
-    }
-    log_message((log_level)level, NULL, "%s", PyBytes_AS_STRING(bytes));
-    Py_DECREF(bytes);
+    log_message((log_level)level, NULL, "%s", message);
     Py_RETURN_NONE;
 }
 

@@ -199,7 +199,7 @@ static bool write_sample(buffer *out, PyObject *row, uint64_t timestamp_key)
     size += put_field(middle + size, SAMPLE_VALUE_TAG, values_size);
 
     size_t whole = (size_t)(sizes[0] + sizes[1]) + size + values_size;
-    if (!message_begin_field(out, PROFILE_SAMPLE, whole) ||
+    if (!protobuf_begin_field(out, PROFILE_SAMPLE, whole) ||
         !buffer_append(out, parts[0], (size_t)sizes[0]) ||
         !buffer_append(out, parts[1], (size_t)sizes[1]) || !buffer_append(out, middle, size) ||
         !buffer_append(out, values, values_size)) {

@@ -40,7 +40,7 @@ static bool has_key(text pairs, text wanted)
 {
     text key;
     text value;
-    while (labels_take_pair(&pairs, &key, &value)) {
+    while (string_list_take_pair(&pairs, &key, &value)) {
         if (text_equal(key, wanted)) {
             return true;
         }
@@ -172,7 +172,7 @@ static bool add_pairs(labels_builder *builder, text pairs, text except)
 {
     text key;
     text value;
-    while (labels_take_pair(&pairs, &key, &value)) {
+    while (string_list_take_pair(&pairs, &key, &value)) {
         if (value.size > 0 && !has_key(except, key) && !builder_add(builder, key, value)) {
             return false;
         }

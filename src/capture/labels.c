@@ -1,6 +1,6 @@
 #include "capture/labels.h"
 
-#include "profile/label_keys.h"
+#include "profile/keys.h"
 #include "profile/trace_id.h"
 
 static const char *const state_names[STATES] = {
@@ -27,17 +27,10 @@ static void add_string(label_list *list, text key, text string)
     }
 }
 
-static void add_state(label_list *list, sample_state state)
-{
-    add_string(list, TEXT(LABEL_THREAD_STATE), text_of(state_names[state]));
-}
-
 labels_id labels_of_state(window *win, sample_state state)
 {
-    label_list list;
-    list.count = 0;
-    add_state(&list, state);
-    return window_labels(win, LABELS_NONE, list.labels, list.count);
+    label only = {.key = TEXT(LABEL_THREAD_STATE), .string = text_of(state_names[state])};
+    return window_labels(win, LABELS_NONE, &only, 1);
 }
 
 labels_id labels_of_thread(window *win, thread_labels *thread, sample_state state)
@@ -48,7 +41,7 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
         add_number(&list, TEXT(LABEL_THREAD_ID), thread->ident);
         add_number(&list, TEXT(LABEL_THREAD_NATIVE_ID), (uint64_t)thread->tid);
         add_string(&list, TEXT(LABEL_THREAD_NAME), name_text(&thread->name));
-        add_state(&list, state);
+        add_string(&list, TEXT(LABEL_THREAD_STATE), text_of(state_names[state]));
         thread->by_state[state] = window_labels(win, LABELS_NONE, list.labels, list.count);
     }
     return thread->by_state[state];
@@ -85,7 +78,7 @@ static void add_user_labels(label_list *list, text pairs)
 {
     text key;
     text value;
-    while (list->count < MAX_LABELS && labels_take_pair(&pairs, &key, &value)) {
+    while (list->count < MAX_LABELS && string_list_take_pair(&pairs, &key, &value)) {
         list->labels[list->count++] = (label){.key = key, .string = value};
     }
 }
@@ -121,8 +114,7 @@ labels_id labels_with_stall(window *win, labels_id labels, int64_t number)
 bool label_key_is_reserved(text key)
 {
     static const char *const ours[] = {ALL_LABEL_KEYS};
-    const text pprof = TEXT("pprof::");
-    bool reserved = key.size >= pprof.size && text_equal((text){key.bytes, pprof.size}, pprof);
+    bool reserved = text_starts_with(key, TEXT("pprof::"));
     for (size_t i = 0; i < sizeof ours / sizeof *ours; i++) {
         reserved |= text_equal(key, text_of(ours[i]));
     }

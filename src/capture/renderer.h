@@ -10,7 +10,7 @@
 #include "base/addr_map.h"
 #include "capture/config.h"
 #include "capture/thread_capture.h"
-#include "profile/markers.h"
+#include "profile/keys.h"
 #include "profile/window.h"
 
 /* The frames from the one that entered an event loop to the root. All of the loop's tasks stand on

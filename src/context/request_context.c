@@ -15,21 +15,6 @@ static _Atomic uint32_t generation = 1;
 static _Atomic uint64_t version;
 static _Atomic uint64_t runtime_id[2];
 
-static text take_string(text *pairs)
-{
-    text string = {pairs->bytes, strnlen(pairs->bytes, pairs->size)};
-    size_t taken = string.size + (string.size < pairs->size);
-    *pairs = (text){pairs->bytes + taken, pairs->size - taken};
-    return string;
-}
-
-bool labels_take_pair(text *pairs, text *key, text *value)
-{
-    *key = take_string(pairs);
-    *value = take_string(pairs);
-    return key->size > 0;
-}
-
 void context_announce_spans(const context_slot *slot)
 {
     span_slot = slot;

@@ -34,15 +34,11 @@ typedef struct {
     _Atomic uintptr_t endpoint; /* likewise */
 } span_record;
 
-/* Keys and values alternate, each ended by NUL. */
 typedef struct {
     size_t size;
     uint64_t hash;
-    char pairs[];
+    char pairs[]; /* a string_list */
 } labels_record;
-
-/* Takes the first pair off `pairs`. False if there is none. */
-bool labels_take_pair(text *pairs, text *key, text *value);
 
 /* One of the two variables. Its record lies `offset` bytes into an object of `type`. */
 typedef struct {

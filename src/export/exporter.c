@@ -42,7 +42,7 @@ struct exporter {
     size_t window_count;
     uint64_t submitted;
     uint64_t evicted; /* from `windows`, to make room */
-    exporter_stats published;
+    delivery_stats published;
     log_limiter limiter;
 
     /* Shared without the lock, so that a signal handler can drain. */
@@ -62,9 +62,10 @@ static queued_window take_oldest(exporter *exp)
 static void encode_step(exporter *exp, uint64_t evicted)
 {
     retry_queue *queue = &exp->queues[exp->encoding_for];
-    delivery_losses undelivered = {queue->stats.failed, queue->stats.dropped + evicted};
+    delivery_stats so_far = queue->stats;
+    so_far.dropped += evicted;
     buffer body = {0};
-    int error = queue->to->encode(queue->to, exp->encoding.win, &undelivered, &body);
+    int error = queue->to->kind->encode(queue->to, exp->encoding.win, &so_far, &body);
     if (error == EAGAIN) {
         return;
     }
@@ -116,7 +117,7 @@ static bool publish(exporter *exp)
     if (exp->encoding.win != NULL) {
         done = smaller(done, exp->encoding.drains_seen);
     }
-    exporter_stats *total = &exp->published;
+    delivery_stats *total = &exp->published;
     total->ok = total->failed = total->dropped = 0;
     int64_t latest_error_ns = 0;
     for (size_t i = 0; i < exp->destinations; i++) {
@@ -173,7 +174,7 @@ static void end(void *owner, bool is_stop)
         return;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
-        exp->queues[i].to->join_threads(exp->queues[i].to);
+        destination_join_threads(exp->queues[i].to);
     }
 }
 
@@ -182,25 +183,19 @@ static const pausable_work EXPORTING = {.thread_name = "ddprof-export", .step = 
 /* After a failure, the destinations that were made before it still have to be closed. */
 static int open_destinations(exporter *exp, const exporter_config *config)
 {
-    common_config common = {config->version, config->timeout_ns, config->module_names};
-    bool replaces = config->output_file != NULL;
-    const char *path = replaces ? config->output_file : config->output_prefix;
-    destination *made[MAX_DESTINATIONS] = {0};
-    int error =
-        path != NULL ? file_destination_new(path, replaces, config->timeout_ns, &made[0]) : 0;
-    if (error == 0 && config->datadog.route.url != NULL) {
-        error = datadog_destination_new(&config->datadog, &common, &made[1]);
-    }
-    if (error == 0 && config->otlp.route.url != NULL) {
-        error = otlp_destination_new(&config->otlp, &common, &made[2]);
-    }
-    if (error == 0 && config->pyroscope.route.url != NULL) {
-        error = pyroscope_destination_new(&config->pyroscope, &common, &made[3]);
-    }
+    const destination_kind *kinds[MAX_DESTINATIONS] = {
+        config->output_prefix != NULL || config->output_file != NULL ? &FILE_DESTINATION : NULL,
+        config->datadog.route.url != NULL ? &DATADOG_DESTINATION : NULL,
+        config->otlp.route.url != NULL ? &OTLP_DESTINATION : NULL,
+        config->pyroscope.route.url != NULL ? &PYROSCOPE_DESTINATION : NULL,
+    };
     int64_t retry_ns = config->first_retry_ns > 0 ? config->first_retry_ns : DEFAULT_FIRST_RETRY_NS;
-    for (size_t i = 0; i < MAX_DESTINATIONS; i++) {
-        if (made[i] != NULL) {
-            retry_queue_open(&exp->queues[exp->destinations++], made[i], retry_ns);
+    int error = 0;
+    for (size_t i = 0; i < MAX_DESTINATIONS && error == 0; i++) {
+        destination *to = NULL;
+        error = kinds[i] != NULL ? destination_new(kinds[i], config, &to) : 0;
+        if (to != NULL) {
+            retry_queue_open(&exp->queues[exp->destinations++], to, retry_ns);
         }
     }
     return error;
@@ -274,16 +269,10 @@ void exporter_drain(exporter *exp, int64_t deadline_ns)
 {
     uint64_t drains = ++exp->drains;
     pausable_thread_wake(&exp->thread);
-    for (;;) {
-        uint32_t seen = wakeup_count(&exp->progress);
-        if (exp->drains_done >= drains || exp->is_stopped || clock_monotonic_ns() >= deadline_ns) {
-            return;
-        }
-        wakeup_wait(&exp->progress, seen, deadline_ns);
-    }
+    WAKEUP_WAIT_UNTIL(&exp->progress, exp->drains_done >= drains || exp->is_stopped, deadline_ns);
 }
 
-void exporter_stats_read(exporter *exp, exporter_stats *out)
+void exporter_stats_read(exporter *exp, delivery_stats *out)
 {
     pthread_mutex_lock(&exp->lock);
     *out = exp->published;

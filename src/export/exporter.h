@@ -9,9 +9,7 @@
  */
 #pragma once
 
-#include "export/config.h"
-#include "export/stats.h"
-#include "profile/window.h"
+#include "export/destinations/destination.h"
 
 typedef struct exporter exporter;
 
@@ -27,7 +25,7 @@ void exporter_submit(exporter *exp, window *win);
  * exporter has stopped. Async-signal-safe. */
 void exporter_drain(exporter *exp, int64_t deadline_ns);
 
-void exporter_stats_read(exporter *exp, exporter_stats *out);
+void exporter_stats_read(exporter *exp, delivery_stats *out);
 
 /* Ends the thread without waiting for the network; an upload in flight goes on after _resume().
  * A write or a DNS lookup that hangs is waited for briefly, once, and then left running. */

@@ -138,7 +138,7 @@ int64_t retry_queue_step(retry_queue *queue, uint64_t drains)
     }
     attempt_details details = {0};
     size_t size = next->body.size;
-    attempt_state state = queue->to->send(queue->to, &next->body, &details);
+    attempt_state state = queue->to->kind->send(queue->to, &next->body, &details);
     if (next->body.size < size) { /* a part was delivered, so the next part starts afresh */
         next->attempts = 0;
     }
@@ -180,8 +180,7 @@ void retry_queue_close(retry_queue *queue, uint64_t drains)
     if (retry_queue_drains_done(queue) < drains) {
         report(queue, "timed out while the profiler was stopping");
     }
-    destination *to = atomic_exchange(&queue->to, NULL);
-    to->destroy(to);
+    destination_free(atomic_exchange(&queue->to, NULL));
     queue->stats.dropped += queue->count;
     while (queue->count > 0) {
         remove_profile(queue, &queue->profiles[queue->count - 1]);

@@ -13,7 +13,6 @@
 
 #include "base/log.h"
 #include "export/destinations/destination.h"
-#include "export/stats.h"
 
 enum {
     RETRY_QUEUE_MAX_PROFILES = 16,
@@ -41,7 +40,7 @@ typedef struct {
     uint64_t random;
     log_limiter limiter;
     log_limiter warning_limiter; /* so that a receiver's warnings cannot hide a failure */
-    exporter_stats stats;
+    delivery_stats stats;
     int64_t error_ns; /* when stats.last_error was written */
 } retry_queue;
 

@@ -1,10 +1,9 @@
 #include "memory/heap_profile.h"
 
-#include "base/hash.h"
+#include "base/unique_bits.h"
 #include "memory/byte_countdown.h"
 #include "memory/listeners.h"
 #include "os/clock.h"
-#include "os/self.h"
 #include "profile/window_import.h"
 
 #include <math.h>
@@ -49,11 +48,10 @@ heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
     if (heap == NULL) {
         return NULL;
     }
-    uint64_t id =
-        hash_mix(hash_mix((uint64_t)clock_unix_ns(), (uint64_t)process_id()), (uintptr_t)heap);
+
     *heap = (heap_profile){.listener = {.interval = interval, .on_block = push_block},
                            .queue = queue,
-                           .id = id | 1,
+                           .id = unique_bits() | 1,
                            .min_weight = 1};
     if (!listeners_add(&heap->listener)) {
         free(heap);

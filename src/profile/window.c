@@ -1,7 +1,6 @@
 #include "profile/window.h"
 
-#include "profile/label_keys.h"
-#include "profile/markers.h"
+#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* window_endpoints.c: the endpoint of each request in a window, and the count for each endpoint. */
-#include "profile/label_keys.h"
+#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 static const intern_cap ENDPOINTS_CAP = {1024, 128 << 10};

@@ -26,6 +26,7 @@ static frame_id import_frame(window_importer *importer, window *to, const window
         return imported;
     }
     frame_info frame = window_frame_info(from, id);
+    frame.column = importer->drops_columns ? 0 : frame.column;
     return remember(importer, OF_FRAME, id, window_frame(to, &frame));
 }
 

@@ -12,6 +12,7 @@
 
 typedef struct {
     addr_map ids;
+    bool drops_columns; /* of frames */
 } window_importer;
 
 stack_id window_import_stack(window_importer *importer, window *to, const window *from,

@@ -15,7 +15,7 @@ checkpoint_timer checkpoint_timer_start(exporter *exp, int64_t now_ns)
 /* On a slow disk, outdated checkpoints would pile up and delay the last window. */
 static bool is_under_way(const checkpoint_timer *timer)
 {
-    exporter_stats stats;
+    delivery_stats stats;
     exporter_stats_read(timer->exporter, &stats);
     return stats.ok + stats.failed + stats.dropped < timer->submitted;
 }

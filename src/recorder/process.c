@@ -119,11 +119,6 @@ static bool postpone_sigterm(int64_t max_wait_ns)
     return recorders_are_paused() || !take_postponed_sigterm();
 }
 
-void process_pause_for_fork(void)
-{
-    recorders_pause();
-}
-
 void process_resume_after_fork(void)
 {
     recorders_resume();

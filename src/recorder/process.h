@@ -44,8 +44,7 @@ void process_install(const interpreter_fork_hooks *hooks);
 /* Between recorder_new() and recorder_start(). */
 void process_watch_exit(const recorder_config *config);
 
-/* Around Python's fork, in the parent, without the GIL. */
-void process_pause_for_fork(void);
+/* After Python's fork, in the parent, without the GIL. It undoes recorders_pause(). */
 void process_resume_after_fork(void);
 
 void process_flush_on_sigterm(bool on);

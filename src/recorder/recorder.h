@@ -31,7 +31,7 @@ typedef struct {
     sampler_counts counts;
     int64_t sampler_cpu_ns;
     double rate;
-    exporter_stats uploads;
+    delivery_stats uploads;
 } recorder_stats;
 
 /* Takes over the open reader, also on failure. Both return 0 or an errno value, and a recorder
@@ -47,7 +47,7 @@ window *recorder_stop(recorder *rec, bool flush);
 void recorder_read_stats(recorder *rec, recorder_stats *out);
 void recorder_free(recorder *rec); /* one that was never stopped is left running */
 
-/* The rest act on every running recorder, and are only for process.h. */
+/* The rest act on every running recorder, in the order that process.h gives. */
 
 void recorders_pause(void);
 void recorders_resume(void);

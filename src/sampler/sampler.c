@@ -1,8 +1,9 @@
 #include "sampler/sampler.h"
 
-#include "base/hash.h"
+#include "base/unique_bits.h"
 #include "context/ended_requests.h"
 #include "context/queued_jobs.h"
+#include "events/event_queue.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
 #include "memory/heap_profile.h"
@@ -201,8 +202,8 @@ static uint64_t process_identity(void)
     uint64_t pid = (uint64_t)process_id();
     uint64_t known = identity;
     if (known >> 32 != pid) {
-        uint32_t token = (uint32_t)hash_mix(pid, (uint64_t)clock_unix_ns());
-        atomic_compare_exchange_strong(&identity, &known, pid << 32 | token);
+
+        atomic_compare_exchange_strong(&identity, &known, pid << 32 | (uint32_t)unique_bits());
     }
     return identity;
 }

@@ -135,10 +135,10 @@ static inline exporter *start(exporter_config config)
     return exp;
 }
 
-static inline exporter_stats wait_for_outcomes(exporter *exp, uint64_t count)
+static inline delivery_stats wait_for_outcomes(exporter *exp, uint64_t count)
 {
     int64_t deadline_ns = test_deadline_ns();
-    exporter_stats stats;
+    delivery_stats stats;
     for (exporter_stats_read(exp, &stats); stats.ok + stats.failed + stats.dropped < count;
          exporter_stats_read(exp, &stats)) {
         CHECK(clock_monotonic_ns() < deadline_ns);
@@ -147,9 +147,9 @@ static inline exporter_stats wait_for_outcomes(exporter *exp, uint64_t count)
     return stats;
 }
 
-static inline exporter_stats stop_expecting(exporter *exp, int ok, int failed, int dropped)
+static inline delivery_stats stop_expecting(exporter *exp, int ok, int failed, int dropped)
 {
-    exporter_stats stats;
+    delivery_stats stats;
     exporter_stop(exp, test_deadline_ns());
     exporter_stats_read(exp, &stats);
     exporter_free(exp);

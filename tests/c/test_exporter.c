@@ -59,7 +59,7 @@ static void test_transient_failures_are_retried_and_others_are_not(void)
             CHECK_EQ(serve(&a, 200), 7);
         }
         wait_for_outcomes(exp, 1);
-        exporter_stats stats = stop_expecting(exp, cases[i].retried, !cases[i].retried, 0);
+        delivery_stats stats = stop_expecting(exp, cases[i].retried, !cases[i].retried, 0);
         CHECK(strstr(stats.last_error, "HTTP status") != NULL && !has_input(a.listener, 0));
     }
     close(a.listener);
@@ -133,7 +133,7 @@ static void test_a_drain_skips_the_backoff_for_one_attempt(void)
         start((exporter_config){.datadog.route.url = a.url, .first_retry_ns = AN_HOUR_NS});
     exporter_submit(exp, window_of(3));
     exporter_drain(exp, INT64_MAX);
-    exporter_stats stats;
+    delivery_stats stats;
     exporter_stats_read(exp, &stats);
     CHECK(stats.failed == 0 && strstr(stats.last_error, "refused") != NULL);
 
@@ -170,7 +170,7 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
     CHECK_EQ(take_cpu_total(last), WINDOWS);
 
     exporter_drain(exp, 0);
-    exporter_stats stats =
+    delivery_stats stats =
         stop_expecting(exp, WINDOWS + RETRY_QUEUE_MAX_PROFILES - 1, 0, EXTRA + 1);
     CHECK(strstr(stats.last_error, "stopping") != NULL);
     close(connection);

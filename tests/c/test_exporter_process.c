@@ -193,7 +193,7 @@ static void test_a_stuck_resolver_holds_up_neither_pause_nor_stop(void)
     }
     exporter_pause(exp);
     CHECK_EQ(exporter_resume(exp), 0);
-    exporter_stats stats;
+    delivery_stats stats;
     exporter_stop(exp, deadline_ns);
     exporter_stats_read(exp, &stats);
     exporter_free(exp);

@@ -4,7 +4,7 @@
 #include "context/ended_requests.h"
 #include "context/job_origin.h"
 #include "context/queued_jobs.h"
-#include "profile/label_keys.h"
+#include "profile/keys.h"
 #include "profile/window_read.h"
 
 #include <pthread.h>

@@ -51,7 +51,7 @@ def compile_cached(source, sanitizer):
 def core_objects(sanitizer):
     BUILD.mkdir(parents=True, exist_ok=True)
     sources = [path for pattern in SOURCES for path in sorted(ROOT.glob(pattern))]
-    for schema in ROOT.glob("src/export/encode/*.proto"):
+    for schema in ROOT.glob("src/**/*.proto"):
         run("protoc-c", f"--proto_path={schema.parent}", f"--c_out={BUILD}", schema)
         sources.append(BUILD / f"{schema.stem}.pb-c.c")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

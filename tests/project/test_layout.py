@@ -77,13 +77,15 @@ def test_each_room_uses_just_the_rooms_that_its_row_names(top):
         assert matches, f"{file} is in no room"
         return max(matches)[1]
 
+    stated, found = {}, {}
     for place, (name, paths, may_use) in enumerate(rooms):
         assert all((ROOT / path).exists() for path in paths), name
         files = [file for file in USES[top] if room_of(file) == name]
         used = {room_of(other) for file in files for other in USES[top][file]} - {name}
         assert used <= set(names[place + 1 :]), f"{name} uses a room above it"
         if may_use != "all below":
-            assert used == set(re.findall(r"\w+", may_use)), name
+            stated[name], found[name] = set(re.findall(r"\w+", may_use)), used
+    assert found == stated
 
 
 @pytest.mark.parametrize("top", USES)

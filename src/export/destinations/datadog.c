@@ -4,7 +4,6 @@
 #include "export/destinations/datadog_provenance.h"
 #include "export/destinations/destination.h"
 #include "export/encode/json.h"
-#include "export/encode/pprof.h"
 #include "os/clock.h"
 #include "os/error.h"
 
@@ -20,14 +19,11 @@ enum {
 };
 
 typedef struct {
-    destination base;
-    bool module_names;
+    destination base; /* its `call` is the scan for code provenance */
     char *tags;
     buffer fixed_fields; /* the last fields of event.json, which never change */
     char boundary[BOUNDARY_BYTES];
-    provenance *provenance; /* or NULL */
     int64_t provenance_max_wait_ns;
-    pprof_encoder *encoder;
     buffer request; /* of the attempt under way */
 } datadog_destination;
 
@@ -58,7 +54,7 @@ static bool append_count(buffer *out, const char *key, uint64_t count)
     return buffer_printf(out, "\"%s\":%" PRIu64 ",", key, count);
 }
 
-static bool append_diagnostics(buffer *out, const window *win, const delivery_losses *undelivered)
+static bool append_diagnostics(buffer *out, const window *win, const delivery_stats *so_far)
 {
     const window_summary *summary = window_summary_of(win);
     window_losses lost = window_lost(win);
@@ -72,8 +68,8 @@ static bool append_diagnostics(buffer *out, const window *win, const delivery_lo
            append_count(out, "lost_stacks", lost.stacks) &&
            append_count(out, "lost_labels", lost.labels) &&
            append_count(out, "lost_timestamps", lost.timestamps) &&
-           append_count(out, "uploads_failed", undelivered->failed) &&
-           append_count(out, "uploads_dropped", undelivered->dropped) &&
+           append_count(out, "uploads_failed", so_far->failed) &&
+           append_count(out, "uploads_dropped", so_far->dropped) &&
            buffer_printf(out, "\"rate\":%" PRId64 ".%03" PRId64 "},", millihertz / 1000,
                          millihertz % 1000);
 }
@@ -105,30 +101,29 @@ static void adopt_runtime_id(char *tags, const uint64_t id[2])
     }
 }
 
-static bool append_fixed_fields(buffer *out, const datadog_config *config,
-                                const common_config *common)
+static bool append_fixed_fields(buffer *out, const exporter_config *config)
 {
-    const char *process_tags = config->process_tags;
-    const char *settings = config->settings != NULL ? config->settings : "{}";
+    const char *process_tags = config->datadog.process_tags;
+    const char *settings = config->datadog.settings != NULL ? config->datadog.settings : "{}";
     return buffer_printf(out, "\"process_tags\":") &&
            (process_tags != NULL ? json_append_string(out, text_of(process_tags))
                                  : buffer_printf(out, "null")) &&
            buffer_printf(out, ",\"info\":{\"profiler\":{\"name\":\"ddprof-native\",\"version\":") &&
-           json_append_string(out, text_of(common->version)) &&
+           json_append_string(out, text_of(config->version)) &&
            buffer_printf(out, ",\"settings\":") && buffer_append(out, settings, strlen(settings)) &&
            buffer_printf(out, "}}}");
 }
 
 /* All of event.json after its list of attachments. */
 static bool append_event_tail(buffer *out, const datadog_destination *agent, const window *win,
-                              const delivery_losses *undelivered)
+                              const delivery_stats *so_far)
 {
     const window_summary *summary = window_summary_of(win);
     return append_time(out, "start", summary->start_unix_ns) &&
            append_time(out, "end", summary->start_unix_ns + summary->duration_ns) &&
            buffer_printf(out, "\"tags_profiler\":") &&
            json_append_string(out, text_of(agent->tags)) && append_endpoint_counts(out, win) &&
-           append_diagnostics(out, win, undelivered) &&
+           append_diagnostics(out, win, so_far) &&
            buffer_append(out, agent->fixed_fields.bytes, agent->fixed_fields.size);
 }
 
@@ -152,19 +147,19 @@ static bool append_attachment(buffer *out, const char *boundary, const char *nam
 
 /* The body is the middle of the form. Its start and end depend on whether code provenance is ready.
  * Encoding must not wait for that, because it would hold up the other destinations. */
-static int datadog_encode(destination *self, const window *win, const delivery_losses *undelivered,
+static int datadog_encode(destination *self, const window *win, const delivery_stats *so_far,
                           buffer *body)
 {
     datadog_destination *agent = (datadog_destination *)self;
-    provenance_start(agent->provenance);
-    pprof_options options = {.module_names = agent->module_names,
+    provenance_start(self->call);
+    pprof_options options = {.module_names = self->module_names,
                              .max_depth = MAX_DEPTH,
-                             .dropped_windows = undelivered->dropped};
+                             .dropped_windows = so_far->dropped};
     buffer profile = {0};
-    int error = pprof_encode_step(&agent->encoder, win, &options, &profile);
+    int error = pprof_encode_step(&self->encoder, win, &options, &profile);
     if (error == 0) {
         adopt_runtime_id(agent->tags, window_summary_of(win)->runtime_id);
-        bool ok = append_event_tail(body, agent, win, undelivered) &&
+        bool ok = append_event_tail(body, agent, win, so_far) &&
                   append_attachment(body, agent->boundary, "profile.pprof", &profile);
         error = ok ? 0 : ENOMEM;
     }
@@ -175,7 +170,7 @@ static int datadog_encode(destination *self, const window *win, const delivery_l
 static bool complete_form(datadog_destination *agent, const buffer *middle)
 {
     buffer *out = &agent->request;
-    const buffer *code = provenance_file(agent->provenance);
+    const buffer *code = provenance_file(agent->base.call);
     return append_part_header(out, agent->boundary, "event", "event.json", "application/json") &&
            buffer_printf(
                out,
@@ -191,8 +186,8 @@ static attempt_state datadog_send(destination *self, buffer *body, attempt_detai
 {
     datadog_destination *agent = (datadog_destination *)self;
     buffer *request = &agent->request;
-    if (request->size == 0 &&
-        provenance_is_worth_waiting_for(agent->provenance, agent->provenance_max_wait_ns)) {
+    if (request->size == 0 && self->call != NULL && !blocking_call_is_done(self->call) &&
+        clock_monotonic_ns() - self->call->started_ns < agent->provenance_max_wait_ns) {
         return ATTEMPT_WAITING;
     }
     attempt_state state = ATTEMPT_FAILED;
@@ -207,60 +202,34 @@ static attempt_state datadog_send(destination *self, buffer *body, attempt_detai
     return state;
 }
 
-static void datadog_join_threads(destination *self)
+static void datadog_close(destination *self)
 {
     datadog_destination *agent = (datadog_destination *)self;
-    provenance_join_thread(agent->provenance);
-    http_client_join_threads(self->client);
-}
-
-static void datadog_destroy(destination *self)
-{
-    datadog_destination *agent = (datadog_destination *)self;
-    http_client_free(self->client);
-    provenance_free(agent->provenance);
-    pprof_encoder_free(agent->encoder);
     buffer_free(&agent->request);
     buffer_free(&agent->fixed_fields);
     free(agent->tags);
-    free(agent);
 }
 
-static bool open_route(datadog_destination *agent, const datadog_config *config,
-                       const common_config *common)
+static int datadog_open(destination *self, const exporter_config *config)
 {
+    datadog_destination *agent = (datadog_destination *)self;
+    snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, unique_bits(),
+             unique_bits());
+    agent->tags = strdup(config->datadog.tags != NULL ? config->datadog.tags : "");
+    self->call = provenance_new(&config->datadog.code);
+    agent->provenance_max_wait_ns = config->timeout_ns / 10; /* leaves time for a final flush */
+    if (agent->tags == NULL || !append_fixed_fields(&agent->fixed_fields, config)) {
+        return ENOMEM;
+    }
     char type[HEADER_BYTES];
     char origin_version[HEADER_BYTES];
     snprintf(type, sizeof type, "Content-Type: multipart/form-data; boundary=%s", agent->boundary);
-    snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s", common->version);
+    snprintf(origin_version, sizeof origin_version, "DD-EVP-ORIGIN-VERSION: %s", config->version);
     const char *headers[] = {type, "DD-EVP-ORIGIN: ddprof-native", origin_version, NULL};
-    http_target target = {&config->route, "/profiling/v1/input", headers, http_classify_by_status};
-    return destination_open_http(&agent->base, "the Datadog Agent", common, &target);
+    http_target target = {&config->datadog.route, "/profiling/v1/input", headers,
+                          http_classify_by_status};
+    return destination_open_http(self, "the Datadog Agent", config, &target);
 }
 
-int datadog_destination_new(const datadog_config *config, const common_config *common,
-                            destination **out)
-{
-    datadog_destination *agent = calloc(1, sizeof *agent);
-    if (agent == NULL) {
-        return ENOMEM;
-    }
-    destination *base = &agent->base;
-    snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, unique_bits(),
-             unique_bits());
-    agent->module_names = common->module_names;
-    agent->tags = strdup(config->tags != NULL ? config->tags : "");
-    agent->provenance = provenance_new(&config->code);
-    agent->provenance_max_wait_ns = common->timeout_ns / 10; /* leaves time for a final flush */
-    if (agent->tags == NULL || !append_fixed_fields(&agent->fixed_fields, config, common) ||
-        !open_route(agent, config, common)) {
-        datadog_destroy(base);
-        return ENOMEM;
-    }
-    base->encode = datadog_encode;
-    base->send = datadog_send;
-    base->join_threads = datadog_join_threads;
-    base->destroy = datadog_destroy;
-    *out = base;
-    return 0;
-}
+const destination_kind DATADOG_DESTINATION = {sizeof(datadog_destination), datadog_open,
+                                              datadog_encode, datadog_send, datadog_close};

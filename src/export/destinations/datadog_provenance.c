@@ -1,6 +1,5 @@
 #include "export/destinations/datadog_provenance.h"
 
-#include "base/blocking_call.h"
 #include "base/hash.h"
 #include "export/destinations/distributions.h"
 #include "export/encode/gzip.h"
@@ -22,16 +21,15 @@ typedef struct {
 /* The first result in this process, which is never freed. Forked children reuse it. */
 static cached_file *_Atomic cache;
 
-struct provenance {
+typedef struct {
     blocking_call blocking_call;
-    bool is_started;
     bool is_out_of_memory;
     uint64_t sources_hash;
     buffer folders;
     buffer main_package;
     buffer json;
     buffer file;
-};
+} provenance;
 
 /* Compares as pip does: case is ignored, and the separators - _ . are all equal. */
 static bool is_same_project(text a, text b)
@@ -134,8 +132,13 @@ static void dispose(blocking_call *base)
     free(self);
 }
 
-provenance *provenance_new(const code_sources *sources)
+blocking_call *provenance_new(const code_sources *sources)
 {
+    static const blocking_call_kind kind = {.name = "ddprof-packages",
+                                            .run = scan_folders,
+                                            .dispose = dispose,
+                                            .max_wait_ns = 800 * NS_PER_MS,
+                                            .has_private_descriptors = true};
     provenance *self = sources->stdlib != NULL ? calloc(1, sizeof *self) : NULL;
     if (self == NULL) {
         return NULL;
@@ -150,52 +153,22 @@ provenance *provenance_new(const code_sources *sources)
     }
     self->sources_hash =
         hash_mix(hash_bytes(folders.bytes, folders.size), hash_bytes(package.bytes, package.size));
-    return self;
+    return blocking_call_init(&self->blocking_call, &kind);
 }
 
-void provenance_free(provenance *self)
+void provenance_start(blocking_call *scan)
 {
-    if (self != NULL && self->is_started) {
-        blocking_call_drop(&self->blocking_call);
-    } else if (self != NULL) {
-        dispose(&self->blocking_call);
+    if (scan != NULL && scan->started_ns == 0 && cache_find((provenance *)scan) == NULL) {
+        blocking_call_start(scan);
     }
 }
 
-void provenance_start(provenance *self)
+const buffer *provenance_file(blocking_call *scan)
 {
-    static const blocking_call_kind kind = {.name = "ddprof-packages",
-                                            .run = scan_folders,
-                                            .dispose = dispose,
-                                            .max_wait_ns = 800 * NS_PER_MS,
-                                            .has_private_descriptors = true};
-    if (self != NULL && !self->is_started && cache_find(self) == NULL) {
-        self->is_started = true;
-        blocking_call_start(&self->blocking_call, &kind);
-    }
-}
-
-void provenance_join_thread(provenance *self)
-{
-    if (self != NULL && self->is_started) {
-        blocking_call_wait(&self->blocking_call);
-    }
-}
-
-bool provenance_is_worth_waiting_for(provenance *self, int64_t max_wait_ns)
-{
-    return self != NULL && self->is_started && !blocking_call_is_done(&self->blocking_call) &&
-           clock_monotonic_ns() - self->blocking_call.started_ns < max_wait_ns;
-}
-
-const buffer *provenance_file(provenance *self)
-{
-    if (self != NULL && !self->is_started) {
-        return cache_find(self);
-    }
-    if (self == NULL || !blocking_call_is_done(&self->blocking_call)) {
+    if (scan == NULL || !blocking_call_is_done(scan)) {
         return NULL;
     }
-    blocking_call_wait(&self->blocking_call); /* the call has ended, so this only joins */
-    return self->file.size > 0 ? &self->file : NULL;
+    blocking_call_wait(scan); /* the call has ended, so this only joins */
+    const provenance *self = (provenance *)scan;
+    return self->file.size > 0 ? &self->file : cache_find(self);
 }

@@ -1,23 +1,49 @@
 #include "export/destinations/destination.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-static attempt_state send_whole(destination *self, buffer *body, attempt_details *details)
+int destination_new(const destination_kind *kind, const exporter_config *config, destination **out)
 {
-    return http_post(self->client, body->bytes, body->size, details);
+    destination *self = calloc(1, kind->size);
+    if (self == NULL) {
+        return ENOMEM;
+    }
+    self->kind = kind;
+    self->module_names = config->module_names;
+    int error = kind->open(self, config);
+    if (error != 0) {
+        destination_free(self);
+        return error;
+    }
+    *out = self;
+    return 0;
 }
 
-static void join_threads(destination *self)
+void destination_join_threads(destination *self)
 {
-    http_client_join_threads(self->client);
+    blocking_call_wait(self->call);
+    if (self->client != NULL) {
+        http_client_join_threads(self->client);
+    }
 }
 
-bool destination_open_http(destination *self, const char *receiver, const common_config *common,
-                           const http_target *target)
+void destination_free(destination *self)
 {
-    self->send = send_whole;
-    self->join_threads = join_threads;
+    http_client_free(self->client);
+    blocking_call_drop(self->call);
+    pprof_encoder_free(self->encoder);
+    if (self->kind->close != NULL) {
+        self->kind->close(self);
+    }
+    free(self);
+}
+
+int destination_open_http(destination *self, const char *receiver, const exporter_config *config,
+                          const http_target *target)
+{
     snprintf(self->name, sizeof self->name, "%s at %s", receiver, target->route->shown);
-    self->client = http_client_new(target, common->version, common->timeout_ns);
-    return self->client != NULL;
+    self->client = http_client_new(target, config->version, config->timeout_ns);
+    return self->client != NULL ? 0 : ENOMEM;
 }

@@ -2,50 +2,61 @@
  *
  * Ownership: each kind embeds `destination` as its first member, and copies its configuration.
  * Threads:   made by the thread that starts the exporter, then used by the export thread alone.
- * Fork:      call join_threads() before. The child may only call http_client_abandon() on `client`.
+ * Fork:      call _join_threads() before. The child may only call http_client_abandon().
  * Limits:    one window is encoded, and one attempt made, at a time. No call waits for the network
  *            or the disk.
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/blocking_call.h"
 #include "export/destinations/config.h"
+#include "export/encode/pprof.h"
 #include "export/http/client.h"
-#include "profile/window.h"
 
-/* The earlier profiles that did not reach this destination, counted as in exporter_stats. */
+/* Each window counts once per destination, and ends up in exactly one of the three counters. */
 typedef struct {
-    uint64_t failed;
-    uint64_t dropped;
-} delivery_losses;
+    uint64_t ok;
+    uint64_t failed;  /* refused for good, or out of attempts */
+    uint64_t dropped; /* evicted from a full queue, or still undelivered at stop */
+    char last_error[768];
+} delivery_stats;
 
 typedef struct destination destination;
 
-struct destination {
-    char name[300];      /* shown in messages, so it has no credentials */
-    http_client *client; /* NULL for files */
+typedef struct {
+    size_t size; /* of the structure that embeds `destination` */
+    int (*open)(destination *self, const exporter_config *config); /* 0 or an errno value */
 
     /* Works for about a millisecond. Returns EAGAIN while there is more to do on this window. Then
      * it returns 0, with the bytes to send in `body`; or ENOMEM or EFBIG. */
-    int (*encode)(destination *self, const window *win, const delivery_losses *undelivered,
-                  buffer *body);
+    int (*encode)(destination *self, const window *win, const delivery_stats *so_far, buffer *body);
 
     /* Starts an attempt or continues it, with the same `body` until it is over. It may remove from
      * `body` the part that has been delivered. */
     attempt_state (*send)(destination *self, buffer *body, attempt_details *details);
 
-    void (*join_threads)(destination *self); /* waits briefly for its blocking calls to end */
-    void (*destroy)(destination *self);      /* cancels what is under way, and frees `client` */
+    void (*close)(destination *self); /* frees what the kind has added; may be NULL */
+} destination_kind;
+
+extern const destination_kind FILE_DESTINATION, DATADOG_DESTINATION, OTLP_DESTINATION,
+    PYROSCOPE_DESTINATION;
+
+struct destination {
+    const destination_kind *kind;
+    char name[300]; /* shown in messages, so it has no credentials */
+    bool module_names;
+
+    /* Each is NULL unless the kind is using it. */
+    http_client *client;
+    pprof_encoder *encoder;
+    blocking_call *call;
 };
 
-/* Each returns 0 or an errno value. Unless `replaces` is true, `path` is a prefix. */
-int file_destination_new(const char *path, bool replaces, int64_t timeout_ns, destination **out);
-int datadog_destination_new(const datadog_config *config, const common_config *common,
-                            destination **out);
-int otlp_destination_new(const otlp_config *config, const common_config *common, destination **out);
-int pyroscope_destination_new(const pyroscope_config *config, const common_config *common,
-                              destination **out);
+/* Returns 0 or an errno value. */
+int destination_new(const destination_kind *kind, const exporter_config *config, destination **out);
+void destination_join_threads(destination *self); /* waits briefly for its blocking calls to end */
+void destination_free(destination *self);         /* cancels what is under way */
 
-/* Sets every member but encode() and destroy(), to POST each body whole. False on failure. */
-bool destination_open_http(destination *self, const char *receiver, const common_config *common,
-                           const http_target *target);
+/* For open(): sets `name` and `client`. Returns 0 or ENOMEM. */
+int destination_open_http(destination *self, const char *receiver, const exporter_config *config,
+                          const http_target *target);

@@ -34,19 +34,10 @@ static bool is_printable(text string)
     return string.size > 0;
 }
 
-/* Returns the text before the first `end`, and advances `rest` past that character. */
-static text take_until(text *rest, char end)
-{
-    const char *found = rest->size > 0 ? memchr(rest->bytes, end, rest->size) : NULL;
-    text taken = {rest->bytes, found != NULL ? (size_t)(found - rest->bytes) : rest->size};
-    *rest = found != NULL ? (text){found + 1, rest->size - taken.size - 1} : TEXT("");
-    return taken;
-}
-
 static text take_line(text *rest)
 {
-    text line = take_until(rest, '\n');
-    return take_until(&line, '\r');
+    text line = text_take_until(rest, '\n');
+    return text_take_until(&line, '\r');
 }
 
 static bool join(char path[PATH_MAX], const char *folder, text name, const char *suffix)
@@ -81,7 +72,7 @@ static text field_of(text metadata, text key)
 {
     while (metadata.size > 0) {
         text line = take_line(&metadata);
-        if (line.size > key.size && text_equal((text){line.bytes, key.size}, key)) {
+        if (line.size > key.size && text_starts_with(line, key)) {
             return (text){line.bytes + key.size, line.size - key.size};
         }
     }
@@ -99,7 +90,7 @@ static void add_path(distribution *dist, text file)
     text rest = file;
     text path = file;
     for (int depth = 0; rest.size > 0; depth++) {
-        text name = take_until(&rest, '/');
+        text name = text_take_until(&rest, '/');
         path.size = (size_t)(name.bytes + name.size - file.bytes);
         if (rest.size == 0 || depth == MAX_NAMESPACE_DEPTH || has(&dist->paths, path) ||
             (!has(&dist->namespaces, path) && exists(dist->folder, path, "/__init__.py"))) {
@@ -116,7 +107,7 @@ static void add_recorded_files(distribution *dist, text record)
 {
     while (record.size > 0) {
         text line = take_line(&record);
-        text file = take_until(&line, ',');
+        text file = text_take_until(&line, ',');
         if (ends_with(file, TEXT(".py")) && file.bytes[0] != '.' && file.bytes[0] != '/') {
             add_path(dist, file);
         }

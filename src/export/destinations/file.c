@@ -1,10 +1,8 @@
 /* file.c: the destination that writes <prefix>.<pid>.<seq>.pprof. A file appears whole or not at
  * all, and never replaces another. With `replaces`, each profile replaces the same file instead. */
 #include "os/file.h"
-#include "base/blocking_call.h"
 #include "base/unique_bits.h"
 #include "export/destinations/destination.h"
-#include "export/encode/pprof.h"
 #include "os/error.h"
 
 #include <inttypes.h>
@@ -24,11 +22,9 @@ typedef struct {
 } file_write;
 
 typedef struct {
-    destination base;
+    destination base; /* its `call` is the file_write that is under way */
     file_name name;
     int64_t timeout_ns;
-    pprof_encoder *encoder;
-    file_write *writing;
     bool has_warned; /* that this write is slow */
 } file_destination;
 
@@ -67,7 +63,7 @@ static void dispose_of_write(blocking_call *base)
     free(base);
 }
 
-static file_write *start_write(const file_name *name, const buffer *body)
+static blocking_call *start_write(const file_name *name, const buffer *body)
 {
     static const blocking_call_kind kind = {.name = "ddprof-file",
                                             .run = write_file,
@@ -80,8 +76,8 @@ static file_write *start_write(const file_name *name, const buffer *body)
         return NULL;
     }
     self->name = *name;
-    blocking_call_start(&self->blocking_call, &kind);
-    return self;
+    blocking_call_start(blocking_call_init(&self->blocking_call, &kind));
+    return &self->blocking_call;
 }
 
 static attempt_state classify(const file_name *file, int error, attempt_details *details)
@@ -100,67 +96,48 @@ static attempt_state classify(const file_name *file, int error, attempt_details 
 static attempt_state file_send(destination *self, buffer *body, attempt_details *details)
 {
     file_destination *file = (file_destination *)self;
-    if (file->writing == NULL) {
-        file->writing = start_write(&file->name, body);
+    if (self->call == NULL) {
+        self->call = start_write(&file->name, body);
         file->has_warned = false;
     }
-    if (file->writing == NULL) {
+    if (self->call == NULL) {
         return classify(&file->name, ENOMEM, details);
     }
-    blocking_call *writer = &file->writing->blocking_call;
-    if (!blocking_call_is_done(writer)) {
-        if (!file->has_warned && clock_monotonic_ns() - writer->started_ns > file->timeout_ns) {
+    if (!blocking_call_is_done(self->call)) {
+        if (!file->has_warned && clock_monotonic_ns() - self->call->started_ns > file->timeout_ns) {
             snprintf(details->cause, CAUSE_BYTES, "the disk does not answer");
             file->has_warned = true;
         }
         return ATTEMPT_WAITING;
     }
-    int error = file->writing->error;
-    blocking_call_drop(writer);
-    file->writing = NULL;
+    int error = ((file_write *)self->call)->error;
+    blocking_call_drop(self->call);
+    self->call = NULL;
     return classify(&file->name, error, details);
 }
 
-static int file_encode(destination *self, const window *win, const delivery_losses *undelivered,
+static int file_encode(destination *self, const window *win, const delivery_stats *so_far,
                        buffer *body)
 {
-    pprof_options options = {.dropped_windows = undelivered->dropped};
-    return pprof_encode_step(&((file_destination *)self)->encoder, win, &options, body);
+    pprof_options options = {.dropped_windows = so_far->dropped};
+    return pprof_encode_step(&self->encoder, win, &options, body);
 }
 
-static void file_join_threads(destination *self)
-{
-    blocking_call_wait((blocking_call *)((file_destination *)self)->writing);
-}
-
-static void file_destroy(destination *self)
+static int file_open(destination *self, const exporter_config *config)
 {
     file_destination *file = (file_destination *)self;
-    blocking_call_drop((blocking_call *)file->writing);
-    pprof_encoder_free(file->encoder);
-    free(file);
-}
-
-int file_destination_new(const char *path, bool replaces, int64_t timeout_ns, destination **out)
-{
-    file_destination *file = calloc(1, sizeof *file);
-    if (file == NULL) {
-        return ENOMEM;
-    }
     file_name *name = &file->name;
-    name->replaces = replaces;
+    name->replaces = config->output_file != NULL;
     /* Absolute, so that the files stay together when the application changes its directory. */
-    if (!path_make_absolute(path, name->prefix)) {
-        free(file);
+    if (!path_make_absolute(name->replaces ? config->output_file : config->output_prefix,
+                            name->prefix)) {
         return ENAMETOOLONG;
     }
-    snprintf(file->base.name, sizeof file->base.name, "%.280s%s", name->prefix,
+    snprintf(self->name, sizeof self->name, "%.280s%s", name->prefix,
              name->replaces ? "" : ".*.pprof");
-    file->timeout_ns = timeout_ns;
-    file->base.encode = file_encode;
-    file->base.send = file_send;
-    file->base.join_threads = file_join_threads;
-    file->base.destroy = file_destroy;
-    *out = &file->base;
+    file->timeout_ns = config->timeout_ns;
     return 0;
 }
+
+const destination_kind FILE_DESTINATION = {sizeof(file_destination), file_open, file_encode,
+                                           file_send, NULL};

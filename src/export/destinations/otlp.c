@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 typedef struct {
     destination base;
@@ -50,46 +49,44 @@ static attempt_state classify(const http_reply *reply, char explanation[CAUSE_BY
     return is_transient ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
-static int otlp_encode(destination *self, const window *win, const delivery_losses *undelivered,
+static int otlp_encode(destination *self, const window *win, const delivery_stats *so_far,
                        buffer *body)
 {
-    (void)undelivered;
+    (void)so_far;
     otlp_destination *receiver = (otlp_destination *)self;
     return otlp_encode_step(&receiver->encoder, win, &receiver->options, body);
 }
 
-static void otlp_destroy(destination *self)
+static attempt_state otlp_send(destination *self, buffer *body, attempt_details *details)
+{
+    return http_post(self->client, body->bytes, body->size, details);
+}
+
+static void otlp_close(destination *self)
 {
     otlp_destination *receiver = (otlp_destination *)self;
-    http_client_free(self->client);
     otlp_encoder_free(receiver->encoder);
     buffer_free(&receiver->resource);
     buffer_free(&receiver->version);
-    free(receiver);
 }
 
-int otlp_destination_new(const otlp_config *config, const common_config *common, destination **out)
+static int otlp_open(destination *self, const exporter_config *config)
 {
-    otlp_destination *receiver = calloc(1, sizeof *receiver);
-    if (receiver == NULL) {
-        return ENOMEM;
-    }
-    destination *base = &receiver->base;
-    const char *headers[] = {"Content-Type: application/x-protobuf",
-                             config->is_compressed ? "Content-Encoding: gzip" : NULL, NULL};
-    if (!buffer_append(&receiver->resource, config->resource.bytes, config->resource.size) ||
-        !buffer_append(&receiver->version, common->version, strlen(common->version)) ||
-        !destination_open_http(&receiver->base, "the OTLP receiver", common,
-                               &(http_target){&config->route, "", headers, classify})) {
-        otlp_destroy(base);
+    otlp_destination *receiver = (otlp_destination *)self;
+    const otlp_config *otlp = &config->otlp;
+    if (!buffer_append(&receiver->resource, otlp->resource.bytes, otlp->resource.size) ||
+        !buffer_append(&receiver->version, config->version, strlen(config->version))) {
         return ENOMEM;
     }
     receiver->options = (otlp_options){.resource = buffer_text(&receiver->resource),
                                        .version = buffer_text(&receiver->version),
-                                       .module_names = common->module_names,
-                                       .is_compressed = config->is_compressed};
-    base->encode = otlp_encode;
-    base->destroy = otlp_destroy;
-    *out = base;
-    return 0;
+                                       .module_names = config->module_names,
+                                       .is_compressed = otlp->is_compressed};
+    const char *headers[] = {"Content-Type: application/x-protobuf",
+                             otlp->is_compressed ? "Content-Encoding: gzip" : NULL, NULL};
+    return destination_open_http(self, "the OTLP receiver", config,
+                                 &(http_target){&otlp->route, "", headers, classify});
 }
+
+const destination_kind OTLP_DESTINATION = {sizeof(otlp_destination), otlp_open, otlp_encode,
+                                           otlp_send, otlp_close};

@@ -4,7 +4,6 @@
 #include "base/unique_bits.h"
 #include "export/destinations/destination.h"
 #include "export/destinations/pyroscope_split.h"
-#include "export/encode/pprof.h"
 #include "export/encode/protobuf.h"
 #include "os/clock.h"
 #include "pyroscope.pb-c.h"
@@ -38,10 +37,8 @@ typedef struct {
 
 typedef struct {
     destination base;
-    bool module_names;
     buffer label_strings;
-    Pyroscope__LabelPair
-        labels[MAX_GIVEN_LABELS + 2]; /* __name__, __delta__, then the configured ones */
+    Pyroscope__LabelPair labels[MAX_GIVEN_LABELS + 2]; /* __name__, __delta__, and the user's */
     size_t label_count;
     push_encoder *encoding;
 } pyroscope_destination;
@@ -64,7 +61,7 @@ static bool append_series(pyroscope_destination *server, const char *name, const
              (high >> 16) & 0xFFFF, high & 0xFFF, low >> 52, low & 0xFFFFFFFFFFFF);
     Pyroscope__RawSample raw = PYROSCOPE__RAW_SAMPLE__INIT;
     Pyroscope__RawSample *raw_list = &raw;
-    raw.raw_profile = message_bytes(buffer_text(profile));
+    raw.raw_profile = protobuf_bytes(buffer_text(profile));
     raw.id = uuid;
 
     server->labels[0] = label_pair("__name__", name);
@@ -81,7 +78,7 @@ static bool append_series(pyroscope_destination *server, const char *name, const
     Pyroscope__PushRequest piece = PYROSCOPE__PUSH_REQUEST__INIT;
     piece.n_series = 1;
     piece.series = &series_list;
-    return message_append(&server->encoding->request, &piece.base);
+    return protobuf_append(&server->encoding->request, &piece.base);
 }
 
 static bool end_request(push_encoder *enc)
@@ -136,7 +133,7 @@ static int fill_part(pyroscope_destination *server, const window *win)
 static int encode_part(pyroscope_destination *server)
 {
     push_encoder *enc = server->encoding;
-    pprof_options options = {.module_names = server->module_names,
+    pprof_options options = {.module_names = server->base.module_names,
                              .max_depth = MAX_DEPTH,
                              .types = enc->types,
                              .portable_names = true};
@@ -196,10 +193,10 @@ static void end_encoding(pyroscope_destination *server)
     }
 }
 
-static int pyroscope_encode(destination *self, const window *win,
-                            const delivery_losses *undelivered, buffer *body)
+static int pyroscope_encode(destination *self, const window *win, const delivery_stats *so_far,
+                            buffer *body)
 {
-    (void)undelivered;
+    (void)so_far;
     pyroscope_destination *server = (pyroscope_destination *)self;
     if (server->encoding == NULL) {
         server->encoding = calloc(1, sizeof *server->encoding);
@@ -226,19 +223,19 @@ static attempt_state pyroscope_send(destination *self, buffer *body, attempt_det
     return ATTEMPT_PROGRESSING;
 }
 
-static void pyroscope_destroy(destination *self)
+static void pyroscope_close(destination *self)
 {
     pyroscope_destination *server = (pyroscope_destination *)self;
-    http_client_free(self->client);
     end_encoding(server);
     buffer_free(&server->label_strings);
-    free(server);
 }
 
-static bool set_labels(pyroscope_destination *server, string_list given)
+static int pyroscope_open(destination *self, const exporter_config *config)
 {
+    pyroscope_destination *server = (pyroscope_destination *)self;
+    string_list given = config->pyroscope.labels;
     if (!buffer_append(&server->label_strings, given.bytes, given.size)) {
-        return false;
+        return ENOMEM;
     }
     /* Without this label, the server treats allocations as running totals, as Go's are. */
     server->labels[1] = label_pair("__delta__", "false");
@@ -248,30 +245,12 @@ static bool set_labels(pyroscope_destination *server, string_list given)
         const char *name = string_list_take(&rest);
         server->labels[server->label_count++] = label_pair(name, string_list_take(&rest));
     }
-    return true;
-}
-
-int pyroscope_destination_new(const pyroscope_config *config, const common_config *common,
-                              destination **out)
-{
-    pyroscope_destination *server = calloc(1, sizeof *server);
-    if (server == NULL) {
-        return ENOMEM;
-    }
-    destination *base = &server->base;
     const char *headers[] = {"Content-Type: application/proto", "Connect-Protocol-Version: 1",
                              NULL};
-    http_target target = {&config->route, "/push.v1.PusherService/Push", headers,
+    http_target target = {&config->pyroscope.route, "/push.v1.PusherService/Push", headers,
                           http_classify_by_status};
-    if (!set_labels(server, config->labels) ||
-        !destination_open_http(&server->base, "Pyroscope", common, &target)) {
-        pyroscope_destroy(base);
-        return ENOMEM;
-    }
-    server->module_names = common->module_names;
-    base->encode = pyroscope_encode;
-    base->send = pyroscope_send;
-    base->destroy = pyroscope_destroy;
-    *out = base;
-    return 0;
+    return destination_open_http(self, "Pyroscope", config, &target);
 }
+
+const destination_kind PYROSCOPE_DESTINATION = {sizeof(pyroscope_destination), pyroscope_open,
+                                                pyroscope_encode, pyroscope_send, pyroscope_close};

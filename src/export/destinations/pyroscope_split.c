@@ -16,6 +16,7 @@ bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan)
 {
     self->plan = plan;
     self->repeated_bytes = 0;
+    self->importer.drops_columns = true; /* Pyroscope has none */
     self->win = window_new(false);
     if (self->win != NULL) {
         const window_summary *whole = window_summary_of(plan.source);
@@ -32,35 +33,19 @@ void pyroscope_part_close(pyroscope_part *self)
 {
     window_free(self->win);
     self->win = NULL;
-    addr_map_free(&self->frames);
-    addr_map_free(&self->stacks);
+    window_importer_reset(&self->importer);
     addr_map_free(&self->label_sets);
-}
-
-static frame_id copy_frame(pyroscope_part *self, frame_id id)
-{
-    frame_id known;
-    if (id_memo_get(&self->frames, id, &known)) {
-        return known;
-    }
-    frame_info frame = window_frame_info(self->plan.source, id);
-    frame.column = 0; /* Pyroscope has no columns */
-    self->repeated_bytes += BYTES_PER_FUNCTION + frame.module.size + frame.name.size;
-    return id_memo_put(&self->frames, id, window_frame(self->win, &frame));
 }
 
 static stack_id copy_stack(pyroscope_part *self, stack_id id)
 {
-    stack_id known;
-    if (id_memo_get(&self->stacks, id, &known)) {
-        return known;
+    frame_id first_new = window_frame_count(self->win);
+    stack_id copy = window_import_stack(&self->importer, self->win, self->plan.source, id);
+    for (frame_id each = first_new; each < window_frame_count(self->win); each++) {
+        frame_info frame = window_frame_info(self->win, each);
+        self->repeated_bytes += BYTES_PER_FUNCTION + frame.module.size + frame.name.size;
     }
-    size_t depth;
-    const frame_id *frames = window_stack_at(self->plan.source, id, &depth);
-    for (size_t i = 0; i < depth; i++) {
-        self->stack[i] = copy_frame(self, frames[i]);
-    }
-    return id_memo_put(&self->stacks, id, window_stack(self->win, self->stack, depth));
+    return copy;
 }
 
 static labels_id copy_labels(pyroscope_part *self, labels_id id)

@@ -10,8 +10,8 @@
  */
 #pragma once
 
-#include "base/addr_map.h"
 #include "export/encode/label_names.h"
+#include "profile/window_import.h"
 
 typedef struct {
     const window *source;
@@ -23,17 +23,15 @@ typedef struct {
 typedef struct {
     pyroscope_part_plan plan;
     window *win;
-    addr_map frames; /* these three map the source's ids to the part's */
-    addr_map stacks;
-    addr_map label_sets;
+    window_importer importer;
+    addr_map label_sets;   /* from the source's ids to the part's */
     size_t repeated_bytes; /* what pprof repeats, but a window stores only once */
     translated_labels labels;
-    frame_id stack[MAX_STACK_DEPTH];
 } pyroscope_part;
 
-bool pyroscope_part_open(pyroscope_part *self,
-                         pyroscope_part_plan plan); /* false when out of memory */
-void pyroscope_part_close(pyroscope_part *self);    /* it may be opened again */
+/* False when out of memory. A part that is closed may be opened again. */
+bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan);
+void pyroscope_part_close(pyroscope_part *self);
 
 /* Skips a row whose values are 0 for all of the part's types. */
 void pyroscope_part_add(pyroscope_part *self, const sample_row *row);

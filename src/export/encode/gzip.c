@@ -53,7 +53,7 @@ void gzip_write(gzip_stream *stream, const ProtobufCMessage *message)
 {
     size_t before = stream->pending.size;
     if (stream->error == 0) {
-        after_append(stream, before, message_append(&stream->pending, message));
+        after_append(stream, before, protobuf_append(&stream->pending, message));
     }
 }
 

@@ -1,6 +1,6 @@
 #include "export/encode/label_names.h"
 
-#include "profile/label_keys.h"
+#include "profile/keys.h"
 #include "profile/trace_id.h"
 
 #include <inttypes.h>

@@ -10,7 +10,7 @@ static int32_t intern(otlp_dictionary *dict, otlp_table table, const Otlp__Dicti
 {
     uint32_t index = INTERN_FULL;
     dict->packed.size = 0;
-    if (message_append(&dict->packed, &piece->base)) {
+    if (protobuf_append(&dict->packed, &piece->base)) {
         index = intern_table_add(&dict->tables[table], dict->packed.bytes, dict->packed.size,
                                  (intern_cap){INT32_MAX, UINT32_MAX});
     }
@@ -24,7 +24,7 @@ static int32_t intern(otlp_dictionary *dict, otlp_table table, const Otlp__Dicti
 
 int32_t otlp_string(otlp_dictionary *dict, text string)
 {
-    ProtobufCBinaryData bytes = message_bytes(string);
+    ProtobufCBinaryData bytes = protobuf_bytes(string);
     return intern(dict, OTLP_STRINGS, PIECE(string_table, &bytes));
 }
 
@@ -33,7 +33,7 @@ Otlp__AnyValue otlp_value_of(label attribute)
     Otlp__AnyValue value = OTLP__ANY_VALUE__INIT;
     if (attribute.string.size > 0) {
         value.value_case = OTLP__ANY_VALUE__VALUE_STRING_VALUE;
-        value.string_value = message_bytes(attribute.string);
+        value.string_value = protobuf_bytes(attribute.string);
     } else {
         value.value_case = OTLP__ANY_VALUE__VALUE_INT_VALUE;
         value.int_value = attribute.number;

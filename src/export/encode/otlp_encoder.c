@@ -58,8 +58,7 @@ struct otlp_encoder {
 
     intern_table contexts; /* int32_t[]: a link, and then the sorted attributes */
     addr_map context_of_labels;
-    intern_table sum_keys;
-    buffer sums; /* sum[], one for each key */
+    intern_table sums; /* from sum_key to sum */
     translated_labels labels;
 
     buffer segments[SEGMENT_TABLES];
@@ -67,12 +66,7 @@ struct otlp_encoder {
     buffer plain;
 };
 
-static uint32_t intern_id(otlp_encoder *enc, intern_table *table, const void *key, size_t size)
-{
-    uint32_t id = intern_table_add(table, key, size, (intern_cap){INT32_MAX, UINT32_MAX});
-    enc->is_out_of_memory |= id == INTERN_FULL;
-    return id;
-}
+static const intern_cap UNCAPPED = {INT32_MAX, UINT32_MAX};
 
 static int compare_indices(const void *a, const void *b)
 {
@@ -94,7 +88,8 @@ static uint32_t context_of(otlp_encoder *enc, labels_id id)
     }
     qsort(indices + 1, labels->count, sizeof *indices, compare_indices);
     uint32_t context =
-        intern_id(enc, &enc->contexts, indices, (1 + labels->count) * sizeof *indices);
+        intern_table_add(&enc->contexts, indices, (1 + labels->count) * sizeof *indices, UNCAPPED);
+    enc->is_out_of_memory |= context == INTERN_FULL;
     return id_memo_put(&enc->context_of_labels, id, context);
 }
 
@@ -105,12 +100,10 @@ static void add_row(otlp_encoder *enc, sample_row row)
         return; /* it would leave entries in the dictionary that no sample refers to */
     }
     sum_key key = {otlp_stack(&enc->dictionary, row.stack), context_of(enc, row.labels)};
-    uint32_t id = intern_id(enc, &enc->sum_keys, &key, sizeof key);
-    if (id == enc->sums.size / sizeof nothing) {
-        enc->is_out_of_memory |= !buffer_append(&enc->sums, &nothing, sizeof nothing);
-    }
-    for (int type = 0; type < SAMPLE_TYPE_COUNT && !enc->is_out_of_memory; type++) {
-        ((sum *)enc->sums.bytes)[id].values[type] += row.values[type];
+    sum *total = intern_table_value(&enc->sums, &key, sizeof key, sizeof *total, UNCAPPED);
+    enc->is_out_of_memory |= total == NULL;
+    for (int type = 0; type < SAMPLE_TYPE_COUNT && total != NULL; type++) {
+        total->values[type] += row.values[type];
     }
 }
 
@@ -141,12 +134,12 @@ static void begin_profile(otlp_encoder *enc, size_t column)
     piece.period_type = &period_type;
     piece.period = summary->periods[names->group];
     piece.profile_id = (ProtobufCBinaryData){sizeof id, (uint8_t *)id};
-    enc->is_out_of_memory |= !message_append(profile_of(enc, column), &piece.base);
+    enc->is_out_of_memory |= !protobuf_append(profile_of(enc, column), &piece.base);
 }
 
 static void pack_sum(otlp_encoder *enc, uint32_t id)
 {
-    const sum_key *key = intern_table_key(&enc->sum_keys, id, NULL);
+    const sum_key *key = intern_table_key(&enc->sums, id, NULL);
     size_t size;
     int32_t *context = (int32_t *)intern_table_key(&enc->contexts, key->context, &size);
     Otlp__Sample message = OTLP__SAMPLE__INIT;
@@ -160,9 +153,9 @@ static void pack_sum(otlp_encoder *enc, uint32_t id)
     piece.n_samples = 1;
     piece.samples = &list;
     for (size_t column = 0; column < (size_t)enc->types.count; column++) {
-        message.values = &((sum *)enc->sums.bytes)[id].values[enc->types.ids[column]];
+        message.values = &BUFFER_ITEMS(enc->sums.values, sum)[id].values[enc->types.ids[column]];
         if (*message.values != 0) {
-            enc->is_out_of_memory |= !message_append(profile_of(enc, column), &piece.base);
+            enc->is_out_of_memory |= !protobuf_append(profile_of(enc, column), &piece.base);
         }
     }
 }
@@ -172,12 +165,12 @@ static bool append_resource_attribute(buffer *out, label attribute)
     Otlp__AnyValue value = otlp_value_of(attribute);
     Otlp__KeyValue pair = OTLP__KEY_VALUE__INIT;
     Otlp__KeyValue *list = &pair;
-    pair.key = message_bytes(attribute.key);
+    pair.key = protobuf_bytes(attribute.key);
     pair.value = &value;
     Otlp__Resource piece = OTLP__RESOURCE__INIT;
     piece.n_attributes = 1;
     piece.attributes = &list;
-    return message_append(out, &piece.base);
+    return protobuf_append(out, &piece.base);
 }
 
 static bool append_resource(buffer *out, string_list pairs)
@@ -186,11 +179,12 @@ static bool append_resource(buffer *out, string_list pairs)
     bool ok =
         append_resource_attribute(&resource, (label){TEXT("process.pid"), TEXT(""), process_id()});
     while (ok && pairs.size > 0) {
-        text key = text_of(string_list_take(&pairs));
-        ok = append_resource_attribute(&resource,
-                                       (label){key, text_of(string_list_take(&pairs)), 0});
+        text key;
+        text value;
+        string_list_take_pair(&pairs, &key, &value);
+        ok = append_resource_attribute(&resource, (label){key, value, 0});
     }
-    ok = ok && message_begin_field(out, FIELD_RESOURCE, resource.size) &&
+    ok = ok && protobuf_begin_field(out, FIELD_RESOURCE, resource.size) &&
          buffer_append(out, resource.bytes, resource.size);
     buffer_free(&resource);
     return ok;
@@ -214,26 +208,26 @@ static size_t size_of_segments(const otlp_encoder *enc, size_t first, size_t end
 /* Nests each profile, and the dictionary, in its enclosing messages, now that sizes are known. */
 static bool write_field_headers(otlp_encoder *enc)
 {
-    bool ok = message_begin_field(&enc->segments[SEGMENT_DICTIONARY], FIELD_DICTIONARY,
-                                  size_of_segments(enc, SEGMENT_TABLES, SEGMENTS));
+    bool ok = protobuf_begin_field(&enc->segments[SEGMENT_DICTIONARY], FIELD_DICTIONARY,
+                                   size_of_segments(enc, SEGMENT_TABLES, SEGMENTS));
     for (size_t column = 0; ok && column < (size_t)enc->types.count; column++) {
         buffer *profile = profile_of(enc, column);
-        ok = message_begin_field(profile - 1, FIELD_PROFILES, profile->size);
+        ok = protobuf_begin_field(profile - 1, FIELD_PROFILES, profile->size);
     }
     size_t profiles = size_of_segments(enc, SEGMENT_PROFILES, SEGMENT_DICTIONARY);
 
     Otlp__Scope scope = OTLP__SCOPE__INIT;
-    scope.name = message_bytes(TEXT("ddprof-native"));
-    scope.version = message_bytes(enc->options.version);
+    scope.name = protobuf_bytes(TEXT("ddprof-native"));
+    scope.version = protobuf_bytes(enc->options.version);
     Otlp__ScopeProfiles scoped = OTLP__SCOPE_PROFILES__INIT;
     scoped.scope = &scope;
     buffer inner = {0};
     buffer *head = &enc->segments[SEGMENT_HEAD];
     ok = ok && append_resource(&inner, enc->options.resource) &&
-         message_begin_field(&inner, FIELD_SCOPE_PROFILES,
-                             protobuf_c_message_get_packed_size(&scoped.base) + profiles) &&
-         message_append(&inner, &scoped.base) &&
-         message_begin_field(head, FIELD_RESOURCE_PROFILES, inner.size + profiles) &&
+         protobuf_begin_field(&inner, FIELD_SCOPE_PROFILES,
+                              protobuf_c_message_get_packed_size(&scoped.base) + profiles) &&
+         protobuf_append(&inner, &scoped.base) &&
+         protobuf_begin_field(head, FIELD_RESOURCE_PROFILES, inner.size + profiles) &&
          buffer_append(head, inner.bytes, inner.size);
     buffer_free(&inner);
     return ok;
@@ -254,10 +248,10 @@ static int sum_some(otlp_encoder *enc)
 
 static int pack_some(otlp_encoder *enc)
 {
-    for (int i = 0; i < STEP_ROWS && enc->next < enc->sum_keys.count; i++) {
+    for (int i = 0; i < STEP_ROWS && enc->next < enc->sums.count; i++) {
         pack_sum(enc, (uint32_t)enc->next++);
     }
-    if (enc->next < enc->sum_keys.count) {
+    if (enc->next < enc->sums.count) {
         return EAGAIN;
     }
     enc->stage = STAGE_WRITING;
@@ -339,8 +333,7 @@ void otlp_encoder_free(otlp_encoder *encoder)
     otlp_dictionary_close(&encoder->dictionary);
     intern_table_free(&encoder->contexts);
     addr_map_free(&encoder->context_of_labels);
-    intern_table_free(&encoder->sum_keys);
-    buffer_free(&encoder->sums);
+    intern_table_free(&encoder->sums);
     for (size_t i = 0; i < SEGMENT_TABLES; i++) {
         buffer_free(&encoder->segments[i]);
     }

@@ -8,7 +8,6 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/string_list.h"
 #include "profile/window.h"
 
 typedef struct {

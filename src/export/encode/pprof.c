@@ -5,7 +5,7 @@
 #include "export/encode/gzip.h"
 #include "export/encode/label_names.h"
 #include "profile.pb-c.h"
-#include "profile/label_keys.h"
+#include "profile/keys.h"
 #include "profile/trace_id.h"
 
 #include <errno.h>
@@ -60,7 +60,7 @@ static uint64_t intern_id(pprof_encoder *enc, intern_table *table, const void *k
 
 static int64_t write_string(pprof_encoder *enc, text string)
 {
-    ProtobufCBinaryData bytes = message_bytes(string);
+    ProtobufCBinaryData bytes = protobuf_bytes(string);
     Pprof__Profile piece = PPROF__PROFILE__INIT;
     piece.n_string_table = 1;
     piece.string_table = &bytes;
@@ -87,16 +87,6 @@ static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
     if (count != 0) {
         char comment[SHORT_TEXT_BYTES];
         snprintf(comment, sizeof comment, "%s=%" PRIu64, key, count);
-        write_comment_text(enc, comment);
-    }
-}
-
-static void write_process(pprof_encoder *enc, const window_summary *summary)
-{
-    if (summary->pid != 0) {
-        char comment[SHORT_TEXT_BYTES];
-        snprintf(comment, sizeof comment, "process=%" PRId32 ":%08" PRIx32, summary->pid,
-                 summary->process_token);
         write_comment_text(enc, comment);
     }
 }
@@ -147,7 +137,12 @@ static void write_header(pprof_encoder *enc)
     gzip_write(&enc->gzip, &piece.base);
 
     window_losses lost = window_lost(enc->win);
-    write_process(enc, summary);
+    if (summary->pid != 0) {
+        char comment[SHORT_TEXT_BYTES];
+        snprintf(comment, sizeof comment, "process=%" PRId32 ":%08" PRIx32, summary->pid,
+                 summary->process_token);
+        write_comment_text(enc, comment);
+    }
     write_comment(enc, "unreadable", summary->unreadable);
     write_comment(enc, "lost_stacks", lost.stacks);
     write_comment(enc, "lost_labels", lost.labels);

@@ -2,7 +2,7 @@
 
 #include "base/varint.h"
 
-bool message_append(buffer *out, const ProtobufCMessage *message)
+bool protobuf_append(buffer *out, const ProtobufCMessage *message)
 {
     size_t size = protobuf_c_message_get_packed_size(message);
     if (!buffer_reserve(out, size)) {
@@ -18,7 +18,7 @@ static bool append_varint(buffer *out, uint64_t number)
     return buffer_append(out, bytes, put_varint(bytes, number));
 }
 
-bool message_begin_field(buffer *out, uint32_t number, size_t size)
+bool protobuf_begin_field(buffer *out, uint32_t number, size_t size)
 {
     return append_varint(out, (number << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) &&
            append_varint(out, size);

@@ -9,12 +9,12 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-bool message_append(buffer *out, const ProtobufCMessage *message);
+bool protobuf_append(buffer *out, const ProtobufCMessage *message);
 
 /* Begins field `number`, which is to hold the next `size` bytes. */
-bool message_begin_field(buffer *out, uint32_t number, size_t size);
+bool protobuf_begin_field(buffer *out, uint32_t number, size_t size);
 
-static inline ProtobufCBinaryData message_bytes(text string)
+static inline ProtobufCBinaryData protobuf_bytes(text string)
 {
     return (ProtobufCBinaryData){.len = string.size, .data = (uint8_t *)string.bytes};
 }

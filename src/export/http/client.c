@@ -1,10 +1,10 @@
 #include "export/http/client.h"
 
 #include "export/http/curl_guard.h"
-#include "export/http/curl_wakeup_fds.h"
 #include "export/http/options.h"
 #include "os/clock.h"
 #include "os/error.h"
+#include "os/hidden_pipe.h"
 #include "os/network.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@ struct http_client {
     http_options options;
     http_classifier classify;
     int64_t timeout_ns;
-    dns_lookup *lookup;
+    blocking_call *lookup;
 
     /* The attempt under way, if `deadline_ns` is not 0. */
     int64_t deadline_ns;
@@ -102,6 +102,30 @@ static bool set_exchange(http_client *client, const void *body, size_t size)
            SET(HEADERFUNCTION, count_reply) && SET(HEADERDATA, client);
 }
 
+static bool set_readable(void *multi, bool is_readable)
+{
+#if CURL_AT_LEAST_VERSION(7, 68, 0)
+    return (is_readable ? curl_multi_wakeup(multi) : curl_multi_poll(multi, NULL, 0, 0, NULL)) ==
+           CURLM_OK;
+#else
+    (void)multi, (void)is_readable;
+    return false; /* older versions open no wakeup descriptors */
+#endif
+}
+
+/* Every multi handle opens wakeup descriptors, which libcurl neither reveals nor lets us turn off.
+ * Unless we find them, they leak into a forked child, and with libcurl 7 across exec too. */
+static void open_multi_handle(http_client *client)
+{
+    int ends[2];
+    errno = 0;
+    client->multi = hidden_pipe_predict(ends) ? curl_multi_init() : NULL;
+    client->socket_error = client->multi == NULL ? errno : 0;
+    if (client->multi != NULL) {
+        hidden_pipe_adopt(&client->descriptors, ends, set_readable, client->multi);
+    }
+}
+
 static bool begin_request(http_client *client, const char *addresses, const void *body, size_t size)
 {
     client->sent_bytes = 0;
@@ -115,9 +139,7 @@ static bool begin_request(http_client *client, const char *addresses, const void
             return false;
         }
     }
-    errno = 0;
-    client->multi = multi_init_tracking_fds(&client->descriptors);
-    client->socket_error = client->multi == NULL ? errno : 0;
+    open_multi_handle(client);
     client->easy = curl_easy_init();
     return client->multi != NULL && client->easy != NULL && set_route(client) &&
            set_exchange(client, body, size) &&
@@ -321,14 +343,14 @@ void http_client_free(http_client *client)
         end_request(client);
         curl_guard_leave();
     }
-    dns_drop(client->lookup);
+    blocking_call_drop(client->lookup);
     http_options_close(&client->options);
     free(client);
 }
 
 void http_client_join_threads(http_client *client)
 {
-    dns_wait(client->lookup);
+    blocking_call_wait(client->lookup);
 }
 
 void http_client_abandon(http_client *client)

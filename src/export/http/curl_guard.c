@@ -15,15 +15,9 @@ void curl_guard_before_fork(void)
 {
     forks_in_progress++;
     int64_t deadline_ns = clock_monotonic_ns() + MAX_WAIT_NS;
-    for (;;) {
-        uint32_t seen = wakeup_count(&changed);
-        unsigned count = threads_inside;
-        if (count <= threads_stuck || clock_monotonic_ns() >= deadline_ns) {
-            threads_stuck = count;
-            return;
-        }
-        wakeup_wait(&changed, seen, deadline_ns);
-    }
+    unsigned count;
+    WAKEUP_WAIT_UNTIL(&changed, (count = threads_inside) <= threads_stuck, deadline_ns);
+    threads_stuck = count;
 }
 
 void curl_guard_in_parent(void)

@@ -1,6 +1,5 @@
 #include "export/http/dns.h"
 
-#include "base/blocking_call.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/network.h"
@@ -21,11 +20,11 @@ typedef struct {
     char addresses[DNS_ADDRESSES_BYTES];
 } answer;
 
-struct dns_lookup {
+typedef struct {
     blocking_call blocking_call;
     answer answer;
     resolve_status status;
-};
+} dns_lookup;
 
 /* No thread waits for this lock, so a child that inherits it locked merely has no cache. */
 static _Atomic bool is_cache_locked;
@@ -78,7 +77,7 @@ static void dispose(blocking_call *base)
     free(base);
 }
 
-static dns_lookup *start(const char *host)
+static blocking_call *start(const char *host)
 {
     /* Descriptors are not private: a name-service module may share one among all threads. */
     static const blocking_call_kind kind = {.name = "ddprof-lookup",
@@ -88,9 +87,9 @@ static dns_lookup *start(const char *host)
     dns_lookup *self = calloc(1, sizeof *self);
     if (self != NULL) {
         snprintf(self->answer.host, sizeof self->answer.host, "%s", host);
-        blocking_call_start(&self->blocking_call, &kind);
+        blocking_call_start(blocking_call_init(&self->blocking_call, &kind));
     }
-    return self;
+    return (blocking_call *)self;
 }
 
 static bool is_localhost(const char *host)
@@ -105,46 +104,35 @@ void dns_prepare(const char *host)
 {
     static _Atomic bool is_prepared;
     if (!is_localhost(host) && !atomic_exchange(&is_prepared, true)) {
-        dns_drop(start(".."));
+        blocking_call_drop(start(".."));
     }
 }
 
-dns_state dns_poll(dns_lookup **state, const char *host, int64_t since_ns,
+dns_state dns_poll(blocking_call **lookup, const char *host, int64_t since_ns,
                    char out[DNS_ADDRESSES_BYTES])
 {
     if (is_localhost(host)) {
         snprintf(out, DNS_ADDRESSES_BYTES, "127.0.0.1,[::1]");
         return DNS_FOUND;
     }
-    dns_lookup *self = *state;
-    if (self == NULL || (blocking_call_is_done(&self->blocking_call) &&
-                         self->blocking_call.started_ns < since_ns)) {
-        dns_drop(self); /* its answer may be a minute old */
-        self = *state = start(host);
+    if (*lookup == NULL || (blocking_call_is_done(*lookup) && (*lookup)->started_ns < since_ns)) {
+        blocking_call_drop(*lookup); /* its answer may be a minute old */
+        *lookup = start(host);
     }
-    if (self == NULL) {
+    if (*lookup == NULL) {
         describe_errno(ENOMEM, out, DNS_ADDRESSES_BYTES);
         return DNS_FAILED;
     }
-    if (!blocking_call_is_done(&self->blocking_call)) {
-        bool is_slow = clock_monotonic_ns() - self->blocking_call.started_ns > SLOW_NS;
+    if (!blocking_call_is_done(*lookup)) {
+        bool is_slow = clock_monotonic_ns() - (*lookup)->started_ns > SLOW_NS;
         return is_slow && cache_load(host, out) ? DNS_FOUND : DNS_PENDING;
     }
-    resolve_status status = self->status;
-    memcpy(out, self->answer.addresses, DNS_ADDRESSES_BYTES);
-    dns_drop(self);
-    *state = NULL;
+    const dns_lookup *done = (dns_lookup *)*lookup;
+    resolve_status status = done->status;
+    memcpy(out, done->answer.addresses, DNS_ADDRESSES_BYTES);
+    blocking_call_drop(*lookup);
+    *lookup = NULL;
     return status == RESOLVE_OK || (status == RESOLVE_TRY_AGAIN && cache_load(host, out))
                ? DNS_FOUND
                : DNS_FAILED;
-}
-
-void dns_wait(dns_lookup *self)
-{
-    blocking_call_wait((blocking_call *)self);
-}
-
-void dns_drop(dns_lookup *self)
-{
-    blocking_call_drop((blocking_call *)self);
 }

@@ -12,14 +12,12 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "base/blocking_call.h"
 
 enum {
     DNS_HOST_BYTES = 256,
     DNS_ADDRESSES_BYTES = 512,
 };
-
-typedef struct dns_lookup dns_lookup;
 
 typedef enum {
     DNS_PENDING,
@@ -29,12 +27,8 @@ typedef enum {
 
 void dns_prepare(const char *host);
 
-/* Starts a lookup in *state or polls it, for an attempt that began at `since_ns`. `out` receives
+/* Starts a lookup in *lookup or polls it, for an attempt that began at `since_ns`. `out` receives
  * the addresses or an error message, as from resolve_host(). While the resolver is down or slow,
  * the host's cached addresses are used. */
-dns_state dns_poll(dns_lookup **state, const char *host, int64_t since_ns,
+dns_state dns_poll(blocking_call **lookup, const char *host, int64_t since_ns,
                    char out[DNS_ADDRESSES_BYTES]);
-
-/* Like blocking_call_wait() and blocking_call_drop(). */
-void dns_wait(dns_lookup *self);
-void dns_drop(dns_lookup *self);

@@ -18,8 +18,7 @@
 typedef struct {
     char *url; /* with the target's path */
     char user_agent[128];
-    http_route
-        route; /* only its proxy, socket and TLS strings, which point to `copies`, are used */
+    http_route route; /* only the strings that point to `copies` are used */
     char *copies[OPTIONAL_STRINGS];
     struct curl_slist *headers;
     buffer secrets;            /* a string_list, copied from the route */

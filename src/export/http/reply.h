@@ -1,7 +1,7 @@
 /* reply.h: classifies a server's reply, and quotes it safely in a message. Any thread may call. */
 #pragma once
 
-#include "base/string_list.h"
+#include "base/text.h"
 #include "export/http/attempt.h"
 
 typedef struct {

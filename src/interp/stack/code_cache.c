@@ -109,9 +109,8 @@ static size_t read_used_names(snapshot *snap, uintptr_t names, uint32_t ids[MAX_
 
 static bool is_our_module(text module)
 {
-    const text package = TEXT("ddprof_native");
-    return module.size >= package.size && memcmp(module.bytes, package.bytes, package.size) == 0 &&
-           (module.size == package.size || module.bytes[package.size] == '.');
+    return text_equal(module, TEXT("ddprof_native")) ||
+           text_starts_with(module, TEXT("ddprof_native."));
 }
 
 static text append(char **next, const void *bytes, size_t size)
@@ -259,7 +258,7 @@ bool code_refers_to(const code_info *caller, const code_info *callee)
     }
     text outer = caller->name;
     return callee->name.size > outer.size && callee->name.bytes[outer.size] == '.' &&
-           text_equal((text){callee->name.bytes, outer.size}, outer);
+           text_starts_with(callee->name, outer);
 }
 
 source_position code_source_position(code_position at)

@@ -6,7 +6,7 @@
 
 #include "interp/cpython.h"
 
-#include "interp/stack/frames.h"
+#include "interp/stack/py_stack.h"
 
 enum {
     FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES /* with its first variable */

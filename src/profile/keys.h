@@ -1,4 +1,4 @@
-/* label_keys.h: the keys of the profiler's own labels. They are part of the profile's format. */
+/* keys.h: the profiler's own label keys and frames. They are part of the profile's format. */
 #pragma once
 
 #define LABEL_THREAD_ID "thread id"
@@ -25,3 +25,13 @@
         LABEL_HANDLING_EXCEPTION, LABEL_TASK_ID, LABEL_TASK_NAME, LABEL_ORIGIN_TASK_ID,            \
         LABEL_ORIGIN_TASK_NAME, LABEL_SPAN_ID, LABEL_ROOT_SPAN, LABEL_TRACE_ID, LABEL_TRACE_TYPE,  \
         LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_END_TIMESTAMP, LABEL_OVERFLOW
+
+/* Frames that stand for something other than Python code. */
+#define MARKER_UNREADABLE TEXT("<unreadable>")
+#define MARKER_OVERFLOW TEXT("<overflow>")
+#define MARKER_UNATTRIBUTED TEXT("<unattributed>")
+#define MARKER_OTHER_THREADS TEXT("<other threads>")
+#define MARKER_NO_FRAME TEXT("<no Python frame>")
+#define MARKER_GC TEXT("<GC>")
+#define MARKER_EXECUTOR TEXT("<executor>")
+#define MARKER_EXECUTOR_QUEUE TEXT("<executor queue>")
