@@ -2,7 +2,7 @@
 #include "binding/binding.h"
 
 #include "base/log.h"
-#include "interp/asyncio/asyncio_layout.h"
+#include "interp/asyncio/asyncio_probe.h"
 #include "interp/gc_watch.h"
 #include "interp/module_slots.h"
 #include "interp/self_check.h"

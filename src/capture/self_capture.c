@@ -124,7 +124,7 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
         snapshot_replay(reader->snap, &c->hints.plan);
     }
     if (is_in_step) {
-        reader->asyncio = asyncio_layout_get();
+        reader->asyncio = learnt_asyncio;
         capture_running_task(reader, &c->hints, capture);
     }
     request_context_read(self.holds_gil ? own : reader->snap, capture->thread.context,

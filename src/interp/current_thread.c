@@ -36,7 +36,7 @@ static PyObject *current_task(const asyncio_layout *asyncio)
 
 uintptr_t current_task_address(short_name *name)
 {
-    const asyncio_layout *asyncio = asyncio_layout_get();
+    const asyncio_layout *asyncio = learnt_asyncio;
     PyObject *task = asyncio != NULL ? current_task(asyncio) : NULL;
     /* Calls the base class's method: an override would run application code inside our hook. */
     PyObject *string = task != NULL ? PyObject_CallOneArg(asyncio->get_name, task) : NULL;
@@ -53,7 +53,7 @@ uintptr_t current_task_address(short_name *name)
 size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
 {
     uintptr_t root =
-        word_at((const void *)task, asyncio_layout_get()->coroutine) + GENERATOR_FRAME_OFFSET;
+        word_at((const void *)task, learnt_asyncio->coroutine) + GENERATOR_FRAME_OFFSET;
     size_t count = 0;
     py_frame *frame = (py_frame *)current_frame_address();
     for (size_t steps = 0; frame != NULL && steps < MAX_HOOK_WALK;
@@ -62,7 +62,7 @@ size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
             continue;
         }
         uintptr_t code = frame_code(frame);
-        if (code == asyncio_layout_get()->run_handle) {
+        if (code == learnt_asyncio->run_handle) {
             break; /* a compiled coroutine has no root frame to stop at */
         }
         if (count < max) {

@@ -55,7 +55,7 @@ bool gil_owns_futex(uintptr_t futex)
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
 {
     size_t size = END_OF(PyThreadState, exc_state);
-    const asyncio_layout *asyncio = asyncio_layout_get();
+    const asyncio_layout *asyncio = learnt_asyncio;
     snapshot_enter_phase(snap, PHASE_STATE_AND_CHUNKS);
     const PyThreadState *copy = snapshot_get(
         snap, address,

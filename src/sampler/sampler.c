@@ -166,7 +166,7 @@ static void take_tick(sampler *s, bool closing)
     tick->now = (moment){clock_monotonic_ns(), tick->now.tick + 1};
     safe_reader_recheck(&s->reader.memory);
     code_cache_trim(s->reader.codes);
-    s->reader.asyncio = asyncio_layout_get();
+    s->reader.asyncio = learnt_asyncio;
 
     recheck_names(&s->rechecks, &s->threads, tick->now.ns);
     recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);

@@ -13,7 +13,7 @@ enum {
 
 static size_t read_graph(const task_list *list, uintptr_t running)
 {
-    const asyncio_layout *asyncio = asyncio_layout_get();
+    const asyncio_layout *asyncio = learnt_asyncio;
     code_cache *codes = code_cache_new(&world.reader);
     task_graph *graph = task_graph_new(&world.reader, codes, queued_jobs_has);
     future_head head;
@@ -45,7 +45,7 @@ static size_t read_graph(const task_list *list, uintptr_t running)
 
 size_t read_world(void)
 {
-    const asyncio_layout *asyncio = asyncio_layout_get();
+    const asyncio_layout *asyncio = learnt_asyncio;
     thread_state thread;
     snapshot_reset(world.snap, false);
     if (!thread_state_read(world.snap, world.loop_thread, &thread)) {

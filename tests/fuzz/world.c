@@ -3,7 +3,7 @@
 #include "world.h"
 
 #include "address_space.h"
-#include "interp/asyncio/asyncio_layout.h"
+#include "interp/asyncio/asyncio_probe.h"
 #include "interp/self_check.h"
 #include "interp/thread_names.h"
 

@@ -56,19 +56,13 @@ typedef struct asyncio_layout {
     struct _object *get_running_loop, *get_name;
 } asyncio_layout;
 
-/* NULL until it has been learnt. */
-const asyncio_layout *asyncio_layout_get(void);
-
-/* Needs the GIL. `probes` is the dictionary of probe objects that the asyncio integration builds.
- * Returns NULL on success, or else the name of what could not be found. */
-const char *asyncio_layout_learn(snapshot *snap, struct _object *probes);
+extern _Atomic(const asyncio_layout *) learnt_asyncio; /* NULL until it has been learnt */
 
 /* In some pools, such as AnyIO's, the task itself waits for a free worker. We recognize that wait
  * by two code objects: a coroutine, and the coroutine that it awaits meanwhile. */
 typedef struct {
-    uintptr_t caller;
-    uintptr_t callee;
+    _Atomic uintptr_t caller;
+    _Atomic uintptr_t callee;
 } queue_frames;
 
-void queue_frames_learn(struct _object *caller, struct _object *callee); /* with the GIL */
-queue_frames queue_frames_get(void);
+extern queue_frames learnt_queue_frames;

@@ -223,11 +223,11 @@ static void read_head(snapshot *snap, const asyncio_layout *asyncio, task_node *
 
 static bool is_in_queue_frames(const task_node *node)
 {
-    queue_frames known = queue_frames_get();
-    const task_frame *frame = known.caller != 0 ? node->innermost : NULL;
+    uintptr_t caller = learnt_queue_frames.caller;
+    uintptr_t callee = learnt_queue_frames.callee;
+    const task_frame *frame = caller != 0 ? node->innermost : NULL;
     for (; frame != NULL && frame->caller != NULL; frame = frame->caller) {
-        if (frame->at.code->address == known.callee &&
-            frame->caller->at.code->address == known.caller) {
+        if (frame->at.code->address == callee && frame->caller->at.code->address == caller) {
             return true;
         }
     }
