@@ -90,12 +90,15 @@ def test_each_room_uses_just_the_rooms_that_its_row_names(top):
 
 @pytest.mark.parametrize("top", USES)
 def test_no_module_depends_on_itself(top):
-    """A header and the .c file of its name are one module."""
+    """A header and the .c file of its name are one module, and so are a window's files."""
+
+    def module_of(name):
+        return re.sub(r"(?<=/window)_\w+", "", name.rpartition(".")[0])
+
     modules = {}
     for name, used in USES[top].items():
-        stem = name.rpartition(".")[0]
-        modules.setdefault(stem, set()).update(
-            {other.rpartition(".")[0] for other in used} - {stem}
+        modules.setdefault(module_of(name), set()).update(
+            set(map(module_of, used)) - {module_of(name)}
         )
     graphlib.TopologicalSorter(modules).prepare()
 
