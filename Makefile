@@ -2,6 +2,7 @@
 #
 #   make demo       profile the example service, with no Agent
 #   make test       run the tests; ARGS="-k name" goes to pytest
+#   make test-quick   only those not marked `slow`, in about a minute
 #   make build      build the extension in place
 #   make env        only create the environment
 #   make lint       check formatting, lint and types
@@ -37,6 +38,10 @@ PYTHON := $(ENV)/bin/python
 PIP := PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip --quiet --disable-pip-version-check
 # Our own builds take warnings as errors; a user's newer compiler must not break an install.
 STRICT := CPPFLAGS="$(CPPFLAGS) -Werror"
+# tests/helpers/scheduling.py chooses the number of workers and the order. ARGS=-n0 runs serially.
+PARALLEL := -n auto --dist loadfile --no-loadscope-reorder --max-worker-restart 0
+# Without cached bytecode, every worker and hundreds of children would compile the same modules.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest $(PARALLEL)
 
 C_FILES = $(shell find $(wildcard src tests benchmarks) -name '*.[ch]' | sort)
 TIDY_FLAGS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Isrc -isystem build/generated \
@@ -48,7 +53,7 @@ unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 .DEFAULT_GOAL := demo
 include make/env.mk
 
-.PHONY: demo test build lint format test-all test-sanitized test-patches
+.PHONY: demo test test-quick build lint format test-all test-sanitized test-patches
 .PHONY: fuzz screenshot soak cpython-suite clean
 .NOTPARALLEL:
 
@@ -56,7 +61,10 @@ demo: build
 	$(PYTHON) -m ddprof_native run -o build/demo.pprof examples/service.py
 
 test: build go
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: build go
+	$(PYTEST) -m "not slow" $(ARGS)
 
 build: env
 	$(STRICT) $(PYTHON) setup.py --quiet build_ext --inplace
@@ -107,7 +115,8 @@ test-patches-%:
 	$(MAKE) build PY=$*
 	rm -rf build/patches && $(call copy_tree,build/patches)
 	cd build/patches && $(CURDIR)/.envs/$(FIRST_RELEASE)/bin/python setup.py --quiet build_ext --inplace
-	cd build/patches && PYTHONPATH=$$PWD $(CURDIR)/.envs/$*/bin/python -m pytest -m interpreter $(ARGS)
+	cd build/patches && PYTHONPATH=$$PWD $(CURDIR)/.envs/$*/bin/python -m pytest \
+		$(PARALLEL) -m interpreter $(ARGS)
 test-patches-%: FIRST_RELEASE = $(*:t=).0$(if $(filter %t,$*),t)
 
 fuzz: build clang $(ENV)/.fuzz-tools

@@ -7,6 +7,8 @@ pytest.register_assert_rewrite("oracles", "reporting", "sampling", "support")
 from reporting import command  # noqa: E402, F401
 from support import is_setting  # noqa: E402
 
+pytest_plugins = ["scheduling"]
+
 
 @pytest.fixture(autouse=True)
 def no_settings_from_the_shell(monkeypatch):

@@ -2,18 +2,25 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import TIMEOUT, burn, function_names, messages, run_code, wait_until
+from support import (
+    TIMEOUT,
+    burn_until_sampled,
+    function_names,
+    messages,
+    run_code,
+    wait_until,
+)
 
 import ddprof_native
 from ddprof_native import Profile, Profiler, ProfilerError, record
 
 
 def first_job():
-    burn()
+    burn_until_sampled()
 
 
 def second_job():
-    burn()
+    burn_until_sampled()
 
 
 @pytest.fixture
@@ -106,7 +113,7 @@ def test_the_last_window_is_flushed_at_exit(ending, status, ddprof_agent):
     source = f"""
         from ddprof_native import Profiler
         Profiler(agent_url={ddprof_agent.url!r}, rate=1000).start()
-        burn()
+        burn_until_sampled()
         {ending}
     """
     run_code(source, status=status)
@@ -142,7 +149,7 @@ def test_record_ignores_the_environment_and_takes_only_sampling_keywords(monkeyp
     monkeypatch.setenv("DDPROF_NATIVE_TIMELINE", "false")
     for keywords, stamped in (({}, True), ({"timeline": False}, False)):
         with record(**keywords) as recording:
-            burn()
+            burn_until_sampled()
         assert any("end_timestamp_ns" in s.labels for s in recording.profile.samples) == stamped
     with pytest.raises(TypeError, match="service"):
         record(service="shop")

@@ -40,11 +40,11 @@ def test_each_test_gets_its_own_recording_and_leaves_no_thread(run_pytest):
     output = run_pytest("""
         import os
         def earlier():
-            burn()
+            burn_until_sampled()
         def test_never_stops(ddprof):
             earlier()
         def test_stops(ddprof):
-            burn()
+            burn_until_sampled()
             profile = ddprof.stop()
             assert profile.filter(function="burn").total("cpu-time") > 0
             assert not profile.filter(function="earlier").samples

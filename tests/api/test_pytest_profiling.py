@@ -16,7 +16,7 @@ LIMITED = """
     limit = pytest.mark.ddprof_limit
 
     def cheap(): burn(0.01)
-    def dear(): burn(0.2)
+    def expensive(): burn(0.2)
     def nap(): time.sleep(0.3)
 
     @pytest.fixture
@@ -35,7 +35,7 @@ LIMITED = """
     @limit(cpu="100ms")
     def test_over_cpu():
         cheap()
-        dear()
+        expensive()
 
     @limit(cpu="200ms", loop_stall="10ms")
     def test_fixtures_and_sleep_are_free(costly):
@@ -43,7 +43,7 @@ LIMITED = """
 
     @limit(cpu=0.1)
     def test_over_on_a_thread():
-        thread = threading.Thread(target=dear)
+        thread = threading.Thread(target=expensive)
         thread.start()
         thread.join()
 
@@ -95,8 +95,8 @@ LIMITED = """
 
 PLAIN = """
     import os, pytest
-    def small(): burn(0.02)
-    def large(): burn(0.2)
+    def small(): burn_until_sampled(0.02)
+    def large(): burn_until_sampled(0.2)
     def test_small(): small()
     def test_large(monkeypatch):
         monkeypatch.chdir("/")
@@ -142,14 +142,14 @@ def test_tests_within_their_limits_pass(failures):
     }
 
 
-def test_too_much_cpu_shows_the_guilty_stack_and_none_of_pytests(failures):
+def test_too_much_cpu_shows_the_responsible_stack_and_none_of_pytests(failures):
     failure = failures["test_over_cpu"]
     used = re.match(r"ddprof_limit: used (\S+) ms of CPU, over the limit of 100.0 ms\n", failure)
     assert float(used[1]) >= 209
-    assert functions(failure) == ["test_over_cpu", "dear", "burn"]
+    assert functions(failure) == ["test_over_cpu", "expensive", "burn"]
     assert "hidden" not in failure
-    assert re.search(r"ms  test_theirs.py:\d+ in test_over_cpu\n +dear\(\)\n", failure)
-    assert functions(failures["test_over_on_a_thread"])[:2] == ["dear", "burn"]
+    assert re.search(r"ms  test_theirs.py:\d+ in test_over_cpu\n +expensive\(\)\n", failure)
+    assert functions(failures["test_over_on_a_thread"])[:2] == ["expensive", "burn"]
 
 
 def test_a_stall_names_its_task_and_the_blocking_line(failures):

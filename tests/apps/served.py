@@ -1,4 +1,4 @@
-"""One application for WSGI and ASGI servers, whose requests end only when the test lets them.
+"""A WSGI application whose requests end only when the test lets them.
 
 A request burns CPU, makes a file that starts with its pid in $MEETING, and waits for the file `go`.
 """
@@ -7,14 +7,13 @@ import os
 import time
 from pathlib import Path
 
-from fastapi import FastAPI
-from support import burn
+from support import burn_until_sampled
 
 MEETING = Path(os.environ["MEETING"])
 
 
 def in_child():
-    burn()
+    burn_until_sampled()
 
 
 def serve():
@@ -29,11 +28,3 @@ def wsgi(environ, start_response):
     body = serve().encode()
     start_response("200 OK", [("Content-Length", str(len(body)))])
     return [body]
-
-
-asgi = FastAPI()
-
-
-@asgi.get("/")
-async def index():
-    return serve()  # it holds up the loop, so that the next request goes to another worker

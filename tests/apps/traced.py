@@ -10,7 +10,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from support import burn
+from support import burn, until
 
 from ddprof_native import Profiler, labels, set_trace_context
 
@@ -61,8 +61,8 @@ def visit(place, span):
     truth["spans"][place] = span
     with labels(place=place):
         goal = profiler.stats()["ticks"] + 15
-        burn(0.03)  # all those ticks may pass while this thread waits for the GIL, outside burn()
-        while profiler.stats()["ticks"] < goal:
+        burn(0.025)  # all those ticks may pass while this thread waits for the GIL, outside burn()
+        for _ in until(lambda: profiler.stats()["ticks"] >= goal):
             burn(0.005)
 
 

@@ -98,7 +98,7 @@ def test_it_works_where_python_reads_no_startup_file_of_ours():
     run_python("-m", "venv", "--without-pip", "bare")
     Path("theirs").mkdir()
     Path("theirs/sitecustomize.py").write_text("print('their sitecustomize')")
-    Path("child.py").write_text(program("burn()"))
+    Path("child.py").write_text(program("burn_until_sampled()"))
     Path("app.py").write_text("import os, sys; print(sys.path); os.system(sys.argv[1])")
     home = Path(ddprof_native.__file__).parent.parent
     options = {"env": {"PYTHONPATH": os.pathsep.join([str(home), "theirs"])}}
@@ -149,13 +149,13 @@ def test_the_profile_covers_late_threads_and_exit_handlers_and_none_of_our_frame
         import atexit, os, threading
         def late_thread():
             threading.main_thread().join()
-            burn()
+            burn_until_sampled()
         def exit_handler():
-            burn()
+            burn_until_sampled()
         threading.Thread(target=late_thread).start()
         atexit.register(exit_handler)
         os.chdir("/")
-        burn()
+        burn_until_sampled()
     """
     result = ddprof_run("-o", "out.pprof", "-c", program(source))
     profile = Profile.load("out.pprof")
@@ -186,12 +186,12 @@ def test_the_environment_starts_nothing_in_the_program_or_its_children(ddprof_ag
 
 
 def test_the_switch_does_not_turn_run_off():
-    ddprof_run("-c", program("burn()"), env={"DDPROF_NATIVE_ENABLED": "0"})
+    ddprof_run("-c", program("burn_until_sampled()"), env={"DDPROF_NATIVE_ENABLED": "0"})
     assert "burn" in function_names(Profile.load("profile.pprof"))
 
 
 def test_a_pipe_gets_one_profile_at_the_end_and_nothing_is_left_behind(tmp_path):
-    Path("app.py").write_text(program("burn()"))
+    Path("app.py").write_text(program("burn_until_sampled()"))
     command = '"$0" -m ddprof_native run -o /dev/stdout app.py | cat > piped'
     run("sh", "-c", command, sys.executable, env={"TMPDIR": tmp_path})
     assert "burn" in function_names(Profile.load("piped"))

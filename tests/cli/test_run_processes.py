@@ -95,7 +95,7 @@ def test_an_exec_adds_a_file_and_the_summary_leaves_out_those_of_earlier_runs():
     assert Path("profile.1.pprof").read_text() == "not even a profile"
 
 
-def test_no_stand_in_for_the_output_comes_and_goes():
+def test_no_placeholder_for_the_output_comes_and_goes():
     """A reader that waits for the file would load it. Polling would miss it; the kernel cannot."""
     libc, deletions = ctypes.CDLL(None), 0x200
     with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
@@ -146,7 +146,7 @@ def test_these_endings_lose_nothing(ending, status):
     assert header.start_ns + header.duration_ns >= ended_ns - 100_000  # two clocks' readings
 
 
-def test_memory_is_sampled_in_children_too_and_the_heap_counts_once_however_many_drafts():
+def test_memory_is_sampled_in_children_too_and_the_heap_counts_once_however_many_checkpoints():
     source = """
         from ddprof_native import Profile
         def keep(): return bytes(20 << 20)
@@ -154,10 +154,10 @@ def test_memory_is_sampled_in_children_too_and_the_heap_counts_once_however_many
         path = "profile.pprof" if os.fork() else f"profile.{os.getpid()}.pprof"
         kept = keep()
         drop()
-        drafts = set()
-        while len(drafts) < 3:
+        checkpoints = set()
+        while len(checkpoints) < 3:
             if os.path.exists(path) and Profile.load(path).filter(function="keep").samples:
-                drafts.add(Profile.load(path)._header.duration_ns)
+                checkpoints.add(Profile.load(path)._header.duration_ns)
         if path == "profile.pprof":
             os.wait()
     """

@@ -1,4 +1,4 @@
-"""A recorder with an output file, which it keeps current with drafts of its one window."""
+"""A recorder with an output file, which it keeps current with checkpoints of its one window."""
 
 import asyncio
 import os
@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from support import burn, run, run_code, wait_until
+from support import burn, run, run_code, until, wait_until
 
 from ddprof_native import Profile
 from ddprof_native._runtime import recorders
@@ -44,7 +44,7 @@ def recorder(path):
     recorders.stop(running, False)
 
 
-def test_a_draft_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
+def test_a_checkpoint_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
     done = threading.Event()
     sleeper = threading.Thread(target=done.wait, name="sleeper")
 
@@ -53,15 +53,15 @@ def test_a_draft_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
 
     async def main():
         waiter = asyncio.create_task(asyncio.Event().wait(), name="waiter")
-        drafts = []
-        while len(drafts) < 2:
+        checkpoints = []
+        for _ in until(lambda: len(checkpoints) == 2):
             await asyncio.sleep(0.02)
             recorder.flush()
-            draft = Profile.load(path)
-            if wall(draft, **{"task name": "waiter"}):
-                drafts.append(draft)
+            checkpoint = Profile.load(path)
+            if wall(checkpoint, **{"task name": "waiter"}):
+                checkpoints.append(checkpoint)
         waiter.cancel()
-        return drafts
+        return checkpoints
 
     sleeper.start()
     try:
@@ -75,7 +75,7 @@ def test_a_draft_holds_sleeping_threads_and_tasks_up_to_its_end(recorder, path):
         assert wall(second, **labels) - wall(first, **labels) == between
 
 
-def test_drafts_neither_cut_a_stall_nor_count_time_twice(recorder, path):
+def test_checkpoints_neither_cut_a_stall_nor_count_time_twice(recorder, path):
     def block():
         began = recorder.stats()["ticks"]
         for _ in range(40):
@@ -95,14 +95,14 @@ def test_drafts_neither_cut_a_stall_nor_count_time_twice(recorder, path):
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_the_file_is_written_unasked_and_is_whole_at_every_moment(recorder, path):
+def test_the_file_is_written_by_itself_and_is_whole_at_every_moment(recorder, path):
     wait_until(path.exists)
     durations = set()
-    while len(durations) < 5:
+    for _ in until(lambda: len(durations) == 5):
         durations.add(Profile.load(path)._header.duration_ns)
 
 
-def test_drafts_take_no_ticks_of_their_own(path):
+def test_checkpoints_take_no_ticks_of_their_own(path):
     """Theirs would have no jitter, and at a low rate would lock on to the program's timers."""
     began = time.monotonic()
     slow = recorders.start(rate=10, max_frames=256, timeline=True, output_file=bytes(path))
@@ -114,7 +114,7 @@ def test_drafts_take_no_ticks_of_their_own(path):
         recorders.stop(slow, False)
 
 
-def test_on_a_bad_disk_drafts_neither_pile_up_nor_come_back(tmp_path):
+def test_on_a_bad_disk_checkpoints_neither_pile_up_nor_come_back(tmp_path):
     (tmp_path / "disk.c").write_text(BAD_DISK)
     run("cc", "-shared", "-fPIC", "-o", "disk.so", "disk.c", cwd=tmp_path)
     source = """
@@ -123,12 +123,12 @@ def test_on_a_bad_disk_drafts_neither_pile_up_nor_come_back(tmp_path):
         open("hung", "w").close()
         open("fail once", "w").close()
         recorder = recorders.start(rate=1000, max_frames=9, timeline=True, output_file=b"out")
-        while recorder.stats()["ticks"] < 600:  # time for a dozen drafts
+        while recorder.stats()["ticks"] < 600:  # time for a dozen checkpoints
             time.sleep(0.01)
         os.unlink("hung")
         recorder.flush()
         print(recorder.stats()["uploads_failed"], recorder.stats()["uploads_dropped"])
-        burn()
+        burn_until_sampled()
         recorders.stop(recorder, True)
     """
     preloaded = f"{os.environ.get('LD_PRELOAD', '')} {tmp_path / 'disk.so'}"

@@ -36,8 +36,8 @@ def identity(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def stranger(tmp_path_factory):
-    return Identity(tmp_path_factory.mktemp("stranger"), "DNS:other.invalid")
+def other_identity(tmp_path_factory):
+    return Identity(tmp_path_factory.mktemp("other_identity"), "DNS:other.invalid")
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +158,7 @@ def test_a_stalled_destination_keeps_16_profiles_and_holds_up_no_other(destinati
     assert len(stalled.requests) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["seconds", "date"])
 def test_retry_after_outweighs_a_flush(form):
     def reply(handler):
@@ -257,31 +258,33 @@ def test_the_systems_store_is_found_at_run_time(store, identity, tmp_path, monke
         assert outcomes(p) == (1, 0, 0)
 
 
-def test_the_bundle_is_skipped_only_while_its_folder_has_all_of_it(identity, stranger, tmp_path):
-    shutil.copy(stranger.certificate, tmp_path)
+def test_the_bundle_is_skipped_only_while_its_folder_has_all_of_it(
+    identity, other_identity, tmp_path
+):
+    shutil.copy(other_identity.certificate, tmp_path)
     run("openssl", "rehash", tmp_path)
-    bundle = shutil.copy(stranger.certificate, tmp_path / "bundle.crt")
+    bundle = shutil.copy(other_identity.certificate, tmp_path / "bundle.crt")
     environ = {"SSL_CERT_FILE": str(bundle), "SSL_CERT_DIR": str(tmp_path)}
     assert http_routes.route("https://a.invalid", environ, {})["trusted"] == (None, bytes(tmp_path))
     bundle.write_text(bundle.read_text() + identity.certificate.read_text())
     assert http_routes.route("https://a.invalid", environ, {})["trusted"][0] == bytes(bundle)
 
 
-def test_a_trusted_certificate_for_another_name_is_refused(stranger):
+def test_a_trusted_certificate_for_another_name_is_refused(other_identity):
     with (
-        Receiver(tls=stranger.server()) as receiver,
-        one_profile("otlp", receiver.url, otlp_certificate=stranger.certificate) as profiler,
+        Receiver(tls=other_identity.server()) as receiver,
+        one_profile("otlp", receiver.url, otlp_certificate=other_identity.certificate) as profiler,
     ):
         check_error(profiler, "otlp", receiver.url, "certificate")
     assert not receiver.requests
 
 
-def test_mutual_tls(identity, stranger, monkeypatch):
+def test_mutual_tls(identity, other_identity, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(identity.certificate))
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(stranger.certificate))
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", str(stranger.key))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(other_identity.certificate))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", str(other_identity.key))
     with (
-        Receiver(tls=identity.server(clients=stranger)) as receiver,
+        Receiver(tls=identity.server(clients=other_identity)) as receiver,
         one_profile("otlp", receiver.url) as profiler,
     ):
         assert outcomes(profiler) == (1, 0, 0)
@@ -305,11 +308,13 @@ def test_a_remote_destination_goes_through_the_proxy(destination, identity, monk
     assert "Proxy-Authorization" not in request.headers and "Key" in request.headers
 
 
-def test_otlp_certificate_is_not_for_the_proxy(identity, stranger, monkeypatch):
+def test_otlp_certificate_is_not_for_the_proxy(identity, other_identity, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(identity.certificate))
     with Receiver(status(407), tls=identity.server()) as proxy:
         monkeypatch.setenv("https_proxy", proxy.url)
-        with one_profile("otlp", "https://receiver.invalid", otlp_certificate=stranger.certificate):
+        with one_profile(
+            "otlp", "https://receiver.invalid", otlp_certificate=other_identity.certificate
+        ):
             assert [request.method for request in proxy.requests] == ["CONNECT"]
 
 

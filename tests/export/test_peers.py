@@ -26,6 +26,8 @@ PEERS = Path(sys.prefix, "peers")
 if not PEERS.exists():
     pytest.skip("needs `make peers`", allow_module_level=True)
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = ROOT / "tests/apps/compared.py"
 IDENTITY = {
     "DD_SERVICE": "shop",

@@ -10,7 +10,7 @@ import pytest
 from receivers import outcomes
 from support import (
     TIMEOUT,
-    burn,
+    burn_until_sampled,
     dead_agent,
     function_names,
     messages,
@@ -27,7 +27,7 @@ def test_an_upload_says_who_sent_it_and_when(ddprof_agent):
     identity = {"service": "shop", "env": "prod", "version": "1.2"}
     before = datetime.now(UTC)
     with Profiler(agent_url=ddprof_agent.url, tags={"team": 'é "a\\b"'}, rate=1000, **identity):
-        burn()
+        burn_until_sampled()
     [upload] = ddprof_agent.wait()
 
     assert len(upload.tags.pop("runtime-id")) == 32
@@ -53,7 +53,7 @@ def test_uploads_reach_a_unix_socket():
         LoopbackAgent(socket_path=f"{folder}/apm.socket") as agent,
     ):
         with Profiler(agent_url=agent.url, rate=1000):
-            burn()
+            burn_until_sampled()
         [upload] = agent.wait()
     assert upload.headers["Host"] == "localhost"
     assert "burn" in function_names(upload.profile)
@@ -74,7 +74,7 @@ def test_flush_returns_once_the_window_has_arrived(ddprof_agent):
 
 def test_module_names_qualify_the_functions(ddprof_agent):
     with Profiler(agent_url=ddprof_agent.url, module_names=True, rate=1000):
-        burn()
+        burn_until_sampled()
     assert "support.burn" in function_names(ddprof_agent.wait()[0].profile)
 
 
@@ -90,7 +90,7 @@ def test_proxy_variables_do_not_divert_uploads(ddprof_agent):
 def test_a_passing_failure_is_retried(status):
     with LoopbackAgent(refusals=[status]) as agent:
         with Profiler(agent_url=agent.url, upload_interval="1h", rate=1000) as profiler:
-            burn()
+            burn_until_sampled()
             profiler.flush()
             assert "burn" in function_names(agent.wait(1, TIMEOUT)[0].profile)
         assert outcomes(profiler) == (2, 0, 0)
@@ -125,7 +125,7 @@ def test_an_agent_that_is_no_use_gives_one_message_and_no_password(agent, cause)
 
 def test_files_are_numbered_and_hold_what_the_agent_got(ddprof_agent, tmp_path):
     with Profiler(agent_url=ddprof_agent.url, output_prefix=tmp_path / "shop") as profiler:
-        burn()
+        burn_until_sampled()
         profiler.flush()
     paths = sorted(tmp_path.iterdir())
     names = [path.name.split(".") for path in paths]

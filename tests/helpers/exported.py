@@ -3,7 +3,7 @@
 import asyncio
 
 from receivers import Receiver, address, outcomes
-from support import TIMEOUT, burn
+from support import TIMEOUT, burn, until
 
 from ddprof_native import Profile, Profiler, labels, set_trace_context
 
@@ -43,8 +43,8 @@ def one_window(destination, folder, work=serve, **settings):
 
 def be_sampled(profiler, ticks=20):
     """Runs until the caller's stack and labels have been seen, however busy the machine."""
-    until = profiler.stats()["ticks"] + ticks
-    while profiler.stats()["ticks"] < until:
+    goal = profiler.stats()["ticks"] + ticks
+    for _ in until(lambda: profiler.stats()["ticks"] >= goal):
         burn(0.002)
 
 

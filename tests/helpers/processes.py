@@ -22,8 +22,8 @@ def switched_on(agent_url, **settings):
 
 
 def with_jobs(source):
-    """A program that may call before(), in_child() and after(), which each burn some CPU."""
-    jobs = "".join(f"def {name}(*_): burn()\n" for name in sorted(JOBS))
+    """A program that may call before(), in_child() and after(), which burn CPU until sampled."""
+    jobs = "".join(f"def {name}(*_): burn_until_sampled(0.02)\n" for name in sorted(JOBS))
     return program(source).replace("import time\n", f"import os, sys, time\n{jobs}", 1)
 
 

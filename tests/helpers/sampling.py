@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from support import TIMEOUT, burn, wait_until
+from support import TIMEOUT, burn, until, wait_until
 
 from ddprof_native import record
 
@@ -69,36 +69,76 @@ def stats(recording):
 
 def after_ticks(recording, count=TICKS):
     """A condition that comes true once the sampler has run, however long it is kept waiting."""
-    goal = stats(recording)["ticks"] + count
-    return lambda: stats(recording)["ticks"] >= goal
+    goal, deadline = stats(recording)["ticks"] + count, time.monotonic() + TIMEOUT
+
+    def done():
+        assert time.monotonic() < deadline, "the sampler takes no ticks"
+        return stats(recording)["ticks"] >= goal
+
+    return done
+
+
+def until_sampled(recording):
+    """Drives a loop until a tick has seen it, as a late tick would charge its time to what follows.
+
+    That takes two ticks, as the first may be under way already. If they were slow to come, the
+    second may have been held up after it read the clock, so the wait is repeated.
+    """
+    for _ in range(10):
+        start = time.monotonic_ns()
+        yield from until(after_ticks(recording, 2))
+        if time.monotonic_ns() - start < 30 * MS:
+            return
 
 
 def wait_ticks(recording, count=TICKS):
-    wait_until(after_ticks(recording, count))
+    wait_until(after_ticks(recording, count - 2))
+    for _ in until_sampled(recording):
+        time.sleep(0.002)
 
 
 def burn_ticks(recording, count=TICKS):
-    done = after_ticks(recording, count)
-    while not done():
+    """Burns at least once: stats() releases the GIL, and every tick may pass before it returns."""
+    for _ in until(after_ticks(recording, count)):
         burn(0.005)
 
 
 async def sleep_ticks(recording, count=5):
     """A sleep for each tick, so that they cannot all fall in one step that is held up."""
-    for _ in range(count):
-        done = after_ticks(recording, 1)
-        while not done():
+    for _ in range(count - 1):
+        for _ in until(after_ticks(recording, 1)):
             await asyncio.sleep(0.002)
+    for _ in until_sampled(recording):
+        await asyncio.sleep(0.002)
 
 
 def burn_seen(recording, seconds):
-    """Returns the CPU used. It waits for a tick, as a late one would charge what follows."""
+    """Returns the CPU used, all of which a tick has charged to this function."""
     start = time.thread_time_ns()
     burn(seconds)
-    done = after_ticks(recording, 2)  # the first may be under way already
-    while not done():
+    for _ in until_sampled(recording):
         burn(0.0002)
     return time.thread_time_ns() - start
+
+
+def longest_delay(profile, rate=1000):
+    """How far any one sample's ticks fell behind the rate, in nanoseconds."""
+    threads = profile.filter(awaiting=False).samples
+    return max(s.values["wall-time"] - s.values["wall-samples"] * 1e9 / rate for s in threads)
+
+
+def least_delayed(attempt, delay_of=longest_delay, limit=20 * MS, attempts=8):
+    """For a workload that cannot wait for ticks: repeats it while the sampler is held up.
+
+    The choice is made by the sampler's delay alone, and never by what the test will assert.
+    """
+    results = []
+    for _ in range(attempts):
+        result = attempt()
+        if (delay := delay_of(result)) < limit:
+            return result
+        results.append((delay, result))
+    return min(results, key=lambda each: each[0])[1]
 
 
 def current_labels():

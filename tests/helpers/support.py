@@ -64,9 +64,33 @@ def burn(seconds=0.05):
         sum(range(200))
 
 
+def burn_until_sampled(seconds=0.05):
+    """Burns, and goes on until every sampler in the process has seen it, however late they are."""
+    import sys
+
+    burn(seconds)
+    module = sys.modules.get("ddprof_native._runtime.recorders")
+    deadline = time.monotonic() + 60
+    for recorder in list(module._hook_users) if module else ():
+        goal = recorder.stats()["ticks"] + 2  # the first may be under way already
+        while recorder.stats()["ticks"] < goal:
+            assert time.monotonic() < deadline, "the sampler takes no ticks"
+            burn(0.001)
+
+
 def program(source):
-    """Indented source as a whole program, which may call burn()."""
-    return f"import time\n{inspect.getsource(burn)}\n{textwrap.dedent(source)}"
+    """Indented source as a whole program, which may call burn() and burn_until_sampled()."""
+    functions = "\n".join(map(inspect.getsource, (burn, burn_until_sampled)))
+    return f"import time\n{functions}\n{textwrap.dedent(source)}"
+
+
+def until(condition):
+    """`for _ in until(condition)` runs its body at least once, and fails rather than hangs."""
+    deadline = time.monotonic() + TIMEOUT
+    yield
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        yield
 
 
 def wait_until(condition):

@@ -50,7 +50,7 @@ def test_allocated_and_live_bytes_are_within_10_percent(kind):
     tracemalloc.start()
     try:
         fill(numbered, kept)
-        witness = tracemalloc.get_traced_memory()[0]
+        traced = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
     with record(memory=True, memory_interval=interval) as recording:
@@ -59,9 +59,9 @@ def test_allocated_and_live_bytes_are_within_10_percent(kind):
 
     profile = recording.profile
     found = allocated(profile, fill), alive(profile, fill), allocated(profile, discard)
-    print(kind, *(f"{each / truth - 1:+.1%}" for each in (*found, witness)))
+    print(kind, *(f"{each / truth - 1:+.1%}" for each in (*found, traced)))
     assert found == (near(truth),) * 3
-    assert found == (near(witness),) * 3
+    assert found == (near(traced),) * 3
     assert alive(profile, discard) < truth / 200  # a free list may keep a block or two
     if kind != "mixed":  # where most blocks hold few of the bytes, and so are seldom sampled
         counts = [inside(profile, fill).total(each) for each in TYPES if "samples" in each]

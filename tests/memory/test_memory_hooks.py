@@ -134,7 +134,7 @@ def test_recordings_come_and_go_beside_an_interpreter_with_a_gil_of_its_own():
             thread.start()
             (stopped := _native.Recorder(rate=1, max_frames=1, timeline=False)).stop(False)
             while thread.is_alive():
-                stopped.stop(False)  # each looks whether the hooks are in place
+                stopped.stop(False)  # each checks whether the hooks are in place
         other.close()
         print(recording.profile.filter(function="<no Python frame>").total("alloc-space") > 10**7)
     """

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from heaps import SIZE, allocated, the_block, windows
-from sampling import names, stats
+from sampling import after_ticks, names
+from support import until
 
 from ddprof_native import Profiler, _native, labels, record, set_trace_context
 
@@ -18,8 +19,7 @@ ONLY_ON_TIME = {"thread state", "end_timestamp_ns", "loop stall"}
 def here(recording):
     """Allocates, and stays until a tick has seen it."""
     block = bytes(SIZE)
-    ticks = stats(recording)["ticks"]
-    while stats(recording)["ticks"] < ticks + 5:
+    for _ in until(after_ticks(recording, 5)):
         pass
     return block
 

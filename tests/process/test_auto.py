@@ -32,7 +32,7 @@ def modules(env, first="pass"):
     ],
 )
 def test_each_way_of_asking_starts_one_profiler(switches, source, env, ddprof_agent):
-    result = run_code(f"{source}\nburn()", env=env | switches)
+    result = run_code(f"{source}\nburn_until_sampled()", env=env | switches)
     [upload] = ddprof_agent.wait()
     assert "burn" in function_names(upload.profile)
     assert result.stdout + result.stderr == ""

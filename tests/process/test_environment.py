@@ -13,11 +13,11 @@ ENV = WITH_HELPERS | {"no_proxy": "", "NO_PROXY": ""}
 
 
 def test_not_for_tls_nor_a_proxy_nor_the_wording_of_an_error(tmp_path_factory):
-    known, stranger = (Identity(tmp_path_factory.mktemp("tls")) for _ in range(2))
+    known, unknown = (Identity(tmp_path_factory.mktemp("tls")) for _ in range(2))
     later = email.utils.formatdate(usegmt=True)
     with (
         Receiver(tls=known.server()) as trusted,
-        Receiver(tls=stranger.server()) as untrusted,
+        Receiver(tls=unknown.server()) as untrusted,
         Receiver(otherwise=status(503, Retry_After=later)) as proxy,
         dead_agent() as dead,
     ):

@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import subprocess
+import textwrap
+import time
 
 import pytest
 from processes import jobs_by_process, started_code, switched_on, with_jobs
@@ -35,6 +37,14 @@ ENDINGS = {
     "SIGTERM": ("os.kill(os.getpid(), 15); time.sleep(1e3)", -signal.SIGTERM, False),
 }
 PREAMBLE = "import ctypes, signal\nsignal.signal(2, signal.default_int_handler)\nbefore()\n"
+SAY_THE_TIME = "print(time.monotonic(), flush=True)\n"
+HALF_THE_DEFAULT_TIMEOUT = 5
+
+
+def seconds_to_end(source, env, status):
+    """From SAY_THE_TIME, so that the time which the interpreter takes to start is left out."""
+    said = run_python("-c", with_jobs(source), env=env, status=status).stdout
+    return time.monotonic() - float(said)
 
 
 @pytest.mark.interpreter
@@ -51,11 +61,12 @@ def test_every_way_out_keeps_its_status(ending, ddprof_agent):
 
 
 @pytest.mark.parametrize("ending", ["sys.exit", "C exit", "atexit._clear", "SIGTERM"])
-def test_a_silent_agent_does_not_keep_a_process_alive(ending):
+def test_a_silent_agent_keeps_a_process_alive_only_for_the_upload_timeout(ending):
     source, status, _ = ENDINGS[ending]
     with silent_agent() as url:
         env = switched_on(url, upload_timeout="100ms", flush_on_sigterm=1)
-        run_python("-c", with_jobs(PREAMBLE + source), env=env, status=status)
+        waited = seconds_to_end(PREAMBLE + SAY_THE_TIME + source, env, status)
+    assert 0.1 <= waited < HALF_THE_DEFAULT_TIMEOUT
 
 
 def test_the_exit_has_one_deadline_however_many_flushes_are_waiting():
@@ -69,7 +80,9 @@ def test_the_exit_has_one_deadline_however_many_flushes_are_waiting():
             threading.Thread(target=profiler.flush, daemon=True).start()
     """
     with silent_agent() as url:
-        run_python("-c", with_jobs(source), env=switched_on(url, upload_timeout=1))
+        env = switched_on(url, upload_timeout=1)
+        waited = seconds_to_end(textwrap.dedent(source) + SAY_THE_TIME, env, 0)
+    assert waited < HALF_THE_DEFAULT_TIMEOUT
 
 
 def test_the_exit_waits_for_a_stop_that_a_daemon_thread_has_begun():
@@ -170,7 +183,8 @@ def test_sigterm_in_the_middle_of_a_fork_flushes_the_parent(ddprof_agent):
 def test_sigterm_ends_a_process_whose_fork_hangs(ddprof_agent):
     source = "os.register_at_fork(before=lambda: (os.kill(os.getpid(), 15), time.sleep(1e3)))\n"
     env = {"DD_TRACE_AGENT_URL": ddprof_agent.url, "DDPROF_NATIVE_UPLOAD_TIMEOUT": "100ms"}
-    run_python("-c", with_jobs(source + START + "os.fork()"), env=env, status=-15)
+    waited = seconds_to_end(source + START + SAY_THE_TIME + "os.fork()", env, -15)
+    assert waited < HALF_THE_DEFAULT_TIMEOUT
 
 
 def test_a_sigterm_that_is_delivered_as_the_profiler_stops_is_not_lost(tmp_path):

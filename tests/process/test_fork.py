@@ -240,6 +240,7 @@ def test_forking_without_a_break_does_not_starve_uploads(threads, run):
     )
 
 
+@pytest.mark.slow
 def test_no_child_dies_of_a_fork_that_meets_another_fork_restarting_our_threads(run):
     run(
         """
@@ -365,6 +366,7 @@ def test_a_daemon_that_closes_every_descriptor_is_profiled(run, ddprof_agent, tm
     assert (tmp_path / "log").read_text() == "mine\n" * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["forks", "cycles"])
 def test_a_thousand_times_over_nothing_hangs_or_leaks(scenario):
     result = run_python(ROOT / "tests/soak/repeat.py", scenario, 1000)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import seccomp
 from processes import started_code, switched_on
-from support import WITH_HELPERS, wait_until
+from support import WITH_HELPERS, until, wait_until
 
 PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 24, 0x4206, 0x4207
 WAIT_FOR_THREADS = 0x40000000
@@ -18,6 +18,7 @@ PROGRAM = """
     import asyncio, threading
     from concurrent.futures import ThreadPoolExecutor
     from ddprof_native import Profiler, record
+    from sampling import burn_ticks
     from support import TIMEOUT
     profiler = Profiler()
     profiler.start()
@@ -36,9 +37,9 @@ PROGRAM = """
         thread.start()
         thread.join()
     with record() as recording:
-        before()
-    assert recording.profile.filter(function="before").samples
-    for _ in range(TIMEOUT + 1):  # at a second each, these would outlast the test's patience
+        burn_ticks(recording)
+    assert recording.profile.filter(function="burn_ticks").samples
+    for _ in range(TIMEOUT + 1):  # at a second each, these would outlast the test's timeout
         os.waitpid(os.fork() or os._exit(0), 0)
     profiler.flush()
 
@@ -71,7 +72,7 @@ def frozen_sampler(process):
     try:
         assert ptrace(PTRACE_INTERRUPT, tid) == 0
         os.waitpid(tid, WAIT_FOR_THREADS)
-        while (task / "syscall").read_text().split()[0] not in reads:
+        for _ in until(lambda: (task / "syscall").read_text().split()[0] in reads):
             assert ptrace(PTRACE_SYSCALL, tid) == 0
             os.waitpid(tid, WAIT_FOR_THREADS)
         yield
@@ -85,6 +86,7 @@ def say(process, line):
     return process.stdout.readline().strip() or process.stderr.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thaws_before_stop", [True, False])
 def test_threads_jobs_forks_and_stop_do_not_wait_for_a_frozen_sampler(
     thaws_before_stop, ddprof_agent

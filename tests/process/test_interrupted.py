@@ -91,7 +91,7 @@ def test_nothing_is_left_behind(scenario, tmp_path):
     assert int(points) > 10
 
 
-def test_tasks_are_seen_although_the_first_look_at_asyncio_was_interrupted():
+def test_tasks_are_seen_although_the_first_inspection_of_asyncio_was_interrupted():
     source = """
         import asyncio, contextlib
         from unittest import mock
@@ -103,7 +103,7 @@ def test_tasks_are_seen_although_the_first_look_at_asyncio_was_interrupted():
 
         async def main():
             with record() as recording:
-                burn()
+                burn_until_sampled()
             print(any("task id" in sample.labels for sample in recording.profile.samples))
 
         asyncio.run(main())

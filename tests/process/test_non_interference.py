@@ -1,4 +1,4 @@
-"""The profiler as a guest: signals, limits, the environment and the disk are the application's."""
+"""Signals, limits, the environment and the disk stay as the application set them."""
 
 import os
 import signal
@@ -51,6 +51,7 @@ ctypes.string_at(8)
     assert (result.stdout, result.stderr.partition("\n")[0]) == ("alive\n", report)
 
 
+@pytest.mark.slow
 @pytest.mark.interpreter
 def test_many_threads_in_deep_calls_and_generators_with_an_eager_collector(profiled):
     result = profiled("""
@@ -124,6 +125,7 @@ def test_the_sampler_neither_takes_a_descriptors_number_nor_keeps_one_open(profi
         pytest.skip("this kernel cannot give a thread its own descriptors")
 
 
+@pytest.mark.slow
 def test_an_upload_does_not_take_a_file_that_comes_and_goes_for_its_own(profiled):
     source = """
         import threading
@@ -253,5 +255,6 @@ def test_forks_and_exits_from_c_in_the_middle_of_https_uploads(tls_agent):
     assert list(jobs_by_process(agent).values()).count({"in_child"}) == 3
 
 
+@pytest.mark.slow
 def test_a_long_run_in_brief_accounts_for_every_window():
     run_python(ROOT / "tests/soak/soak.py", 3)

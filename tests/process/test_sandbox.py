@@ -114,8 +114,11 @@ def test_the_sandbox_is_probed_once_and_unseen(run):
     )
 
 
+@pytest.mark.slow
 def test_the_fallback_reader_passes_the_samplers_tests():
+    """In a process of their own, as neither a filter nor the change of reader can be undone."""
     files = [ROOT / "tests/sampling/test_locations.py", ROOT / "tests/tasks/test_task_graph.py"]
-    options = ["-q", "-p", "no:cacheprovider", "-k", "not standard_library and not every_way"]
+    options = ["-q", "-k", "not standard_library and not every_way", "--noconftest"]
+    options += ["--disable-plugin-autoload", "-pddprof_native", "-pno:cacheprovider"]
     launcher = UNDER_A_FILTER.format("'kill'")
     run_python("-c", launcher, "-m", "pytest", *options, *files, env=WITH_HELPERS)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from processes import jobs_by_process, started, switched_on, with_jobs
-from support import HELPERS, ROOT, TIMEOUT, messages, run_python, wait_until
+from support import HELPERS, ROOT, TIMEOUT, messages, run_python, until, wait_until
 
 if not find_spec("gunicorn"):
     pytest.skip("needs `make servers`", allow_module_level=True)
 
 GUNICORN = "gunicorn --bind fd://{fd} --workers 2 --timeout 0 --no-control-socket"
-UVICORN = "uvicorn --fd {fd} served:asgi"
+UVICORN = "uvicorn --fd {fd} served_asgi:asgi"
 UWSGI = (
     "uwsgi --http-socket fd://{fd} --master --processes 2 --module served:wsgi --need-app"
     f" --home {sys.prefix} --hook-master-start unix_signal:15|gracefully_kill_them_all"
@@ -26,7 +26,7 @@ SERVERS = {
     for kind, options in {
         "sync": "served:wsgi",
         "gthread": "served:wsgi -k gthread --threads 2 --worker-connections 2 --keep-alive 0",
-        "uvicorn": "served:asgi --worker-class uvicorn_worker.UvicornWorker",
+        "uvicorn": "served_asgi:asgi --worker-class uvicorn_worker.UvicornWorker",
     }.items()
     for preload in ("", " --preload")
 } | {
@@ -48,7 +48,7 @@ SERVERS = {
 def occupy(workers, address, meeting):
     """Leaves a request in every worker. One may take several, so it goes on until all have one."""
     requests = []
-    while len(pids_in(meeting)) < workers:
+    for _ in until(lambda: len(pids_in(meeting)) >= workers):
         requests.append(socket.create_connection(address, TIMEOUT))
         requests[-1].sendall(b"GET / HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n")
         wait_until(lambda: len(list(meeting.glob("*.*"))) == len(requests))
@@ -59,6 +59,7 @@ def pids_in(meeting):
     return {int(path.stem) for path in meeting.glob("*.*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_every_worker_uploads_and_requests_outlive_a_sigterm(server, ddprof_agent, tmp_path):
     command, workers, status = SERVERS[server]

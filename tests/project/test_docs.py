@@ -12,7 +12,16 @@ import manual
 import pytest
 from manual import PAGES
 from receivers import OTLP_PATH, Receiver
-from support import ROOT, TIMEOUT, burn, messages, program, run, run_python, wait_until
+from support import (
+    ROOT,
+    TIMEOUT,
+    burn,
+    messages,
+    program,
+    run,
+    run_python,
+    wait_until,
+)
 
 from ddprof_native import Profile, labels, record
 
@@ -50,7 +59,7 @@ class Reader:
             "PYTHONDONTWRITEBYTECODE": "",  # or each of the many commands compiles the package
         }
         (folder / "examples").symlink_to(ROOT / "examples")
-        (folder / "app.py").write_text(program("burn()"))
+        (folder / "app.py").write_text(program("burn_until_sampled()"))
 
     def shell(self, lines):
         script = "\n".join(line for line in lines if not line.startswith(SET_UP))
@@ -128,6 +137,7 @@ def test_usage(reader, ddprof_agent):
     assert Profile.load(reader.folder / "work.pprof").total("cpu-time") > 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("fastapi"), reason="needs `make servers`")
 def test_memory_and_requests(reader):
     """One run of the shop serves both pages, whose commands differ only in --memory."""

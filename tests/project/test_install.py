@@ -19,6 +19,7 @@ def sources(tmp_path):
     return copy
 
 
+@pytest.mark.slow
 def test_install_from_git_profile_an_unchanged_program_and_uninstall(
     sources, tmp_path, ddprof_agent
 ):
@@ -33,7 +34,7 @@ def test_install_from_git_profile_an_unchanged_program_and_uninstall(
     run(*pip, "install", "--no-cache-dir", f"git+{sources.as_uri()}", env=quickly, timeout=900)
     shutil.rmtree(sources)
 
-    (tmp_path / "app.py").write_text(program("burn(0.3)"))
+    (tmp_path / "app.py").write_text(program("burn_until_sampled(0.3)"))
     env = {"DDPROF_NATIVE_ENABLED": "1", "DD_TRACE_AGENT_URL": ddprof_agent.url}
     assert run(python, "app.py", env=env, cwd=tmp_path).stderr == ""
     [upload] = ddprof_agent.wait()

@@ -18,6 +18,8 @@ if not browser.AVAILABLE:
 
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tab():

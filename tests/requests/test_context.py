@@ -228,14 +228,14 @@ def test_both_work_with_no_profiler_and_start_none():
 @interpreter
 @pytest.mark.parametrize("count", [1, 20, 40, 5000])
 def test_they_are_found_among_any_number_of_other_variables(count):
-    def crowded():
+    def among_others():
         for n in range(count):
             contextvars.ContextVar(f"other {n}").set(n)
         assert current_labels() == {}
         with labels(tenant="acme"), set_trace_context(1, 2):
             assert current_labels() == {"tenant": "acme", "span id": 2, "trace id": f"{1:032x}"}
 
-    contextvars.Context().run(crowded)
+    contextvars.Context().run(among_others)
 
 
 def context_of(sample):
@@ -376,7 +376,8 @@ def test_cpu_splits_by_label_within_one_function(ddprof):
             with labels(tenant=tenant):
                 used[tenant] += burn_seen(ddprof, seconds)
 
-    large = share(inside(ddprof.stop(), burn), lambda s: s.labels["tenant"] == "large", "cpu-time")
+    burning = inside(ddprof.stop(), burn_seen)
+    large = share(burning, lambda sample: sample.labels["tenant"] == "large", "cpu-time")
     assert large == pytest.approx(used["large"] / sum(used.values()), abs=0.08)
 
 
@@ -402,6 +403,7 @@ def test_a_forked_child_keeps_its_context_and_can_set_another(ddprof_agent):
     assert contexts(child.filter(function="own")) == {(3, "acme")}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it holds freed memory back")
 def test_a_million_distinct_spans_and_labels_leave_memory_flat(tmp_path):
     source = """

@@ -157,7 +157,7 @@ def test_each_task_is_charged_the_cpu_that_it_asked_for(ddprof, pool):
     for name, seconds in ("small", 0.1), ("large", 0.3):
         as_task(name, through_submit(pool, work, name, seconds))
 
-    jobs = inside(ddprof.stop(), burn)
+    jobs = inside(ddprof.stop(), burn_seen)
     large = jobs.filter(labels={"origin task name": "large"})
     assert cpu(large) / cpu(jobs) == pytest.approx(used["large"] / sum(used.values()), abs=0.06)
 

@@ -9,7 +9,7 @@ import anyio
 import pytest
 import uvloop
 from sampling import names, running, share, wait_ticks, wall
-from support import TIMEOUT
+from support import TIMEOUT, until
 
 from ddprof_native import record
 
@@ -38,7 +38,7 @@ def phases(request, run=asyncio.run, occupy=None):
         started.set()
         finish.wait(TIMEOUT)
 
-    def watch():
+    def record_both_phases():
         with record() as queued:
             wait_ticks(queued, 10)
         vacate.set()
@@ -49,13 +49,13 @@ def phases(request, run=asyncio.run, occupy=None):
 
     async def main(pool):
         first = asyncio.ensure_future(occupy(blocker) if occupy else offload(pool, blocker))
-        while not occupied.is_set():
+        for _ in until(occupied.is_set):
             await asyncio.sleep(0.001)
         task = asyncio.create_task(request(pool, job), name="request")
         for _ in range(10):  # its children get as far as they can
             await asyncio.sleep(0)
         try:
-            await asyncio.to_thread(watch)
+            await asyncio.to_thread(record_both_phases)
         finally:
             vacate.set()
             finish.set()

@@ -1,12 +1,13 @@
 """The profile of examples/shop.py agrees with what it measured. `pytest -s` prints the figures."""
 
+import itertools
 import json
 import re
 from importlib.util import find_spec
 
 import pytest
 from reporting import durations, section, text_of
-from sampling import cpu, label_values, names, share, wall
+from sampling import MS, cpu, label_values, least_delayed, longest_delay, names, share, wall
 from support import ROOT, run_python
 
 from ddprof_native import Profile
@@ -14,15 +15,21 @@ from ddprof_native import Profile
 if not find_spec("fastapi"):
     pytest.skip("needs `make servers`", allow_module_level=True)
 
+pytestmark = pytest.mark.slow
+
 # AnyIO's stitched stack ends in FastAPI, but the route itself is on the worker's.
 FUNCTIONS = {"/invoice": "invoice", "/search": "search", "/dashboard": "panel", "/login": "login"}
 
 
+def run_shop(folder, *rounds):
+    path, shop = folder / "shop.pprof", ROOT / "examples/shop.py"
+    result = run_python("-m", "ddprof_native", "run", "-o", path, shop, *rounds)
+    return Profile.load(path), json.loads(result.stdout)
+
+
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    path = tmp_path_factory.mktemp("shop") / "shop.pprof"
-    result = run_python("-m", "ddprof_native", "run", "-o", path, ROOT / "examples/shop.py")
-    return Profile.load(path), json.loads(result.stdout)
+    return run_shop(tmp_path_factory.mktemp("shop"))
 
 
 @pytest.mark.parametrize("endpoint", FUNCTIONS)
@@ -69,8 +76,22 @@ def test_samples_carry_their_own_span_and_labels(shop):
         assert label_values(profile.filter(function="housekeeping"), key) == {None}
 
 
-def test_each_stall_is_found_and_no_request_has_a_false_one(shop):
-    profile, truth = shop
+def delay_around_the_stalls(run):
+    profile, _ = run
+    ends = [s.labels["end_timestamp_ns"] for s in profile.filter(function="export").samples]
+    nearby = profile.filter()
+    nearby.samples = [
+        sample
+        for sample in profile.filter(labels={"thread name": "MainThread"}).samples
+        if min(ends) <= sample.labels.get("end_timestamp_ns", 0) <= max(ends) + 200 * MS
+    ]
+    return longest_delay(nearby)
+
+
+def test_each_stall_is_found_and_no_request_has_a_false_one(shop, tmp_path):
+    """A late tick at either end of a stall moves that end, so such a run is repeated in brief."""
+    runs = itertools.chain([shop], (run_shop(tmp_path, 1) for _ in itertools.count()))
+    profile, truth = least_delayed(runs.__next__, delay_around_the_stalls)
     found = set()
     for task, length in truth["stalls"].items():
         blocked = profile.filter(function="export", labels={"task name": task}, awaiting=False)

@@ -75,6 +75,7 @@ def test_the_submitters_lines_are_those_at_submit(ddprof, pool):
 def test_without_stitching_the_stack_is_plain_and_the_origin_stays(ddprof, pool):
     with record(stitch=False) as plain:
         as_task(handler(pool, plain))
+        as_task(handler(pool, ddprof))  # each recording has its own sampler to wait for
 
     assert halves(plain.profile) == ([], halves(ddprof.stop())[1])
     assert label_values(inside(plain.profile, job), "origin task name") == {"request"}
@@ -198,6 +199,7 @@ def test_anyio_gives_the_same_results_and_errors(ddprof):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_a_million_queued_jobs_of_one_map_share_one_stack():
     """Its pool keeps only the callables, as a gigabyte of real futures would hide our share."""
     source = """

@@ -74,6 +74,7 @@ def check_requests(tracer, truth, uploads):
         assert uploads[0].tags["runtime-id"].replace("-", "") == truth["runtime id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pools", ["instrumented", "plain"])
 @pytest.mark.parametrize("order", ["before", "after"])
 @pytest.mark.parametrize("tracer", ["ddtrace", "otel"])
@@ -84,6 +85,7 @@ def test_requests_their_jobs_and_a_restart(traced, ddprof_agent, tracer, order, 
     assert said == []
 
 
+@pytest.mark.slow
 def test_under_ddtrace_run(traced, ddprof_agent):
     launcher = (TRACERS / "bin/ddtrace-run", sys.executable)
     truth, said = traced("requests", "ddtrace", "before", "instrumented", launcher=launcher)

@@ -7,14 +7,15 @@ import sysconfig
 import time
 
 import pytest
-from sampling import idle, running, spin, wait_until_idle
+from sampling import after_ticks, idle, least_delayed, running, spin, wait_until_idle
+from support import until
 
 from ddprof_native import record
 from testbed import ours, truth
 
 pytestmark = pytest.mark.interpreter
 
-LOOKS = 12000  # a share's standard error is then 0.46 points
+TICKS = 12000  # a share's standard error is then 0.46 points
 
 
 def fresh_copy(module):
@@ -28,53 +29,65 @@ def at_depth(depth, function, *arguments):
     return at_depth(depth - 1, function, *arguments) if depth else function(*arguments)
 
 
-def looks_at(workload):
+def weighted_by(sample_type, profile):
+    profile = profile.filter(awaiting=False)
+    return [
+        dataclasses.replace(sample, wall=raw.values[sample_type])
+        for sample, raw in zip(ours.samples(profile), profile.samples, strict=True)
+    ]
+
+
+def samples_of(workload):
     """Twins are equally fast only on average over the addresses of their code and their frames, so
     each round has new ones. Only ticks before which the thread had moved count: on a busy machine
     the others repeat.
     """
-    looks, copies = [], []
-    while sum(look.wall for look in looks) < LOOKS:
+    samples, copies = [], []
+    for _ in until(lambda: sum(sample.wall for sample in samples) >= TICKS):
         with record(rate=5000) as recording:
             for depth in range(0, 56, 7):
                 copies.append(fresh_copy(truth))
                 at_depth(depth, copies[-1].WORKLOADS[workload], 0.08)
-        profile = recording.profile.filter(awaiting=False)
-        looks += [
-            dataclasses.replace(look, wall=sample.values["cpu-samples"])
-            for look, sample in zip(ours.samples(profile), profile.samples, strict=True)
-        ]
-    return looks
+        samples.extend(weighted_by("cpu-samples", recording.profile))
+    return samples
 
 
+@pytest.mark.slow
+@pytest.mark.timing
 @pytest.mark.parametrize("workload", ["calls", "generators", "tasks", "unlike"])
-def test_stacks_that_never_hold_still_are_real_and_fairly_shared(workload):
-    looks = looks_at(workload)
-    measures = truth.stack_measures(looks)
+def test_stacks_that_change_all_the_time_are_real_and_fairly_shared(workload):
+    samples = samples_of(workload)
+    measures = truth.stack_measures(samples)
 
-    assert measures["impossible"] <= 0.1, [s.stack[-4:] for s in looks if truth.is_impossible(s)]
+    impossible = [sample.stack[-4:] for sample in samples if truth.is_impossible(sample)]
+    assert measures["impossible"] <= 0.1, impossible
     assert measures["unreadable"] <= 1
     assert math.isclose(measures["left"], 50, abs_tol=3)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("workload", "least"), [("bursts", 95), ("native_bursts", 90)])
 def test_the_cpu_of_bursts_goes_to_the_work_and_not_to_the_sleep(workload, least):
-    assert truth.cpu_on_work(ours.samples(ours.record(workload, 1.5, rate=1000))) >= least
+    profiles = [least_delayed(lambda: ours.record(workload, 0.3, rate=1000)) for _ in range(5)]
+
+    assert truth.cpu_on_work([s for each in profiles for s in ours.samples(each)]) >= least
 
 
+@pytest.mark.timing
 @pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="there is no GIL")
 def test_of_three_threads_that_want_the_gil_two_wait_for_it():
     """The recording leaves out their start and their end, when there are fewer than three."""
     with running(idle, spin, spin, spin) as threads:
         wait_until_idle(threads[:1])
         with record() as recording:
-            time.sleep(1)
-    looks = ours.samples(recording.profile)
+            for _ in until(after_ticks(recording, 1000)):
+                time.sleep(0.25)  # each time it wakes, this thread is a fourth that wants the GIL
+    samples = weighted_by("wall-samples", recording.profile)  # so a late tick counts only once
 
     # On a busy machine the GIL also lies free while its next holder waits for a core.
-    assert truth.state_share(looks, "spin", "running") <= 36
-    assert truth.state_share(looks, "spin", "gil-wait") >= 55
-    assert truth.state_share(looks, "idle", "blocked") >= 95
+    assert truth.state_share(samples, "spin", "running") <= 36
+    assert truth.state_share(samples, "spin", "gil-wait") >= 55
+    assert truth.state_share(samples, "idle", "blocked") >= 95
 
 
 def test_the_measures_notice_a_wrong_profile():

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
+from exported import be_sampled
 from sampling import inside, label_values, of_thread, wall
-from support import burn, function_names
+from support import burn, function_names, until
 
 from ddprof_native import Profile, Profiler
 
@@ -48,15 +49,13 @@ def test_too_many_names_become_overflow_until_the_next_window(profiler, tmp_path
     profiler.start()
     started = time.monotonic_ns()
     numbers = itertools.count()
-    while profiler.stats()["overflowed"] < 1000:
+    for _ in until(lambda: profiler.stats()["overflowed"] >= 1000):
         call([fresh_function(next(numbers)) for _ in range(200)])
         assert next(numbers) < 1_000_000
     least = time.monotonic_ns() - started
     profiler.flush()
     most = time.monotonic_ns() - before
-    ticks = profiler.stats()["ticks"]
-    while profiler.stats()["ticks"] < ticks + 20:
-        burn(0.01)
+    be_sampled(profiler)
     profiler.stop()
 
     full, following = windows(tmp_path)
@@ -82,8 +81,8 @@ def test_too_many_labels_are_replaced_but_threads_and_stacks_stay(profiler, tmp_
         ]
         await asyncio.sleep(0)
         with profiler:
-            # Time to visit them all, which a busy machine may not leave the closing window.
-            while profiler.stats()["ticks"] < 300:
+            # A closing window has limited time to read tasks, so most must be read before it.
+            for _ in until(lambda: profiler.stats()["overflowed"]):
                 await asyncio.sleep(0.05)
         for future in futures:
             future.set_result(None)

@@ -70,6 +70,7 @@ def standard_library():
                 yield importlib.machinery.SourceFileLoader("module", path).get_code("module")
 
 
+@pytest.mark.slow
 def test_the_decoder_agrees_with_co_positions_on_the_whole_standard_library(tmp_path):
     library = tmp_path / "compare.so"
     compiler = [*os.environ.get("CC", "cc").split(), "-O2", "-shared", "-fPIC", f"-I{ROOT}/src"]
@@ -148,7 +149,7 @@ def test_two_calls_on_one_line_differ_in_their_column(ddprof):
     def column(sample):
         return sample.frames[names(sample).index("twice")].column
 
-    calls = ddprof.stop().filter(function="twice").filter(function="burn")
+    calls = ddprof.stop().filter(function="twice").filter(function="burn_seen")
     assert set(map(column, calls.samples)) == {line.index("work(1)"), line.index("work(3)")}
     later = share(calls, lambda sample: column(sample) == line.index("work(3)"), "cpu-time")
     assert later == pytest.approx(used[1] / sum(used), abs=0.08)

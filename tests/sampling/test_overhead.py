@@ -4,7 +4,7 @@ import asyncio
 import time
 
 import pytest
-from support import burn, wait_until
+from support import burn_until_sampled, until, wait_until
 
 from ddprof_native import Profile, Profiler
 
@@ -27,7 +27,7 @@ def test_a_budget_that_cannot_be_met_lowers_the_rate_to_its_floor_and_keeps_the_
 
 def test_each_upload_says_what_it_cost_and_what_it_lost(ddprof_agent):
     with Profiler(agent_url=ddprof_agent.url) as profiler:
-        burn(0.1)
+        burn_until_sampled(0.1)
     ddprof_agent.wait()
 
     [upload] = ddprof_agent.uploads
@@ -38,26 +38,27 @@ def test_each_upload_says_what_it_cost_and_what_it_lost(ddprof_agent):
     assert internal["uploads_dropped"] == internal["lost_stacks"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.interpreter
 def test_tasks_that_are_read_in_turns_keep_their_totals(tmp_path):
     """Hundreds at a time, each gone before it can be read twice."""
     truth = {"brief": 0, "lasting": 0}
 
-    async def nap(kind, seconds):
-        started = time.monotonic_ns()
+    async def nap(kind, seconds, created):
         await asyncio.sleep(seconds)
-        truth[kind] += time.monotonic_ns() - started
+        truth[kind] += time.monotonic_ns() - created
 
-    async def brief():
-        await nap("brief", 0.03)
+    async def brief(created):
+        await nap("brief", 0.03, created)
 
-    async def lasting():
-        await nap("lasting", 0.09)
+    async def lasting(created):
+        await nap("lasting", 0.09, created)
 
     async def client(request, profiler):
         # A pause of the process is divided by a single round of visits, so it must weigh little.
-        while profiler.stats()["ticks"] < 8000:
-            await asyncio.create_task(request())
+        for _ in until(lambda: profiler.stats()["ticks"] >= 8000):
+            # A task is sampled from its creation, which on a busy loop is long before it starts.
+            await asyncio.create_task(request(time.monotonic_ns()))
 
     async def main():
         with Profiler(output_prefix=tmp_path / "p", rate=1000, max_overhead=0) as profiler:

@@ -11,6 +11,7 @@ import time
 import pytest
 from sampling import (
     after_ticks,
+    burn_seen,
     burn_ticks,
     cpu,
     idle,
@@ -24,7 +25,7 @@ from sampling import (
     wait_ticks,
     wait_until_idle,
 )
-from support import TIMEOUT, WITH_HELPERS, burn, run_code
+from support import TIMEOUT, WITH_HELPERS, burn, run_code, until
 
 from ddprof_native import Profile, record
 
@@ -39,16 +40,17 @@ def state_share(profile, state, sample_type="wall-time"):
 
 
 def test_a_thread_that_runs_python_is_running(ddprof):
-    burn(0.2)
+    burn_seen(ddprof, 0.2)
 
-    assert state_share(inside(ddprof.stop(), burn), "running") > 0.95
+    assert state_share(inside(ddprof.stop(), burn_seen), "running") > 0.95
 
 
 def test_a_thread_that_computes_without_the_gil_is_native(ddprof):
     def digest():
-        hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 500_000)
+        hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 100_000)
 
-    digest()
+    for _ in until(after_ticks(ddprof, 100)):
+        digest()
 
     work = inside(ddprof.stop(), digest)
     assert state_share(work, "native") > 0.9
@@ -89,12 +91,15 @@ def test_a_thread_that_is_kept_from_the_gil_waits_for_it_and_uses_no_cpu():
         sum(range(15_000_000))  # one instruction, so the GIL is not offered
 
     with running(spin) as [waiter], record() as recording:
-        hog()
+        for _ in until(after_ticks(recording, 100)):
+            hog()
 
-    own = of_thread(recording.profile, waiter)
-    assert state_share(own, "gil-wait") > 0.7
-    assert cpu(own.filter(labels={"thread state": "gil-wait"})) == 0
-    assert state_share(inside(recording.profile, hog), "running") > 0.7
+    # The waiter may run while the recording starts and stops, so only the ticks in hog() count.
+    hogging = inside(recording.profile, hog)
+    waiting = of_thread(recording.profile, waiter).filter(labels={"thread state": "gil-wait"})
+    assert waiting.total("wall-samples") > 0.7 * hogging.total("wall-samples")
+    assert cpu(waiting) == 0
+    assert state_share(hogging, "running", "wall-samples") > 0.7
 
 
 def test_cpu_that_no_tick_saw_is_unattributed_and_not_charged_to_the_sleep_after_it():
@@ -292,7 +297,7 @@ def test_a_collection_that_an_allocation_starts_is_marked_too(ddprof):
                 during(ddprof)
 
     finalized = []
-    while not finalized:
+    for _ in until(lambda: finalized):
         garbage = Garbage()
         garbage.cycle = garbage
 
@@ -301,8 +306,8 @@ def test_a_collection_that_an_allocation_starts_is_marked_too(ddprof):
 
 @pytest.mark.usefixtures("only_our_collections")
 def test_the_work_between_quick_collections_is_not_marked(ddprof):
-    def between(until):
-        while time.thread_time() < until:
+    def between(end):
+        while time.thread_time() < end:
             sum(range(300))
 
     done = after_ticks(ddprof, 400)

@@ -89,7 +89,7 @@ def cpu_of_other_threads(recording):
 
 
 @pytest.mark.parametrize("work", [steadily, in_bursts])
-def test_a_younger_thread_is_charged_from_its_birth_to_its_death(ddprof, work):
+def test_a_younger_thread_is_charged_from_its_start_to_its_end(ddprof, work):
     """No tick sees the exact ends of a life, so they are pinned between two ticks each."""
     wait_ticks(ddprof)
     before = time.monotonic_ns()
@@ -163,6 +163,7 @@ def test_cpu_over_all_samples_is_the_processes_less_ours():
     assert share(profile, lambda s: "thread id" in s.labels, "cpu-time") > 0.95
 
 
+@pytest.mark.slow
 def test_thousands_of_brief_threads_keep_the_total_and_their_own_names():
     names_by_id = {}
 
@@ -186,20 +187,20 @@ def test_thousands_of_brief_threads_keep_the_total_and_their_own_names():
 
 def test_a_thread_that_is_first_seen_between_greenlets_is_not_taken_for_ended():
     greenlet = pytest.importorskip("greenlet").greenlet
-    calm = threading.Event()
+    stop_switching = threading.Event()
 
     def switch(done):
-        while not calm.is_set():
+        while not stop_switching.is_set():
             greenlet(sum).switch(range(50))  # it has no frame, and so looks like a thread's end
         done.wait()
 
     for _ in range(20):
-        calm.clear()
+        stop_switching.clear()
         with running(switch) as [thread], record(rate=1000) as recording:
             try:
                 wait_ticks(recording, 2)
             finally:
-                calm.set()
+                stop_switching.set()
             wait_until_idle([thread])
         assert of_thread(recording.profile, thread).samples
 
@@ -227,19 +228,19 @@ def test_a_thread_that_python_does_not_know_is_other_threads():
 
 
 @pytest.fixture
-def crowd():
+def idle_threads():
     with running(*[idle] * 300) as threads:
         wait_until_idle(threads)
         yield threads
 
 
-def wait_until_cold(recording):
+def wait_until_polled_rarely(recording):
     """The sampler polls a thread less often once it has been still for a tenth of a second."""
     time.sleep(0.12)
     wait_ticks(recording, 3)
 
 
-def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(crowd):
+def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(idle_threads):
     def woken():
         start = time.monotonic_ns()
         used.append(burn_seen(timed.recording, 0.06))
@@ -249,16 +250,16 @@ def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(crowd):
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(Worker()) for _ in range(4)]
         with Timed() as timed:
-            wait_until_cold(timed.recording)
+            wait_until_polled_rarely(timed.recording)
             awake = sum(worker.run(woken) for worker in workers)
 
     seen = inside(timed.profile, woken)
     assert cpu(seen) == pytest.approx(sum(used), rel=0.1)
     assert wall(seen) == pytest.approx(awake, rel=0.1)
-    timed.check_lasts_throughout(inside(timed.profile, idle), copies=len(crowd))
+    timed.check_lasts_throughout(inside(timed.profile, idle), copies=len(idle_threads))
 
 
-def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(crowd):
+def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
     def second_wait():
         arrived.set()
         release.wait(TIMEOUT)
@@ -266,7 +267,7 @@ def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(crowd):
     arrived, release = threading.Event(), threading.Event()
     with Worker() as worker:
         with record() as recording:
-            wait_until_cold(recording)
+            wait_until_polled_rarely(recording)
             worker.jobs.put(second_wait)
             arrived.wait(TIMEOUT)
             moved = time.monotonic_ns()
@@ -293,7 +294,7 @@ class Slotted(threading.Thread):
     __slots__ = ("extra",)
 
 
-class Crowded(threading.Thread):
+class ManyAttributes(threading.Thread):
     """More attributes than an instance can keep inline, set before the name is."""
 
     def __init__(self, **keywords):
@@ -322,7 +323,7 @@ def names_of_a_thread(recording, kind, name):
     return label_values(of_thread(recording.stop(), thread), "thread name")
 
 
-@pytest.mark.parametrize("kind", [threading.Thread, Slotted, Crowded, WithDictionary, Mixed])
+@pytest.mark.parametrize("kind", [threading.Thread, Slotted, ManyAttributes, WithDictionary, Mixed])
 def test_a_short_lived_thread_has_its_name_on_every_sample(ddprof, kind):
     assert names_of_a_thread(ddprof, kind, "courier") == {"courier"}
 
@@ -364,19 +365,19 @@ def test_the_main_thread_is_named_in_a_program_without_threading(tmp_path):
     assert label_values(inside(profile, burn), "thread name") == {"MainThread"}
 
 
-def test_a_rename_shows_within_a_second_even_on_sleeping_threads(crowd):
+def test_a_rename_shows_within_a_second_even_on_sleeping_threads(idle_threads):
     main = threading.main_thread()
     original = main.name
     try:
         with record(rate=100) as recording:
             wait_ticks(recording, 2)
-            for thread in (main, *crowd):
+            for thread in (main, *idle_threads):
                 thread.name = f"renamed {thread.native_id}"
             time.sleep(1)
     finally:
         main.name = original
 
-    renamed = {f"renamed {thread.native_id}" for thread in (main, *crowd)}
+    renamed = {f"renamed {thread.native_id}" for thread in (main, *idle_threads)}
     assert renamed <= label_values(recording.profile, "thread name")
     own = recording.profile.filter(labels={"thread native id": os.getpid()})
     assert label_values(own, "thread name") == {original, f"renamed {main.native_id}"}

@@ -11,8 +11,19 @@ import time
 
 import pytest
 import uvloop
-from sampling import inside, label_values, running, share, sleep_ticks, spin, wait_ticks, wall
-from support import TIMEOUT, burn
+from sampling import (
+    TICKS,
+    after_ticks,
+    inside,
+    label_values,
+    running,
+    share,
+    sleep_ticks,
+    spin,
+    wait_ticks,
+    wall,
+)
+from support import TIMEOUT, burn, until, wait_until
 
 from ddprof_native import Profile, Profiler, record
 
@@ -20,6 +31,7 @@ pytestmark = pytest.mark.interpreter
 
 THRESHOLD = 0.04
 LONG = 4 * THRESHOLD
+LONG_TICKS = int(LONG * 1000)
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -32,7 +44,7 @@ def stalls(profile):
     return [profile.filter(labels={"loop stall": number}) for number in numbers]
 
 
-def watched(run, main):
+def profile_of(run, main):
     with record(stall_threshold=THRESHOLD) as recording:
         run(main(recording))
     return recording.profile
@@ -109,7 +121,7 @@ def test_a_long_step_is_one_stall_with_its_task_stack_and_length(run, culprit, i
             asyncio.get_running_loop().call_soon(timed, recording)
         await asyncio.sleep(0.01)
 
-    profile = watched(run, main)
+    profile = profile_of(run, main)
 
     if culprit is starts_eager_tasks:  # which have stacks and names of their own
         check_is_one_stall(inside(profile, burn), profile, *lasted)
@@ -140,7 +152,7 @@ def test_a_callback_written_in_c_is_a_stall(run):
             moments.append(time.monotonic_ns())
             await asyncio.sleep(LONG)
 
-    longest = max(stalls(watched(run, main)), key=wall)
+    longest = max(stalls(profile_of(run, main)), key=wall)
 
     assert wall(longest) == pytest.approx(moments[1] - moments[0], rel=0.35)
     assert label_values(longest, "task name") == {None}
@@ -149,10 +161,10 @@ def test_a_callback_written_in_c_is_a_stall(run):
 def test_stalls_that_follow_each_other_on_one_line_are_told_apart(run):
     async def main(recording):
         for _ in range(3):
-            blocks()
+            wait_ticks(recording, LONG_TICKS)
             await asyncio.sleep(0)
 
-    numbers = label_values(inside(watched(run, main), blocks), "loop stall")
+    numbers = label_values(inside(profile_of(run, main), wait_ticks), "loop stall")
 
     assert len(numbers) == 3
     assert None not in numbers
@@ -161,9 +173,9 @@ def test_stalls_that_follow_each_other_on_one_line_are_told_apart(run):
 def test_a_long_call_outside_any_loop_is_no_stall(run):
     with record(stall_threshold=THRESHOLD) as recording:
         run(asyncio.sleep(0.01))
-        blocks()
+        wait_ticks(recording, LONG_TICKS)
 
-    assert label_values(inside(recording.profile, blocks), "loop stall") == {None}
+    assert label_values(inside(recording.profile, wait_ticks), "loop stall") == {None}
 
 
 def here(run, main):
@@ -185,21 +197,35 @@ def test_an_idle_loop_is_no_stall(run, where):
         burn(0.005)
         await asyncio.sleep(LONG)
 
-    start = time.monotonic_ns()
-    profile = watched(lambda main: where(run, main), main)
-    not_idle = time.monotonic_ns() - start - LONG * 1e9
+    def is_conclusive():
+        """A busy machine can make a true stall of any step, but only outside the sleep. A run with
+        so much time outside it that the sleep could hide there is repeated."""
+        start = time.monotonic_ns()
+        with record(stall_threshold=THRESHOLD) as recording:
+            where(run, main(recording))
+        not_idle = time.monotonic_ns() - start - LONG * 1e9
+        assert sum(map(wall, stalls(recording.profile))) <= not_idle
+        return not_idle < LONG * 1e9 / 2 and wall(inside(recording.profile, main)) > 0
 
-    assert wall(inside(profile, main)) > 0
-    # A busy machine can make a true stall of any step, but only outside the sleep.
-    assert sum(map(wall, stalls(profile))) <= not_idle
+    wait_until(is_conclusive)
 
 
-def check_no_false_stall(profile, starts):
-    """`starts` has the moment at which each short step began, and one after the last."""
-    held_up = sum(b - a > THRESHOLD * 1e9 for a, b in itertools.pairwise(starts))
-    assert starts[-1] - starts[0] > 3 * THRESHOLD * 1e9
-    assert inside(profile, burn).samples
-    assert len(stalls(inside(profile, burn))) <= held_up
+def check_no_false_stall(run, main, starts):
+    """`main` adds to `starts` the moment at which each short step begins, and one after the last.
+
+    A busy machine can make a true stall of any step, or leave too few ticks to show a false one.
+    Such a run proves little, so it is repeated.
+    """
+
+    def is_conclusive():
+        starts.clear()
+        work = inside(profile_of(run, main), burn)
+        long_steps = sum(b - a > THRESHOLD * 1e9 for a, b in itertools.pairwise(starts))
+        assert starts[-1] - starts[0] > 3 * THRESHOLD * 1e9
+        assert len(stalls(work)) <= long_steps
+        return long_steps == 0 and work.total("wall-samples") >= TICKS
+
+    wait_until(is_conclusive)
 
 
 @pytest.mark.parametrize("seconds", [0.00005, 0.004])
@@ -213,7 +239,7 @@ def test_many_short_steps_of_one_task_are_no_stall(run, seconds):
             await asyncio.sleep(0)
         starts.append(time.monotonic_ns())
 
-    check_no_false_stall(watched(run, main), starts)
+    check_no_false_stall(run, main, starts)
 
 
 @pytest.mark.parametrize("kind", ["chained", "all at once", "all in one context"])
@@ -237,30 +263,34 @@ def test_many_short_callbacks_are_no_stall(run, kind):
         await done
         starts.append(time.monotonic_ns())
 
-    check_no_false_stall(watched(run, main), starts)
+    check_no_false_stall(run, main, starts)
 
 
 @pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
 def test_a_step_that_a_busy_thread_keeps_from_the_gil_shows_why(run):
+    def give_up_the_gil(recording):
+        for _ in until(after_ticks(recording, LONG_TICKS)):
+            time.sleep(0)
+
     async def main(recording):
-        repeat(lambda: time.sleep(0))
+        give_up_the_gil(recording)
 
     with running(spin):
-        stalled = inside(watched(run, main), repeat)
+        stalled = inside(profile_of(run, main), give_up_the_gil)
 
     assert len(stalls(stalled)) == 1
-    assert share(stalled, lambda s: s.labels["thread state"] == "gil-wait") > 0.3
+    assert share(stalled, lambda s: s.labels["thread state"] == "gil-wait", "wall-samples") > 0.3
 
 
 def test_each_recording_has_its_own_threshold():
     async def main(recording):
         blocks()
 
-    with record(stall_threshold=TIMEOUT) as patient:
-        strict = watched(asyncio.run, main)
+    with record(stall_threshold=TIMEOUT) as lenient:
+        strict = profile_of(asyncio.run, main)
 
     assert stalls(strict)
-    assert label_values(inside(patient.profile, blocks), "loop stall") == {None}
+    assert label_values(inside(lenient.profile, blocks), "loop stall") == {None}
 
 
 def test_a_stall_keeps_its_number_in_the_next_window(tmp_path):

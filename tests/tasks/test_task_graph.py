@@ -35,7 +35,7 @@ async def park():
     await asyncio.get_running_loop().create_future()
 
 
-async def settle():
+async def let_tasks_run():
     """Lets every task that can go on do so."""
     for _ in range(80):
         await asyncio.sleep(0)
@@ -46,7 +46,7 @@ def observe(*roots, run=asyncio.run, **settings):
 
     async def main():
         tasks = [asyncio.create_task(root, name="root") for root in roots]
-        await settle()
+        await let_tasks_run()
         with Timed(**settings) as timed:
             for _ in range(4):
                 burn_ticks(timed.recording, 4)
@@ -151,7 +151,7 @@ def test_a_suspended_leaf_stands_under_its_parent_and_has_all_the_time(way, run)
 @WAYS
 def test_a_running_leaf_stands_under_its_parent_and_has_all_the_time(way, run):
     async def work():
-        await settle()
+        await let_tasks_run()
         with timed:
             burn_ticks(timed.recording, 15)
 
@@ -245,14 +245,14 @@ def test_a_task_that_nobody_awaits_stands_alone():
 
 @pytest.mark.parametrize("way", [asyncio.shield, lambda task: asyncio.wait([task])])
 def test_a_parent_that_gave_up_waiting_is_no_parent(way):
-    async def impatient():
+    async def gives_up():
         child = spawn(park())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0):
                 await way(child)
         await park()
 
-    timed = observe(impatient())
+    timed = observe(gives_up())
 
     assert chains(of_task(timed.profile, "leaf")) == {("park",)}
     timed.check_lasts_throughout(of_task(timed.profile, "root"))

@@ -300,6 +300,7 @@ def test_a_suspended_task_is_in_every_window_once(tmp_path):
         assert wall(of_task(window, "steady")) == pytest.approx(elapsed, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10_000, 50_000])
 def test_many_sleeping_tasks_keep_their_totals_and_do_not_hide_a_busy_one(count):
     async def common(release):
