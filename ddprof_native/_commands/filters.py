@@ -3,13 +3,14 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import chain
 
 from .._data import keys
 from .._data.model import Labels, name_of
-from .._data.table import Table
+from .._data.table import Table, map_frames
 from ..reports import _frames, _terminal
 from ..reports._units import is_memory
 
@@ -49,7 +50,9 @@ def _pair(text: str) -> tuple[str, str]:
 
 def rename(table: Table, options: argparse.Namespace) -> Table:
     """Applies --module-names."""
-    return table.with_frames(_frames.with_module_name) if options.module_names else table
+    if not options.module_names:
+        return table
+    return replace(table, stacks=list(map_frames(table.stacks, _frames.with_module_name)))
 
 
 def apply(tables: list[Table], sample_type: str, options: argparse.Namespace) -> list[Table]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from .._data import atomic_write
 from .._data.model import Header
 from .._data.pprof import files
+from .._data.profile import load_table
 from .._data.table import Table
 from ..reports import _terminal
 from . import CommandError
@@ -134,8 +135,6 @@ class Progress:
 
 def load(paths: list[str], progress: Progress) -> Table:
     """Reads and merges files, folders, and `-` for stdin."""
-    from .._data.profile import load_table
-
     paths = ["/dev/stdin" if path == "-" else path for path in paths]
     table = load_table(paths, lambda done: progress.show(f"reading, {done:.0%}"))
     progress.next_step(f"adding up {len(table):,} samples")

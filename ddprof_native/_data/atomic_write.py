@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: StrPath, data: bytes | Iterable[bytes]) -> None:
+def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
     """Replaces the file at `path`. Raises OSError naming it."""
-    chunks = [data] if isinstance(data, bytes) else data
     if _is_special(path):
         with open(path, "wb") as file:
             file.writelines(chunks)

@@ -4,14 +4,14 @@ import operator
 import os
 import re
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from . import keys
-from .model import Frame, Header, Labels, Stack
+from .model import Frame, Header
 from .pprof.files import errors_in
-from .table import Table, map_frames, zeros
+from .table import Table, intern, map_frames, zeros
 
 _WINDOW_FILE = re.compile(r"(.*\.(\d+))\.\d+\.pprof")  # <prefix>.<pid>.<seq>.pprof
 
@@ -47,7 +47,7 @@ class Merger:
         self._table = Table(Header(units={}))
         self._frames: dict[Frame, Frame] = {}
         self._stacks: dict[bytes, int] = {}
-        self._label_sets: dict[str, dict[tuple[tuple[str, str | int], ...], int]] = {}  # by process
+        self._label_sets: dict[str, dict[object, int]] = defaultdict(dict)  # by process
         self._label_units: dict[str, str] = {}
         self._snapshots: dict[str, _Snapshot] = {}  # the latest, for each heap
 
@@ -108,29 +108,20 @@ class Merger:
         merged.ends.extend(table.ends)
 
         shared = map_frames(table.stacks, lambda frame: self._frames.setdefault(frame, frame))
-        stacks = list(map(self._stack, shared))
+        stacks = [
+            intern(merged.stacks, stack, self._stacks, array("Q", map(id, stack)).tobytes())
+            for stack in shared
+        ]
         merged.stack_ids.extend(map(stacks.__getitem__, table.stack_ids))
 
         process, _ = _identities(table.header, part.path)
-        label_sets = [self._label_set(labels, process) for labels in table.label_sets]
+        label_sets = [
+            intern(merged.label_sets, labels, self._label_sets[process], tuple(labels.items()))
+            for labels in table.label_sets
+        ]
         merged.label_ids.extend(map(label_sets.__getitem__, table.label_ids))
         self._label_units |= table.header.label_units
         return rows
-
-    def _stack(self, stack: Stack) -> int:
-        stacks = self._table.stacks
-        index = self._stacks.setdefault(array("Q", map(id, stack)).tobytes(), len(stacks))
-        if index == len(stacks):
-            stacks.append(stack)
-        return index
-
-    def _label_set(self, labels: Labels, process: str) -> int:
-        label_sets = self._table.label_sets
-        known = self._label_sets.setdefault(process, {})
-        index = known.setdefault(tuple(labels.items()), len(label_sets))
-        if index == len(label_sets):
-            label_sets.append(labels)
-        return index
 
     def _label_processes(self) -> None:
         """Labels each sample with its process, since thread ids and names repeat between them."""

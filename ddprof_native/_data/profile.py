@@ -6,7 +6,7 @@ from functools import partial
 from . import atomic_write, keys
 from .atomic_write import StrPath
 from .merge import Merger
-from .model import Collector, Header, Sample, has_function
+from .model import Collector, Header, Labels, Sample, has_function
 from .pprof import files, reader, writer
 from .table import Table, TableCollector, from_samples
 
@@ -61,22 +61,18 @@ class Profile:
         ):
             if value is not None and not isinstance(value, kind):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
-        tests: list[Callable[[Mapping[str, str | int]], bool]] = []
-        if awaiting is not None:
-            tests.append(lambda each: (each.get(keys.THREAD_STATE) == keys.AWAITING) == awaiting)
-        if labels:
-            tests.append(lambda each: labels.items() <= each.items())
+        wanted = (labels or {}).items()
+
+        def passes(each: Labels) -> bool:
+            is_awaiting = each.get(keys.THREAD_STATE) == keys.AWAITING
+            return awaiting in (None, is_awaiting) and wanted <= each.items()
 
         if isinstance(self._rows, Table) and keys.TIMESTAMP not in (labels or ()):
-            table = self._rows
-            for test in tests:
-                table = table.where_labels(test)
+            table = self._rows.where_labels(passes)
             if function is not None:
                 table = table.where_stack(lambda stack: has_function(stack, function))
             return Profile(self._header, table)
-        kept = list(self.samples)
-        for test in tests:
-            kept = [s for s in kept if test(s.labels)]
+        kept = [s for s in self.samples if passes(s.labels)]
         if function is not None:
             stacks = {id(sample.frames): sample.frames for sample in kept}
             matching = {key for key, stack in stacks.items() if has_function(stack, function)}
@@ -103,8 +99,7 @@ class Profile:
         table = self._table()
         if skip_idle:
             table = table.where_state(*keys.BUSY_STATES)
-        if isinstance(collector, TableCollector) and collector._takes_tables():
-            collector._take(table)
+        if isinstance(collector, TableCollector) and collector._take(table):
             return
         unreadable = [has_function(stack, keys.UNREADABLE) for stack in table.stacks]
         for stack, sample in zip(table.stack_ids, table.samples(), strict=True):

@@ -2,6 +2,7 @@
 
 import abc
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -11,6 +12,7 @@ from . import keys
 from .model import Frame, Header, Labels, Sample, Stack
 
 _T = TypeVar("_T")
+_U = TypeVar("_U")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,18 +51,27 @@ class Table:
 
     def by_stack(self, sample_type: str) -> list[int]:
         """The sum for each of `stacks`."""
-        return sum_by(self.stack_ids, self.column(sample_type), len(self.stacks))
+        return _native.column_sums(self.stack_ids, self.column(sample_type), len(self.stacks))
 
     def by_labels(self, sample_type: str) -> list[int]:
         """The sum for each of `label_sets`."""
-        return sum_by(self.label_ids, self.column(sample_type), len(self.label_sets))
+        return _native.column_sums(self.label_ids, self.column(sample_type), len(self.label_sets))
 
-    def by_both(self, sample_type: str) -> dict[tuple[int, int], int]:
-        """The sum for each (stack index, label set index), where it is not 0."""
-        pairs, stacks, label_sets = number_pairs(self.stack_ids, self.label_ids)
-        sums = sum_by(pairs, self.column(sample_type), len(stacks))
-        both = zip(stacks, label_sets, strict=True)
-        return {pair: value for pair, value in zip(both, sums, strict=True) if value}
+    def by_key(self, sample_type: str, key_of: Callable[[Labels], _T]) -> Counter[_T]:
+        """The sum for each result of `key_of`, over the label sets whose own sum is not 0."""
+        sums = Counter[_T]()
+        for labels, value in zip(self.label_sets, self.by_labels(sample_type), strict=True):
+            if value:
+                sums[key_of(labels)] += value
+        return sums
+
+    def by_both(self, *sample_types: str) -> Iterator[tuple[int, ...]]:
+        """Each distinct stack index and label set index, then their sums, unless all are 0."""
+        numbered = _native.column_pairs(self.stack_ids, self.label_ids)
+        ids, pairs = (array("I", part) for part in numbered)  # each row's pair, and the pairs
+        stacks, label_sets = pairs[0::2], pairs[1::2]
+        sums = [_native.column_sums(ids, self.column(name), len(stacks)) for name in sample_types]
+        return (row for row in zip(stacks, label_sets, *sums, strict=True) if any(row[2:]))
 
     def where_labels(self, wanted: Callable[[Labels], object]) -> "Table":
         """The rows whose labels pass a test, which is made once for each set."""
@@ -100,10 +111,6 @@ class Table:
         values = {name: self.values[name] for name in units}
         return replace(self, header=replace(self.header, units=units), values=values)
 
-    def with_frames(self, change: Callable[[Frame], Frame]) -> "Table":
-        """The same rows with every frame changed."""
-        return replace(self, stacks=list(map_frames(self.stacks, change)))
-
 
 class TableCollector(abc.ABC):
     """A collector to which `Profile.replay` may hand its table whole.
@@ -113,10 +120,8 @@ class TableCollector(abc.ABC):
     """
 
     @abc.abstractmethod
-    def _takes_tables(self) -> bool: ...
-
-    @abc.abstractmethod
-    def _take(self, table: Table) -> None: ...
+    def _take(self, table: Table) -> bool:
+        """False if it must be given the samples one at a time instead."""
 
 
 class TableBuilder:
@@ -148,15 +153,9 @@ class TableBuilder:
             table.ends.append(end)
         else:
             table.ends.append(0)
-        index = self._label_sets.setdefault(tuple(labels.items()), len(table.label_sets))
-        if index == len(table.label_sets):
-            table.label_sets.append(labels)
-        table.label_ids.append(index)
-
-        index = self._stacks.setdefault(id(sample.frames), len(table.stacks))
-        if index == len(table.stacks):
-            table.stacks.append(sample.frames)
-        table.stack_ids.append(index)
+        label_set = intern(table.label_sets, labels, self._label_sets, tuple(labels.items()))
+        table.label_ids.append(label_set)
+        table.stack_ids.append(intern(table.stacks, sample.frames, self._stacks, id(sample.frames)))
 
 
 def from_samples(header: Header, samples: Iterable[Sample]) -> Table:
@@ -165,6 +164,14 @@ def from_samples(header: Header, samples: Iterable[Sample]) -> Table:
     for sample in samples:
         builder.add(sample)
     return builder.table
+
+
+def intern(entries: list[_T], entry: _T, indices: dict[_U, int], key: _U) -> int:
+    """The index in `entries` that `indices` has for `key`. For a new key, `entry` is appended."""
+    index = indices.setdefault(key, len(entries))
+    if index == len(entries):
+        entries.append(entry)
+    return index
 
 
 def map_frames(stacks: Sequence[Stack], change: Callable[[Frame], _T]) -> Iterator[tuple[_T, ...]]:
@@ -184,16 +191,3 @@ def map_frames(stacks: Sequence[Stack], change: Callable[[Frame], _T]) -> Iterat
 def zeros(rows: int) -> "array[int]":
     """A column of values."""
     return array("q", [0]) * rows
-
-
-def sum_by(ids: "array[int]", values: "array[int]", count: int) -> list[int]:
-    """Groups `values` by `ids`, and returns the sum for each id from 0 to `count` - 1."""
-    return _native.column_sums(ids, values, count)
-
-
-def number_pairs(
-    first: "array[int]", second: "array[int]"
-) -> "tuple[array[int], array[int], array[int]]":
-    """Numbers the distinct pairs of ids. Returns each row's number, then each pair's two ids."""
-    numbers, pairs = (array("I", part) for part in _native.column_pairs(first, second))
-    return numbers, pairs[0::2], pairs[1::2]

@@ -81,26 +81,21 @@ class Limits:
         return found
 
 
-def stall_durations(table: Table) -> Counter[object]:
+def stall_durations(table: Table) -> Counter[Any]:
     """How long each loop stall lasted, by its number."""
-    lengths: Counter[object] = Counter()
-    for labels, wall in zip(table.label_sets, table.by_labels(keys.WALL_TIME), strict=True):
-        if wall and keys.LOOP_STALL in labels:
-            lengths[labels[keys.LOOP_STALL]] += wall
+    lengths = table.by_key(keys.WALL_TIME, lambda labels: labels.get(keys.LOOP_STALL))
+    del lengths[None]  # the time outside any stall
     return lengths
 
 
-def _describe_stalls(table: Table, lengths: Counter[object], limit: float) -> str:
+def _describe_stalls(table: Table, lengths: Counter[Any], limit: float) -> str:
     [(number, length)] = lengths.most_common(1)
     stall = table.where_labels(lambda labels: labels.get(keys.LOOP_STALL) == number)
-    states: Counter[object] = Counter()
-    tasks: Counter[object] = Counter()
-    for labels, wall in zip(stall.label_sets, stall.by_labels(keys.WALL_TIME), strict=True):
-        states[labels.get(keys.THREAD_STATE)] += wall
-        tasks[labels.get(keys.TASK_NAME)] += wall
+    states = stall.by_key(keys.WALL_TIME, lambda labels: labels.get(keys.THREAD_STATE))
+    tasks = stall.by_key(keys.WALL_TIME, lambda labels: labels.get(keys.TASK_NAME))
     [(task, _)] = tasks.most_common(1)
     where = "a callback" if task is None else f"task {name(str(task))}"
-    shares = ", ".join(f"{state} {share(wall, length)}" for state, wall in (+states).most_common())
+    shares = ", ".join(f"{state} {share(wall, length)}" for state, wall in states.most_common())
     others = f"; the longest of {len(lengths)} stalls" if len(lengths) > 1 else ""
     return (
         f"blocked the event loop for {duration(length)}, over the limit of {_seconds(limit)}\n\n"

@@ -15,7 +15,7 @@ import pytest
 from .._data import atomic_write, keys
 from .._data.profile import Profile
 from .._errors import ProfilerError
-from ..reports._terminal import escape_controls, name, table
+from ..reports._terminal import Row, Section, escape_controls, lay_out, name
 from ..reports._units import duration
 from .blame import hottest_function
 from .calls import RECORDING
@@ -112,16 +112,13 @@ def file_name(test: str) -> str:
 
 
 def _costliest(tests: list[dict[str, Any]]) -> str:
-    rows = [
-        [
-            duration(test["cpu"]),
-            duration(test["elapsed"]),
-            duration(test["stall"]) if test["stall"] else "-",
-            escape_controls(test["test"])
-            + (f"  ({name(test['function'])})" if test["function"] else ""),
-        ]
-        for test in tests[:_ROWS]
-    ]
+    rows = []
+    for test in tests[:_ROWS]:
+        stall = duration(test["stall"]) if test["stall"] else "-"
+        function = f"  ({name(test['function'])})" if test["function"] else ""
+        figures = [duration(test["cpu"]), duration(test["elapsed"]), stall]
+        rows.append(Row(figures, escape_controls(test["test"]) + function))
     total = duration(sum(test["cpu"] for test in tests))
     title = f"Costliest tests, of {len(tests):,} that used {total} of CPU"
-    return table(title, ["CPU", "elapsed", "loop stall", "test  (hottest function)"], rows)
+    headings = ["CPU", "elapsed", "loop stall", "test  (hottest function)"]
+    return lay_out([Section(title, headings, rows)], colour=False)

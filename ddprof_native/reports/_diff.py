@@ -9,7 +9,6 @@ from .._data.table import Table
 from . import _frames, _labels, _terminal
 from ._paths import Numbering
 from ._terminal import Row, Section
-from ._text.code import sums_by_label
 from ._units import amount, duration, title_of
 
 _RED, _GREEN = "31", "32"
@@ -53,11 +52,10 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
 
     notes = []
     whole = totals(base, new, sample_type)
-    awaiting = _labels.is_awaiting
-    tasks = totals(base.where_labels(awaiting), new.where_labels(awaiting), sample_type)
+    tasks = [table.by_key(sample_type, _labels.is_awaiting)[True] for table in (base, new)]
     if any(tasks):
         notes.append(f"In threads: {_from_to(whole[0] - tasks[0], whole[1] - tasks[1], unit)}")
-        notes.append(f"In awaiting tasks: {_from_to(*tasks, unit)}")
+        notes.append(f"In awaiting tasks: {_from_to(tasks[0], tasks[1], unit)}")
     lengths = [table.header.duration_ns for table in (base, new)]
     if min(lengths) > 0 and max(lengths) > _DURATION_RATIO_TO_NOTE * min(lengths):
         lasted = " and ".join(map(duration, lengths))
@@ -91,11 +89,10 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
             heading += ", libraries left out" * (numbers != every)
             yield Section(heading, ["base", "new", "change", "", "function"], rows)
 
-    by_labels = [table.by_labels(sample_type) for table in (base, new)]
-    for key in _labels.grouping_keys(base.label_sets + new.label_sets)[:3]:
+    for key in _labels.grouping_keys(base.label_sets + new.label_sets):
         if key == keys.PROCESS:  # no process is in both
             continue
-        was, now = (sums_by_label(t, key, s) for t, s in zip((base, new), by_labels, strict=True))
+        was, now = (_labels.sums_by_value(table, sample_type, key) for table in (base, new))
         moved = {
             each: abs(now[each] - was[each]) for each in (*was, *now) if now[each] != was[each]
         }

@@ -50,7 +50,7 @@ def is_marker(frame: Frame) -> bool:
 
 def is_own(frame: Frame) -> bool:
     """Whether it is the application's code."""
-    return _is_own_file(frame.file) if frame.file else not is_marker(frame)
+    return not _library_at(frame.file) and not is_marker(frame)
 
 
 def innermost(stack: Stack) -> Frame:
@@ -100,11 +100,6 @@ def place(frame: Frame) -> str:
 
 def _module(frame: Frame) -> str:
     return _USUAL_MODULE.get(frame.module, frame.module)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _is_own_file(file: str) -> bool:
-    return file != keys.TASK_FILE and not _library_at(file)
 
 
 @functools.lru_cache(maxsize=1 << 14)

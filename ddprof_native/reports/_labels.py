@@ -2,13 +2,16 @@
 
 import functools
 import re
+from collections import Counter
 
 from .._data import keys
 from .._data.model import Labels
+from .._data.table import Table
 from . import _terminal
 
 Thread = tuple[str | int | None, str | int | None]  # its process, and its id
 
+_MAX_KEYS = 3
 _IDENTIFIER = re.compile(
     r"(?<![^\W_])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|\d+)(?![^\W_])"
 )
@@ -60,8 +63,13 @@ def name_pattern(name: str) -> str:
 
 
 def grouping_keys(label_sets: list[Labels]) -> list[str]:
-    """The keys by which a breakdown is worth showing, with the endpoint's first."""
+    """The first few keys by which a breakdown is worth showing, the endpoint's before others."""
     found = {
         key for labels in label_sets for key, value in labels.items() if isinstance(value, str)
     }
-    return sorted(found - _NOT_FOR_GROUPS, key=lambda key: ("endpoint" not in key, key))
+    return sorted(found - _NOT_FOR_GROUPS, key=lambda key: ("endpoint" not in key, key))[:_MAX_KEYS]
+
+
+def sums_by_value(table: Table, sample_type: str, key: str) -> Counter[str]:
+    """The sum for each value of the label. Samples without it go under the empty string."""
+    return table.by_key(sample_type, lambda labels: str(labels.get(key, "")))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import compress
 
 from .._data.model import Frame, Stack
-from .._data.table import Table, map_frames
+from .._data.table import Table, intern, map_frames
 from ._frames import NO_FRAME
 
 Path = tuple[int, ...]
@@ -49,7 +49,4 @@ class Numbering:
 
     def _number(self, frame: Frame) -> int:
         simple = self._simplify(frame)
-        number = self._numbers.setdefault(simple, len(self.frames))
-        if number == len(self.frames):
-            self.frames.append(simple)
-        return number
+        return intern(self.frames, simple, self._numbers, simple)

@@ -36,13 +36,12 @@ class Report(TableCollector):
         """Writes the report, atomically. Raises ValueError if its sample type is absent."""
         atomic_write.write_atomically(path, self._chunks())
 
-    def _takes_tables(self) -> bool:
-        """False for a user's subclass that overrides a collect method: it needs every sample."""
+    def _take(self, table: Table) -> bool:
         ours = (Report.collect, Report.collect_failed_sample)
-        return (type(self).collect, type(self).collect_failed_sample) == ours
-
-    def _take(self, table: Table) -> None:
+        if (type(self).collect, type(self).collect_failed_sample) != ours:
+            return False  # a user's subclass overrides a collect method, so it needs every sample
         self._taken.append(table)
+        return True
 
     def _table(self) -> Table:
         collected = self._builder.table

@@ -80,8 +80,3 @@ def lay_out(sections: Iterable[Section], *, colour: bool) -> str:
         lines += (f"  {paint(note, '')}" for note in section.notes)
         blocks.append("".join(f"{line.rstrip()}\n" for line in lines))
     return "\n".join(blocks)
-
-
-def table(title: str, heading: list[str], rows: list[list[str]]) -> str:
-    """Figures aligned to the right, with a last column of text."""
-    return lay_out([Section(title, heading, [Row(r[:-1], r[-1]) for r in rows])], colour=False)

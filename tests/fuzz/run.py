@@ -81,7 +81,7 @@ def build(name):
 
 def edits():
     """Lists of address_space.c's edits, aimed at pieces that a reader really asks for."""
-    # On 3.14, these make a chunk's first copy fail under a generator, while its second copy succeeds.
+    # On 3.14, these make a chunk's first copy fail under a generator, and its second succeed.
     yield bytes.fromhex("02001cda1c000000 e6000e0f32000000")
     yield bytes.fromhex("070027b729000000 af00167f29000000 3b000f6f27000000")
     choose = random.Random(1).randrange

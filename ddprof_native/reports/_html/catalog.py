@@ -1,13 +1,14 @@
 """Numbers what the page's samples share: functions, stacks, label sets, threads and tasks."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from ..._data import keys
 from ..._data.model import Frame, Labels, Stack
-from ..._data.table import map_frames
+from ..._data.table import intern, map_frames
 from .. import _frames, _labels
 from .._terminal import escape_controls
 
@@ -65,10 +66,7 @@ class Stacks:
 
     def _place(self, frame: Frame) -> int:
         place = self._function(frame), frame.line if 0 < frame.line < 1 << 31 else 0
-        if place not in self._place_ids:
-            self._place_ids[place] = len(self.function_at)
-            self.function_at.append(place[0])
-        return self._place_ids[place]
+        return intern(self.function_at, place[0], self._place_ids, place)
 
     def _function(self, frame: Frame) -> int:
         if frame.file == keys.TASK_FILE:  # drop the task's name, so that stacks merge
@@ -95,7 +93,7 @@ class LabelSets:
     """Each set has a thread, a task and an origin task, counted from 1, with 0 for none."""
 
     def __init__(self) -> None:
-        self.values: dict[str, dict[str, int]] = {}  # by key, each value's number
+        self.values: dict[str, dict[str, int]] = defaultdict(dict)  # by key, each value's number
         self.thread_names: list[str] = []
         self.tasks: dict[tuple[object, object, object], int] = {}
         self.task_of = array("q")
@@ -105,16 +103,11 @@ class LabelSets:
         self._key_ids: dict[str, int] = {}
         self._sizes, self._keys, self._texts = array("q"), array("i"), array("i")
 
-    def add(self, label_sets: Sequence[Labels]) -> list[int]:
-        """Adds those that are new, and returns the number of each."""
-        return list(map(self._add, label_sets))
-
-    def _add(self, labels: Labels) -> int:
+    def add(self, labels: Labels) -> int:
+        """Returns the number of the new set."""
         for key, value in labels.items():
-            if key not in self.values:
-                self._key_ids[key], self.values[key] = len(self.values), {}
             values = self.values[key]
-            self._keys.append(self._key_ids[key])
+            self._keys.append(self._key_ids.setdefault(key, len(self._key_ids)))
             self._texts.append(values.setdefault(str(value), len(values)))
         self._sizes.append(len(labels))
         self._thread_of.append(self._thread(labels))

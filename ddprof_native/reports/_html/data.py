@@ -11,6 +11,7 @@ import time
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, compress
 from typing import TypeVar
 
@@ -33,9 +34,9 @@ def encode(
     stack_of, set_of = array("q"), array("q")
     for each in tables:
         stack_of.extend(_renumbered(each.stack_ids, each.stacks, stacks.add))
-        set_of.extend(_renumbered(each.label_ids, each.label_sets, sets.add))
+        set_of.extend(_renumbered(each.label_ids, each.label_sets, partial(map, sets.add)))
 
-    units = {sample_type: "nanoseconds"} if not table.header.units else table.header.units
+    units = table.header.units or {sample_type: "nanoseconds"}
     types = [
         name
         for name, unit in units.items()
@@ -68,7 +69,7 @@ def encode(
 
     index = {
         "about": _about(table) if base is None else _about_diff(base, table, sample_type),
-        "types": [{"name": shown(name), "unit": units.get(name, "count")} for name in types],
+        "types": [{"name": shown(name), "unit": units[name]} for name in types],
         "firstType": types.index(sample_type),
         "cpuType": times.get(keys.CPU_TIME),
         "wallType": times.get(keys.WALL_TIME),
@@ -82,7 +83,7 @@ def encode(
 
 
 def _renumbered(
-    ids: _Column, entries: Sequence[_Entry], add: Callable[[Sequence[_Entry]], list[int]]
+    ids: _Column, entries: Sequence[_Entry], add: Callable[[list[_Entry]], Iterable[int]]
 ) -> Iterator[int]:
     used = list(dict.fromkeys(ids))
     numbers = dict(zip(used, add([entries[old] for old in used]), strict=True))

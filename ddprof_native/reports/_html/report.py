@@ -30,9 +30,7 @@ class HtmlReport(Report):
         yield _page(self._title, *data.encode(table, sample_type))
 
 
-def render_diff(
-    base: Table, new: Table, sample_type: str, *, title: str = "Comparison"
-) -> Iterator[bytes]:
+def render_diff(base: Table, new: Table, sample_type: str, *, title: str) -> Iterator[bytes]:
     """A page that colours each frame by how it changed from `base` to `new`."""
     yield _page(title, *data.encode(new, sample_type, base=base))
 

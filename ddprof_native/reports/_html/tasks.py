@@ -41,8 +41,8 @@ def coroutines(stacks: Stacks, sets: LabelSets, samples: Iterable[tuple[int, int
 class _CoroutineFinder:
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
-        self._places = list(stacks.places)
-        self._paths: dict[int, tuple[int, ...]] = {}
+        self._places = places = list(stacks.places)
+        self._path = functools.cache(lambda stack: stacks.path(places[stack]))
         self._calls: set[tuple[int, int]] = set()  # the caller's place, and the function called
         self._known_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
 
@@ -105,8 +105,3 @@ class _CoroutineFinder:
             if function.library != "asyncio" and not function.marker:
                 return True
         return False
-
-    def _path(self, stack: int) -> tuple[int, ...]:
-        if stack not in self._paths:
-            self._paths[stack] = self._stacks.path(self._places[stack])
-        return self._paths[stack]

@@ -10,8 +10,6 @@ from .._paths import Numbering, Path
 from .._terminal import Row, Section
 from .._units import amount, share
 
-_MAX_KEYS = 3
-
 
 def hottest(
     title: str, what: str, numbering: Numbering, sums: dict[Path, int], unit: str, top: int
@@ -33,12 +31,10 @@ def hottest(
 
 def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section]:
     """Tables by endpoint and by the application's labels, with a column per type in `titles`."""
-    columns = {name: table.by_labels(name) for name in titles}
-    used = [
-        labels for labels, *row in zip(table.label_sets, *columns.values(), strict=True) if any(row)
-    ]
-    for key in _labels.grouping_keys(used)[:_MAX_KEYS]:
-        sums = {name: sums_by_label(table, key, values) for name, values in columns.items()}
+    columns = map(table.by_labels, titles)
+    used = [labels for labels, *row in zip(table.label_sets, *columns, strict=True) if any(row)]
+    for key in _labels.grouping_keys(used):
+        sums = {name: _labels.sums_by_value(table, name, key) for name in titles}
         first, ranked = next(iter(sums.values())), _ranked(list(sums.values()))
         largest = sorted(ranked[:top], key=lambda value: -abs(first[value]))
         groups = [(_terminal.name(value), [value]) for value in largest]
@@ -55,15 +51,6 @@ def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section
             rows.append(Row(figures, text))
         headings = [heading for title in titles.values() for heading in (title, "")]
         yield Section(f"By {_terminal.name(key)}", [*headings, _terminal.name(key)], rows)
-
-
-def sums_by_label(table: Table, key: str, by_labels: list[int]) -> Counter[str]:
-    """The sum for each value of the label. Samples without it go under the empty string."""
-    sums = Counter[str]()
-    for labels, value in zip(table.label_sets, by_labels, strict=True):
-        if value:
-            sums[str(labels.get(key, ""))] += value
-    return sums
 
 
 def _ranked(columns: list[Counter[str]]) -> list[str]:

@@ -4,7 +4,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import compress
+from operator import attrgetter
 
 from ..._data import keys
 from ..._data.model import Frame
@@ -12,17 +14,17 @@ from ..._data.table import Table, zeros
 from .. import _frames, _labels, _terminal
 from .._terminal import Row, Section
 from .._units import duration, share
-from .threads import Threads
 
 _HOLDERS_PER_WAITER = 3
 _NEGLIGIBLE = 0.01
 _INT64_MAX = (1 << 63) - 1
+_identify = attrgetter("name", "file", "first_line")
 
 
-def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterator[Section]:
-    """The holders come from the unfiltered table `whole`, as a filter may have dropped them."""
+def gil_waits(table: Table, whole: Table, names: list[str], top: int) -> Iterator[Section]:
+    """`names` is from `thread_names`. The holders come from `whole`, as a filter may drop them."""
     waits = table.only(keys.WALL_TIME).where_state(keys.GIL_WAIT)
-    waited = +_by_thread(waits, threads)
+    waited = +_by_thread(waits, names)
     if not waited:
         return
     history = _GilHistory(whole)
@@ -30,10 +32,10 @@ def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterato
     shown = [each for each in waited.most_common(top) if each[1] >= _NEGLIGIBLE * waited.total()]
     for waiter, total in shown or waited.most_common(top):
         rows.append(Row([duration(total), ""], f"{waiter or '(no thread)'} waited"))
-        held = history.during(_of_thread(waits, threads, waiter))
-        holders = _by_thread(held, threads)
+        held = history.during(_of_thread(waits, names, waiter))
+        holders = _by_thread(held, names)
         parts = [
-            (part, f"behind {name}", history.activity(_of_thread(held, threads, name)))
+            (part, f"behind {name}", history.activity(_of_thread(held, names, name)))
             for name, part in holders.most_common(_HOLDERS_PER_WAITER)
         ]
         parts.append((holders.total() - sum(part[0] for part in parts), "behind others", ""))
@@ -49,15 +51,15 @@ def gil_waits(table: Table, whole: Table, threads: Threads, top: int) -> Iterato
     yield Section(title, ["", "", ""], rows, notes=notes)
 
 
-def _by_thread(table: Table, threads: Threads) -> Counter[str]:
+def _by_thread(table: Table, names: list[str]) -> Counter[str]:
     sums, walls = Counter[str](), table.by_labels(keys.WALL_TIME)
-    for name, wall in zip(compress(threads.of_label_set, walls), filter(None, walls), strict=True):
+    for name, wall in zip(compress(names, walls), filter(None, walls), strict=True):
         sums[name] += wall
     return sums
 
 
-def _of_thread(table: Table, threads: Threads, name: str) -> Table:
-    return table.where(table.label_ids, bytes(map(name.__eq__, threads.of_label_set)))
+def _of_thread(table: Table, names: list[str], name: str) -> Table:
+    return table.where(table.label_ids, bytes(map(name.__eq__, names)))
 
 
 class _GilHistory:
@@ -67,7 +69,7 @@ class _GilHistory:
         running = table.only(keys.WALL_TIME).where_state(keys.RUNNING)
         self._table = running
         self._process_of = [labels.get(keys.PROCESS) for labels in table.label_sets]
-        self._innermost: dict[int, Frame] = {}
+        self._function_at = cache(lambda stack: _identify(_frames.innermost(table.stacks[stack])))
         rows: dict[object, list[int]] = defaultdict(list)
         for row in compress(range(len(running)), running.ends):
             rows[self._process_of[running.label_ids[row]]].append(row)
@@ -113,32 +115,25 @@ class _GilHistory:
 
     def activity(self, held: Table) -> str:
         """Describes the function that held the GIL longest, and the request it mostly served."""
-        parts = held.by_both(keys.WALL_TIME)
-        by_frame: dict[tuple[str, str, int], int] = defaultdict(int)
-        frames = {stack: self._frame(stack) for stack, _ in parts}
-        for (stack, _), wall in parts.items():
-            frame = frames[stack]
-            by_frame[frame.name, frame.file, frame.first_line] += wall
-        if not by_frame:
+        parts = list(held.by_both(keys.WALL_TIME))
+        functions = Counter[tuple[str, str, int]]()
+        for stack, _, wall in parts:
+            functions[self._function_at(stack)] += wall
+        if not functions:
             return ""
-        name, file, line = function = max(by_frame, key=by_frame.__getitem__)
+        [(function, longest)] = functions.most_common(1)
         requests = Counter[str]()
-        for (stack, label_set), wall in parts.items():
-            if (frames[stack].name, frames[stack].file, frames[stack].first_line) == function:
+        for stack, label_set, wall in parts:
+            if self._function_at(stack) == function:
                 labels = held.label_sets[label_set]
                 task = labels.get(keys.ORIGIN_TASK_NAME, labels.get(keys.TASK_NAME))
                 requests[_labels.endpoint_of(labels) or _labels.task_pattern(task)] += wall
         [(request, its_part)] = requests.most_common(1)
 
-        whole, place = sum(parts.values()), _frames.place(Frame(name, file, line))
-        text = f"in {_terminal.name(name)}" + f" ({place})" * bool(place)
-        if by_frame[function] < 0.95 * whole:
-            text = f"{by_frame[function] / whole:.0%} {text}"
-        if request and its_part < 0.95 * by_frame[function]:
-            return f"{text}, {its_part / by_frame[function]:.0%} of that for {request}"
+        whole, place = functions.total(), _frames.place(Frame(*function))
+        text = f"in {_terminal.name(function[0])}" + f" ({place})" * bool(place)
+        if longest < 0.95 * whole:
+            text = f"{longest / whole:.0%} {text}"
+        if request and its_part < 0.95 * longest:
+            return f"{text}, {its_part / longest:.0%} of that for {request}"
         return text + f" for {request}" * bool(request)
-
-    def _frame(self, stack: int) -> Frame:
-        if stack not in self._innermost:
-            self._innermost[stack] = _frames.innermost(self._table.stacks[stack])
-        return self._innermost[stack]

@@ -1,7 +1,6 @@
 """The text report, which is also the summary that `run` ends with."""
 
 from collections.abc import Iterator
-from itertools import compress
 
 from ..._data import keys
 from ..._data.table import Table
@@ -12,7 +11,7 @@ from .._report import Report
 from .._terminal import Section
 from .._units import amount, counted, duration, is_memory, is_sample_count, share, title_of
 from . import code, gil, requests
-from .threads import Threads, thread_states
+from .threads import thread_names, thread_states
 from .tree import call_tree
 
 _TREE_LINES = 3  # for each row of a table
@@ -49,7 +48,7 @@ class TextReport(Report):
         # Tasks are shown apart: twenty that await for a second use no time of any thread.
         title = title_of(sample_type)
         threads, tasks = table, None
-        if any(map(_labels.is_awaiting, compress(table.label_sets, table.by_labels(sample_type)))):
+        if True in table.by_key(sample_type, _labels.is_awaiting):
             threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
             tasks = table.only(sample_type).where_labels(_labels.is_awaiting)
         if not any(table.column(sample_type)):
@@ -73,7 +72,7 @@ class TextReport(Report):
             return  # the remaining sections are about time
         yield from requests.pool_work(table, top)
         yield from requests.loop_stalls(table, top)
-        names = Threads(whole, 2 * top)
+        names = thread_names(whole, 2 * top)
         yield from thread_states(table, names, 2 * top)
         yield from gil.gil_waits(table, whole, names, (top + 1) // 2)
 
@@ -112,11 +111,9 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
         total = sum(table.values[name])
         if name == sample_type or (total and not is_sample_count(name)):
             notes.append(f"Total {title_of(name)}: {amount(total, unit)}")
-            if name.startswith("wall"):
-                sums = zip(table.label_sets, table.by_labels(name), strict=True)
-                if tasks := sum(value for labels, value in sums if _labels.is_awaiting(labels)):
-                    notes[-1] += f", of which {amount(total - tasks, unit)} in threads"
-                    notes[-1] += f" and {amount(tasks, unit)} in awaiting tasks"
+            if name.startswith("wall") and (tasks := table.by_key(name, _labels.is_awaiting)[True]):
+                notes[-1] += f", of which {amount(total - tasks, unit)} in threads"
+                notes[-1] += f" and {amount(tasks, unit)} in awaiting tasks"
     if table is not unfiltered:
         kept = share(*(sum(each.column(sample_type)) for each in (table, unfiltered)))
         notes.append(f"The filters keep {kept} of the profile's {title_of(sample_type)}")

@@ -4,12 +4,12 @@ import functools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 
 from ..._data import keys
 from ..._data.model import Frame, Labels, Stack, name_of
-from ..._data.table import Table, number_pairs, sum_by
+from ..._data.table import Table
 from .. import _frames, _labels, _terminal
 from .._terminal import Row, Section
 from .._units import duration, share
@@ -101,19 +101,16 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
 
 
 def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int]]:
-    """Yields each distinct pair of submitting calls and label set, with its CPU and wall time."""
+    """Each distinct pair of submitting calls and label set, with its CPU and wall time."""
     known: dict[tuple[str, ...], int] = {}
     calls_of = [0] * len(table.stacks)
     for stack in set(table.stack_ids):
         calls_of[stack] = known.setdefault(_submitters(table.stacks[stack]), len(known))
     kinds = array("I", map(calls_of.__getitem__, table.stack_ids))
     calls = list(known)
-    pairs, kinds, label_sets = number_pairs(kinds, table.label_ids)
-    cpus = sum_by(pairs, table.column(keys.CPU_TIME), len(kinds))
-    walls = sum_by(pairs, table.column(keys.WALL_TIME), len(kinds))
-    for kind, label_set, cpu, wall in zip(kinds, label_sets, cpus, walls, strict=True):
-        if cpu or wall:
-            yield calls[kind], label_set, cpu, wall
+    # Stacks with the same submitting calls count as one.
+    by_kind = replace(table, stack_ids=kinds).by_both(keys.CPU_TIME, keys.WALL_TIME)
+    return ((calls[kind], label_set, cpu, wall) for kind, label_set, cpu, wall in by_kind)
 
 
 def _submitters(stack: Stack) -> tuple[str, ...]:
@@ -186,7 +183,7 @@ def _stall_sites(table: Table) -> dict[Frame, _StallSite]:
         lambda s: keys.LOOP_STALL in s and not _labels.is_awaiting(s)
     )
     stalls: dict[object, list[tuple[int, Labels, int]]] = defaultdict(list)
-    for (stack, label_set), wall in stalled.by_both(keys.WALL_TIME).items():
+    for stack, label_set, wall in stalled.by_both(keys.WALL_TIME):
         labels = table.label_sets[label_set]
         stalls[_labels.thread_of(labels), labels[keys.LOOP_STALL]].append((stack, labels, wall))
 

@@ -13,35 +13,33 @@ from .._units import duration, share
 _STATES = (*keys.BUSY_STATES, *keys.WAITING_STATES, keys.UNKNOWN)
 
 
-class Threads:
-    """Names a table's threads. If there are over `most`, those with one name pattern share a name.
+def thread_names(table: Table, most: int) -> list[str]:
+    """The name of each label set's thread, or an empty string if it has none.
 
-    `of_label_set` has the name for each label set. It is empty if the set has no thread.
+    If there are over `most` threads, those with one name pattern share a name.
     """
-
-    def __init__(self, table: Table, most: int) -> None:
-        thread_of = list(map(_labels.thread_of, table.label_sets))
-        latest = dict(zip(thread_of, table.label_sets, strict=True))
-        used = {thread_of[index] for index in set(table.label_ids)}
-        names = {thread: _labels.thread_name(latest[thread]) for thread in latest if thread in used}
-        groups: dict[str, list[Thread]] = defaultdict(list)
-        for thread, name in names.items():
-            if name and len(names) > most:
-                pattern = _labels.name_pattern(_labels.bare_thread_name(latest[thread]))
-                groups[pattern].append(thread)
-            elif name:
-                groups[name].append(thread)
-        shown: dict[Thread, str] = {}
-        for pattern, threads in groups.items():
-            together = f"{pattern} ({_describe_count(threads)})"
-            for thread in threads:
-                name = _terminal.name(names[thread])
-                if len(threads) > 1 and len(names) > most:
-                    name = together
-                elif len(threads) > 1:
-                    name = f"{name} #{thread[1]}"
-                shown[thread] = name
-        self.of_label_set = [shown.get(thread, "") for thread in thread_of]
+    thread_of = list(map(_labels.thread_of, table.label_sets))
+    latest = dict(zip(thread_of, table.label_sets, strict=True))
+    used = {thread_of[index] for index in set(table.label_ids)}
+    names = {thread: _labels.thread_name(latest[thread]) for thread in latest if thread in used}
+    groups: dict[str, list[Thread]] = defaultdict(list)
+    for thread, name in names.items():
+        if name and len(names) > most:
+            pattern = _labels.name_pattern(_labels.bare_thread_name(latest[thread]))
+            groups[pattern].append(thread)
+        elif name:
+            groups[name].append(thread)
+    shown: dict[Thread, str] = {}
+    for pattern, threads in groups.items():
+        together = f"{pattern} ({_describe_count(threads)})"
+        for thread in threads:
+            name = _terminal.name(names[thread])
+            if len(threads) > 1 and len(names) > most:
+                name = together
+            elif len(threads) > 1:
+                name = f"{name} #{thread[1]}"
+            shown[thread] = name
+    return [shown.get(thread, "") for thread in thread_of]
 
 
 def _describe_count(threads: list[Thread]) -> str:
@@ -51,13 +49,13 @@ def _describe_count(threads: list[Thread]) -> str:
     return count if processes == {None} else f"{count} of pid {threads[0][0]}"
 
 
-def thread_states(table: Table, threads: Threads, most: int) -> Iterator[Section]:
+def thread_states(table: Table, names: list[str], most: int) -> Iterator[Section]:
     """A table of the share of each thread's elapsed time that it spent in each state."""
     walls = table.only(keys.WALL_TIME)
     in_gc = walls.where_stack(lambda stack: stack and stack[-1].name == keys.GC)
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     for name, labels, cpu, wall, collecting in zip(
-        threads.of_label_set,
+        names,
         table.label_sets,
         table.by_labels(keys.CPU_TIME),
         table.by_labels(keys.WALL_TIME),

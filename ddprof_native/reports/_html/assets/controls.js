@@ -161,7 +161,6 @@ export class Controls {
     total.dataset.value = Math.round(selection.total);
     total.textContent = amount(selection.total, unit);
     if (data.compared) {
-      total.dataset.base = base;
       total.prepend(`${amount(base, unit)} → `);
       total.append(`, ${growth(base, selection.total, unit)}`);
     }

@@ -57,13 +57,15 @@ function endsOf(steps) {
 
 /**
  * A sample is an index into `stackOf`, `setOf`, `ends`, `spans` and each type's `values`. In a
- * diff, the first `baseSamples` are the base's. A set of labels has a thread, a task and an origin
- * task, each counted from 1, with 0 for none.
+ * diff, the first `baseSamples` are the base's. A set of labels is an index into `threadOf`,
+ * `taskOf` and `originOf`, which count from 1, with 0 for none. A place in a stack is an index into
+ * `functionAt` and `lineAt`.
  */
 class Data {
   #labelColumns = new Map();
 
-  constructor(index, text, columns) {
+  constructor(index, text, { depths, places, sizes, keys, texts, steps, ...columns }) {
+    Object.assign(this, columns); // those that need no conversion, under data.py's names
     this.about = index.about;
     this.compared = index.baseSamples !== null;
     this.baseSamples = index.baseSamples ?? 0;
@@ -74,39 +76,38 @@ class Data {
     this.functions = index.functions.map(([name, file, line, module, library, marker]) => {
       return { name, file, line, module, library, marker };
     });
-    this.functionAt = columns.functionAt;
-    this.lineAt = columns.lineAt;
-    this.stacks = { offsets: offsetsOf(columns.depths), places: columns.places };
-    this.stackCount = columns.depths.length;
+    this.stacks = { offsets: offsetsOf(depths), places };
+    this.stackCount = depths.length;
 
     this.labels = new Map(text.labels.map(([key, values], id) => [key, { id, values }]));
-    this.pairs = { offsets: offsetsOf(columns.sizes), keys: columns.keys, values: columns.texts };
-    this.setCount = columns.sizes.length;
+    this.pairs = { offsets: offsetsOf(sizes), keys, values: texts };
+    this.setCount = sizes.length;
     this.threadNames = index.threads;
     this.taskNames = text.tasks;
-    this.coroutineOf = columns.coroutineOf;
-    this.threadOf = columns.threadOf;
-    this.taskOf = columns.taskOf;
-    this.originOf = columns.originOf;
     this.awaits = this.setsWith(STATE, "awaiting");
 
-    this.length = columns.stackOf.length;
-    this.stackOf = columns.stackOf;
-    this.setOf = columns.setOf;
-    this.ends = endsOf(columns.steps);
+    this.length = this.stackOf.length;
+    this.ends = endsOf(steps);
     this.spans = this.wallTime?.values.map((v) => Math.max(v, 0)) ?? new Uint8Array(this.length);
     this.#startAtZero();
   }
 
   #startAtZero() {
-    let [first, last] = [Infinity, -Infinity];
-    for (let i = 0; i < this.ends.length; i++) {
-      if (this.ends[i] - this.spans[i] < first) first = this.ends[i] - this.spans[i];
-      if (this.ends[i] > last) last = this.ends[i];
-    }
+    const [first, last] = this.extent(this.ends.keys());
     for (let i = 0; i < this.ends.length; i++) this.ends[i] -= first;
     this.timed = last > first;
     this.duration = this.timed ? last - first : 0;
+  }
+
+  /** From the start of the first of these samples to the end of the last. It skips the untimed. */
+  extent(samples) {
+    const { ends, spans } = this;
+    let [from, to] = [Infinity, -Infinity];
+    for (const i of samples) {
+      if (ends[i] - spans[i] < from) from = ends[i] - spans[i];
+      if (ends[i] > to) to = ends[i];
+    }
+    return [from, to];
   }
 
   /** For each set, the index of its value among the key's values, or -1. */

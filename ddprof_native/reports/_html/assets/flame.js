@@ -94,7 +94,7 @@ export class Flame {
   #emptyNote() {
     const { data, view } = this.page;
     const text = data.length ? `No ${view.type.name} in this selection. ` : "There are no samples.";
-    const note = element("p", { class: "nothing" }, text);
+    const note = element("p", { class: "nothing faint" }, text);
     if (data.length && data.wallTime && view.type !== data.wallTime) {
       const type = data.wallTime;
       note.append(button({}, `Show ${type.name}`, () => this.page.change({ type })));

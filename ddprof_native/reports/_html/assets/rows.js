@@ -84,7 +84,7 @@ export class Rows {
   /** A list of rows for each pool. A pool is the threads whose names differ only in numbers. */
   #threadRows() {
     const rows = this.data.threadNames
-      .map((name, i) => ({ name, members: [i + 1], ofTasks: false }))
+      .map((_, i) => this.threadRow(i + 1))
       .filter(({ members }) => this.threadSamples(members[0]).length);
     const collator = new Intl.Collator("en", { numeric: true });
     rows.sort((a, b) => collator.compare(a.name, b.name));
@@ -93,15 +93,8 @@ export class Rows {
     return [...pools].map(([name, threads]) => {
       if (threads.length < MIN_POOL_SIZE) return threads;
       const members = threads.map((row) => row.members[0]);
-      return [
-        {
-          name,
-          members,
-          ofTasks: false,
-          children: threads,
-          note: counted(members.length, "thread"),
-        },
-      ];
+      const note = counted(members.length, "thread");
+      return [{ name, members, ofTasks: false, children: threads, note }];
     });
   }
 
@@ -123,6 +116,10 @@ export class Rows {
       ofTasks: true,
       children: [], // made when it is first opened
     }));
+  }
+
+  threadRow(thread) {
+    return { name: this.data.threadNames[thread - 1], members: [thread], ofTasks: false };
   }
 
   taskRow(task) {
@@ -151,22 +148,12 @@ export class Rows {
     return row.ofTasks ? row.members.map(this.jobSamples) : [];
   }
 
-  /** From the start of the first of these samples to the end of the last. */
-  extent(samples) {
-    const { ends, spans } = this.data;
-    let [from, to] = [Infinity, -Infinity];
-    for (const i of samples) {
-      from = Math.min(from, ends[i] - spans[i]);
-      to = Math.max(to, ends[i]);
-    }
-    return [from, to];
-  }
-
   toggle(row) {
     if (!row.children) return;
     if (!row.children.length) {
+      const start = (samples) => this.data.extent(samples)[0];
       const startOf = (task) =>
-        Math.min(this.extent(this.taskSamples(task))[0], this.extent(this.jobSamples(task))[0]);
+        Math.min(start(this.taskSamples(task)), start(this.jobSamples(task)));
       const starts = row.members.map((task) => [startOf(task), task]).sort((a, b) => a[0] - b[0]);
       row.children = starts.map(([, task]) => this.taskRow(task));
     }
@@ -191,7 +178,7 @@ export class Rows {
       const stalled = this.threadSamples(i + 1).filter((each) => numberOf[setOf[each]] >= 0);
       return [...grouped(stalled, (each) => numberOf[setOf[each]]).values()].map((samples) => {
         const worst = samples.reduce((a, b) => (spans[b] > spans[a] ? b : a));
-        const [from, to] = this.extent(samples);
+        const [from, to] = this.data.extent(samples);
         return { from, to, thread: i + 1, task: taskOf[setOf[worst]], stack: stackOf[worst] };
       });
     });

@@ -64,11 +64,7 @@ export class Timeline {
       const stall = stalls[menu.selectedIndex - 1];
       this.stallRange = stall && [stall.from, stall.to];
       if (!stall) return this.page.change({ range: null, row: null });
-      const row = {
-        name: data.threadNames[stall.thread - 1],
-        members: [stall.thread],
-        ofTasks: false,
-      };
+      const row = this.rows.threadRow(stall.thread);
       const type = data.wallTime ?? this.page.view.type;
       this.ruler.show(0, data.duration);
       this.page.change({ range: this.stallRange, row, type, awaiting: false, labels: new Map() });
@@ -117,7 +113,7 @@ export class Timeline {
     const name = element(
       "div",
       { class: "name", title: row.place || row.name },
-      element("span", { class: "caret" }, row.children ? (row.open ? "▾" : "▸") : ""),
+      element("span", { class: "caret faint" }, row.children ? (row.open ? "▾" : "▸") : ""),
       element("span", { class: "title" }, row.name),
       element("span", { class: "faint" }, row.note ?? ""),
     );
