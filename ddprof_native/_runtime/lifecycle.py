@@ -42,8 +42,9 @@ class ProfilerState:
 class _Run:
     """One run of a profiler, from the beginning of start() to the end of stop()."""
 
-    def __init__(self, owner: ProfilerState, automatic: bool) -> None:
+    def __init__(self, owner: ProfilerState, automatic: bool, profiler: object) -> None:
         self.owner = owner
+        self.profiler = profiler  # kept alive, as a subclass's finalizer may call stop()
         self.automatic = automatic
         self.recorders: list[_native.Recorder] = []  # empty until its one recorder exists
         self.is_over = False
@@ -52,10 +53,10 @@ class _Run:
 _runs: list[_Run] = []
 
 
-def start(owner: ProfilerState, *, automatic: bool) -> None:
+def start(owner: ProfilerState, *, automatic: bool, profiler: object = None) -> None:
     """Makes `owner` the running profiler. A run that is not automatic replaces one that is."""
     _native.catch_up_with_fork()
-    run = _Run(owner, automatic)
+    run = _Run(owner, automatic, profiler)
     try:
         _runs.append(run)
         if _current_run() is run:
@@ -147,7 +148,7 @@ def _restart_in_child() -> None:
     process_identity.forget_runtime_id()
     if current is not None:
         try:
-            start(current.owner, automatic=True)
+            start(current.owner, automatic=True, profiler=current.profiler)
         except Exception as error:
             _log.once(_log.ERROR, f"this forked process runs without the profiler: {error}")
 

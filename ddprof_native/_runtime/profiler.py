@@ -39,7 +39,7 @@ class Profiler:
         already running, or if this one cannot run.
         """
         if not env_switch.is_off():
-            lifecycle.start(self._state, automatic=False)
+            lifecycle.start(self._state, automatic=False, profiler=self)
 
     def flush(self) -> None:
         """Sends what has been sampled so far, waiting at most `upload_timeout`."""

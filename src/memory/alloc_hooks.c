@@ -21,7 +21,9 @@ enum {
 
 typedef PyMemAllocatorDomain domain;
 
+/* A thread without the GIL may still be inside a hook when the hooks are installed again. */
 static PyMemAllocatorEx inner[ALLOCATOR_DOMAINS];
+#define INNER(d, function) __atomic_load_n(&inner[d].function, __ATOMIC_RELAXED)
 
 /* A block that passes through two domains belongs to the outer one. */
 static _Thread_local bool is_inside;
@@ -34,7 +36,8 @@ static _Thread_local bool was_reached;
 static struct {
     uint64_t left;
     uint64_t interval;
-    void *resized; /* the last block to be resized, which pymalloc may pass on to the raw domain */
+    /* The last block to be resized. pymalloc may pass it to the raw hook, which needs no GIL. */
+    void *_Atomic resized;
 } pool;
 
 /* One call of malloc(), calloc() or realloc(). */
@@ -64,9 +67,9 @@ static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sample
     bool was_inside = is_inside;
     is_inside = true;
     size_t size = r.size > least_size ? r.size : least_size;
-    void *block = r.is_resize   ? inner[d].realloc(r.context, r.old, size)
-                  : r.is_zeroed ? inner[d].calloc(r.context, 1, size)
-                                : inner[d].malloc(r.context, size);
+    void *block = r.is_resize   ? INNER(d, realloc)(r.context, r.old, size)
+                  : r.is_zeroed ? INNER(d, calloc)(r.context, 1, size)
+                                : INNER(d, malloc)(r.context, size);
     /* A block keeps its handles through a small resize. `text += piece` would otherwise pay for a
      * sample at nearly every piece. */
     small_resize resizes[LIVE_BUCKET];
@@ -109,7 +112,7 @@ static __attribute__((noinline)) void free_tracked(void *context, void *block, d
     for (size_t i = live_block_find(block, handles); i > 0; i--) {
         live_block_remove(handles[i - 1]);
     }
-    inner[d].free(context, block);
+    INNER(d, free)(context, block);
 }
 
 /* A sampled block is made too large for a pool, so that its free() passes through the raw domain
@@ -126,9 +129,9 @@ static __attribute__((noinline)) void *allocate_pooled(void *context, size_t siz
         alloc_call r = {context, size, is_zeroed, is_resize, old};
         return allocate(d, r, LARGEST_POOLED + 1, pool.interval);
     }
-    return is_resize   ? inner[d].realloc(context, old, size)
-           : is_zeroed ? inner[d].calloc(context, 1, size)
-                       : inner[d].malloc(context, size);
+    return is_resize   ? INNER(d, realloc)(context, old, size)
+           : is_zeroed ? INNER(d, calloc)(context, 1, size)
+                       : INNER(d, malloc)(context, size);
 }
 
 static inline bool pool_skips(size_t size)
@@ -145,7 +148,7 @@ static inline bool pool_skips(size_t size)
 
 static inline bool pool_skips_resize(void *old, size_t size)
 {
-    pool.resized = old;
+    atomic_store_explicit(&pool.resized, old, memory_order_relaxed);
     return pool_skips(size);
 }
 
@@ -161,17 +164,17 @@ static inline bool countdown_skips_resize(void *old, size_t size)
 #define DEFINE_HOOKS(name, d, skips, skips_resize, slow_path)                                      \
     static void *name##_malloc(void *context, size_t size)                                         \
     {                                                                                              \
-        return skips(size) ? inner[d].malloc(context, size)                                        \
+        return skips(size) ? INNER(d, malloc)(context, size)                                       \
                            : slow_path(context, size, NULL, d, false, false);                      \
     }                                                                                              \
     static void *name##_calloc(void *context, size_t count, size_t size)                           \
     {                                                                                              \
-        return skips(count * size) ? inner[d].calloc(context, count, size)                         \
+        return skips(count * size) ? INNER(d, calloc)(context, count, size)                        \
                                    : slow_path(context, count * size, NULL, d, true, false);       \
     }                                                                                              \
     static void *name##_realloc(void *context, void *old, size_t size)                             \
     {                                                                                              \
-        return skips_resize(old, size) ? inner[d].realloc(context, old, size)                      \
+        return skips_resize(old, size) ? INNER(d, realloc)(context, old, size)                     \
                                        : slow_path(context, size, old, d, false, true);            \
     }
 
@@ -181,7 +184,7 @@ static inline bool countdown_skips_resize(void *old, size_t size)
         if (live_block_may_exist(block)) {                                                         \
             free_tracked(context, block, d);                                                       \
         } else {                                                                                   \
-            inner[d].free(context, block);                                                         \
+            INNER(d, free)(context, block);                                                        \
         }                                                                                          \
     }
 
@@ -271,7 +274,11 @@ static void install(domain d)
         if (atomic_exchange(&above_others[d], NULL) != NULL) {
             report_removed();
         }
-        inner[d] = found;
+        inner[d].ctx = found.ctx;
+        __atomic_store_n(&inner[d].malloc, found.malloc, __ATOMIC_RELAXED);
+        __atomic_store_n(&inner[d].calloc, found.calloc, __ATOMIC_RELAXED);
+        __atomic_store_n(&inner[d].realloc, found.realloc, __ATOMIC_RELAXED);
+        __atomic_store_n(&inner[d].free, found.free, __ATOMIC_RELAXED);
         installed[d] = &hooks[kind_of(d)][d];
         hook = *installed[d];
         hook.ctx = found.ctx;

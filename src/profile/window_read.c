@@ -127,10 +127,15 @@ static sample_row row_of(sample_group group, sample s)
     return row;
 }
 
+size_t window_time_row_count(const window *win)
+{
+    return BUFFER_COUNT(win->rows, sample) + sum_count(win, GROUP_TIME);
+}
+
 size_t window_row_count(const window *win)
 {
-    size_t count = BUFFER_COUNT(win->rows, sample);
-    for (sample_group group = GROUP_TIME; group < SAMPLE_GROUPS; group++) {
+    size_t count = window_time_row_count(win);
+    for (sample_group group = GROUP_TIME + 1; group < SAMPLE_GROUPS; group++) {
         count += sum_count(win, group);
     }
     return count;

@@ -69,6 +69,7 @@ typedef struct {
 
 /* First the timeline, in the order of arrival, and then the sums of each group. */
 size_t window_row_count(const window *win);
+size_t window_time_row_count(const window *win); /* without the other groups' sums */
 sample_row window_row_at(const window *win, size_t index);
 
 /* The endpoints at which requests ended in this window, and how many at each. */

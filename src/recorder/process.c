@@ -4,6 +4,7 @@
 #include "export/http/curl_guard.h"
 #include "memory/alloc_hooks.h"
 #include "os/self.h"
+#include "os/signals.h"
 #include "os/sigterm.h"
 #include "os/thread.h"
 
@@ -107,7 +108,7 @@ static bool take_postponed_sigterm(void)
 /* The fork may hang, in a hook or waiting for the GIL, so a timer also sends the signal again. */
 static bool postpone_sigterm(int64_t max_wait_ns)
 {
-    int timer = max_wait_ns > 0 ? sigterm_send_later(max_wait_ns) : -1;
+    int timer = sigterm_send_later(max_wait_ns);
     if (timer < 0) {
         return false;
     }
@@ -119,10 +120,14 @@ static bool postpone_sigterm(int64_t max_wait_ns)
     return recorders_are_paused() || !take_postponed_sigterm();
 }
 
+/* Signals are blocked, so that no handler runs between the resume and the taking of the timer. */
 void process_resume_after_fork(void)
 {
+    sigset_t mask = signals_block();
     recorders_resume();
-    if (take_postponed_sigterm()) {
+    bool was_postponed = take_postponed_sigterm();
+    signals_restore(&mask);
+    if (was_postponed) {
         sigterm_send();
     }
 }
@@ -131,8 +136,11 @@ void process_resume_after_fork(void)
  * no thread to flush them, and it is passed on at once. */
 static bool flush_before_sigterm(void)
 {
-    if (recorders_are_paused() && !take_postponed_sigterm() &&
-        postpone_sigterm(recorders_longest_timeout_ns())) {
+    int64_t timeout_ns = recorders_longest_timeout_ns();
+    if (timeout_ns == 0) {
+        return true; /* nothing to send; in a vfork() child, the timer would be the parent's */
+    }
+    if (recorders_are_paused() && !take_postponed_sigterm() && postpone_sigterm(timeout_ns)) {
         return false;
     }
     if (!recorders_are_paused()) {

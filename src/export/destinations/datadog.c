@@ -62,7 +62,7 @@ static bool append_diagnostics(buffer *out, const window *win, const delivery_st
     int64_t millihertz =
         summary->periods[GROUP_TIME] > 0 ? 1000 * NS_PER_S / summary->periods[GROUP_TIME] : 0;
     return buffer_printf(out, "\"internal\":{") && append_count(out, "ticks", summary->ticks) &&
-           append_count(out, "sample_count", window_row_count(win)) &&
+           append_count(out, "sample_count", window_time_row_count(win)) &&
            append_count(out, "sampler_cpu_ns", (uint64_t)summary->sampler_cpu_ns) &&
            append_count(out, "unreadable", summary->unreadable) &&
            append_count(out, "lost_stacks", lost.stacks) &&
