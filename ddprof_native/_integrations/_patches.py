@@ -16,8 +16,12 @@ def on_removal(undo: "Callable[[], object]") -> None:
 
 def undo_all() -> None:
     """Undoes the latest patch first, so that each one is the outermost when it is undone."""
-    while _undo:
-        _undo.pop()()
+    while True:
+        try:
+            undo = _undo.pop()  # with no test first: a signal handler's fork could empty the list
+        except IndexError:
+            return
+        undo()
 
 
 def replace(owner: object, name: str, hook: object) -> None:

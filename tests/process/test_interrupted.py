@@ -109,3 +109,28 @@ def test_tasks_are_seen_although_the_first_inspection_of_asyncio_was_interrupted
         asyncio.run(main())
     """
     assert run_code(source).stdout == "True\n"
+
+
+def test_the_hooks_may_be_removed_again_at_any_line_of_their_removal():
+    """As in the child of a signal handler that forks, which restarts and then returns there."""
+    source = """
+        import itertools, sys
+        from ddprof_native._integrations import _patches
+
+        for point in range(8):
+            lines, undone = itertools.count(), []
+
+            def on_line(frame, event, argument):
+                if frame.f_code.co_name == "undo_all" and next(lines) == point:
+                    _patches.undo_all()
+                return on_line
+
+            for n in range(2):
+                _patches.on_removal(lambda n=n: undone.append(n))
+            sys.settrace(on_line)
+            _patches.undo_all()
+            sys.settrace(None)
+            assert sorted(undone) == [0, 1]
+        print("done")
+    """
+    assert run_code(source).stdout == "done\n"
