@@ -1,62 +1,15 @@
 from array import array
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
-from typing import Required, TypedDict, final
-
-class Stats(TypedDict):
-    ticks: int
-    samples: int
-    unreadable: int
-    overflowed: int
-    sampler_cpu_ns: int
-    rate: float
-    uploads_ok: int
-    uploads_failed: int
-    uploads_dropped: int
-    last_error: str | None
-
-# The next four mirror src/export/destinations/config.h. A list of strings is bytes, with a NUL after each.
-class Route(TypedDict, total=False):
-    url: Required[str]
-    shown: Required[str]
-    host: str | None
-    port: int
-    unix_socket: bytes | None
-    proxy: str | None
-    trusted: tuple[bytes | None, bytes | None]
-    trusted_for_proxy: tuple[bytes | None, bytes | None]
-    client_certificate: bytes | None
-    client_key: bytes | None
-    headers: bytes
-    secrets: bytes
-    timeout: float
-
-class Datadog(TypedDict, total=False):
-    route: Required[Route]
-    tags: Required[str]
-    process_tags: Required[str]
-    settings: Required[str]
-    stdlib: str
-    python_version: str
-    frozen_modules: bytes
-    folders: bytes
-    main_package: str | None
-
-class Otlp(TypedDict):
-    route: Route
-    resource: bytes
-    is_compressed: bool
-
-class Pyroscope(TypedDict):
-    route: Route
-    labels: bytes
+from typing import Any, TypedDict, final
 
 @final
 class Recorder:
     """One sampler, its window and its destinations. It samples from creation until stop().
 
     With an upload_interval of 0 there is one window. stop() returns it, unless there is an
-    output_file, to which it is then checkpointed.
+    output_file, to which it is then checkpointed. A destination's dict has the fields of its struct
+    in src/export/destinations/config.h; a list of strings is bytes, with a NUL after each.
     Raises OSError or RuntimeError, naming the cause, when it cannot start.
     """
 
@@ -75,9 +28,9 @@ class Recorder:
         module_names: bool = False,
         upload_interval: float = 0,
         upload_timeout: float = 10,
-        datadog: Datadog = ...,
-        otlp: Otlp = ...,
-        pyroscope: Pyroscope = ...,
+        datadog: dict[str, object] = ...,
+        otlp: dict[str, object] = ...,
+        pyroscope: dict[str, object] = ...,
         output_prefix: bytes | None = None,
         output_file: bytes | None = None,
         version: str = "",
@@ -87,7 +40,7 @@ class Recorder:
     def stop_with_gil(self) -> None:
         """Stops and flushes while no other thread runs Python code, for an exit without delay."""
 
-    def stats(self) -> Stats: ...
+    def stats(self) -> dict[str, Any]: ...
 
 # The rows of src/profile/sample_types.h: name, unit, title and is_snapshot.
 SAMPLE_TYPES: tuple[tuple[str, str, str, bool], ...]

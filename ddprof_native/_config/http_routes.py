@@ -53,9 +53,7 @@ def route(
             "shown": url.encode(errors="replace").decode(),
             "unix_socket": os.fsencode(url.removeprefix("unix://")),
         }
-    secrets = [
-        content.rpartition(" ")[2] for content in sent.values()
-    ]  # the token in "Bearer TOKEN"
+    secrets = [content.rpartition(" ")[2] for content in sent.values()]  # as in "Bearer TOKEN"
     secrets += urls.credentials(url) + urls.credentials(proxy or "")
     found |= {"url": url, "shown": urls.public(url), "secrets": string_list(secrets)}
     if url.startswith("https://"):

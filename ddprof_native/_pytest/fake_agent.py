@@ -2,7 +2,6 @@
 
 import socketserver
 import threading
-from collections.abc import Iterable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
@@ -13,24 +12,13 @@ _PATH = "/profiling/v1/input"
 
 
 class LoopbackAgent:
-    """Receives profiles at `url` and keeps them in `uploads`, for the length of a `with` block.
+    """Receives profiles at `url` and keeps them in `uploads`, for the length of a `with` block."""
 
-    It listens on a free loopback port, or on the Unix socket `socket_path`. It rejects its
-    first uploads with the statuses in `refusals`.
-    """
-
-    def __init__(self, *, socket_path: str | None = None, refusals: Iterable[int] = ()) -> None:
+    def __init__(self) -> None:
         self.uploads: list[Upload] = []
-        self._refusals = iter(refusals)
         self._errors: list[str] = []
         self._changed = threading.Condition()
-        self._server: socketserver.ThreadingTCPServer | socketserver.ThreadingUnixStreamServer
-        if socket_path is None:
-            self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._handle)
-            self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
-        else:
-            self._server = socketserver.ThreadingUnixStreamServer(socket_path, self._handle)
-            self.url = f"unix://{socket_path}"
+        self._server, self.url = self._listen()
         self._thread = threading.Thread(
             target=self._server.serve_forever, args=(0.02,), name="ddprof_agent", daemon=True
         )
@@ -57,6 +45,10 @@ class LoopbackAgent:
         self._server.server_close()  # waits for the requests that are being parsed
         self._raise_errors()
 
+    def _listen(self) -> tuple[socketserver.BaseServer, str]:
+        server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._handle)
+        return server, f"http://127.0.0.1:{server.server_address[1]}"
+
     def _raise_errors(self) -> None:
         errors, self._errors = self._errors, []
         if errors:
@@ -67,11 +59,9 @@ class LoopbackAgent:
 
     def _accept(self, upload: Upload) -> int:
         with self._changed:
-            status = next(self._refusals, HTTPStatus.OK)
-            if status == HTTPStatus.OK:
-                self.uploads.append(upload)
-                self._changed.notify_all()
-            return status
+            self.uploads.append(upload)
+            self._changed.notify_all()
+        return HTTPStatus.OK
 
     def _add_error(self, error: str) -> None:
         with self._changed:

@@ -52,7 +52,7 @@ class Profiler:
     def stats(self) -> "dict[str, Any]":
         """The counters of the current run, or of the last one. docs/usage.md lists them."""
         if self._state.recorder is not None:
-            return dict(self._state.recorder.stats())
+            return self._state.recorder.stats()
         rate = self._state.settings.values["rate"]
         return {**dict.fromkeys(_COUNTERS, 0), "rate": rate, "last_error": None}
 

@@ -16,7 +16,7 @@ typedef struct blocking_call blocking_call;
 typedef struct {
     const char *name; /* as for profiler_thread_start() */
     void (*run)(blocking_call *self);
-    void (*dispose)(blocking_call *self);
+    void (*dispose)(void *self);
     int64_t max_wait_ns;          /* how long after the call's start _wait() gives up */
     bool has_private_descriptors; /* only for a call that closes all that it opens */
 } blocking_call_kind;

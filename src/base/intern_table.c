@@ -112,8 +112,8 @@ void *intern_table_value(intern_table *table, const void *key, size_t size, size
 bool intern_table_copy(intern_table *to, const intern_table *from)
 {
     to->count = from->count;
-    return buffer_reserve(&to->keys,
-                          from->keys.size + 1) && /* even an empty key needs an address */
+    /* One byte more, as even an empty key needs an address. */
+    return buffer_reserve(&to->keys, from->keys.size + 1) &&
            buffer_append(&to->keys, from->keys.bytes, from->keys.size) &&
            buffer_append(&to->entries, from->entries.bytes, from->entries.size) &&
            buffer_append(&to->slots, from->slots.bytes, from->slots.size) &&

@@ -169,11 +169,6 @@ static void mark_next(snapshot *snap, range_state state)
     }
 }
 
-static struct iovec piece_of(const range *r)
-{
-    return (struct iovec){(void *)r->address, r->size};
-}
-
 void snapshot_fetch(snapshot *snap)
 {
     struct iovec pieces[SAFE_READ_MAX_PIECES];
@@ -182,7 +177,7 @@ void snapshot_fetch(snapshot *snap)
         const range *first = &snap->ranges[snap->fetched];
         size_t count = snap->count - snap->fetched < most ? snap->count - snap->fetched : most;
         for (size_t i = 0; i < count; i++) {
-            pieces[i] = piece_of(&first[i]);
+            pieces[i] = (struct iovec){(void *)first[i].address, first[i].size};
         }
         size_t copied = safe_read(snap->reader, pieces, count, snap->bytes + first->offset);
         for (size_t i = 0; i < copied; i++) {

@@ -42,17 +42,10 @@ int datadog_config_from_dict(PyObject *dict, void *out);
 int otlp_config_from_dict(PyObject *dict, void *out);
 int pyroscope_config_from_dict(PyObject *dict, void *out);
 
-enum {
-    SPAN_VARIABLE,
-    LABELS_VARIABLE,
-    CONTEXT_VARIABLES
-};
-
 /* Each holds None, or an object of its type. */
 extern PyObject *context_variables[CONTEXT_VARIABLES];
 bool context_variables_create(void);
-const context_slot *context_slot_describe(context_slot *slot, int variable, PyTypeObject *type,
-                                          size_t offset);
+void context_variable_announce(int variable, PyTypeObject *type, size_t offset);
 
 /* A span takes effect at once, and changes to the labels when the block is entered. */
 PyObject *scope_of_span(PyObject *span);

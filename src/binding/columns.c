@@ -34,16 +34,9 @@ static bool check_ids(const Py_buffer *ids, Py_ssize_t count, const Py_buffer *c
 /* A sum of 64-bit values can need more than 64 bits, and a total must never wrap. */
 static PyObject *long_of(__int128 sum)
 {
-    if (sum >= INT64_MIN && sum <= INT64_MAX) {
-        return PyLong_FromLongLong((long long)sum);
-    }
-    unsigned long long low = (unsigned long long)sum;
-    PyObject *high = PyLong_FromLongLong((long long)(sum >> 64));
-    PyObject *shifted = high != NULL ? PyObject_CallMethod(high, "__lshift__", "i", 64) : NULL;
-    PyObject *whole = shifted != NULL ? PyObject_CallMethod(shifted, "__or__", "K", low) : NULL;
-    Py_XDECREF(high);
-    Py_XDECREF(shifted);
-    return whole;
+    return sum >= INT64_MIN && sum <= INT64_MAX
+               ? PyLong_FromLongLong((long long)sum)
+               : _PyLong_FromByteArray((unsigned char *)&sum, sizeof sum, PY_LITTLE_ENDIAN, true);
 }
 
 static PyObject *sums_of(const Py_buffer *ids, const Py_buffer *values, Py_ssize_t count)

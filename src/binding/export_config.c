@@ -1,4 +1,4 @@
-/* export_config.c: the destinations of a Recorder, from the dicts that _native.pyi describes. */
+/* export_config.c: the destinations of a Recorder, from the dicts that export_config.py makes. */
 #include "binding/binding.h"
 
 #include "export/destinations/config.h"
@@ -11,41 +11,14 @@ int optional_bytes(PyObject *object, void *out)
     return object == Py_None || PyArg_Parse(object, "y", out);
 }
 
-static int strings_in_groups(PyObject *object, size_t group, string_list *out)
-{
-    char *bytes;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(object, &bytes, &size) != 0) {
-        return 0;
-    }
-    size_t count = 0;
-    for (Py_ssize_t i = 0; i < size; i++) {
-        count += bytes[i] == '\0';
-    }
-    if (count % group != 0 || (size > 0 && bytes[size - 1] != '\0')) {
-        PyErr_SetString(PyExc_ValueError, "a list of strings is cut short");
-        return 0;
-    }
-    *out = (string_list){bytes, (size_t)size};
-    return 1;
-}
-
 static int strings(PyObject *object, void *out)
 {
-    return strings_in_groups(object, 1, out);
-}
-
-static int pairs(PyObject *object, void *out)
-{
-    return strings_in_groups(object, 2, out);
+    string_list *list = out;
+    return PyArg_Parse(object, "y#", &list->bytes, (Py_ssize_t *)&list->size);
 }
 
 static int parse_dict(PyObject *dict, const char *format, char **names, ...)
 {
-    if (!PyDict_Check(dict)) {
-        PyErr_SetString(PyExc_TypeError, "a destination is described by a dict");
-        return 0;
-    }
     PyObject *nothing = PyTuple_New(0);
     va_list targets;
     va_start(targets, names);
@@ -113,7 +86,7 @@ int otlp_config_from_dict(PyObject *dict, void *out)
     static char *names[] = {"route", "resource", "is_compressed", NULL};
     otlp_config *config = out;
     int is_compressed = 0;
-    int ok = parse_dict(dict, "O&O&p", names, route_from_dict, &config->route, pairs,
+    int ok = parse_dict(dict, "O&O&p", names, route_from_dict, &config->route, strings,
                         &config->resource, &is_compressed);
     config->is_compressed = is_compressed;
     return ok;
@@ -123,5 +96,6 @@ int pyroscope_config_from_dict(PyObject *dict, void *out)
 {
     static char *names[] = {"route", "labels", NULL};
     pyroscope_config *config = out;
-    return parse_dict(dict, "O&O&", names, route_from_dict, &config->route, pairs, &config->labels);
+    return parse_dict(dict, "O&O&", names, route_from_dict, &config->route, strings,
+                      &config->labels);
 }

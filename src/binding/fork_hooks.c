@@ -62,8 +62,9 @@ static int restart_if_needed(void)
 
 static int finish_fork(void *Py_UNUSED(nothing))
 {
-    if (postponements_left > 0 && current_frame_is_called_from(forking_frame) &&
-        Py_AddPendingCall(finish_fork, NULL) == 0) {
+    bool is_in_callee = forking_frame != 0 && forking_frame != current_frame_address() &&
+                        current_stack_has_frame(forking_frame, SIZE_MAX);
+    if (postponements_left > 0 && is_in_callee && Py_AddPendingCall(finish_fork, NULL) == 0) {
         postponements_left--;
         return 0;
     }
@@ -150,8 +151,7 @@ PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
     if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
         return PyDict_New();
     }
-    static const interpreter_fork_hooks in_every_fork = {before_any_fork, in_any_child};
-    process_install(&in_every_fork);
+    process_install(before_any_fork, in_any_child);
     restart = Py_NewRef(callback); /* an earlier one may belong to an interpreter that has ended */
     return Py_BuildValue("{sNsNsN}", hooks[0].ml_name, PyCFunction_New(&hooks[0], NULL),
                          hooks[1].ml_name, PyCFunction_New(&hooks[1], NULL), hooks[2].ml_name,

@@ -74,7 +74,8 @@ static origin *inherited_origin(uint64_t thread)
     running_jobs_read(thread, &list);
     running_job innermost = {0};
     for (size_t i = 0; i < list.count; i++) {
-        if (list.jobs[i].job > innermost.job && current_stack_has_frame(list.jobs[i].frame)) {
+        if (list.jobs[i].job > innermost.job &&
+            current_stack_has_frame(list.jobs[i].frame, MAX_HOOK_WALK)) {
             innermost = list.jobs[i];
         }
     }

@@ -1,7 +1,6 @@
 /* pprof_codec.c: the module's functions that load and save pprof. _native.pyi describes them. */
 #include "binding/binding.h"
 
-#include "base/varint.h"
 #include "export/encode/protobuf.h"
 #include "load/pprof_decoder.h"
 #include "profile.pb-c.h"

@@ -25,13 +25,11 @@ bool context_variables_create(void)
     return true;
 }
 
-const context_slot *context_slot_describe(context_slot *slot, int variable, PyTypeObject *type,
-                                          size_t offset)
+void context_variable_announce(int variable, PyTypeObject *type, size_t offset)
 {
     PyObject *object = context_variables[variable];
-    *slot = (context_slot){
-        {(uintptr_t)object, (uint64_t)PyObject_Hash(object)}, (uintptr_t)type, offset};
-    return slot;
+    dict_key key = {(uintptr_t)object, (uint64_t)PyObject_Hash(object)};
+    context_announce(variable, (context_slot){key, (uintptr_t)type, offset});
 }
 
 static Scope *scope_new(int variable)

@@ -15,9 +15,7 @@ typedef struct {
 
 static void register_slot(void)
 {
-    static context_slot slot;
-    context_announce_spans(
-        context_slot_describe(&slot, SPAN_VARIABLE, &SpanType, offsetof(Span, record)));
+    context_variable_announce(SPAN_VARIABLE, &SpanType, offsetof(Span, record));
 }
 
 static bool parse_hex(PyObject *string, uint64_t id[2])

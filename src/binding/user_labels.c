@@ -138,9 +138,7 @@ static bool add_mapping(labels_builder *builder, PyObject *mapping)
 
 static void register_slot(void)
 {
-    static context_slot slot;
-    context_announce_labels(
-        context_slot_describe(&slot, LABELS_VARIABLE, &LabelsType, sizeof(Labels)));
+    context_variable_announce(LABELS_VARIABLE, &LabelsType, sizeof(Labels));
 }
 
 PyObject *labels(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,

@@ -1,7 +1,5 @@
 #include "capture/renderer.h"
 
-#include "base/id_memo.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 

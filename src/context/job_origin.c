@@ -1,6 +1,7 @@
 #include "context/job_origin.h"
 
 #include "base/hash.h"
+#include "context/running_jobs.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,6 @@ enum {
 /* Each holds a reference. A thread takes one out while it compares it, so no lock is needed. */
 static _Atomic(origin *) recent[RECENT];
 static _Atomic size_t bytes_in_use;
-static _Atomic uint64_t without_frames;
 
 static size_t size_of(const origin *from)
 {
@@ -48,7 +48,7 @@ origin *origin_new(uintptr_t task, text name, const frame_position *frames, size
     /* The marker for the omitted frames takes the place of one. */
     size_t kept = depth <= MAX_ORIGIN_FRAMES ? depth : MAX_ORIGIN_FRAMES - 1;
     if (bytes_in_use > MAX_BYTES) {
-        without_frames++;
+        job_overflows++;
         kept = 0;
     }
     union {
@@ -79,11 +79,6 @@ void origin_release(origin *from)
         bytes_in_use -= size_of(from);
         free(from);
     }
-}
-
-uint64_t origins_without_frames(void)
-{
-    return without_frames;
 }
 
 const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash)

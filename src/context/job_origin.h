@@ -31,7 +31,6 @@ typedef struct {
 origin *origin_new(uintptr_t task, text name, const frame_position *frames, size_t depth);
 origin *origin_retain(origin *from); /* both accept NULL */
 void origin_release(origin *from);
-uint64_t origins_without_frames(void);
 
 /* NULL if the origin at `address` is no longer the one with `hash`. */
 const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash);

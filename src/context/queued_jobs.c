@@ -1,6 +1,7 @@
 #include "context/queued_jobs.h"
 
 #include "base/hash.h"
+#include "context/running_jobs.h"
 
 enum {
     BUCKETS = 2048,
@@ -10,7 +11,6 @@ enum {
 
 static _Atomic uintptr_t futures[BUCKETS][WAYS];
 static _Atomic uint64_t version;
-static _Atomic uint64_t overflows;
 
 static _Atomic uintptr_t *bucket_of(uintptr_t future)
 {
@@ -38,7 +38,7 @@ void queued_jobs_add(queue_ticket *ticket, uintptr_t future)
             return;
         }
     }
-    overflows++;
+    job_overflows++;
 }
 
 void queued_jobs_remove(queue_ticket *ticket)
@@ -62,9 +62,4 @@ bool queued_jobs_has(uintptr_t future)
 uint64_t queued_jobs_version(void)
 {
     return version;
-}
-
-uint64_t queued_jobs_overflows(void)
-{
-    return overflows;
 }

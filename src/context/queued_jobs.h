@@ -18,4 +18,3 @@ void queued_jobs_remove(queue_ticket *ticket); /* may be repeated, and may come 
 bool queued_jobs_has(uintptr_t future);
 
 uint64_t queued_jobs_version(void); /* changes when a future leaves */
-uint64_t queued_jobs_overflows(void);

@@ -9,20 +9,16 @@ enum {
     MAX_LABELS_BYTES = MAX_USER_LABELS * (LABEL_KEY_BYTES + LABEL_VALUE_BYTES + 2),
 };
 
-static _Atomic(const context_slot *) span_slot;
-static _Atomic(const context_slot *) labels_slot;
+static _Atomic(const context_slot *) announced[CONTEXT_VARIABLES];
 static _Atomic uint32_t generation = 1;
 static _Atomic uint64_t version;
 static _Atomic uint64_t runtime_id[2];
 
-void context_announce_spans(const context_slot *slot)
+void context_announce(int variable, context_slot slot)
 {
-    span_slot = slot;
-}
-
-void context_announce_labels(const context_slot *slot)
-{
-    labels_slot = slot;
+    static context_slot slots[CONTEXT_VARIABLES];
+    slots[variable] = slot;
+    announced[variable] = &slots[variable];
 }
 
 void hook_generation_advance(void)
@@ -73,7 +69,7 @@ static bool is_active(const span_record *span)
 
 bool span_has_ended(snapshot *snap, uintptr_t span)
 {
-    const span_record *copy = copy_record(snap, span_slot, span, sizeof *copy);
+    const span_record *copy = copy_record(snap, announced[SPAN_VARIABLE], span, sizeof *copy);
     return copy != NULL && !is_active(copy);
 }
 
@@ -121,8 +117,8 @@ static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t cont
 
 void request_context_read(snapshot *snap, uintptr_t context, request_context *out)
 {
-    const context_slot *spans = span_slot;
-    const context_slot *labels = labels_slot;
+    const context_slot *spans = announced[SPAN_VARIABLE];
+    const context_slot *labels = announced[LABELS_VARIABLE];
     out->span = 0;
     out->type.size = out->endpoint.size = 0;
     if (spans != NULL) {

@@ -47,9 +47,14 @@ typedef struct {
     size_t offset;
 } context_slot;
 
-/* Samplers do not read a variable until it has been announced, once, at its first use. */
-void context_announce_spans(const context_slot *slot);
-void context_announce_labels(const context_slot *slot);
+enum {
+    SPAN_VARIABLE,
+    LABELS_VARIABLE,
+    CONTEXT_VARIABLES
+};
+
+/* Samplers do not read a variable until it has been announced. Call once, at its first use. */
+void context_announce(int variable, context_slot slot);
 
 /* Call when the tracers' hooks are removed. Their spans could end unseen, so they all end now. */
 void hook_generation_advance(void);

@@ -19,7 +19,7 @@ typedef struct {
 static slot buckets[BUCKETS][JOBS_PER_THREAD];
 static _Atomic uint32_t entries[BUCKETS];
 static _Atomic uint64_t last_job;
-static _Atomic uint64_t overflows;
+_Atomic uint64_t job_overflows;
 
 uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
                             uint64_t origin_hash)
@@ -37,7 +37,7 @@ uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
             return job;
         }
     }
-    overflows++;
+    job_overflows++;
     return job;
 }
 
@@ -81,11 +81,6 @@ void running_jobs_read(uint64_t thread, job_list *list)
     list->count = find_jobs(thread, list->jobs);
 }
 
-uint64_t running_jobs_overflows(void)
-{
-    return overflows;
-}
-
 void running_jobs_forget(void)
 {
     for (size_t i = 0; last_job != 0 && i < (size_t)BUCKETS * JOBS_PER_THREAD; i++) {
@@ -94,5 +89,5 @@ void running_jobs_forget(void)
             free_slot(s);
         }
     }
-    overflows = 0;
+    job_overflows = 0;
 }

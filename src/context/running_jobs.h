@@ -36,6 +36,7 @@ typedef struct {
 } job_list;
 
 void running_jobs_read(uint64_t thread, job_list *list);
-
-uint64_t running_jobs_overflows(void);
 void running_jobs_forget(void);
+
+/* How often a job has lost its origin, its origin's frames or its queue time at a cap. */
+extern _Atomic uint64_t job_overflows;

@@ -81,17 +81,6 @@ static inline uintptr_t frame_instruction(const py_frame *frame)
 #endif
 }
 
-/* Which of a code object's per-thread copies of its bytecode the frame runs. */
-static inline int32_t frame_bytecode_copy(const py_frame *frame)
-{
-#ifdef Py_GIL_DISABLED
-    return frame->tlbc_index;
-#else
-    (void)frame;
-    return 0;
-#endif
-}
-
 /* Whether this is the shim that CPython pushes when C code enters the interpreter. It is not a
  * Python frame, and only its `owner` and `previous` are set. */
 static inline bool frame_is_entry_shim(const py_frame *frame)
@@ -118,11 +107,6 @@ static inline size_t code_frame_bytes(const PyCodeObject *code)
     return FRAME_HEAD_BYTES +
            (((size_t)code->co_nlocalsplus + (size_t)code->co_stacksize) * WORD_BYTES);
 #endif
-}
-
-static inline bool generator_is_unstarted(const PyGenObject *generator)
-{
-    return generator->gi_frame_state == FRAME_CREATED;
 }
 
 static inline bool generator_is_suspended(const PyGenObject *generator)

@@ -78,7 +78,7 @@ size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
     return count;
 }
 
-static bool is_on_stack(uintptr_t address, size_t max_steps)
+bool current_stack_has_frame(uintptr_t address, size_t max_steps)
 {
     const py_frame *frame = (const py_frame *)current_frame_address();
     for (size_t steps = 0; frame != NULL && ADDRESS(frame) != address && steps < max_steps;
@@ -86,14 +86,4 @@ static bool is_on_stack(uintptr_t address, size_t max_steps)
         frame = frame->previous;
     }
     return ADDRESS(frame) == address;
-}
-
-bool current_stack_has_frame(uintptr_t frame)
-{
-    return is_on_stack(frame, MAX_HOOK_WALK);
-}
-
-bool current_frame_is_called_from(uintptr_t frame)
-{
-    return frame != 0 && frame != current_frame_address() && is_on_stack(frame, SIZE_MAX);
 }

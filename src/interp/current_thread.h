@@ -27,8 +27,5 @@ typedef struct {
  * Returns how many frames the task has, counting no further than MAX_HOOK_WALK. */
 size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max);
 
-/* Whether `frame` is the innermost frame, or one of its nearest MAX_HOOK_WALK callers. */
-bool current_stack_has_frame(uintptr_t frame);
-
-/* Whether `frame` called the innermost frame, directly or through any number of others. */
-bool current_frame_is_called_from(uintptr_t frame);
+/* Whether `address` is the innermost frame, or one of its nearest `max_steps` callers. */
+bool current_stack_has_frame(uintptr_t address, size_t max_steps);

@@ -46,7 +46,6 @@ static bool matches_our_headers(void)
 static void learn_addresses(PyInterpreterState *interpreter)
 {
     layout.interpreter = ADDRESS(interpreter);
-    layout.gil_bytes = sizeof(struct _gil_runtime_state);
 #if PY_AT_LEAST(13)
     const _Py_DebugOffsets *table = &_PyRuntime.debug_offsets;
     layout.thread_list = layout.interpreter + table->interpreter_state.threads_head - WORD_BYTES;

@@ -23,7 +23,6 @@ typedef struct {
     uintptr_t interpreter;
     uintptr_t thread_list; /* the next thread id, and the newest thread state */
     uintptr_t gil;
-    size_t gil_bytes;
     uintptr_t collecting_frame; /* 3.15 on */
     struct {
         dict_key module_name, name, active, main_thread, running_loop, children, group_waiter;

@@ -49,7 +49,7 @@ bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil)
 
 bool gil_owns_futex(uintptr_t futex)
 {
-    return futex - layout.gil < layout.gil_bytes;
+    return futex - layout.gil < sizeof(py_gil);
 }
 
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)

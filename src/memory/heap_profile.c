@@ -48,7 +48,6 @@ heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
     if (heap == NULL) {
         return NULL;
     }
-
     *heap = (heap_profile){.listener = {.interval = interval, .on_block = push_block},
                            .queue = queue,
                            .id = unique_bits() | 1,

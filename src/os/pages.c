@@ -3,14 +3,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#if defined(__SANITIZE_THREAD__)
-#define UNDER_THREAD_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define UNDER_THREAD_SANITIZER
-#endif
-#endif
-
 static void *map(size_t size, int flags)
 {
     void *pages =
@@ -34,8 +26,8 @@ void *pages_map_sparse(size_t size)
 
 void *pages_grow(void *pages, size_t size, size_t new_size)
 {
-#ifdef UNDER_THREAD_SANITIZER
-    /* It does not see mremap(), and would report a reused address as a race. */
+#ifdef __SANITIZE_THREAD__
+    /* ThreadSanitizer does not see mremap(), and would report a reused address as a race. */
     void *moved = pages_map(new_size);
     if (moved != NULL) {
         memcpy(moved, pages, size);

@@ -1,6 +1,5 @@
 #include "profile/window_import.h"
 
-#include "base/id_memo.h"
 #include "profile/window_layout.h"
 
 typedef enum {

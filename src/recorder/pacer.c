@@ -60,8 +60,7 @@ static void adjust_period(pacer *p, int64_t now_ns, int64_t cpu_ns)
     double budget = p->wanted.max_overhead + (p->saved_ns / SPREAD_NS);
 
     /* One expensive interval, such as the end of a window, counts against the budget. It is not
-     * used to predict a tick's cost.
-     */
+     * used to predict a tick's cost. */
     double cost_ns = spent_ns / (double)(p->ticks - p->adjusted.ticks);
     double usual_cost_ns = fmin(cost_ns, p->tick_cost_ns);
     p->tick_cost_ns = cost_ns;

@@ -10,7 +10,8 @@
 
 #include <stdlib.h>
 
-static const interpreter_fork_hooks *interpreter;
+static void (*interpreter_before_fork)(void);
+static void (*interpreter_in_child)(void);
 
 /* Its destructor tells us that the main thread has ended. */
 static pthread_key_t main_thread_key;
@@ -39,7 +40,7 @@ static void before_fork(void)
 {
     curl_guard_before_fork();
     profiler_threads_before_fork();
-    interpreter->before_fork();
+    interpreter_before_fork();
 }
 
 static void in_parent(void)
@@ -50,7 +51,7 @@ static void in_parent(void)
 
 static void in_child(void)
 {
-    interpreter->in_child();
+    interpreter_in_child();
     recorders_abandon();
     profiler_threads_in_child();
     curl_guard_in_child();
@@ -61,10 +62,11 @@ static void in_child(void)
     watch_this_thread_as_main();
 }
 
-void process_install(const interpreter_fork_hooks *hooks)
+void process_install(void (*before)(void), void (*child)(void))
 {
-    if (interpreter == NULL) {
-        interpreter = hooks;
+    if (interpreter_before_fork == NULL) {
+        interpreter_before_fork = before;
+        interpreter_in_child = child;
         has_main_thread_key = pthread_key_create(&main_thread_key, on_main_thread_end) == 0;
         pthread_atfork(before_fork, in_parent, in_child);
     }

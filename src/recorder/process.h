@@ -32,14 +32,9 @@
 
 #include "recorder/recorder.h"
 
-/* Both run inside every fork, including one from C. */
-typedef struct {
-    void (*before_fork)(void);
-    void (*in_child)(void);
-} interpreter_fork_hooks;
-
-/* Before the first recorder is made. It may be repeated. `hooks` is static. */
-void process_install(const interpreter_fork_hooks *hooks);
+/* Call before the first recorder is made; it may be repeated. The arguments are the interpreter's
+ * hooks, which run inside every fork, including one from C. */
+void process_install(void (*before)(void), void (*child)(void));
 
 /* Between recorder_new() and recorder_start(). */
 void process_watch_exit(const recorder_config *config);

@@ -2,7 +2,7 @@
 
 #include "base/unique_bits.h"
 #include "context/ended_requests.h"
-#include "context/queued_jobs.h"
+#include "context/running_jobs.h"
 #include "events/event_queue.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
@@ -32,7 +32,7 @@ struct sampler {
     event_queue *events;     /* NULL unless some kind of event is sampled */
     heap_profile *heap;      /* NULL unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
-    uint64_t job_losses_at_start;
+    uint64_t job_overflows_at_start;
     uint64_t requests_read;
     uint64_t requests_ended; /* when the events were last drained */
     struct {
@@ -43,11 +43,6 @@ struct sampler {
     stack_reader reader;
     renderer renderer;
 };
-
-static uint64_t job_losses(void)
-{
-    return running_jobs_overflows() + origins_without_frames() + queued_jobs_overflows();
-}
 
 static void use_window(sampler *s, window *win)
 {
@@ -82,7 +77,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->renderer.config = config->capture;
     s->renderer.codes = s->reader.codes;
     s->timeline = config->timeline;
-    s->job_losses_at_start = job_losses();
+    s->job_overflows_at_start = job_overflows;
     s->requests_read = ended_requests_count();
 
     moment start = {.ns = clock_monotonic_ns()};
@@ -202,7 +197,6 @@ static uint64_t process_identity(void)
     uint64_t pid = (uint64_t)process_id();
     uint64_t known = identity;
     if (known >> 32 != pid) {
-
         atomic_compare_exchange_strong(&identity, &known, pid << 32 | (uint32_t)unique_bits());
     }
     return identity;
@@ -272,7 +266,7 @@ sampler_counts sampler_count(const sampler *s)
         .unreadable =
             s->tick.unreadable + (s->events != NULL ? event_queue_unreadable(s->events) : 0),
         .overflowed = s->tick.overflowed + s->earlier_losses + losses_of(s->tick.win) +
-                      (job_losses() - s->job_losses_at_start) +
+                      (job_overflows - s->job_overflows_at_start) +
                       (s->heap != NULL ? heap_profile_lost(s->heap) : 0),
     };
 }

@@ -28,8 +28,8 @@ static void add_to_list(thread_table *table, sampled_thread *t, bool cold)
 {
     t->is_cold = cold;
     t->slot = thread_count(list_of(table, t));
-    buffer_append(list_of(table, t), (const void *)&t,
-                  sizeof(sampled_thread *)); /* add() has reserved room */
+    /* This cannot fail, as add() has reserved room. */
+    buffer_append(list_of(table, t), (const void *)&t, sizeof(sampled_thread *));
 }
 
 static void remove_from_list(thread_table *table, const sampled_thread *t)

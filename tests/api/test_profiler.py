@@ -1,4 +1,6 @@
+import gc
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -164,3 +166,13 @@ def test_a_recording_used_out_of_turn_says_so():
     with pytest.raises(ProfilerError, match="used once"), recording:
         pass
     assert recording.stop() is recording.profile
+
+
+def test_a_running_profiler_is_kept_alive(tmp_path):
+    profiler = Profiler(output_prefix=tmp_path / "out")
+    profiler.start()
+    reference = weakref.ref(profiler)
+    del profiler
+    gc.collect()
+    reference().stop()
+    assert reference() is None

@@ -30,6 +30,7 @@ SANITIZERS = {
     # gcc warns that TSan does not model fences. That can only add reports, never hide one.
     "tsan": ["-fsanitize=thread", "-Wno-tsan", "-Wno-unknown-warning-option"],
 }
+SANITIZERS["tsan"].append("-D__SANITIZE_THREAD__=1")  # as gcc defines it, and clang does not
 
 
 @functools.cache

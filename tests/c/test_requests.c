@@ -4,6 +4,7 @@
 #include "context/ended_requests.h"
 #include "context/job_origin.h"
 #include "context/queued_jobs.h"
+#include "context/running_jobs.h"
 #include "profile/keys.h"
 #include "profile/window_read.h"
 
@@ -37,7 +38,7 @@ static void test_equal_origins_are_one_and_others_lose_their_frames_at_the_cap(v
     CHECK_EQ(held[0]->depth, MAX_ORIGIN_FRAMES);
     CHECK_EQ(held[ROUNDS - 1]->omitted, MAX_ORIGIN_FRAMES);
     CHECK(text_equal(origin_name(held[ROUNDS - 1]), TEXT("task")));
-    CHECK(origins_without_frames() > 0);
+    CHECK(job_overflows > 0);
     for (size_t i = 0; i < ROUNDS; i++) {
         origin_release(held[i]);
     }

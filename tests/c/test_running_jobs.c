@@ -59,9 +59,9 @@ static void test_a_job_without_room_is_counted_and_harms_no_other(void)
     for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
         jobs[i] = running_jobs_enter(3, i, i, i);
     }
-    CHECK_EQ(running_jobs_overflows(), 0);
+    CHECK_EQ(job_overflows, 0);
     uint64_t unlinked = running_jobs_enter(3 + SAME_BUCKET, 1, 1, 1);
-    CHECK_EQ(running_jobs_overflows(), 1);
+    CHECK_EQ(job_overflows, 1);
     CHECK_EQ(count_jobs(3 + SAME_BUCKET), 0);
     running_jobs_leave(3 + SAME_BUCKET, unlinked);
     CHECK_EQ(count_jobs(3), JOBS_PER_THREAD);
@@ -76,7 +76,7 @@ static void test_leaving_a_forgotten_job_spares_its_successor(void)
     uint64_t before_fork = running_jobs_enter(4, 1, 1, 1);
     running_jobs_forget();
     CHECK_EQ(count_jobs(4), 0);
-    CHECK_EQ(running_jobs_overflows(), 0);
+    CHECK_EQ(job_overflows, 0);
     uint64_t after_fork = running_jobs_enter(4, 2, 2, 2);
     running_jobs_leave(4, before_fork);
     CHECK_EQ(count_jobs(4), 1);
@@ -121,7 +121,7 @@ static void test_a_reader_sees_only_whole_links_of_the_right_thread(void)
     for (size_t i = 0; i < WRITERS; i++) {
         pthread_join(writers[i], NULL);
     }
-    CHECK_EQ(running_jobs_overflows(), 0);
+    CHECK_EQ(job_overflows, 0);
 }
 
 int main(void)

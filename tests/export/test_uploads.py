@@ -2,6 +2,7 @@
 
 import os
 import platform
+import socketserver
 import tempfile
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -21,6 +22,27 @@ from support import (
 
 from ddprof_native import Profile, Profiler
 from ddprof_native._pytest.fake_agent import LoopbackAgent
+
+
+class UnixAgent(LoopbackAgent):
+    def __init__(self, path):
+        self._path = path
+        super().__init__()
+
+    def _listen(self):
+        server = socketserver.ThreadingUnixStreamServer(self._path, self._handle)
+        return server, f"unix://{self._path}"
+
+
+class RefusingAgent(LoopbackAgent):
+    """Answers its first upload with `status`."""
+
+    def __init__(self, status):
+        super().__init__()
+        self._refusals = iter([status])
+
+    def _accept(self, upload):
+        return next(self._refusals, None) or super()._accept(upload)
 
 
 def test_an_upload_says_who_sent_it_and_when(ddprof_agent):
@@ -50,7 +72,7 @@ def test_uploads_reach_a_unix_socket():
     # Not tmp_path, which can be too long for a socket's address.
     with (
         tempfile.TemporaryDirectory() as folder,
-        LoopbackAgent(socket_path=f"{folder}/apm.socket") as agent,
+        UnixAgent(f"{folder}/apm.socket") as agent,
     ):
         with Profiler(agent_url=agent.url, rate=1000):
             burn_until_sampled()
@@ -88,7 +110,7 @@ def test_proxy_variables_do_not_divert_uploads(ddprof_agent):
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_passing_failure_is_retried(status):
-    with LoopbackAgent(refusals=[status]) as agent:
+    with RefusingAgent(status) as agent:
         with Profiler(agent_url=agent.url, upload_interval="1h", rate=1000) as profiler:
             burn_until_sampled()
             profiler.flush()
@@ -97,7 +119,7 @@ def test_a_passing_failure_is_retried(status):
 
 
 def test_a_refusal_for_good_is_counted_and_not_retried():
-    with LoopbackAgent(refusals=[400]) as agent:
+    with RefusingAgent(400) as agent:
         with Profiler(agent_url=agent.url, upload_timeout=TIMEOUT) as profiler:
             profiler.flush()
             assert "400" in profiler.stats()["last_error"]

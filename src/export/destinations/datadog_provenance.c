@@ -122,9 +122,9 @@ static void scan_folders(blocking_call *base)
     buffer_free(&self->json);
 }
 
-static void dispose(blocking_call *base)
+static void dispose(void *base)
 {
-    provenance *self = (provenance *)base;
+    provenance *self = base;
     buffer_free(&self->folders);
     buffer_free(&self->main_package);
     buffer_free(&self->json);
@@ -148,7 +148,7 @@ blocking_call *provenance_new(const code_sources *sources)
     if (!buffer_append(&self->folders, folders.bytes, folders.size) ||
         !buffer_append(&self->main_package, package.bytes, package.size) ||
         !buffer_printf(&self->json, "{\"v1\":[") || !append_stdlib(&self->json, sources)) {
-        dispose(&self->blocking_call);
+        dispose(self);
         return NULL;
     }
     self->sources_hash =

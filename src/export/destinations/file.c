@@ -57,7 +57,7 @@ static void write_file(blocking_call *base)
                                         temporary, self->body.bytes, self->body.size);
 }
 
-static void dispose_of_write(blocking_call *base)
+static void dispose_of_write(void *base)
 {
     buffer_free(&((file_write *)base)->body);
     free(base);

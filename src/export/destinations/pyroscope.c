@@ -11,7 +11,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MAX_DEPTH = 1000, /* the server would cut a deeper stack at the leaf end */
@@ -40,15 +39,13 @@ typedef struct {
     buffer label_strings;
     Pyroscope__LabelPair labels[MAX_GIVEN_LABELS + 2]; /* __name__, __delta__, and the user's */
     size_t label_count;
-    push_encoder *encoding;
+    push_encoder encoding; /* all zeros between windows */
 } pyroscope_destination;
 
 static Pyroscope__LabelPair label_pair(const char *name, const char *value)
 {
-    Pyroscope__LabelPair pair = PYROSCOPE__LABEL_PAIR__INIT;
-    pair.name = (char *)name;
-    pair.value = (char *)value;
-    return pair;
+    return (Pyroscope__LabelPair){MESSAGE(pyroscope__label_pair), .name = (char *)name,
+                                  .value = (char *)value};
 }
 
 static bool append_series(pyroscope_destination *server, const char *name, const buffer *profile)
@@ -59,26 +56,18 @@ static bool append_series(pyroscope_destination *server, const char *name, const
     snprintf(uuid, sizeof uuid,
              "%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-8%03" PRIx64 "-%012" PRIx64, high >> 32,
              (high >> 16) & 0xFFFF, high & 0xFFF, low >> 52, low & 0xFFFFFFFFFFFF);
-    Pyroscope__RawSample raw = PYROSCOPE__RAW_SAMPLE__INIT;
-    Pyroscope__RawSample *raw_list = &raw;
+    Pyroscope__RawSample raw = {MESSAGE(pyroscope__raw_sample), .id = uuid};
     raw.raw_profile = protobuf_bytes(buffer_text(profile));
-    raw.id = uuid;
 
     server->labels[0] = label_pair("__name__", name);
     Pyroscope__LabelPair *labels[MAX_GIVEN_LABELS + 2];
     for (size_t i = 0; i < server->label_count; i++) {
         labels[i] = &server->labels[i];
     }
-    Pyroscope__Series series = PYROSCOPE__SERIES__INIT;
-    Pyroscope__Series *series_list = &series;
-    series.n_labels = server->label_count;
-    series.labels = labels;
-    series.n_samples = 1;
-    series.samples = &raw_list;
-    Pyroscope__PushRequest piece = PYROSCOPE__PUSH_REQUEST__INIT;
-    piece.n_series = 1;
-    piece.series = &series_list;
-    return protobuf_append(&server->encoding->request, &piece.base);
+    Pyroscope__Series series = {MESSAGE(pyroscope__series), .n_labels = server->label_count,
+                                .labels = labels, ONE(samples, &raw)};
+    Pyroscope__PushRequest piece = {MESSAGE(pyroscope__push_request), ONE(series, &series)};
+    return protobuf_append(&server->encoding.request, &piece.base);
 }
 
 static bool end_request(push_encoder *enc)
@@ -113,7 +102,7 @@ static sample_type_list next_profile(const window *win, int previous)
 /* Adds some rows to the part. Returns EAGAIN until it is full, or the rows run out. */
 static int fill_part(pyroscope_destination *server, const window *win)
 {
-    push_encoder *enc = server->encoding;
+    push_encoder *enc = &server->encoding;
     /* The server keeps one profile per series and millisecond, so each part starts 1 ms later. */
     pyroscope_part_plan plan = {win, enc->types, MAX_SERIES_LABELS - server->label_count,
                                 enc->parts_done * NS_PER_MS};
@@ -132,7 +121,7 @@ static int fill_part(pyroscope_destination *server, const window *win)
 
 static int encode_part(pyroscope_destination *server)
 {
-    push_encoder *enc = server->encoding;
+    push_encoder *enc = &server->encoding;
     pprof_options options = {.module_names = server->base.module_names,
                              .max_depth = MAX_DEPTH,
                              .types = enc->types,
@@ -153,7 +142,7 @@ static int encode_part(pyroscope_destination *server)
 
 static int step(pyroscope_destination *server, const window *win, buffer *body)
 {
-    push_encoder *enc = server->encoding;
+    push_encoder *enc = &server->encoding;
     if (enc->types.count == 0) {
         enc->types = next_profile(win, -1);
     }
@@ -182,15 +171,12 @@ static int step(pyroscope_destination *server, const window *win, buffer *body)
 
 static void end_encoding(pyroscope_destination *server)
 {
-    push_encoder *enc = server->encoding;
-    if (enc != NULL) {
-        pprof_encoder_free(enc->encoder);
-        pyroscope_part_close(&enc->part);
-        buffer_free(&enc->request);
-        buffer_free(&enc->body);
-        free(enc);
-        server->encoding = NULL;
-    }
+    push_encoder *enc = &server->encoding;
+    pprof_encoder_free(enc->encoder);
+    pyroscope_part_close(&enc->part);
+    buffer_free(&enc->request);
+    buffer_free(&enc->body);
+    *enc = (push_encoder){0};
 }
 
 static int pyroscope_encode(destination *self, const window *win, const delivery_stats *so_far,
@@ -198,10 +184,7 @@ static int pyroscope_encode(destination *self, const window *win, const delivery
 {
     (void)so_far;
     pyroscope_destination *server = (pyroscope_destination *)self;
-    if (server->encoding == NULL) {
-        server->encoding = calloc(1, sizeof *server->encoding);
-    }
-    int error = server->encoding == NULL ? ENOMEM : step(server, win, body);
+    int error = step(server, win, body);
     if (error != EAGAIN) {
         end_encoding(server);
     }

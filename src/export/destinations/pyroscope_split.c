@@ -1,7 +1,5 @@
 #include "export/destinations/pyroscope_split.h"
 
-#include "base/id_memo.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 

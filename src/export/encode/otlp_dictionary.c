@@ -1,6 +1,5 @@
 #include "export/encode/otlp_dictionary.h"
 
-#include "base/id_memo.h"
 #include "export/encode/protobuf.h"
 
 #include <endian.h>
@@ -18,14 +17,11 @@ static int32_t intern(otlp_dictionary *dict, otlp_table table, const Otlp__Dicti
     return index == INTERN_FULL ? 0 : (int32_t)index;
 }
 
-#define PIECE(field, entry)                                                                        \
-    (&(Otlp__Dictionary){PROTOBUF_C_MESSAGE_INIT(&otlp__dictionary__descriptor), .n_##field = 1,   \
-                         .field = (entry)})
+#define PIECE(...) (&(Otlp__Dictionary){MESSAGE(otlp__dictionary), ONE(__VA_ARGS__)})
 
 int32_t otlp_string(otlp_dictionary *dict, text string)
 {
-    ProtobufCBinaryData bytes = protobuf_bytes(string);
-    return intern(dict, OTLP_STRINGS, PIECE(string_table, &bytes));
+    return intern(dict, OTLP_STRINGS, PIECE(string_table, protobuf_bytes(string)));
 }
 
 Otlp__AnyValue otlp_value_of(label attribute)
@@ -45,10 +41,9 @@ Otlp__AnyValue otlp_value_of(label attribute)
 int32_t otlp_attribute(otlp_dictionary *dict, label attribute)
 {
     Otlp__AnyValue value = otlp_value_of(attribute);
-    Otlp__Attribute entry = OTLP__ATTRIBUTE__INIT;
+    Otlp__Attribute entry = {MESSAGE(otlp__attribute), .value = &value};
     entry.key_strindex = otlp_string(dict, attribute.key);
-    entry.value = &value;
-    return intern(dict, OTLP_ATTRIBUTES, PIECE(attribute_table, &(Otlp__Attribute *){&entry}));
+    return intern(dict, OTLP_ATTRIBUTES, PIECE(attribute_table, &entry));
 }
 
 int32_t otlp_link(otlp_dictionary *dict, const uint64_t trace_id[2], uint64_t span_id)
@@ -58,7 +53,7 @@ int32_t otlp_link(otlp_dictionary *dict, const uint64_t trace_id[2], uint64_t sp
     Otlp__Link entry = OTLP__LINK__INIT;
     entry.trace_id = (ProtobufCBinaryData){sizeof trace, (uint8_t *)trace};
     entry.span_id = (ProtobufCBinaryData){sizeof span, (uint8_t *)&span};
-    return intern(dict, OTLP_LINKS, PIECE(link_table, &(Otlp__Link *){&entry}));
+    return intern(dict, OTLP_LINKS, PIECE(link_table, &entry));
 }
 
 static int32_t frame_string(otlp_dictionary *dict, string_id id)
@@ -75,7 +70,7 @@ static int32_t function_of(otlp_dictionary *dict, const stored_frame *frame)
         dict->module_names ? entry.system_name_strindex : frame_string(dict, frame->name);
     entry.filename_strindex = frame_string(dict, frame->file);
     entry.start_line = frame->first_line;
-    return intern(dict, OTLP_FUNCTIONS, PIECE(function_table, &(Otlp__Function *){&entry}));
+    return intern(dict, OTLP_FUNCTIONS, PIECE(function_table, &entry));
 }
 
 static int32_t location_of(otlp_dictionary *dict, frame_id id)
@@ -85,22 +80,16 @@ static int32_t location_of(otlp_dictionary *dict, frame_id id)
         return (int32_t)known;
     }
     const stored_frame *frame = window_frame_at(dict->win, id);
-    Otlp__Line line = OTLP__LINE__INIT;
+    Otlp__Line line = {MESSAGE(otlp__line), .line = frame->line, .column = frame->column};
     line.function_index = function_of(dict, frame);
-    line.line = frame->line;
-    line.column = frame->column;
-    Otlp__Line *lines = &line;
-    Otlp__Location entry = OTLP__LOCATION__INIT;
-    entry.n_lines = 1;
-    entry.lines = &lines;
+    Otlp__Location entry = {MESSAGE(otlp__location), ONE(lines, &line)};
     int32_t type;
     if (frame->module != 0 || frame->first_line != 0) { /* it is not a marker frame */
         type = otlp_attribute(dict, (label){TEXT("profile.frame.type"), TEXT("cpython"), 0});
         entry.n_attribute_indices = 1;
         entry.attribute_indices = &type;
     }
-    int32_t index =
-        intern(dict, OTLP_LOCATIONS, PIECE(location_table, &(Otlp__Location *){&entry}));
+    int32_t index = intern(dict, OTLP_LOCATIONS, PIECE(location_table, &entry));
     return (int32_t)id_memo_put(&dict->locations, id, (uint32_t)index);
 }
 
@@ -110,30 +99,25 @@ int32_t otlp_stack(otlp_dictionary *dict, stack_id stack)
     if (id_memo_get(&dict->stacks, stack, &known)) {
         return (int32_t)known;
     }
-    Otlp__Stack entry = OTLP__STACK__INIT;
+    Otlp__Stack entry = {MESSAGE(otlp__stack), .location_indices = dict->location_indices};
     const frame_id *frames = window_stack_at(dict->win, stack, &entry.n_location_indices);
     for (size_t i = 0; i < entry.n_location_indices; i++) {
         dict->location_indices[i] = location_of(dict, frames[i]);
     }
-    entry.location_indices = dict->location_indices;
-    int32_t index = intern(dict, OTLP_STACKS, PIECE(stack_table, &(Otlp__Stack *){&entry}));
+    int32_t index = intern(dict, OTLP_STACKS, PIECE(stack_table, &entry));
     return (int32_t)id_memo_put(&dict->stacks, stack, (uint32_t)index);
 }
-
-#define EMPTY(Type, INIT) (&(Type *){&(Type)INIT}) /* NOLINT(bugprone-macro-parentheses) */
 
 void otlp_dictionary_open(otlp_dictionary *dict, const window *win, bool module_names)
 {
     dict->win = win;
     dict->module_names = module_names;
-    intern(dict, OTLP_MAPPINGS, PIECE(mapping_table, EMPTY(Otlp__Mapping, OTLP__MAPPING__INIT)));
-    intern(dict, OTLP_LOCATIONS,
-           PIECE(location_table, EMPTY(Otlp__Location, OTLP__LOCATION__INIT)));
-    intern(dict, OTLP_FUNCTIONS,
-           PIECE(function_table, EMPTY(Otlp__Function, OTLP__FUNCTION__INIT)));
+    intern(dict, OTLP_MAPPINGS, PIECE(mapping_table, &(Otlp__Mapping){MESSAGE(otlp__mapping)}));
+    intern(dict, OTLP_LOCATIONS, PIECE(location_table, &(Otlp__Location){MESSAGE(otlp__location)}));
+    intern(dict, OTLP_FUNCTIONS, PIECE(function_table, &(Otlp__Function){MESSAGE(otlp__function)}));
     intern(dict, OTLP_ATTRIBUTES,
-           PIECE(attribute_table, EMPTY(Otlp__Attribute, OTLP__ATTRIBUTE__INIT)));
-    intern(dict, OTLP_STACKS, PIECE(stack_table, EMPTY(Otlp__Stack, OTLP__STACK__INIT)));
+           PIECE(attribute_table, &(Otlp__Attribute){MESSAGE(otlp__attribute)}));
+    intern(dict, OTLP_STACKS, PIECE(stack_table, &(Otlp__Stack){MESSAGE(otlp__stack)}));
     otlp_string(dict, TEXT(""));
     otlp_link(dict, (uint64_t[2]){0}, 0);
 }

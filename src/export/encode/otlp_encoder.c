@@ -2,7 +2,7 @@
  * only shape that every receiver accepts: Pyroscope refuses a sample with several values. */
 #include "export/encode/otlp_encoder.h"
 
-#include "base/id_memo.h"
+#include "base/addr_map.h"
 #include "base/unique_bits.h"
 #include "export/encode/gzip.h"
 #include "export/encode/otlp_dictionary.h"
@@ -142,16 +142,13 @@ static void pack_sum(otlp_encoder *enc, uint32_t id)
     const sum_key *key = intern_table_key(&enc->sums, id, NULL);
     size_t size;
     int32_t *context = (int32_t *)intern_table_key(&enc->contexts, key->context, &size);
-    Otlp__Sample message = OTLP__SAMPLE__INIT;
-    Otlp__Sample *list = &message;
-    message.stack_index = key->stack;
-    message.link_index = context[0];
-    message.n_attribute_indices = (size / sizeof *context) - 1;
-    message.attribute_indices = context + 1;
-    message.n_values = 1;
-    Otlp__Profile piece = OTLP__PROFILE__INIT;
-    piece.n_samples = 1;
-    piece.samples = &list;
+    Otlp__Sample message = {MESSAGE(otlp__sample),
+                            .stack_index = key->stack,
+                            .link_index = context[0],
+                            .n_attribute_indices = (size / sizeof *context) - 1,
+                            .attribute_indices = context + 1,
+                            .n_values = 1};
+    Otlp__Profile piece = {MESSAGE(otlp__profile), ONE(samples, &message)};
     for (size_t column = 0; column < (size_t)enc->types.count; column++) {
         message.values = &BUFFER_ITEMS(enc->sums.values, sum)[id].values[enc->types.ids[column]];
         if (*message.values != 0) {
@@ -163,13 +160,9 @@ static void pack_sum(otlp_encoder *enc, uint32_t id)
 static bool append_resource_attribute(buffer *out, label attribute)
 {
     Otlp__AnyValue value = otlp_value_of(attribute);
-    Otlp__KeyValue pair = OTLP__KEY_VALUE__INIT;
-    Otlp__KeyValue *list = &pair;
-    pair.key = protobuf_bytes(attribute.key);
-    pair.value = &value;
-    Otlp__Resource piece = OTLP__RESOURCE__INIT;
-    piece.n_attributes = 1;
-    piece.attributes = &list;
+    Otlp__KeyValue pair = {MESSAGE(otlp__key_value), .key = protobuf_bytes(attribute.key),
+                           .value = &value};
+    Otlp__Resource piece = {MESSAGE(otlp__resource), ONE(attributes, &pair)};
     return protobuf_append(out, &piece.base);
 }
 
@@ -219,8 +212,7 @@ static bool write_field_headers(otlp_encoder *enc)
     Otlp__Scope scope = OTLP__SCOPE__INIT;
     scope.name = protobuf_bytes(TEXT("ddprof-native"));
     scope.version = protobuf_bytes(enc->options.version);
-    Otlp__ScopeProfiles scoped = OTLP__SCOPE_PROFILES__INIT;
-    scoped.scope = &scope;
+    Otlp__ScopeProfiles scoped = {MESSAGE(otlp__scope_profiles), .scope = &scope};
     buffer inner = {0};
     buffer *head = &enc->segments[SEGMENT_HEAD];
     ok = ok && append_resource(&inner, enc->options.resource) &&
@@ -296,26 +288,22 @@ static int step(otlp_encoder *enc, buffer *out)
     return enc->stage == STAGE_PACKING ? pack_some(enc) : write_some(enc, out);
 }
 
-static otlp_encoder *new_encoder(const window *win, const otlp_options *options)
+static void begin(otlp_encoder *enc, const window *win, const otlp_options *options)
 {
-    otlp_encoder *enc = calloc(1, sizeof *enc);
-    if (enc != NULL) {
-        enc->win = win;
-        enc->options = *options;
-        enc->types = window_types(win);
-        otlp_dictionary_open(&enc->dictionary, win, options->module_names);
-        for (size_t column = 0; column < (size_t)enc->types.count; column++) {
-            begin_profile(enc, column);
-        }
+    enc->win = win;
+    enc->options = *options;
+    enc->types = window_types(win);
+    otlp_dictionary_open(&enc->dictionary, win, options->module_names);
+    for (size_t column = 0; column < (size_t)enc->types.count; column++) {
+        begin_profile(enc, column);
     }
-    return enc;
 }
 
 int otlp_encode_step(otlp_encoder **state, const window *win, const otlp_options *options,
                      buffer *out)
 {
-    if (*state == NULL) {
-        *state = new_encoder(win, options);
+    if (*state == NULL && (*state = calloc(1, sizeof **state)) != NULL) {
+        begin(*state, win, options);
     }
     int error = *state == NULL ? ENOMEM : step(*state, out);
     if (error != EAGAIN) {

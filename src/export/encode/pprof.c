@@ -58,13 +58,12 @@ static uint64_t intern_id(pprof_encoder *enc, intern_table *table, const void *k
     return (uint64_t)id + 1;
 }
 
+#define WRITE_PIECE(enc, ...)                                                                      \
+    gzip_write(&(enc)->gzip, &(Pprof__Profile){MESSAGE(pprof__profile), __VA_ARGS__}.base)
+
 static int64_t write_string(pprof_encoder *enc, text string)
 {
-    ProtobufCBinaryData bytes = protobuf_bytes(string);
-    Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_string_table = 1;
-    piece.string_table = &bytes;
-    gzip_write(&enc->gzip, &piece.base);
+    WRITE_PIECE(enc, ONE(string_table, protobuf_bytes(string)));
     return enc->strings_written++;
 }
 
@@ -75,11 +74,7 @@ static int64_t string_index(const pprof_encoder *enc, string_pool pool, string_i
 
 static void write_comment_text(pprof_encoder *enc, const char *comment)
 {
-    int64_t index = write_string(enc, text_of(comment));
-    Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_comment = 1;
-    piece.comment = &index;
-    gzip_write(&enc->gzip, &piece.base);
+    WRITE_PIECE(enc, ONE(comment, write_string(enc, text_of(comment))));
 }
 
 static void write_comment(pprof_encoder *enc, const char *key, uint64_t count)
@@ -118,23 +113,14 @@ static void write_header(pprof_encoder *enc)
         write_type(enc, portable ? first->period_name : first->name, first->period_unit);
 
     /* Without a mapping that claims to have symbols, pprof searches for a binary. */
-    Pprof__Mapping mapping = PPROF__MAPPING__INIT;
-    Pprof__Mapping *mapping_list = &mapping;
-    mapping.id = MAPPING_ID;
+    Pprof__Mapping mapping = {MESSAGE(pprof__mapping), .id = MAPPING_ID};
     mapping.has_functions = mapping.has_filenames = mapping.has_line_numbers = true;
 
     const window_summary *summary = window_summary_of(enc->win);
-    Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_sample_type = (size_t)columns->count;
-    piece.sample_type = type_list;
-    piece.n_mapping = 1;
-    piece.mapping = &mapping_list;
-    piece.time_nanos = summary->start_unix_ns;
-    piece.duration_nanos = summary->duration_ns;
-    piece.period_type = &period_type;
-    piece.period = summary->periods[first->group];
-    piece.default_sample_type = types[0].type;
-    gzip_write(&enc->gzip, &piece.base);
+    WRITE_PIECE(enc, .n_sample_type = (size_t)columns->count, .sample_type = type_list,
+                ONE(mapping, &mapping), .time_nanos = summary->start_unix_ns,
+                .duration_nanos = summary->duration_ns, .period_type = &period_type,
+                .period = summary->periods[first->group], .default_sample_type = types[0].type);
 
     window_losses lost = window_lost(enc->win);
     if (summary->pid != 0) {
@@ -185,33 +171,22 @@ static void name_function(pprof_encoder *enc, const stored_frame *frame, Pprof__
 static void write_location(pprof_encoder *enc, uint64_t id, Pprof__Line *line,
                            Pprof__Function *function)
 {
-    Pprof__Location location = PPROF__LOCATION__INIT;
-    Pprof__Location *location_list = &location;
-    location.id = id;
-    location.mapping_id = MAPPING_ID;
-    location.n_line = 1;
-    location.line = &line;
-    Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_location = 1;
-    piece.location = &location_list;
-    piece.n_function = function != NULL;
-    piece.function = &function;
-    gzip_write(&enc->gzip, &piece.base);
+    Pprof__Location location = {MESSAGE(pprof__location), .id = id, .mapping_id = MAPPING_ID,
+                                ONE(line, line)};
+    WRITE_PIECE(enc, ONE(location, &location), .n_function = function != NULL,
+                .function = &function);
 }
 
 static void write_frame(pprof_encoder *enc, frame_id id)
 {
     stored_frame frame = *window_frame_at(enc->win, id);
-    Pprof__Line line = PPROF__LINE__INIT;
-    line.line = frame.line;
-    line.column = frame.column;
+    Pprof__Line line = {MESSAGE(pprof__line), .line = frame.line, .column = frame.column};
     frame.line = frame.column = 0;
     bool is_new;
     line.function_id = intern_id(enc, &enc->functions, &frame, sizeof frame, &is_new);
 
-    Pprof__Function function = PPROF__FUNCTION__INIT;
+    Pprof__Function function = {MESSAGE(pprof__function), .id = line.function_id};
     if (is_new) {
-        function.id = line.function_id;
         function.filename = string_index(enc, STRINGS_OF_FRAMES, frame.file);
         function.start_line = frame.first_line;
         name_function(enc, &frame, &function);
@@ -227,12 +202,9 @@ static uint64_t omission_location(pprof_encoder *enc, uint64_t omitted)
                   intern_id(enc, &enc->omissions, &omitted, sizeof omitted, &is_new);
     if (is_new) {
         char name[OMITTED_NAME_BYTES];
-        Pprof__Function function = PPROF__FUNCTION__INIT;
-        function.id = id;
+        Pprof__Function function = {MESSAGE(pprof__function), .id = id};
         function.name = write_string(enc, omitted_frames_name(omitted, name));
-        Pprof__Line line = PPROF__LINE__INIT;
-        line.function_id = id;
-        write_location(enc, id, &line, &function);
+        write_location(enc, id, &(Pprof__Line){MESSAGE(pprof__line), .function_id = id}, &function);
     }
     return id;
 }
@@ -260,19 +232,17 @@ static size_t list_labels(const pprof_encoder *enc, const sample_row *s, Pprof__
     stored_label stored[MAX_STORED_LABELS];
     size_t count = window_labels_at(enc->win, s->labels, stored);
     for (size_t i = 0; i < count; i++) {
-        out[i] = (Pprof__Label)PPROF__LABEL__INIT;
+        out[i] = (Pprof__Label){MESSAGE(pprof__label), .num = stored[i].number};
         out[i].key = string_index(enc, STRINGS_OF_LABELS, stored[i].key);
         out[i].str = string_index(enc, STRINGS_OF_LABELS, stored[i].string);
-        out[i].num = stored[i].number;
         /* pprof drops a zero that has no unit. It uses the key as the unit of other numbers. */
         if (out[i].str == 0 && out[i].num == 0) {
             out[i].num_unit = out[i].key;
         }
     }
     if (s->end_unix_ns != 0) {
-        out[count] = (Pprof__Label)PPROF__LABEL__INIT;
-        out[count].key = enc->timestamp_key;
-        out[count++].num = s->end_unix_ns;
+        out[count++] =
+            (Pprof__Label){MESSAGE(pprof__label), .key = enc->timestamp_key, .num = s->end_unix_ns};
     }
     return count;
 }
@@ -281,24 +251,18 @@ static void write_sample(pprof_encoder *enc, sample_row s)
 {
     Pprof__Label labels[MAX_STORED_LABELS + 1];
     Pprof__Label *label_list[MAX_STORED_LABELS + 1];
-    Pprof__Sample message = PPROF__SAMPLE__INIT;
-    Pprof__Sample *sample_list = &message;
-    message.n_location_id = list_locations(enc, s.stack);
-    message.location_id = enc->location_ids;
     int64_t values[SAMPLE_TYPE_COUNT];
+    Pprof__Sample message = {MESSAGE(pprof__sample), .location_id = enc->location_ids,
+                             .value = values, .label = label_list};
+    message.n_location_id = list_locations(enc, s.stack);
     for (int i = 0; i < enc->options.types.count; i++) {
         values[message.n_value++] = s.values[enc->options.types.ids[i]];
     }
-    message.value = values;
     message.n_label = list_labels(enc, &s, labels);
-    message.label = label_list;
     for (size_t i = 0; i < message.n_label; i++) {
         label_list[i] = &labels[i];
     }
-    Pprof__Profile piece = PPROF__PROFILE__INIT;
-    piece.n_sample = 1;
-    piece.sample = &sample_list;
-    gzip_write(&enc->gzip, &piece.base);
+    WRITE_PIECE(enc, ONE(sample, &message));
 }
 
 static int64_t write_pooled_string(pprof_encoder *enc, text string)
@@ -337,19 +301,13 @@ static bool write_item(pprof_encoder *enc, size_t index)
     return true;
 }
 
-static pprof_encoder *new_encoder(const window *win, const pprof_options *options)
+static void begin(pprof_encoder *enc, const window *win, const pprof_options *options)
 {
-    pprof_encoder *enc = calloc(1, sizeof *enc);
-    if (enc != NULL) {
-        enc->win = win;
-        enc->options = *options;
-        if (options->types.count == 0) {
-            enc->options.types = window_types(win);
-        }
-        gzip_open(&enc->gzip);
-        write_header(enc);
-    }
-    return enc;
+    enc->win = win;
+    enc->options = *options;
+    enc->options.types = options->types.count > 0 ? options->types : window_types(win);
+    gzip_open(&enc->gzip);
+    write_header(enc);
 }
 
 static int step(pprof_encoder *encoder, buffer *out)
@@ -382,8 +340,8 @@ void pprof_encoder_free(pprof_encoder *encoder)
 int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,
                       buffer *out)
 {
-    if (*state == NULL) {
-        *state = new_encoder(win, options);
+    if (*state == NULL && (*state = calloc(1, sizeof **state)) != NULL) {
+        begin(*state, win, options);
     }
     int error = *state == NULL ? ENOMEM : step(*state, out);
     if (error != EAGAIN) {

@@ -1,7 +1,5 @@
 #include "export/encode/protobuf.h"
 
-#include "base/varint.h"
-
 bool protobuf_append(buffer *out, const ProtobufCMessage *message)
 {
     size_t size = protobuf_c_message_get_packed_size(message);

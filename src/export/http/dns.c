@@ -72,18 +72,11 @@ static void look_up(blocking_call *base)
     }
 }
 
-static void dispose(blocking_call *base)
-{
-    free(base);
-}
-
 static blocking_call *start(const char *host)
 {
     /* Descriptors are not private: a name-service module may share one among all threads. */
-    static const blocking_call_kind kind = {.name = "ddprof-lookup",
-                                            .run = look_up,
-                                            .dispose = dispose,
-                                            .max_wait_ns = 100 * NS_PER_MS};
+    static const blocking_call_kind kind = {
+        .name = "ddprof-lookup", .run = look_up, .dispose = free, .max_wait_ns = 100 * NS_PER_MS};
     dns_lookup *self = calloc(1, sizeof *self);
     if (self != NULL) {
         snprintf(self->answer.host, sizeof self->answer.host, "%s", host);

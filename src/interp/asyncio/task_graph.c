@@ -144,7 +144,7 @@ static chain_link read_link(snapshot *snap, uintptr_t generator)
         if (offset < MAX_GENERATOR_BYTES) {
             link.top_of_stack = slot_object(snapshot_word(snap, generator, offset));
         }
-    } else if (!generator_is_unstarted(link.copy)) {
+    } else if (link.copy->gi_frame_state != FRAME_CREATED) {
         link.status = link.copy->gi_frame_state == FRAME_EXECUTING ? TASK_EXECUTING : TASK_GONE;
         return link;
     }

@@ -217,9 +217,10 @@ uint32_t code_cache_reads(const code_cache *cache)
     return cache->serial;
 }
 
-static uintptr_t bytecode_start(snapshot *snap, uintptr_t code, int32_t copy)
+static uintptr_t bytecode_start(snapshot *snap, uintptr_t code, const py_frame *frame)
 {
 #ifdef Py_GIL_DISABLED
+    int32_t copy = frame->tlbc_index; /* each thread may have its own copy of the bytecode */
     if (copy > 0 && copy < MAX_BYTECODE_COPIES) {
         uintptr_t copies = snapshot_word(snap, code + offsetof(PyCodeObject, co_tlbc), 0);
         return snapshot_word(
@@ -227,7 +228,7 @@ static uintptr_t bytecode_start(snapshot *snap, uintptr_t code, int32_t copy)
     }
 #else
     (void)snap;
-    (void)copy;
+    (void)frame;
 #endif
     return code + BYTECODE_OFFSET;
 }
@@ -240,7 +241,7 @@ bool code_position_of(code_cache *cache, snapshot *snap, const void *frame, code
     if (address == 0 || !code_stamp_read(snap, address, &stamp)) {
         return false;
     }
-    uintptr_t start = bytecode_start(snap, address, frame_bytecode_copy(copy));
+    uintptr_t start = bytecode_start(snap, address, copy);
     uintptr_t unit_from_one = (frame_instruction(copy) + CODE_UNIT_BYTES - start) / CODE_UNIT_BYTES;
     out->code = unit_from_one <= INT32_MAX
                     ? code_cache_find(cache, address, stamp, ADDRESS(copy->f_globals))

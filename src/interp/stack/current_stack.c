@@ -53,12 +53,7 @@ bool current_stack_read(snapshot *snap, bool in_place, code_cache *codes,
         }
         if (!frame_is_entry_shim(copy)) {
             stack_frame *frame = &stack->frames[stack->depth];
-            *frame = (stack_frame){
-                .address = address,
-                .copy = copy,
-                .in_generator = copy->owner == FRAME_OWNED_BY_GENERATOR,
-                .called_from_c = frame_has_entry_flag(copy),
-            };
+            *frame = stack_frame_of(address, copy);
             if (in_place ? !find_position(codes, (py_frame *)address, &frame->at)
                          : !code_position_of(codes, snap, copy, &frame->at)) {
                 break;

@@ -101,12 +101,7 @@ static bool walk_frames(snapshot *snap, const thread_state *thread, chunk curren
         }
         cycle_marker = (steps & (steps - 1)) == 0 ? address : cycle_marker;
         if (!frame_is_entry_shim(frame)) {
-            stack->frames[stack->depth++] = (stack_frame){
-                .address = address,
-                .copy = frame,
-                .in_generator = frame->owner == FRAME_OWNED_BY_GENERATOR,
-                .called_from_c = frame_has_entry_flag(frame),
-            };
+            stack->frames[stack->depth++] = stack_frame_of(address, frame);
         } else if (stack->depth > 0) {
             stack->frames[stack->depth - 1].called_from_c = true;
         }

@@ -26,6 +26,14 @@ static inline const py_frame *frame_in(const chunk *c, uintptr_t address)
     return inside ? (const py_frame *)(c->copy + (address - c->start)) : NULL;
 }
 
+static inline stack_frame stack_frame_of(uintptr_t address, const py_frame *copy)
+{
+    return (stack_frame){.address = address,
+                         .copy = copy,
+                         .in_generator = copy->owner == FRAME_OWNED_BY_GENERATOR,
+                         .called_from_c = frame_has_entry_flag(copy)};
+}
+
 /* We skip frames that have not started, as Python's tracebacks do. */
 static inline bool frame_has_started(const stack_frame *frame)
 {
