@@ -108,6 +108,11 @@ def test_it_works_where_python_reads_no_startup_file_of_ours():
     assert sorted(ours.stdout.splitlines()[1:]) == sorted(plain.stdout.splitlines())
     assert "burn" in function_names(Profile.load(*Path().glob("profile.*.pprof")))
 
+    # A child whose path has only our start-up folder finds the package from there.
+    words = ("-o", "alone.pprof", "app.py", "PYTHONPATH=${PYTHONPATH%%:*} bare/bin/python child.py")
+    run("bare/bin/python", "-m", "ddprof_native", "run", *words, **options)
+    assert "burn" in function_names(Profile.load(*Path().glob("alone.*.pprof")))
+
 
 @pytest.mark.parametrize(
     ("source", "status"),
