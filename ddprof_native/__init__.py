@@ -9,19 +9,6 @@ and span ids to samples.
 # application must not find modules loaded that it did not ask for, `typing` among them.
 TYPE_CHECKING = False
 
-__all__ = [
-    "Collector",
-    "Frame",
-    "Profile",
-    "Profiler",
-    "ProfilerError",
-    "Sample",
-    "clear_trace_context",
-    "labels",
-    "record",
-    "set_trace_context",
-]
-
 _MODULE_OF = {
     "Collector": "_data.model",
     "Frame": "_data.model",
@@ -36,15 +23,20 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
-    from ._data.model import Collector, Frame, Sample
-    from ._data.profile import Profile
-    from ._errors import ProfilerError
-    from ._native import clear_trace_context, labels, set_trace_context
-    from ._recording import record
-    from ._runtime.profiler import Profiler
+    from ._data.model import Collector as Collector
+    from ._data.model import Frame as Frame
+    from ._data.model import Sample as Sample
+    from ._data.profile import Profile as Profile
+    from ._errors import ProfilerError as ProfilerError
+    from ._native import clear_trace_context as clear_trace_context
+    from ._native import labels as labels
+    from ._native import set_trace_context as set_trace_context
+    from ._recording import record as record
+    from ._runtime.profiler import Profiler as Profiler
 
     __version__: str
 else:
+    __all__ = list(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
         if name == "__version__":

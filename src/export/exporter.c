@@ -110,9 +110,10 @@ static uint64_t smaller(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-/* Updates the shared statistics, with the lock held. True if another drain is now complete. */
+/* Updates the shared statistics. True if another drain is now complete. */
 static bool publish(exporter *exp)
 {
+    pthread_mutex_lock(&exp->lock);
     uint64_t done = exp->window_count > 0 ? exp->windows[0].drains_seen : exp->drains;
     if (exp->encoding.win != NULL) {
         done = smaller(done, exp->encoding.drains_seen);
@@ -133,6 +134,7 @@ static bool publish(exporter *exp)
     }
     bool advanced = done > exp->drains_done;
     exp->drains_done = done;
+    pthread_mutex_unlock(&exp->lock);
     return advanced;
 }
 
@@ -146,9 +148,7 @@ static void discard_work(exporter *exp)
     for (size_t i = 0; i < exp->window_count; i++) {
         window_free(exp->windows[i].win);
     }
-    pthread_mutex_lock(&exp->lock);
     publish(exp);
-    pthread_mutex_unlock(&exp->lock);
     exp->has_discarded_work = true;
 }
 
@@ -157,10 +157,7 @@ static int64_t step(void *owner)
     exporter *exp = owner;
     int64_t due_ns = encode_and_send(exp);
     log_write_postponed();
-    pthread_mutex_lock(&exp->lock);
-    bool has_advanced = publish(exp);
-    pthread_mutex_unlock(&exp->lock);
-    if (has_advanced) {
+    if (publish(exp)) {
         wakeup_notify(&exp->progress);
     }
     return due_ns;

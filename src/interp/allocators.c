@@ -32,41 +32,29 @@ PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain)
     return wrapped != NULL ? *wrapped : outermost;
 }
 
-#if PY_AT_LEAST(12)
-
-/* _peek() avoids PyMem_GetAllocator(), which takes a lock and may release the GIL to wait. */
+/* From 3.12, PyMem_GetAllocator() takes a lock and may release the GIL, so _peek() avoids it. */
 static _Atomic(const PyMemAllocatorEx *) outermost_allocators;
 
 static void find_outermost(void)
 {
+#if PY_AT_LEAST(12)
     PyMemAllocatorEx all[ALLOCATOR_DOMAINS];
     get_outermost(all);
     outermost_allocators =
         memmem(&_PyRuntime, offsetof(_PyRuntimeState, _main_interpreter), all, sizeof all);
+#endif
 }
 
 bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
 {
     const PyMemAllocatorEx *all = outermost_allocators;
-    if (all != NULL) {
+    if (!PY_AT_LEAST(12)) {
+        PyMem_GetAllocator(domain, out);
+    } else if (all != NULL) {
         *out = all[domain];
     }
-    return all != NULL;
+    return !PY_AT_LEAST(12) || all != NULL;
 }
-
-#else
-
-static void find_outermost(void)
-{
-}
-
-bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
-{
-    PyMem_GetAllocator(domain, out);
-    return true;
-}
-
-#endif
 
 bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
                        PyMemAllocatorEx allocator)

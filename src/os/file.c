@@ -11,6 +11,7 @@
 
 enum {
     MAX_NAMES_TRIED = 1 << 16,
+    READ_BYTES = 32 << 10,
 };
 
 static int write_all(int fd, const char *bytes, size_t size)
@@ -78,17 +79,22 @@ int file_write_atomically(const char *path, file_namer next_name, const char *te
     return error;
 }
 
-size_t file_read(const char *path, void *out, size_t limit)
+void file_read(const char *path, size_t limit,
+               bool (*take)(void *context, const void *bytes, size_t size), void *context)
 {
     int fd = descriptor_above_stdio(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    size_t done = 0;
-    if (fd >= 0) {
-        for (ssize_t got; done < limit && (got = read(fd, (char *)out + done, limit - done)) > 0;) {
-            done += (size_t)got;
-        }
-        close(fd);
+    if (fd < 0) {
+        return;
     }
-    return done;
+    char chunk[READ_BYTES];
+    for (size_t done = 0; done < limit;) {
+        ssize_t got = read(fd, chunk, sizeof chunk);
+        if (got <= 0 || !take(context, chunk, (size_t)got)) {
+            break;
+        }
+        done += (size_t)got;
+    }
+    close(fd);
 }
 
 bool file_exists(const char *path)

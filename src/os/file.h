@@ -17,8 +17,10 @@ typedef void (*file_namer)(const char *prefix, char out[FILE_NAME_BYTES]);
 int file_write_atomically(const char *path, file_namer next_name, const char *temporary,
                           const void *bytes, size_t size);
 
-/* Reads at most `limit` bytes from the start of a file. Returns how many came before any error. */
-size_t file_read(const char *path, void *out, size_t limit);
+/* Passes the file to `take` in chunks of 32 KiB. Stops at an error, when `take` returns false, or
+ * after the chunk that reaches `limit`. */
+void file_read(const char *path, size_t limit,
+               bool (*take)(void *context, const void *bytes, size_t size), void *context);
 
 bool file_exists(const char *path);
 

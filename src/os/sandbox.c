@@ -1,9 +1,9 @@
 #include "os/sandbox.h"
 
-#include "os/file.h"
 #include "os/signals.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -40,7 +40,13 @@ int sandbox_count_filters(void)
         return 0;
     }
     char status[STATUS_BYTES];
-    status[file_read("/proc/thread-self/status", status, sizeof status - 1)] = '\0';
+    int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return -1;
+    }
+    ssize_t size = read(fd, status, sizeof status - 1);
+    close(fd);
+    status[size > 0 ? size : 0] = '\0';
     const char *line = strstr(status, key);
     long count = line != NULL ? strtol(line + strlen(key), NULL, 10) : 0;
     return count > 0 ? (int)count : -1;

@@ -148,7 +148,8 @@ sample_row window_row_at(const window *win, size_t index)
         return row_of(GROUP_TIME, BUFFER_ITEMS(win->rows, sample)[index]);
     }
     sample_group group = GROUP_TIME;
-    for (index -= on_timeline; index >= sum_count(win, group); group++) {
+    for (index -= on_timeline; group + 1 < SAMPLE_GROUPS && index >= sum_count(win, group);
+         group++) {
         index -= sum_count(win, group);
     }
     return row_of(group, sum_at(win, group, index));

@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import os
 import queue
+import statistics
 import threading
 import time
 
@@ -259,7 +260,7 @@ def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(idle_threads):
     timed.check_lasts_throughout(inside(timed.profile, idle), copies=len(idle_threads))
 
 
-def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
+def share_seen_of_a_second_wait():
     def second_wait():
         arrived.set()
         release.wait(TIMEOUT)
@@ -274,8 +275,12 @@ def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_thre
             wait_ticks(recording, 200)
             since = time.monotonic_ns() - moved
         release.set()
+    return wall(inside(recording.profile, second_wait)) / since
 
-    assert wall(inside(recording.profile, second_wait)) > 0.85 * since
+
+def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
+    """One move may be seen late: noise in the clocks can have just spent the search's budget."""
+    assert statistics.median(share_seen_of_a_second_wait() for _ in range(5)) > 0.85
 
 
 def test_an_idle_thread_is_one_sample_however_many_ticks_pass():

@@ -16,6 +16,7 @@ enum {
     MAX_DEPTH = 600, /* the most locations that the backend takes in a sample */
     HEADER_BYTES = 128,
     BOUNDARY_BYTES = 33,
+    ID_DIGITS = 32,
 };
 
 typedef struct {
@@ -89,15 +90,12 @@ static bool append_endpoint_counts(buffer *out, const window *win)
 /* A tracer that is imported after we start has its own runtime id, which the tags must match. */
 static void adopt_runtime_id(char *tags, const uint64_t id[2])
 {
-    enum {
-        DIGITS = 32
-    };
     const text key = TEXT(",runtime-id:");
     char *tag = strstr(tags, key.bytes);
-    if ((id[0] != 0 || id[1] != 0) && tag != NULL && strcspn(tag + key.size, ",") == DIGITS) {
-        char digits[DIGITS + 1];
+    if ((id[0] != 0 || id[1] != 0) && tag != NULL && strcspn(tag + key.size, ",") == ID_DIGITS) {
+        char digits[ID_DIGITS + 1];
         snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
-        memcpy(tag + key.size, digits, DIGITS); /* NOLINT(bugprone-not-null-terminated-result) */
+        memcpy(tag + key.size, digits, ID_DIGITS); /* NOLINT(bugprone-not-null-terminated-result) */
     }
 }
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 enum {
-    HEAD_BYTES = 32 << 10, /* of METADATA, where the name and the version come first */
+    HEAD_BYTES = 8 << 10, /* of METADATA, where the name and the version come first */
     MAX_FILE_BYTES = 8 << 20,
     MAX_NAMESPACE_DEPTH = 3,
 };
@@ -52,13 +52,18 @@ static bool exists(const char *folder, text name, const char *suffix)
     return join(path, folder, name, suffix) && file_exists(path);
 }
 
+static bool append_chunk(void *out, const void *bytes, size_t size)
+{
+    return buffer_append(out, bytes, size);
+}
+
 /* Replaces `out` with the start of the file. False if there is nothing to read. */
 static bool read_file(const char *folder, text name, const char *suffix, size_t limit, buffer *out)
 {
     char path[PATH_MAX];
     out->size = 0;
-    if (join(path, folder, name, suffix) && buffer_reserve(out, limit)) {
-        out->size = file_read(path, out->bytes, limit);
+    if (join(path, folder, name, suffix)) {
+        file_read(path, limit, append_chunk, out);
     }
     return out->size > 0;
 }

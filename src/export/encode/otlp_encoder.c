@@ -209,8 +209,7 @@ static bool write_field_headers(otlp_encoder *enc)
     }
     size_t profiles = size_of_segments(enc, SEGMENT_PROFILES, SEGMENT_DICTIONARY);
 
-    Otlp__Scope scope = OTLP__SCOPE__INIT;
-    scope.name = protobuf_bytes(TEXT("ddprof-native"));
+    Otlp__Scope scope = {MESSAGE(otlp__scope), .name = protobuf_bytes(TEXT("ddprof-native"))};
     scope.version = protobuf_bytes(enc->options.version);
     Otlp__ScopeProfiles scoped = {MESSAGE(otlp__scope_profiles), .scope = &scope};
     buffer inner = {0};
@@ -288,22 +287,26 @@ static int step(otlp_encoder *enc, buffer *out)
     return enc->stage == STAGE_PACKING ? pack_some(enc) : write_some(enc, out);
 }
 
-static void begin(otlp_encoder *enc, const window *win, const otlp_options *options)
+static otlp_encoder *new_encoder(const window *win, const otlp_options *options)
 {
-    enc->win = win;
-    enc->options = *options;
-    enc->types = window_types(win);
-    otlp_dictionary_open(&enc->dictionary, win, options->module_names);
-    for (size_t column = 0; column < (size_t)enc->types.count; column++) {
-        begin_profile(enc, column);
+    otlp_encoder *enc = calloc(1, sizeof *enc);
+    if (enc != NULL) {
+        enc->win = win;
+        enc->options = *options;
+        enc->types = window_types(win);
+        otlp_dictionary_open(&enc->dictionary, win, options->module_names);
+        for (size_t column = 0; column < (size_t)enc->types.count; column++) {
+            begin_profile(enc, column);
+        }
     }
+    return enc;
 }
 
 int otlp_encode_step(otlp_encoder **state, const window *win, const otlp_options *options,
                      buffer *out)
 {
-    if (*state == NULL && (*state = calloc(1, sizeof **state)) != NULL) {
-        begin(*state, win, options);
+    if (*state == NULL) {
+        *state = new_encoder(win, options);
     }
     int error = *state == NULL ? ENOMEM : step(*state, out);
     if (error != EAGAIN) {

@@ -301,13 +301,19 @@ static bool write_item(pprof_encoder *enc, size_t index)
     return true;
 }
 
-static void begin(pprof_encoder *enc, const window *win, const pprof_options *options)
+static pprof_encoder *new_encoder(const window *win, const pprof_options *options)
 {
-    enc->win = win;
-    enc->options = *options;
-    enc->options.types = options->types.count > 0 ? options->types : window_types(win);
-    gzip_open(&enc->gzip);
-    write_header(enc);
+    pprof_encoder *enc = calloc(1, sizeof *enc);
+    if (enc != NULL) {
+        enc->win = win;
+        enc->options = *options;
+        if (options->types.count == 0) {
+            enc->options.types = window_types(win);
+        }
+        gzip_open(&enc->gzip);
+        write_header(enc);
+    }
+    return enc;
 }
 
 static int step(pprof_encoder *encoder, buffer *out)
@@ -340,8 +346,8 @@ void pprof_encoder_free(pprof_encoder *encoder)
 int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,
                       buffer *out)
 {
-    if (*state == NULL && (*state = calloc(1, sizeof **state)) != NULL) {
-        begin(*state, win, options);
+    if (*state == NULL) {
+        *state = new_encoder(win, options);
     }
     int error = *state == NULL ? ENOMEM : step(*state, out);
     if (error != EAGAIN) {

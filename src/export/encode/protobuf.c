@@ -10,14 +10,9 @@ bool protobuf_append(buffer *out, const ProtobufCMessage *message)
     return true;
 }
 
-static bool append_varint(buffer *out, uint64_t number)
-{
-    uint8_t bytes[VARINT_BYTES];
-    return buffer_append(out, bytes, put_varint(bytes, number));
-}
-
 bool protobuf_begin_field(buffer *out, uint32_t number, size_t size)
 {
-    return append_varint(out, (number << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) &&
-           append_varint(out, size);
+    uint8_t head[2 * VARINT_BYTES];
+    size_t tag_size = put_varint(head, (number << 3) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
+    return buffer_append(out, head, tag_size + put_varint(head + tag_size, size));
 }
