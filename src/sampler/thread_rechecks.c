@@ -16,8 +16,10 @@ static void check_name_batch(thread_rechecks *state, thread_table *table, int64_
     snapshot *snap = table->shared.reader->snap;
     sampled_thread *batch[NAME_BATCH];
     snapshot_reset(snap, true);
+    size_t all = table->by_address.count;
     for (size_t i = 0; i < due; i++) {
-        batch[i] = nth_thread(table, state->name_turn++);
+        /* From the end, as a renamed thread gives its slot to the last, which has had its turn. */
+        batch[i] = nth_thread(table, all - 1 - (state->name_turn++ % all));
         snapshot_want(snap, batch[i]->name_slot.place, sizeof(uintptr_t));
     }
     snapshot_fetch(snap);

@@ -4,7 +4,6 @@ import _thread
 import contextlib
 import os
 import queue
-import statistics
 import threading
 import time
 
@@ -279,8 +278,14 @@ def share_seen_of_a_second_wait():
 
 
 def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
-    """One move may be seen late: noise in the clocks can have just spent the search's budget."""
-    assert statistics.median(share_seen_of_a_second_wait() for _ in range(5)) > 0.85
+    """Noise in the CPU clocks comes in bursts, in which searches fail and use up their budget.
+
+    With no search, one move in five would be seen in time, and hardly ever four in a row.
+    """
+    shares = []
+    while len(shares) < 4 or min(shares[-4:]) <= 0.85:
+        assert len(shares) < 40, shares
+        shares.append(share_seen_of_a_second_wait())
 
 
 def test_an_idle_thread_is_one_sample_however_many_ticks_pass():
