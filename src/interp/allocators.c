@@ -47,13 +47,15 @@ static void find_outermost(void)
 
 bool allocator_peek(PyMemAllocatorDomain domain, PyMemAllocatorEx *out)
 {
-    const PyMemAllocatorEx *all = outermost_allocators;
     if (!PY_AT_LEAST(12)) {
         PyMem_GetAllocator(domain, out);
-    } else if (all != NULL) {
+        return true;
+    }
+    const PyMemAllocatorEx *all = outermost_allocators;
+    if (all != NULL) {
         *out = all[domain];
     }
-    return !PY_AT_LEAST(12) || all != NULL;
+    return all != NULL;
 }
 
 bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,
