@@ -138,8 +138,6 @@ static void update_loop(sampled_thread *t, const threads_shared *shared,
                    (loop->address != 0 && old_origin != t->labels.origin_task);
     t->ring = ring;
     loop->address = capture->loop;
-    loop->running_task = capture->task != NULL ? capture->task->head.address : 0;
-    loop->runs_eager_task = capture->is_eager_task;
     if (capture->loop != 0) {
         /* Every step enters a context, so with no switch no suspended task has moved. */
         changed |= loop->context_switches != capture->thread.context_switches;
@@ -179,6 +177,11 @@ static void take_sample(sampled_thread *t, tick_state *tick, const threads_share
     window *win = tick->win;
     thread_activity_update(&t->activity, capture,
                            (cpu_reading){t->cpu_ns, gained_ns, tick->now.ns - tick->previous.ns});
+    /* With no context switch a task is still running, even if a torn read has lost its frames. */
+    if (capture->task != NULL || capture->thread.context_switches != t->loop.context_switches) {
+        t->loop.running_task = capture->task != NULL ? capture->task->head.address : 0;
+        t->loop.runs_eager_task = capture->is_eager_task;
+    }
     loop_step step = capture->step;
     labels_id labels;
     if (capture->stack != NULL) {
@@ -188,7 +191,6 @@ static void take_sample(sampled_thread *t, tick_state *tick, const threads_share
     } else {
         tick->unreadable++;
         t->tasks_may_have_changed |= t->loop.address != 0;
-        t->loop.running_task = 0;
         labels = labels_of_thread(win, &t->labels, t->activity.state);
         /* With no context switch, an unreadable tick is still part of the step before it. */
         if (capture->thread.context_switches == t->stall.step.context_switches) {

@@ -31,7 +31,7 @@ from sampling import (
     short_names,
     stats,
 )
-from support import ROOT, burn, run
+from support import ROOT, burn, run, until
 
 from ddprof_native import Frame, Profiler, record
 
@@ -377,6 +377,22 @@ def test_stacks_and_await_chains_are_read_under_a_tracing_tool(tool):
     assert sum(s.values["wall-samples"] for s in whole) > 0.9 * ticks
     waits = profile.filter(awaiting=True)
     assert share(waits, lambda s: short_names(s)[-2:] == ["consume", "stream"]) == 1
+
+
+def test_a_running_task_is_not_awaiting_when_a_read_loses_its_frames():
+    """On 3.12, about one read in 500 is cut short while C keeps calling into Python."""
+
+    async def main():
+        with record() as recording, under_setprofile():
+            for _ in until(after_ticks(recording, 2000)):
+                for _ in range(1000):
+                    descend(1, int)
+        return recording.profile
+
+    profile = asyncio.run(main())
+
+    assert inside(profile, descend).samples
+    assert not profile.filter(awaiting=True).samples
 
 
 class Subject:
