@@ -1,6 +1,7 @@
 #include "base/addr_map.h"
 
-#include <stdlib.h>
+#include "base/private_heap.h"
+
 #include <string.h>
 
 static size_t home_of(const addr_map *map, uint64_t key)
@@ -21,7 +22,7 @@ static addr_slot *slot_of(const addr_map *map, uint64_t key)
 static bool grow(addr_map *map)
 {
     addr_map larger = {.capacity = map->capacity > 0 ? 2 * map->capacity : 16, .count = map->count};
-    larger.slots = calloc(larger.capacity, sizeof *larger.slots);
+    larger.slots = private_calloc(larger.capacity, sizeof *larger.slots);
     if (larger.slots == NULL) {
         return false;
     }
@@ -30,7 +31,7 @@ static bool grow(addr_map *map)
             *slot_of(&larger, map->slots[i].key) = map->slots[i];
         }
     }
-    free(map->slots);
+    private_free(map->slots);
     *map = larger;
     return true;
 }
@@ -79,6 +80,6 @@ void addr_map_clear(addr_map *map)
 
 void addr_map_free(addr_map *map)
 {
-    free(map->slots);
+    private_free(map->slots);
     *map = (addr_map){0};
 }

@@ -1,15 +1,14 @@
 #include "base/buffer.h"
 
+#include "base/private_heap.h"
 #include "os/pages.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-/* Large blocks from malloc() would leave holes in the application's heap, and freeing one raises
- * glibc's own mmap threshold for the whole process. */
+/* A mapped buffer grows without being copied. */
 enum {
     FIRST_CAPACITY = 256,
-    MAPPED_FROM = 64 << 10,
+    MAPPED_FROM = 32 << 10,
 };
 
 static void release(const buffer *buf)
@@ -17,14 +16,14 @@ static void release(const buffer *buf)
     if (buf->capacity >= MAPPED_FROM) {
         pages_unmap(buf->bytes, buf->capacity);
     } else {
-        free(buf->bytes);
+        private_free(buf->bytes);
     }
 }
 
 static void *regrow(const buffer *buf, size_t capacity)
 {
     if (capacity < MAPPED_FROM) {
-        return realloc(buf->bytes, capacity);
+        return private_realloc(buf->bytes, capacity);
     }
     if (buf->capacity >= MAPPED_FROM) {
         return pages_grow(buf->bytes, buf->capacity, capacity);

@@ -3,6 +3,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/self.h"
+#include "os/thread_locals.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -19,7 +20,6 @@ enum {
 
 static _Atomic log_level threshold = LOG_WARNING;
 
-static _Thread_local bool is_postponing;
 static char postponed_line[LINE_BYTES];
 static size_t postponed_size;
 static _Atomic int32_t postponed_by; /* a process id, negated while the line is in use */
@@ -35,11 +35,6 @@ static bool limiter_passes(log_limiter *limiter)
     int64_t until_ns = limiter->quiet_until_ns;
     return now_ns >= until_ns &&
            atomic_compare_exchange_strong(&limiter->quiet_until_ns, &until_ns, now_ns + QUIET_NS);
-}
-
-void log_postpone_on_this_thread(void)
-{
-    is_postponing = true;
 }
 
 static void postpone(const char *line, size_t size)
@@ -82,7 +77,7 @@ void log_message(log_level level, log_limiter *limiter, const char *format, ...)
         }
     }
     line[size] = '\n';
-    if (is_postponing) {
+    if (this_thread()->has_private_descriptors) {
         postpone(line, size + 1);
     } else {
         stderr_write_if_room(line, size + 1);

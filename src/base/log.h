@@ -25,8 +25,7 @@ typedef struct {
 
 void log_set_level(log_level level); /* LOG_WARNING until set */
 
-/* For a thread that has no stderr. One message at a time is kept for log_write_postponed(). */
-void log_postpone_on_this_thread(void);
+/* A thread with private descriptors has no stderr. One message at a time is kept for this call. */
 void log_write_postponed(void);
 
 /* Writes "ddprof-native: MESSAGE\n", with control characters replaced. `limiter` may be NULL. */

@@ -1,8 +1,8 @@
 #include "base/snapshot.h"
 
+#include "base/private_heap.h"
 #include "os/pages.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -266,7 +266,7 @@ void snapshot_save_plan(const snapshot *snap, read_plan *plan, size_t unused)
     size_t spare = unused * SNAPSHOT_PHASES;
     plan->count = 0;
     if (snap->used_count + spare > plan->capacity) {
-        planned_range *larger = realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
+        planned_range *larger = private_realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
         if (larger == NULL) {
             return;
         }
@@ -299,6 +299,6 @@ void snapshot_replay(snapshot *snap, const read_plan *plan)
 
 void read_plan_free(read_plan *plan)
 {
-    free(plan->ranges);
+    private_free(plan->ranges);
     *plan = (read_plan){0};
 }

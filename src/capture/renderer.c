@@ -1,7 +1,8 @@
 #include "capture/renderer.h"
 
+#include "base/private_heap.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MAX_CACHED_FRAMES = 1 << 17
@@ -205,8 +206,8 @@ bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix 
     bool changed = prefix->depth != r->depth || prefix->omitted != r->omitted ||
                    (bytes > 0 && memcmp(prefix->frames, r->stack, bytes) != 0);
     if (changed) {
-        free(prefix->frames);
-        frame_id *frames = bytes > 0 ? malloc(bytes) : NULL;
+        private_free(prefix->frames);
+        frame_id *frames = bytes > 0 ? private_malloc(bytes) : NULL;
         *prefix = frames != NULL
                       ? (loop_prefix){memcpy(frames, r->stack, bytes), r->depth, r->omitted}
                       : (loop_prefix){.omitted = r->depth + r->omitted};

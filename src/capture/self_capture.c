@@ -1,5 +1,6 @@
 #include "capture/self_capture.h"
 
+#include "base/private_heap.h"
 #include "capture/labels.h"
 #include "capture/renderer.h"
 #include "interp/gc_watch.h"
@@ -9,7 +10,6 @@
 #include "os/self.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
 enum {
     CACHED_THREADS = 16
@@ -33,7 +33,7 @@ struct self_capturer {
 
 self_capturer *self_capturer_new(capture_config config, const safe_reader *model)
 {
-    self_capturer *c = calloc(1, sizeof *c);
+    self_capturer *c = private_calloc(1, sizeof *c);
     if (c == NULL) {
         return NULL;
     }
@@ -54,7 +54,7 @@ void self_capturer_free(self_capturer *c)
         renderer_free(&c->renderer);
         stack_reader_close(&c->reader);
         read_plan_free(&c->hints.plan);
-        free(c);
+        private_free(c);
     }
 }
 

@@ -1,8 +1,7 @@
 #include "capture/stack_reader.h"
 
+#include "base/private_heap.h"
 #include "context/queued_jobs.h"
-
-#include <stdlib.h>
 
 bool stack_reader_open(stack_reader *reader, safe_reader memory)
 {
@@ -12,7 +11,7 @@ bool stack_reader_open(stack_reader *reader, safe_reader memory)
     reader->codes = code_cache_new(&reader->memory);
     reader->graph = task_graph_new(&reader->memory, reader->codes, queued_jobs_has);
     /* Not calloc(), which may clear a megabyte of frames that are never used. */
-    reader->stack_storage = malloc(sizeof(py_stack));
+    reader->stack_storage = private_malloc(sizeof(py_stack));
     if (reader->stack_storage != NULL) {
         memset(reader->stack_storage, 0, offsetof(py_stack, frames));
     }
@@ -22,7 +21,7 @@ bool stack_reader_open(stack_reader *reader, safe_reader memory)
 
 void stack_reader_close(stack_reader *reader)
 {
-    free(reader->stack_storage);
+    private_free(reader->stack_storage);
     task_graph_free(reader->graph);
     code_cache_free(reader->codes);
     snapshot_free(reader->snap);

@@ -1,12 +1,12 @@
 #include "events/event_queue.h"
 
+#include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/self.h"
 #include "profile/window_import.h"
 #include "profile/window_read.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
 enum {
     LANES = 64,
@@ -43,7 +43,7 @@ struct event_queue {
 
 event_queue *event_queue_new(capture_config config, const safe_reader *model)
 {
-    event_queue *queue = calloc(1, sizeof *queue);
+    event_queue *queue = private_calloc(1, sizeof *queue);
     if (queue != NULL) {
         queue->config = config;
         queue->model = *model;
@@ -62,7 +62,7 @@ void event_queue_free(event_queue *queue, void (*discard)(const event *left))
         window_importer_reset(&l->importer);
         self_capturer_free(l->capturer);
     }
-    free(queue);
+    private_free(queue);
 }
 
 void event_queue_abandon(event_queue *queue)

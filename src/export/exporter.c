@@ -3,12 +3,12 @@
 #include "export/exporter.h"
 
 #include "base/pausable_thread.h"
+#include "base/private_heap.h"
 #include "export/retry_queue.h"
 #include "os/clock.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 enum {
     MAX_DESTINATIONS = 4,
@@ -202,13 +202,13 @@ void exporter_free(exporter *exp)
 {
     if (!exp->thread.thread.started) {
         pthread_mutex_destroy(&exp->lock);
-        free(exp);
+        private_free(exp);
     }
 }
 
 int exporter_start(const exporter_config *config, exporter **out)
 {
-    exporter *exp = calloc(1, sizeof *exp);
+    exporter *exp = private_calloc(1, sizeof *exp);
     if (exp == NULL) {
         return ENOMEM;
     }

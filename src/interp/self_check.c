@@ -3,6 +3,7 @@
 #include "interp/self_check.h"
 
 #include "base/log.h"
+#include "base/private_heap.h"
 #include "interp/contexts.h"
 #include "interp/objects.h"
 #include "interp/stack/code_identity.h"
@@ -32,7 +33,7 @@ static bool read_current_stack(snapshot *snap, code_cache *codes, const thread_s
 static const char *check_stack(snapshot *snap, safe_reader *reader, const thread_state *self)
 {
     code_cache *codes = code_cache_new(reader);
-    py_stack *stack = calloc(1, sizeof *stack);
+    py_stack *stack = private_calloc(1, sizeof *stack);
     PyFrameObject *frame = PyEval_GetFrame();
     const char *problem = NULL;
     if (codes == NULL || stack == NULL) {
@@ -41,7 +42,7 @@ static const char *check_stack(snapshot *snap, safe_reader *reader, const thread
                (frame != NULL && !frame_matches(stack, frame))) {
         problem = "the running frame";
     }
-    free(stack);
+    private_free(stack);
     code_cache_free(codes);
     return problem;
 }

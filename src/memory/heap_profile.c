@@ -1,5 +1,6 @@
 #include "memory/heap_profile.h"
 
+#include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "memory/byte_countdown.h"
 #include "memory/listeners.h"
@@ -7,7 +8,6 @@
 #include "profile/window_import.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     MAX_BLOCKS = 1 << 15,
@@ -44,7 +44,7 @@ static void push_block(alloc_listener *listener, const sampled_block *block)
 
 heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
 {
-    heap_profile *heap = malloc(sizeof *heap);
+    heap_profile *heap = private_malloc(sizeof *heap);
     if (heap == NULL) {
         return NULL;
     }
@@ -53,7 +53,7 @@ heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
                            .id = unique_bits() | 1,
                            .min_weight = 1};
     if (!listeners_add(&heap->listener)) {
-        free(heap);
+        private_free(heap);
         return NULL;
     }
     return heap;
@@ -75,7 +75,7 @@ bool heap_profile_stop(heap_profile *heap)
     }
     buffer_free(&heap->blocks);
     if (is_unused) {
-        free(heap);
+        private_free(heap);
     }
     return is_unused;
 }

@@ -1,6 +1,7 @@
 #include "os/descriptor.h"
 
 #include "os/sandbox.h"
+#include "os/thread_locals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,13 +39,11 @@ void stderr_write_if_room(const char *bytes, size_t size)
     }
 }
 
-bool descriptors_make_private(void)
+void descriptors_make_private(void)
 {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    return false; /* their reports need stderr */
-#else
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* their reports need stderr */
     const unsigned unshare_first = 2; /* CLOSE_RANGE_UNSHARE, which older headers lack */
-    return (sandbox_last_answer().safe_calls & CALL_CLOSE_RANGE) &&
+    this_thread()->has_private_descriptors = (sandbox_last_answer().safe_calls & CALL_CLOSE_RANGE) &&
            syscall(SYS_close_range, 0U, ~0U, unshare_first) == 0;
 #endif
 }

@@ -39,9 +39,8 @@ int descriptor_above_stdio(int fd);
 void stderr_write_if_room(const char *bytes, size_t size); /* never blocks */
 
 /* Gives the calling thread, one of ours, an empty table of its own. What it opens then can neither
- * take a number that the application expects nor be closed under it. False where the kernel cannot.
- */
-bool descriptors_make_private(void);
+ * take a number that the application expects nor be closed under it. Not every kernel can. */
+void descriptors_make_private(void);
 
 bool descriptor_set_add(descriptor_set *set, int fd); /* false if full, or if `fd` is not open */
 bool descriptor_set_intact(const descriptor_set *set);

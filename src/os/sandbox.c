@@ -1,6 +1,7 @@
 #include "os/sandbox.h"
 
 #include "os/signals.h"
+#include "os/thread_locals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +14,7 @@
 #include <unistd.h>
 
 enum {
-    CALLS = 4,
+    CALLS = 6,
     ALL_CALLS = (1U << CALLS) - 1,
     STATUS_BYTES = 4096,
 };
@@ -24,9 +25,9 @@ static const long call_numbers[CALLS] = {
     SYS_process_vm_writev,
     SYS_sched_setattr,
     SYS_close_range,
+    SYS_capget,
+    SYS_capset,
 };
-
-static _Thread_local sandbox_answer answer = {.safe_calls = ALL_CALLS};
 
 bool sandbox_is_filtered(void)
 {
@@ -99,27 +100,30 @@ static sandbox_answer probe(int filters)
 unsigned sandbox_safe_calls(void)
 {
     int filters = sandbox_count_filters();
-    if (filters != answer.filters || filters < 0) {
-        answer = probe(filters);
+    if (filters != sandbox_last_answer().filters || filters < 0) {
+        sandbox_inherit(probe(filters));
     }
-    return answer.safe_calls;
+    return sandbox_last_answer().safe_calls;
 }
 
 sandbox_answer sandbox_for_new_thread(void)
 {
     /* Threads start after every fork, too often to probe each time if filters cannot be counted. */
-    if (answer.filters >= 0) {
+    if (sandbox_last_answer().filters >= 0) {
         sandbox_safe_calls();
     }
-    return answer;
+    return sandbox_last_answer();
 }
 
 void sandbox_inherit(sandbox_answer inherited)
 {
-    answer = inherited;
+    thread_locals *self = this_thread();
+    self->seccomp_filters = inherited.filters;
+    self->unsafe_calls = ALL_CALLS & ~inherited.safe_calls;
 }
 
 sandbox_answer sandbox_last_answer(void)
 {
-    return answer;
+    const thread_locals *self = this_thread();
+    return (sandbox_answer){self->seccomp_filters, ALL_CALLS & ~self->unsafe_calls};
 }

@@ -20,6 +20,8 @@ typedef enum {
     CALL_VM_WRITEV = 2,
     CALL_SCHED_SETATTR = 4,
     CALL_CLOSE_RANGE = 8,
+    CALL_CAPGET = 16,
+    CALL_CAPSET = 32,
 } sandbox_call;
 
 bool sandbox_is_filtered(void);

@@ -1,6 +1,7 @@
 #include "os/sched.h"
 
 #include "os/sandbox.h"
+#include "os/thread_locals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,22 +15,8 @@
 #include <unistd.h>
 
 enum {
-    LINE_BYTES = 256,
-    KEPT_FILES = 32,
+    LINE_BYTES = 256
 };
-
-typedef struct {
-    int32_t tid; /* 0 for none */
-    int fd;
-} kept_file;
-
-static _Thread_local bool keeps_files;
-static _Thread_local kept_file kept_files[KEPT_FILES];
-
-void sched_keep_files_open(void)
-{
-    keeps_files = true;
-}
 
 static int open_task_file(int32_t tid, const char *name)
 {
@@ -58,10 +45,11 @@ static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
 /* Opening the file costs four times as much as reading it. */
 static bool read_syscall_file(int32_t tid, char line[LINE_BYTES])
 {
-    if (!keeps_files) {
+    thread_locals *self = this_thread();
+    if (!self->has_private_descriptors) { /* such a table ends with its thread, files and all */
         return read_task_file(tid, "syscall", line);
     }
-    kept_file *kept = &kept_files[(uint32_t)tid % KEPT_FILES];
+    kept_file *kept = &self->kept_files[(uint32_t)tid % KEPT_FILES];
     if (kept->tid == tid && read_line(kept->fd, line)) {
         return true;
     }

@@ -15,8 +15,5 @@ typedef enum {
 /* Reads /proc, which costs as much as reading a whole stack. Sets *futex for _ON_FUTEX. */
 sched_state sched_state_of(int32_t tid, uintptr_t *futex);
 
-/* For a thread with a descriptor table of its own, which ends with it. */
-void sched_keep_files_open(void);
-
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);

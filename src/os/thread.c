@@ -3,6 +3,7 @@
 #include "os/clock.h"
 #include "os/self.h"
 #include "os/signals.h"
+#include "os/thread_locals.h"
 
 #include <errno.h>
 #include <locale.h>
@@ -29,6 +30,8 @@ static void replace_live_tid(int32_t from, int32_t to)
 static void *thread_main(void *argument)
 {
     profiler_thread *thread = argument;
+    thread_locals locals = {0};
+    thread_locals_use(&locals);
     int32_t tid = thread_native_id();
     thread->tid = tid;
     sandbox_inherit(thread->sandbox);

@@ -1,10 +1,10 @@
 #include "profile/window.h"
 
+#include "base/private_heap.h"
 #include "profile/keys.h"
 #include "profile/window_layout.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     KIB = 1 << 10,
@@ -70,7 +70,7 @@ static bool add_markers(window *win)
 
 window *window_new_capped(bool timeline, const window_caps *caps)
 {
-    window *win = calloc(1, sizeof *win);
+    window *win = private_calloc(1, sizeof *win);
     if (win == NULL) {
         return NULL;
     }
@@ -97,12 +97,12 @@ void window_free(window *win)
         intern_table_free(&win->all_tables[i]);
     }
     buffer_free(&win->rows);
-    free(win);
+    private_free(win);
 }
 
 window *window_copy(const window *win)
 {
-    window *copy = malloc(sizeof *copy);
+    window *copy = private_malloc(sizeof *copy);
     if (copy == NULL) {
         return NULL;
     }

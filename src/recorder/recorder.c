@@ -1,13 +1,13 @@
 #include "recorder/recorder.h"
 
 #include "base/log.h"
+#include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/self.h"
 #include "os/signals.h"
 #include "recorder/sampling_thread.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 enum {
     MAX_RECORDERS = 32
@@ -66,14 +66,14 @@ static void flush_until(recorder *rec, int64_t deadline_ns)
 int recorder_new(const recorder_config *config, safe_reader *reader, recorder **out)
 {
     exporter *exp = NULL;
-    recorder *rec = calloc(1, sizeof *rec);
+    recorder *rec = private_calloc(1, sizeof *rec);
     int error = rec == NULL ? ENOMEM : 0;
     if (error == 0 && recorder_config_exports(config)) {
         error = exporter_start(&config->export, &exp);
     }
     if (error != 0) {
         safe_reader_close(reader);
-        free(rec);
+        private_free(rec);
         return error;
     }
     rec->timeout_ns = config->export.timeout_ns;
@@ -207,7 +207,7 @@ void recorder_free(recorder *rec)
     if (rec->exporter != NULL) {
         exporter_free(rec->exporter);
     }
-    free(rec);
+    private_free(rec);
 }
 
 void recorders_pause(void)

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
-#include "os/sched.h"
 #include "os/self.h"
 
 static int64_t cpu_so_far(const sampling_thread *st)
@@ -60,9 +59,8 @@ static void begin(void *owner)
     sampling_thread *st = owner;
     st->clock_base_ns = st->ended_cpu_ns;
     st->clock_tid = thread_native_id();
-    if (!st->shares_descriptors && descriptors_make_private()) {
-        log_postpone_on_this_thread();
-        sched_keep_files_open();
+    if (!st->shares_descriptors) {
+        descriptors_make_private();
     }
     sampler_adopt(st->sampler);
 }

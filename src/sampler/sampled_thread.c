@@ -1,10 +1,9 @@
 #include "sampler/sampled_thread.h"
 
+#include "base/private_heap.h"
 #include "interp/thread_names.h"
 #include "os/clock.h"
 #include "os/self.h"
-
-#include <stdlib.h>
 
 /* Unbiased sampling sees a thread run once for each period's worth of its CPU. Ten periods without
  * that mean work that we cannot see, which must not be charged to whatever we see next. */
@@ -292,6 +291,6 @@ void sampled_thread_free(sampled_thread *t)
 {
     read_plan_free(&t->hints.plan);
     buffer_free(&t->stall.held);
-    free(t->loop.prefix.frames);
-    free(t);
+    private_free(t->loop.prefix.frames);
+    private_free(t);
 }

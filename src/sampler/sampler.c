@@ -1,5 +1,6 @@
 #include "sampler/sampler.h"
 
+#include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "context/ended_requests.h"
 #include "context/running_jobs.h"
@@ -13,8 +14,6 @@
 #include "sampler/checkpoint.h"
 #include "sampler/task_table.h"
 #include "sampler/thread_rechecks.h"
-
-#include <stdlib.h>
 
 /* Reading a task that is five coroutines deep takes about 10. */
 enum {
@@ -63,7 +62,7 @@ static bool start_events(sampler *s, const sampler_config *config, const safe_re
 
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
 {
-    sampler *s = calloc(1, sizeof *s);
+    sampler *s = private_calloc(1, sizeof *s);
     if (s == NULL) {
         safe_reader_close(reader);
         return NULL;
@@ -106,7 +105,7 @@ void sampler_free(sampler *s)
     window_free(s->tick.win);
     renderer_free(&s->renderer);
     stack_reader_close(&s->reader);
-    free(s);
+    private_free(s);
 }
 
 void sampler_abandon(sampler *s)

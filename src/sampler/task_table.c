@@ -1,11 +1,10 @@
 #include "sampler/task_table.h"
 
 #include "base/hash.h"
+#include "base/private_heap.h"
 #include "context/queued_jobs.h"
 #include "os/clock.h"
 #include "sampler/task_batch.h"
-
-#include <stdlib.h>
 
 enum {
     READS_AFTER_LISTING = 256,
@@ -19,15 +18,15 @@ static void remove_task(task_table *table, tick_state *tick, sampled_task *t)
     sampled_task_charge(t, tick, tasks_estimate_change(&table->shared, tick->now));
     open_sample_flush(&t->open, tick->win);
     addr_map_remove(&table->by_address, t->address);
-    free(t);
+    private_free(t);
 }
 
 static sampled_task *add_task(task_table *table, uintptr_t task, moment since)
 {
-    sampled_task *t = table->by_address.count < 2 * (size_t)MAX_TASKS ? malloc(sizeof *t) : NULL;
+    sampled_task *t = table->by_address.count < 2 * (size_t)MAX_TASKS ? private_malloc(sizeof *t) : NULL;
     if (t == NULL || !buffer_reserve(&table->tasks, sizeof(sampled_task *)) ||
         !addr_map_put(&table->by_address, task, t)) {
-        free(t);
+        private_free(t);
         return NULL;
     }
     *t = (sampled_task){.address = task, .open.charged_until = since};
@@ -286,7 +285,7 @@ void task_table_tick(task_table *table, tick_state *tick, const thread_table *th
 void task_table_free(task_table *table)
 {
     for (size_t i = 0; i < task_count(table); i++) {
-        free(tasks_of(table)[i]);
+        private_free(tasks_of(table)[i]);
     }
     buffer_free(&table->tasks);
     buffer_free(&table->rings);

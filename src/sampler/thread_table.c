@@ -1,9 +1,8 @@
 #include "sampler/thread_table.h"
 
+#include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/thread.h"
-
-#include <stdlib.h>
 
 enum {
     COLD_POLLS_PER_TICK = 2,
@@ -75,14 +74,14 @@ static void add(thread_table *table, tick_state *tick, const thread_state *state
         remove_thread(table, tick, t);
     }
     size_t count = table->by_address.count;
-    t = count < MAX_THREADS ? calloc(1, sizeof *t) : NULL;
+    t = count < MAX_THREADS ? private_calloc(1, sizeof *t) : NULL;
     /* With room for everyone in both lists, moving between them cannot fail. */
     size_t bytes = (count + 1) * sizeof(sampled_thread *);
     if (t == NULL || !buffer_reserve(&table->hot, bytes - table->hot.size) ||
         !buffer_reserve(&table->cold, bytes - table->cold.size) ||
         !addr_map_put(&table->by_address, state->address, t)) {
         tick->overflowed++;
-        free(t);
+        private_free(t);
         return;
     }
     t->address = state->address;

@@ -27,6 +27,7 @@ GUIDED_ROOMS = ["capture", "interp", "load", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "-D__SANITIZE_ADDRESS__=1",  # as gcc defines it, and older clang does not
 ]
 
 

@@ -1,5 +1,6 @@
 /* datadog.c: the destination that posts to a Datadog Agent: a multipart form of event.json, which
  * describes the window, profile.pprof and code-provenance.json. */
+#include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "export/destinations/datadog_provenance.h"
 #include "export/destinations/destination.h"
@@ -10,7 +11,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MAX_DEPTH = 600, /* the most locations that the backend takes in a sample */
@@ -205,7 +205,7 @@ static void datadog_close(destination *self)
     datadog_destination *agent = (datadog_destination *)self;
     buffer_free(&agent->request);
     buffer_free(&agent->fixed_fields);
-    free(agent->tags);
+    private_free(agent->tags);
 }
 
 static int datadog_open(destination *self, const exporter_config *config)
@@ -213,7 +213,7 @@ static int datadog_open(destination *self, const exporter_config *config)
     datadog_destination *agent = (datadog_destination *)self;
     snprintf(agent->boundary, sizeof agent->boundary, "%016" PRIx64 "%016" PRIx64, unique_bits(),
              unique_bits());
-    agent->tags = strdup(config->datadog.tags != NULL ? config->datadog.tags : "");
+    agent->tags = private_strdup(config->datadog.tags != NULL ? config->datadog.tags : "");
     self->call = provenance_new(&config->datadog.code);
     agent->provenance_max_wait_ns = config->timeout_ns / 10; /* leaves time for a final flush */
     if (agent->tags == NULL || !append_fixed_fields(&agent->fixed_fields, config)) {

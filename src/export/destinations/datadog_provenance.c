@@ -1,6 +1,7 @@
 #include "export/destinations/datadog_provenance.h"
 
 #include "base/hash.h"
+#include "base/private_heap.h"
 #include "export/destinations/distributions.h"
 #include "export/encode/gzip.h"
 #include "export/encode/json.h"
@@ -9,7 +10,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define MAX_JSON_BYTES (1 << 20)
 
@@ -85,7 +85,7 @@ static bool append_stdlib(buffer *json, const code_sources *sources)
 static void cache_store(const provenance *self)
 {
     cached_file *none = NULL;
-    cached_file *copy = cache == NULL ? calloc(1, sizeof *copy) : NULL;
+    cached_file *copy = cache == NULL ? private_calloc(1, sizeof *copy) : NULL;
     if (copy == NULL) {
         return;
     }
@@ -93,7 +93,7 @@ static void cache_store(const provenance *self)
     if (!buffer_append(&copy->file, self->file.bytes, self->file.size) ||
         !atomic_compare_exchange_strong(&cache, &none, copy)) {
         buffer_free(&copy->file);
-        free(copy);
+        private_free(copy);
     }
 }
 
@@ -129,7 +129,7 @@ static void dispose(void *base)
     buffer_free(&self->main_package);
     buffer_free(&self->json);
     buffer_free(&self->file);
-    free(self);
+    private_free(self);
 }
 
 blocking_call *provenance_new(const code_sources *sources)
@@ -139,7 +139,7 @@ blocking_call *provenance_new(const code_sources *sources)
                                             .dispose = dispose,
                                             .max_wait_ns = 800 * NS_PER_MS,
                                             .has_private_descriptors = true};
-    provenance *self = sources->stdlib != NULL ? calloc(1, sizeof *self) : NULL;
+    provenance *self = sources->stdlib != NULL ? private_calloc(1, sizeof *self) : NULL;
     if (self == NULL) {
         return NULL;
     }

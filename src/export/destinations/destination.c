@@ -1,12 +1,13 @@
 #include "export/destinations/destination.h"
 
+#include "base/private_heap.h"
+
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 int destination_new(const destination_kind *kind, const exporter_config *config, destination **out)
 {
-    destination *self = calloc(1, kind->size);
+    destination *self = private_calloc(1, kind->size);
     if (self == NULL) {
         return ENOMEM;
     }
@@ -37,7 +38,7 @@ void destination_free(destination *self)
     if (self->kind->close != NULL) {
         self->kind->close(self);
     }
-    free(self);
+    private_free(self);
 }
 
 int destination_open_http(destination *self, const char *receiver, const exporter_config *config,

@@ -1,12 +1,12 @@
 /* file.c: the destination that writes <prefix>.<pid>.<seq>.pprof. A file appears whole or not at
  * all, and never replaces another. With `replaces`, each profile replaces the same file instead. */
-#include "os/file.h"
+#include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "export/destinations/destination.h"
 #include "os/error.h"
+#include "os/file.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct {
     char prefix[PATH_MAX];
@@ -60,7 +60,7 @@ static void write_file(blocking_call *base)
 static void dispose_of_write(void *base)
 {
     buffer_free(&((file_write *)base)->body);
-    free(base);
+    private_free(base);
 }
 
 static blocking_call *start_write(const file_name *name, const buffer *body)
@@ -70,9 +70,9 @@ static blocking_call *start_write(const file_name *name, const buffer *body)
                                             .dispose = dispose_of_write,
                                             .max_wait_ns = 800 * NS_PER_MS,
                                             .has_private_descriptors = true};
-    file_write *self = calloc(1, sizeof *self);
+    file_write *self = private_calloc(1, sizeof *self);
     if (self == NULL || !buffer_append(&self->body, body->bytes, body->size)) {
-        free(self);
+        private_free(self);
         return NULL;
     }
     self->name = *name;

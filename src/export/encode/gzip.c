@@ -1,5 +1,7 @@
 #include "export/encode/gzip.h"
 
+#include "base/private_heap.h"
+
 #include <errno.h>
 
 enum {
@@ -9,9 +11,21 @@ enum {
     LEVEL = 3, /* the last of zlib's fast levels; we compete with the application for CPU */
 };
 
+static void *allocate(void *unused, uInt count, uInt size)
+{
+    (void)unused;
+    return private_malloc((size_t)count * size);
+}
+
+static void release(void *unused, void *block)
+{
+    (void)unused;
+    private_free(block);
+}
+
 void gzip_open(gzip_stream *stream)
 {
-    *stream = (gzip_stream){0};
+    *stream = (gzip_stream){.zlib = {.zalloc = allocate, .zfree = release}};
     if (deflateInit2(&stream->zlib, LEVEL, Z_DEFLATED, GZIP_WINDOW_BITS, MEMORY_LEVEL,
                      Z_DEFAULT_STRATEGY) != Z_OK) {
         stream->error = ENOMEM;

@@ -3,6 +3,7 @@
 #include "export/encode/otlp_encoder.h"
 
 #include "base/addr_map.h"
+#include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "export/encode/gzip.h"
 #include "export/encode/otlp_dictionary.h"
@@ -289,7 +290,7 @@ static int step(otlp_encoder *enc, buffer *out)
 
 static otlp_encoder *new_encoder(const window *win, const otlp_options *options)
 {
-    otlp_encoder *enc = calloc(1, sizeof *enc);
+    otlp_encoder *enc = private_calloc(1, sizeof *enc);
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
@@ -330,5 +331,5 @@ void otlp_encoder_free(otlp_encoder *encoder)
     }
     gzip_close(&encoder->gzip);
     buffer_free(&encoder->plain);
-    free(encoder);
+    private_free(encoder);
 }

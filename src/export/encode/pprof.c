@@ -2,6 +2,7 @@
  * written as many small Profile messages, and is never held whole before compression. */
 #include "export/encode/pprof.h"
 
+#include "base/private_heap.h"
 #include "export/encode/gzip.h"
 #include "export/encode/label_names.h"
 #include "profile.pb-c.h"
@@ -11,7 +12,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     STEP_BYTES = 32 << 10,
@@ -303,7 +303,7 @@ static bool write_item(pprof_encoder *enc, size_t index)
 
 static pprof_encoder *new_encoder(const window *win, const pprof_options *options)
 {
-    pprof_encoder *enc = calloc(1, sizeof *enc);
+    pprof_encoder *enc = private_calloc(1, sizeof *enc);
     if (enc != NULL) {
         enc->win = win;
         enc->options = *options;
@@ -340,7 +340,7 @@ void pprof_encoder_free(pprof_encoder *encoder)
     intern_table_free(&encoder->functions);
     intern_table_free(&encoder->omissions);
     buffer_free(&encoder->scratch);
-    free(encoder);
+    private_free(encoder);
 }
 
 int pprof_encode_step(pprof_encoder **state, const window *win, const pprof_options *options,

@@ -1,5 +1,6 @@
 #include "export/http/client.h"
 
+#include "base/private_heap.h"
 #include "export/http/curl_guard.h"
 #include "export/http/options.h"
 #include "os/clock.h"
@@ -10,7 +11,6 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
 enum {
@@ -321,7 +321,7 @@ attempt_state http_post(http_client *client, const void *body, size_t size,
 http_client *http_client_new(const http_target *target, const char *version, int64_t timeout_ns)
 {
     pthread_once(&curl_once, initialise_curl);
-    http_client *client = curl_status == CURLE_OK ? calloc(1, sizeof *client) : NULL;
+    http_client *client = curl_status == CURLE_OK ? private_calloc(1, sizeof *client) : NULL;
     if (client == NULL) {
         return NULL;
     }
@@ -345,7 +345,7 @@ void http_client_free(http_client *client)
     }
     blocking_call_drop(client->lookup);
     http_options_close(&client->options);
-    free(client);
+    private_free(client);
 }
 
 void http_client_join_threads(http_client *client)

@@ -1,11 +1,11 @@
 #include "export/http/dns.h"
 
+#include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/network.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -76,8 +76,8 @@ static blocking_call *start(const char *host)
 {
     /* Descriptors are not private: a name-service module may share one among all threads. */
     static const blocking_call_kind kind = {
-        .name = "ddprof-lookup", .run = look_up, .dispose = free, .max_wait_ns = 100 * NS_PER_MS};
-    dns_lookup *self = calloc(1, sizeof *self);
+        .name = "ddprof-lookup", .run = look_up, .dispose = private_free, .max_wait_ns = 100 * NS_PER_MS};
+    dns_lookup *self = private_calloc(1, sizeof *self);
     if (self != NULL) {
         snprintf(self->answer.host, sizeof self->answer.host, "%s", host);
         blocking_call_start(blocking_call_init(&self->blocking_call, &kind));

@@ -1,7 +1,8 @@
 #include "export/http/options.h"
 
+#include "base/private_heap.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 
 static bool copy_strings(http_options *options, const http_target *target)
 {
@@ -17,7 +18,7 @@ static bool copy_strings(http_options *options, const http_target *target)
                                               &route->trusted_for_proxy.folder};
     for (int i = 0; i < OPTIONAL_STRINGS; i++) {
         if (*strings[i] != NULL) {
-            *strings[i] = options->copies[i] = strdup(*strings[i]);
+            *strings[i] = options->copies[i] = private_strdup(*strings[i]);
             if (*strings[i] == NULL) {
                 return false;
             }
@@ -107,8 +108,8 @@ void http_options_close(http_options *options)
 {
     curl_slist_free_all(options->headers);
     buffer_free(&options->secrets);
-    free(options->url);
+    private_free(options->url);
     for (int i = 0; i < OPTIONAL_STRINGS; i++) {
-        free(options->copies[i]);
+        private_free(options->copies[i]);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "interp/asyncio/asyncio_probe.h"
 
+#include "base/private_heap.h"
 #include "interp/asyncio/tasks.h"
 
 typedef struct {
@@ -203,7 +204,7 @@ static void check_running_loop(search *s, snapshot *snap, const asyncio_layout *
 
 const char *asyncio_layout_learn(snapshot *snap, PyObject *probes)
 {
-    asyncio_layout *learnt = calloc(1, sizeof *learnt);
+    asyncio_layout *learnt = private_calloc(1, sizeof *learnt);
     if (learnt == NULL) {
         return "memory";
     }
@@ -219,7 +220,7 @@ const char *asyncio_layout_learn(snapshot *snap, PyObject *probes)
         learnt->superseded = learnt_asyncio;
         learnt_asyncio = learnt;
     } else {
-        free(learnt);
+        private_free(learnt);
     }
     return s.missing;
 }

@@ -4,6 +4,7 @@
 
 #include "base/addr_map.h"
 #include "base/hash.h"
+#include "base/private_heap.h"
 
 enum {
     MAX_NODES = 512,
@@ -43,10 +44,10 @@ typedef struct {
 
 task_graph *task_graph_new(safe_reader *reader, code_cache *codes, queued_test is_queued)
 {
-    task_graph *graph = malloc(sizeof *graph); /* not calloc: most of it is never touched */
+    task_graph *graph = private_malloc(sizeof *graph); /* not calloc: most of it is never touched */
     snapshot *recheck_snap = snapshot_new(reader);
     if (graph == NULL || recheck_snap == NULL) {
-        free(graph);
+        private_free(graph);
         snapshot_free(recheck_snap);
         return NULL;
     }
@@ -63,7 +64,7 @@ void task_graph_free(task_graph *graph)
     if (graph != NULL) {
         addr_map_free(&graph->by_address);
         snapshot_free(graph->recheck_snap);
-        free(graph);
+        private_free(graph);
     }
 }
 

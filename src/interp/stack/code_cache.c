@@ -3,6 +3,7 @@
 #include "interp/stack/code_cache.h"
 
 #include "base/addr_map.h"
+#include "base/private_heap.h"
 #include "interp/objects.h"
 #include "interp/stack/code_identity.h"
 
@@ -31,10 +32,10 @@ typedef struct {
 
 code_cache *code_cache_new(safe_reader *reader)
 {
-    code_cache *cache = calloc(1, sizeof *cache);
+    code_cache *cache = private_calloc(1, sizeof *cache);
     snapshot *scratch = snapshot_new(reader);
     if (cache == NULL || scratch == NULL) {
-        free(cache);
+        private_free(cache);
         snapshot_free(scratch);
         return NULL;
     }
@@ -56,7 +57,7 @@ static void evict(code_cache *cache, bool even_if_used)
         }
         *link = code->older;
         cache->bytes -= code->allocated_bytes;
-        free(code);
+        private_free(code);
     }
 }
 
@@ -71,7 +72,7 @@ void code_cache_free(code_cache *cache)
         evict(cache, true);
         addr_map_free(&cache->by_address);
         snapshot_free(cache->scratch);
-        free(cache);
+        private_free(cache);
     }
 }
 
@@ -156,7 +157,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
     size_t used_name_bytes = used_name_count * sizeof *used_names;
     size_t bytes = sizeof(code_info) + used_name_bytes + classified + table_size + name.size +
                    file.size + module.size;
-    code_info *info = malloc(bytes);
+    code_info *info = private_malloc(bytes);
     if (info == NULL) {
         return NULL;
     }
