@@ -1,6 +1,7 @@
 from array import array
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, TypedDict, final
 
 @final
@@ -28,6 +29,7 @@ class Recorder:
         module_names: bool = False,
         upload_interval: float = 0,
         upload_timeout: float = 10,
+        ending_timeout: float = 10,
         datadog: dict[str, object] = ...,
         otlp: dict[str, object] = ...,
         pyroscope: dict[str, object] = ...,
@@ -37,9 +39,6 @@ class Recorder:
     ) -> Recorder: ...
     def flush(self) -> None: ...
     def stop(self, flush: bool, /) -> bytes | None: ...
-    def stop_with_gil(self) -> None:
-        """Stops and flushes while no other thread runs Python code, for an exit without delay."""
-
     def stats(self) -> dict[str, Any]: ...
 
 # The rows of src/profile/sample_types.h: name, unit, title and is_snapshot.
@@ -55,11 +54,18 @@ def catch_up_with_fork() -> None:
     """Calls `restart` now, if this is a child that has not done so yet."""
 
 def flush_on_sigterm(on: bool, /) -> None: ...
-def watch_signal_function(original: object, /) -> object:
-    """A stand-in for _signal.signal(), which keeps our handler in front of the one that it sets."""
+def note_signal_handler(number: int, /) -> None:
+    """Says that the signal's action is a Python handler that was set before hook_builtins()."""
 
-def followed_by(first: Callable[[], object], second: Callable[[], object], /) -> object:
-    """A function that calls both, and returns the result of the first."""
+def hook_builtins(owner: ModuleType, /) -> None:
+    """Hooks, in place and for good, the module's functions that builtin_hooks.c lists."""
+
+def run_exit_step(step: Callable[[], None], /) -> None:
+    """Calls it in such a way that neither a timer nor Ctrl-C changes the exit status."""
+
+def set_summary_command(words: tuple[bytes, ...], environment: tuple[bytes, ...], /) -> None: ...
+def print_summary() -> None:
+    """Runs that command, once, in the process that set it. So does os._exit()."""
 
 # Each returns None, or the name of what it could not find.
 def learn_threading(

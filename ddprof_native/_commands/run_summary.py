@@ -15,8 +15,8 @@ from ..reports._text.report import TextReport
 _MAX_LISTED_FILES = 3
 
 
-def main(encoded_plan: str, status: str = "0") -> None:
-    """Always exits with `status`, as this process may have replaced the program by an exec."""
+def main(encoded_plan: str) -> None:
+    """Exits at once afterwards, and with no traceback at Ctrl-C. Nothing reads its status."""
     try:
         plan = Plan.decode(encoded_plan)
         try:
@@ -29,7 +29,7 @@ def main(encoded_plan: str, status: str = "0") -> None:
         sys.stderr.write(text)
         sys.stderr.flush()
     finally:
-        os._exit(int(status))
+        os._exit(0)
 
 
 def _summarise(plan: Plan) -> str:

@@ -177,7 +177,7 @@ TABLE = (
         10.0,
         Variable("DD_PROFILING_API_TIMEOUT_MS", parse.seconds(0.001, 3600, bare_unit="ms")),
     ),
-    Setting("flush_on_sigterm", parse.boolean, False),
+    Setting("flush_on_sigterm", parse.boolean, True),
     Setting("module_names", parse.boolean, False),
     Setting("code_provenance", parse.boolean, True, "DD_PROFILING_ENABLE_CODE_PROVENANCE"),
     Setting("log_level", parse.one_of(*LOG_LEVELS, warn="warning"), "warning"),

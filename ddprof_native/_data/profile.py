@@ -1,5 +1,6 @@
 """The public Profile class: loading, filtering, totals and saving."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
@@ -120,17 +121,30 @@ def load_table(
     paths: Iterable[StrPath], progress: Callable[[float], object] = lambda done: None
 ) -> Table:
     """Does the work of `Profile.load`, and calls `progress` with the fraction that is done."""
-    found = files.find(paths)
+    given = list(map(os.fspath, paths))
+    found = sorted(files.find(given), key=files.is_partial)
     merger = Merger()
+    windows: set[object] = set()
 
     def advance(index: int, done: float) -> None:
         progress((index + done) / len(found))
 
     for index, path in enumerate(found):
-        with files.errors_in(path):
-            data = files.read(path)
-            rows, resolve = reader.decode_rows(data, progress=partial(advance, index))
-        merger.add(rows, path, resolve)
+        try:
+            with files.errors_in(path):
+                data = files.read(path)
+                rows, resolve = reader.decode_rows(data, progress=partial(advance, index))
+        except FileNotFoundError:
+            if not files.is_partial(path) or path in given:
+                raise
+            if windows:
+                continue  # its process has finished that window since the folder was listed
+            return load_table(given, progress)
+        # A process can be killed between finishing a window and removing its partial file.
+        window = (*rows.header.comment_values("process"), rows.header.start_ns)
+        if not (files.is_partial(path) and window in windows):
+            merger.add(rows, path, resolve)
+        windows.add(window)
     return merger.finish()
 
 

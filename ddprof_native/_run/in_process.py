@@ -6,9 +6,7 @@ prints the summary, so that the program's modules, patches and limits cannot int
 
 import os
 import sys
-
-# Imported now and from `posix`, as gevent and test suites replace the functions of `os`.
-from posix import execve, getpid, posix_spawn, waitpid
+from posix import getpid  # not from `os`, whose functions test suites replace
 
 from .. import _log, _native
 from .._runtime import process, recorders
@@ -37,14 +35,6 @@ class _ProcessRecorder:
         self._plan = plan
         self._recorder: _native.Recorder | None = None
         self._is_over = False
-        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        arguments = [os.path.dirname(package), plan.encode()]
-        self._summary_command = [sys.executable, "-SP", "-c", _SUMMARY_CODE, *arguments]
-        self._environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("PYTHON") or name in _KEPT_VARIABLES
-        }
 
     def start(self) -> None:
         """Starts recording. Never raises, as the program must go on."""
@@ -56,6 +46,7 @@ class _ProcessRecorder:
                 **self._plan.sampling,
                 output_file=os.fsencode(self._plan.choose_file()),
                 upload_timeout=_WRITE_TIMEOUT,
+                ending_timeout=_WRITE_TIMEOUT,
             )
         except Exception as error:
             _log.once(_log.ERROR, f"process {getpid()} runs without the profiler: {error}")
@@ -63,30 +54,12 @@ class _ProcessRecorder:
     def finish(self) -> None:
         """Completes the file at a normal exit. The first process then prints the summary."""
         _native.catch_up_with_fork()
-        try:
-            if self._recorder is not None:
-                recorders.stop(self._recorder, True)
-            if self._claim_summary():
-                _flush_streams()
-                command = self._summary_command
-                waitpid(posix_spawn(command[0], command, self._environment), 0)
-        except (KeyboardInterrupt, ChildProcessError):  # the program may reap all children
-            pass
-        except OSError as error:
-            _log.once(_log.ERROR, f"no summary of {self._plan.output}: {error}")
-
-    def finish_now(self, status: int) -> None:
-        """Does the same for os._exit(). Like it, exec ends other threads and flushes no buffer."""
+        self._is_over = True
         if self._recorder is not None:
-            self._recorder.stop_with_gil()
-        if self._claim_summary():
-            command = [*self._summary_command, str(status)]
-            execve(command[0], command, self._environment)
-
-    def _claim_summary(self) -> bool:
-        """Returns True only once, and only in the program's first process."""
-        was_over, self._is_over = self._is_over, True
-        return not was_over and getpid() == self._plan.first_pid
+            recorders.stop(self._recorder, True)
+        if getpid() == self._plan.first_pid:
+            _flush_streams()
+            _native.print_summary()
 
 
 def start(encoded_plan: str, *, is_our_command: bool) -> None:
@@ -98,10 +71,22 @@ def start(encoded_plan: str, *, is_our_command: bool) -> None:
         return
     _native.set_log_level(plan.log_level)
     recorder = _ProcessRecorder(plan)
-    process.register_run(
-        restart=recorder.start, finish=recorder.finish, finish_now=recorder.finish_now
-    )
+    if getpid() == plan.first_pid:
+        _arrange_summary(plan)
+    process.register_run(restart=recorder.start, finish=recorder.finish)
     recorder.start()
+
+
+def _arrange_summary(plan: Plan) -> None:
+    """The extension keeps the command, as it runs no Python code at os._exit()."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    words = [sys.executable, "-SP", "-c", _SUMMARY_CODE, os.path.dirname(package), plan.encode()]
+    variables = [
+        f"{name}={value}"
+        for name, value in os.environ.items()
+        if not name.startswith("PYTHON") or name in _KEPT_VARIABLES
+    ]
+    _native.set_summary_command(tuple(map(os.fsencode, words)), tuple(map(os.fsencode, variables)))
 
 
 def _flush_streams() -> None:

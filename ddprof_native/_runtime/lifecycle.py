@@ -10,10 +10,13 @@ import os
 
 from .. import _log, _native
 from .._config import destinations, export_config, process_identity
-from .._config.settings import Settings
+from .._config.settings import DEFAULT, Settings
 from .._errors import ProfilerError
 from .._version import VERSION
 from . import process, recorders
+
+# A server's workers and then its master may each wait this long, and Docker allows ten seconds.
+_ENDING_TIMEOUT = 4.0
 
 
 class ProfilerState:
@@ -35,8 +38,20 @@ class ProfilerState:
             module_names=settings.values["module_names"],
             upload_interval=settings.values["upload_interval"],
             upload_timeout=settings.values["upload_timeout"],
+            ending_timeout=self._ending_timeout(),
             version=VERSION,
         )
+
+    def flushes_on_sigterm(self) -> bool:
+        """The setting, which by default yields to a program that embeds Python without signals."""
+        is_default = self.settings.sources["flush_on_sigterm"] == DEFAULT
+        is_on: bool = self.settings.values["flush_on_sigterm"]
+        return process.interpreter_handles_signals() if is_default else is_on
+
+    def _ending_timeout(self) -> float:
+        is_default = self.settings.sources["upload_timeout"] == DEFAULT
+        timeout: float = self.settings.values["upload_timeout"]
+        return _ENDING_TIMEOUT if is_default else timeout
 
 
 class _Run:
@@ -72,7 +87,6 @@ def start(owner: ProfilerState, *, automatic: bool, profiler: object = None) -> 
                 # A flush would delay the application's start for as long as the Agent is slow.
                 _end(other, False)
         _update_sigterm_handler()
-        process.stop_when_worker_ends(_stop_all)
     except BaseException:
         _end(run, False)
         raise
@@ -132,7 +146,7 @@ def _end(run: _Run, flush: bool) -> None:
 
 def _update_sigterm_handler() -> None:
     def is_wanted() -> bool:
-        return any(run.owner.settings.values["flush_on_sigterm"] for run in _runs.copy())
+        return any(run.owner.flushes_on_sigterm() for run in _runs.copy())
 
     applied = None
     while applied != (wanted := is_wanted()):

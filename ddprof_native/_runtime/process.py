@@ -1,4 +1,4 @@
-"""Owns fork, exit and signals on the Python side. src/recorder/process.c does so for the C.
+"""Owns fork, exit and signals on the Python side. src/recorder/process.h gives the C's order.
 
 Three modules register here: `recorders`, `lifecycle` (the profiler) and `_run/in_process`.
 
@@ -15,19 +15,12 @@ At a normal exit, atexit handlers run in the reverse order of their registration
 3. The application's earlier handlers.
 4. Under `run`, which registers at start-up, the file is completed and the summary is printed.
 
-At the end of a multiprocessing worker, which may skip atexit:
-1. multiprocessing runs its finalizers, then waits for the threads in threading._shutdown().
-2. The profiler stops and sends its last window.
-3. A forked worker calls os._exit(). Under `run`, every call of that first completes the file.
-
-At SIGTERM, under `run` or with `flush_on_sigterm`:
-1. The extension's handler flushes the recorders. It runs no Python code.
-2. The signal goes on to the application's handler, or to the default action.
+At os._exit(), os.exec*() and SIGTERM, the extension sends the last window and runs no Python code.
 """
 
 import os
+import posix  # not `os`, where gevent and test suites may have replaced its functions
 import sys
-from posix import _exit  # not from `os`, where gevent and test suites may have replaced it
 
 from .. import _native
 
@@ -46,12 +39,11 @@ def _nothing() -> None:
 _restart_run: "Step" = _nothing
 _restart_profiler: "Step" = _nothing
 _is_under_run = False
-_has_wrapped_signal = False
-_has_wrapped_shutdown = False
+_has_hooked_signal = False
 
 
 def register_recorders(*, forget: "Step", update_hooks: "Step") -> None:
-    """Installs the fork hooks."""
+    """Installs the fork hooks, and those on the functions that exit, exec or change the user."""
 
     def in_child() -> None:
         forget()
@@ -61,78 +53,48 @@ def register_recorders(*, forget: "Step", update_hooks: "Step") -> None:
 
     if hooks := _native.fork_hooks(in_child):  # a subinterpreter gets none
         os.register_at_fork(**hooks)
+        rehashed = list(os.supports_fd & {posix.execve})  # a hook changes a function's hash
+        os.supports_fd.difference_update(rehashed)
+        _native.hook_builtins(posix)
+        os.supports_fd.update(rehashed)
 
 
 def register_profiler(*, restart: "Step", stop: "Step") -> None:
     """Has `restart` called in a forked child, and `stop` at exit."""
-    import atexit  # not at the top, as record() does not need it
-
     global _restart_profiler
-    atexit.register(stop)
+    _at_exit(stop)
     _restart_profiler = restart
 
 
-def register_run(*, restart: "Step", finish: "Step", finish_now: "Callable[[int], None]") -> None:
-    """Has `restart` called in a forked child, `finish` at exit, and `finish_now` by os._exit()."""
-    import atexit
-
+def register_run(*, restart: "Step", finish: "Step") -> None:
+    """Has `restart` called in a forked child, and `finish` at exit."""
     global _restart_run, _is_under_run
-    atexit.register(finish)
+    _at_exit(finish)
     _restart_run, _is_under_run = restart, True
-    os._exit = _ExitWrapper(finish_now)  # type: ignore[assignment]
-    flush_on_sigterm(True)  # `with Pool()` ends its workers with that signal
+    flush_on_sigterm(True)
+
+
+def _at_exit(step: "Step") -> None:
+    import atexit  # not at the top, as record() does not need it
+
+    atexit.register(_native.run_exit_step, step)
+
+
+def interpreter_handles_signals() -> bool:
+    """False where the program that embeds Python has kept signals to itself.
+
+    The first import of `_signal` would there install a SIGINT handler.
+    """
+    return "_signal" in sys.modules
 
 
 def flush_on_sigterm(on: bool) -> None:
-    """Puts our handler in front of the application's, or removes it. Under `run` it always stays.
-
-    It is a C handler, so it runs even if the main thread is stuck, and signal.getsignal() does not
-    show it. Servers set their own handlers later, and uvicorn ends by restoring the default and
-    raising the signal again, so _signal.signal is wrapped to put ours back after each change.
-    """
-    global _has_wrapped_signal
-    if on and not _has_wrapped_signal:
-        _has_wrapped_signal = True
-        # Imported late: in an embedded interpreter, its first import installs a SIGINT handler.
+    """Has a fatal SIGTERM wait for the last window, or no longer. Under `run` it always does."""
+    global _has_hooked_signal
+    if on and not _has_hooked_signal:
+        _has_hooked_signal = True
         signals: Any = __import__("_signal")
-        signals.signal = _native.watch_signal_function(signals.signal)
+        _native.hook_builtins(signals)
+        if callable(signals.getsignal(signals.SIGTERM)):
+            _native.note_signal_handler(signals.SIGTERM)
     _native.flush_on_sigterm(on or _is_under_run)
-
-
-def stop_when_worker_ends(stop: "Step") -> None:
-    """Does nothing unless this process is, or is about to become, a multiprocessing worker.
-
-    A multiprocessing finalizer would run too early, as the worker's threads may do all its work.
-    """
-    global _has_wrapped_shutdown
-    process: Any = sys.modules.get("multiprocessing.process")
-    threading: Any = sys.modules.get("threading")
-    if _has_wrapped_shutdown or not hasattr(process, "parent_process"):
-        return
-    _has_wrapped_shutdown = True
-
-    def stop_if_worker() -> None:
-        if process.parent_process() is not None:
-            stop()
-
-    threading._shutdown = _native.followed_by(threading._shutdown, stop_if_worker)
-
-
-class _ExitWrapper:
-    """Replaces os._exit. Like the built-in, it never binds as a method, and is pickled by name."""
-
-    def __init__(self, before_exit: "Callable[[int], None]") -> None:
-        self._before_exit = before_exit
-        self.__module__ = "os"
-        self.__name__ = self.__qualname__ = "_exit"
-
-    def __call__(self, status: int) -> None:
-        if not isinstance(status, int) or not -(2**31) <= status < 2**31:
-            _exit(status)  # raises the usual error
-        try:
-            self._before_exit(status & 0xFF)
-        finally:
-            _exit(status)
-
-    def __reduce__(self) -> str:
-        return self.__name__

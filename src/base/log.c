@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PREFIX "ddprof-native: "
 #define QUIET_NS (300 * NS_PER_S)
 
 enum {
@@ -58,16 +57,23 @@ void log_write_postponed(void)
     }
 }
 
+void log_warn_in_handler(const char *line)
+{
+    if (threshold <= LOG_WARNING) {
+        stderr_write_if_room(line, strlen(line));
+    }
+}
+
 void log_message(log_level level, log_limiter *limiter, const char *format, ...)
 {
     if (level < threshold || (limiter != NULL && !limiter_passes(limiter))) {
         return;
     }
     int saved_errno = errno;
-    char line[LINE_BYTES] = PREFIX;
+    char line[LINE_BYTES] = LOG_PREFIX;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line + strlen(PREFIX), sizeof line - strlen(PREFIX), format, arguments);
+    vsnprintf(line + strlen(LOG_PREFIX), sizeof line - strlen(LOG_PREFIX), format, arguments);
     va_end(arguments);
 
     size_t size = 0;

@@ -11,6 +11,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#define LOG_PREFIX "ddprof-native: "
+
 typedef enum {
     LOG_DEBUG,
     LOG_INFO,
@@ -27,6 +29,9 @@ void log_set_level(log_level level); /* LOG_WARNING until set */
 
 /* A thread with private descriptors has no stderr. One message at a time is kept for this call. */
 void log_write_postponed(void);
+
+/* Async-signal-safe. `line` has LOG_PREFIX and its line break. */
+void log_warn_in_handler(const char *line);
 
 /* Writes "ddprof-native: MESSAGE\n", with control characters replaced. `limiter` may be NULL. */
 void log_message(log_level level, log_limiter *limiter, const char *format, ...)

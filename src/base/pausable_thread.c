@@ -1,5 +1,6 @@
 #include "base/pausable_thread.h"
 
+#include "os/capabilities.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -21,18 +22,24 @@ static void run(void *argument)
     if (t->work->begin != NULL) {
         t->work->begin(t->owner);
     }
+    capabilities privileges = capabilities_of_this_thread();
     for (;;) {
         uint32_t seen = wakeup_count(&t->wake);
+        if (capabilities_follow_main_thread(&privileges) && t->follower != NULL) {
+            pausable_thread_wake(t->follower);
+        }
         int64_t due_ns = t->work->step(t->owner);
         t->steps++;
         int request = t->request;
         if (request != REQUEST_RUN &&
             atomic_compare_exchange_strong(&t->request, &request, REQUEST_ACCEPTED)) {
-            t->work->end(t->owner, request == REQUEST_STOP);
+            t->work->end(t->owner, request == REQUEST_STOP); /* which may free `t` */
             return;
         }
         if (due_ns > clock_monotonic_ns()) {
+            profiler_thread_note_idle(&t->thread, true);
             wakeup_wait(&t->wake, seen, due_ns);
+            profiler_thread_note_idle(&t->thread, false);
         }
     }
 }

@@ -1,9 +1,10 @@
 /* pausable_thread.h: a thread that works in short steps, and can end between any two of them.
  *
  * Pausing ends the thread, so that a fork does not see it, and resuming starts a new one. The work
- * must therefore keep nothing on the stack between steps.
+ * must therefore keep nothing on the stack between steps. Before each step the thread gives up any
+ * capability that the main thread no longer has.
  *
- * Ownership: the caller owns the structure, and sets `work` and `owner`. The rest starts as zeros.
+ * Ownership: the caller owns the structure, and sets its first three fields. The rest is zeros.
  * Threads:   the caller serialises _resume(), _pause() and _stop(). After _stop(), one thread calls
  *            _join(). Any thread may call _wake(), which is async-signal-safe.
  * Fork:      pause before, and resume in the parent. The child leaves it alone.
@@ -23,9 +24,10 @@ typedef struct {
     void (*end)(void *owner, bool is_stop); /* at each pause, and at the stop */
 } pausable_work;
 
-typedef struct {
+typedef struct pausable_thread {
     const pausable_work *work;
     void *owner;
+    struct pausable_thread *follower; /* woken when the capabilities change, or NULL */
 
     profiler_thread thread;
     wakeup wake;

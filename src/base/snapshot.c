@@ -266,7 +266,8 @@ void snapshot_save_plan(const snapshot *snap, read_plan *plan, size_t unused)
     size_t spare = unused * SNAPSHOT_PHASES;
     plan->count = 0;
     if (snap->used_count + spare > plan->capacity) {
-        planned_range *larger = private_realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
+        planned_range *larger =
+            private_realloc(plan->ranges, (snap->used_count + spare) * sizeof *larger);
         if (larger == NULL) {
             return;
         }

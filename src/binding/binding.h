@@ -20,8 +20,11 @@ extern PyTypeObject ScopeType;
 PyObject *fork_hooks(PyObject *module, PyObject *callback);
 PyObject *catch_up_with_fork(PyObject *module, PyObject *nothing);
 PyObject *flush_on_sigterm(PyObject *module, PyObject *on);
-PyObject *watch_signal_function(PyObject *module, PyObject *original);
-PyObject *followed_by(PyObject *module, PyObject *pair);
+PyObject *note_signal_handler(PyObject *module, PyObject *number);
+PyObject *hook_builtins(PyObject *module, PyObject *owner);
+PyObject *run_exit_step(PyObject *module, PyObject *step);
+PyObject *set_summary_command(PyObject *module, PyObject *args);
+PyObject *print_summary(PyObject *module, PyObject *nothing);
 PyObject *labels(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *set_trace_context(PyObject *module, PyObject *const *args, Py_ssize_t count,
                             PyObject *names);
@@ -35,6 +38,8 @@ PyObject *column_pairs(PyObject *module, PyObject *args);
 PyObject *pprof_decode(PyObject *module, PyObject *args);
 PyObject *pprof_encode_samples(PyObject *module, PyObject *args);
 PyObject *pprof_field_number(PyObject *module, PyObject *args);
+
+_Noreturn void exit_with_summary(int status); /* what os._exit() becomes */
 
 /* Converters for "O&". What they write borrows from the argument. */
 int optional_bytes(PyObject *object, void *out);

@@ -7,6 +7,7 @@
  */
 #include "binding/binding.h"
 
+#include "base/log.h"
 #include "interp/current_thread.h"
 #include "interp/fork_rules.h"
 #include "interp/self_check.h"
@@ -17,7 +18,8 @@
 
 enum {
     /* A few milliseconds' worth. C code may fork, and call into Python without ever returning. */
-    MAX_POSTPONEMENTS = 1 << 16
+    MAX_POSTPONEMENTS = 1 << 16,
+    CALLS_FOR_RESTART = 100, /* the fork may be just under the recursion limit */
 };
 
 static PyObject *restart;
@@ -40,7 +42,7 @@ static bool is_main_thread(void)
 static void resume(void)
 {
     Py_BEGIN_ALLOW_THREADS
-    process_resume_after_fork();
+    process_resume();
     Py_END_ALLOW_THREADS
 }
 
@@ -51,13 +53,25 @@ static int restart_if_needed(void)
         return 0;
     }
     fork_update_thread_id();
-    /* The application's signal handlers must not run, or raise, inside our restart. */
+    /* The application's signal handlers run before the restart or after it. So an exception of
+     * theirs is the application's to see, and any other is ours. */
     sigset_t before = signals_block();
+    int status = PyErr_CheckSignals();
+    PyObject *theirs[3];
+    PyErr_Fetch(&theirs[0], &theirs[1], &theirs[2]);
+    current_thread_extend_recursion(CALLS_FOR_RESTART);
     PyObject *result = PyObject_CallNoArgs(restart);
-    alloc_hooks_update();
-    signals_restore(&before);
+    if (result == NULL) {
+        log_message(LOG_ERROR, NULL, "this forked process runs without the profiler: %s",
+                    ((PyTypeObject *)PyErr_Occurred())->tp_name);
+        PyErr_Clear();
+    }
     Py_XDECREF(result);
-    return result != NULL ? 0 : -1;
+    current_thread_extend_recursion(-CALLS_FOR_RESTART);
+    alloc_hooks_update();
+    PyErr_Restore(theirs[0], theirs[1], theirs[2]);
+    signals_restore(&before);
+    return status;
 }
 
 static int finish_fork(void *Py_UNUSED(nothing))
@@ -105,7 +119,7 @@ static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
     is_pythons_fork = true;
     Py_BEGIN_ALLOW_THREADS
-    recorders_pause();
+    process_pause();
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
@@ -141,6 +155,22 @@ static PyObject *in_child(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing
     Py_RETURN_NONE;
 }
 
+static PyObject *call_at_any_depth(PyObject *hook, PyObject *const *Py_UNUSED(arguments),
+                                   size_t Py_UNUSED(count), PyObject *Py_UNUSED(names))
+{
+    return PyCFunction_GET_FUNCTION(hook)(NULL, NULL);
+}
+
+/* The usual way to call a built-in function raises RecursionError at the limit. */
+static PyObject *new_hook(PyMethodDef *method)
+{
+    PyObject *hook = PyCFunction_New(method, NULL);
+    if (hook != NULL) {
+        ((PyCFunctionObject *)hook)->vectorcall = call_at_any_depth;
+    }
+    return hook;
+}
+
 PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
 {
     static PyMethodDef hooks[] = {
@@ -153,9 +183,8 @@ PyObject *fork_hooks(PyObject *Py_UNUSED(module), PyObject *callback)
     }
     process_install(before_any_fork, in_any_child);
     restart = Py_NewRef(callback); /* an earlier one may belong to an interpreter that has ended */
-    return Py_BuildValue("{sNsNsN}", hooks[0].ml_name, PyCFunction_New(&hooks[0], NULL),
-                         hooks[1].ml_name, PyCFunction_New(&hooks[1], NULL), hooks[2].ml_name,
-                         PyCFunction_New(&hooks[2], NULL));
+    return Py_BuildValue("{sNsNsN}", hooks[0].ml_name, new_hook(&hooks[0]), hooks[1].ml_name,
+                         new_hook(&hooks[1]), hooks[2].ml_name, new_hook(&hooks[2]));
 }
 
 PyObject *catch_up_with_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))

@@ -16,25 +16,11 @@ typedef struct {
 static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config)
 {
     static char *names[] = {
-        "rate",
-        "max_frames",
-        "timeline",
-        "task_markers",
-        "module_names",
-        "upload_interval",
-        "upload_timeout",
-        "datadog",
-        "otlp",
-        "output_prefix",
-        "pyroscope",
-        "version",
-        "stitch",
-        "stall_threshold",
-        "max_overhead",
-        "output_file",
-        "memory",
-        "memory_interval",
-        NULL,
+        "rate",         "max_frames",      "timeline",       "task_markers",
+        "module_names", "upload_interval", "upload_timeout", "datadog",
+        "otlp",         "output_prefix",   "pyroscope",      "version",
+        "stitch",       "stall_threshold", "max_overhead",   "output_file",
+        "memory",       "memory_interval", "ending_timeout", NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -48,21 +34,23 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     double overhead_percent = 0;
     double interval = 0;
     double timeout = 10;
+    double ending_timeout = 10;
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddO&O&O&O&spddO&pL", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddO&O&O&O&spddO&pLd", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
             &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
             &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
             &export->version, &stitch, &stall_threshold, &overhead_percent, optional_bytes,
-            &export->output_file, &memory, &memory_interval)) {
+            &export->output_file, &memory, &memory_interval, &ending_timeout)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
           stall_threshold <= year && overhead_percent >= 0 && max_frames >= 1 &&
           max_frames <= MAX_FRAMES_LIMIT && interval >= 0 && interval <= year && timeout >= 0 &&
-          timeout <= year && memory_interval >= 1 && memory_interval <= 1LL << 30)) {
+          timeout <= year && ending_timeout >= 0 && ending_timeout <= year &&
+          memory_interval >= 1 && memory_interval <= 1LL << 30)) {
         PyErr_SetString(PyExc_ValueError, "a setting is out of range");
         return false;
     }
@@ -77,6 +65,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     };
     config->pace.max_overhead = overhead_percent / 100;
     config->upload_interval_ns = (int64_t)(interval * (double)NS_PER_S);
+    config->ending_timeout_ns = (int64_t)(ending_timeout * (double)NS_PER_S);
     export->timeout_ns = (int64_t)(timeout * (double)NS_PER_S);
     export->module_names = module_names;
     return true;
@@ -153,12 +142,6 @@ static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
     return result;
 }
 
-static PyObject *Recorder_stop_with_gil(PyObject *object, PyObject *Py_UNUSED(nothing))
-{
-    window_free(recorder_stop(((Recorder *)object)->rec, true));
-    Py_RETURN_NONE;
-}
-
 static PyObject *Recorder_stats(PyObject *object, PyObject *Py_UNUSED(nothing))
 {
     recorder_stats stats;
@@ -180,7 +163,6 @@ static PyObject *Recorder_stats(PyObject *object, PyObject *Py_UNUSED(nothing))
 static PyMethodDef methods[] = {
     {"flush", Recorder_flush, METH_NOARGS, NULL},
     {"stop", Recorder_stop, METH_VARARGS, NULL},
-    {"stop_with_gil", Recorder_stop_with_gil, METH_NOARGS, NULL},
     {"stats", Recorder_stats, METH_NOARGS, NULL},
     {0},
 };

@@ -22,10 +22,14 @@ enum {
 typedef struct {
     window *win;
     uint64_t drains_seen; /* see retry_queue.h */
+    bool is_checkpoint;
 } queued_window;
 
 struct exporter {
     size_t destinations;
+    bool replaces_one_file; /* so a checkpoint is a profile like any other */
+    pausable_thread
+        *file_thread; /* of the first destination, if that is the file; until the stop */
     pausable_thread thread;
     wakeup progress; /* wakes the threads that wait in a drain */
 
@@ -42,12 +46,15 @@ struct exporter {
     size_t window_count;
     uint64_t submitted;
     uint64_t evicted; /* from `windows`, to make room */
+    bool has_files_to_write;
     delivery_stats published;
     log_limiter limiter;
 
     /* Shared without the lock, so that a signal handler can drain. */
     _Atomic uint64_t drains;
     _Atomic uint64_t drains_done; /* how many of the drains are complete */
+    _Atomic unsigned unencoded;   /* windows */
+    _Atomic bool discards_checkpoint;
     _Atomic bool is_stopped;
 };
 
@@ -70,12 +77,13 @@ static void encode_step(exporter *exp, uint64_t evicted)
         return;
     }
     if (error == 0) {
-        retry_queue_add(queue, &body, exp->encoding.drains_seen);
-    } else {
+        retry_queue_add(queue, &body, exp->encoding.drains_seen, exp->encoding.is_checkpoint);
+    } else if (!exp->encoding.is_checkpoint) {
         retry_queue_add_failure(queue, error);
     }
     buffer_free(&body);
-    if (++exp->encoding_for == exp->destinations) {
+    if (++exp->encoding_for == exp->destinations || exp->encoding.is_checkpoint) {
+        exp->unencoded--;
         window_free(exp->encoding.win);
         exp->encoding.win = NULL;
         exp->encoding_for = 0;
@@ -132,6 +140,8 @@ static bool publish(exporter *exp)
             memcpy(total->last_error, queue->stats.last_error, sizeof total->last_error);
         }
     }
+    exp->has_files_to_write =
+        exp->window_count > 0 || exp->encoding.win != NULL || exp->queues[0].count > 0;
     bool advanced = done > exp->drains_done;
     exp->drains_done = done;
     pthread_mutex_unlock(&exp->lock);
@@ -142,6 +152,7 @@ static bool publish(exporter *exp)
 static void discard_work(exporter *exp)
 {
     for (size_t i = 0; i < exp->destinations; i++) {
+        exp->queues[i].to->discards_checkpoint = exp->discards_checkpoint;
         retry_queue_close(&exp->queues[i], exp->drains);
     }
     window_free(exp->encoding.win);
@@ -216,7 +227,10 @@ int exporter_start(const exporter_config *config, exporter **out)
     exp->thread = (pausable_thread){.work = &EXPORTING, .owner = exp};
     int error = open_destinations(exp, config);
     if (error == 0) {
-        error = pausable_thread_resume(&exp->thread);
+        exp->file_thread = exp->destinations > 0 ? exp->queues[0].to->thread : NULL;
+        exp->thread.follower = exp->file_thread;
+        exp->replaces_one_file = config->output_file != NULL;
+        error = exporter_resume(exp);
     }
     if (error != 0) {
         discard_work(exp);
@@ -235,9 +249,9 @@ static bool has_room(const exporter *exp, size_t bytes)
     return exp->window_count < MAX_QUEUED_WINDOWS && bytes <= MAX_QUEUED_BYTES;
 }
 
-void exporter_submit(exporter *exp, window *win)
+static void submit(exporter *exp, window *win, bool is_checkpoint)
 {
-    window *dropped[MAX_QUEUED_WINDOWS];
+    queued_window dropped[MAX_QUEUED_WINDOWS];
     size_t drops = 0;
     pthread_mutex_lock(&exp->lock);
     /* A sampler that was stuck when it was stopped may submit after the exporter has closed. */
@@ -247,26 +261,76 @@ void exporter_submit(exporter *exp, window *win)
         return;
     }
     while (exp->window_count > 0 && !has_room(exp, window_bytes(win))) {
-        dropped[drops++] = take_oldest(exp).win;
+        dropped[drops] = take_oldest(exp);
+        exp->evicted += !dropped[drops++].is_checkpoint;
+        exp->unencoded--;
     }
-    exp->windows[exp->window_count++] = (queued_window){.win = win, .drains_seen = exp->drains};
-    exp->submitted++;
-    exp->evicted += drops;
+    exp->windows[exp->window_count++] = (queued_window){win, exp->drains, is_checkpoint};
+    exp->submitted += !is_checkpoint;
+    exp->unencoded++;
+    exp->has_files_to_write = true;
     pthread_mutex_unlock(&exp->lock);
     pausable_thread_wake(&exp->thread);
 
     for (size_t i = 0; i < drops; i++) {
-        window_free(dropped[i]);
-        log_message(LOG_WARNING, &exp->limiter,
-                    "profiles are made faster than they can be written, so the oldest was dropped");
+        window_free(dropped[i].win);
+        if (!dropped[i].is_checkpoint) {
+            log_message(
+                LOG_WARNING, &exp->limiter,
+                "profiles are made faster than they can be written, so the oldest was dropped");
+        }
     }
 }
 
-void exporter_drain(exporter *exp, int64_t deadline_ns)
+void exporter_submit(exporter *exp, window *win)
 {
-    uint64_t drains = ++exp->drains;
+    submit(exp, win, false);
+}
+
+void exporter_submit_checkpoint(exporter *exp, window *copy)
+{
+    submit(exp, copy, !exp->replaces_one_file);
+}
+
+bool exporter_wants_checkpoint(exporter *exp)
+{
+    pthread_mutex_lock(&exp->lock);
+    bool is_wanted = exp->file_thread != NULL && !exp->has_files_to_write;
+    pthread_mutex_unlock(&exp->lock);
+    return is_wanted;
+}
+
+void exporter_discard_checkpoint(exporter *exp)
+{
+    exp->discards_checkpoint = true;
+}
+
+uint64_t exporter_drain(exporter *exp)
+{
+    uint64_t ticket = ++exp->drains;
     pausable_thread_wake(&exp->thread);
-    WAKEUP_WAIT_UNTIL(&exp->progress, exp->drains_done >= drains || exp->is_stopped, deadline_ns);
+    return ticket;
+}
+
+static bool is_drained(const exporter *exp, uint64_t ticket)
+{
+    return exp->drains_done >= ticket || exp->is_stopped;
+}
+
+bool exporter_wait(exporter *exp, uint64_t ticket, int64_t deadline_ns)
+{
+    WAKEUP_WAIT_UNTIL(&exp->progress, is_drained(exp, ticket), deadline_ns);
+    return is_drained(exp, ticket);
+}
+
+bool exporter_is_encoding(const exporter *exp)
+{
+    return exp->unencoded > 0;
+}
+
+pausable_thread *exporter_thread(exporter *exp)
+{
+    return &exp->thread;
 }
 
 void exporter_stats_read(exporter *exp, delivery_stats *out)
@@ -281,11 +345,15 @@ void exporter_stats_read(exporter *exp, delivery_stats *out)
 void exporter_pause(exporter *exp)
 {
     pausable_thread_pause(&exp->thread);
+    if (exp->file_thread != NULL) {
+        pausable_thread_pause(exp->file_thread);
+    }
 }
 
 int exporter_resume(exporter *exp)
 {
-    return pausable_thread_resume(&exp->thread);
+    int error = exp->file_thread != NULL ? pausable_thread_resume(exp->file_thread) : 0;
+    return error != 0 ? error : pausable_thread_resume(&exp->thread);
 }
 
 void exporter_abandon(exporter *exp)
@@ -303,7 +371,7 @@ void exporter_stop(exporter *exp, int64_t deadline_ns)
     pthread_mutex_lock(&exp->lock);
     exp->is_closed = true;
     pthread_mutex_unlock(&exp->lock);
-    pausable_thread_resume(&exp->thread); /* it may be paused for a fork */
+    exporter_resume(exp); /* it may be paused for a fork */
     pausable_thread_stop(&exp->thread);
     int64_t grace_ns = clock_monotonic_ns() + STOP_GRACE_NS;
     if (pausable_thread_join(&exp->thread, deadline_ns > grace_ns ? deadline_ns : grace_ns) &&

@@ -1,8 +1,8 @@
 /* exporter.h: the thread that encodes closed windows and delivers them to their destinations.
  *
  * Ownership: the configuration is copied, and submitted windows become the exporter's.
- * Threads:   _submit(), _drain() and _stats_read() may be called from any thread, at any time
- *            before _free(). The owner serialises _pause(), _resume() and _stop().
+ * Threads:   the owner serialises _pause(), _resume() and _stop(). Any thread may make the other
+ *            calls, at any time before _free().
  * Fork:      pause before, resume in the parent, abandon in the child.
  * Limits:    8 windows or 96 MiB wait to be encoded, and then 16 profiles or 16 MiB wait for each
  *            destination. The oldest is dropped and counted. No descriptor is held while idle.
@@ -20,10 +20,21 @@ int exporter_start(const exporter_config *config, exporter **out);
 /* Never waits for encoding, the disk or the network. */
 void exporter_submit(exporter *exp, window *win);
 
-/* Tries what is queued at once, backoff or not. Returns when every window submitted so far has been
- * delivered or has failed one more attempt, or at the monotonic `deadline_ns`, or once the
- * exporter has stopped. Async-signal-safe. */
-void exporter_drain(exporter *exp, int64_t deadline_ns);
+/* A copy of a window that is still open, for the file destination alone. Submit one only when
+ * _wants_checkpoint(): on a slow disk, outdated ones would pile up and delay the last window. */
+void exporter_submit_checkpoint(exporter *exp, window *copy);
+bool exporter_wants_checkpoint(exporter *exp);
+void exporter_discard_checkpoint(exporter *exp); /* has _stop() remove the partial file */
+
+/* _drain() has what is queued tried at once, backoff or not, and returns a ticket. _wait() returns
+ * true when every window submitted before that has been delivered or has failed one more attempt,
+ * or once the exporter has stopped; and false at the monotonic deadline. These three are
+ * async-signal-safe. */
+uint64_t exporter_drain(exporter *exp);
+bool exporter_wait(exporter *exp, uint64_t ticket, int64_t deadline_ns);
+bool exporter_is_encoding(const exporter *exp);
+
+pausable_thread *exporter_thread(exporter *exp); /* only to wake it */
 
 void exporter_stats_read(exporter *exp, delivery_stats *out);
 

@@ -48,19 +48,21 @@ static bool has_room(const retry_queue *queue, size_t bytes)
     return queue->count < RETRY_QUEUE_MAX_PROFILES && bytes <= RETRY_QUEUE_MAX_BYTES;
 }
 
-void retry_queue_add(retry_queue *queue, buffer *body, uint64_t drains)
+void retry_queue_add(retry_queue *queue, buffer *body, uint64_t drains, bool is_checkpoint)
 {
     while (!has_room(queue, body->size)) {
         size_t oldest = queue->count > 0 && queue->profiles[0].is_sending ? 1 : 0;
         if (oldest == queue->count) {
             break;
         }
+        if (!queue->profiles[oldest].is_checkpoint) {
+            queue->stats.dropped++;
+            report(queue, "too many are waiting, so the oldest was dropped");
+        }
         remove_profile(queue, &queue->profiles[oldest]);
-        queue->stats.dropped++;
-        report(queue, "too many are waiting, so the oldest was dropped");
     }
-    queue->profiles[queue->count++] =
-        (queued_profile){.body = buffer_take(body), .drains_seen = drains};
+    queue->profiles[queue->count++] = (queued_profile){
+        .body = buffer_take(body), .drains_seen = drains, .is_checkpoint = is_checkpoint};
 }
 
 void retry_queue_add_failure(retry_queue *queue, int error)
@@ -104,6 +106,10 @@ static int64_t backoff_ns(retry_queue *queue, int attempts)
 static void end_attempt(retry_queue *queue, queued_profile *sent, attempt_state state,
                         uint64_t drains)
 {
+    if (sent->is_checkpoint) {
+        remove_profile(queue, sent);
+        return;
+    }
     sent->is_sending = false;
     sent->attempts++;
     if (state == ATTEMPT_FAILED && sent->attempts < RETRY_QUEUE_MAX_ATTEMPTS) {
@@ -138,6 +144,7 @@ int64_t retry_queue_step(retry_queue *queue, uint64_t drains)
     }
     attempt_details details = {0};
     size_t size = next->body.size;
+    queue->to->is_sending_checkpoint = next->is_checkpoint;
     attempt_state state = queue->to->kind->send(queue->to, &next->body, &details);
     if (next->body.size < size) { /* a part was delivered, so the next part starts afresh */
         next->attempts = 0;
@@ -181,8 +188,8 @@ void retry_queue_close(retry_queue *queue, uint64_t drains)
         report(queue, "timed out while the profiler was stopping");
     }
     destination_free(atomic_exchange(&queue->to, NULL));
-    queue->stats.dropped += queue->count;
     while (queue->count > 0) {
+        queue->stats.dropped += !queue->profiles[queue->count - 1].is_checkpoint;
         remove_profile(queue, &queue->profiles[queue->count - 1]);
     }
 }

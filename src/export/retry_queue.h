@@ -28,6 +28,7 @@ typedef struct {
     int64_t due_ns;
     int attempts;
     bool is_sending;
+    bool is_checkpoint; /* tried once, and not counted */
 } queued_profile;
 
 typedef struct {
@@ -47,7 +48,7 @@ typedef struct {
 void retry_queue_open(retry_queue *queue, destination *to, int64_t first_retry_ns);
 
 /* Takes the body, and leaves it empty. */
-void retry_queue_add(retry_queue *queue, buffer *body, uint64_t drains);
+void retry_queue_add(retry_queue *queue, buffer *body, uint64_t drains, bool is_checkpoint);
 
 /* Counts and reports a window that could not be encoded. */
 void retry_queue_add_failure(retry_queue *queue, int error);

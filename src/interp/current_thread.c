@@ -10,6 +10,19 @@ uint64_t current_thread_id(void)
     return PyThreadState_Get()->id;
 }
 
+void current_thread_extend_recursion(int calls)
+{
+    PyThreadState *state = PyThreadState_Get();
+#if PY_AT_LEAST(12)
+    state->py_recursion_remaining += calls;
+#else
+    state->recursion_remaining += calls;
+#endif
+#if PY_AT_LEAST(12) && !PY_AT_LEAST(14)
+    state->c_recursion_remaining += calls;
+#endif
+}
+
 uintptr_t current_frame_address(void)
 {
 #if PY_AT_LEAST(13)

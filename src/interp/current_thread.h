@@ -12,6 +12,9 @@ uint64_t current_thread_id(void); /* as thread_state.id */
 /* The address of the innermost Python frame. */
 uintptr_t current_frame_address(void);
 
+/* Lets this thread recurse `calls` deeper, until it is called again with -`calls`. */
+void current_thread_extend_recursion(int calls);
+
 /* The running task's address, or 0. */
 uintptr_t current_task_address(short_name *name);
 

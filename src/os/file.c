@@ -97,6 +97,11 @@ void file_read(const char *path, size_t limit,
     close(fd);
 }
 
+void file_remove(const char *path)
+{
+    unlink(path);
+}
+
 bool file_exists(const char *path)
 {
     return access(path, F_OK) == 0;

@@ -23,6 +23,7 @@ void file_read(const char *path, size_t limit,
                bool (*take)(void *context, const void *bytes, size_t size), void *context);
 
 bool file_exists(const char *path);
+void file_remove(const char *path);
 
 /* Stops when `visit` returns false. A folder that cannot be opened has no entries. */
 void folder_for_each(const char *path, bool (*visit)(void *context, const char *name),

@@ -21,11 +21,7 @@ enum {
 
 /* In the order of their sandbox_call bits. */
 static const long call_numbers[CALLS] = {
-    SYS_process_vm_readv,
-    SYS_process_vm_writev,
-    SYS_sched_setattr,
-    SYS_close_range,
-    SYS_capget,
+    SYS_process_vm_readv, SYS_process_vm_writev, SYS_sched_setattr, SYS_close_range, SYS_capget,
     SYS_capset,
 };
 

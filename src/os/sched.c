@@ -61,10 +61,10 @@ static bool read_syscall_file(int32_t tid, char line[LINE_BYTES])
     return read_line(kept->fd, line);
 }
 
-sched_state sched_state_of(int32_t tid, uintptr_t *futex)
+/* `line` is from the thread's syscall file: "running", or the call and its arguments. */
+static sched_state state_from(char line[LINE_BYTES], int32_t tid, uintptr_t *futex)
 {
-    char line[LINE_BYTES];
-    if (read_syscall_file(tid, line)) { /* "running", or the call and its arguments */
+    if (line[0] != '\0') {
         if (line[0] == 'r') {
             return SCHED_RUNNABLE;
         }
@@ -81,6 +81,21 @@ sched_state sched_state_of(int32_t tid, uintptr_t *futex)
         return SCHED_UNKNOWN;
     }
     return name_end[2] == 'R' ? SCHED_RUNNABLE : SCHED_ASLEEP_SOMEHOW;
+}
+
+sched_state sched_state_of(int32_t tid, uintptr_t *futex)
+{
+    char line[LINE_BYTES];
+    read_syscall_file(tid, line);
+    return state_from(line, tid, futex);
+}
+
+bool sched_may_wait_for_a_lock(int32_t tid)
+{
+    char line[LINE_BYTES];
+    read_task_file(tid, "syscall", line);
+    sched_state state = state_from(line, tid, &(uintptr_t){0});
+    return state != SCHED_RUNNABLE && state != SCHED_ASLEEP;
 }
 
 void sched_wake_promptly(unsigned safe_calls)

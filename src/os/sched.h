@@ -15,5 +15,8 @@ typedef enum {
 /* Reads /proc, which costs as much as reading a whole stack. Sets *futex for _ON_FUTEX. */
 sched_state sched_state_of(int32_t tid, uintptr_t *futex);
 
+/* The same for a signal handler: false only if it is known not to be asleep on a futex. */
+bool sched_may_wait_for_a_lock(int32_t tid);
+
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);

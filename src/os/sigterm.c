@@ -5,120 +5,256 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum {
+    DEFAULT = 0,
+    ACTIONS = 5,
+    NOT_OURS = -1,
+};
+
+typedef void handler(int number, siginfo_t *info, void *context);
+
 static _Atomic(sigterm_callback *) interceptor;
-static _Atomic bool is_in_chain; /* ours is installed, or a newer handler may call it */
+static _Atomic(handler *) interpreters_handler;
 
-/* The application's action. There are two copies, so that a handler on another thread never reads
- * the one that is being written. */
-static struct sigaction replaced[2];
-static _Atomic unsigned replaced_index;
+/* Each action that we replace gets an entry point of its own, for good. The application can then
+ * save ours and restore it or chain to it later, and it still means what it meant. */
+static struct sigaction replaced[ACTIONS];
+static _Atomic int replaced_count = DEFAULT + 1;
+static _Atomic bool is_adding;
 
-static void on_sigterm(int number, siginfo_t *info, void *context);
+static _Atomic int repeat_timer = -1;
+static _Atomic pid_t first_sender;
+static _Atomic uid_t first_senders_user;
 
-static bool is_outermost(void)
-{
-    struct sigaction now;
-    return sigaction(SIGTERM, NULL, &now) == 0 && now.sa_sigaction == on_sigterm;
-}
+static void on_sigterm(int action, siginfo_t *info, void *context);
 
-static void take_default_action(const struct sigaction *by_default)
-{
-    struct sigaction ours;
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, SIGTERM);
-    sigaction(SIGTERM, by_default, &ours);
-    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
-    (void)raise(SIGTERM);
-    sigaction(SIGTERM, &ours, NULL); /* we get here as process 1, which ignores default actions */
-}
-
-static void on_sigterm(int number, siginfo_t *info, void *context)
-{
-    int saved_errno = errno;
-    struct sigaction next = replaced[replaced_index];
-    /* A handler that chains to ours would not have called the default action. But ours may also
-     * have been taken out, by another thread, since the kernel chose it. */
-    bool is_fatal = next.sa_handler == SIG_DFL && (is_outermost() || !is_in_chain);
-    sigterm_callback *callback = interceptor;
-    if (callback != NULL && !callback()) {
-        /* The callback will send it again. */
-    } else if (is_fatal) {
-        take_default_action(&next);
-    } else if (next.sa_handler != SIG_DFL && (next.sa_flags & SA_SIGINFO)) {
-        next.sa_sigaction(number, info, context);
-    } else if (next.sa_handler != SIG_DFL) {
-        next.sa_handler(number);
+#define DEFINE_ENTRY(action)                                                                       \
+    static void entry_##action(int number, siginfo_t *info, void *context)                         \
+    {                                                                                              \
+        (void)number;                                                                              \
+        on_sigterm(action, info, context);                                                         \
     }
-    errno = saved_errno;
+
+DEFINE_ENTRY(0)
+DEFINE_ENTRY(1)
+DEFINE_ENTRY(2)
+DEFINE_ENTRY(3)
+DEFINE_ENTRY(4)
+
+static handler *const ENTRIES[ACTIONS] = {entry_0, entry_1, entry_2, entry_3, entry_4};
+
+static struct sigaction current_action(void)
+{
+    struct sigaction now = {0};
+    sigaction(SIGTERM, NULL, &now);
+    return now;
 }
 
-static void install(void)
+static int action_behind(const struct sigaction *ours)
 {
-    struct sigaction action;
-    /* An ignored signal ends nothing, and must stay ignored in the programs that we exec. */
-    if (sigaction(SIGTERM, NULL, &action) != 0 || action.sa_handler == SIG_IGN ||
-        action.sa_sigaction == on_sigterm) {
+    for (int action = 0; action < ACTIONS; action++) {
+        if (ours->sa_sigaction == ENTRIES[action]) {
+            return action;
+        }
+    }
+    return NOT_OURS;
+}
+
+/* The kernel has no compare-and-swap, so a change that the application made meanwhile is redone. */
+static void replace(const struct sigaction *expected, const struct sigaction *wanted)
+{
+    struct sigaction found;
+    if (sigaction(SIGTERM, wanted, &found) == 0 && found.sa_handler != expected->sa_handler &&
+        found.sa_handler != wanted->sa_handler) {
+        sigaction(SIGTERM, &found, NULL);
+    }
+}
+
+static int find_or_add(const struct sigaction *theirs)
+{
+    if (theirs->sa_handler == SIG_DFL) {
+        return DEFAULT;
+    }
+    if (atomic_exchange(&is_adding, true)) {
+        return NOT_OURS;
+    }
+    int action = DEFAULT + 1;
+    while (action < replaced_count && (replaced[action].sa_handler != theirs->sa_handler ||
+                                       replaced[action].sa_flags != theirs->sa_flags)) {
+        action++;
+    }
+    if (action == replaced_count && action < ACTIONS) {
+        replaced[action] = *theirs;
+        replaced_count++;
+    }
+    is_adding = false;
+    return action < ACTIONS ? action : NOT_OURS;
+}
+
+static void step_aside(void)
+{
+    struct sigaction now = current_action();
+    int action = action_behind(&now);
+    if (action != NOT_OURS) {
+        replace(&now, &replaced[action]);
+    }
+}
+
+void sigterm_watch(void)
+{
+    if (interceptor == NULL) {
         return;
     }
-    unsigned spare = 1 - replaced_index;
-    replaced[spare] = action;
-    replaced_index = spare;
-    if (action.sa_handler == SIG_DFL) {
-        action.sa_flags = SA_RESTART;
+    struct sigaction theirs = current_action();
+    /* An ignored signal ends nothing, and must stay ignored in the programs that we exec. */
+    if (theirs.sa_handler == SIG_IGN || action_behind(&theirs) != NOT_OURS ||
+        (theirs.sa_handler != SIG_DFL && theirs.sa_sigaction == interpreters_handler)) {
+        return;
     }
-    action.sa_flags |= SA_SIGINFO;
-    action.sa_sigaction = on_sigterm;
-    is_in_chain = sigaction(SIGTERM, &action, NULL) == 0;
+    int action = find_or_add(&theirs);
+    if (action == NOT_OURS) {
+        return;
+    }
+    struct sigaction ours = theirs;
+    ours.sa_sigaction = ENTRIES[action];
+    ours.sa_flags = action == DEFAULT ? SA_RESTART | SA_ONSTACK : theirs.sa_flags;
+    ours.sa_flags = (int)(((unsigned)ours.sa_flags | SA_SIGINFO) & ~(unsigned)SA_RESETHAND);
+    replace(&theirs, &ours);
+    if (interceptor == NULL) {
+        step_aside();
+    }
 }
 
 void sigterm_intercept(sigterm_callback *callback)
 {
-    bool on = callback != NULL;
     interceptor = callback;
-    if (on && !is_in_chain) {
-        install();
-    } else if (!on && is_in_chain && is_outermost()) {
-        is_in_chain = false; /* first, for a handler that is running */
-        sigaction(SIGTERM, &replaced[replaced_index], NULL);
+    if (callback != NULL) {
+        sigterm_watch();
+    } else {
+        step_aside();
     }
 }
 
-void sigterm_note_new_handler(long number)
+void sigterm_note_interpreters_action(void)
 {
-    if (number == SIGTERM) {
-        is_in_chain = is_outermost();
-        if (interceptor != NULL) {
-            install();
-        }
+    struct sigaction now = current_action();
+    int action = action_behind(&now); /* the sampler may have been quicker */
+    const struct sigaction *theirs = action != NOT_OURS ? &replaced[action] : &now;
+    if (theirs->sa_handler != SIG_DFL && theirs->sa_handler != SIG_IGN) {
+        interpreters_handler = theirs->sa_sigaction;
+        step_aside();
     }
+    sigterm_watch();
 }
 
-void sigterm_send(void)
+bool sigterm_would_kill(void)
 {
-    kill(getpid(), SIGTERM);
+    struct sigaction now = current_action();
+    return now.sa_handler == SIG_DFL || action_behind(&now) == DEFAULT;
+}
+
+void sigterm_kill(void)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGTERM);
+    interceptor = NULL;
+    sigaction(SIGTERM, &replaced[DEFAULT], NULL);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    (void)raise(SIGTERM);
 }
 
 /* With raw system calls, as the C library's timer_create() may allocate. */
-int sigterm_send_later(int64_t delay_ns)
+bool sigterm_repeat_after(int64_t delay_ns)
 {
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
+    int timer = repeat_timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL,
+                             .sigev_signo = SIGTERM,
+                             .sigev_value.sival_ptr = (void *)&repeat_timer};
+    if (timer < 0 && syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) {
+        return false;
+    }
+    repeat_timer = timer;
     struct itimerspec once = {.it_value = timespec_of(delay_ns)};
-    int timer = -1;
-    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) {
-        return -1;
-    }
-    if (syscall(SYS_timer_settime, timer, 0, &once, NULL) != 0) {
-        sigterm_cancel(timer);
-        return -1;
-    }
-    return timer;
+    return syscall(SYS_timer_settime, timer, 0, &once, NULL) == 0;
 }
 
-void sigterm_cancel(int timer)
+void sigterm_forget(void)
 {
-    syscall(SYS_timer_delete, timer);
+    repeat_timer = -1;
+    is_adding = false;
+}
+
+static bool may_pass_on(sigterm_outcome outcome)
+{
+    sigterm_callback *callback = interceptor;
+    return callback == NULL || callback(outcome);
+}
+
+static void call(const struct sigaction *theirs, siginfo_t *info, void *context)
+{
+    if (theirs->sa_flags & SA_SIGINFO) {
+        theirs->sa_sigaction(SIGTERM, info, context);
+    } else {
+        theirs->sa_handler(SIGTERM);
+    }
+}
+
+/* A handler that chains to ours would not have called the default action, so then we do nothing.
+ * But another thread may also have replaced ours since the kernel chose it. */
+static void stand_in_for_default(siginfo_t *info, void *context)
+{
+    struct sigaction now = current_action();
+    if (now.sa_handler == SIG_DFL || action_behind(&now) == DEFAULT) {
+        sigterm_outcome outcome = getpid() == 1 ? SIGTERM_IS_DROPPED : SIGTERM_KILLS;
+        if (may_pass_on(outcome) && outcome == SIGTERM_KILLS) {
+            sigterm_kill();
+        }
+    } else if (now.sa_sigaction == interpreters_handler) {
+        call(&now, info, context);
+    }
+}
+
+/* A handler may ask who sent the signal: PyTorch's exits quietly only if it was the parent. */
+static void keep_sender_through_repeats(siginfo_t *info)
+{
+    if (info->si_code == SI_TIMER && info->si_value.sival_ptr == (void *)&repeat_timer) {
+        *info = (siginfo_t){.si_signo = SIGTERM, .si_code = SI_USER};
+        info->si_pid = first_sender;
+        info->si_uid = first_senders_user;
+    } else {
+        first_sender = info->si_pid;
+        first_senders_user = info->si_uid;
+    }
+}
+
+static void stand_in_front(int action, siginfo_t *info, void *context)
+{
+    const struct sigaction *theirs = &replaced[action];
+    struct sigaction now = current_action();
+    if (action_behind(&now) == action && theirs->sa_sigaction != interpreters_handler) {
+        keep_sender_through_repeats(info);
+        bool exits = theirs->sa_handler == _exit || theirs->sa_handler == _Exit;
+        if (!may_pass_on(exits ? SIGTERM_EXITS : SIGTERM_IS_HANDLED)) {
+            return;
+        }
+        /* Their handler finds the action as it would have without us. */
+        replace(&now, (unsigned)theirs->sa_flags & SA_RESETHAND ? &replaced[DEFAULT] : theirs);
+    }
+    call(theirs, info, context);
+}
+
+static void on_sigterm(int action, siginfo_t *info, void *context)
+{
+    int saved_errno = errno;
+    if (action == DEFAULT) {
+        stand_in_for_default(info, context);
+    } else {
+        stand_in_front(action, info, context);
+    }
+    errno = saved_errno;
 }

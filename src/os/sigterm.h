@@ -1,26 +1,40 @@
-/* sigterm.h: calls a function on SIGTERM, and then lets the signal do what it would have done.
+/* sigterm.h: calls a function before SIGTERM does something that may end the process at once.
  *
- * Ownership: one per process. Our handler replaces the application's, and passes the signal on.
- * Threads:   any thread may call, with or without the GIL.
- * Fork:      the child inherits the handler, but no timer.
+ * Our handler stands in for the default action, and in front of a handler that C code has set,
+ * which may call _exit(). It leaves alone an ignored signal, and the interpreter's own handler.
+ *
+ * Ownership: one per process.
+ * Threads:   any thread may call, and every call is async-signal-safe.
+ * Fork:      the child inherits the handler, and calls _forget().
+ * Limits:    we stand in front of the first four different handlers.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Runs inside the signal handler. If it returns false, this signal is not passed on. */
-typedef bool sigterm_callback(void);
+typedef enum {
+    SIGTERM_KILLS,      /* the default action */
+    SIGTERM_IS_DROPPED, /* the default action of process 1 */
+    SIGTERM_EXITS,      /* the handler is _exit() itself */
+    SIGTERM_IS_HANDLED, /* by C code, which may or may not exit */
+} sigterm_outcome;
 
-/* NULL removes our handler. If another handler has been chained over ours, ours must stay, and
- * then only passes signals on. */
+/* Runs inside the signal handler. If it returns false, this signal is not passed on. */
+typedef bool sigterm_callback(sigterm_outcome outcome);
+
+/* NULL removes our handler. One that has been chained over ours may still call it. */
 void sigterm_intercept(sigterm_callback *callback);
 
-/* Call after a handler that does not chain to ours has been set for the signal `number`. */
-void sigterm_note_new_handler(long number);
+/* Puts our handler back, if it is wanted and something has replaced it. */
+void sigterm_watch(void);
 
-/* These send SIGTERM to this process, and are async-signal-safe. _send_later() returns a timer,
- * which must be cancelled exactly once, or -1. */
-void sigterm_send(void);
-int sigterm_send_later(int64_t delay_ns);
-void sigterm_cancel(int timer);
+/* Call when the signal's action has just been set through the interpreter. */
+void sigterm_note_interpreters_action(void);
+
+/* For the callback, on one thread at a time: has its signal delivered again. False if it cannot. */
+bool sigterm_repeat_after(int64_t delay_ns);
+
+bool sigterm_would_kill(void);
+void sigterm_kill(void); /* by the default action */
+void sigterm_forget(void);

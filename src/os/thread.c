@@ -1,6 +1,7 @@
 #include "os/thread.h"
 
 #include "os/clock.h"
+#include "os/sched.h"
 #include "os/self.h"
 #include "os/signals.h"
 #include "os/thread_locals.h"
@@ -15,16 +16,33 @@ enum {
 };
 
 static _Atomic int32_t live_tids[MAX_PROFILER_THREADS];
+static _Atomic bool is_idle[MAX_PROFILER_THREADS + 1];
 static _Atomic int64_t ended_cpu_ns;
 
-static void replace_live_tid(int32_t from, int32_t to)
+/* A thread moves its CPU from its clock to `ended_cpu_ns` between these two counts. */
+static _Atomic unsigned ends_begun;
+static _Atomic unsigned ends_done;
+
+/* MAX_PROFILER_THREADS if there is none. */
+static int take_slot(int32_t tid)
 {
-    for (int i = 0; i < MAX_PROFILER_THREADS; i++) {
-        int32_t expected = from;
-        if (atomic_compare_exchange_strong(&live_tids[i], &expected, to)) {
-            return;
-        }
+    int slot = 0;
+    while (slot < MAX_PROFILER_THREADS &&
+           !atomic_compare_exchange_strong(&live_tids[slot], &(int32_t){0}, tid)) {
+        slot++;
     }
+    is_idle[slot] = false;
+    return slot;
+}
+
+static void leave_slot(int slot)
+{
+    ends_begun++;
+    if (slot < MAX_PROFILER_THREADS) {
+        live_tids[slot] = 0;
+    }
+    ended_cpu_ns += clock_own_cpu_ns();
+    ends_done++;
 }
 
 static void *thread_main(void *argument)
@@ -36,7 +54,8 @@ static void *thread_main(void *argument)
     thread->tid = tid;
     sandbox_inherit(thread->sandbox);
     prctl(PR_SET_NAME, thread->name);
-    replace_live_tid(0, tid);
+    int slot = take_slot(tid);
+    thread->slot = slot;
     /* In any other locale, formatting an error message reads the environment. */
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     uselocale(plain);
@@ -45,8 +64,7 @@ static void *thread_main(void *argument)
     if (plain != NULL) {
         freelocale(plain);
     }
-    replace_live_tid(tid, 0);
-    ended_cpu_ns += clock_own_cpu_ns();
+    leave_slot(slot);
     return NULL;
 }
 
@@ -82,6 +100,7 @@ void profiler_threads_in_child(void)
         live_tids[i] = 0;
     }
     ended_cpu_ns = 0;
+    ends_begun = ends_done = 0;
 }
 
 int profiler_thread_start(profiler_thread *thread, const char *name, void (*run)(void *),
@@ -137,7 +156,7 @@ bool profiler_thread_join(profiler_thread *thread, int64_t deadline_ns)
     return true;
 }
 
-int64_t profiler_threads_cpu_ns(void)
+static int64_t add_up_cpu_ns(void)
 {
     int64_t total = ended_cpu_ns;
     for (int i = 0; i < MAX_PROFILER_THREADS; i++) {
@@ -147,4 +166,33 @@ int64_t profiler_threads_cpu_ns(void)
         }
     }
     return total;
+}
+
+int64_t profiler_threads_cpu_ns(void)
+{
+    for (int tries_left = 1000;; tries_left--) {
+        unsigned done = ends_done;
+        int64_t total = add_up_cpu_ns();
+        if (ends_begun == done || tries_left == 0) {
+            return total;
+        }
+        clock_sleep_ns(20 * NS_PER_US);
+    }
+}
+
+void profiler_thread_note_idle(const profiler_thread *self, bool idle)
+{
+    atomic_store_explicit(&is_idle[self->slot], idle, memory_order_relaxed);
+}
+
+bool profiler_threads_wait_for_a_lock(void)
+{
+    for (int i = 0; i < MAX_PROFILER_THREADS; i++) {
+        int32_t tid = live_tids[i];
+        if (tid != 0 && !is_idle[i] && sched_may_wait_for_a_lock(tid) && !is_idle[i] &&
+            live_tids[i] == tid) {
+            return true;
+        }
+    }
+    return false;
 }

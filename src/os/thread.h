@@ -21,6 +21,7 @@ typedef struct {
     const char *name;
     sandbox_answer sandbox;
     _Atomic int32_t tid;
+    int slot;
     bool started; /* and not yet joined */
 } profiler_thread;
 
@@ -35,6 +36,12 @@ bool profiler_thread_join(profiler_thread *thread, int64_t deadline_ns);
 
 /* The CPU time of all our threads in this process, ended ones included. */
 int64_t profiler_threads_cpu_ns(void);
+
+/* A thread says when it sleeps for want of work, so that a signal handler can tell that from a wait
+ * for a lock. Where the kernel does not say what a thread is doing, the answer errs towards true.
+ */
+void profiler_thread_note_idle(const profiler_thread *self, bool idle);
+bool profiler_threads_wait_for_a_lock(void);
 
 void profiler_threads_before_fork(void); /* waits up to a second for a thread that is starting */
 void profiler_threads_in_parent(void);

@@ -7,22 +7,26 @@
 #define USUAL_INTERVAL_NS NS_PER_S
 #define INTERVAL_PER_SAMPLE_NS (50 * NS_PER_US)
 
-checkpoint_timer checkpoint_timer_start(exporter *exp, int64_t now_ns)
+/* A killed process is to lose at most five seconds, which leaves one for encoding and writing. */
+#define PARTIAL_INTERVAL_NS (4 * NS_PER_S)
+
+checkpoint_timer checkpoint_timer_start(exporter *exp, bool is_only_window, int64_t now_ns)
 {
-    return (checkpoint_timer){.exporter = exp, .due_ns = now_ns + LEAST_INTERVAL_NS};
+    checkpoint_timer timer = {.exporter = exp, .is_only_window = is_only_window};
+    checkpoint_timer_restart(&timer, now_ns);
+    return timer;
 }
 
-/* On a slow disk, outdated checkpoints would pile up and delay the last window. */
-static bool is_under_way(const checkpoint_timer *timer)
+void checkpoint_timer_restart(checkpoint_timer *timer, int64_t now_ns)
 {
-    delivery_stats stats;
-    exporter_stats_read(timer->exporter, &stats);
-    return stats.ok + stats.failed + stats.dropped < timer->submitted;
+    timer->due_ns = now_ns + (timer->is_only_window ? LEAST_INTERVAL_NS : PARTIAL_INTERVAL_NS);
 }
 
-bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns)
+bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns, int64_t next_tick_ns)
 {
-    return timer->exporter != NULL && now_ns >= timer->due_ns && !is_under_way(timer);
+    return timer->exporter != NULL &&
+           (timer->is_only_window ? now_ns : next_tick_ns) >= timer->due_ns &&
+           exporter_wants_checkpoint(timer->exporter);
 }
 
 /* Checkpoints are frequent at first, so that a short-lived process leaves one. Each is written
@@ -37,9 +41,10 @@ static int64_t interval_after(const window *copy)
 
 void checkpoint_submit(checkpoint_timer *timer, window *copy, int64_t now_ns)
 {
-    timer->due_ns = now_ns + (copy != NULL ? interval_after(copy) : LEAST_INTERVAL_NS);
-    if (copy != NULL) {
-        exporter_submit(timer->exporter, copy);
-        timer->submitted++;
+    if (copy == NULL) {
+        timer->due_ns = now_ns + LEAST_INTERVAL_NS;
+        return;
     }
+    timer->due_ns = now_ns + (timer->is_only_window ? interval_after(copy) : PARTIAL_INTERVAL_NS);
+    exporter_submit_checkpoint(timer->exporter, copy);
 }

@@ -3,10 +3,13 @@
 #include "context/running_jobs.h"
 #include "export/http/curl_guard.h"
 #include "memory/alloc_hooks.h"
+#include "os/clock.h"
+#include "os/command.h"
 #include "os/self.h"
-#include "os/signals.h"
+#include "os/sigint.h"
 #include "os/sigterm.h"
 #include "os/thread.h"
+#include "recorder/termination.h"
 
 #include <stdlib.h>
 
@@ -18,8 +21,8 @@ static pthread_key_t main_thread_key;
 static bool has_main_thread_key;
 static _Atomic bool has_main_thread_ended;
 
-/* The timer of a postponed SIGTERM. Whoever takes it out must deal with the signal. */
-static _Atomic int postponed_timer = -1;
+/* A thread is in process_exit_now(), and so has decided the status. */
+static _Atomic bool is_exiting;
 
 /* This is how the child of a fork from another thread usually ends. */
 static void on_main_thread_end(void *unused)
@@ -57,7 +60,9 @@ static void in_child(void)
     curl_guard_in_child();
     running_jobs_forget();
     alloc_hooks_forget();
-    postponed_timer = -1;
+    termination_forget();
+    sigint_watch_end(true);
+    is_exiting = false;
     has_main_thread_ended = false;
     watch_this_thread_as_main();
 }
@@ -72,9 +77,34 @@ void process_install(void (*before)(void), void (*child)(void))
     }
 }
 
+/* While we delay one ending, the application's other threads run on. They must not replace it with
+ * another, or start a process that would not have existed. */
+static void yield_to_earlier_ending(void)
+{
+    termination_finish_if_begun();
+    while (is_exiting) {
+        clock_sleep_ns(NS_PER_S);
+    }
+}
+
+ending_guard process_begin_ending(void)
+{
+    yield_to_earlier_ending();
+    return (ending_guard){timers_pause(), sigint_watch_begin(SIGINT_SWALLOW)};
+}
+
+void process_leave_ending(const ending_guard *guard)
+{
+    yield_to_earlier_ending();
+    sigint_watch_end(guard->is_watching);
+    timers_resume(&guard->timers);
+}
+
 static void at_exit(void)
 {
+    ending_guard guard = process_begin_ending();
     recorders_stop_at_exit();
+    process_leave_ending(&guard);
     curl_guard_at_exit();
 }
 
@@ -98,65 +128,53 @@ void process_watch_exit(const recorder_config *config)
     }
 }
 
-static bool take_postponed_sigterm(void)
+void process_exit_now(int status, void (*last_step)(void))
 {
-    int timer = atomic_exchange(&postponed_timer, -1);
-    if (timer >= 0) {
-        sigterm_cancel(timer);
+    if (recorders_have_something_to_send() || last_step != NULL) {
+        process_begin_ending();
+        if (atomic_exchange(&is_exiting, true)) {
+            yield_to_earlier_ending();
+        }
+        signals_disarm();
+        recorders_stop_at_exit();
+        termination_finish_if_begun();
     }
-    return timer >= 0;
+    if (last_step != NULL) {
+        last_step();
+    }
+    exit_at_once(status);
 }
 
-/* The fork may hang, in a hook or waiting for the GIL, so a timer also sends the signal again. */
-static bool postpone_sigterm(int64_t max_wait_ns)
+/* The recorders go on, as an exec can fail. Its timers and a Ctrl-C are still the application's. */
+void process_before_exec(void)
 {
-    int timer = sigterm_send_later(max_wait_ns);
-    if (timer < 0) {
-        return false;
+    yield_to_earlier_ending();
+    if (recorders_have_something_to_send()) {
+        ending_guard guard = {timers_pause(), sigint_watch_begin(SIGINT_PASS_ON)};
+        recorders_flush_for_ending();
+        process_leave_ending(&guard);
     }
-    int none = -1;
-    if (!atomic_compare_exchange_strong(&postponed_timer, &none, timer)) {
-        sigterm_cancel(timer);
-        return true; /* it merges with one that another thread has just postponed */
-    }
-    return recorders_are_paused() || !take_postponed_sigterm();
 }
 
-/* Signals are blocked, so that no handler runs between the resume and the taking of the timer. */
-void process_resume_after_fork(void)
+void process_pause(void)
 {
-    sigset_t mask = signals_block();
+    yield_to_earlier_ending();
+    recorders_pause();
+}
+
+void process_resume(void)
+{
     recorders_resume();
-    bool was_postponed = take_postponed_sigterm();
-    signals_restore(&mask);
-    if (was_postponed) {
-        sigterm_send();
-    }
-}
-
-/* A signal is postponed only once. If it comes again while the recorders are still paused, there is
- * no thread to flush them, and it is passed on at once. */
-static bool flush_before_sigterm(void)
-{
-    int64_t timeout_ns = recorders_longest_timeout_ns();
-    if (timeout_ns == 0) {
-        return true; /* nothing to send; in a vfork() child, the timer would be the parent's */
-    }
-    if (recorders_are_paused() && !take_postponed_sigterm() && postpone_sigterm(timeout_ns)) {
-        return false;
-    }
-    if (!recorders_are_paused()) {
-        recorders_flush();
-    }
-    return true;
 }
 
 void process_flush_on_sigterm(bool on)
 {
-    sigterm_intercept(on ? flush_before_sigterm : NULL);
+    termination_flush_first(on);
 }
 
-void process_note_signal_handler(long number)
+void process_note_signal_action(long number)
 {
-    sigterm_note_new_handler(number);
+    if (number == SIGTERM) {
+        sigterm_note_interpreters_action();
+    }
 }

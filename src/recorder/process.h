@@ -10,7 +10,7 @@
  *   4. The interpreter's hook runs.
  * In the parent
  *   1. Steps 3 and 2 are undone.
- *   2. If it is Python's fork, our threads start again, and a postponed SIGTERM is sent again.
+ *   2. If it is Python's fork, our threads start again.
  * In the child, with no lock taken, as our threads may have been anywhere
  *   1. The interpreter's hook arranges for Python to start a new profiler once the fork returns.
  *   2. The recorders are abandoned, and all other state of the parent's is reset.
@@ -19,17 +19,25 @@
  *   2. Our threads are shut out of libcurl.
  * When the main thread ends but the process does not
  *   1. Every recorder is stopped, as our threads would keep the process alive for ever.
- * On SIGTERM, if flushing is on
- *   1. During a fork, the signal is postponed until our threads are running again.
- *   2. Every recorder is flushed.
- *   3. The signal goes on to the application's handler, or takes its default action.
+ * At os._exit()
+ *   1. Signals and timers are disarmed, so that nothing changes the status.
+ *   2. Each recorder that has an exporter is stopped and flushed.
+ *   3. Under `run`, the summary is printed.
+ * Before os.exec*()
+ *   1. Each recorder that has an exporter is flushed.
+ * On a SIGTERM that has no Python handler, if flushing is on (see termination.h)
+ *   1. Each recorder that has an exporter is flushed.
+ *   2. The signal takes its default action, or goes on to the handler that C code has set.
+ * Around os.setuid(), os.unshare() and their relatives
+ *   1. Our threads end, and afterwards start again with the caller's credentials.
  *
  * Ownership: one per process. The fork and exit handlers are never removed.
  * Threads:   any thread may call. _install() and _watch_exit() need the GIL.
- * Limits:    SIGTERM is delayed by at most the upload timeout, and as long again by a fork.
+ * Limits:    an ending is delayed by at most the ending timeout, and 0.2 s to end our threads.
  */
 #pragma once
 
+#include "os/signals.h"
 #include "recorder/recorder.h"
 
 /* Call before the first recorder is made; it may be repeated. The arguments are the interpreter's
@@ -39,8 +47,22 @@ void process_install(void (*before)(void), void (*child)(void));
 /* Between recorder_new() and recorder_start(). */
 void process_watch_exit(const recorder_config *config);
 
-/* After Python's fork, in the parent, without the GIL. It undoes recorders_pause(). */
-void process_resume_after_fork(void);
+/* Around a fork or a change of credentials, without the GIL. */
+void process_pause(void);
+void process_resume(void);
+
+/* Between these two calls, neither the application's timers nor Ctrl-C can change the status. */
+typedef struct {
+    paused_timers timers;
+    bool is_watching;
+} ending_guard;
+
+ending_guard process_begin_ending(void);
+void process_leave_ending(const ending_guard *guard);
+
+/* Call these with the GIL, so that no other thread runs Python code. `last_step` may be NULL. */
+_Noreturn void process_exit_now(int status, void (*last_step)(void));
+void process_before_exec(void);
 
 void process_flush_on_sigterm(bool on);
-void process_note_signal_handler(long number); /* the application has just set one */
+void process_note_signal_action(long number); /* the interpreter has just set it */

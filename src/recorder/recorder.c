@@ -4,22 +4,28 @@
 #include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/self.h"
+#include "os/sigint.h"
 #include "os/signals.h"
 #include "recorder/sampling_thread.h"
 
 #include <errno.h>
 
-enum {
-    MAX_RECORDERS = 32
-};
-
 /* A stop must outlast a tick and the closing of a window, however short the upload timeout. */
 #define LEAST_SAMPLER_WAIT_NS (2 * NS_PER_S)
+
+/* After Ctrl-C, a destination that answers promptly still gets its window. */
+#define WAIT_AFTER_CTRL_C_NS (250 * NS_PER_MS)
+#define CTRL_C_CHECK_NS (50 * NS_PER_MS)
+
+/* Most forks end in exec or _exit within this, and have nothing to tell. */
+#define NEWBORN_NS (3 * NS_PER_MS)
 
 struct recorder {
     sampling_thread sampling;
     exporter *exporter; /* or NULL */
     int64_t timeout_ns;
+    int64_t ending_timeout_ns;
+    int64_t made_at_ns;    /* which also tells it from an earlier recorder at its address */
     unsigned made_at_fork; /* the value of `forks` then */
 
     /* Written with `lifecycle` held, so that a fork does not pause a thread that is stopping. */
@@ -57,10 +63,54 @@ static bool is_inherited(const recorder *rec)
     return rec->made_at_fork != forks;
 }
 
+/* Only the main thread's wait is in the way of a KeyboardInterrupt. */
+static bool watch_for_ctrl_c(void)
+{
+    return thread_is_main(thread_native_id()) && sigint_watch_begin(SIGINT_PASS_ON);
+}
+
+static int64_t earlier(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static int64_t cut_by_ctrl_c(int64_t deadline_ns)
+{
+    int64_t seen_ns = sigint_seen_at_ns();
+    return seen_ns != 0 ? earlier(deadline_ns, seen_ns + WAIT_AFTER_CTRL_C_NS) : deadline_ns;
+}
+
+static int64_t next_check_ns(int64_t deadline_ns)
+{
+    return earlier(deadline_ns, clock_monotonic_ns() + CTRL_C_CHECK_NS);
+}
+
+static flush_progress begin_flush(recorder *rec, int64_t deadline_ns)
+{
+    return (flush_progress){.of_recorder_made_at_ns = rec->made_at_ns,
+                            .deadline_ns = deadline_ns,
+                            .close_ticket = sampling_thread_flush(&rec->sampling)};
+}
+
+/* Waits until `until_ns` at the latest. True once it is over: delivered, failed or timed out. */
+static bool continue_flush(recorder *rec, flush_progress *flush, int64_t until_ns)
+{
+    flush->deadline_ns = cut_by_ctrl_c(flush->deadline_ns);
+    until_ns = earlier(until_ns, flush->deadline_ns);
+    if (flush->drain_ticket == 0 &&
+        sampling_thread_wait(&rec->sampling, flush->close_ticket, until_ns)) {
+        flush->drain_ticket = exporter_drain(rec->exporter);
+    }
+    flush->is_drained =
+        flush->drain_ticket != 0 && exporter_wait(rec->exporter, flush->drain_ticket, until_ns);
+    return flush->is_drained || clock_monotonic_ns() >= flush->deadline_ns;
+}
+
 static void flush_until(recorder *rec, int64_t deadline_ns)
 {
-    sampling_thread_flush(&rec->sampling, deadline_ns);
-    exporter_drain(rec->exporter, deadline_ns);
+    flush_progress flush = begin_flush(rec, deadline_ns);
+    while (!continue_flush(rec, &flush, next_check_ns(deadline_ns))) {
+    }
 }
 
 int recorder_new(const recorder_config *config, safe_reader *reader, recorder **out)
@@ -77,6 +127,8 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
         return error;
     }
     rec->timeout_ns = config->export.timeout_ns;
+    rec->ending_timeout_ns = config->ending_timeout_ns;
+    rec->made_at_ns = clock_monotonic_ns();
     rec->made_at_fork = forks;
     rec->exporter = exp;
     rec->sampling.shares_descriptors = reader->mem_fd >= 0;
@@ -134,7 +186,9 @@ void recorder_flush(recorder *rec)
     int error = resume(rec); /* the caller may be a fork hook */
     unlock_lifecycle(&mask);
     if (error == 0) {
+        bool is_watching = watch_for_ctrl_c();
         flush_until(rec, deadline_ns);
+        sigint_watch_end(is_watching);
     }
 }
 
@@ -146,13 +200,15 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
         &rec->sampling, flush && deadline_ns > least_ns ? deadline_ns : least_ns, &last);
     log_write_postponed();
     if (rec->exporter != NULL && flush) {
-        exporter_drain(rec->exporter, deadline_ns);
+        flush_until(rec, deadline_ns);
+    } else if (rec->exporter != NULL) {
+        exporter_discard_checkpoint(rec->exporter);
     }
     sigset_t mask = lock_lifecycle();
     rec->is_ending_exporter = true;
     pthread_mutex_unlock(&lifecycle);
     if (rec->exporter != NULL) {
-        exporter_stop(rec->exporter, deadline_ns);
+        exporter_stop(rec->exporter, cut_by_ctrl_c(deadline_ns));
     }
     pthread_mutex_lock(&lifecycle);
     replace_running(rec, NULL);
@@ -167,7 +223,7 @@ window *recorder_stop(recorder *rec, bool flush)
     if (is_inherited(rec)) {
         return NULL;
     }
-    int64_t deadline_ns = clock_monotonic_ns() + rec->timeout_ns;
+    int64_t deadline_ns = clock_monotonic_ns() + rec->ending_timeout_ns;
     sigset_t mask = lock_lifecycle();
     bool is_first = rec->stop_deadline_ns == 0;
     if (is_first) {
@@ -178,11 +234,14 @@ window *recorder_stop(recorder *rec, bool flush)
         sampling_thread_stop(&rec->sampling, flush);
     }
     unlock_lifecycle(&mask);
-    if (is_first) {
-        return finish_stop(rec, flush, deadline_ns);
+    bool is_watching = rec->exporter != NULL && !rec->is_stopped && watch_for_ctrl_c();
+    window *last = is_first ? finish_stop(rec, flush, deadline_ns) : NULL;
+    while (!rec->is_stopped && clock_monotonic_ns() < cut_by_ctrl_c(rec->stop_deadline_ns)) {
+        int64_t until_ns = next_check_ns(rec->stop_deadline_ns);
+        WAKEUP_WAIT_UNTIL(&rec->stopped, rec->is_stopped, until_ns);
     }
-    WAKEUP_WAIT_UNTIL(&rec->stopped, rec->is_stopped, rec->stop_deadline_ns);
-    return NULL;
+    sigint_watch_end(is_watching);
+    return last;
 }
 
 void recorder_read_stats(recorder *rec, recorder_stats *out)
@@ -299,30 +358,82 @@ void recorders_stop_at_exit(void)
     unlocked_readers--;
 }
 
-void recorders_flush(void)
+bool recorders_have_something_to_send(void)
 {
-    int64_t start_ns = clock_monotonic_ns();
+    bool has_something = false;
+    unlocked_readers++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        const recorder *rec = exporting_recorder(i);
+        /* Under `run`, each process is to have its file. */
+        has_something |= rec != NULL && (forks == 0 || rec->sampling.upload_interval_ns == 0 ||
+                                         clock_monotonic_ns() - rec->made_at_ns > NEWBORN_NS);
+    }
+    unlocked_readers--;
+    return has_something;
+}
+
+void recorders_close_windows(void)
+{
     unlocked_readers++;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         recorder *rec = exporting_recorder(i);
         if (rec != NULL) {
-            int64_t stop_deadline_ns = rec->stop_deadline_ns;
-            flush_until(rec, stop_deadline_ns != 0 ? stop_deadline_ns : start_ns + rec->timeout_ns);
+            sampling_thread_flush(&rec->sampling);
         }
     }
     unlocked_readers--;
 }
 
-int64_t recorders_longest_timeout_ns(void)
+/* Begins the recorder's part of the flush if it has none yet. NULL for a slot with no recorder. */
+static recorder *flushing_recorder(ending_flush *flush, size_t slot)
 {
-    int64_t longest_ns = 0;
+    recorder *rec = exporting_recorder(slot);
+    if (rec != NULL && flush->of[slot].of_recorder_made_at_ns != rec->made_at_ns) {
+        int64_t stop_deadline_ns = rec->stop_deadline_ns;
+        flush->of[slot] =
+            begin_flush(rec, stop_deadline_ns != 0 ? stop_deadline_ns
+                                                   : clock_monotonic_ns() + rec->ending_timeout_ns);
+    }
+    return rec;
+}
+
+bool recorders_continue_flush(ending_flush *flush, int64_t until_ns)
+{
+    bool is_over = true;
+    bool is_drained = true;
     unlocked_readers++;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
-        const recorder *rec = exporting_recorder(i);
-        if (rec != NULL && rec->timeout_ns > longest_ns) {
-            longest_ns = rec->timeout_ns;
+        recorder *rec = flushing_recorder(flush, i);
+        if (rec != NULL) {
+            is_over &= continue_flush(rec, &flush->of[i], until_ns);
+            is_drained &= flush->of[i].is_drained;
         }
     }
     unlocked_readers--;
-    return longest_ns;
+    if (is_over && !is_drained) {
+        log_warn_in_handler(LOG_PREFIX
+                            "the last profile was not delivered before the process ended\n");
+    }
+    return is_over;
+}
+
+bool recorders_are_encoding(ending_flush *flush)
+{
+    bool is_encoding = false;
+    unlocked_readers++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        const recorder *rec = flushing_recorder(flush, i);
+        is_encoding |=
+            rec != NULL && (flush->of[i].drain_ticket == 0 || exporter_is_encoding(rec->exporter));
+    }
+    unlocked_readers--;
+    return is_encoding;
+}
+
+void recorders_flush_for_ending(void)
+{
+    ending_flush flush = {0};
+    recorders_resume(); /* another thread may be forking */
+    while (!recorders_continue_flush(&flush, next_check_ns(INT64_MAX))) {
+    }
 }

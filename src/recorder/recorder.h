@@ -4,8 +4,9 @@
  * Threads:   any thread may call, several at once. _new() needs the GIL, because it reads the
  *            environment. The other calls may wait, so they are made without the GIL.
  * Fork:      see process.h. In a child every recorder counts as stopped, and is never freed.
- * Limits:    32 run at once. _flush() and _stop() wait for at most their own upload timeout, except
- *            that a stuck sampler delays _stop() by at least two seconds.
+ * Limits:    32 run at once. _flush() waits for at most the upload timeout, and _stop() the ending
+ *            timeout, except that a stuck sampler delays _stop() by at least two seconds. Ctrl-C
+ *            leaves either wait a quarter of a second.
  */
 #pragma once
 
@@ -13,12 +14,17 @@
 #include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
+enum {
+    MAX_RECORDERS = 32
+};
+
 typedef struct recorder recorder;
 
 typedef struct {
     sampler_config sampling;
     pace pace;
     int64_t upload_interval_ns; /* 0 for a single window: _stop()'s, or the output_file's */
+    int64_t ending_timeout_ns;  /* for the last window */
     exporter_config export;
 } recorder_config;
 
@@ -53,9 +59,25 @@ void recorders_pause(void);
 void recorders_resume(void);
 void recorders_stop(void);
 void recorders_stop_at_exit(void); /* only those that have an exporter */
+void recorders_flush_for_ending(void);
+
+typedef struct {
+    int64_t of_recorder_made_at_ns;
+    int64_t deadline_ns;
+    uint64_t close_ticket;
+    uint64_t drain_ticket; /* 0 until the window is closed */
+    bool is_drained;
+} flush_progress;
+
+/* A flush that a signal handler can leave and come back to. It starts as all zeros. */
+typedef struct {
+    flush_progress of[MAX_RECORDERS];
+} ending_flush;
 
 /* These are async-signal-safe. */
 void recorders_abandon(void); /* in a forked child */
-void recorders_flush(void);   /* waits for at most the longest upload timeout */
 bool recorders_are_paused(void);
-int64_t recorders_longest_timeout_ns(void); /* 0 if none has an exporter */
+bool recorders_have_something_to_send(void);
+void recorders_close_windows(void);                                   /* does not wait */
+bool recorders_continue_flush(ending_flush *flush, int64_t until_ns); /* true once it is over */
+bool recorders_are_encoding(ending_flush *flush);

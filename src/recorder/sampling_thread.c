@@ -4,6 +4,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/self.h"
+#include "os/sigterm.h"
 
 static int64_t cpu_so_far(const sampling_thread *st)
 {
@@ -29,6 +30,7 @@ static void submit_window(sampling_thread *st, int64_t now_ns)
     window *win = sampler_close_window(st->sampler, cpu_so_far(st), false);
     if (win != NULL) {
         exporter_submit(st->exporter, win);
+        checkpoint_timer_restart(&st->checkpoints, now_ns);
     }
     bool was_due = st->upload_at_ns <= now_ns && st->upload_at_ns + st->upload_interval_ns > now_ns;
     st->upload_at_ns = (was_due ? st->upload_at_ns : now_ns) + st->upload_interval_ns;
@@ -82,8 +84,9 @@ static int64_t step(void *owner)
         wakeup_notify(&st->flushed);
     } else if (now_ns >= st->pacer.deadline_ns) {
         take_tick(st);
+        sigterm_watch(); /* nothing tells us when C code sets a handler */
         /* A checkpoint takes no tick of its own: those would come at fixed intervals, a bias. */
-        if (checkpoint_is_due(&st->checkpoints, now_ns)) {
+        if (checkpoint_is_due(&st->checkpoints, now_ns, st->pacer.deadline_ns)) {
             submit_checkpoint(st, now_ns);
         }
         publish_stats(st);
@@ -124,12 +127,13 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
 {
     static const pausable_work sampling = {"ddprof-sampler", begin, step, end};
     int64_t now_ns = clock_monotonic_ns();
-    st->thread = (pausable_thread){.work = &sampling, .owner = st};
+    st->thread = (pausable_thread){
+        .work = &sampling, .owner = st, .follower = exp != NULL ? exporter_thread(exp) : NULL};
     st->sampler = s;
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
     st->upload_at_ns = upload_interval_ns > 0 ? now_ns + upload_interval_ns : INT64_MAX;
-    st->checkpoints = checkpoint_timer_start(upload_interval_ns == 0 ? exp : NULL, now_ns);
+    st->checkpoints = checkpoint_timer_start(exp, upload_interval_ns == 0, now_ns);
     pacer_start(&st->pacer, wanted, now_ns);
 }
 
@@ -140,11 +144,22 @@ void sampling_thread_abandon(sampling_thread *st)
     }
 }
 
-void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns)
+uint64_t sampling_thread_flush(sampling_thread *st)
 {
     uint64_t ticket = ++st->flushes_asked;
     pausable_thread_wake(&st->thread);
-    WAKEUP_WAIT_UNTIL(&st->flushed, st->flushes_done >= ticket || st->is_over, deadline_ns);
+    return ticket;
+}
+
+static bool is_flushed(const sampling_thread *st, uint64_t ticket)
+{
+    return st->flushes_done >= ticket || st->is_over;
+}
+
+bool sampling_thread_wait(sampling_thread *st, uint64_t ticket, int64_t deadline_ns)
+{
+    WAKEUP_WAIT_UNTIL(&st->flushed, is_flushed(st, ticket), deadline_ns);
+    return is_flushed(st, ticket);
 }
 
 void sampling_thread_stop(sampling_thread *st, bool flush)

@@ -41,14 +41,16 @@ typedef struct {
 } sampling_thread;
 
 /* `st` is all zeros but for shares_descriptors. With an interval of 0 there is only the last
- * window, and an exporter gets checkpoints of it meanwhile. */
+ * window, and a flush gives the exporter a checkpoint of it. */
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
                           int64_t upload_interval_ns);
 
 void sampling_thread_abandon(sampling_thread *st);
 
-/* Returns once the open window is with the exporter, or at the deadline. Async-signal-safe. */
-void sampling_thread_flush(sampling_thread *st, int64_t deadline_ns);
+/* _flush() has the open window handed to the exporter, and returns a ticket. _wait() returns
+ * whether that has happened by the monotonic deadline. Both are async-signal-safe. */
+uint64_t sampling_thread_flush(sampling_thread *st);
+bool sampling_thread_wait(sampling_thread *st, uint64_t ticket, int64_t deadline_ns);
 
 /* Tells the thread to end for good, with `flush` after closing the last window. Does not wait. */
 void sampling_thread_stop(sampling_thread *st, bool flush);

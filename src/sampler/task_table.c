@@ -23,7 +23,8 @@ static void remove_task(task_table *table, tick_state *tick, sampled_task *t)
 
 static sampled_task *add_task(task_table *table, uintptr_t task, moment since)
 {
-    sampled_task *t = table->by_address.count < 2 * (size_t)MAX_TASKS ? private_malloc(sizeof *t) : NULL;
+    sampled_task *t =
+        table->by_address.count < 2 * (size_t)MAX_TASKS ? private_malloc(sizeof *t) : NULL;
     if (t == NULL || !buffer_reserve(&table->tasks, sizeof(sampled_task *)) ||
         !addr_map_put(&table->by_address, task, t)) {
         private_free(t);

@@ -36,7 +36,7 @@ static void test_the_request_over_a_unix_socket(void)
         CHECK(find(&request, expected[i]) != NULL);
     }
     CHECK_EQ(take_cpu_total(take_profile(&request)), 120000);
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
     close(a.listener);
     close(unused.listener);
@@ -132,15 +132,15 @@ static void test_a_drain_skips_the_backoff_for_one_attempt(void)
     exporter *exp =
         start((exporter_config){.datadog.route.url = a.url, .first_retry_ns = AN_HOUR_NS});
     exporter_submit(exp, window_of(3));
-    exporter_drain(exp, INT64_MAX);
+    exporter_wait(exp, exporter_drain(exp), INT64_MAX);
     delivery_stats stats;
     exporter_stats_read(exp, &stats);
     CHECK(stats.failed == 0 && strstr(stats.last_error, "refused") != NULL);
 
     CHECK_EQ(listen(a.listener, 1), 0);
-    exporter_drain(exp, 0);
+    exporter_drain(exp);
     CHECK_EQ(serve(&a, 200), 3);
-    exporter_drain(exp, INT64_MAX);
+    exporter_wait(exp, exporter_drain(exp), INT64_MAX);
     stop_expecting(exp, 1, 0, 0);
     close(a.listener);
 }
@@ -169,7 +169,7 @@ static void test_a_stalled_agent_loses_its_oldest_and_holds_up_no_file(void)
     CHECK(has_comment(last, "dropped_windows=2"));
     CHECK_EQ(take_cpu_total(last), WINDOWS);
 
-    exporter_drain(exp, 0);
+    exporter_drain(exp);
     delivery_stats stats =
         stop_expecting(exp, WINDOWS + RETRY_QUEUE_MAX_PROFILES - 1, 0, EXTRA + 1);
     CHECK(strstr(stats.last_error, "stopping") != NULL);
@@ -189,7 +189,7 @@ static void test_windows_that_wait_for_encoding_are_bounded(void)
     for (int n = 3; n <= 10; n++) {
         CHECK_EQ(serve(&a, 200), n);
     }
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     stop_expecting(exp, 8, 0, 2);
     close(a.listener);
 }

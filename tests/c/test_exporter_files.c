@@ -70,7 +70,7 @@ static void write_one(const char *prefix, int samples)
 {
     exporter *exp = start((exporter_config){.output_prefix = prefix});
     exporter_submit(exp, window_of(samples));
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
 }
 
@@ -98,7 +98,7 @@ static void test_files_stay_put_when_the_application_moves(void)
     exporter *exp = start((exporter_config){.output_prefix = "moved"});
     CHECK(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
     exporter_submit(exp, window_of(1));
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
     CHECK_EQ(chdir(".."), 0);
     CHECK_EQ(files_like("moved.*.pprof"), 1);
@@ -111,7 +111,7 @@ static void check_fails_cleanly(const char *prefix, const char *cause)
     exporter *exp = start((exporter_config){.output_prefix = prefix});
     exporter_submit(exp, window_of(1000));
     exporter_submit(exp, window_of(1000));
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     stop_expecting(exp, 0, 2, 0);
     CHECK_EQ(messages_end(&m), 1);
     CHECK(strstr(m.output, prefix) != NULL && strstr(m.output, cause) != NULL);

@@ -63,7 +63,7 @@ static void test_an_upload_reads_no_variable_and_leaves_no_descriptor(void)
     exporter *exp = start((exporter_config){.datadog.route.url = a.url, .output_prefix = "quiet"});
     exporter_submit(exp, window_of(1));
     serve(&a, 200);
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     CHECK_EQ(open_descriptors(), before);
     stop_expecting(exp, 2, 0, 0);
     CHECK_EQ(getenv_calls_off_main, 0);
@@ -84,7 +84,7 @@ static void test_an_idle_exporter_does_not_wake(void)
         before_ns = profiler_threads_cpu_ns();
         poll(NULL, 0, 200);
     } while (profiler_threads_cpu_ns() != before_ns);
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     stop_expecting(exp, 1, 0, 0);
     close(a.listener);
 }
@@ -102,7 +102,7 @@ static void test_constant_pausing_starves_neither_encoding_nor_the_upload(void)
     }
     CHECK_EQ(exporter_resume(exp), 0);
     CHECK_EQ(serve(&a, 200), 20000);
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     exporter_pause(exp);
     CHECK(stop_expecting(exp, 1, 0, 0).last_error[0] == '\0');
     close(a.listener);
@@ -139,7 +139,7 @@ static void test_a_child_keeps_no_descriptor_and_the_parent_finishes(void)
         if (paused) {
             CHECK_EQ(exporter_resume(exp), 0);
         }
-        exporter_drain(exp, test_deadline_ns());
+        exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
         stop_expecting(exp, 1, 0, 0);
         buffer_free(&request);
         close(a.listener);
@@ -170,7 +170,7 @@ static void test_descriptors_taken_over_by_the_application_are_left_alone(void)
     CHECK_EQ(exporter_resume(exp), 0);
 
     CHECK_EQ(serve(&a, 200), 9);
-    exporter_drain(exp, test_deadline_ns());
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
     CHECK(strstr(stop_expecting(exp, 1, 0, 0).last_error, "application closed") != NULL);
     CHECK(has_input(theirs[0], 0) && !has_input(theirs[1], 0)); /* not read, not written */
     for (int fd = 0; fd < MAX_FD; fd++) {

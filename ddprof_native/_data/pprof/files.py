@@ -5,6 +5,7 @@ import gzip
 import importlib
 import io
 import os
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
@@ -15,6 +16,7 @@ MAX_BYTES = 512 << 20  # of the file, and of its content once decompressed
 
 _CHUNK = 1 << 20
 _SUFFIXES = (".pprof", ".prof", ".pb")
+_PARTIAL = re.compile(r"\.\d+\.[0-9a-f]{16}\.partial$")  # a browser's downloads also end so
 _GZIP = b"\x1f\x8b"
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _LZ4 = b"\x04\x22\x4d\x18"
@@ -52,7 +54,12 @@ def find(paths: Iterable[StrPath]) -> list[str]:
 
 def _is_profile(name: str) -> bool:
     plain = name.lower().removesuffix(".gz").removesuffix(".zst")
-    return plain.endswith(_SUFFIXES) and not name.startswith(".")
+    return (plain.endswith(_SUFFIXES) or is_partial(name)) and not name.startswith(".")
+
+
+def is_partial(path: str) -> bool:
+    """Whether the name is one that the file destination gives to its open window."""
+    return _PARTIAL.search(path) is not None
 
 
 def read(path: str) -> bytes:

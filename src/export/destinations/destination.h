@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/blocking_call.h"
+#include "base/pausable_thread.h"
 #include "export/destinations/config.h"
 #include "export/encode/pprof.h"
 #include "export/http/client.h"
@@ -46,10 +47,15 @@ struct destination {
     char name[300]; /* shown in messages, so it has no credentials */
     bool module_names;
 
+    /* Only files take checkpoints: copies of the window that is still open. */
+    bool is_sending_checkpoint;
+    bool discards_checkpoint; /* when it is freed */
+
     /* Each is NULL unless the kind is using it. */
     http_client *client;
     pprof_encoder *encoder;
     blocking_call *call;
+    pausable_thread *thread; /* which the exporter pauses and resumes with its own */
 };
 
 /* Returns 0 or an errno value. */

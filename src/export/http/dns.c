@@ -75,8 +75,10 @@ static void look_up(blocking_call *base)
 static blocking_call *start(const char *host)
 {
     /* Descriptors are not private: a name-service module may share one among all threads. */
-    static const blocking_call_kind kind = {
-        .name = "ddprof-lookup", .run = look_up, .dispose = private_free, .max_wait_ns = 100 * NS_PER_MS};
+    static const blocking_call_kind kind = {.name = "ddprof-lookup",
+                                            .run = look_up,
+                                            .dispose = private_free,
+                                            .max_wait_ns = 100 * NS_PER_MS};
     dns_lookup *self = private_calloc(1, sizeof *self);
     if (self != NULL) {
         snprintf(self->answer.host, sizeof self->answer.host, "%s", host);

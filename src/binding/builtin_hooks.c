@@ -1,0 +1,172 @@
+/* builtin_hooks.c: hooks on the built-in functions that end the process, set a signal's action, or
+ * need our threads out of the way.
+ *
+ * The function object is changed in place. So it keeps its identity, name and signature, and the
+ * hook also runs for code that imported it earlier, or that saved it before patching it.
+ */
+#include "binding/binding.h"
+
+#include "interp/current_thread.h"
+#include "os/command.h"
+#include "recorder/process.h"
+
+typedef struct {
+    PyObject *original;
+    PyObject *const *arguments;
+    Py_ssize_t count;
+    PyObject *names;
+} hooked_call;
+
+/* The hook must not be what exceeds the recursion limit. */
+static PyObject *call_original(const hooked_call *call)
+{
+    current_thread_extend_recursion(1);
+    PyObject *result =
+        PyObject_Vectorcall(call->original, call->arguments, (size_t)call->count, call->names);
+    current_thread_extend_recursion(-1);
+    return result;
+}
+
+/* The first parameter's value, if it is sure to be that. */
+static PyObject *first_argument(const hooked_call *call, const char *name)
+{
+    bool is_named = call->count == 0 && call->names != NULL && PyTuple_GET_SIZE(call->names) > 0 &&
+                    PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(call->names, 0), name) == 0;
+    return call->count > 0 || is_named ? call->arguments[0] : NULL;
+}
+
+static PyObject *around_exit(const hooked_call *call)
+{
+    Py_ssize_t total = call->count + (call->names != NULL ? PyTuple_GET_SIZE(call->names) : 0);
+    PyObject *argument = total == 1 ? first_argument(call, "status") : NULL;
+    int status;
+    if (argument != NULL && PyArg_Parse(argument, "i", &status)) {
+        exit_with_summary(status);
+    }
+    PyErr_Clear();
+    return call_original(call); /* which raises the usual error */
+}
+
+/* os.execvp() tries each folder of the PATH in turn, and only one of those calls is the ending. */
+static bool may_succeed(PyObject *path)
+{
+    PyObject *bytes = NULL;
+    if (path == NULL || !(PyUnicode_Check(path) || PyBytes_Check(path))) {
+        return true;
+    }
+    bool may =
+        PyUnicode_FSConverter(path, (void *)&bytes) && command_may_run(PyBytes_AS_STRING(bytes));
+    Py_XDECREF(bytes);
+    PyErr_Clear();
+    return may;
+}
+
+static PyObject *around_exec(const hooked_call *call)
+{
+    if (may_succeed(first_argument(call, "path"))) {
+        process_before_exec();
+        /* The exec would discard a signal that came meanwhile, and awaits its Python handler. */
+        if (PyErr_CheckSignals() < 0) {
+            return NULL;
+        }
+    }
+    return call_original(call);
+}
+
+/* uvicorn, for one, restores the default action and raises the signal at once. */
+static PyObject *around_signal(const hooked_call *call)
+{
+    PyObject *result = call_original(call);
+    if (result != NULL && PyLong_Check(call->arguments[0])) {
+        process_note_signal_action(PyLong_AsLong(call->arguments[0]));
+    }
+    return result;
+}
+
+/* The C library has every thread change its user, and aborts unless all get the same result. They
+ * may not, as capabilities are a thread's own. A new namespace needs a single thread. */
+static PyObject *without_our_threads(const hooked_call *call)
+{
+    Py_BEGIN_ALLOW_THREADS
+    process_pause();
+    Py_END_ALLOW_THREADS
+    PyObject *result = call_original(call);
+    Py_BEGIN_ALLOW_THREADS
+    process_resume();
+    Py_END_ALLOW_THREADS
+    return result;
+}
+
+#define HOOKS(X)                                                                                   \
+    X(_exit, around_exit)                                                                          \
+    X(execv, around_exec)                                                                          \
+    X(execve, around_exec)                                                                         \
+    X(signal, around_signal)                                                                       \
+    X(setuid, without_our_threads)                                                                 \
+    X(seteuid, without_our_threads)                                                                \
+    X(setreuid, without_our_threads)                                                               \
+    X(setresuid, without_our_threads)                                                              \
+    X(setgid, without_our_threads)                                                                 \
+    X(setegid, without_our_threads)                                                                \
+    X(setregid, without_our_threads)                                                               \
+    X(setresgid, without_our_threads)                                                              \
+    X(setgroups, without_our_threads)                                                              \
+    X(initgroups, without_our_threads)                                                             \
+    X(unshare, without_our_threads)                                                                \
+    X(setns, without_our_threads)
+
+/* A C function is not told which object it was called through, so each needs its own. */
+#define DEFINE_ENTRY(name, around)                                                                 \
+    static PyObject *original_of_##name;                                                           \
+    static PyObject *entry_of_##name(PyObject *Py_UNUSED(module), PyObject *const *arguments,      \
+                                     Py_ssize_t count, PyObject *names)                            \
+    {                                                                                              \
+        return around(&(hooked_call){original_of_##name, arguments, count, names});                \
+    }
+
+HOOKS(DEFINE_ENTRY)
+
+#define ROW(name, around)                                                                          \
+    {{#name, AS_METHOD(entry_of_##name), METH_FASTCALL | METH_KEYWORDS, NULL},                     \
+     &original_of_##name,                                                                          \
+     NULL},
+
+typedef struct {
+    PyMethodDef method;
+    PyObject **original;
+    PyObject *target; /* kept alive, so that its address identifies it */
+} hook;
+
+static hook hooks[] = {HOOKS(ROW)};
+
+static int install(hook *row, PyCFunctionObject *function)
+{
+    row->method.ml_doc = function->m_ml->ml_doc;
+    PyObject *original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
+    PyObject *model = original != NULL ? PyCFunction_New(&row->method, NULL) : NULL;
+    if (model == NULL) {
+        Py_XDECREF(original);
+        return -1;
+    }
+    /* Any earlier values belong to an interpreter that has ended. */
+    *row->original = original;
+    row->target = Py_NewRef(function);
+    function->m_ml = &row->method;
+    function->vectorcall = ((PyCFunctionObject *)model)->vectorcall;
+    Py_DECREF(model);
+    return 0;
+}
+
+PyObject *hook_builtins(PyObject *Py_UNUSED(module), PyObject *owner)
+{
+    PyObject *members = PyModule_GetDict(owner);
+    for (size_t i = 0; members != NULL && i < sizeof hooks / sizeof *hooks; i++) {
+        PyObject *found = PyDict_GetItemString(members, hooks[i].method.ml_name);
+        if (found != NULL && found != hooks[i].target && PyCFunction_CheckExact(found) &&
+            PyCFunction_GET_SELF(found) == owner &&
+            install(&hooks[i], (PyCFunctionObject *)found) < 0) {
+            return NULL;
+        }
+    }
+    return members != NULL ? Py_NewRef(Py_None) : NULL;
+}
