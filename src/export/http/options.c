@@ -24,12 +24,10 @@ static bool copy_strings(http_options *options, const http_target *target)
             }
         }
     }
-    char *url;
-    if (asprintf(&url, "%s%s", route->url, target->path) < 0) {
-        return false;
-    }
-    options->url = url;
-    return true;
+    size_t size = strlen(route->url) + strlen(target->path) + 1;
+    options->url = private_malloc(size);
+    return options->url != NULL &&
+           snprintf(options->url, size, "%s%s", route->url, target->path) >= 0;
 }
 
 static bool add_header(http_options *options, const char *header)
