@@ -5,6 +5,7 @@
 #include "export/destinations/distributions.h"
 #include "export/encode/gzip.h"
 #include "export/encode/json.h"
+#include "os/arenas.h"
 #include "os/clock.h"
 
 #include <ctype.h>
@@ -159,6 +160,7 @@ blocking_call *provenance_new(const code_sources *sources)
 void provenance_start(blocking_call *scan)
 {
     if (scan != NULL && scan->started_ns == 0 && cache_find((provenance *)scan) == NULL) {
+        arenas_share_if_limited(); /* starting a thread calls malloc() */
         blocking_call_start(scan);
     }
 }

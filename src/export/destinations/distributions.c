@@ -1,6 +1,7 @@
 #include "export/destinations/distributions.h"
 
 #include "os/file.h"
+#include "os/folder.h"
 
 #include <stdio.h>
 
@@ -160,5 +161,5 @@ static bool visit_entry(void *context, const char *entry)
 
 void distributions_for_each(const char *folder, distribution_visitor visit, void *context)
 {
-    folder_for_each(folder, visit_entry, &(folder_scan){folder, visit, context});
+    folder_list(folder, visit_entry, &(folder_scan){folder, visit, context});
 }

@@ -3,6 +3,7 @@
 #include "base/private_heap.h"
 #include "export/http/curl_guard.h"
 #include "export/http/options.h"
+#include "os/arenas.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/hidden_pipe.h"
@@ -28,6 +29,7 @@ struct http_client {
     /* The attempt under way, if `deadline_ns` is not 0. */
     int64_t deadline_ns;
     struct curl_slist *addresses;
+    struct curl_slist *headers;
     CURLM *multi;
     CURL *easy;
     descriptor_set descriptors;
@@ -88,10 +90,11 @@ static bool set_route(http_client *client)
     /* To libcurl, 0 means no limit, and older versions refuse what does not fit an int. */
     int64_t left_ms = (client->deadline_ns - clock_monotonic_ns()) / NS_PER_MS;
     long timeout_ms = left_ms < 1 ? 1 : left_ms > INT32_MAX ? INT32_MAX : left_ms;
-    return http_options_apply(&client->options, client->easy) && SET(RESOLVE, client->addresses) &&
-           SET(NOSIGNAL, 1L) && SET(FORBID_REUSE, 1L) && SET(TIMEOUT_MS, timeout_ms) &&
-           SET(OPENSOCKETFUNCTION, open_socket) && SET(OPENSOCKETDATA, client) &&
-           SET(CLOSESOCKETFUNCTION, close_socket) && SET(CLOSESOCKETDATA, client);
+    return http_options_apply(&client->options, client->easy, &client->headers) &&
+           SET(RESOLVE, client->addresses) && SET(NOSIGNAL, 1L) && SET(FORBID_REUSE, 1L) &&
+           SET(TIMEOUT_MS, timeout_ms) && SET(OPENSOCKETFUNCTION, open_socket) &&
+           SET(OPENSOCKETDATA, client) && SET(CLOSESOCKETFUNCTION, close_socket) &&
+           SET(CLOSESOCKETDATA, client);
 }
 
 static bool set_exchange(http_client *client, const void *body, size_t size)
@@ -158,8 +161,10 @@ static void end_request(http_client *client)
         leaked_handles[leaked_count++ % MAX_LEAKED_HANDLES] = client->multi;
     }
     curl_slist_free_all(client->addresses);
+    curl_slist_free_all(client->headers);
     buffer_free(&client->reply);
     client->addresses = NULL;
+    client->headers = NULL;
     client->multi = NULL;
     client->easy = NULL;
 }
@@ -306,6 +311,7 @@ static attempt_state resolve_and_transfer(http_client *client, const void *body,
 attempt_state http_post(http_client *client, const void *body, size_t size,
                         attempt_details *details)
 {
+    arenas_share_if_limited(); /* at every step, as a fork replaces the thread in mid-attempt */
     if (client->deadline_ns == 0) {
         client->deadline_ns = clock_monotonic_ns() + client->timeout_ns;
     }

@@ -1,6 +1,7 @@
 #include "export/http/dns.h"
 
 #include "base/private_heap.h"
+#include "os/arenas.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/network.h"
@@ -94,11 +95,15 @@ static bool is_localhost(const char *host)
 }
 
 /* glibc reads its variables during a process's first lookup, and musl reads none. The name ".." is
- * malformed, so no query is sent. A forked child inherits what was read. */
+ * malformed, so no query is sent. A forked child inherits what was read.
+ *
+ * The thread costs an arena, which the export thread later takes over. But on the caller's thread a
+ * name-service module could block, and res_ninit() alone leaves nscd's variable unread. */
 void dns_prepare(const char *host)
 {
     static _Atomic bool is_prepared;
     if (!is_localhost(host) && !atomic_exchange(&is_prepared, true)) {
+        arenas_share_if_limited();
         blocking_call_drop(start(".."));
     }
 }

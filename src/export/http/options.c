@@ -32,11 +32,7 @@ static bool copy_strings(http_options *options, const http_target *target)
 
 static bool add_header(http_options *options, const char *header)
 {
-    struct curl_slist *longer = curl_slist_append(options->headers, header);
-    if (longer != NULL) {
-        options->headers = longer;
-    }
-    return longer != NULL;
+    return buffer_append(&options->headers, header, strlen(header) + 1);
 }
 
 static bool add_headers(http_options *options, const char *const *own, string_list given)
@@ -78,7 +74,19 @@ static bool set_trust(CURL *easy, CURLoption file_option, const char *file,
     return (file == NULL && !has_folder) || curl_easy_setopt(easy, file_option, file) == CURLE_OK;
 }
 
-bool http_options_apply(const http_options *options, CURL *easy)
+static bool set_headers(const http_options *options, CURL *easy, struct curl_slist **headers)
+{
+    for (string_list rest = buffer_text(&options->headers); rest.size > 0;) {
+        struct curl_slist *longer = curl_slist_append(*headers, string_list_take(&rest));
+        if (longer == NULL) {
+            return false;
+        }
+        *headers = longer;
+    }
+    return SET(HTTPHEADER, *headers) && SET(HEADEROPT, (long)CURLHEADER_SEPARATE);
+}
+
+bool http_options_apply(const http_options *options, CURL *easy, struct curl_slist **headers)
 {
 #if CURL_AT_LEAST_VERSION(7, 85, 0)
     bool only_http = SET(PROTOCOLS_STR, "http,https");
@@ -98,13 +106,12 @@ bool http_options_apply(const http_options *options, CURL *easy)
                      CURLOPT_PROXY_CAPATH, route->trusted_for_proxy.folder) &&
            SET_IF_GIVEN(SSLCERT, route->client_certificate) &&
            SET_IF_GIVEN(SSLKEY, route->client_key) && SET(KEYPASSWD, "") &&
-           SET(USERAGENT, options->user_agent) && SET(HTTPHEADER, options->headers) &&
-           SET(HEADEROPT, (long)CURLHEADER_SEPARATE);
+           SET(USERAGENT, options->user_agent) && set_headers(options, easy, headers);
 }
 
 void http_options_close(http_options *options)
 {
-    curl_slist_free_all(options->headers);
+    buffer_free(&options->headers);
     buffer_free(&options->secrets);
     private_free(options->url);
     for (int i = 0; i < OPTIONAL_STRINGS; i++) {

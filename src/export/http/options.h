@@ -20,13 +20,15 @@ typedef struct {
     char user_agent[128];
     http_route route; /* only the strings that point to `copies` are used */
     char *copies[OPTIONAL_STRINGS];
-    struct curl_slist *headers;
-    buffer secrets;            /* a string_list, copied from the route */
+    buffer headers; /* a string_list: to free libcurl's kind of list would take an arena */
+    buffer secrets; /* a string_list, copied from the route */
     char host[DNS_HOST_BYTES]; /* empty if there is no name to resolve */
     int port;
 } http_options;
 
 /* False when out of memory; close it either way. */
 bool http_options_open(http_options *options, const http_target *target, const char *version);
-bool http_options_apply(const http_options *options, CURL *easy);
 void http_options_close(http_options *options);
+
+/* *headers starts as NULL. Free it after `easy`, whatever the result. */
+bool http_options_apply(const http_options *options, CURL *easy, struct curl_slist **headers);
