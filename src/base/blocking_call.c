@@ -26,6 +26,7 @@ blocking_call *blocking_call_init(blocking_call *self, const blocking_call_kind 
 void blocking_call_start(blocking_call *self)
 {
     self->is_released = false;
+    self->interrupted_ns = 0;
     self->started_ns = clock_monotonic_ns();
     if (profiler_thread_start(&self->thread, self->kind->name, run_on_thread, self) != 0) {
         self->kind->run(self);
@@ -38,10 +39,21 @@ bool blocking_call_is_done(blocking_call *self)
     return self->is_released;
 }
 
+bool blocking_call_is_interrupted(const blocking_call *self)
+{
+    return self->interrupted_ns != 0;
+}
+
 void blocking_call_wait(blocking_call *self)
 {
-    if (self != NULL &&
-        !profiler_thread_join(&self->thread, self->started_ns + self->kind->max_wait_ns) &&
+    if (self == NULL) {
+        return;
+    }
+    if (self->kind->is_interruptible && self->interrupted_ns == 0) {
+        self->interrupted_ns = clock_monotonic_ns();
+    }
+    int64_t since_ns = self->kind->is_interruptible ? self->interrupted_ns : self->started_ns;
+    if (!profiler_thread_join(&self->thread, since_ns + self->kind->max_wait_ns) &&
         self->is_released) {
         profiler_thread_join(&self->thread, clock_monotonic_ns() + THREAD_EXIT_WAIT_NS);
     }

@@ -8,6 +8,8 @@
 #include "pyroscope.pb-c.h"
 
 #include <errno.h>
+#include <sys/stat.h>
+#include <zlib.h>
 
 /* `totals` receives the sum of each column. */
 static window *random_window(uint64_t random, int rows, int64_t totals[SAMPLE_TYPE_COUNT])
@@ -176,10 +178,98 @@ static void test_a_stop_at_any_step_of_encoding_frees_everything(void)
     close(silent.listener);
 }
 
+static _Atomic int packages_read;
+static _Atomic bool is_disk_slow;
+
+/* The search for packages calls this once for each of the test's. */
+__attribute__((visibility("default"))) int access(const char *name, int type)
+{
+    if (strstr(name, "/__init__.py") != NULL) {
+        packages_read++;
+        poll(NULL, 0, is_disk_slow ? 50 : 0);
+    }
+    return faccessat(AT_FDCWD, name, type, 0);
+}
+
+static void install_package(const char *folder, int number)
+{
+    char path[64];
+    mkdir(folder, 0700);
+    snprintf(path, sizeof path, "%s/p%d.dist-info", folder, number);
+    CHECK_EQ(mkdir(path, 0700), 0);
+    for (int i = 0; i < 2; i++) {
+        snprintf(path, sizeof path, "%s/p%d.dist-info/%s", folder, number,
+                 i == 0 ? "RECORD" : "METADATA");
+        int fd = creat(path, 0600);
+        CHECK(dprintf(fd, i == 0 ? "p%d/a.py,,\n" : "Name: p%d\nVersion: 1\n", number) > 0);
+        close(fd);
+    }
+}
+
+static void unpack_provenance(const buffer *request, char *out, size_t size)
+{
+    const char *part = find(request, "filename=\"code-provenance.json\"");
+    CHECK(part != NULL);
+    const uint8_t *packed = (const uint8_t *)strstr(part, "\r\n\r\n") + 4;
+    z_stream zlib = {.next_in = (Bytef *)packed,
+                     .avail_in = (uInt)(request->bytes + request->size - packed),
+                     .next_out = (Bytef *)out,
+                     .avail_out = (uInt)size - 1};
+    CHECK_EQ(inflateInit2(&zlib, MAX_WBITS + 16), Z_OK);
+    CHECK_EQ(inflate(&zlib, Z_FINISH), Z_STREAM_END);
+    out[zlib.total_out] = '\0';
+    inflateEnd(&zlib);
+}
+
+static void test_a_pause_suspends_the_search_for_packages_and_loses_none(void)
+{
+    enum {
+        PACKAGES = 200
+    };
+    for (int i = 0; i < PACKAGES; i++) {
+        install_package(i < 2 ? "few" : "many", i);
+    }
+    agent server = agent_listen();
+    code_sources code = {.stdlib = "lib", .python_version = "3", .folders = TEXT("few\0many\0")};
+    exporter *exp = start((exporter_config){.datadog = {.route.url = server.url, .code = code}});
+    is_disk_slow = true;
+    exporter_submit(exp, window_of(1));
+    int64_t deadline_ns = test_deadline_ns();
+    for (int pauses = 0, read = 0; pauses < 5; pauses++) {
+        while (packages_read == read) {
+            CHECK(clock_monotonic_ns() < deadline_ns);
+            poll(NULL, 0, 1);
+        }
+        exporter_pause(exp);
+        read = packages_read;
+        poll(NULL, 0, 120);
+        CHECK_EQ(packages_read, read);
+        CHECK_EQ(exporter_resume(exp), 0);
+    }
+    is_disk_slow = false;
+
+    int connection = agent_accept(&server);
+    buffer request = read_request(connection);
+    reply(connection, 200);
+    char json[PACKAGES * 128];
+    unpack_provenance(&request, json, sizeof json);
+    for (int i = 0; i < PACKAGES; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "\"name\":\"p%d\"", i);
+        CHECK(strstr(json, name) != NULL);
+    }
+    CHECK_EQ(packages_read, PACKAGES);
+    buffer_free(&request);
+    wait_for_outcomes(exp, 1);
+    stop_expecting(exp, 1, 0, 0);
+    close(server.listener);
+}
+
 int main(void)
 {
     RUN(test_otlp_keeps_every_total);
     RUN(test_pyroscope_gets_every_total_once_in_several_requests);
     RUN(test_a_stop_at_any_step_of_encoding_frees_everything);
+    RUN(test_a_pause_suspends_the_search_for_packages_and_loses_none);
     return 0;
 }

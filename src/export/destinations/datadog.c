@@ -184,6 +184,7 @@ static attempt_state datadog_send(destination *self, buffer *body, attempt_detai
 {
     datadog_destination *agent = (datadog_destination *)self;
     buffer *request = &agent->request;
+    provenance_start(self->call); /* a fork may have suspended it */
     if (request->size == 0 && self->call != NULL && !blocking_call_is_done(self->call) &&
         clock_monotonic_ns() - self->call->started_ns < agent->provenance_max_wait_ns) {
         return ATTEMPT_WAITING;

@@ -25,8 +25,11 @@ static cached_file *_Atomic cache;
 typedef struct {
     blocking_call blocking_call;
     bool is_out_of_memory;
+    bool is_suspended; /* interrupted, with more to read */
     uint64_t sources_hash;
     buffer folders;
+    string_list folders_left;
+    size_t position; /* in the first of those */
     buffer main_package;
     buffer json;
     buffer file;
@@ -66,7 +69,8 @@ static bool append_distribution(void *context, const distribution *dist)
         ok = buffer_printf(json, "%s", i > 0 ? "," : "") && json_append_string(json, text_of(path));
     }
     self->is_out_of_memory = !ok || !buffer_printf(json, "]}");
-    return !self->is_out_of_memory;
+    self->is_suspended = blocking_call_is_interrupted(&self->blocking_call);
+    return !self->is_out_of_memory && !self->is_suspended;
 }
 
 static bool append_stdlib(buffer *json, const code_sources *sources)
@@ -107,9 +111,15 @@ static const buffer *cache_find(const provenance *self)
 static void scan_folders(blocking_call *base)
 {
     provenance *self = (provenance *)base;
-    for (string_list rest = buffer_text(&self->folders);
-         !self->is_out_of_memory && rest.size > 0;) {
-        distributions_for_each(string_list_take(&rest), append_distribution, self);
+    self->is_suspended = false;
+    while (!self->is_out_of_memory && self->folders_left.size > 0) {
+        distributions_for_each(self->folders_left.bytes, &self->position, append_distribution,
+                               self);
+        if (self->is_suspended) {
+            return;
+        }
+        string_list_take(&self->folders_left);
+        self->position = 0;
     }
     if (!self->is_out_of_memory && buffer_printf(&self->json, "]}")) {
         gzip_stream gzip;
@@ -139,7 +149,8 @@ blocking_call *provenance_new(const code_sources *sources)
                                             .run = scan_folders,
                                             .dispose = dispose,
                                             .max_wait_ns = 800 * NS_PER_MS,
-                                            .has_private_descriptors = true};
+                                            .has_private_descriptors = true,
+                                            .is_interruptible = true};
     provenance *self = sources->stdlib != NULL ? private_calloc(1, sizeof *self) : NULL;
     if (self == NULL) {
         return NULL;
@@ -152,6 +163,7 @@ blocking_call *provenance_new(const code_sources *sources)
         dispose(self);
         return NULL;
     }
+    self->folders_left = buffer_text(&self->folders);
     self->sources_hash =
         hash_mix(hash_bytes(folders.bytes, folders.size), hash_bytes(package.bytes, package.size));
     return blocking_call_init(&self->blocking_call, &kind);
@@ -159,7 +171,10 @@ blocking_call *provenance_new(const code_sources *sources)
 
 void provenance_start(blocking_call *scan)
 {
-    if (scan != NULL && scan->started_ns == 0 && cache_find((provenance *)scan) == NULL) {
+    const provenance *self = (provenance *)scan;
+    if (scan != NULL && blocking_call_is_done(scan) &&
+        (scan->started_ns == 0 || self->is_suspended) && cache_find(self) == NULL) {
+        blocking_call_wait(scan);  /* no call is under way, so this only joins */
         arenas_share_if_limited(); /* starting a thread calls malloc() */
         blocking_call_start(scan);
     }

@@ -2,6 +2,9 @@
  *
  * It is built once, by a blocking call that scans the installed distributions, and follows the
  * rules of blocking_call.h. No distribution is added once the JSON has reached 1 MiB.
+ *
+ * blocking_call_wait(), as at a fork, suspends the scan after the distribution that it is reading.
+ * The next _start() resumes it.
  */
 #pragma once
 

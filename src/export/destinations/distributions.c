@@ -17,6 +17,8 @@ typedef struct {
     const char *folder;
     distribution_visitor visit;
     void *context;
+    size_t skipped;
+    size_t seen;
 } folder_scan;
 
 static bool ends_with(text string, text suffix)
@@ -131,7 +133,10 @@ static void add_top_level_names(distribution *dist, text names)
 
 static bool visit_entry(void *context, const char *entry)
 {
-    const folder_scan *scan = context;
+    folder_scan *scan = context;
+    if (scan->seen++ < scan->skipped) {
+        return true;
+    }
     const char *folder = scan->folder;
     text info = text_of(entry);
     /* Outside *-packages, an .egg-info is what a build has left beside the application's source. */
@@ -159,7 +164,10 @@ static bool visit_entry(void *context, const char *entry)
     return wants_more;
 }
 
-void distributions_for_each(const char *folder, distribution_visitor visit, void *context)
+void distributions_for_each(const char *folder, size_t *position, distribution_visitor visit,
+                            void *context)
 {
-    folder_list(folder, visit_entry, &(folder_scan){folder, visit, context});
+    folder_scan scan = {.folder = folder, .visit = visit, .context = context, .skipped = *position};
+    folder_list(folder, visit_entry, &scan);
+    *position = scan.seen;
 }

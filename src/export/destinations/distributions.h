@@ -18,4 +18,6 @@ typedef struct {
 /* `dist` is valid only during the call. Returns false to stop. */
 typedef bool (*distribution_visitor)(void *context, const distribution *dist);
 
-void distributions_for_each(const char *folder, distribution_visitor visit, void *context);
+/* Skips the first *position entries of the folder, and advances it over those that it reads. */
+void distributions_for_each(const char *folder, size_t *position, distribution_visitor visit,
+                            void *context);
