@@ -114,18 +114,18 @@ def test_uploads_take_one_arena_and_lookups_another(kind, added_arenas):
 @pytest.mark.parametrize("kind", WITHOUT_LOOKUP + WITH_LOOKUP)
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_under_a_tight_limit_they_take_none(kind, when, added_arenas):
-    """Flushes set the pace, so that no upload can come before the limit."""
     beginning = (
         "limit(256); profiler.start()" if when == "before" else "profiler.start(); limit(256)"
     )
+    interval = "100ms" if when == "before" else "1h"  # so that no upload comes before the limit
     taken_at_start = when == "after" and kind in WITH_LOOKUP
     source = f"""{beginning}
 for _ in range(3):
     profiler.flush()
     block = None
     block = bytearray(128 << 20)
-assert profiler.stats()["uploads_ok"] == 3"""
-    assert added_arenas(kind, source, interval="1h") == taken_at_start
+assert profiler.stats()["uploads_ok"] >= 3"""
+    assert added_arenas(kind, source, interval) == taken_at_start
 
 
 @pytest.mark.parametrize("kind", WITHOUT_LOOKUP)
