@@ -11,7 +11,7 @@
 #   make bench      measure what the profiler costs, beside its peers; ARGS=--help lists the options
 #   make bench-reports  measure each report's time and memory on 100,000 and 1,000,000 samples
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
-#   make servers    install gunicorn, uvicorn, uWSGI and gevent, so that `make test` covers them
+#   make servers    install gunicorn, uvicorn, uWSGI, gevent, Celery and joblib, for `make test`
 #   make tracers    install ddtrace and OpenTelemetry, likewise
 #   make peers      install those, Datadog's test agent and pyroscope-io, to compare uploads
 #   make browser    install headless Chromium and its driver, likewise
@@ -130,6 +130,7 @@ SOAK_SECONDS ?= 600
 soak: build
 	$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
 	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
+	set -e; for each in file agent; do $(PYTHON) tests/soak/sigterms.py $$each 2000; done
 	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/process/test_exit.py -k every_way_out
 
 # Most builds of CPython leave its tests out. Debian's has them in a package.

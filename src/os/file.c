@@ -2,7 +2,6 @@
 
 #include "os/descriptor.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -105,20 +104,6 @@ void file_remove(const char *path)
 bool file_exists(const char *path)
 {
     return access(path, F_OK) == 0;
-}
-
-void folder_for_each(const char *path, bool (*visit)(void *context, const char *name),
-                     void *context)
-{
-    DIR *listing = opendir(path);
-    if (listing == NULL) {
-        return;
-    }
-    const struct dirent *entry;
-    do {
-        entry = readdir(listing); /* NOLINT(concurrency-mt-unsafe): no other thread has `listing` */
-    } while (entry != NULL && visit(context, entry->d_name));
-    closedir(listing);
 }
 
 bool path_make_absolute(const char *path, char out[PATH_MAX])

@@ -25,9 +25,5 @@ void file_read(const char *path, size_t limit,
 bool file_exists(const char *path);
 void file_remove(const char *path);
 
-/* Stops when `visit` returns false. A folder that cannot be opened has no entries. */
-void folder_for_each(const char *path, bool (*visit)(void *context, const char *name),
-                     void *context);
-
 /* False if the result is too long. It stays relative if the current folder is unknown. */
 bool path_make_absolute(const char *path, char out[PATH_MAX]);

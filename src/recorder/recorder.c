@@ -17,15 +17,17 @@
 #define WAIT_AFTER_CTRL_C_NS (250 * NS_PER_MS)
 #define CTRL_C_CHECK_NS (50 * NS_PER_MS)
 
-/* Most forks end in exec or _exit within this, and have nothing to tell. */
-#define NEWBORN_NS (3 * NS_PER_MS)
+/* Most forks end in exec or _exit within both of these, and have nothing to tell. */
+#define NEWBORN_AGE_NS (30 * NS_PER_MS)
+#define NEWBORN_CPU_NS (2 * NS_PER_MS)
 
 struct recorder {
     sampling_thread sampling;
     exporter *exporter; /* or NULL */
     int64_t timeout_ns;
     int64_t ending_timeout_ns;
-    int64_t made_at_ns;    /* which also tells it from an earlier recorder at its address */
+    int64_t made_at_ns; /* which also tells it from an earlier recorder at its address */
+    int64_t made_at_cpu_ns;
     unsigned made_at_fork; /* the value of `forks` then */
 
     /* Written with `lifecycle` held, so that a fork does not pause a thread that is stopping. */
@@ -61,6 +63,11 @@ static void unlock_lifecycle(const sigset_t *before)
 static bool is_inherited(const recorder *rec)
 {
     return rec->made_at_fork != forks;
+}
+
+static int64_t application_cpu_ns(void)
+{
+    return clock_process_cpu_ns() - profiler_threads_cpu_ns();
 }
 
 /* Only the main thread's wait is in the way of a KeyboardInterrupt. */
@@ -129,6 +136,7 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     rec->timeout_ns = config->export.timeout_ns;
     rec->ending_timeout_ns = config->ending_timeout_ns;
     rec->made_at_ns = clock_monotonic_ns();
+    rec->made_at_cpu_ns = application_cpu_ns();
     rec->made_at_fork = forks;
     rec->exporter = exp;
     rec->sampling.shares_descriptors = reader->mem_fd >= 0;
@@ -358,15 +366,20 @@ void recorders_stop_at_exit(void)
     unlocked_readers--;
 }
 
+static bool is_of_newborn_child(const recorder *rec)
+{
+    return forks > 0 && rec->sampling.upload_interval_ns > 0 && /* under `run` it gets its file */
+           clock_monotonic_ns() - rec->made_at_ns < NEWBORN_AGE_NS &&
+           application_cpu_ns() - rec->made_at_cpu_ns < NEWBORN_CPU_NS;
+}
+
 bool recorders_have_something_to_send(void)
 {
     bool has_something = false;
     unlocked_readers++;
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         const recorder *rec = exporting_recorder(i);
-        /* Under `run`, each process is to have its file. */
-        has_something |= rec != NULL && (forks == 0 || rec->sampling.upload_interval_ns == 0 ||
-                                         clock_monotonic_ns() - rec->made_at_ns > NEWBORN_NS);
+        has_something |= rec != NULL && !is_of_newborn_child(rec);
     }
     unlocked_readers--;
     return has_something;

@@ -45,7 +45,8 @@ def upload():
     locale.setlocale(locale.LC_ALL, "C.UTF-8")
     profiler = Profiler(upload_timeout=TIMEOUT)
     profiler.start()
-    wait_until(lambda: len(os.listdir("/proc/self/task")) == 3)  # it has read what it wants
+    threads = 3 + ("DDPROF_NATIVE_OUTPUT_PREFIX" in os.environ)
+    wait_until(lambda: len(os.listdir("/proc/self/task")) == threads)  # it has read what it wants
     environ = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
     real, environ.value = environ.value, 8
     profiler.stop()

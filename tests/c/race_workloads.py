@@ -174,9 +174,8 @@ def forks_among_threads():
 
 def sigterm():
     """The handler first passes signals on to the application, and then lets one end the process."""
-    received = []
-    signal.signal(signal.SIGTERM, lambda *_: received.append(True))
-    profiler = new_profiler(flush_on_sigterm=True)
+    raw.signal(signal.SIGTERM, raw.getpid)  # we stand only in front of a handler that is in C
+    profiler = new_profiler()
 
     def signal_this_thread():
         raw["raise"](signal.SIGTERM)  # so that the handler runs without the GIL
@@ -188,7 +187,6 @@ def sigterm():
             in_threads(signal_this_thread, profiler.stop, signal_this_thread)
             in_threads(signal_this_thread, profiler.start, signal_this_thread)
             profiler.stop()
-        assert received
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         profiler.start()
         final_work(profiler)

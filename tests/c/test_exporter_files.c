@@ -3,6 +3,7 @@
 #include "os/self.h"
 
 #include <glob.h>
+#include <netdb.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -10,10 +11,12 @@
 
 static _Atomic bool is_disk_hung;
 static _Atomic int links_begun;
+static _Atomic bool is_resolver_hung;
+static _Atomic int lookups_hanging;
 static _Atomic int joins_cut_short;
 static _Atomic bool is_exporter_joining;
 
-/* These two replace the C library's functions. A join's deadline is in calendar time, so the join
+/* These three replace the C library's functions. A join's deadline is in calendar time, so the join
  * times out at once if that clock is set forward just after it was read. */
 int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
@@ -37,6 +40,18 @@ int link(const char *from, const char *to)
         poll(NULL, 0, 1);
     }
     return linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai)
+{
+    (void)name, (void)service, (void)req, (void)pai;
+    lookups_hanging += is_resolver_hung;
+    while (is_resolver_hung) {
+        poll(NULL, 0, 1);
+    }
+    lookups_hanging = 0;
+    return EAI_NONAME;
 }
 
 static const char *path_of(const char *prefix, int sequence)
@@ -167,30 +182,60 @@ static void test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop(v
 
 static void test_a_stop_frees_nothing_that_a_slowly_pausing_thread_still_uses(void)
 {
-    is_disk_hung = true;
-    links_begun = 0;
     agent a = agent_bind();
     exporter *exp = start((exporter_config){
-        .output_prefix = "slow", .first_retry_ns = AN_HOUR_NS, .datadog.route.url = a.url});
+        .first_retry_ns = AN_HOUR_NS,
+        .datadog.route = {.url = "http://agent.invalid", .host = "agent.invalid", .port = 80},
+        .otlp.route.url = a.url});
+    is_resolver_hung = true;
     exporter_submit(exp, window_of(1));
     int64_t deadline_ns = test_deadline_ns();
-    while (links_begun == 0 || wait_for_outcomes(exp, 0).last_error[0] == '\0') {
+    while (lookups_hanging == 0 || wait_for_outcomes(exp, 0).last_error[0] == '\0') {
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
     }
     joins_cut_short = 2; /* the pause's, and the stop's first */
     exporter_pause(exp);
-    while (!is_exporter_joining) { /* it waits for the write, and will use the Agent's queue next */
+    while (!is_exporter_joining) { /* it waits for the lookup, and will use the other queue next */
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
     }
     stop_expecting(exp, 0, 0, 2);
-    is_disk_hung = false;
-    while (files_like("slow*.tmp") > 0) {
+    is_resolver_hung = false;
+    while (lookups_hanging > 0) {
         CHECK(clock_monotonic_ns() < deadline_ns);
         poll(NULL, 0, 1);
     }
     close(a.listener);
+}
+
+static void submit_checkpoint(exporter *exp, int samples)
+{
+    exporter_submit_checkpoint(exp, window_of(samples));
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
+}
+
+static void test_a_checkpoint_is_one_uncounted_file_until_its_window_is_written(void)
+{
+    agent a = agent_listen();
+    exporter *exp = start((exporter_config){.output_prefix = "open", .datadog.route.url = a.url});
+    submit_checkpoint(exp, 1);
+    submit_checkpoint(exp, 2);
+    CHECK(files_like("open*") == 1 && files_like("open.*.partial") == 1);
+    exporter_submit(exp, window_of(3));
+    CHECK_EQ(serve(&a, 200), 3); /* the first that the Agent sees */
+    exporter_wait(exp, exporter_drain(exp), test_deadline_ns());
+    CHECK(files_like("open*") == 1 && files_like("open.*.pprof") == 1);
+    submit_checkpoint(exp, 4);
+    stop_expecting(exp, 2, 0, 0);
+    CHECK_EQ(files_like("open.*.partial"), 1);
+    close(a.listener);
+
+    exp = start((exporter_config){.output_prefix = "unwanted"});
+    submit_checkpoint(exp, 1);
+    exporter_discard_checkpoint(exp);
+    stop_expecting(exp, 0, 0, 0);
+    CHECK_EQ(files_like("unwanted*"), 0);
 }
 
 int main(void)
@@ -201,5 +246,6 @@ int main(void)
     RUN(test_a_write_cut_short_leaves_no_file);
     RUN(test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop);
     RUN(test_a_stop_frees_nothing_that_a_slowly_pausing_thread_still_uses);
+    RUN(test_a_checkpoint_is_one_uncounted_file_until_its_window_is_written);
     return 0;
 }

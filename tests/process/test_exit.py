@@ -1,11 +1,13 @@
-"""Every way in which a process ends: it keeps its status, and sends its last window if it can."""
+"""Every way in which a process ends: it keeps its status, and sends its last window."""
 
+import contextlib
 import os
 import signal
 import socket
 import subprocess
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from processes import jobs_by_process, started_code, switched_on, with_jobs
@@ -23,18 +25,25 @@ for work in (lambda: burn(1e9), lambda: asyncio.run(churn())):
 """
 FROM_A_THREAD = "import threading; threading.Thread(target={}, args=(5,)).start(); time.sleep(1e3)"
 
-# The program's end, its status, and whether the last window is sent.
+EXEC = "os.execvp('sh', ['sh', '-c', 'exit {}'])"
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+
+# The program's end, and its status.
 ENDINGS = {
-    "return": ("", 0, True),
-    "sys.exit": ("sys.exit(3)", 3, True),
-    "Ctrl-C": ("os.kill(os.getpid(), 2); time.sleep(1e3)", -signal.SIGINT, True),
-    "daemon threads": (BUSY_THREADS, 0, True),
-    "C exit": ("ctypes.CDLL(None).exit(4)", 4, True),
-    "C exit with the GIL": (BUSY_THREADS + "ctypes.PyDLL(None).exit(4)", 4, True),
-    "C exit on a thread": (FROM_A_THREAD.format("ctypes.CDLL(None).exit"), 5, True),
-    "atexit._clear": (BUSY_THREADS + "import atexit; atexit._clear(); sys.exit(6)", 6, True),
-    "os._exit": (BUSY_THREADS + "os._exit(7)", 7, False),
-    "SIGTERM": ("os.kill(os.getpid(), 15); time.sleep(1e3)", -signal.SIGTERM, False),
+    "return": ("", 0),
+    "sys.exit": ("sys.exit(3)", 3),
+    "Ctrl-C": ("os.kill(os.getpid(), 2); time.sleep(1e3)", -signal.SIGINT),
+    "daemon threads": (BUSY_THREADS, 0),
+    "C exit": ("ctypes.CDLL(None).exit(4)", 4),
+    "C exit with the GIL": (BUSY_THREADS + "ctypes.PyDLL(None).exit(4)", 4),
+    "C exit on a thread": (FROM_A_THREAD.format("ctypes.CDLL(None).exit"), 5),
+    "atexit._clear": (BUSY_THREADS + "import atexit; atexit._clear(); sys.exit(6)", 6),
+    "os._exit": ("os._exit(7)", 7),
+    "os._exit among threads": (BUSY_THREADS + "os._exit(7)", 7),
+    "os._exit on a thread": (FROM_A_THREAD.format("os._exit"), 5),
+    "os.execvp": (EXEC.format(8), 8),
+    "os.execve": (BUSY_THREADS + "os.execve('/bin/sh', ['sh', '-c', 'exit 9'], {})", 9),
+    "SIGTERM": ("os.kill(os.getpid(), 15); sys.exit('it ran on')", -signal.SIGTERM),
 }
 PREAMBLE = "import ctypes, signal\nsignal.signal(2, signal.default_int_handler)\nbefore()\n"
 SAY_THE_TIME = "print(time.monotonic(), flush=True)\n"
@@ -50,21 +59,23 @@ def seconds_to_end(source, env, status):
 @pytest.mark.interpreter
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_way_out_keeps_its_status(ending, ddprof_agent):
-    source, status, is_flushed = ENDINGS[ending]
+    source, status = ENDINGS[ending]
     for _ in range(REPEATS):
         ddprof_agent.uploads.clear()
         env = switched_on(ddprof_agent.url)
         result = run_python("-c", with_jobs(PREAMBLE + source), env=env, status=status)
         assert not messages(result.stderr)
-        assert len(ddprof_agent.uploads) == is_flushed
-        assert all(jobs == {"before"} for jobs in jobs_by_process(ddprof_agent).values())
+        assert len(ddprof_agent.uploads) == 1
+        assert list(jobs_by_process(ddprof_agent).values()) == [{"before"}]
 
 
-@pytest.mark.parametrize("ending", ["sys.exit", "C exit", "atexit._clear", "SIGTERM"])
+@pytest.mark.parametrize(
+    "ending", ["sys.exit", "C exit", "atexit._clear", "os._exit", "os.execvp", "SIGTERM"]
+)
 def test_a_silent_agent_keeps_a_process_alive_only_for_the_upload_timeout(ending):
-    source, status, _ = ENDINGS[ending]
+    source, status = ENDINGS[ending]
     with silent_agent() as url:
-        env = switched_on(url, upload_timeout="100ms", flush_on_sigterm=1)
+        env = switched_on(url, upload_timeout="100ms")
         waited = seconds_to_end(PREAMBLE + SAY_THE_TIME + source, env, status)
     assert 0.1 <= waited < HALF_THE_DEFAULT_TIMEOUT
 
@@ -103,7 +114,7 @@ def test_the_exit_waits_for_a_stop_that_a_daemon_thread_has_begun():
             assert process.stdout.readline() == "exiting\n"
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.2)
-            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            connection.sendall(OK)
             assert (process.wait(), process.stderr.read()) == (0, "")
 
 
@@ -118,114 +129,150 @@ def test_a_signal_that_ends_the_process_during_its_last_flush(handler, status):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(TIMEOUT)
         url = f"http://127.0.0.1:{server.getsockname()[1]}"
-        env = switched_on(url, upload_timeout="1h", flush_on_sigterm=1)
+        env = switched_on(url, upload_timeout="1h")
         with started_code(source, env=env) as process, server.accept()[0] as connection:
             process.terminate()
-            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            connection.sendall(OK)
             assert process.wait() == status
 
 
-STUCK_IN_C = """
-lock = ctypes.create_string_buffer(64)
-ctypes.PyDLL(None).pthread_mutex_lock(lock)
-print("ready")
-ctypes.PyDLL(None).pthread_mutex_lock(lock)
-"""
-WAIT = "print('ready')\nwhile True: time.sleep(0.01)"
-START = "from ddprof_native import Profiler; Profiler(flush_on_sigterm=True).start(); before()\n"
-HANDLE = "signal.signal(15, lambda *_: os._exit(9))\n"
-RAISE_AGAIN = """
-def handler(*_):
-    after()
-    signal.signal(15, original)
-    signal.raise_signal(15)
-original = signal.signal(15, handler)
-"""
-IN_A_LOOP = """
-import asyncio
-async def main():
-    asyncio.get_running_loop().add_signal_handler(15, os._exit, 9)
-    print("ready")
-    await asyncio.sleep(1e3)
-asyncio.run(main())
-"""
+@pytest.mark.slow
+def test_with_no_timeout_set_a_silent_agent_delays_no_ending_by_five_seconds():
+    """They run side by side, as each takes four."""
+    with silent_agent() as url, contextlib.ExitStack() as stack:
+        env = switched_on(url, upload_timeout="", rate=100)
+        waits = {
+            ending: stack.enter_context(ThreadPoolExecutor(1)).submit(
+                seconds_to_end, PREAMBLE + SAY_THE_TIME + source, env, status
+            )
+            for ending, (source, status) in ENDINGS.items()
+            if "threading" not in source
+        }
+    waited = {ending: round(wait.result(), 1) for ending, wait in waits.items()}
+    assert all(4 <= seconds < HALF_THE_DEFAULT_TIMEOUT + 2 for seconds in waited.values()), waited
 
 
-@pytest.mark.parametrize(
-    ("source", "status", "jobs"),
-    [
-        pytest.param(START + WAIT, -15, {"before"}, id="no handler"),
-        pytest.param(START + STUCK_IN_C, -15, {"before"}, id="stuck in C"),
-        pytest.param(HANDLE + START + WAIT, 9, {"before"}, id="handler before"),
-        pytest.param(START + HANDLE + WAIT, 9, {"before"}, id="handler after"),
-        pytest.param(START + IN_A_LOOP, 9, {"before"}, id="asyncio handler"),
-        pytest.param(START + RAISE_AGAIN + WAIT, -15, {"before", "after"}, id="raised again"),
-    ],
-)
-def test_sigterm_flushes_and_then_takes_its_course(source, status, jobs, ddprof_agent):
-    env = switched_on(ddprof_agent.url)
-    with started_code(f"import ctypes, signal\n{source}", env=env) as process:
-        assert process.stdout.readline() == "ready\n"
-        process.terminate()
-        assert (process.wait(), process.stderr.read()) == (status, "")
-    assert jobs_by_process(ddprof_agent) == {process.pid: jobs}
+def waiting_for_a_silent_agent(source, server, **options):
+    server.settimeout(TIMEOUT)
+    env = switched_on(f"http://127.0.0.1:{server.getsockname()[1]}", upload_timeout="1h")
+    return started_code(PREAMBLE + source, env=env, **options)
+
+
+@pytest.mark.parametrize("ending", ["sys.exit", "C exit", "atexit._clear", "os._exit", "SIGTERM"])
+def test_ctrl_c_ends_the_wait_with_no_traceback_and_no_change_of_status(ending):
+    source, status = ENDINGS[ending]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with waiting_for_a_silent_agent(source, server) as process, server.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == status
+            errors = process.stderr.read()
+    assert len(messages(errors)) == len(errors.splitlines()) == 1
+
+
+@pytest.mark.parametrize("call", ["profiler.stop()", "profiler.flush()", EXEC.format(0)])
+def test_ctrl_c_ends_a_wait_that_the_program_may_outlive_and_reaches_the_program(call):
+    source = f"""
+from ddprof_native import Profiler
+profiler = Profiler()
+profiler.start()
+try:
+    {call}
+    time.sleep(1e3)
+except KeyboardInterrupt:
+    ctypes.CDLL(None)._exit(12)
+"""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with waiting_for_a_silent_agent(source, server) as process, server.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == 12
+
+
+@pytest.mark.parametrize("ending", ["sys.exit", "C exit", "os._exit", "SIGTERM"])
+def test_a_timer_does_not_go_off_in_the_time_that_we_add(ending):
+    source, status = ENDINGS[ending]
+    with silent_agent() as url:
+        env = switched_on(url, upload_timeout=2)
+        run_python("-c", with_jobs(f"{PREAMBLE}signal.alarm(1)\n{source}"), env=env, status=status)
+
+
+def test_an_exec_hands_on_the_time_that_a_timer_had_left():
+    code = "import signal; print(signal.getitimer(0)[0])"
+    source = f"signal.alarm(100); os.execve(sys.executable, ['python', '-c', {code!r}], {{}})"
+    with silent_agent() as url:
+        env = switched_on(url, upload_timeout=1)
+        assert 50 < float(run_python("-c", with_jobs(PREAMBLE + source), env=env).stdout) < 100
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_once_os_exit_is_called_no_signal_changes_the_status(number):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with waiting_for_a_silent_agent(BUSY_THREADS + "os._exit(7)", server) as process:
+            with server.accept()[0] as connection:
+                process.send_signal(number)
+                connection.sendall(OK)
+                assert process.wait() == 7
 
 
 @pytest.mark.interpreter
-def test_sigterm_in_the_middle_of_a_fork_flushes_the_parent(ddprof_agent):
-    source = "os.register_at_fork(before=lambda: os.kill(os.getpid(), 15))\n" + START
-    source += "os.fork() or os._exit(0)\ntime.sleep(1e3)"
-    env = {"DD_TRACE_AGENT_URL": ddprof_agent.url, "DDPROF_NATIVE_UPLOAD_TIMEOUT": "1h"}
-    run_python("-c", with_jobs(source), env=env, status=-15)
+def test_a_thread_that_ends_the_program_meanwhile_does_not_replace_the_status():
+    """Without a GIL, the other threads run on while os._exit() waits."""
+    source = "import threading; threading.Thread(target=os._exit, args=(7,), daemon=True).start()"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with waiting_for_a_silent_agent(source + "; input()", server) as process:
+            with server.accept()[0] as connection:
+                print(file=process.stdin, flush=True)
+                with pytest.raises(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+                connection.sendall(OK)
+                assert process.wait() == 7
+
+
+def test_an_exec_that_fails_leaves_the_profiler_running_and_costs_no_upload(ddprof_agent):
+    source = """
+        before()
+        try:
+            os.execvp("no such program", ["x"])
+        except FileNotFoundError:
+            after()
+    """
+    run_python("-c", with_jobs(source), env=switched_on(ddprof_agent.url))
     assert len(ddprof_agent.uploads) == 1
+    assert list(jobs_by_process(ddprof_agent).values()) == [{"before", "after"}]
 
 
-def test_sigterm_ends_a_process_whose_fork_hangs(ddprof_agent):
-    source = "os.register_at_fork(before=lambda: (os.kill(os.getpid(), 15), time.sleep(1e3)))\n"
-    env = {"DD_TRACE_AGENT_URL": ddprof_agent.url, "DDPROF_NATIVE_UPLOAD_TIMEOUT": "100ms"}
-    waited = seconds_to_end(source + START + SAY_THE_TIME + "os.fork()", env, -15)
-    assert waited < HALF_THE_DEFAULT_TIMEOUT
-
-
-def test_a_sigterm_that_is_delivered_as_the_profiler_stops_is_not_lost(tmp_path):
+def test_a_fork_that_only_execs_or_exits_usually_sends_nothing(ddprof_agent):
+    """On a busy machine some of them take long enough to have something to tell."""
     source = """
-        import ctypes
-        from ddprof_native import Profiler
-        get_handler = ctypes.pythonapi.PyOS_getsig
-        get_handler.restype = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-        with Profiler(output_prefix="out", flush_on_sigterm=True):
-            chosen_by_the_kernel = get_handler(15)
-        chosen_by_the_kernel(15, None, None)
+        for n in range(40):
+            if os.fork() == 0:
+                os._exit(0) if n % 2 else os.execv("/bin/true", ["true"])
+            os.wait()
     """
-    run_python("-c", with_jobs(source), cwd=tmp_path, status=-15)
+    run_python("-c", with_jobs(source), env=switched_on(ddprof_agent.url, rate=100))
+    assert 1 <= len(ddprof_agent.uploads) < 30
 
 
-def test_a_terminated_pool_worker_flushes_if_asked(ddprof_agent):
+@pytest.mark.interpreter
+def test_the_hooked_functions_are_the_same_objects_with_the_same_errors(tmp_path):
     source = """
-        import multiprocessing
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            pool.apply(in_child)
-            print(pool.apply(os.getpid))
-    """
-    env = switched_on(ddprof_agent.url, flush_on_sigterm=1)
-    worker = int(run_python("-c", with_jobs(source), env=env).stdout)
-    assert jobs_by_process(ddprof_agent)[worker] == {"in_child"}
-
-
-@pytest.mark.parametrize("disposition", ["SIG_DFL", "SIG_IGN"])
-def test_the_handler_is_unseen_spares_an_ignored_signal_and_leaves_at_stop(disposition, tmp_path):
-    source = f"""
-        import signal
+        import inspect, pickle, signal, _signal
+        functions = os._exit, os.execv, os.execve, os.setuid, os.setgroups, _signal.signal
+        def describe():
+            found = [os.execve in os.supports_fd, len(os.supports_fd)]
+            for function in functions:
+                assert pickle.loads(pickle.dumps(function)) is function
+                found += repr(function), function.__doc__, str(inspect.signature(function))
+                for arguments in (), ("x", 1, 2, 3), (None,), (1 << 80,), (None, None):
+                    try:
+                        function(*arguments)
+                    except Exception as error:
+                        found.append(repr(error))
+            return found
+        plain = describe()
         from ddprof_native import Profiler
-        def is_caught():
-            status = dict(line.split(":", 1) for line in open("/proc/self/status"))
-            return bool(int(status["SigCgt"], 16) & 1 << 14)
-        signal.signal(15, signal.{disposition})
-        with Profiler(output_prefix="out"):
-            assert not is_caught()
-        with Profiler(output_prefix="out", flush_on_sigterm=True):
-            assert signal.getsignal(15) is signal.{disposition}
-            assert is_caught() == {disposition == "SIG_DFL"}
-        assert not is_caught()
+        Profiler(output_prefix="out").start()
+        assert describe() == plain
+        functions[0](status=5)
     """
-    run_python("-c", with_jobs(source), cwd=tmp_path)
+    run_python("-c", with_jobs(source), cwd=tmp_path, status=5)
+    assert len(list(tmp_path.glob("*.pprof"))) == 1

@@ -196,7 +196,7 @@ def test_forks_wait_neither_for_a_silent_agent_nor_for_a_flush(run):
     with silent_agent() as url:
         run(
             """
-            import threading
+            import ctypes, threading
             from ddprof_native import Profiler
             from processes import held_by_process
             profiler = Profiler()
@@ -211,7 +211,7 @@ def test_forks_wait_neither_for_a_silent_agent_nor_for_a_flush(run):
                         profiler.stop(flush=False)
                         os._exit(0)
                     assert os.wait()[1] == 0
-            os._exit(0)
+            ctypes.CDLL(None)._exit(0)  # os._exit() would wait for the stop
             """,
             "-Wignore::DeprecationWarning",
             url=url,
@@ -268,6 +268,7 @@ def test_a_fork_hook_can_flush(run, ddprof_agent):
         profiler.start()
         if os.fork():
             os.wait()
+        profiler.stop(flush=False)
         os._exit(0)
     """
     run_python("-c", with_jobs(source), ddprof_agent.url)
@@ -361,9 +362,58 @@ def test_a_daemon_that_closes_every_descriptor_is_profiled(run, ddprof_agent, tm
         for log in logs:
             print("mine", file=log)
     """)
-    ddprof_agent.wait(1, TIMEOUT)
-    assert list(jobs_by_process(ddprof_agent).values()) == [{"in_child"}]
+    wait_until(lambda: {"in_child"} in jobs_by_process(ddprof_agent).values())
+    assert list(filter(None, jobs_by_process(ddprof_agent).values())) == [{"in_child"}]
     assert (tmp_path / "log").read_text() == "mine\n" * 8
+
+
+@pytest.mark.interpreter
+def test_a_fork_at_any_depth_of_recursion_is_profiled_and_quiet(run, ddprof_agent):
+    """`down` finds the deepest call from which a fork works at all, as it would without us."""
+    children = run("""
+        def down(more):
+            if more:
+                return down(more - 1)
+            pid = os.fork()
+            for _ in range(10):  # lets pending calls run
+                pass
+            return pid
+        parent, forked = os.getpid(), 0
+        for depth in range(sys.getrecursionlimit(), 0, -1):
+            try:
+                pid = down(depth)
+            except RecursionError:
+                assert os.getpid() == parent
+                continue
+            if pid == 0:
+                in_child()
+                os._exit(0)
+            assert os.wait()[1] == 0
+            print(pid, flush=True)
+            if (forked := forked + 1) == 6:
+                break
+    """)
+    found = jobs_by_process(ddprof_agent)
+    assert [found[int(pid)] for pid in children] == [{"in_child"}] * 6
+
+
+@pytest.mark.interpreter
+def test_no_error_in_the_restart_reaches_the_child(ddprof_agent):
+    source = """
+        from ddprof_native._config import process_identity
+        def fail():
+            raise MemoryError
+        process_identity.forget_runtime_id = fail
+        if os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        burn(0.01)
+        os._exit(3)
+    """
+    result = run_python("-c", with_jobs(source), env=switched_on(ddprof_agent.url), status=3)
+    assert (
+        result.stderr
+        == "ddprof-native: this forked process runs without the profiler: MemoryError\n"
+    )
 
 
 @pytest.mark.slow

@@ -63,8 +63,7 @@ def pids_in(meeting):
 @pytest.mark.parametrize("server", SERVERS)
 def test_every_worker_uploads_and_requests_outlive_a_sigterm(server, ddprof_agent, tmp_path):
     command, workers, status = SERVERS[server]
-    # uvicorn ends by raising the signal again, which skips every exit handler.
-    env = switched_on(ddprof_agent.url, rate=200, flush_on_sigterm="uvicorn" in server)
+    env = switched_on(ddprof_agent.url, rate=200)
     env |= {"MEETING": tmp_path, "PYTHONPATH": f"{HELPERS}:{ROOT}/tests/apps"}
     with socket.create_server(("127.0.0.1", 0)) as listener, open(tmp_path / "log", "w") as log:
         name, *words = (

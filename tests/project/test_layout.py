@@ -130,11 +130,19 @@ def test_only_os_asks_anything_of_the_kernel():
 def test_one_module_in_each_language_owns_fork_exit_and_signals():
     owner = "src/recorder/process.c"
     assert files_with(call_of("pthread_atfork atexit Py_AtExit"), C_CODE) == {owner}
-    assert files_with(call_of("sigaction"), C_CODE) == {"src/os/sigterm.c"}
-    assert files_with('include "os/sigterm.h"') == {owner, "src/os/sigterm.c"}
+    handlers = {"src/os/sigterm.c", "src/os/sigint.c", "src/os/signals.c"}
+    assert files_with(call_of("sigaction"), C_CODE) == handlers
+    assert folders_with(r'include "os/sigterm\.h"') == {"os", "recorder"}
 
-    hooks = r"atexit\.register\(|register_at_fork\(|\.(_exit|_shutdown|signal) = "
+    hooks = r"atexit\.register\(|register_at_fork\(|\.hook_builtins\("
     assert files_with(hooks, PYTHON) == {"ddprof_native/_runtime/process.py"}
+
+
+def test_nothing_that_our_threads_run_uses_the_c_librarys_heap():
+    """The binding and the origins run only on the application's threads."""
+    calls = call_of("[cm]alloc realloc free strn?dup v?asprintf getline opendir fopen")
+    others = {"src/base/private_heap.c", "src/binding/columns.c", "src/context/job_origin.c"}
+    assert files_with(calls, C_CODE) == others
 
 
 def test_only_interp_tells_versions_of_cpython_apart():

@@ -93,7 +93,6 @@ def main(scenario, count):
             output_prefix=f"{folder}/out",
             rate=1000,
             upload_interval="100ms",
-            flush_on_sigterm=True,
             log_level="error",
             **MEMORY,
         )

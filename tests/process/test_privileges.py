@@ -1,0 +1,116 @@
+"""An application gives up privileges, enters a namespace or limits itself, as it would alone."""
+
+import os
+import sys
+
+import pytest
+from processes import jobs_by_process, switched_on, with_jobs
+from support import WITH_HELPERS, run_python
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+CAPABILITIES = """
+import ctypes, glob, re
+libc = ctypes.CDLL(None)
+SETGID, SETUID, KEEP = 1 << 6, 1 << 7, 8
+def keep_only(mask):
+    header, data = (ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)(mask, mask)
+    assert libc.capset(header, data) == 0
+def of_each_thread():
+    texts = [open(path).read() for path in glob.glob("/proc/self/task/*/status")]
+    return [tuple(re.findall("^(?:Cap(?:Inh|Prm|Eff)|Uid|Gid):.*", text, re.M)) for text in texts]
+def refused(function, *arguments):
+    try:
+        function(*arguments)
+    except PermissionError:
+        return True
+"""
+
+
+@pytest.fixture
+def run(ddprof_agent, tmp_path):
+    def run(source):
+        """With all three of our threads, which must go on working afterwards."""
+        env = switched_on(ddprof_agent.url, output_prefix=tmp_path / "out", export="datadog,file")
+        run_python("-c", with_jobs(f"{CAPABILITIES}before()\n{source}\nafter()"), env=env)
+        assert list(jobs_by_process(ddprof_agent).values()) == [{"before", "after"}]
+
+    return run
+
+
+@needs_root
+@pytest.mark.interpreter
+def test_keeping_one_capability_across_a_change_of_user(run):
+    run("""
+libc.prctl(KEEP, 1, 0, 0, 0)
+os.setuid(65534)
+keep_only(SETGID)
+os.setgid(65534)
+os.setgroups([])
+assert len(set(of_each_thread())) == 1""")
+
+
+@needs_root
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(
+            f"os.set{kind}{who}, {'9, ' * n}"
+            for who in ("uid", "gid")
+            for kind, n in {"": 1, "e": 1, "re": 2, "res": 3}.items()
+        ),
+        "os.setgroups, []",
+        "os.initgroups, 'nobody', 9",
+    ],
+)
+def test_a_change_is_refused_straight_after_dropping_every_capability(call, run):
+    run(f"keep_only(0); assert refused({call})")
+
+
+@needs_root
+def test_our_threads_give_up_what_the_application_gives_up(run):
+    run("""
+from support import wait_until
+for mask in SETGID | SETUID, 0:
+    keep_only(mask)
+    wait_until(lambda: len(set(of_each_thread())) == 1)
+    assert len(of_each_thread()) == 4
+assert libc.setuid(9) == -1  # so a change that C code makes is safe by now too""")
+
+
+@pytest.mark.interpreter
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="os.unshare is new in 3.12")
+def test_a_call_that_needs_a_single_thread(run):
+    source = "import os; os.unshare(os.CLONE_NEWUSER)"
+    if run_python("-c", source, status=None).returncode:
+        pytest.skip("needs user namespaces")
+    run(source)
+
+
+ADDRESS_SPACE = """
+    import resource, threading
+    def reserved():
+        return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() >> 20
+    import ddprof_native._native
+    loaded = reserved()
+    profiler = ddprof_native.Profiler(output_prefix="out", upload_interval="20ms", memory={memory})
+    profiler.start()
+    for _ in range(2):
+        goal = profiler.stats()["uploads_ok"] + 3
+        while profiler.stats()["uploads_ok"] < goal:
+            blocks = [bytes(1000) for _ in range(1000)]
+        os.waitpid(os.fork() or os._exit(0), 0)  # our threads start again
+    print(reserved() - loaded)
+    resource.setrlimit(resource.RLIMIT_AS, (256 << 20, 256 << 20))
+    bytearray(128 << 20)
+"""
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it reserves terabytes")
+@pytest.mark.parametrize("memory", [False, True])
+def test_writing_files_reserves_little_address_space(memory, tmp_path):
+    source = ADDRESS_SPACE.format(memory=memory)
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():  # that build reserves a GiB itself
+        source = source.partition("    resource.setrlimit")[0]
+    grown = run_python("-c", with_jobs(source), env=WITH_HELPERS, cwd=tmp_path).stdout
+    assert int(grown) < 40  # one of glibc's arenas is 64 MiB
