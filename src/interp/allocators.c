@@ -2,7 +2,56 @@
 
 #include "interp/allocators.h"
 
+#include <link.h>
 #include <stdatomic.h>
+
+/* The executable or library that holds the interpreter. */
+static uintptr_t image_start;
+static uintptr_t image_end;
+
+static int note_image(struct dl_phdr_info *image, size_t Py_UNUSED(size), void *Py_UNUSED(data))
+{
+    uintptr_t start = UINTPTR_MAX;
+    uintptr_t end = 0;
+    for (size_t i = 0; i < image->dlpi_phnum; i++) {
+        uintptr_t from = image->dlpi_addr + image->dlpi_phdr[i].p_vaddr;
+        uintptr_t to = from + image->dlpi_phdr[i].p_memsz;
+        if (image->dlpi_phdr[i].p_type == PT_LOAD) {
+            start = from < start ? from : start;
+            end = to > end ? to : end;
+        }
+    }
+    /* A static function: the address of an exported one may be that of a stub in another image. */
+    uintptr_t inside = (uintptr_t)PyBaseObject_Type.tp_dealloc;
+    if (inside < start || inside >= end) {
+        return 0;
+    }
+    image_start = start;
+    image_end = end;
+    return 1;
+}
+
+/* Not at first use: in a forked child, the loader's lock may be held for ever. */
+static __attribute__((constructor)) void find_image(void)
+{
+    dl_iterate_phdr(note_image, NULL);
+}
+
+/* The debug hooks and tracemalloc's are in the image too, but have a context. */
+bool allocator_is_builtin(PyMemAllocatorEx allocator)
+{
+    uintptr_t function = (uintptr_t)allocator.malloc;
+    return allocator.ctx == NULL && function >= image_start && function < image_end;
+}
+
+bool allocators_may_be_pooled(void)
+{
+#ifdef Py_GIL_DISABLED
+    return false;
+#else
+    return true;
+#endif
+}
 
 static void get_outermost(PyMemAllocatorEx all[ALLOCATOR_DOMAINS])
 {

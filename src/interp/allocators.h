@@ -3,7 +3,7 @@
  * A hook goes underneath tracemalloc. When tracemalloc stops, it restores the allocators that it
  * found at its start, which would remove a hook that had been installed on top of it.
  *
- * Threads:   one at a time, with the GIL, except for _peek().
+ * Threads:   one at a time, with the GIL, except for _peek() and _is_builtin().
  * Fork:      nothing to do.
  */
 #pragma once
@@ -17,6 +17,10 @@ enum {
 };
 
 PyMemAllocatorEx allocator_get(PyMemAllocatorDomain domain);
+
+/* Whether it is CPython's malloc, pymalloc or mimalloc, with no hook of anyone's on top. */
+bool allocator_is_builtin(PyMemAllocatorEx allocator);
+bool allocators_may_be_pooled(void); /* false in a build that never uses pymalloc */
 
 /* Returns false and changes nothing if _get() would no longer return `expected`. */
 bool allocator_replace(PyMemAllocatorDomain domain, PyMemAllocatorEx expected,

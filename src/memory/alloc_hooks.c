@@ -1,5 +1,12 @@
 /* A hook uses the context pointer of the allocator that it wraps. So a thread that allocates while
- * the two are being swapped gets a valid mixture, and a function that needs no hook can stay. */
+ * the two are being swapped gets a valid mixture, and a function that needs no hook can stay.
+ *
+ * Nothing can show that another library will never again call a hook of ours that it has seen. So
+ * each domain has several layers, each with its own hooks, and two rules make it harmless to have
+ * more than one in a chain:
+ * - A layer wraps the same functions for good. Installing one therefore cannot close a loop.
+ * - A layer on top of anything but CPython's own allocator marks the thread at every call. Only the
+ *   outermost therefore counts a block. */
 #include "interp/allocators.h"
 
 #include "memory/alloc_hooks.h"
@@ -14,23 +21,33 @@
 enum {
     LARGEST_POOLED = 512,             /* pymalloc hands larger blocks to the raw domain */
     TRACE_BYTES = 2 * sizeof(void *), /* tracemalloc's record of one block */
+    LAYERS = 8,
 };
 
 #define INERT_INTERVAL (UINT64_C(1) << 50)
-#define PROBE_SIZE (((size_t)1 << 61) + 1) /* exceeds every countdown, and all memory */
 
 typedef PyMemAllocatorDomain domain;
 
-/* A thread without the GIL may still be inside a hook when the hooks are installed again. */
-static PyMemAllocatorEx inner[ALLOCATOR_DOMAINS];
-#define INNER(d, function) __atomic_load_n(&inner[d].function, __ATOMIC_RELAXED)
+/* Names one layer of one domain. */
+typedef int layer_id;
+#define LAYER(number, d) (((number) * ALLOCATOR_DOMAINS) + (int)(d))
+#define NO_LAYER (-1)
+#define END_OF_LAYERS LAYER(LAYERS, 0)
 
-/* A block that passes through two domains belongs to the outer one. */
+/* Each is set once, while threads without the GIL may be allocating. `ctx` is not used. */
+static PyMemAllocatorEx inner[END_OF_LAYERS];
+#define INNER(layer, function) __atomic_load_n(&inner[layer].function, __ATOMIC_RELAXED)
+
+/* A block that passes through two domains, or two layers, belongs to the outer one. */
 static _Thread_local bool is_inside;
 
-/* For the probes. */
-static _Thread_local size_t first_raw_size;
-static _Thread_local bool was_reached;
+/* The first of each domain's hooks that a probe has reached. */
+typedef struct {
+    layer_id layer;
+    size_t size;
+} probe_hit;
+
+static _Thread_local probe_hit *probe_hits; /* NULL unless this thread is probing */
 
 /* pymalloc is used only with the GIL, so its blocks need no countdown for each thread. */
 static struct {
@@ -49,17 +66,28 @@ typedef struct {
     void *old;
 } alloc_call;
 
-static void *raw_malloc(void *context, size_t size);
-
-/* tracemalloc's record of each block is not sampled: it would add a third to a small block. */
-static bool is_bookkeeping(domain d, size_t size)
+static domain domain_of(layer_id layer)
 {
-    PyMemAllocatorEx outermost;
-    return d == PYMEM_DOMAIN_RAW && size == TRACE_BYTES && allocator_peek(d, &outermost) &&
-           outermost.malloc != raw_malloc;
+    return (domain)(layer % ALLOCATOR_DOMAINS);
 }
 
-static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sampled_at)
+static void note_probe(layer_id layer, size_t size)
+{
+    if (probe_hits != NULL && probe_hits[domain_of(layer)].layer == NO_LAYER) {
+        probe_hits[domain_of(layer)] = (probe_hit){layer, size};
+    }
+}
+
+/* tracemalloc's record of each block is not sampled: it would add a third to a small block. Its
+ * hook has a context of its own, unlike that of another copy of this package. */
+static bool is_bookkeeping(domain d, const alloc_call *r)
+{
+    PyMemAllocatorEx outermost;
+    return d == PYMEM_DOMAIN_RAW && r->size == TRACE_BYTES && allocator_peek(d, &outermost) &&
+           outermost.ctx != r->context;
+}
+
+static void *allocate(layer_id layer, alloc_call r, size_t least_size, uint64_t sampled_at)
 {
     /* Found first, as the address may be another thread's as soon as the block has moved. */
     block_handle handles[LIVE_BUCKET];
@@ -67,9 +95,9 @@ static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sample
     bool was_inside = is_inside;
     is_inside = true;
     size_t size = r.size > least_size ? r.size : least_size;
-    void *block = r.is_resize   ? INNER(d, realloc)(r.context, r.old, size)
-                  : r.is_zeroed ? INNER(d, calloc)(r.context, 1, size)
-                                : INNER(d, malloc)(r.context, size);
+    void *block = r.is_resize   ? INNER(layer, realloc)(r.context, r.old, size)
+                  : r.is_zeroed ? INNER(layer, calloc)(r.context, 1, size)
+                                : INNER(layer, malloc)(r.context, size);
     /* A block keeps its handles through a small resize. `text += piece` would otherwise pay for a
      * sample at nearly every piece. */
     small_resize resizes[LIVE_BUCKET];
@@ -82,7 +110,7 @@ static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sample
             live_block_remove(handles[i]);
         }
     }
-    if (block != NULL && sampled_at != 0 && !was_inside && !is_bookkeeping(d, r.size)) {
+    if (block != NULL && sampled_at != 0 && !was_inside && !is_bookkeeping(domain_of(layer), &r)) {
         int error = errno;
         listeners_notify(block, r.size, sampled_at, resizes, resize_count);
         errno = error;
@@ -92,46 +120,42 @@ static void *allocate(domain d, alloc_call r, size_t least_size, uint64_t sample
 }
 
 static __attribute__((noinline)) void *allocate_counted(void *context, size_t size, void *old,
-                                                        domain d, bool is_zeroed, bool is_resize)
+                                                        layer_id layer, bool is_zeroed,
+                                                        bool is_resize)
 {
-    if (size == PROBE_SIZE) {
-        was_reached = true;
-        return NULL;
-    }
+    note_probe(layer, size);
     uint64_t sampled_at = countdown_count(size);
-    if (is_resize && size <= LARGEST_POOLED && old != NULL && old == pool.resized) {
+    if (is_resize && domain_of(layer) == PYMEM_DOMAIN_RAW && size <= LARGEST_POOLED &&
+        old != NULL && old == pool.resized) {
         sampled_at = 0; /* pooled_realloc() has counted it */
     }
-    first_raw_size = d == PYMEM_DOMAIN_RAW && first_raw_size == 0 ? size : first_raw_size;
-    return allocate(d, (alloc_call){context, size, is_zeroed, is_resize, old}, 0, sampled_at);
+    return allocate(layer, (alloc_call){context, size, is_zeroed, is_resize, old}, 0, sampled_at);
 }
 
-static __attribute__((noinline)) void free_tracked(void *context, void *block, domain d)
+static __attribute__((noinline)) void free_tracked(void *context, void *block, layer_id layer)
 {
     block_handle handles[LIVE_BUCKET];
     for (size_t i = live_block_find(block, handles); i > 0; i--) {
         live_block_remove(handles[i - 1]);
     }
-    INNER(d, free)(context, block);
+    INNER(layer, free)(context, block);
 }
 
 /* A sampled block is made too large for a pool, so that its free() passes through the raw domain
  * and pymalloc's free() needs no hook. A block that is large anyway is counted there too. */
 static __attribute__((noinline)) void *allocate_pooled(void *context, size_t size, void *old,
-                                                       domain d, bool is_zeroed, bool is_resize)
+                                                       layer_id layer, bool is_zeroed,
+                                                       bool is_resize)
 {
-    if (size == PROBE_SIZE) {
-        was_reached = true;
-        return NULL;
-    }
+    note_probe(layer, size);
     pool.left = countdown_draw(pool.interval);
-    if (size <= LARGEST_POOLED) {
+    if (size <= LARGEST_POOLED && !is_inside) {
         alloc_call r = {context, size, is_zeroed, is_resize, old};
-        return allocate(d, r, LARGEST_POOLED + 1, pool.interval);
+        return allocate(layer, r, LARGEST_POOLED + 1, pool.interval);
     }
-    return is_resize   ? INNER(d, realloc)(context, old, size)
-           : is_zeroed ? INNER(d, calloc)(context, 1, size)
-                       : INNER(d, malloc)(context, size);
+    return is_resize   ? INNER(layer, realloc)(context, old, size)
+           : is_zeroed ? INNER(layer, calloc)(context, 1, size)
+                       : INNER(layer, malloc)(context, size);
 }
 
 static inline bool pool_skips(size_t size)
@@ -159,90 +183,163 @@ static inline bool countdown_skips_resize(void *old, size_t size)
 
 #define NEVER(...) false
 
-/* The domain is not among a hook's arguments, so each has its own. CPython has already refused a
+/* The layer is not among a hook's arguments, so each has its own. CPython has already refused a
  * count and a size whose product overflows. */
-#define DEFINE_HOOKS(name, d, skips, skips_resize, slow_path)                                      \
+#define DEFINE_HOOKS(name, layer, skips, skips_resize, slow_path)                                  \
     static void *name##_malloc(void *context, size_t size)                                         \
     {                                                                                              \
-        return skips(size) ? INNER(d, malloc)(context, size)                                       \
-                           : slow_path(context, size, NULL, d, false, false);                      \
+        return skips(size) ? INNER(layer, malloc)(context, size)                                   \
+                           : slow_path(context, size, NULL, layer, false, false);                  \
     }                                                                                              \
     static void *name##_calloc(void *context, size_t count, size_t size)                           \
     {                                                                                              \
-        return skips(count * size) ? INNER(d, calloc)(context, count, size)                        \
-                                   : slow_path(context, count * size, NULL, d, true, false);       \
+        return skips(count * size) ? INNER(layer, calloc)(context, count, size)                    \
+                                   : slow_path(context, count * size, NULL, layer, true, false);   \
     }                                                                                              \
     static void *name##_realloc(void *context, void *old, size_t size)                             \
     {                                                                                              \
-        return skips_resize(old, size) ? INNER(d, realloc)(context, old, size)                     \
-                                       : slow_path(context, size, old, d, false, true);            \
+        return skips_resize(old, size) ? INNER(layer, realloc)(context, old, size)                 \
+                                       : slow_path(context, size, old, layer, false, true);        \
     }
 
-#define DEFINE_FREE(name, d)                                                                       \
+#define DEFINE_FREE(name, layer)                                                                   \
     static void name##_free(void *context, void *block)                                            \
     {                                                                                              \
         if (live_block_may_exist(block)) {                                                         \
-            free_tracked(context, block, d);                                                       \
+            free_tracked(context, block, layer);                                                   \
         } else {                                                                                   \
-            INNER(d, free)(context, block);                                                        \
+            INNER(layer, free)(context, block);                                                    \
         }                                                                                          \
     }
 
-DEFINE_HOOKS(raw, PYMEM_DOMAIN_RAW, countdown_skips, countdown_skips_resize, allocate_counted)
-DEFINE_HOOKS(mem, PYMEM_DOMAIN_MEM, countdown_skips, countdown_skips_resize, allocate_counted)
-DEFINE_HOOKS(obj, PYMEM_DOMAIN_OBJ, countdown_skips, countdown_skips_resize, allocate_counted)
-DEFINE_HOOKS(pooled_mem, PYMEM_DOMAIN_MEM, pool_skips, pool_skips_resize, allocate_pooled)
-DEFINE_HOOKS(pooled_obj, PYMEM_DOMAIN_OBJ, pool_skips, pool_skips_resize, allocate_pooled)
-DEFINE_HOOKS(unknown_mem, PYMEM_DOMAIN_MEM, NEVER, NEVER, allocate_counted)
-DEFINE_HOOKS(unknown_obj, PYMEM_DOMAIN_OBJ, NEVER, NEVER, allocate_counted)
-DEFINE_FREE(raw, PYMEM_DOMAIN_RAW)
-DEFINE_FREE(mem, PYMEM_DOMAIN_MEM)
-DEFINE_FREE(obj, PYMEM_DOMAIN_OBJ)
+#define DEFINE_DOMAIN(name, layer)                                                                 \
+    DEFINE_HOOKS(plain_##name, layer, countdown_skips, countdown_skips_resize, allocate_counted)   \
+    DEFINE_HOOKS(unknown_##name, layer, NEVER, NEVER, allocate_counted)                            \
+    DEFINE_FREE(name, layer)
+
+#define DEFINE_POOLED(name, layer)                                                                 \
+    DEFINE_HOOKS(pooled_##name, layer, pool_skips, pool_skips_resize, allocate_pooled)
+
+#define DEFINE_LAYERS(n)                                                                           \
+    DEFINE_DOMAIN(raw##n, LAYER(n, PYMEM_DOMAIN_RAW))                                              \
+    DEFINE_DOMAIN(mem##n, LAYER(n, PYMEM_DOMAIN_MEM))                                              \
+    DEFINE_DOMAIN(obj##n, LAYER(n, PYMEM_DOMAIN_OBJ))                                              \
+    DEFINE_POOLED(mem##n, LAYER(n, PYMEM_DOMAIN_MEM))                                              \
+    DEFINE_POOLED(obj##n, LAYER(n, PYMEM_DOMAIN_OBJ))
+
+#define FOR_EACH_NUMBER(each) each(0) each(1) each(2) each(3) each(4) each(5) each(6) each(7)
+
+FOR_EACH_NUMBER(DEFINE_LAYERS)
 
 typedef enum {
-    KIND_PLAIN,   /* it never calls another domain: malloc, or mimalloc */
+    KIND_PLAIN,   /* CPython's own, and it never calls another domain: malloc, or mimalloc */
+    KIND_UNKNOWN, /* debug hooks, or another library's. The hooks for it are right for any kind */
     KIND_POOLED,  /* pymalloc */
-    KIND_UNKNOWN, /* debug hooks, or another library's */
     KINDS,
 } allocator_kind;
 
 #define HOOKS(name, free) {NULL, name##_malloc, name##_calloc, name##_realloc, free}
+#define COUNTED(name) HOOKS(plain_##name, name##_free), HOOKS(unknown_##name, name##_free)
+#define ROWS(n)                                                                                    \
+    {COUNTED(raw##n)}, {COUNTED(mem##n), HOOKS(pooled_mem##n, NULL)},                              \
+        {COUNTED(obj##n), HOOKS(pooled_obj##n, NULL)},
 
-static const PyMemAllocatorEx hooks[KINDS][ALLOCATOR_DOMAINS] = {
-    [KIND_PLAIN] = {HOOKS(raw, raw_free), HOOKS(mem, mem_free), HOOKS(obj, obj_free)},
-    [KIND_POOLED] = {{0}, HOOKS(pooled_mem, NULL), HOOKS(pooled_obj, NULL)},
-    [KIND_UNKNOWN] = {{0}, HOOKS(unknown_mem, mem_free), HOOKS(unknown_obj, obj_free)},
-};
+static const PyMemAllocatorEx hooks[][KINDS] = {FOR_EACH_NUMBER(ROWS)};
+_Static_assert(sizeof hooks / sizeof *hooks == END_OF_LAYERS, "a row for each layer");
 
 static pthread_mutex_t update_lock = PTHREAD_MUTEX_INITIALIZER; /* for free-threaded builds */
-static const PyMemAllocatorEx *installed[ALLOCATOR_DOMAINS];
-/* Those of our hooks that wrap another library's, which may remove them when it stops. */
-static _Atomic(const PyMemAllocatorEx *) above_others[ALLOCATOR_DOMAINS];
 
-/* Allocates a block in such a way that the raw hook, if it is called, notes the size. */
-static void probe(PyMemAllocatorEx allocator, size_t size)
+/* Our outermost layer, if it wraps another library's hook, which may remove it when it stops. */
+static _Atomic layer_id above_others[ALLOCATOR_DOMAINS] = {NO_LAYER, NO_LAYER, NO_LAYER};
+static _Atomic bool others_have_context[ALLOCATOR_DOMAINS];
+
+/* NO_LAYER unless it is one of our hooks. */
+static layer_id layer_of(domain d, PyMemAllocatorEx allocator)
 {
-    countdown_release();
-    first_raw_size = 0;
-    is_inside = true;
-    allocator.free(allocator.ctx, allocator.malloc(allocator.ctx, size));
-    is_inside = false;
+    for (layer_id layer = LAYER(0, d); layer < END_OF_LAYERS; layer += ALLOCATOR_DOMAINS) {
+        for (int kind = 0; kind < KINDS; kind++) {
+            if (hooks[layer][kind].malloc == allocator.malloc) {
+                return layer;
+            }
+        }
+    }
+    return NO_LAYER;
 }
 
-static allocator_kind kind_of(domain d)
+/* The layer that wraps these functions, which may be a new one. NO_LAYER if none is left. */
+static layer_id layer_for(domain d, PyMemAllocatorEx wrapped)
 {
-    if (d == PYMEM_DOMAIN_RAW) {
-        return KIND_PLAIN;
+    for (layer_id layer = LAYER(0, d); layer < END_OF_LAYERS; layer += ALLOCATOR_DOMAINS) {
+        PyMemAllocatorEx *known = &inner[layer];
+        if (known->malloc == NULL) {
+            __atomic_store_n(&known->calloc, wrapped.calloc, __ATOMIC_RELAXED);
+            __atomic_store_n(&known->realloc, wrapped.realloc, __ATOMIC_RELAXED);
+            __atomic_store_n(&known->free, wrapped.free, __ATOMIC_RELAXED);
+            __atomic_store_n(&known->malloc, wrapped.malloc, __ATOMIC_RELEASE);
+        }
+        if (known->malloc == wrapped.malloc && known->calloc == wrapped.calloc &&
+            known->realloc == wrapped.realloc && known->free == wrapped.free) {
+            return layer;
+        }
     }
-    probe(inner[d], LARGEST_POOLED);
-    bool keeps_small = first_raw_size != LARGEST_POOLED;
-    probe(inner[d], LARGEST_POOLED + 1);
-    if (inner[d].ctx != NULL || !keeps_small) {
+    return NO_LAYER;
+}
+
+typedef struct {
+    probe_hit hit;
+    bool was_refused;
+} probe_result;
+
+/* Allocates a block, and tells which of our hooks in the `watched` domain it reached first. A hit
+ * is proof. A miss is not: another library may refuse the block, or serve it from a cache. */
+static probe_result probe(PyMemAllocatorEx allocator, size_t size, domain watched)
+{
+    probe_hit hits[ALLOCATOR_DOMAINS] = {{NO_LAYER, 0}, {NO_LAYER, 0}, {NO_LAYER, 0}};
+    countdown_release();
+    pool.left = 0;
+    probe_hits = hits;
+    is_inside = true;
+    void *block = allocator.malloc(allocator.ctx, size);
+    probe_hits = NULL;
+    if (block != NULL) {
+        allocator.free(allocator.ctx, block);
+    }
+    is_inside = false;
+    return (probe_result){hits[watched], block == NULL};
+}
+
+static allocator_kind kind_of(domain d, PyMemAllocatorEx allocator)
+{
+    if (!allocator_is_builtin(allocator)) {
         return KIND_UNKNOWN;
     }
-    return first_raw_size == LARGEST_POOLED + 1 ? KIND_POOLED
-           : first_raw_size == 0                ? KIND_PLAIN
-                                                : KIND_UNKNOWN;
+    if (d == PYMEM_DOMAIN_RAW || !allocators_may_be_pooled()) {
+        return KIND_PLAIN;
+    }
+    probe_result large = probe(allocator, LARGEST_POOLED + 1, PYMEM_DOMAIN_RAW);
+    if (large.hit.size == LARGEST_POOLED + 1) {
+        probe_result small = probe(allocator, LARGEST_POOLED, PYMEM_DOMAIN_RAW);
+        return small.hit.size != LARGEST_POOLED ? KIND_POOLED : KIND_UNKNOWN;
+    }
+    bool could_not_miss = layer_of(PYMEM_DOMAIN_RAW, allocator_get(PYMEM_DOMAIN_RAW)) != NO_LAYER;
+    return could_not_miss && large.hit.layer == NO_LAYER && !large.was_refused ? KIND_PLAIN
+                                                                               : KIND_UNKNOWN;
+}
+
+/* Looks for the outermost of our layers that `allocator` leads to. */
+static probe_result find_layer(domain d, PyMemAllocatorEx allocator)
+{
+    /* A quota is likeliest to pass on the first, and a cache the second. */
+    static const size_t sizes[] = {1, (64 << 10) + 1};
+    probe_result found = {.hit.layer = layer_of(d, allocator)};
+    bool may_lead_to_us = inner[LAYER(0, d)].malloc != NULL && !allocator_is_builtin(allocator);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        if (may_lead_to_us && found.hit.layer == NO_LAYER) {
+            probe_result next = probe(allocator, sizes[i], d);
+            found = (probe_result){next.hit, found.was_refused || next.was_refused};
+        }
+    }
+    return found;
 }
 
 /* A library whose hook we had wrapped has stopped, and has restored the allocator it found. */
@@ -255,57 +352,78 @@ static void report_removed(void)
                 "along with its own, until a profiler next starts or stops");
 }
 
-static bool leads_to_our_hook(PyMemAllocatorEx allocator)
+static void report_no_layer_left(void)
 {
-    was_reached = false;
-    allocator.malloc(allocator.ctx, PROBE_SIZE);
-    return was_reached;
+    static log_limiter limiter;
+    log_message(LOG_WARNING, &limiter,
+                "memory profiles are incomplete: too many different allocator hooks have been "
+                "installed in this process");
 }
 
 static void install(domain d)
 {
     PyMemAllocatorEx found;
     PyMemAllocatorEx hook;
+    layer_id layer;
     do {
         found = allocator_get(d);
-        if (installed[d] != NULL && leads_to_our_hook(found)) {
+        probe_result ours = find_layer(d, found);
+        if (ours.hit.layer != NO_LAYER && ours.hit.layer == above_others[d]) {
             return;
         }
-        if (atomic_exchange(&above_others[d], NULL) != NULL) {
+        if (atomic_exchange(&above_others[d], NO_LAYER) != NO_LAYER && !ours.was_refused) {
             report_removed();
         }
-        inner[d].ctx = found.ctx;
-        __atomic_store_n(&inner[d].malloc, found.malloc, __ATOMIC_RELAXED);
-        __atomic_store_n(&inner[d].calloc, found.calloc, __ATOMIC_RELAXED);
-        __atomic_store_n(&inner[d].realloc, found.realloc, __ATOMIC_RELAXED);
-        __atomic_store_n(&inner[d].free, found.free, __ATOMIC_RELAXED);
-        installed[d] = &hooks[kind_of(d)][d];
-        hook = *installed[d];
+        if (ours.hit.layer != NO_LAYER) {
+            return;
+        }
+        layer = layer_for(d, found);
+        if (layer == NO_LAYER) {
+            report_no_layer_left();
+            return;
+        }
+        hook = hooks[layer][kind_of(d, found)];
         hook.ctx = found.ctx;
         hook.free = hook.free != NULL ? hook.free : found.free;
     } while (!allocator_replace(d, found, hook));
     /* Not the raw domain, whose allocator CPython itself swaps briefly at times. */
-    above_others[d] = d != PYMEM_DOMAIN_RAW && found.ctx != NULL ? installed[d] : NULL;
+    if (d != PYMEM_DOMAIN_RAW && !allocator_is_builtin(found)) {
+        others_have_context[d] = found.ctx != NULL;
+        above_others[d] = layer;
+    }
 }
 
 static void uninstall(domain d)
 {
     PyMemAllocatorEx found = allocator_get(d);
-    above_others[d] = NULL;
-    if (installed[d] != NULL && found.malloc == installed[d]->malloc &&
-        allocator_replace(d, found, inner[d])) {
-        installed[d] = NULL;
+    layer_id layer = layer_of(d, found);
+    above_others[d] = NO_LAYER;
+    if (layer != NO_LAYER) {
+        PyMemAllocatorEx wrapped = inner[layer];
+        wrapped.ctx = found.ctx;
+        allocator_replace(d, found, wrapped);
     }
 }
 
-/* A library's hook keeps what it wraps in its context. CPython's own allocators have none. */
+static bool has_been_removed(layer_id layer, PyMemAllocatorEx outermost)
+{
+    domain d = domain_of(layer);
+    layer_id on_top = layer_of(d, outermost);
+    if (on_top != NO_LAYER) {
+        return on_top != layer;
+    }
+    /* Most libraries keep what they wrap in their context. CPython's own allocators have none. */
+    return others_have_context[d] ? outermost.ctx == NULL : allocator_is_builtin(outermost);
+}
+
 void alloc_hooks_watch(void)
 {
     for (int d = 0; d < ALLOCATOR_DOMAINS; d++) {
-        const PyMemAllocatorEx *ours = above_others[d];
+        layer_id ours = above_others[d];
         PyMemAllocatorEx outermost;
-        if (ours != NULL && allocator_peek(d, &outermost) && outermost.ctx == NULL &&
-            atomic_compare_exchange_strong(&above_others[d], &ours, NULL)) {
+        if (ours != NO_LAYER && allocator_peek(d, &outermost) &&
+            has_been_removed(ours, outermost) &&
+            atomic_compare_exchange_strong(&above_others[d], &ours, NO_LAYER)) {
             report_removed();
         }
     }

@@ -4,6 +4,7 @@
  * Threads:   _update() needs the GIL. A hook needs it only if what it wraps does.
  * Fork:      the child calls _forget(), which is async-signal-safe, and later _update().
  * Limits:    what does not pass through the domains is not seen: free lists, malloc() and mmap().
+ *            Eight different allocators can be wrapped in each domain, in the life of a process.
  */
 #pragma once
 
