@@ -19,7 +19,8 @@ enum {
     WORK_PER_CALL = 10,
 };
 
-/* From best to worst. A reader moves down the list when the kernel refuses it. */
+/* From best to worst. A reader moves down the list for good when the kernel refuses it, and for a
+ * while when the sandbox cannot be asked. */
 typedef enum {
     READ_BY_VM_WRITEV,
     READ_BY_VM_READV,
@@ -30,25 +31,32 @@ typedef enum {
 typedef struct {
     read_method method;
     unsigned safe_calls;
-    int filters; /* as many as there were when the method was chosen */
+    unsigned refused_calls; /* for good */
+    int filters;            /* as many as there were when the method was chosen */
+    int64_t ask_at_ns;      /* these two pace the questions while that is FILTERS_UNKNOWN */
+    int64_t ask_pause_ns;
     bool is_for_app_threads;
     bool has_checked_sandbox; /* since the last _leave() */
     bool is_adopted;
     int vm_errno; /* why each way was refused */
     int mem_errno;
     int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
+    /* Reads that failed for a reason that says nothing about their addresses, such as ENOMEM or a
+     * closed descriptor. Conclude nothing from a missing copy if this has risen meanwhile. */
+    uint64_t failures;
     int32_t tid;
     int mem_fd;
     dev_t mem_device;
     ino_t mem_inode;
 } safe_reader;
 
-/* False when every way is refused. */
+/* False when no way works. */
 bool safe_reader_open(safe_reader *reader);
 void safe_reader_close(safe_reader *reader);
 void safe_reader_adopt(safe_reader *reader);
 
-/* Notices a sandbox that was entered after _open(). Call it after each sleep. */
+/* Notices a sandbox that was entered after _open(), and repairs what has failed for a passing
+ * reason. Call it after each sleep. */
 void safe_reader_recheck(safe_reader *reader);
 
 /* A reader that the application's threads use in a hook, one at a time. Each thread may have its

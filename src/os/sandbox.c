@@ -30,6 +30,12 @@ bool sandbox_is_filtered(void)
     return prctl(PR_GET_SECCOMP) > 0;
 }
 
+bool error_may_pass(int error)
+{
+    return error == ENOMEM || error == EAGAIN || error == EINTR || error == EMFILE ||
+           error == ENFILE || error == EBADF;
+}
+
 int sandbox_count_filters(void)
 {
     static const char key[] = "\nSeccomp_filters:";
@@ -39,18 +45,21 @@ int sandbox_count_filters(void)
     char status[STATUS_BYTES];
     int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
-        return -1;
+        return error_may_pass(errno) ? FILTERS_UNKNOWN : FILTERS_UNCOUNTED;
     }
     ssize_t size = read(fd, status, sizeof status - 1);
     close(fd);
     status[size > 0 ? size : 0] = '\0';
+    if (strncmp(status, "Name:", strlen("Name:")) != 0) {
+        return FILTERS_UNKNOWN; /* the read failed, or the application has reused the number */
+    }
     const char *line = strstr(status, key);
     long count = line != NULL ? strtol(line + strlen(key), NULL, 10) : 0;
-    return count > 0 ? (int)count : -1;
+    return count > 0 ? (int)count : FILTERS_UNCOUNTED;
 }
 
-/* Makes the calls from `first` on, and sets the bit of each one that returned. False if there was
- * no child to make them. */
+/* Makes the calls from `first` on, and sets the bit of each one that returned. False if that says
+ * nothing about the filters, as there was no room for the child or something else killed it. */
 static bool try_in_child(int first, volatile unsigned *survived)
 {
     /* Not fork(): the application's fork handlers must not run, and with no exit signal neither its
@@ -64,9 +73,13 @@ static bool try_in_child(int first, volatile unsigned *survived)
         }
         syscall(SYS_exit, 0);
     }
-    while (child > 0 && waitpid(child, NULL, __WCLONE) < 0 && errno == EINTR) {
+    if (child < 0) {
+        return !error_may_pass(errno);
     }
-    return child > 0;
+    int status = 0;
+    while (waitpid(child, &status, __WCLONE) < 0 && errno == EINTR) {
+    }
+    return !WIFSIGNALED(status) || WTERMSIG(status) == SIGSYS;
 }
 
 /* A filter cannot be read back, and it may answer a call by killing the process. The only safe way
@@ -76,12 +89,13 @@ static sandbox_answer probe(int filters)
     unsigned *survived =
         mmap(NULL, sizeof *survived, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (survived == MAP_FAILED) {
-        return (sandbox_answer){.filters = -1};
+        return (sandbox_answer){.filters = FILTERS_UNKNOWN};
     }
     sigset_t before = signals_block(); /* the child must run none of the application's handlers */
     for (int next = 0; next < CALLS; next++) {
         if (!try_in_child(next, survived)) {
-            filters = -1; /* so that the answer is not kept */
+            filters = FILTERS_UNKNOWN;
+            break;
         }
         while (*survived & (1U << next)) {
             next++;
@@ -105,7 +119,7 @@ unsigned sandbox_safe_calls(void)
 sandbox_answer sandbox_for_new_thread(void)
 {
     /* Threads start after every fork, too often to probe each time if filters cannot be counted. */
-    if (sandbox_last_answer().filters >= 0) {
+    if (sandbox_last_answer().filters != FILTERS_UNCOUNTED) {
         sandbox_safe_calls();
     }
     return sandbox_last_answer();

@@ -4,7 +4,8 @@
  * Threads:   any thread; the answer is for the calling thread's filters.
  * Fork:      nothing to do; the child inherits the filters together with the answer.
  * Limits:    under a seccomp filter, asking costs one fork. The answer is kept until another filter
- *            is added, where the kernel shows their number (Linux 5.9).
+ *            is added, where the kernel shows their number (Linux 5.9). If the question
+ *            cannot be asked, no untried call counts as safe, and the next caller asks again.
  */
 #pragma once
 
@@ -24,15 +25,24 @@ typedef enum {
     CALL_CAPSET = 32,
 } sandbox_call;
 
+/* In place of a number of filters. */
+enum {
+    FILTERS_UNCOUNTED = -1, /* there are some, and the kernel does not say how many */
+    FILTERS_UNKNOWN = -2,   /* we could not ask just now; never equal to another count */
+};
+
 bool sandbox_is_filtered(void);
-int sandbox_count_filters(void); /* -1 for some, where the kernel does not say */
+int sandbox_count_filters(void);
+
+/* Whether an errno value tells of a shortage that may pass, and not of a refusal. */
+bool error_may_pass(int error);
 
 /* The calls that will not kill us. They may still be refused with an error. */
 unsigned sandbox_safe_calls(void);
 
 /* A new thread has the filters of the one that started it, and so can be given its answer. */
 typedef struct {
-    int filters; /* 0 for none, -1 for some */
+    int filters; /* with FILTERS_UNKNOWN, more calls may be safe than those below */
     unsigned safe_calls;
 } sandbox_answer;
 

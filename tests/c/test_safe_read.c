@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -58,11 +59,13 @@ static void check_wild_addresses_are_only_errors(safe_reader *reader)
 static void check_reader(safe_reader *reader)
 {
     read_method method = reader->method;
+    uint64_t failures = reader->failures;
     check_pieces_arrive_end_to_end(reader);
     check_a_piece_may_straddle_two_pages(reader);
     check_copying_ends_at_an_unmapped_byte(reader);
     check_wild_addresses_are_only_errors(reader);
     CHECK_EQ(reader->method, method); /* a bad address is not a refusal */
+    CHECK_EQ(reader->failures, failures);
 }
 
 static safe_reader open_proc_mem(void)
@@ -127,6 +130,36 @@ static void test_a_descriptor_that_the_application_took_is_left_to_it(void)
     close(file);
 }
 
+static void test_a_file_under_our_number_is_never_taken_for_memory(void)
+{
+    safe_reader reader = open_proc_mem();
+    int taken = reader.mem_fd;
+    int zeros = open("/dev/zero", O_RDONLY);
+    CHECK(zeros >= 0);
+    CHECK_EQ(dup2(zeros, taken), taken);
+    check_reader(&reader);
+    safe_reader_close(&reader);
+    CHECK_EQ(close(taken), 0);
+    close(zeros);
+}
+
+static void test_a_lack_of_descriptors_is_counted_and_passes(void)
+{
+    safe_reader reader = open_proc_mem();
+    struct rlimit before;
+    CHECK_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+    CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, before.rlim_max}), 0);
+    close(reader.mem_fd);
+    safe_reader_recheck(&reader);
+    uint64_t out;
+    CHECK_EQ(safe_read(&reader, &(struct iovec){memory.start, sizeof out}, 1, &out), 0);
+    CHECK_EQ(reader.failures, 1);
+    CHECK_EQ(setrlimit(RLIMIT_NOFILE, &before), 0);
+    safe_reader_recheck(&reader);
+    check_reader(&reader);
+    safe_reader_close(&reader);
+}
+
 int main(void)
 {
     memory = pages_map(128 * 1024);
@@ -134,5 +167,7 @@ int main(void)
     RUN(test_a_child_that_reads_on_does_not_write_to_its_parent);
     RUN(test_proc_mem);
     RUN(test_a_descriptor_that_the_application_took_is_left_to_it);
+    RUN(test_a_file_under_our_number_is_never_taken_for_memory);
+    RUN(test_a_lack_of_descriptors_is_counted_and_passes);
     return 0;
 }
