@@ -173,6 +173,7 @@ void snapshot_fetch(snapshot *snap)
 {
     struct iovec pieces[SAFE_READ_MAX_PIECES];
     size_t most = SAFE_READ_MAX_PIECES;
+    uint64_t failures = snapshot_failures(snap);
     while (snap->fetched < snap->count) {
         const range *first = &snap->ranges[snap->fetched];
         size_t count = snap->count - snap->fetched < most ? snap->count - snap->fetched : most;
@@ -183,12 +184,18 @@ void snapshot_fetch(snapshot *snap)
         for (size_t i = 0; i < copied; i++) {
             mark_next(snap, RANGE_COPIED);
         }
+        if (snapshot_failures(snap) != failures) {
+            break;
+        }
         /* With nothing copied, any of the pieces may be at fault: the first gets a call alone. */
         bool unclear = copied == 0 && count > 1;
         most = unclear ? 1 : SAFE_READ_MAX_PIECES;
         if (copied < count && !unclear) {
             mark_next(snap, RANGE_UNREADABLE);
         }
+    }
+    while (snap->fetched < snap->count) { /* after a failure, which would only be repeated */
+        mark_next(snap, RANGE_UNREADABLE);
     }
 }
 
@@ -247,6 +254,11 @@ size_t snapshot_late_reads(const snapshot *snap)
 bool snapshot_is_full(const snapshot *snap)
 {
     return snap->full;
+}
+
+uint64_t snapshot_failures(const snapshot *snap)
+{
+    return snap->reader->failures;
 }
 
 void snapshot_enter_phase(snapshot *snap, unsigned phase)

@@ -63,6 +63,11 @@ size_t snapshot_deferrals(const snapshot *snap);
 size_t snapshot_late_reads(const snapshot *snap);
 bool snapshot_is_full(const snapshot *snap);
 
+/* Rises when a read fails for a reason that says nothing about its address, in any snapshot of the
+ * same reader. Take it before the reset. If it has risen since, whatever seemed absent may be
+ * there, so keep nothing and read again later. */
+uint64_t snapshot_failures(const snapshot *snap);
+
 /* A plan copies the ranges of one phase before those of the next. A reset enters phase 0. */
 void snapshot_enter_phase(snapshot *snap, unsigned phase);
 

@@ -81,7 +81,8 @@ bool self_capturer_renew(self_capturer *c)
     return true;
 }
 
-static thread_labels *label_thread(self_capturer *c, const thread_capture *capture)
+static thread_labels *label_thread(self_capturer *c, const thread_capture *capture,
+                                   uint64_t failures_before)
 {
     const thread_state *thread = &capture->thread;
     cached_thread *cached = &c->threads[thread->id % CACHED_THREADS];
@@ -97,6 +98,9 @@ static thread_labels *label_thread(self_capturer *c, const thread_capture *captu
                               &(object_slot){0}) ||
             name->size == 0) {
             thread_name_default(thread->tid, is_main, name);
+        }
+        if (snapshot_failures(c->reader.snap) != failures_before) {
+            cached->named_at_ns = now_ns - NAME_TRUSTED_NS;
         }
     }
     labels_set_origin(&cached->labels, capture->origin);
@@ -139,6 +143,7 @@ bool capture_self(self_capturer *c, stack_id *stack, labels_id *labels)
     stack_reader *reader = &c->reader;
     current_state self = current_state_find();
     snapshot *own = reader->spare_snap;
+    uint64_t failures = snapshot_failures(own);
     if (self.is_attached) {
         snapshot_read_in_place(own);
     } else {
@@ -164,7 +169,7 @@ bool capture_self(self_capturer *c, stack_id *stack, labels_id *labels)
     window *win = c->renderer.win;
     *stack = is_readable ? render_thread(&c->renderer, &capture, NULL)
                          : marker_stack(win, MARKER_UNREADABLE);
-    *labels = labels_of_sample(win, label_thread(c, &capture), STATE_NONE, capture.task,
+    *labels = labels_of_sample(win, label_thread(c, &capture, failures), STATE_NONE, capture.task,
                                capture.handles_exception, &capture.request);
     safe_reader_leave(&reader->memory);
     return is_readable;

@@ -22,9 +22,14 @@ void retry_save_plan(const stack_reader *reader, const retry_state *retry)
     snapshot_save_plan(reader->snap, retry->plan, plan_fell_short ? SPARE_RANGES : 0);
 }
 
-static bool may_retry(const retry_state *retry)
+bool retry_has_failed(const stack_reader *reader, const retry_state *retry)
 {
-    return retry->attempts < MAX_ATTEMPTS && !retry->is_gone;
+    return retry->lacks_interpreter || snapshot_failures(reader->snap) != retry->failures_before;
+}
+
+static bool may_retry(const stack_reader *reader, const retry_state *retry)
+{
+    return retry->attempts < MAX_ATTEMPTS && !retry->is_gone && !retry_has_failed(reader, retry);
 }
 
 /* Has the next attempt copy at once whatever the last one had to fetch separately. */
@@ -49,8 +54,11 @@ static const py_stack *read_once(stack_reader *reader, retry_state *retry, read_
     retry->attempts++;
     running_jobs_read(retry->id, &attempt->jobs_before);
     snapshot_replay(snap, retry->plan);
-    if (!thread_list_read(snap, &attempt->list) || !gil_read(snap, &attempt->gil) ||
-        !thread_state_read(snap, retry->address, &attempt->thread) ||
+    if (!thread_list_read(snap, &attempt->list) || !gil_read(snap, &attempt->gil)) {
+        retry->lacks_interpreter = true;
+        return NULL;
+    }
+    if (!thread_state_read(snap, retry->address, &attempt->thread) ||
         attempt->thread.id != retry->id) {
         retry->is_gone = true;
         return NULL;
@@ -188,15 +196,17 @@ static const py_stack *confirm_by_retries(stack_reader *reader, retry_state *ret
         return NULL;
     }
     int substitute_until = retry->attempts + ATTEMPTS_FOR_A_SUBSTITUTE;
-    while (may_retry(retry) && (!is_decided(&first) ||
-                                (wants_substitute(&first) && retry->attempts < substitute_until))) {
+    while (
+        may_retry(reader, retry) &&
+        (!is_decided(&first) || (wants_substitute(&first) && retry->attempts < substitute_until))) {
         read_attempt later;
         stack = read_once(reader, retry, &later);
         if (stack != NULL && compare(&first, &later.thread, stack)) {
             *attempt = later;
             return stack;
         }
-        first.has_moved |= !retry->is_gone && later.thread.top_frame != attempt->thread.top_frame;
+        first.has_moved |= !retry->is_gone && !retry->lacks_interpreter &&
+                           later.thread.top_frame != attempt->thread.top_frame;
         extend_plan(reader, retry);
     }
     stack = restore_first(reader, &first);
@@ -205,7 +215,7 @@ static const py_stack *confirm_by_retries(stack_reader *reader, retry_state *ret
 
 const py_stack *stable_stack_read(stack_reader *reader, retry_state *retry, read_attempt *attempt)
 {
-    while (may_retry(retry)) {
+    while (may_retry(reader, retry)) {
         extend_plan(reader, retry);
         const py_stack *stack = read_once(reader, retry, attempt);
         if (stack == NULL || (stack->is_skewed && !retry_is_nearly_exhausted(retry))) {

@@ -15,16 +15,18 @@
 #include "capture/stack_reader.h"
 #include "context/running_jobs.h"
 
-/* The caller sets the first three fields, and leaves the rest zero. */
+/* The caller sets the first four fields, and leaves the rest zero. */
 typedef struct {
     uintptr_t address; /* of the thread's state */
     uint64_t id;
     read_plan *plan;
+    uint64_t failures_before; /* from snapshot_failures() */
 
     int attempts;
     int times_unlisted;
     int torn_in_a_row;
     bool is_gone;
+    bool lacks_interpreter; /* the list of threads or the GIL could not be read */
 } retry_state;
 
 /* What was copied together with a stack. */
@@ -36,8 +38,12 @@ typedef struct {
     job_list jobs_after;
 } read_attempt;
 
-/* NULL if no attempts are left, or the thread is gone. It may be called again for another try. */
+/* NULL if no attempts are left, the thread is gone, or a read has failed. It may be called again
+ * for another try. */
 const py_stack *stable_stack_read(stack_reader *reader, retry_state *retry, read_attempt *attempt);
+
+/* If so, nothing that was read or concluded can be trusted, not even `is_gone`. */
+bool retry_has_failed(const stack_reader *reader, const retry_state *retry);
 
 bool retry_is_nearly_exhausted(const retry_state *retry);
 

@@ -177,18 +177,17 @@ static bool is_in_same_job(const read_attempt *attempt)
     return now.entries == attempt->jobs_before.entries && now.count == attempt->jobs_before.count;
 }
 
-bool capture_thread(stack_reader *reader, uintptr_t address, uint64_t id, capture_hints *hints,
-                    thread_capture *out)
+static void capture_with_retries(stack_reader *reader, retry_state *retry, capture_hints *hints,
+                                 thread_capture *out)
 {
-    retry_state retry = {.address = address, .id = id, .plan = &hints->plan};
     mismatches so_far = {0};
     read_attempt attempt;
     for (;;) {
-        const py_stack *stack = stable_stack_read(reader, &retry, &attempt);
+        const py_stack *stack = stable_stack_read(reader, retry, &attempt);
         *out = (thread_capture){
             .thread = attempt.thread, .gil = attempt.gil, .list = attempt.list, .stack = stack};
         if (stack == NULL) {
-            return !retry.is_gone;
+            return;
         }
         if (!find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
             continue;
@@ -196,14 +195,31 @@ bool capture_thread(stack_reader *reader, uintptr_t address, uint64_t id, captur
         bool has_right_task = is_acceptable(capture_running_task(reader, hints, out), &so_far) &&
                               ancestors_are_whole(reader, out->task);
         /* Near the limit, a true stack is worth having even without its task. */
-        bool is_last_chance = retry_is_nearly_exhausted(&retry);
+        bool is_last_chance = retry_is_nearly_exhausted(retry);
         if (!has_right_task && !is_last_chance) {
             continue;
         }
         read_context(reader, hints, out);
         if (is_in_same_job(&attempt) || is_last_chance) {
-            retry_save_plan(reader, &retry);
-            return true;
+            retry_save_plan(reader, retry);
+            return;
         }
     }
+}
+
+capture_result capture_thread(stack_reader *reader, uintptr_t address, uint64_t id,
+                              capture_hints *hints, thread_capture *out)
+{
+    retry_state retry = {.address = address,
+                         .id = id,
+                         .plan = &hints->plan,
+                         .failures_before = snapshot_failures(reader->snap)};
+    capture_hints before = *hints;
+    capture_with_retries(reader, &retry, hints, out);
+    if (retry_has_failed(reader, &retry)) {
+        before.plan = hints->plan; /* it owns memory, and a wrong one only costs a read */
+        *hints = before;
+        return CAPTURE_FAILED;
+    }
+    return retry.is_gone && out->stack == NULL ? CAPTURE_GONE : CAPTURE_DONE;
 }

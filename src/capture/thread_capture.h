@@ -42,9 +42,15 @@ typedef struct {
     bool is_eager_task; /* it runs on top of the task that is creating it */
 } thread_capture;
 
-/* `address` and `id` are those of the thread's state. False if the thread is gone. */
-bool capture_thread(stack_reader *reader, uintptr_t address, uint64_t id, capture_hints *hints,
-                    thread_capture *out);
+typedef enum {
+    CAPTURE_DONE,
+    CAPTURE_GONE,
+    CAPTURE_FAILED, /* for a reason that says nothing about the thread */
+} capture_result;
+
+/* `address` and `id` are those of the thread's state. *out is valid only with CAPTURE_DONE. */
+capture_result capture_thread(stack_reader *reader, uintptr_t address, uint64_t id,
+                              capture_hints *hints, thread_capture *out);
 
 /* The rest are two of its steps, for a thread that captures itself and so needs no retry. */
 

@@ -35,13 +35,18 @@ static bool read_new_name(sampled_thread *t, snapshot *snap, int64_t now_ns, sho
     return labels->name.size == 0;
 }
 
-/* Call just after its stack was read. False if it has no frames by now: it may have ended, and its
- * Thread object's memory may belong to another. */
+/* Call just after its stack was read. False if a read failed, or if it has no frames by now: it may
+ * have ended, and its Thread object's memory may belong to another. */
 static bool update_name(sampled_thread *t, snapshot *snap, int64_t now_ns,
                         const thread_state *state)
 {
     short_name name;
-    if (read_new_name(t, snap, now_ns, &name)) {
+    uint64_t failures = snapshot_failures(snap);
+    bool is_new = read_new_name(t, snap, now_ns, &name);
+    if (snapshot_failures(snap) != failures) {
+        return false;
+    }
+    if (is_new) {
         if (t->object != 0 && !thread_still_has_frames(snap, state)) {
             return false;
         }
@@ -207,13 +212,36 @@ static void take_sample(sampled_thread *t, tick_state *tick, const threads_share
     charge_cpu(t, tick, gained_ns);
 }
 
+/* Nothing is known of the thread at this tick, so what was known of its loop and tasks stands. */
+static void take_unreadable_sample(sampled_thread *t, tick_state *tick, int64_t gained_ns)
+{
+    window *win = tick->win;
+    tick->unreadable++;
+    t->must_read = true;
+    t->activity.place = 0; /* its state must be found anew, even if its clock stands still */
+    open_sample_charge(&t->open, tick, tick->previous);
+    /* A step that may have ended must not grow into a stall. */
+    labels_id labels = stall_note_step(&t->stall, win, &t->open, &(loop_step){0},
+                                       labels_of_thread(win, &t->labels, STATE_UNKNOWN));
+    open_sample_switch(&t->open, win, marker_stack(win, MARKER_UNREADABLE), labels);
+    open_sample_charge(&t->open, tick, tick->now);
+    charge_cpu(t, tick, gained_ns);
+}
+
 static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shared *shared,
                                int64_t gained_ns)
 {
     thread_capture capture;
-    if (!capture_thread(shared->reader, t->address, t->id, &t->hints, &capture)) {
+    capture_result result = capture_thread(shared->reader, t->address, t->id, &t->hints, &capture);
+    if (result == CAPTURE_GONE) {
         t->carried_ns += gained_ns;
         return POLL_GONE;
+    }
+    if (result == CAPTURE_FAILED) {
+        if (t->has_begun) {
+            take_unreadable_sample(t, tick, gained_ns);
+        }
+        return gained_ns > 0 ? POLL_RAN : POLL_IDLE;
     }
     shared->gil = capture.gil;
     shared->list = capture.list;
@@ -260,8 +288,11 @@ poll_result sampled_thread_poll(sampled_thread *t, tick_state *tick, threads_sha
     }
     bool is_unchanged =
         t->has_begun && gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
+        !t->read_has_failed &&
         !thread_activity_expire_guess(&t->activity, tick->now.ns - t->ran_at_ns, &shared->gil);
+    uint64_t failures = snapshot_failures(shared->reader->snap);
     poll_result result = is_unchanged ? POLL_IDLE : read_thread(t, tick, shared, gained_ns);
+    t->read_has_failed = snapshot_failures(shared->reader->snap) != failures;
     t->ran_at_ns = result == POLL_RAN ? tick->now.ns : t->ran_at_ns;
     if (result != POLL_GONE) {
         stall_check(&t->stall, tick, &t->open, shared->stall_threshold_ns, &shared->stalls);

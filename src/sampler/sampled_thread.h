@@ -27,6 +27,7 @@ typedef struct {
     bool has_begun;              /* it has been seen with a frame, so its ids are its own */
     bool must_read;              /* even if its clock has not moved */
     bool tasks_may_have_changed; /* the table clears it */
+    bool read_has_failed;        /* so it is read again at the next tick */
     bool is_cold;
     int64_t polled_at; /* a tick */
     size_t slot;       /* in the table's hot or cold list */

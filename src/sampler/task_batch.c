@@ -44,6 +44,7 @@ static void read_alone(sampled_task *t, tick_state *tick, tasks_shared *shared)
 {
     stack_reader *reader = shared->reader;
     const task_node *task = NULL;
+    uint64_t failures = snapshot_failures(reader->snap);
     for (int attempt = 0; attempt < ATTEMPTS_ALONE; attempt++) {
         snapshot_replay(reader->snap, &shared->plan);
         task_graph_reset(reader->graph);
@@ -52,6 +53,9 @@ static void read_alone(sampled_task *t, tick_state *tick, tasks_shared *shared)
         if (snapshot_late_reads(reader->snap) > 0) {
             task_graph_confirm(reader->graph, reader->asyncio);
             snapshot_save_plan(reader->snap, &shared->plan, SPARE_RANGES);
+        }
+        if (snapshot_failures(reader->snap) != failures) {
+            return;
         }
         if (task_was_read_whole(task) || task->status == TASK_GONE) {
             break;
@@ -64,6 +68,7 @@ void task_batch_read(const task_batch *b, tick_state *tick, tasks_shared *shared
 {
     stack_reader *reader = shared->reader;
     const task_node *nodes[TASKS_PER_BATCH];
+    uint64_t failures = snapshot_failures(reader->snap);
     task_graph_reset(reader->graph);
     for (size_t i = 0; i < b->count; i++) {
         nodes[i] = task_graph_add(reader->graph, b->tasks[i]->address);
@@ -75,6 +80,9 @@ void task_batch_read(const task_batch *b, tick_state *tick, tasks_shared *shared
     bool stood_still = loops_stood_still(shared, reader->snap);
     if (!stood_still) {
         task_graph_confirm(reader->graph, reader->asyncio);
+    }
+    if (snapshot_failures(reader->snap) != failures) {
+        return; /* live tasks would seem gone; the table has them read again */
     }
     task_batch again = {.count = 0};
     for (size_t i = 0; i < b->count; i++) {

@@ -273,8 +273,12 @@ void task_table_tick(task_table *table, tick_state *tick, const thread_table *th
         table->shared.listed_at = tick->now;
         return;
     }
+    uint64_t failures = snapshot_failures(table->shared.reader->snap);
     notice_changes(table, may_have_changed);
     spend_budget(table, tick, closing);
+    if (snapshot_failures(table->shared.reader->snap) != failures) {
+        begin_epoch(table); /* or nothing would be read again for as long as the loops sleep */
+    }
     if (table->unread == 0 && table->list_epoch == table->epoch) {
         table->shared.current_at = tick->now;
     }

@@ -73,6 +73,7 @@ void recheck_spans(thread_rechecks *state, thread_table *table, int64_t previous
     }
     sampled_thread *batch[SPAN_BATCH];
     size_t count = 0;
+    uint64_t failures = snapshot_failures(snap);
     snapshot_reset(snap, true);
     for (size_t i = 0; i < SPAN_BATCH && state->spans_unchecked > 0;
          i++, state->spans_unchecked--) {
@@ -87,5 +88,8 @@ void recheck_spans(thread_rechecks *state, thread_table *table, int64_t previous
         if (span_has_ended(snap, batch[i]->span)) {
             thread_table_read_soon(table, batch[i]);
         }
+    }
+    if (snapshot_failures(snap) != failures) {
+        state->spans_unchecked = table->by_address.count;
     }
 }

@@ -64,11 +64,12 @@ static void remove_thread(thread_table *table, tick_state *tick, sampled_thread 
     sampled_thread_free(t);
 }
 
-static void add(thread_table *table, tick_state *tick, const thread_state *state)
+/* False when out of memory. */
+static bool add(thread_table *table, tick_state *tick, const thread_state *state)
 {
     sampled_thread *t = addr_map_get(&table->by_address, state->address);
     if (t != NULL && t->id == state->id) {
-        return;
+        return true;
     }
     if (t != NULL) {
         remove_thread(table, tick, t);
@@ -82,7 +83,7 @@ static void add(thread_table *table, tick_state *tick, const thread_state *state
         !addr_map_put(&table->by_address, state->address, t)) {
         tick->overflowed++;
         private_free(t);
-        return;
+        return count >= MAX_THREADS;
     }
     t->address = state->address;
     t->id = state->id;
@@ -92,6 +93,7 @@ static void add(thread_table *table, tick_state *tick, const thread_state *state
         sampled_thread_start_clock(t, state);
     }
     add_to_list(table, t, false);
+    return true;
 }
 
 /* New threads join at the head of the list, so the walk ends at the first one that we know. */
@@ -105,12 +107,14 @@ static void discover(thread_table *table, tick_state *tick, const thread_list *l
         snapshot_reset(table->shared.reader->snap, false);
         if (!thread_state_read(table->shared.reader->snap, address, &state) ||
             state.id >= newer.id || state.newer != newer.address) {
-            return; /* the list changed under us: the next tick walks it again */
+            return; /* the list changed under us, or a read failed: the next tick walks it again */
         }
         if (state.id <= table->newest_id) {
             break;
         }
-        add(table, tick, &state);
+        if (!add(table, tick, &state)) {
+            return;
+        }
         newest_id = state.id > newest_id ? state.id : newest_id;
         newer = state;
         address = state.older;
@@ -149,7 +153,7 @@ static bool may_cool(const thread_table *table, const tick_state *tick, const sa
 {
     return table->shared.clocks_are_fine && tick->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
            (t->activity.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
-           t->ring.head == 0;
+           t->ring.head == 0 && !t->read_has_failed;
 }
 
 /* The thread may leave its list, and the last one of that list take its slot. */

@@ -196,7 +196,11 @@ void task_list_read(task_list *list, snapshot *snap, const asyncio_layout *async
                     const uintptr_t *rings, size_t ring_count)
 {
     list->hit_limit = false;
+    uint64_t failures = snapshot_failures(snap);
     list->is_complete = list_tasks(list, snap, asyncio, rings, ring_count);
+    if (snapshot_failures(snap) != failures) {
+        list->is_complete = list->hit_limit = false;
+    }
 }
 
 void task_list_free(task_list *list)

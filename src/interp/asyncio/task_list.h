@@ -17,7 +17,7 @@ enum {
 
 typedef struct {
     buffer tasks;     /* of uintptr_t */
-    bool is_complete; /* false if tasks are missing, as the registry changed during the read */
+    bool is_complete; /* false if tasks may be missing: the registry changed, or a read failed */
     bool hit_limit;
     addr_map nodes_by_address;
     buffer nodes;

@@ -124,6 +124,7 @@ static text append(char **next, const void *bytes, size_t size)
 static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp, uintptr_t globals)
 {
     snapshot *snap = cache->scratch;
+    uint64_t failures = snapshot_failures(snap);
     snapshot_reset(snap, false);
     const PyCodeObject *code = snapshot_get(snap, address, BYTECODE_OFFSET, 1024);
     if (code == NULL || !code_copy_matches(code, address, stamp) ||
@@ -153,6 +154,9 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
 
     uint32_t used_names[MAX_USED_NAMES];
     size_t used_name_count = read_used_names(snap, ADDRESS(code->co_names), used_names);
+    if (snapshot_failures(snap) != failures) {
+        return NULL; /* or the entry would lack its module or its names for good */
+    }
 
     size_t used_name_bytes = used_name_count * sizeof *used_names;
     size_t bytes = sizeof(code_info) + used_name_bytes + classified + table_size + name.size +
