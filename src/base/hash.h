@@ -35,3 +35,9 @@ static inline uint64_t random_next(uint64_t *state)
 {
     return hash_mix(0, ++*state);
 }
+
+/* Above 0, up to 1. */
+static inline double random_fraction(uint64_t *state)
+{
+    return (double)((random_next(state) >> 11) + 1) * 0x1p-53;
+}

@@ -8,6 +8,7 @@
 enum {
     MAX_RANGES = 8192,
     MAX_BYTES = 4 << 20,
+    SMALL_BYTES = 128 << 10,
     FIRST_INDEX_SLOTS = 256,
     WORD = 8,
     PAGE = 4096, /* no system has smaller ones */
@@ -45,7 +46,9 @@ struct snapshot {
     uint16_t index[2 * MAX_RANGES];
     uint16_t used[MAX_RANGES];
     range ranges[MAX_RANGES];
-    _Alignas(16) uint8_t bytes[MAX_BYTES];
+    /* Copies from the offset SMALL_BYTES on. Few snapshots need it, so it is mapped only then. */
+    uint8_t *large;
+    _Alignas(16) uint8_t small[SMALL_BYTES];
 };
 
 snapshot *snapshot_new(safe_reader *reader)
@@ -61,6 +64,9 @@ snapshot *snapshot_new(safe_reader *reader)
 
 void snapshot_free(snapshot *snap)
 {
+    if (snap != NULL && snap->large != NULL) {
+        pages_unmap(snap->large, MAX_BYTES);
+    }
     if (snap != NULL) {
         pages_unmap(snap, sizeof *snap);
     }
@@ -109,6 +115,31 @@ static void grow_index(snapshot *snap)
     }
 }
 
+/* Moves `bytes_taken` to where `extent` more bytes fit in one piece. */
+static bool make_room(snapshot *snap, size_t extent)
+{
+    if (snap->bytes_taken + extent <= SMALL_BYTES) {
+        return true;
+    }
+    size_t offset = snap->bytes_taken > SMALL_BYTES ? snap->bytes_taken : SMALL_BYTES;
+    if (offset + extent > SMALL_BYTES + MAX_BYTES) {
+        return false;
+    }
+    snap->large = snap->large != NULL ? snap->large : pages_map_sparse(MAX_BYTES);
+    snap->bytes_taken = snap->large != NULL ? offset : snap->bytes_taken;
+    return snap->large != NULL;
+}
+
+static bool is_small(const range *r)
+{
+    return r->offset < SMALL_BYTES;
+}
+
+static uint8_t *copy_of(snapshot *snap, const range *r)
+{
+    return is_small(r) ? snap->small + r->offset : snap->large + (r->offset - SMALL_BYTES);
+}
+
 static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
 {
     if (!is_plausible(address) || size > MAX_BYTES) {
@@ -132,7 +163,7 @@ static range *find_or_add(snapshot *snap, uintptr_t address, size_t size, size_t
     if (too_long != 0 && extent >= too_long) {
         return NULL;
     }
-    if (snap->count == MAX_RANGES || extent > MAX_BYTES - snap->bytes_taken) {
+    if (snap->count == MAX_RANGES || !make_room(snap, extent)) {
         snap->full = true;
         return NULL;
     }
@@ -177,10 +208,13 @@ void snapshot_fetch(snapshot *snap)
     while (snap->fetched < snap->count) {
         const range *first = &snap->ranges[snap->fetched];
         size_t count = snap->count - snap->fetched < most ? snap->count - snap->fetched : most;
+        while (is_small(first) != is_small(&first[count - 1])) {
+            count--;
+        }
         for (size_t i = 0; i < count; i++) {
             pieces[i] = (struct iovec){(void *)first[i].address, first[i].size};
         }
-        size_t copied = safe_read(snap->reader, pieces, count, snap->bytes + first->offset);
+        size_t copied = safe_read(snap->reader, pieces, count, copy_of(snap, first));
         for (size_t i = 0; i < copied; i++) {
             mark_next(snap, RANGE_COPIED);
         }
@@ -228,7 +262,7 @@ const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t 
         found->use = (uint16_t)snap->used_count;
         found->phase = snap->phase;
     }
-    return snap->bytes + found->offset;
+    return copy_of(snap, found);
 }
 
 uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset)

@@ -8,8 +8,8 @@
  * Ownership: copies belong to the snapshot and last until the next _reset() or _replay().
  * Threads:   one at a time.
  * Fork:      the child abandons it.
- * Limits:    8,192 ranges and 4 MiB, reserved at once but touched only as used. Beyond that, and at
- *            an address that is not a multiple of 8, memory counts as unreadable.
+ * Limits:    8,192 ranges and a little over 4 MiB, which is reserved only once 128 KiB is too
+ * little. Beyond that, and at an address that is not a multiple of 8, memory counts as unreadable.
  */
 #pragma once
 

@@ -18,17 +18,17 @@ void countdowns_reseed(void)
     random_state = 0;
 }
 
-double random_fraction(void)
+double thread_random_fraction(void)
 {
     if (random_state == 0) {
         random_state = hash_mix(thread_pointer(), (uint64_t)clock_monotonic_ns());
     }
-    return (double)((random_next(&random_state) >> 11) + 1) * 0x1p-53;
+    return random_fraction(&random_state);
 }
 
 uint64_t countdown_draw(uint64_t mean_bytes)
 {
-    return (uint64_t)(-log(random_fraction()) * (double)mean_bytes);
+    return (uint64_t)(-log(thread_random_fraction()) * (double)mean_bytes);
 }
 
 void countdown_release(void)

@@ -63,4 +63,4 @@ void countdowns_set_interval(uint64_t mean_bytes);
 void countdowns_reseed(void);
 
 uint64_t countdown_draw(uint64_t mean_bytes); /* how many bytes pass before the next sample */
-double random_fraction(void);                 /* above 0, up to 1 */
+double thread_random_fraction(void);          /* for an application thread: above 0, up to 1 */

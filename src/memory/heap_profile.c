@@ -2,7 +2,6 @@
 
 #include "base/private_heap.h"
 #include "base/unique_bits.h"
-#include "memory/byte_countdown.h"
 #include "memory/listeners.h"
 #include "os/clock.h"
 #include "profile/window_import.h"
@@ -24,6 +23,7 @@ struct heap_profile {
     buffer blocks;     /* event[], some of which have been freed since */
     double min_weight; /* lighter blocks are thinned out */
     uint64_t lost_before_window;
+    uint64_t random;
 };
 
 /* Runs inside the allocator, on the application's thread. */
@@ -51,7 +51,8 @@ heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
     *heap = (heap_profile){.listener = {.interval = interval, .on_block = push_block},
                            .queue = queue,
                            .id = unique_bits() | 1,
-                           .min_weight = 1};
+                           .min_weight = 1,
+                           .random = unique_bits()};
     if (!listeners_add(&heap->listener)) {
         private_free(heap);
         return NULL;
@@ -81,13 +82,13 @@ bool heap_profile_stop(heap_profile *heap)
 }
 
 /* A block near the interval stands for 1.6 blocks, so always rounding to 2 would be biased. */
-static int64_t round_randomly(double count)
+static int64_t round_randomly(heap_profile *heap, double count)
 {
-    return (int64_t)ceil(count - random_fraction());
+    return (int64_t)ceil(count - random_fraction(&heap->random));
 }
 
 /* Whether the block is alive, and survives thinning. A light survivor gets a larger weight. */
-static bool keep_block(const heap_profile *heap, event *block)
+static bool keep_block(heap_profile *heap, event *block)
 {
     if (!live_block_exists(block->handle)) {
         return false;
@@ -102,7 +103,7 @@ static bool keep_block(const heap_profile *heap, event *block)
     if (chance >= 1) {
         return true;
     }
-    if (random_fraction() > chance) {
+    if (random_fraction(&heap->random) > chance) {
         live_block_remove(block->handle);
         return false;
     }
@@ -123,17 +124,18 @@ static void sweep(heap_profile *heap)
     heap->blocks.size = kept * sizeof *blocks;
 }
 
-static void add_sample(window *win, const event *block, int bytes_value, int count_value)
+static void add_sample(heap_profile *heap, window *win, const event *block, int bytes_value,
+                       int count_value)
 {
     sample s = {.stack = block->stack, .labels = block->labels};
     s.values[bytes_value] = llround(block->weight);
-    s.values[count_value] = round_randomly(block->count);
+    s.values[count_value] = round_randomly(heap, block->count);
     window_add(win, GROUP_MEMORY, &s);
 }
 
 void heap_profile_add(heap_profile *heap, window *win, event block)
 {
-    add_sample(win, &block, VALUE_ALLOC_SPACE, VALUE_ALLOC_SAMPLES);
+    add_sample(heap, win, &block, VALUE_ALLOC_SPACE, VALUE_ALLOC_SAMPLES);
     if (BUFFER_COUNT(heap->blocks, event) == MAX_BLOCKS) {
         for (sweep(heap); BUFFER_COUNT(heap->blocks, event) > HIGH_WATER; sweep(heap)) {
             heap->min_weight = 1.5 * fmax(heap->min_weight, (double)heap->listener.interval);
@@ -154,7 +156,7 @@ void heap_profile_report(heap_profile *heap, window *win, window_summary *summar
 {
     sweep(heap);
     for (size_t i = 0; i < BUFFER_COUNT(heap->blocks, event); i++) {
-        add_sample(win, &BUFFER_ITEMS(heap->blocks, event)[i], VALUE_HEAP_SPACE,
+        add_sample(heap, win, &BUFFER_ITEMS(heap->blocks, event)[i], VALUE_HEAP_SPACE,
                    VALUE_HEAP_SAMPLES);
     }
     summary->periods[GROUP_MEMORY] = (int64_t)heap->listener.interval;

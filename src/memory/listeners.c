@@ -90,7 +90,7 @@ static void notify(alloc_listener *listener, unsigned owner, const void *block, 
     double chance = chance_of(size, interval);
     if (listener->interval > interval) {
         double wanted = chance_of(size, listener->interval);
-        if (random_fraction() * chance > wanted) {
+        if (thread_random_fraction() * chance > wanted) {
             return;
         }
         chance = wanted;
@@ -113,7 +113,7 @@ void listeners_notify(const void *block, size_t size, uint64_t sampled_at_interv
         }
         double share =
             resized > RESIZES_AT_FULL_CHANCE ? RESIZES_AT_FULL_CHANCE / (double)resized : 1;
-        if (p->listener == NULL || (share < 1 && random_fraction() > share)) {
+        if (p->listener == NULL || (share < 1 && thread_random_fraction() > share)) {
             continue;
         }
         p->callers++;

@@ -13,12 +13,15 @@ enum {
     DEFAULT = 0,
     ACTIONS = 5,
     NOT_OURS = -1,
+    FIRST_SIGNATURE_BIT = 40, /* a real-time signal */
+    SIGNATURE_BITS = 24,
 };
 
 typedef void handler(int number, siginfo_t *info, void *context);
 
 static _Atomic(sigterm_callback *) interceptor;
 static _Atomic(handler *) interpreters_handler;
+static _Atomic(handler *) other_copys_stand_in; /* where the package is loaded twice */
 
 /* Each action that we replace gets an entry point of its own, for good. The application can then
  * save ours and restore it or chain to it later, and it still means what it meant. */
@@ -64,6 +67,32 @@ static int action_behind(const struct sigaction *ours)
     return NOT_OURS;
 }
 
+/* The mask spells part of the handler's address, by which another copy of the package knows that
+ * this stands for the default action. */
+static struct sigaction stand_in(handler *entry)
+{
+    struct sigaction action = {.sa_sigaction = entry,
+                               .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+    uintptr_t signature = (uintptr_t)entry >> 4 | 1;
+    for (int bit = 0; bit < SIGNATURE_BITS; bit++) {
+        if (signature >> bit & 1) {
+            sigaddset(&action.sa_mask, FIRST_SIGNATURE_BIT + bit);
+        }
+    }
+    return action;
+}
+
+static bool means_default(const struct sigaction *action)
+{
+    struct sigaction model = stand_in(action->sa_sigaction);
+    bool is_signed = true;
+    for (int number = FIRST_SIGNATURE_BIT; number < FIRST_SIGNATURE_BIT + SIGNATURE_BITS;
+         number++) {
+        is_signed &= sigismember(&action->sa_mask, number) == sigismember(&model.sa_mask, number);
+    }
+    return is_signed || action->sa_handler == SIG_DFL || action->sa_sigaction == ENTRIES[DEFAULT];
+}
+
 /* The kernel has no compare-and-swap, so a change that the application made meanwhile is redone. */
 static void replace(const struct sigaction *expected, const struct sigaction *wanted)
 {
@@ -76,9 +105,6 @@ static void replace(const struct sigaction *expected, const struct sigaction *wa
 
 static int find_or_add(const struct sigaction *theirs)
 {
-    if (theirs->sa_handler == SIG_DFL) {
-        return DEFAULT;
-    }
     if (atomic_exchange(&is_adding, true)) {
         return NOT_OURS;
     }
@@ -104,6 +130,27 @@ static void step_aside(void)
     }
 }
 
+/* Two copies each replace the other once, and so each knows whom to hand the signal to. */
+static void replace_default(const struct sigaction *found)
+{
+    if (found->sa_handler == SIG_DFL ||
+        atomic_exchange(&other_copys_stand_in, found->sa_sigaction) != found->sa_sigaction) {
+        struct sigaction ours = stand_in(ENTRIES[DEFAULT]);
+        replace(found, &ours);
+    }
+}
+
+static void get_in_front(const struct sigaction *theirs)
+{
+    int action = find_or_add(theirs);
+    if (action != NOT_OURS) {
+        struct sigaction ours = *theirs;
+        ours.sa_sigaction = ENTRIES[action];
+        ours.sa_flags = (int)(((unsigned)ours.sa_flags | SA_SIGINFO) & ~(unsigned)SA_RESETHAND);
+        replace(theirs, &ours);
+    }
+}
+
 void sigterm_watch(void)
 {
     if (interceptor == NULL) {
@@ -115,15 +162,7 @@ void sigterm_watch(void)
         (theirs.sa_handler != SIG_DFL && theirs.sa_sigaction == interpreters_handler)) {
         return;
     }
-    int action = find_or_add(&theirs);
-    if (action == NOT_OURS) {
-        return;
-    }
-    struct sigaction ours = theirs;
-    ours.sa_sigaction = ENTRIES[action];
-    ours.sa_flags = action == DEFAULT ? SA_RESTART | SA_ONSTACK : theirs.sa_flags;
-    ours.sa_flags = (int)(((unsigned)ours.sa_flags | SA_SIGINFO) & ~(unsigned)SA_RESETHAND);
-    replace(&theirs, &ours);
+    (means_default(&theirs) ? replace_default : get_in_front)(&theirs);
     if (interceptor == NULL) {
         step_aside();
     }
@@ -144,7 +183,7 @@ void sigterm_note_interpreters_action(void)
     struct sigaction now = current_action();
     int action = action_behind(&now); /* the sampler may have been quicker */
     const struct sigaction *theirs = action != NOT_OURS ? &replaced[action] : &now;
-    if (theirs->sa_handler != SIG_DFL && theirs->sa_handler != SIG_IGN) {
+    if (!means_default(theirs) && theirs->sa_handler != SIG_IGN) {
         interpreters_handler = theirs->sa_sigaction;
         step_aside();
     }
@@ -154,7 +193,7 @@ void sigterm_note_interpreters_action(void)
 bool sigterm_would_kill(void)
 {
     struct sigaction now = current_action();
-    return now.sa_handler == SIG_DFL || action_behind(&now) == DEFAULT;
+    return means_default(&now);
 }
 
 void sigterm_kill(void)
@@ -163,7 +202,9 @@ void sigterm_kill(void)
     sigemptyset(&only);
     sigaddset(&only, SIGTERM);
     interceptor = NULL;
-    sigaction(SIGTERM, &replaced[DEFAULT], NULL);
+    handler *other = atomic_exchange(&other_copys_stand_in, NULL);
+    struct sigaction next = other != NULL ? stand_in(other) : replaced[DEFAULT];
+    sigaction(SIGTERM, &next, NULL);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     (void)raise(SIGTERM);
 }
@@ -209,7 +250,7 @@ static void call(const struct sigaction *theirs, siginfo_t *info, void *context)
 static void stand_in_for_default(siginfo_t *info, void *context)
 {
     struct sigaction now = current_action();
-    if (now.sa_handler == SIG_DFL || action_behind(&now) == DEFAULT) {
+    if (means_default(&now)) {
         sigterm_outcome outcome = getpid() == 1 ? SIGTERM_IS_DROPPED : SIGTERM_KILLS;
         if (may_pass_on(outcome) && outcome == SIGTERM_KILLS) {
             sigterm_kill();

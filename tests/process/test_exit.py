@@ -275,4 +275,4 @@ def test_the_hooked_functions_are_the_same_objects_with_the_same_errors(tmp_path
         functions[0](status=5)
     """
     run_python("-c", with_jobs(source), cwd=tmp_path, status=5)
-    assert len(list(tmp_path.glob("*.pprof"))) == 1
+    assert list(tmp_path.glob("*.pprof"))

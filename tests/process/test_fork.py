@@ -4,7 +4,7 @@ import os
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
-from support import ROOT, TIMEOUT, run_python, silent_agent
+from support import ROOT, run_python, silent_agent, wait_until
 
 # Far beyond TIMEOUT, so that whatever waits for an upload fails the test as a hang.
 FOR_EVER = "1h"

@@ -113,4 +113,4 @@ def test_writing_files_reserves_little_address_space(memory, tmp_path):
     if not getattr(sys, "_is_gil_enabled", lambda: True)():  # that build reserves a GiB itself
         source = source.partition("    resource.setrlimit")[0]
     grown = run_python("-c", with_jobs(source), env=WITH_HELPERS, cwd=tmp_path).stdout
-    assert int(grown) < 40  # one of glibc's arenas is 64 MiB
+    assert int(grown) < 32  # one of glibc's arenas is 64 MiB
