@@ -39,6 +39,16 @@ PyObject *pprof_decode(PyObject *module, PyObject *args);
 PyObject *pprof_encode_samples(PyObject *module, PyObject *args);
 PyObject *pprof_field_number(PyObject *module, PyObject *args);
 
+/* A call of a built-in function that builtin_hooks.c has hooked. */
+typedef struct {
+    PyObject *original;
+    PyObject *const *arguments;
+    Py_ssize_t count;
+    PyObject *names;
+} hooked_call;
+
+PyObject *call_original(const hooked_call *call);
+PyObject *around_fork(const hooked_call *call);
 _Noreturn void exit_with_summary(int status); /* what os._exit() becomes */
 
 /* Converters for "O&". What they write borrows from the argument. */

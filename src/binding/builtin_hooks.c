@@ -1,5 +1,5 @@
-/* builtin_hooks.c: hooks on the built-in functions that end the process, set a signal's action, or
- * need our threads out of the way.
+/* builtin_hooks.c: hooks on the built-in functions that fork, end the process, set a signal's
+ * action, or need our threads out of the way.
  *
  * The function object is changed in place. So it keeps its identity, name and signature, and the
  * hook also runs for code that imported it earlier, or that saved it before patching it.
@@ -10,15 +10,8 @@
 #include "os/command.h"
 #include "recorder/process.h"
 
-typedef struct {
-    PyObject *original;
-    PyObject *const *arguments;
-    Py_ssize_t count;
-    PyObject *names;
-} hooked_call;
-
 /* The hook must not be what exceeds the recursion limit. */
-static PyObject *call_original(const hooked_call *call)
+PyObject *call_original(const hooked_call *call)
 {
     current_thread_extend_recursion(1);
     PyObject *result =
@@ -83,8 +76,8 @@ static PyObject *around_signal(const hooked_call *call)
     return result;
 }
 
-/* The C library has every thread change its user, and aborts unless all get the same result. They
- * may not, as capabilities are a thread's own. A new namespace needs a single thread. */
+/* The C library has every thread change its user, and aborts unless all get the same result. Ours
+ * are sure to if they do not exist. A new namespace needs a single thread. */
 static PyObject *without_our_threads(const hooked_call *call)
 {
     Py_BEGIN_ALLOW_THREADS
@@ -101,6 +94,8 @@ static PyObject *without_our_threads(const hooked_call *call)
     X(_exit, around_exit)                                                                          \
     X(execv, around_exec)                                                                          \
     X(execve, around_exec)                                                                         \
+    X(fork, around_fork)                                                                           \
+    X(forkpty, around_fork)                                                                        \
     X(signal, around_signal)                                                                       \
     X(setuid, without_our_threads)                                                                 \
     X(seteuid, without_our_threads)                                                                \

@@ -26,13 +26,13 @@ static PyObject *restart;
 static _Atomic bool needs_restart;
 static _Thread_local bool is_pythons_fork; /* this thread's fork has run Python's hooks */
 static _Thread_local bool is_forking_from_main;
+static _Thread_local bool *owed_resume; /* inside os.fork(), and otherwise NULL */
 static bool has_pending_calls = true;
 
 /* Only the main thread uses these. */
 static bool is_queued;
 static uintptr_t forking_frame;
 static unsigned postponements_left;
-static unsigned pending_resumes;
 
 static bool is_main_thread(void)
 {
@@ -83,10 +83,6 @@ static int finish_fork(void *Py_UNUSED(nothing))
         return 0;
     }
     is_queued = false;
-    while (pending_resumes > 0) {
-        pending_resumes--;
-        resume();
-    }
     return restart_if_needed();
 }
 
@@ -111,7 +107,6 @@ static void before_any_fork(void)
 static void in_any_child(void)
 {
     needs_restart = true;
-    pending_resumes = 0;
     has_pending_calls &= is_forking_from_main || fork_keeps_pending_calls();
 }
 
@@ -127,13 +122,26 @@ static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 static PyObject *in_parent(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
     is_pythons_fork = false;
-    if (fork_counts_threads_after_hooks() && is_main_thread() && current_frame_address() != 0 &&
-        finish_fork_after(current_frame_address())) {
-        pending_resumes++;
+    if (owed_resume != NULL) {
+        *owed_resume = true;
     } else {
         resume();
     }
     Py_RETURN_NONE;
+}
+
+/* Some releases count the threads, for their warning, only after the hooks have run. */
+PyObject *around_fork(const hooked_call *call)
+{
+    bool is_owed = false;
+    bool *outer = owed_resume;
+    owed_resume = &is_owed;
+    PyObject *result = call_original(call);
+    owed_resume = outer;
+    if (is_owed) {
+        resume();
+    }
+    return result;
 }
 
 static bool is_about_to_exec(void)

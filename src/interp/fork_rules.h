@@ -3,9 +3,6 @@
 
 #include <stdbool.h>
 
-/* Whether a thread started by an after_in_parent hook causes the "multi-threaded fork" warning. */
-bool fork_counts_threads_after_hooks(void);
-
 /* Whether pending calls work in a child that was forked by a thread other than the main one. From
  * 3.13 CPython may signal them to the old main thread's state, which the fork has freed. */
 bool fork_keeps_pending_calls(void);

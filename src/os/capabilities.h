@@ -1,6 +1,7 @@
 /* capabilities.h: keeps one of our threads from having more privileges than the application.
  *
- * Capabilities belong to a thread, so an application that gives them up leaves ours with them.
+ * Capabilities belong to a thread, so an application that gives them up leaves ours with them. And
+ * at a setuid(), which every thread must make, the C library aborts unless all get the same result.
  *
  * Ownership: the caller owns the value, which is what the thread last saw.
  * Threads:   each of our threads calls for itself.
@@ -17,6 +18,9 @@ typedef struct {
         uint32_t effective, permitted, inheritable;
     } halves[2];
 } capabilities;
+
+/* As the thread starts. With glibc, it then takes the main thread's just before any setuid(). */
+void capabilities_prepare_thread(void);
 
 capabilities capabilities_of_this_thread(void);
 

@@ -1,5 +1,6 @@
 #include "os/thread.h"
 
+#include "os/capabilities.h"
 #include "os/clock.h"
 #include "os/sched.h"
 #include "os/self.h"
@@ -53,6 +54,7 @@ static void *thread_main(void *argument)
     int32_t tid = thread_native_id();
     thread->tid = tid;
     sandbox_inherit(thread->sandbox);
+    capabilities_prepare_thread();
     prctl(PR_SET_NAME, thread->name);
     int slot = take_slot(tid);
     thread->slot = slot;
@@ -65,6 +67,7 @@ static void *thread_main(void *argument)
         freelocale(plain);
     }
     leave_slot(slot);
+    thread_locals_use(NULL);
     return NULL;
 }
 

@@ -23,6 +23,11 @@ thread_locals *this_thread(void)
     return own != NULL ? own : of_application_thread();
 }
 
+bool thread_is_ours(void)
+{
+    return has_key && pthread_getspecific(key) != NULL;
+}
+
 void thread_locals_use(thread_locals *storage)
 {
     if (has_key) {

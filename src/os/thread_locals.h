@@ -29,6 +29,7 @@ typedef struct {
 } thread_locals;
 
 thread_locals *this_thread(void);
+bool thread_is_ours(void); /* async-signal-safe, and if it is true, so is this_thread() */
 
-/* The first call on one of our threads. `storage` is all zeros, and lasts as long as the thread. */
+/* The first call on one of our threads, with all zeros, and the last, with NULL. */
 void thread_locals_use(thread_locals *storage);

@@ -302,7 +302,7 @@ void recorders_resume(void)
     for (size_t i = 0; i < MAX_RECORDERS; i++) {
         if (running[i] != NULL && resume(running[i]) != 0) {
             log_message(LOG_WARNING, &limiter,
-                        "profiling is paused: its thread could not be restarted after a fork");
+                        "profiling is paused: its thread could not be restarted");
         }
     }
     is_paused = false;

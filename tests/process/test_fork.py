@@ -52,13 +52,14 @@ def test_a_child_has_only_its_own_samples_threads_and_identity(run, ddprof_agent
 def test_a_fork_from_another_thread_is_profiled_and_ends_with_that_thread(run, ddprof_agent):
     run(
         """
-        import threading
+        import threading, warnings
         def fork(generations):
             if os.fork():
                 assert os.wait()[1] == 0
                 return
             in_child()
             if generations > 1:
+                warnings.simplefilter("always")  # this process has only one thread
                 fork(generations - 1)
         threading.Thread(target=fork, args=(2,)).start()
         """,

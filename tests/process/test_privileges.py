@@ -40,14 +40,24 @@ def run(ddprof_agent, tmp_path):
 
 @needs_root
 @pytest.mark.interpreter
-def test_keeping_one_capability_across_a_change_of_user(run):
-    run("""
+@pytest.mark.parametrize("caller", ["os", "libc"])
+def test_keeping_one_capability_across_a_change_of_user(caller, run):
+    run(f"""
 libc.prctl(KEEP, 1, 0, 0, 0)
-os.setuid(65534)
+assert not {caller}.setuid(65534)
 keep_only(SETGID)
-os.setgid(65534)
-os.setgroups([])
+assert not {caller}.setgid(65534)
 assert len(set(of_each_thread())) == 1""")
+
+
+@needs_root
+def test_a_change_that_c_code_makes(run):
+    run("""
+from support import wait_until
+keep_only(SETUID)
+assert libc.setgid(9) == -1
+assert libc.setuid(9) == 0
+wait_until(lambda: len(set(of_each_thread())) == 1)""")
 
 
 @needs_root
@@ -74,8 +84,7 @@ from support import wait_until
 for mask in SETGID | SETUID, 0:
     keep_only(mask)
     wait_until(lambda: len(set(of_each_thread())) == 1)
-    assert len(of_each_thread()) == 4
-assert libc.setuid(9) == -1  # so a change that C code makes is safe by now too""")
+    assert len(of_each_thread()) == 4""")
 
 
 @pytest.mark.interpreter
