@@ -121,7 +121,7 @@ def load_table(
     paths: Iterable[StrPath], progress: Callable[[float], object] = lambda done: None
 ) -> Table:
     """Does the work of `Profile.load`, and calls `progress` with the fraction that is done."""
-    given = list(map(os.fspath, paths))
+    given = [os.fspath(path) for path in paths]
     found = sorted(files.find(given), key=files.is_partial)
     merger = Merger()
     windows: set[object] = set()

@@ -126,8 +126,12 @@ static bool make_room(snapshot *snap, size_t extent)
         return false;
     }
     snap->large = snap->large != NULL ? snap->large : pages_map_sparse(MAX_BYTES);
-    snap->bytes_taken = snap->large != NULL ? offset : snap->bytes_taken;
-    return snap->large != NULL;
+    if (snap->large == NULL) {
+        snap->reader->failures++; /* it may pass, so what is missing must decide nothing */
+        return false;
+    }
+    snap->bytes_taken = offset;
+    return true;
 }
 
 static bool is_small(const range *r)
@@ -263,6 +267,13 @@ const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t 
         found->phase = snap->phase;
     }
     return copy_of(snap, found);
+}
+
+size_t snapshot_position_of(const snapshot *snap, const void *copy)
+{
+    size_t in_small = (uintptr_t)copy - (uintptr_t)snap->small;
+    return in_small < SMALL_BYTES ? in_small
+                                  : SMALL_BYTES + ((uintptr_t)copy - (uintptr_t)snap->large);
 }
 
 uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset)

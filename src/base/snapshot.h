@@ -46,9 +46,11 @@ void snapshot_read_in_place(snapshot *snap);
 
 /* A copy of `size` bytes at `address`, or NULL if they are unreadable or deferred. A miss also
  * takes what follows, up to `ahead` bytes in all, as far as the page goes. Ranges are found by
- * their start, so ask for a whole object rather than for one field. Copies lie in the order in
- * which they were made. */
+ * their start, so ask for a whole object rather than for one field. */
 const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead);
+
+/* Larger for a copy that was made later. */
+size_t snapshot_position_of(const snapshot *snap, const void *copy);
 
 /* The pointer `offset` bytes into the object at `address`; 0 if there is no copy of it. */
 uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset);

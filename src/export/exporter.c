@@ -27,11 +27,11 @@ typedef struct {
 
 struct exporter {
     size_t destinations;
-    bool replaces_one_file; /* so a checkpoint is a profile like any other */
     pausable_thread
         *file_thread; /* of the first destination, if that is the file; until the stop */
     pausable_thread thread;
-    wakeup progress; /* wakes the threads that wait in a drain */
+    wakeup progress;        /* wakes the threads that wait in a drain */
+    bool replaces_one_file; /* so a checkpoint is a profile like any other */
 
     /* Used only by the export thread. */
     retry_queue queues[MAX_DESTINATIONS];
@@ -41,12 +41,12 @@ struct exporter {
 
     /* Shared. The lock is never held across encoding, freeing or a system call. */
     pthread_mutex_t lock;
+    bool has_files_to_write;
     bool is_closed;                            /* to new windows */
     queued_window windows[MAX_QUEUED_WINDOWS]; /* oldest first */
     size_t window_count;
     uint64_t submitted;
     uint64_t evicted; /* from `windows`, to make room */
-    bool has_files_to_write;
     delivery_stats published;
     log_limiter limiter;
 

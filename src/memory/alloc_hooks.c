@@ -251,7 +251,6 @@ static pthread_mutex_t update_lock = PTHREAD_MUTEX_INITIALIZER; /* for free-thre
 
 /* Our outermost layer, if it wraps another library's hook, which may remove it when it stops. */
 static _Atomic layer_id above_others[ALLOCATOR_DOMAINS] = {NO_LAYER, NO_LAYER, NO_LAYER};
-static _Atomic bool others_have_context[ALLOCATOR_DOMAINS];
 
 /* NO_LAYER unless it is one of our hooks. */
 static layer_id layer_of(domain d, PyMemAllocatorEx allocator)
@@ -388,7 +387,6 @@ static void install(domain d)
     } while (!allocator_replace(d, found, hook));
     /* Not the raw domain, whose allocator CPython itself swaps briefly at times. */
     if (d != PYMEM_DOMAIN_RAW && !allocator_is_builtin(found)) {
-        others_have_context[d] = found.ctx != NULL;
         above_others[d] = layer;
     }
 }
@@ -409,11 +407,7 @@ static bool has_been_removed(layer_id layer, PyMemAllocatorEx outermost)
 {
     domain d = domain_of(layer);
     layer_id on_top = layer_of(d, outermost);
-    if (on_top != NO_LAYER) {
-        return on_top != layer;
-    }
-    /* Most libraries keep what they wrap in their context. CPython's own allocators have none. */
-    return others_have_context[d] ? outermost.ctx == NULL : allocator_is_builtin(outermost);
+    return on_top != NO_LAYER ? on_top != layer : allocator_is_builtin(outermost);
 }
 
 void alloc_hooks_watch(void)

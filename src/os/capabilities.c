@@ -20,11 +20,17 @@ enum {
     VERSION = 0x20080522
 };
 
+/* A sandbox may have been entered while this thread slept. */
+static bool has_entered_sandbox(void)
+{
+    return sandbox_last_answer().filters == 0 && sandbox_is_filtered();
+}
+
 static bool get(int tid, capabilities *out)
 {
     unsigned needed = CALL_CAPGET | CALL_CAPSET;
     *out = (capabilities){0};
-    return (sandbox_last_answer().safe_calls & needed) == needed &&
+    return (sandbox_last_answer().safe_calls & needed) == needed && !has_entered_sandbox() &&
            syscall(SYS_capget, &(request){VERSION, tid}, out) == 0;
 }
 
@@ -50,7 +56,8 @@ capabilities capabilities_of_this_thread(void)
 static void take(const capabilities *theirs)
 {
     capabilities own;
-    if (!get(0, &own)) {
+    /* Sandboxes often forbid this call, straight after the change that brings us here. */
+    if (sandbox_count_filters() != sandbox_last_answer().filters || !get(0, &own)) {
         return;
     }
     for (int i = 0; i < 2; i++) {
@@ -64,9 +71,19 @@ static void take(const capabilities *theirs)
 bool capabilities_follow_main_thread(capabilities *seen)
 {
     capabilities theirs;
-    if (are_none(seen) || !get(getpid(), &theirs) || are_equal(seen, &theirs)) {
+    if (are_none(seen)) {
         return false;
     }
+    if (!get(getpid(), &theirs)) {
+        if (has_entered_sandbox()) {
+            sandbox_safe_calls(); /* for the next step */
+        }
+        return false;
+    }
+    if (are_equal(seen, &theirs)) {
+        return false;
+    }
+    sandbox_safe_calls();
     take(&theirs);
     *seen = theirs;
     return true;

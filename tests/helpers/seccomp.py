@@ -12,8 +12,13 @@ NAMES = (
     "sched_setattr",
     "close_range",
     "seccomp",
+    "capget",
+    "capset",
 )
-BY_MACHINE = {"x86_64": (310, 311, 17, 314, 436, 317), "aarch64": (270, 271, 67, 274, 436, 277)}
+BY_MACHINE = {
+    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126),
+    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91),
+}
 NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}
 VM_CALLS = ("process_vm_readv", "process_vm_writev")

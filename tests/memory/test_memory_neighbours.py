@@ -110,6 +110,15 @@ def test_a_refused_probe_is_not_taken_for_a_removal(run):
     assert result.stderr == ""
 
 
+def test_nor_is_a_hook_with_no_context_above_ours(run):
+    result = run(f"""
+        neighbour("q").start({PASSED_ON}, True); a = begin()
+        neighbour("r").start({PASSED_ON}, False); burn_until_sampled()
+        check(a)
+    """)
+    assert result.stderr == ""
+
+
 def test_small_blocks_are_seen_again_after_only_their_hooks_were_removed(run):
     run("""
         untouched = allocators(); a = begin()

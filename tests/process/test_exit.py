@@ -152,20 +152,23 @@ def test_with_no_timeout_set_a_silent_agent_delays_no_ending_by_five_seconds():
     assert all(4 <= seconds < HALF_THE_DEFAULT_TIMEOUT + 2 for seconds in waited.values()), waited
 
 
-def waiting_for_a_silent_agent(source, server, **options):
-    server.settimeout(TIMEOUT)
-    env = switched_on(f"http://127.0.0.1:{server.getsockname()[1]}", upload_timeout="1h")
-    return started_code(PREAMBLE + source, env=env, **options)
+@contextlib.contextmanager
+def waiting_for_an_answer(source):
+    """The process, and its connection to the Agent, once it has begun to upload."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(TIMEOUT)
+        env = switched_on(f"http://127.0.0.1:{server.getsockname()[1]}", upload_timeout="1h")
+        with started_code(PREAMBLE + source, env=env) as process, server.accept()[0] as connection:
+            yield process, connection
 
 
 @pytest.mark.parametrize("ending", ["sys.exit", "C exit", "atexit._clear", "os._exit", "SIGTERM"])
 def test_ctrl_c_ends_the_wait_with_no_traceback_and_no_change_of_status(ending):
     source, status = ENDINGS[ending]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with waiting_for_a_silent_agent(source, server) as process, server.accept()[0]:
-            process.send_signal(signal.SIGINT)
-            assert process.wait() == status
-            errors = process.stderr.read()
+    with waiting_for_an_answer(source) as (process, _):
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == status
+        errors = process.stderr.read()
     assert len(messages(errors)) == len(errors.splitlines()) == 1
 
 
@@ -181,10 +184,9 @@ try:
 except KeyboardInterrupt:
     ctypes.CDLL(None)._exit(12)
 """
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with waiting_for_a_silent_agent(source, server) as process, server.accept()[0]:
-            process.send_signal(signal.SIGINT)
-            assert process.wait() == 12
+    with waiting_for_an_answer(source) as (process, _):
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 12
 
 
 @pytest.mark.parametrize("ending", ["sys.exit", "C exit", "os._exit", "SIGTERM"])
@@ -205,26 +207,22 @@ def test_an_exec_hands_on_the_time_that_a_timer_had_left():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_once_os_exit_is_called_no_signal_changes_the_status(number):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with waiting_for_a_silent_agent(BUSY_THREADS + "os._exit(7)", server) as process:
-            with server.accept()[0] as connection:
-                process.send_signal(number)
-                connection.sendall(OK)
-                assert process.wait() == 7
+    with waiting_for_an_answer(BUSY_THREADS + "os._exit(7)") as (process, connection):
+        process.send_signal(number)
+        connection.sendall(OK)
+        assert process.wait() == 7
 
 
 @pytest.mark.interpreter
 def test_a_thread_that_ends_the_program_meanwhile_does_not_replace_the_status():
     """Without a GIL, the other threads run on while os._exit() waits."""
     source = "import threading; threading.Thread(target=os._exit, args=(7,), daemon=True).start()"
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with waiting_for_a_silent_agent(source + "; input()", server) as process:
-            with server.accept()[0] as connection:
-                print(file=process.stdin, flush=True)
-                with pytest.raises(subprocess.TimeoutExpired):
-                    process.wait(0.2)
-                connection.sendall(OK)
-                assert process.wait() == 7
+    with waiting_for_an_answer(source + "; input()") as (process, connection):
+        print(file=process.stdin, flush=True)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.2)
+        connection.sendall(OK)
+        assert process.wait() == 7
 
 
 def test_an_exec_that_fails_leaves_the_profiler_running_and_costs_no_upload(ddprof_agent):

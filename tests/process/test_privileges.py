@@ -87,6 +87,24 @@ for mask in SETGID | SETUID, 0:
     assert len(of_each_thread()) == 4""")
 
 
+@needs_root
+@pytest.mark.parametrize("call", ["capget", "capset"])
+def test_a_sandbox_that_is_entered_later_may_kill_for_our_calls(call, tmp_path):
+    """At 2 Hz, so that our threads are asleep when it is entered."""
+    source = f"""{CAPABILITIES}
+import seccomp
+from ddprof_native import Profiler
+with Profiler(output_prefix="out", rate=2) as profiler:
+    while not profiler.stats()["ticks"]:
+        time.sleep(0.01)
+    time.sleep(0.05)
+    keep_only(SETUID)
+    seccomp.refuse("kill", ["{call}"], every_thread=True)
+    before()
+"""
+    run_python("-c", with_jobs(source), env=WITH_HELPERS, cwd=tmp_path)
+
+
 @pytest.mark.interpreter
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="os.unshare is new in 3.12")
 def test_a_call_that_needs_a_single_thread(run):
@@ -123,3 +141,27 @@ def test_writing_files_reserves_little_address_space(memory, tmp_path):
         source = source.partition("    resource.setrlimit")[0]
     grown = run_python("-c", with_jobs(source), env=WITH_HELPERS, cwd=tmp_path).stdout
     assert int(grown) < 32  # one of glibc's arenas is 64 MiB
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it reserves terabytes")
+def test_a_deep_stack_that_there_was_no_room_to_copy_is_read_once_there_is():
+    source = """
+        import resource, threading
+        from ddprof_native import record
+        sys.setrecursionlimit(9999)
+        go, is_deep, done = (threading.Event() for _ in range(3))
+        def descend(depth):
+            return descend(depth - 1) if depth else (is_deep.set(), done.wait())
+        threading.Thread(target=lambda: (go.wait(), descend(3000))).start()
+        with record() as recording:
+            size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (size + (3 << 20), -1))
+            go.set()
+            is_deep.wait()
+            before()
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+            before()
+        done.set()
+        assert recording.profile.filter(function="descend").filter(function="Event.wait").samples
+    """
+    run_python("-c", with_jobs(source), env=WITH_HELPERS)

@@ -5,6 +5,7 @@ import socket
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 from processes import jobs_by_process, started, started_code, switched_on, with_jobs
@@ -126,6 +127,10 @@ def terminate_when_ready(source, env):
         return process.wait(), process.stderr.read()
 
 
+def wait_until_asleep(process):
+    wait_until(lambda: "\nState:\tS" in Path(f"/proc/{process.pid}/status").read_text())
+
+
 LIKE_PYTORCH = "handlers.set_like_pytorch(); after()\n"
 BOTH = {"before", "after"}
 
@@ -221,7 +226,7 @@ def test_the_thread_does_not_run_on_while_the_agent_is_slow():
         source = "import signal; print('ready'); signal.pause(); print('it ran on')"
         with started_code(source, env=env) as process:
             assert process.stdout.readline() == "ready\n"
-            wait_until(lambda: "\nState:\tS" in open(f"/proc/{process.pid}/status").read())
+            wait_until_asleep(process)
             process.terminate()
             with server.accept()[0] as connection:
                 time.sleep(0.3)
@@ -242,7 +247,7 @@ def test_another_thread_cannot_outrun_it(ending):
         env = switched_on(f"http://127.0.0.1:{server.getsockname()[1]}", upload_timeout=1)
         with started_code(source, env=env) as process:
             assert process.stdout.readline() == "ready\n"
-            wait_until(lambda: "\nState:\tS" in open(f"/proc/{process.pid}/status").read())
+            wait_until_asleep(process)
             process.terminate()
             with server.accept()[0]:
                 print(file=process.stdin, flush=True)

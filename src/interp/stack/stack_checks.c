@@ -76,6 +76,7 @@ static void record_generator_call(snapshot *snap, py_stack *stack, const chunk *
         [BELOW_AFTER] = {caller->address - below, below, WORD_BYTES},
     };
     const char *copies[RANGES];
+    size_t order[RANGES];
     for (size_t i = 0; i < RANGES; i++) {
         snapshot_want(snap, ranges[i].address - ranges[i].padding,
                       ranges[i].padding + ranges[i].size);
@@ -86,11 +87,12 @@ static void record_generator_call(snapshot *snap, py_stack *stack, const chunk *
         if (copies[i] == NULL) {
             return;
         }
+        order[i] = snapshot_position_of(snap, copies[i]);
         copies[i] += ranges[i].padding;
     }
     /* A plan saved for another stack may have copied the ranges in another order. */
-    if (copies[BEFORE] > copies[CALLEE] || copies[CALLEE] > copies[AFTER] ||
-        (below > 0 && copies[AFTER] > copies[BELOW_AFTER])) {
+    if (order[BEFORE] > order[CALLEE] || order[CALLEE] > order[AFTER] ||
+        (below > 0 && order[AFTER] > order[BELOW_AFTER])) {
         return;
     }
     const py_frame *called = (const py_frame *)copies[CALLEE];
