@@ -122,9 +122,10 @@ def load_table(
 ) -> Table:
     """Does the work of `Profile.load`, and calls `progress` with the fraction that is done."""
     given = [os.fspath(path) for path in paths]
-    found = sorted(files.find(given), key=files.is_partial)
+    found = files.find(given)
     merger = Merger()
-    windows: set[object] = set()
+    finished: set[object] = set()
+    partials: dict[object, tuple[Table, str, Callable[[Table], Table]]] = {}
 
     def advance(index: int, done: float) -> None:
         progress((index + done) / len(found))
@@ -137,14 +138,21 @@ def load_table(
         except FileNotFoundError:
             if not files.is_partial(path) or path in given:
                 raise
-            if windows:
-                continue  # its process has finished that window since the folder was listed
-            return load_table(given, progress)
-        # A process can be killed between finishing a window and removing its partial file.
+            continue  # its process has finished that window since the folder was listed
         window = (*rows.header.comment_values("process"), rows.header.start_ns)
-        if not (files.is_partial(path) and window in windows):
+        if not files.is_partial(path):
+            finished.add(window)
             merger.add(rows, path, resolve)
-        windows.add(window)
+        elif window not in partials or (
+            rows.header.duration_ns > partials[window][0].header.duration_ns
+        ):
+            partials[window] = rows, path, resolve
+    if not finished and not partials:
+        return load_table(given, progress)
+    # A process can be killed between finishing a window and removing its partial file.
+    for key, unfinished in partials.items():
+        if key not in finished:
+            merger.add(*unfinished)
     return merger.finish()
 
 

@@ -4,6 +4,8 @@ from .. import _native
 from . import _asyncio, _ddtrace, _gc, _imports, _opentelemetry, _patches, _pools, _threading
 
 _ATTACH = {
+    "_posixsubprocess": _native.hook_builtins,
+    "_curses": _native.hook_builtins,
     "threading": _threading.attach,
     "asyncio": _asyncio.attach,
     "concurrent.futures.thread": _pools.attach_futures,

@@ -1,5 +1,5 @@
-/* builtin_hooks.c: hooks on the built-in functions that fork, end the process, set a signal's
- * action, or need our threads out of the way.
+/* builtin_hooks.c: hooks on the built-in functions that start or end a process, deal with SIGTERM,
+ * or need our threads out of the way.
  *
  * The function object is changed in place. So it keeps its identity, name and signature, and the
  * hook also runs for code that imported it earlier, or that saved it before patching it.
@@ -9,6 +9,7 @@
 #include "interp/current_thread.h"
 #include "os/command.h"
 #include "recorder/process.h"
+#include "recorder/termination.h"
 
 /* The hook must not be what exceeds the recursion limit. */
 PyObject *call_original(const hooked_call *call)
@@ -76,18 +77,78 @@ static PyObject *around_signal(const hooked_call *call)
     return result;
 }
 
+/* kill(), raise_signal() and their relatives, which would not return from a fatal signal. */
+static PyObject *around_kill(const hooked_call *call)
+{
+    PyObject *result = call_original(call);
+    if (result != NULL && PyLong_Check(call->arguments[call->count - 1])) {
+        process_note_signal_sent(PyLong_AsLong(call->arguments[call->count - 1]));
+    }
+    return result;
+}
+
+/* In process 1, a SIGTERM with no handler would not have woken it. */
+static PyObject *around_pause(const hooked_call *call)
+{
+    for (;;) {
+        unsigned dropped = termination_signals_dropped();
+        PyObject *result = call_original(call);
+        if (result == NULL || dropped == termination_signals_dropped()) {
+            return result;
+        }
+        Py_DECREF(result);
+    }
+}
+
+/* ncurses restores the terminal at SIGTERM only if it finds that the signal has no handler. */
+static PyObject *around_initscr(const hooked_call *call)
+{
+    bool was_on = process_flush_on_sigterm(false);
+    PyObject *result = call_original(call);
+    process_flush_on_sigterm(was_on);
+    return result;
+}
+
+static PyObject *around_spawn(const hooked_call *call)
+{
+    process_yield_to_ending();
+    return call_original(call);
+}
+
 /* The C library has every thread change its user, and aborts unless all get the same result. Ours
- * are sure to if they do not exist. A new namespace needs a single thread. */
+ * are sure to if they do not exist. */
 static PyObject *without_our_threads(const hooked_call *call)
 {
-    Py_BEGIN_ALLOW_THREADS
     process_pause();
-    Py_END_ALLOW_THREADS
     PyObject *result = call_original(call);
-    Py_BEGIN_ALLOW_THREADS
     process_resume();
-    Py_END_ALLOW_THREADS
     return result;
+}
+
+static bool has_failed_for_threads(void)
+{
+    PyObject *error[3];
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+    PyObject *number = PyErr_GivenExceptionMatches(error[0], PyExc_OSError)
+                           ? ((PyOSErrorObject *)error[1])->myerrno
+                           : NULL;
+    long code = number != NULL && PyLong_Check(number) ? PyLong_AsLong(number) : 0;
+    PyErr_Restore(error[0], error[1], error[2]);
+    return code == EINVAL || code == EUSERS;
+}
+
+/* Some namespaces need a process with one thread. For the others, ours had better stay where they
+ * are: a new one may have no network, or allow no new thread. Hence also the flush. */
+static PyObject *around_namespace(const hooked_call *call)
+{
+    PyObject *result = call_original(call);
+    if (result != NULL || !has_failed_for_threads()) {
+        return result;
+    }
+    PyErr_Clear();
+    recorders_flush_for_ending();
+    return without_our_threads(call);
 }
 
 #define HOOKS(X)                                                                                   \
@@ -96,6 +157,16 @@ static PyObject *without_our_threads(const hooked_call *call)
     X(execve, around_exec)                                                                         \
     X(fork, around_fork)                                                                           \
     X(forkpty, around_fork)                                                                        \
+    X(fork_exec, around_spawn)                                                                     \
+    X(posix_spawn, around_spawn)                                                                   \
+    X(posix_spawnp, around_spawn)                                                                  \
+    X(system, around_spawn)                                                                        \
+    X(kill, around_kill)                                                                           \
+    X(killpg, around_kill)                                                                         \
+    X(raise_signal, around_kill)                                                                   \
+    X(pthread_kill, around_kill)                                                                   \
+    X(pause, around_pause)                                                                         \
+    X(initscr, around_initscr)                                                                     \
     X(signal, around_signal)                                                                       \
     X(setuid, without_our_threads)                                                                 \
     X(seteuid, without_our_threads)                                                                \
@@ -107,8 +178,8 @@ static PyObject *without_our_threads(const hooked_call *call)
     X(setresgid, without_our_threads)                                                              \
     X(setgroups, without_our_threads)                                                              \
     X(initgroups, without_our_threads)                                                             \
-    X(unshare, without_our_threads)                                                                \
-    X(setns, without_our_threads)
+    X(unshare, around_namespace)                                                                   \
+    X(setns, around_namespace)
 
 /* A C function is not told which object it was called through, so each needs its own. */
 #define DEFINE_ENTRY(name, around)                                                                 \

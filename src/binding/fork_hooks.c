@@ -39,13 +39,6 @@ static bool is_main_thread(void)
     return thread_is_main(thread_native_id());
 }
 
-static void resume(void)
-{
-    Py_BEGIN_ALLOW_THREADS
-    process_resume();
-    Py_END_ALLOW_THREADS
-}
-
 static int restart_if_needed(void)
 {
     if (PyInterpreterState_Get() != PyInterpreterState_Main() ||
@@ -113,9 +106,7 @@ static void in_any_child(void)
 static PyObject *before(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing))
 {
     is_pythons_fork = true;
-    Py_BEGIN_ALLOW_THREADS
     process_pause();
-    Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
 
@@ -125,7 +116,7 @@ static PyObject *in_parent(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothin
     if (owed_resume != NULL) {
         *owed_resume = true;
     } else {
-        resume();
+        process_resume();
     }
     Py_RETURN_NONE;
 }
@@ -139,7 +130,7 @@ PyObject *around_fork(const hooked_call *call)
     PyObject *result = call_original(call);
     owed_resume = outer;
     if (is_owed) {
-        resume();
+        process_resume();
     }
     return result;
 }

@@ -4,8 +4,10 @@
 #include "os/thread_locals.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -17,7 +19,8 @@ typedef struct {
 } request;
 
 enum {
-    VERSION = 0x20080522
+    VERSION = 0x20080522,
+    STATUS_BYTES = 1024,
 };
 
 /* A sandbox may have been entered while this thread slept. */
@@ -52,6 +55,39 @@ capabilities capabilities_of_this_thread(void)
     return own;
 }
 
+typedef enum {
+    USER_SAME,
+    USER_DIFFERS,
+    USER_UNKNOWN,
+} user_match;
+
+static user_match compare_user_with_main_thread(void)
+{
+    char status[STATUS_BYTES];
+    char wanted[64];
+    uid_t ids[3];
+    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return USER_UNKNOWN;
+    }
+    ssize_t size = read(fd, status, sizeof status - 1);
+    close(fd);
+    if (size <= 0 || getresuid(&ids[0], &ids[1], &ids[2]) != 0) {
+        return USER_UNKNOWN;
+    }
+    status[size] = '\0';
+    snprintf(wanted, sizeof wanted, "\nUid:\t%u\t%u\t%u\t", ids[0], ids[1], ids[2]);
+    return strstr(status, wanted) != NULL ? USER_SAME : USER_DIFFERS;
+}
+
+/* When another thread calls setuid(), the main one changes a little before this one or after it.
+ * Its capabilities are then those of another user, and with them our next change could fail. */
+static user_match get_of_main_thread(capabilities *out)
+{
+    user_match before = compare_user_with_main_thread();
+    return get(getpid(), out) && compare_user_with_main_thread() == before ? before : USER_DIFFERS;
+}
+
 /* As far as this thread may. */
 static void take(const capabilities *theirs)
 {
@@ -84,12 +120,21 @@ bool capabilities_follow_main_thread(capabilities *seen)
         return false;
     }
     sandbox_safe_calls();
-    take(&theirs);
-    *seen = theirs;
-    return true;
+    /* With the C library's own signals blocked too, this thread's user cannot change meanwhile. */
+    uint64_t all = UINT64_MAX;
+    uint64_t mask;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, &mask, sizeof mask);
+    bool is_settled = get_of_main_thread(&theirs) != USER_DIFFERS;
+    if (is_settled) {
+        take(&theirs);
+        *seen = theirs;
+    }
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+    return is_settled;
 }
 
-#ifdef __GLIBC__
+/* ThreadSanitizer cannot run a handler that it has not installed. */
+#if defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 /* glibc's setuid() sends this signal to have every other thread make the same call. Its own
  * sigaction() refuses the number, so this is the kernel's structure. */
 enum {
@@ -109,9 +154,13 @@ static _Atomic(handler *) glibcs_handler;
 static void before_change_of_user(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
-    capabilities theirs;
-    if (thread_is_ours() && get(getpid(), &theirs)) {
-        take(&theirs);
+    if (thread_is_ours()) {
+        capabilities theirs;
+        user_match user = get_of_main_thread(&theirs);
+        bool has_any = (theirs.halves[0].effective | theirs.halves[1].effective) != 0;
+        if (user == USER_SAME || (user == USER_UNKNOWN && has_any)) {
+            take(&theirs);
+        }
     }
     errno = saved_errno;
     glibcs_handler(number, info, context);

@@ -1,6 +1,9 @@
 #include "os/sigterm.h"
 
 #include "os/clock.h"
+#include "os/library.h"
+#include "os/self.h"
+#include "os/signals.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -20,7 +23,10 @@ enum {
 typedef void handler(int number, siginfo_t *info, void *context);
 
 static _Atomic(sigterm_callback *) interceptor;
+static _Atomic pid_t owner; /* a vfork() child shares these variables, and must not change them */
 static _Atomic(handler *) interpreters_handler;
+static _Atomic bool is_handled_in_python;       /* as far as the interpreter knows */
+static _Atomic(handler *) left_alone;           /* the last handler that was found not to need us */
 static _Atomic(handler *) other_copys_stand_in; /* where the package is loaded twice */
 
 /* Each action that we replace gets an entry point of its own, for good. The application can then
@@ -28,6 +34,13 @@ static _Atomic(handler *) other_copys_stand_in; /* where the package is loaded t
 static struct sigaction replaced[ACTIONS];
 static _Atomic int replaced_count = DEFAULT + 1;
 static _Atomic bool is_adding;
+
+/* The thread that is inside each action's handler. The time ends that for one that never returns.
+ */
+static struct {
+    _Atomic int32_t tid;
+    _Atomic int64_t until_ns;
+} calls[ACTIONS];
 
 static _Atomic int repeat_timer = -1;
 static _Atomic pid_t first_sender;
@@ -140,9 +153,30 @@ static void replace_default(const struct sigaction *found)
     }
 }
 
+static bool is_exit(const struct sigaction *action)
+{
+    return action->sa_handler == _exit || action->sa_handler == _Exit;
+}
+
+/* A library can tell that we stand in front of its handler, so we do that only where it may help.
+ * Over a Python handler, one in the interpreter is faulthandler's, which at most passes it on. */
+static bool may_end_process(const struct sigaction *theirs)
+{
+    static const char *const endings[] = {"_exit", "_Exit",  "quick_exit",   "raise",
+                                          "kill",  "killpg", "pthread_kill", NULL};
+    uintptr_t address = (uintptr_t)theirs->sa_sigaction;
+    if (is_handled_in_python && library_holds_both(address, (uintptr_t)interpreters_handler)) {
+        return false;
+    }
+    return is_exit(theirs) || library_may_call(address, endings);
+}
+
 static void get_in_front(const struct sigaction *theirs)
 {
-    int action = find_or_add(theirs);
+    int action = may_end_process(theirs) ? find_or_add(theirs) : NOT_OURS;
+    if (action == NOT_OURS && !is_adding) {
+        left_alone = theirs->sa_sigaction;
+    }
     if (action != NOT_OURS) {
         struct sigaction ours = *theirs;
         ours.sa_sigaction = ENTRIES[action];
@@ -159,7 +193,8 @@ void sigterm_watch(void)
     struct sigaction theirs = current_action();
     /* An ignored signal ends nothing, and must stay ignored in the programs that we exec. */
     if (theirs.sa_handler == SIG_IGN || action_behind(&theirs) != NOT_OURS ||
-        (theirs.sa_handler != SIG_DFL && theirs.sa_sigaction == interpreters_handler)) {
+        (theirs.sa_handler != SIG_DFL &&
+         (theirs.sa_sigaction == interpreters_handler || theirs.sa_sigaction == left_alone))) {
         return;
     }
     (means_default(&theirs) ? replace_default : get_in_front)(&theirs);
@@ -168,14 +203,16 @@ void sigterm_watch(void)
     }
 }
 
-void sigterm_intercept(sigterm_callback *callback)
+sigterm_callback *sigterm_intercept(sigterm_callback *callback)
 {
-    interceptor = callback;
+    owner = getpid();
+    sigterm_callback *earlier = atomic_exchange(&interceptor, callback);
     if (callback != NULL) {
         sigterm_watch();
     } else {
         step_aside();
     }
+    return earlier;
 }
 
 void sigterm_note_interpreters_action(void)
@@ -183,7 +220,9 @@ void sigterm_note_interpreters_action(void)
     struct sigaction now = current_action();
     int action = action_behind(&now); /* the sampler may have been quicker */
     const struct sigaction *theirs = action != NOT_OURS ? &replaced[action] : &now;
-    if (!means_default(theirs) && theirs->sa_handler != SIG_IGN) {
+    is_handled_in_python = !means_default(theirs) && theirs->sa_handler != SIG_IGN;
+    left_alone = NULL;
+    if (is_handled_in_python) {
         interpreters_handler = theirs->sa_sigaction;
         step_aside();
     }
@@ -196,13 +235,25 @@ bool sigterm_would_kill(void)
     return means_default(&now);
 }
 
+bool sigterm_is_pending(void)
+{
+    sigset_t pending;
+    sigset_t mask = signals_block(); /* only blocked signals count */
+    sigpending(&pending);
+    signals_restore(&mask);
+    return sigismember(&pending, SIGTERM) == 1;
+}
+
 void sigterm_kill(void)
 {
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, SIGTERM);
-    interceptor = NULL;
-    handler *other = atomic_exchange(&other_copys_stand_in, NULL);
+    handler *other = NULL;
+    if (owner == getpid()) {
+        interceptor = NULL;
+        other = atomic_exchange(&other_copys_stand_in, NULL);
+    }
     struct sigaction next = other != NULL ? stand_in(other) : replaced[DEFAULT];
     sigaction(SIGTERM, &next, NULL);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
@@ -226,6 +277,7 @@ bool sigterm_repeat_after(int64_t delay_ns)
 
 void sigterm_forget(void)
 {
+    owner = getpid();
     repeat_timer = -1;
     is_adding = false;
 }
@@ -277,16 +329,24 @@ static void stand_in_front(int action, siginfo_t *info, void *context)
 {
     const struct sigaction *theirs = &replaced[action];
     struct sigaction now = current_action();
+    /* A handler that was set a second time may have saved us as the one to chain to. */
+    if (calls[action].tid == thread_native_id() && clock_monotonic_ns() < calls[action].until_ns) {
+        return;
+    }
     if (action_behind(&now) == action && theirs->sa_sigaction != interpreters_handler) {
-        keep_sender_through_repeats(info);
-        bool exits = theirs->sa_handler == _exit || theirs->sa_handler == _Exit;
-        if (!may_pass_on(exits ? SIGTERM_EXITS : SIGTERM_IS_HANDLED)) {
+        if (now.sa_flags & SA_SIGINFO) { /* signal() restores us without it */
+            keep_sender_through_repeats(info);
+        }
+        if (!may_pass_on(is_exit(theirs) ? SIGTERM_EXITS : SIGTERM_IS_HANDLED)) {
             return;
         }
         /* Their handler finds the action as it would have without us. */
         replace(&now, (unsigned)theirs->sa_flags & SA_RESETHAND ? &replaced[DEFAULT] : theirs);
     }
+    calls[action].until_ns = clock_monotonic_ns() + NS_PER_S;
+    calls[action].tid = thread_native_id();
     call(theirs, info, context);
+    calls[action].tid = 0;
 }
 
 static void on_sigterm(int action, siginfo_t *info, void *context)

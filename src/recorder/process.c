@@ -21,8 +21,8 @@ static pthread_key_t main_thread_key;
 static bool has_main_thread_key;
 static _Atomic bool has_main_thread_ended;
 
-/* A thread is in process_exit_now(), and so has decided the status. */
-static _Atomic bool is_exiting;
+/* The thread that is in os._exit() or flushing for an exec, and so has decided the ending; or 0. */
+static _Atomic int32_t ending_thread;
 
 /* This is how the child of a fork from another thread usually ends. */
 static void on_main_thread_end(void *unused)
@@ -62,7 +62,7 @@ static void in_child(void)
     alloc_hooks_forget();
     termination_forget();
     sigint_watch_end(true);
-    is_exiting = false;
+    ending_thread = 0;
     has_main_thread_ended = false;
     watch_this_thread_as_main();
 }
@@ -77,25 +77,31 @@ void process_install(void (*before)(void), void (*child)(void))
     }
 }
 
-/* While we delay one ending, the application's other threads run on. They must not replace it with
- * another, or start a process that would not have existed. */
-static void yield_to_earlier_ending(void)
+void process_yield_to_ending(void)
 {
     termination_finish_if_begun();
-    while (is_exiting) {
-        clock_sleep_ns(NS_PER_S);
+    for (int32_t tid; (tid = ending_thread) != 0 && tid != thread_native_id();) {
+        clock_sleep_ns(50 * NS_PER_MS);
     }
+}
+
+static void claim_ending(void)
+{
+    do {
+        process_yield_to_ending();
+    } while (!atomic_compare_exchange_strong(&ending_thread, &(int32_t){0}, thread_native_id()) &&
+             ending_thread != thread_native_id());
 }
 
 ending_guard process_begin_ending(void)
 {
-    yield_to_earlier_ending();
+    process_yield_to_ending();
     return (ending_guard){timers_pause(), sigint_watch_begin(SIGINT_SWALLOW)};
 }
 
 void process_leave_ending(const ending_guard *guard)
 {
-    yield_to_earlier_ending();
+    process_yield_to_ending();
     sigint_watch_end(guard->is_watching);
     timers_resume(&guard->timers);
 }
@@ -131,10 +137,8 @@ void process_watch_exit(const recorder_config *config)
 void process_exit_now(int status, void (*last_step)(void))
 {
     if (recorders_have_something_to_send() || last_step != NULL) {
+        claim_ending();
         process_begin_ending();
-        if (atomic_exchange(&is_exiting, true)) {
-            yield_to_earlier_ending();
-        }
         signals_disarm();
         recorders_stop_at_exit();
         termination_finish_if_begun();
@@ -148,17 +152,19 @@ void process_exit_now(int status, void (*last_step)(void))
 /* The recorders go on, as an exec can fail. Its timers and a Ctrl-C are still the application's. */
 void process_before_exec(void)
 {
-    yield_to_earlier_ending();
+    process_yield_to_ending();
     if (recorders_have_something_to_send()) {
+        claim_ending();
         ending_guard guard = {timers_pause(), sigint_watch_begin(SIGINT_PASS_ON)};
         recorders_flush_for_ending();
         process_leave_ending(&guard);
+        ending_thread = 0;
     }
 }
 
 void process_pause(void)
 {
-    yield_to_earlier_ending();
+    process_yield_to_ending();
     recorders_pause();
 }
 
@@ -167,9 +173,16 @@ void process_resume(void)
     recorders_resume();
 }
 
-void process_flush_on_sigterm(bool on)
+bool process_flush_on_sigterm(bool on)
 {
-    termination_flush_first(on);
+    return termination_flush_first(on);
+}
+
+void process_note_signal_sent(long number)
+{
+    if (number == SIGTERM) {
+        termination_wait_for_own_signal();
+    }
 }
 
 void process_note_signal_action(long number)

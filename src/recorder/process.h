@@ -28,7 +28,7 @@
  * On a SIGTERM that has no Python handler, if flushing is on (see termination.h)
  *   1. Each recorder that has an exporter is flushed.
  *   2. The signal takes its default action, or goes on to the handler that C code has set.
- * Around os.setuid(), os.unshare() and their relatives
+ * Around os.setuid() and its relatives, and an os.unshare() that needs a single thread
  *   1. Our threads end, and afterwards start again with the caller's credentials.
  *
  * Ownership: one per process. The fork and exit handlers are never removed.
@@ -47,7 +47,8 @@ void process_install(void (*before)(void), void (*child)(void));
 /* Between recorder_new() and recorder_start(). */
 void process_watch_exit(const recorder_config *config);
 
-/* Around a fork or a change of credentials, without the GIL. */
+/* Around a fork or a change of credentials. Keep the GIL for the pause: a thread that took it and
+ * stayed in C would leave a SIGTERM with no thread of ours to flush. */
 void process_pause(void);
 void process_resume(void);
 
@@ -64,5 +65,10 @@ void process_leave_ending(const ending_guard *guard);
 _Noreturn void process_exit_now(int status, void (*last_step)(void));
 void process_before_exec(void);
 
-void process_flush_on_sigterm(bool on);
+/* While we delay an ending, the application's other threads run on. They must not replace it with
+ * another, or start a process that would not have existed. This does not return during one. */
+void process_yield_to_ending(void);
+
+bool process_flush_on_sigterm(bool on);       /* returns whether it was on */
+void process_note_signal_sent(long number);   /* does not return if that has ended the process */
 void process_note_signal_action(long number); /* the interpreter has just set it */

@@ -34,7 +34,8 @@ struct recorder {
     _Atomic int64_t stop_deadline_ns; /* 0 until a stop begins */
     bool is_ending_exporter;
 
-    bool is_stuck; /* its thread outlived the stop, so it is never freed */
+    _Atomic bool lacks_threads; /* they could not be restarted, so a flush would wait in vain */
+    bool is_stuck;              /* its thread outlived the stop, so it is never freed */
     _Atomic bool is_stopped;
     wakeup stopped;
 };
@@ -103,14 +104,14 @@ static flush_progress begin_flush(recorder *rec, int64_t deadline_ns)
 static bool continue_flush(recorder *rec, flush_progress *flush, int64_t until_ns)
 {
     flush->deadline_ns = cut_by_ctrl_c(flush->deadline_ns);
-    until_ns = earlier(until_ns, flush->deadline_ns);
+    until_ns = rec->lacks_threads ? 0 : earlier(until_ns, flush->deadline_ns);
     if (flush->drain_ticket == 0 &&
         sampling_thread_wait(&rec->sampling, flush->close_ticket, until_ns)) {
         flush->drain_ticket = exporter_drain(rec->exporter);
     }
     flush->is_drained =
         flush->drain_ticket != 0 && exporter_wait(rec->exporter, flush->drain_ticket, until_ns);
-    return flush->is_drained || clock_monotonic_ns() >= flush->deadline_ns;
+    return flush->is_drained || rec->lacks_threads || clock_monotonic_ns() >= flush->deadline_ns;
 }
 
 static void flush_until(recorder *rec, int64_t deadline_ns)
@@ -155,7 +156,9 @@ static bool is_exporting(const recorder *rec)
 static int resume(recorder *rec)
 {
     int error = is_exporting(rec) ? exporter_resume(rec->exporter) : 0;
-    return error != 0 ? error : pausable_thread_resume(&rec->sampling.thread);
+    error = error != 0 ? error : pausable_thread_resume(&rec->sampling.thread);
+    rec->lacks_threads = error != 0;
+    return error;
 }
 
 static bool replace_running(recorder *from, recorder *to)
@@ -446,7 +449,9 @@ bool recorders_are_encoding(ending_flush *flush)
 void recorders_flush_for_ending(void)
 {
     ending_flush flush = {0};
-    recorders_resume(); /* another thread may be forking */
-    while (!recorders_continue_flush(&flush, next_check_ns(INT64_MAX))) {
-    }
+    do {
+        if (is_paused) { /* by another thread's fork, which may be waiting for our GIL */
+            recorders_resume();
+        }
+    } while (!recorders_continue_flush(&flush, next_check_ns(INT64_MAX)));
 }

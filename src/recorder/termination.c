@@ -10,9 +10,11 @@
 #define CHECK_INTERVAL_NS (4 * NS_PER_MS)
 #define SHORTEST_REPEAT_NS (100 * NS_PER_US)
 #define LONGEST_REPEAT_NS (10 * NS_PER_MS)
-#define REPEAT_EXPIRES_NS NS_PER_S /* the application may have taken the signal for itself */
+#define REPEAT_EXPIRES_NS NS_PER_S        /* the application may have taken the signal for itself */
+#define DELIVERY_WAIT_NS (50 * NS_PER_MS) /* every thread may be blocking the signal */
 #define HANDLER_WAIT_NS (400 * NS_PER_MS)
 
+static _Atomic unsigned signals_dropped;
 static _Atomic bool is_handling;
 static _Atomic int64_t kills_until_ns; /* while a fatal signal is being handled or repeated */
 
@@ -59,12 +61,13 @@ static bool wait_for_flush(sigterm_outcome outcome)
 
 static bool flush_first(sigterm_outcome outcome)
 {
-    if (!recorders_have_something_to_send()) {
-        return true; /* as in a vfork() child, whose memory is its parent's */
-    }
     if (outcome == SIGTERM_IS_DROPPED) { /* nothing ends, but SIGKILL may follow */
+        signals_dropped++;
         recorders_close_windows();
         return true;
+    }
+    if (!recorders_have_something_to_send()) {
+        return true; /* as in a vfork() child, whose memory is its parent's */
     }
     sigset_t mask = signals_block_all_but_sigint();
     if (atomic_exchange(&is_handling, true)) {
@@ -94,9 +97,9 @@ static bool flush_first(sigterm_outcome outcome)
     return is_done;
 }
 
-void termination_flush_first(bool on)
+bool termination_flush_first(bool on)
 {
-    sigterm_intercept(on ? flush_first : NULL);
+    return sigterm_intercept(on ? flush_first : NULL) != NULL;
 }
 
 void termination_finish_if_begun(void)
@@ -105,6 +108,21 @@ void termination_finish_if_begun(void)
         recorders_flush_for_ending();
         sigterm_kill();
     }
+}
+
+/* Another thread may take the signal, and only a moment later. */
+void termination_wait_for_own_signal(void)
+{
+    int64_t deadline_ns = clock_monotonic_ns() + DELIVERY_WAIT_NS;
+    while (sigterm_would_kill() && sigterm_is_pending() && clock_monotonic_ns() < deadline_ns) {
+        clock_sleep_ns(SHORTEST_REPEAT_NS);
+    }
+    termination_finish_if_begun();
+}
+
+unsigned termination_signals_dropped(void)
+{
+    return signals_dropped;
 }
 
 void termination_forget(void)

@@ -15,10 +15,15 @@
 
 #include <stdbool.h>
 
-void termination_flush_first(bool on);
+bool termination_flush_first(bool on); /* returns whether it was on */
 
 /* Does not return if a SIGTERM that will kill the process is waiting for its flush. For a thread
  * that holds none of our locks, and is about to fork, exec or exit. */
 void termination_finish_if_begun(void);
+
+/* The same, just after this thread has sent SIGTERM, perhaps to its own process. */
+void termination_wait_for_own_signal(void);
+
+unsigned termination_signals_dropped(void); /* as process 1, where they would have gone unnoticed */
 
 void termination_forget(void);

@@ -174,7 +174,9 @@ def forks_among_threads():
 
 def sigterm():
     """The handler first passes signals on to the application, and then lets one end the process."""
-    raw.signal(signal.SIGTERM, raw.getpid)  # we stand only in front of a handler that is in C
+    received = []
+    in_c = ctypes.CFUNCTYPE(None, ctypes.c_int)(received.append)  # we stand in front of no other
+    raw.signal(signal.SIGTERM, in_c)
     profiler = new_profiler()
 
     def signal_this_thread():
@@ -187,6 +189,7 @@ def sigterm():
             in_threads(signal_this_thread, profiler.stop, signal_this_thread)
             in_threads(signal_this_thread, profiler.start, signal_this_thread)
             profiler.stop()
+        assert received
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         profiler.start()
         final_work(profiler)

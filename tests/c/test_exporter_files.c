@@ -238,6 +238,33 @@ static void test_a_checkpoint_is_one_uncounted_file_until_its_window_is_written(
     CHECK_EQ(files_like("unwanted*"), 0);
 }
 
+static void test_a_checkpoint_takes_a_new_name_when_the_old_one_is_another_users(void)
+{
+    if (geteuid() != 0) {
+        return;
+    }
+    char folder[] = "/tmp/ddprof-XXXXXX";
+    char prefix[64];
+    char pattern[64];
+    CHECK(mkdtemp(folder) != NULL && chmod(folder, 01777) == 0);
+    snprintf(prefix, sizeof prefix, "%s/out", folder);
+    snprintf(pattern, sizeof pattern, "%s/*", folder);
+    exporter *exp = start((exporter_config){.output_prefix = prefix});
+    submit_checkpoint(exp, 1);
+    exporter_pause(exp);
+    CHECK(seteuid(65534) == 0 && exporter_resume(exp) == 0);
+    submit_checkpoint(exp, 2);
+    submit_checkpoint(exp, 3);
+    CHECK(stop_expecting(exp, 0, 0, 0).last_error[0] == '\0');
+    CHECK_EQ(seteuid(0), 0);
+
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found); /* NOLINT(concurrency-mt-unsafe): no other thread globs */
+    CHECK(found.gl_pathc == 2 && unlink(found.gl_pathv[0]) == 0 && unlink(found.gl_pathv[1]) == 0);
+    globfree(&found);
+    CHECK_EQ(rmdir(folder), 0);
+}
+
 int main(void)
 {
     RUN(test_numbers_continue_skip_what_exists_and_restart_in_a_child);
@@ -247,5 +274,6 @@ int main(void)
     RUN(test_a_hung_disk_holds_up_neither_uploads_nor_a_pause_nor_the_stop);
     RUN(test_a_stop_frees_nothing_that_a_slowly_pausing_thread_still_uses);
     RUN(test_a_checkpoint_is_one_uncounted_file_until_its_window_is_written);
+    RUN(test_a_checkpoint_takes_a_new_name_when_the_old_one_is_another_users);
     return 0;
 }

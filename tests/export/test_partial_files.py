@@ -66,6 +66,15 @@ def test_it_is_not_counted_beside_its_finished_window_but_is_beside_another(fold
     assert Profile.load(*list(folders.values())[:2], copy).total("wall-time") == whole + killed
 
 
+def test_of_two_for_one_window_the_later_counts(folders, tmp_path):
+    """A process leaves two if it changes its user and may then not replace the first."""
+    [earlier], [later] = folders["earlier"].iterdir(), folders["finished"].iterdir()
+    for first, second in (earlier, later), (later, earlier):
+        shutil.copy(first, tmp_path / f"out.1.{0:016}.partial")
+        shutil.copy(second, tmp_path / f"out.1.{1:016}.partial")
+        assert Profile.load(tmp_path).total("wall-time") == Profile.load(later).total("wall-time")
+
+
 def test_one_that_is_finished_while_the_folder_is_read(folders, tmp_path, monkeypatch):
     [partial], [finished] = folders["earlier"].iterdir(), folders["finished"].iterdir()
     shutil.copy(partial, tmp_path)

@@ -214,10 +214,12 @@ def test_once_os_exit_is_called_no_signal_changes_the_status(number):
 
 
 @pytest.mark.interpreter
-def test_a_thread_that_ends_the_program_meanwhile_does_not_replace_the_status():
-    """Without a GIL, the other threads run on while os._exit() waits."""
-    source = "import threading; threading.Thread(target=os._exit, args=(7,), daemon=True).start()"
-    with waiting_for_an_answer(source + "; input()") as (process, connection):
+@pytest.mark.parametrize("first", ["os._exit(7)", EXEC.format(7)], ids=["os._exit", "exec"])
+@pytest.mark.parametrize("second", ["", "os._exit(3)"])
+def test_a_thread_that_ends_the_program_meanwhile_does_not_replace_the_status(first, second):
+    """Without a GIL, the other threads run on while the first waits."""
+    source = f"import threading; threading.Thread(target=lambda: {first}, daemon=True).start()"
+    with waiting_for_an_answer(f"{source}; input(); {second}") as (process, connection):
         print(file=process.stdin, flush=True)
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(0.2)

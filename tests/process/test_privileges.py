@@ -29,9 +29,11 @@ def refused(function, *arguments):
 
 @pytest.fixture
 def run(ddprof_agent, tmp_path):
-    def run(source):
+    def run(source, **settings):
         """With all three of our threads, which must go on working afterwards."""
-        env = switched_on(ddprof_agent.url, output_prefix=tmp_path / "out", export="datadog,file")
+        env = switched_on(
+            ddprof_agent.url, output_prefix=tmp_path / "out", export="datadog,file", **settings
+        )
         run_python("-c", with_jobs(f"{CAPABILITIES}before()\n{source}\nafter()"), env=env)
         assert list(jobs_by_process(ddprof_agent).values()) == [{"before", "after"}]
 
@@ -88,6 +90,19 @@ for mask in SETGID | SETUID, 0:
 
 
 @needs_root
+def test_changes_that_c_code_makes_on_another_thread(run):
+    """The main thread then changes at about the same time as ours, and in no fixed order."""
+    run("""
+import threading
+def change():
+    for _ in range(500):
+        assert libc.seteuid(9) == libc.seteuid(0) == 0
+thread = threading.Thread(target=change)
+thread.start()
+thread.join()""")
+
+
+@needs_root
 @pytest.mark.parametrize("call", ["capget", "capset"])
 def test_a_sandbox_that_is_entered_later_may_kill_for_our_calls(call, tmp_path):
     """At 2 Hz, so that our threads are asleep when it is entered."""
@@ -107,11 +122,13 @@ with Profiler(output_prefix="out", rate=2) as profiler:
 
 @pytest.mark.interpreter
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="os.unshare is new in 3.12")
-def test_a_call_that_needs_a_single_thread(run):
-    source = "import os; os.unshare(os.CLONE_NEWUSER)"
+@pytest.mark.parametrize("flag", ["CLONE_NEWUSER", "CLONE_NEWPID", "CLONE_NEWNET"])
+def test_a_new_namespace(flag, run):
+    """The first needs a single thread, the second allows no new one, and the third has no Agent."""
+    source = f"import os; os.unshare(os.{flag})"
     if run_python("-c", source, status=None).returncode:
-        pytest.skip("needs user namespaces")
-    run(source)
+        pytest.skip("needs namespaces")
+    run(source, code_provenance=False)
 
 
 ADDRESS_SPACE = """

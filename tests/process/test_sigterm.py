@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import termios
 import textwrap
 import time
 from pathlib import Path
@@ -46,11 +47,13 @@ volatile int calls;
 static struct sigaction earlier;
 static void like_pytorch(int number, siginfo_t *info, void *context)
 {
+#ifndef NEVER_EXITS
     if (info->si_pid == getppid()) {
         _exit(0);
     }
     signal(number, SIG_DFL);
     raise(number);
+#endif
 }
 static void chain(int number, siginfo_t *info, void *context)
 {
@@ -72,6 +75,30 @@ void set_like_pytorch(void) { set(like_pytorch, SA_NODEFER, 0); }
 void set_chain(void) { set(chain, 0, &earlier); }
 void set_count(void) { set(count, 0, 0); }
 void set_once(void) { set(count, SA_RESETHAND, 0); }
+void restore_if_mine(void)
+{
+    struct sigaction now;
+    sigaction(SIGTERM, 0, &now);
+    if (now.sa_sigaction == chain) {
+        sigaction(SIGTERM, &earlier, 0);
+    }
+}
+void ensure_chain(void)
+{
+    struct sigaction old;
+    set(chain, 0, &old);
+    if (old.sa_sigaction != chain) {
+        earlier = old;
+    }
+}
+void kill_a_vfork_child(void)
+{
+    if (vfork() == 0) {
+#ifndef NEVER_EXITS
+        kill(getpid(), SIGTERM);
+#endif
+    }
+}
 void restore(void) { sigaction(SIGTERM, &earlier, 0); }
 """
 
@@ -108,6 +135,7 @@ def libraries(tmp_path_factory):
     for name, source in ("handlers", HANDLERS), ("locked", LOCKED_SOCKETS):
         (folder / f"{name}.c").write_text(source)
         run("cc", "-shared", "-fPIC", "-o", f"{name}.so", f"{name}.c", cwd=folder)
+    run("cc", "-shared", "-fPIC", "-DNEVER_EXITS", "-o", "gentle.so", "handlers.c", cwd=folder)
     return folder
 
 
@@ -147,6 +175,12 @@ BOTH = {"before", "after"}
         pytest.param(START + RAISE_AGAIN + WAIT, -15, BOTH, id="raised again"),
         pytest.param(FAULTHANDLER + START + WAIT, -15, {"before"}, id="faulthandler before"),
         pytest.param(START + FAULTHANDLER + "after()\n" + WAIT, -15, BOTH, id="faulthandler after"),
+        pytest.param(
+            START + "handlers.kill_a_vfork_child()\n" + WAIT,
+            -15,
+            {"before"},
+            id="after one in a vfork child",
+        ),
         pytest.param(START + BY_ADDRESS + WAIT, 15, BOTH, id="_exit as the handler"),
         pytest.param(START + LIKE_PYTORCH + WAIT, 0, BOTH, id="C handler that exits"),
         pytest.param(HANDLE + START + LIKE_PYTORCH + WAIT, 0, BOTH, id="the same over Python's"),
@@ -173,10 +207,44 @@ def test_the_applications_handler_does_not_wait_for_a_silent_agent(handler, prea
         assert terminate_when_ready(preamble + source, env) == (9, "")
 
 
-def test_a_python_handler_causes_no_upload(preamble, ddprof_agent):
-    source = "signal.signal(15, after); before(); signal.raise_signal(15)"
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "signal.signal(15, after)\n",
+        "signal.signal(15, after)\n" + FAULTHANDLER,
+        "handlers.set_count()\n",
+    ],
+    ids=["Python", "Python under faulthandler", "C that cannot exit"],
+)
+def test_a_handler_that_cannot_end_the_process_behind_our_back_waits_for_no_upload(
+    setup, preamble, ddprof_agent
+):
+    preamble = preamble.replace("handlers.so", "gentle.so")
+    source = setup + "before(); signal.raise_signal(15)"
     run_python("-c", with_jobs(preamble + source), env=switched_on(ddprof_agent.url))
     assert len(ddprof_agent.uploads) == 1
+
+
+def test_a_library_that_cannot_exit_finds_its_own_handler_in_place(preamble, ddprof_agent):
+    source = "handlers.set_chain(); before(); handlers.restore_if_mine(); signal.raise_signal(15)"
+    source = preamble.replace("handlers.so", "gentle.so") + source
+    run_python("-c", with_jobs(source), env=switched_on(ddprof_agent.url), status=-15)
+    assert list(jobs_by_process(ddprof_agent).values()) == [{"before"}]
+
+
+def test_curses_still_restores_the_terminal(ddprof_agent):
+    pytest.importorskip("curses")
+    source = "import curses; curses.initscr(); curses.noecho(); curses.cbreak(); before(); os.kill(os.getpid(), 15)"
+    master, terminal = os.openpty()
+    with open(master), open(terminal) as file:
+        usual = termios.tcgetattr(file)
+        env = switched_on(ddprof_agent.url) | {"TERM": "vt100"}
+        with started_code(source, env=env, stdin=file, stdout=file) as process:
+            status, errors = process.wait(), process.stderr.read()
+        if "could not find terminal" in errors or "terminfo" in errors:
+            pytest.skip("needs a terminal database")
+        assert (status, termios.tcgetattr(file)) == (1, usual)
+    wait_until(lambda: list(jobs_by_process(ddprof_agent).values()) == [{"before"}])
 
 
 @pytest.mark.parametrize(
@@ -186,6 +254,7 @@ def test_a_python_handler_causes_no_upload(preamble, ddprof_agent):
         ("set_count set_chain", 11),
         ("set_count set_chain restore", 10),
         ("set_once", 10),
+        ("ensure_chain ensure_chain", 1),
     ],
 )
 def test_c_handlers_chain_and_are_restored_as_they_would_be(steps, calls, preamble, ddprof_agent):
@@ -234,10 +303,20 @@ def test_the_thread_does_not_run_on_while_the_agent_is_slow():
                 assert (process.wait(), process.stdout.read()) == (-15, "")
 
 
-@pytest.mark.parametrize("ending", ["os._exit(1)", "os.execv('/bin/true', ['true'])", "os.fork()"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "os._exit(1)",
+        "os.execv('/bin/true', ['true'])",
+        "os.fork()",
+        "os.system('true')",
+        "subprocess.run('true')",
+        "os.kill(os.getpid(), 15)",
+    ],
+)
 def test_another_thread_cannot_outrun_it(ending):
     source = f"""
-        import threading
+        import subprocess, threading
         threading.Thread(target=lambda: (input(), {ending}, print("it ran on"))).start()
         print("ready")
         time.sleep(1e3)
@@ -286,7 +365,21 @@ def test_process_1_lives_on_as_it_would_and_sends_its_window_ahead_of_sigkill(dd
     apart = ["unshare", "--pid", "--fork", *(["--map-root-user"] if os.geteuid() else [])]
     if run("env", *apart, "true", status=None).returncode:
         pytest.skip("needs a namespace, to be process 1")
-    source = "before(); os.kill(1, 15); input(); after(); sys.exit(3)"
+    source = """
+        import signal, threading
+        signal.signal(signal.SIGUSR1, after)
+        before()
+        def send():
+            time.sleep(0.1)  # for the pause to begin
+            os.kill(1, 15)
+            input()
+            while True:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+                time.sleep(0.5)
+        threading.Thread(target=send, daemon=True).start()
+        signal.pause()
+        sys.exit(3)
+    """
     env = switched_on(ddprof_agent.url)
     with started(*apart, sys.executable, "-c", with_jobs(source), env=env) as process:
         ddprof_agent.wait(1, TIMEOUT)

@@ -134,7 +134,7 @@ def test_one_module_in_each_language_owns_fork_exit_and_signals():
     assert files_with(call_of("sigaction"), C_CODE) == handlers
     assert folders_with(r'include "os/sigterm\.h"') == {"os", "recorder"}
 
-    hooks = r"atexit\.register\(|register_at_fork\(|\.hook_builtins\("
+    hooks = r"atexit\.register\(|register_at_fork\("
     assert files_with(hooks, PYTHON) == {"ddprof_native/_runtime/process.py"}
 
 

@@ -6,6 +6,7 @@
 #include "os/file.h"
 #include "os/self.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -89,6 +90,12 @@ static int64_t step(void *owner)
     file_writer *writer = owner;
     if (writer->is_writing) {
         writer->error = write_body(writer);
+        if (writer->error == EPERM && writer->is_checkpoint && writer->has_partial) {
+            /* In a folder such as /tmp, only the user that we were may replace the old one. */
+            unique_name(writer->path, "partial", writer->partial);
+            writer->has_partial = false;
+            writer->error = write_body(writer);
+        }
         buffer_free(&writer->body);
         writer->is_writing = false;
     }
