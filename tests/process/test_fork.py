@@ -376,7 +376,7 @@ def test_a_fork_at_any_depth_of_recursion_is_profiled_and_quiet(run, ddprof_agen
             if more:
                 return down(more - 1)
             pid = os.fork()
-            for _ in range(10):  # lets pending calls run
+            for _ in "0123456789":  # lets pending calls run, and needs no recursion itself
                 pass
             return pid
         parent, forked = os.getpid(), 0

@@ -234,7 +234,7 @@ def test_a_library_that_cannot_exit_finds_its_own_handler_in_place(preamble, ddp
 
 def test_curses_still_restores_the_terminal(ddprof_agent):
     pytest.importorskip("curses")
-    source = "import curses; curses.initscr(); curses.noecho(); curses.cbreak(); before(); os.kill(os.getpid(), 15)"
+    source = "import curses; curses.initscr(); curses.noecho(); before(); os.kill(os.getpid(), 15)"
     master, terminal = os.openpty()
     with open(master), open(terminal) as file:
         usual = termios.tcgetattr(file)

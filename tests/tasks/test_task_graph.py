@@ -181,7 +181,9 @@ def test_a_task_has_the_same_prefix_whether_it_runs_or_awaits(ddprof, run):
     run(by_gather(alternate()))
 
     def prefix(sample):
-        return sample.frames[: short_names(sample).index("alternate")]
+        """Between its steps, the loop may be caught on another line of run_forever()."""
+        frames = sample.frames[: short_names(sample).index("alternate")]
+        return tuple(f.name if f.name.endswith(".run_forever") else f for f in frames)
 
     own = ddprof.stop().filter(function=alternate.__qualname__)
     assert {"running", "awaiting"} <= label_values(own, "thread state")
