@@ -8,6 +8,8 @@
 /* Long enough for any step. After it a fork goes ahead beside the thread, which is safe. */
 #define MAX_WAIT_NS NS_PER_S
 
+#define CAPABILITY_CHECK_NS (40 * NS_PER_MS) /* as its system calls would add to every tick */
+
 enum {
     REQUEST_RUN,
     REQUEST_PAUSE,
@@ -23,10 +25,17 @@ static void run(void *argument)
         t->work->begin(t->owner);
     }
     capabilities privileges = capabilities_of_this_thread();
+    uint32_t seen_at_check = 0;
+    int64_t check_at_ns = 0;
     for (;;) {
         uint32_t seen = wakeup_count(&t->wake);
-        if (capabilities_follow_main_thread(&privileges) && t->follower != NULL) {
-            pausable_thread_wake(t->follower);
+        int64_t now_ns = clock_monotonic_ns();
+        if (seen != seen_at_check || now_ns >= check_at_ns) {
+            if (capabilities_follow_main_thread(&privileges) && t->follower != NULL) {
+                pausable_thread_wake(t->follower);
+            }
+            seen_at_check = seen;
+            check_at_ns = now_ns + CAPABILITY_CHECK_NS;
         }
         int64_t due_ns = t->work->step(t->owner);
         t->steps++;

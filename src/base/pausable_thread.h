@@ -1,7 +1,7 @@
 /* pausable_thread.h: a thread that works in short steps, and can end between any two of them.
  *
  * Pausing ends the thread, so that a fork does not see it, and resuming starts a new one. The work
- * must therefore keep nothing on the stack between steps. Before each step the thread gives up any
+ * must therefore keep nothing on the stack between steps. Between steps the thread gives up any
  * capability that the main thread no longer has.
  *
  * Ownership: the caller owns the structure, and sets its first three fields. The rest is zeros.

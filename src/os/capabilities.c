@@ -189,7 +189,7 @@ void capabilities_prepare_thread(void)
     capabilities own = capabilities_of_this_thread();
     if (!are_none(&own)) {
         /* We cannot ask whether the main thread keeps its own through a change of user. If it does
-         * not, ours go at the next step. */
+         * not, ours go at the next check. */
         prctl(PR_SET_KEEPCAPS, 1);
         hook_change_of_user();
     }

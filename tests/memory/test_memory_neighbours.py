@@ -10,7 +10,7 @@ from support import WITH_HELPERS, messages, run_code
 
 import ddprof_native
 
-pytestmark = pytest.mark.interpreter
+pytestmark = [pytest.mark.interpreter, pytest.mark.slow]
 
 PASSED_ON, REFUSED, SERVED_FROM_CACHE = range(3)
 
