@@ -13,10 +13,6 @@
 /* A stop must outlast a tick and the closing of a window, however short the upload timeout. */
 #define LEAST_SAMPLER_WAIT_NS (2 * NS_PER_S)
 
-/* After Ctrl-C, a destination that answers promptly still gets its window. */
-#define WAIT_AFTER_CTRL_C_NS (250 * NS_PER_MS)
-#define CTRL_C_CHECK_NS (50 * NS_PER_MS)
-
 /* Most forks end in exec or _exit within both of these, and have nothing to tell. */
 #define NEWBORN_AGE_NS (30 * NS_PER_MS)
 #define NEWBORN_CPU_NS (2 * NS_PER_MS)
@@ -77,47 +73,15 @@ static bool watch_for_ctrl_c(void)
     return thread_is_main(thread_native_id()) && sigint_watch_begin(SIGINT_PASS_ON);
 }
 
-static int64_t earlier(int64_t a_ns, int64_t b_ns)
-{
-    return a_ns < b_ns ? a_ns : b_ns;
-}
-
-static int64_t cut_by_ctrl_c(int64_t deadline_ns)
-{
-    int64_t seen_ns = sigint_seen_at_ns();
-    return seen_ns != 0 ? earlier(deadline_ns, seen_ns + WAIT_AFTER_CTRL_C_NS) : deadline_ns;
-}
-
-static int64_t next_check_ns(int64_t deadline_ns)
-{
-    return earlier(deadline_ns, clock_monotonic_ns() + CTRL_C_CHECK_NS);
-}
-
-static flush_progress begin_flush(recorder *rec, int64_t deadline_ns)
-{
-    return (flush_progress){.of_recorder_made_at_ns = rec->made_at_ns,
-                            .deadline_ns = deadline_ns,
-                            .close_ticket = sampling_thread_flush(&rec->sampling)};
-}
-
-/* Waits until `until_ns` at the latest. True once it is over: delivered, failed or timed out. */
 static bool continue_flush(recorder *rec, flush_progress *flush, int64_t until_ns)
 {
-    flush->deadline_ns = cut_by_ctrl_c(flush->deadline_ns);
-    until_ns = rec->lacks_threads ? 0 : earlier(until_ns, flush->deadline_ns);
-    if (flush->drain_ticket == 0 &&
-        sampling_thread_wait(&rec->sampling, flush->close_ticket, until_ns)) {
-        flush->drain_ticket = exporter_drain(rec->exporter);
-    }
-    flush->is_drained =
-        flush->drain_ticket != 0 && exporter_wait(rec->exporter, flush->drain_ticket, until_ns);
-    return flush->is_drained || rec->lacks_threads || clock_monotonic_ns() >= flush->deadline_ns;
+    return rec->lacks_threads || flush_continue(&rec->sampling, flush, until_ns);
 }
 
 static void flush_until(recorder *rec, int64_t deadline_ns)
 {
-    flush_progress flush = begin_flush(rec, deadline_ns);
-    while (!continue_flush(rec, &flush, next_check_ns(deadline_ns))) {
+    flush_progress flush = flush_begin(&rec->sampling, deadline_ns);
+    while (!continue_flush(rec, &flush, next_ctrl_c_check_ns(deadline_ns))) {
     }
 }
 
@@ -219,7 +183,7 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     rec->is_ending_exporter = true;
     pthread_mutex_unlock(&lifecycle);
     if (rec->exporter != NULL) {
-        exporter_stop(rec->exporter, cut_by_ctrl_c(deadline_ns));
+        exporter_stop(rec->exporter, deadline_after_ctrl_c(deadline_ns));
     }
     pthread_mutex_lock(&lifecycle);
     replace_running(rec, NULL);
@@ -247,8 +211,9 @@ window *recorder_stop(recorder *rec, bool flush)
     unlock_lifecycle(&mask);
     bool is_watching = rec->exporter != NULL && !rec->is_stopped && watch_for_ctrl_c();
     window *last = is_first ? finish_stop(rec, flush, deadline_ns) : NULL;
-    while (!rec->is_stopped && clock_monotonic_ns() < cut_by_ctrl_c(rec->stop_deadline_ns)) {
-        int64_t until_ns = next_check_ns(rec->stop_deadline_ns);
+    while (!rec->is_stopped &&
+           clock_monotonic_ns() < deadline_after_ctrl_c(rec->stop_deadline_ns)) {
+        int64_t until_ns = next_ctrl_c_check_ns(rec->stop_deadline_ns);
         WAKEUP_WAIT_UNTIL(&rec->stopped, rec->is_stopped, until_ns);
     }
     sigint_watch_end(is_watching);
@@ -404,11 +369,12 @@ void recorders_close_windows(void)
 static recorder *flushing_recorder(ending_flush *flush, size_t slot)
 {
     recorder *rec = exporting_recorder(slot);
-    if (rec != NULL && flush->of[slot].of_recorder_made_at_ns != rec->made_at_ns) {
+    if (rec != NULL && flush->made_at_ns[slot] != rec->made_at_ns) {
+        flush->made_at_ns[slot] = rec->made_at_ns;
         int64_t stop_deadline_ns = rec->stop_deadline_ns;
-        flush->of[slot] =
-            begin_flush(rec, stop_deadline_ns != 0 ? stop_deadline_ns
-                                                   : clock_monotonic_ns() + rec->ending_timeout_ns);
+        flush->of[slot] = flush_begin(
+            &rec->sampling, stop_deadline_ns != 0 ? stop_deadline_ns
+                                                  : clock_monotonic_ns() + rec->ending_timeout_ns);
     }
     return rec;
 }
@@ -453,5 +419,5 @@ void recorders_flush_for_ending(void)
         if (is_paused) { /* by another thread's fork, which may be waiting for our GIL */
             recorders_resume();
         }
-    } while (!recorders_continue_flush(&flush, next_check_ns(INT64_MAX)));
+    } while (!recorders_continue_flush(&flush, next_ctrl_c_check_ns(INT64_MAX)));
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "export/exporter.h"
+#include "recorder/flush.h"
 #include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
@@ -61,16 +62,9 @@ void recorders_stop(void);
 void recorders_stop_at_exit(void); /* only those that have an exporter */
 void recorders_flush_for_ending(void);
 
-typedef struct {
-    int64_t of_recorder_made_at_ns;
-    int64_t deadline_ns;
-    uint64_t close_ticket;
-    uint64_t drain_ticket; /* 0 until the window is closed */
-    bool is_drained;
-} flush_progress;
-
 /* A flush that a signal handler can leave and come back to. It starts as all zeros. */
 typedef struct {
+    int64_t made_at_ns[MAX_RECORDERS]; /* of the recorder that each progress is for */
     flush_progress of[MAX_RECORDERS];
 } ending_flush;
 

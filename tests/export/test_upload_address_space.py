@@ -12,10 +12,13 @@ import pytest
 from receivers import Identity, Receiver, address
 from support import TIMEOUT, WITH_HELPERS, run, run_code
 
-pytestmark = pytest.mark.skipif(
-    platform.libc_ver()[0] != "glibc" or "asan" in os.environ.get("LD_PRELOAD", ""),
-    reason="needs glibc's malloc()",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        platform.libc_ver()[0] != "glibc" or "asan" in os.environ.get("LD_PRELOAD", ""),
+        reason="needs glibc's malloc()",
+    ),
+]
 
 # Every name is 127.0.0.1, and no server is asked.
 RESOLVER = """
