@@ -10,16 +10,29 @@
 /* A killed process is to lose at most five seconds, which leaves one for encoding and writing. */
 #define PARTIAL_INTERVAL_NS (4 * NS_PER_S)
 
-checkpoint_timer checkpoint_timer_start(exporter *exp, bool is_only_window, int64_t now_ns)
+/* Masters kill their workers, as Celery does with those that a thread has forked. A young worker
+ * would lose most of its life, and its window is small, so it is saved more often. */
+static int64_t partial_interval_ns(const checkpoint_timer *timer, int64_t now_ns)
 {
-    checkpoint_timer timer = {.exporter = exp, .is_only_window = is_only_window};
+    int64_t by_age_ns = NS_PER_S + ((now_ns - timer->started_ns) / 8);
+    return timer->is_forked && by_age_ns < PARTIAL_INTERVAL_NS ? by_age_ns : PARTIAL_INTERVAL_NS;
+}
+
+checkpoint_timer checkpoint_timer_start(exporter *exp, bool is_only_window, bool is_forked,
+                                        int64_t now_ns)
+{
+    checkpoint_timer timer = {.exporter = exp,
+                              .is_only_window = is_only_window,
+                              .is_forked = is_forked,
+                              .started_ns = now_ns};
     checkpoint_timer_restart(&timer, now_ns);
     return timer;
 }
 
 void checkpoint_timer_restart(checkpoint_timer *timer, int64_t now_ns)
 {
-    timer->due_ns = now_ns + (timer->is_only_window ? LEAST_INTERVAL_NS : PARTIAL_INTERVAL_NS);
+    timer->due_ns =
+        now_ns + (timer->is_only_window ? LEAST_INTERVAL_NS : partial_interval_ns(timer, now_ns));
 }
 
 bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns, int64_t next_tick_ns)
@@ -45,6 +58,7 @@ void checkpoint_submit(checkpoint_timer *timer, window *copy, int64_t now_ns)
         timer->due_ns = now_ns + LEAST_INTERVAL_NS;
         return;
     }
-    timer->due_ns = now_ns + (timer->is_only_window ? interval_after(copy) : PARTIAL_INTERVAL_NS);
+    timer->due_ns = now_ns + (timer->is_only_window ? interval_after(copy)
+                                                    : partial_interval_ns(timer, now_ns));
     exporter_submit_checkpoint(timer->exporter, copy);
 }

@@ -13,10 +13,13 @@
 typedef struct {
     exporter *exporter;  /* NULL if no checkpoint is ever due */
     bool is_only_window; /* as under `run`, where the checkpoints are the file that the user sees */
+    bool is_forked;
+    int64_t started_ns;
     int64_t due_ns;
 } checkpoint_timer;
 
-checkpoint_timer checkpoint_timer_start(exporter *exp, bool is_only_window, int64_t now_ns);
+checkpoint_timer checkpoint_timer_start(exporter *exp, bool is_only_window, bool is_forked,
+                                        int64_t now_ns);
 void checkpoint_timer_restart(checkpoint_timer *timer, int64_t now_ns); /* for a new window */
 bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns, int64_t next_tick_ns);
 

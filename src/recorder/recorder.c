@@ -106,7 +106,8 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     rec->exporter = exp;
     rec->sampling.shares_descriptors = reader->mem_fd >= 0;
     sampler *s = sampler_new(&config->sampling, reader);
-    sampling_thread_init(&rec->sampling, s, exp, config->pace, config->upload_interval_ns);
+    sampling_thread_init(&rec->sampling, s, exp, config->pace, config->upload_interval_ns,
+                         forks > 0);
     *out = rec;
     return 0;
 }

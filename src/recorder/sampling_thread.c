@@ -123,7 +123,7 @@ static void end(void *owner, bool is_stop)
 }
 
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
-                          int64_t upload_interval_ns)
+                          int64_t upload_interval_ns, bool is_forked)
 {
     static const pausable_work sampling = {"ddprof-sampler", begin, step, end};
     int64_t now_ns = clock_monotonic_ns();
@@ -133,7 +133,7 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     st->exporter = exp;
     st->upload_interval_ns = upload_interval_ns;
     st->upload_at_ns = upload_interval_ns > 0 ? now_ns + upload_interval_ns : INT64_MAX;
-    st->checkpoints = checkpoint_timer_start(exp, upload_interval_ns == 0, now_ns);
+    st->checkpoints = checkpoint_timer_start(exp, upload_interval_ns == 0, is_forked, now_ns);
     pacer_start(&st->pacer, wanted, now_ns);
 }
 

@@ -43,7 +43,7 @@ typedef struct {
 /* `st` is all zeros but for shares_descriptors. With an interval of 0 there is only the last
  * window, and a flush gives the exporter a checkpoint of it. */
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
-                          int64_t upload_interval_ns);
+                          int64_t upload_interval_ns, bool is_forked);
 
 void sampling_thread_abandon(sampling_thread *st);
 

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from processes import started_code
+from processes import started_code, with_jobs
 from support import function_names, run_python, wait_until
 
 from ddprof_native import Profile
@@ -50,6 +50,24 @@ def test_a_killed_process_leaves_its_window_under_a_name_of_its_own(folders):
     assert "before" in function_names(profile)
     assert profile._header.duration_ns > 3.5e9
     assert "before" in run_python("-m", "ddprof_native", "report", folders["killed"]).stdout
+
+
+def test_a_young_forked_worker_is_saved_sooner(tmp_path):
+    source = """
+        import glob
+        from ddprof_native import Profiler
+        Profiler(output_prefix="out").start()
+        if pid := os.fork():
+            while not glob.glob(f"out.{pid}.*.partial"):
+                time.sleep(0.01)
+            os.kill(pid, 9)
+            os.wait()
+        else:
+            time.sleep(1e3)
+    """
+    run_python("-c", with_jobs(source), cwd=tmp_path)
+    [partial] = tmp_path.glob("*.partial")
+    assert Profile.load(partial)._header.duration_ns < 3.5e9
 
 
 def test_an_orderly_end_leaves_none(folders):

@@ -64,6 +64,8 @@ def test_celery(more, options, tmp_path):
     run_python(APPS / "workers.py", "celery", cwd=tmp_path)
     with started(sys.executable, "-m", *(CELERY + more).split(), **options) as process:
         wait_until(lambda: len(list(tmp_path.glob("*.done"))) == JOBS)
+        if more:  # at shutdown the kernel kills a worker that Celery forked from a thread
+            wait_until(lambda: len(list(tmp_path.glob("*.pprof"))) == JOBS)
         process.terminate()
         assert not messages(process.communicate()[1])
         assert process.returncode == 0
