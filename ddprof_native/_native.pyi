@@ -22,6 +22,7 @@ class Recorder:
         timeline: bool,
         task_markers: bool = False,
         stitch: bool = True,
+        cpu_timers: bool = True,
         stall_threshold: float = 0.1,
         memory: bool = False,
         memory_interval: int = ...,
@@ -47,6 +48,9 @@ SAMPLE_TYPES: tuple[tuple[str, str, str, bool], ...]
 def set_log_level(level: int, /) -> None: ...
 def log(level: int, message: bytes, /) -> None: ...
 def check_interpreter() -> None: ...
+def find_timer_obstacle() -> str:
+    """Why a recorder would have no CPU timers now, or nothing."""
+
 def fork_hooks(restart: Callable[[], None], /) -> dict[str, Callable[[], None]]:
     """The keywords for os.register_at_fork(). A child calls `restart` once its fork is over."""
 

@@ -183,6 +183,7 @@ TABLE = (
     Setting("log_level", parse.one_of(*LOG_LEVELS, warn="warning"), "warning"),
     Setting("rate", parse.hertz(1, 10000), 100.0, sampling=True),
     Setting("max_overhead", parse.percent, 2.0, sampling=True),
+    Setting("cpu_timers", parse.boolean, True, sampling=True),
     Setting("max_frames", parse.count(1, 4096), 256, "DD_PROFILING_MAX_FRAMES", sampling=True),
     Setting("timeline", parse.boolean, True, "DD_PROFILING_TIMELINE_ENABLED", sampling=True),
     Setting("stitch", parse.boolean, True, sampling=True),

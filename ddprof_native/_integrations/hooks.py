@@ -5,6 +5,7 @@ from . import _asyncio, _ddtrace, _gc, _imports, _opentelemetry, _patches, _pool
 
 _ATTACH = {
     "_posixsubprocess": _native.hook_builtins,
+    "_signal": _native.hook_builtins,
     "_curses": _native.hook_builtins,
     "threading": _threading.attach,
     "asyncio": _asyncio.attach,

@@ -1,4 +1,4 @@
-/* builtin_hooks.c: hooks on the built-in functions that start or end a process, deal with SIGTERM,
+/* builtin_hooks.c: hooks on the built-in functions that start or end a process, deal with signals,
  * or need our threads out of the way.
  *
  * The function object is changed in place. So it keeps its identity, name and signature, and the
@@ -70,10 +70,24 @@ static PyObject *around_exec(const hooked_call *call)
 /* uvicorn, for one, restores the default action and raises the signal at once. */
 static PyObject *around_signal(const hooked_call *call)
 {
+    int overflow;
+    long number = call->count > 0 && PyLong_Check(call->arguments[0])
+                      ? PyLong_AsLongAndOverflow(call->arguments[0], &overflow)
+                      : 0;
+    process_before_signal_action(number);
     PyObject *result = call_original(call);
-    if (result != NULL && PyLong_Check(call->arguments[0])) {
-        process_note_signal_action(PyLong_AsLong(call->arguments[0]));
+    process_after_signal_action(number);
+    if (result != NULL) {
+        process_note_signal_action(number);
     }
+    return result;
+}
+
+/* A thread blocks a signal in order to wait for it, and must not be handed ours. */
+static PyObject *around_sigmask(const hooked_call *call)
+{
+    PyObject *result = call_original(call);
+    process_note_signal_mask();
     return result;
 }
 
@@ -168,6 +182,7 @@ static PyObject *around_namespace(const hooked_call *call)
     X(pause, around_pause)                                                                         \
     X(initscr, around_initscr)                                                                     \
     X(signal, around_signal)                                                                       \
+    X(pthread_sigmask, around_sigmask)                                                             \
     X(setuid, without_our_threads)                                                                 \
     X(seteuid, without_our_threads)                                                                \
     X(setreuid, without_our_threads)                                                               \

@@ -2,10 +2,13 @@
  * span and labels to the worker. If anything in here fails, the callable still runs. */
 #include "binding/binding.h"
 
+#include "base/hash.h"
 #include "binding/proxy.h"
+#include "context/ended_jobs.h"
 #include "context/job_origin.h"
 #include "context/queued_jobs.h"
 #include "context/running_jobs.h"
+#include "os/clock.h"
 
 typedef struct {
     Proxy proxy;
@@ -40,6 +43,33 @@ static void set_variable(PyObject *variable, PyObject *value)
     Py_XDECREF(current);
 }
 
+/* The same for jobs that run the same code, as far as that is cheap to tell. */
+static uint64_t kind_of(const Job *job)
+{
+    PyObject *callable = job->proxy.wrapped;
+    callable = PyMethod_Check(callable) ? PyMethod_GET_FUNCTION(callable) : callable;
+    uintptr_t code = PyFunction_Check(callable)    ? (uintptr_t)PyFunction_GET_CODE(callable)
+                     : PyCFunction_Check(callable) ? (uintptr_t)PyCFunction_GET_FUNCTION(callable)
+                                                   : (uintptr_t)Py_TYPE(callable);
+    return hash_mix(job->submitted_from != NULL ? job->submitted_from->frames_hash : 0, code) | 1;
+}
+
+static running_job describe(const Job *job, uint64_t thread)
+{
+    const origin *from = job->submitted_from;
+    running_job running = {.frame = current_frame_address(),
+                           .origin = (uintptr_t)from,
+                           .origin_hash = from != NULL ? from->hash : 0};
+    /* Under gevent a job shares its thread, and so its clock, with the submitter and other jobs. */
+    job_list outer;
+    running_jobs_read(thread, &outer);
+    if (thread != job->submitter && outer.count == 0) {
+        running.group = (job_group){kind_of(job), from != NULL ? from->hash : thread};
+        running.cpu_at_start_ns = clock_own_cpu_ns();
+    }
+    return running;
+}
+
 static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     Job *job = (Job *)self;
@@ -53,13 +83,15 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
         to_restore[i] = thread == job->submitter ? get_variable(context_variables[i]) : NULL;
         set_variable(context_variables[i], job->context_values[i]);
     }
-    uint64_t number =
-        running_jobs_enter(thread, current_frame_address(), (uintptr_t)job->submitted_from,
-                           job->submitted_from != NULL ? job->submitted_from->hash : 0);
+    running_job running = describe(job, thread);
+    uint64_t number = running_jobs_enter(thread, &running);
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
     running_jobs_leave(thread, number);
+    if (running.group.kind != 0) {
+        ended_jobs_add(&(ended_job){running, current_thread_address(), thread, clock_own_cpu_ns()});
+    }
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         set_variable(context_variables[i], to_restore[i]);
         Py_XDECREF(to_restore[i]);

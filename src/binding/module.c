@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #include "base/log.h"
+#include "events/cpu_events.h"
 #include "interp/asyncio/asyncio_probe.h"
 #include "interp/gc_watch.h"
 #include "interp/module_slots.h"
@@ -44,6 +45,17 @@ static PyObject *check_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     }
     safe_reader_close(&reader);
     Py_RETURN_NONE;
+}
+
+static PyObject *find_timer_obstacle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    safe_reader reader;
+    if (!open_checked_reader(&reader)) {
+        return NULL;
+    }
+    timer_obstacle obstacle = cpu_events_find_obstacle(&reader);
+    safe_reader_close(&reader);
+    return PyUnicode_FromString(timer_obstacle_text(obstacle));
 }
 
 typedef const char *(*learner)(snapshot *snap, PyObject *arguments);
@@ -128,6 +140,7 @@ static PyObject *write_log(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 static PyMethodDef functions[] = {
     {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
+    {"find_timer_obstacle", find_timer_obstacle, METH_NOARGS, NULL},
     {"learn_threading", learn_threading, METH_VARARGS, NULL},
     {"learn_asyncio", learn_asyncio, METH_O, NULL},
     {"note_collection", AS_METHOD(note_collection), METH_FASTCALL, NULL},

@@ -20,7 +20,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         "module_names", "upload_interval", "upload_timeout", "datadog",
         "otlp",         "output_prefix",   "pyroscope",      "version",
         "stitch",       "stall_threshold", "max_overhead",   "output_file",
-        "memory",       "memory_interval", "ending_timeout", NULL,
+        "memory",       "memory_interval", "ending_timeout", "cpu_timers",
+        NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -29,6 +30,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     int module_names = 0;
     int stitch = 1;
     int memory = 0;
+    int cpu_timers = 1;
     long long memory_interval = 512 << 10;
     double stall_threshold = 0.1;
     double overhead_percent = 0;
@@ -38,12 +40,12 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddO&O&O&O&spddO&pLd", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddO&O&O&O&spddO&pLdp", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
             &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
             &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
             &export->version, &stitch, &stall_threshold, &overhead_percent, optional_bytes,
-            &export->output_file, &memory, &memory_interval, &ending_timeout)) {
+            &export->output_file, &memory, &memory_interval, &ending_timeout, &cpu_timers)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
@@ -59,6 +61,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
                     .task_markers = task_markers,
                     .stitch = stitch},
         .timeline = timeline,
+        .cpu_timers = cpu_timers,
+        .period_ns = (int64_t)((double)NS_PER_S / config->pace.rate),
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .memory_interval = memory ? (uint64_t)memory_interval : 0,

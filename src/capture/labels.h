@@ -21,6 +21,7 @@ typedef enum {
     STATE_AWAITING,
     STATE_NONE, /* for events, which have no such label */
     STATES,
+    STATE_LEFT_OUT, /* and so are the thread's other labels, which the sampler adds later */
 } sample_state;
 
 /* The labels that all samples of a thread share, including those of its suspended tasks. */
@@ -40,6 +41,7 @@ void labels_set_origin(thread_labels *thread, const origin *from); /* accepts NU
 labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,
                            const task_node *task, bool handles_exception,
                            const request_context *request);
+labels_id labels_with_origin(window *win, labels_id labels, const origin *from);
 labels_id labels_with_stall(window *win, labels_id labels, int64_t number);
 
 bool label_key_is_reserved(text key);

@@ -27,6 +27,7 @@ typedef struct {
 struct self_capturer {
     stack_reader reader; /* its spare snapshot serves for the thread's own state and frames */
     capture_hints hints;
+    capture_hints interrupted_hints;
     cached_thread threads[CACHED_THREADS];
     renderer renderer;
 };
@@ -54,13 +55,14 @@ void self_capturer_free(self_capturer *c)
         renderer_free(&c->renderer);
         stack_reader_close(&c->reader);
         read_plan_free(&c->hints.plan);
+        read_plan_free(&c->interrupted_hints.plan);
         private_free(c);
     }
 }
 
 void self_capturer_abandon(self_capturer *c)
 {
-    safe_reader_close(&c->reader.memory);
+    safe_reader_abandon(&c->reader.memory);
 }
 
 const window *self_capturer_window(const self_capturer *c)
@@ -107,16 +109,23 @@ static thread_labels *label_thread(self_capturer *c, const thread_capture *captu
     return &cached->labels;
 }
 
-static void read_context(self_capturer *c, current_state self, thread_capture *capture)
+/* Returns the group of the job that is being timed. */
+static job_group read_job_and_flags(snapshot *snap, thread_capture *capture)
 {
-    stack_reader *reader = &c->reader;
-    snapshot *own = reader->spare_snap;
     job_list jobs;
     running_jobs_read(capture->thread.id, &jobs);
     /* A job that this stack is inside cannot end meanwhile, so its origin needs no copy. */
     capture->origin = (const origin *)job_in_stack(&jobs, capture->stack, &(size_t){0}).origin;
     capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
-    capture->is_in_gc = thread_is_in_gc(own, &capture->thread, capture->stack);
+    capture->is_in_gc = thread_is_in_gc(snap, &capture->thread, capture->stack);
+    return timed_job_of(&jobs).group;
+}
+
+static void read_context(self_capturer *c, current_state self, thread_capture *capture)
+{
+    stack_reader *reader = &c->reader;
+    snapshot *own = reader->spare_snap;
+    read_job_and_flags(own, capture);
     if (capture->thread.context == 0) {
         return;
     }
@@ -158,8 +167,10 @@ bool capture_self(self_capturer *c, stack_id *stack, labels_id *labels)
     thread_capture capture = {.stack = frames, .request.labels = TEXT("")};
     bool is_readable = true;
     if (thread_state_read(own, self.state, &capture.thread)) {
-        is_readable =
-            current_stack_read(own, self.is_attached, reader->codes, &capture.thread, frames);
+        is_readable = self.is_attached
+                          ? current_stack_read(reader->codes, &capture.thread, frames)
+                          : stopped_stack_read(own, reader->codes, &capture.thread, frames);
+        frames->depth = is_readable ? frames->depth : 0;
         read_context(c, self, &capture);
     } else {
         capture.thread =
@@ -172,5 +183,53 @@ bool capture_self(self_capturer *c, stack_id *stack, labels_id *labels)
     *labels = labels_of_sample(win, label_thread(c, &capture, failures), STATE_NONE, capture.task,
                                capture.handles_exception, &capture.request);
     safe_reader_leave(&reader->memory);
+    return is_readable;
+}
+
+static bool read_interrupted(self_capturer *c, interruption *at, thread_capture *capture)
+{
+    stack_reader *reader = &c->reader;
+    snapshot *snap = reader->snap;
+    capture_hints *hints = &c->interrupted_hints;
+    uint64_t failures = snapshot_failures(snap);
+    snapshot_replay(snap, &hints->plan);
+    if (!gil_read(snap, &capture->gil) || !thread_state_read(snap, at->thread, &capture->thread) ||
+        capture->thread.id != at->thread_id) {
+        return false;
+    }
+    at->runs_python = thread_runs_python(&capture->thread, &capture->gil);
+    at->context_switches = capture->thread.context_switches;
+    if (!stopped_stack_read(snap, reader->codes, &capture->thread, reader->stack_storage)) {
+        return false;
+    }
+    at->job = read_job_and_flags(snap, capture);
+    reader->asyncio = learnt_asyncio;
+    if (capture->thread.context != 0) {
+        capture_running_task(reader, hints, capture);
+        request_context_read(snap, capture->thread.context, &capture->request);
+    }
+    snapshot_save_plan(snap, &hints->plan, 0);
+    return snapshot_failures(snap) == failures;
+}
+
+bool capture_interrupted(self_capturer *c, interruption *at, stack_id *stack, labels_id *labels)
+{
+    window *win = c->renderer.win;
+    thread_capture capture = {.stack = c->reader.stack_storage, .request.labels = TEXT("")};
+    at->at_ns = clock_monotonic_ns();
+    safe_reader_enter(&c->reader.memory, at->tid);
+    code_cache_trim(c->reader.codes);
+    bool is_readable = read_interrupted(c, at, &capture);
+    if (is_readable) {
+        thread_labels origin_only;
+        labels_set_origin(&origin_only, capture.origin);
+        *stack = render_thread(&c->renderer, &capture, NULL);
+        *labels = labels_of_sample(win, &origin_only, STATE_LEFT_OUT, capture.task,
+                                   capture.handles_exception, &capture.request);
+    } else {
+        *stack = marker_stack(win, MARKER_UNREADABLE);
+        *labels = LABELS_NONE;
+    }
+    safe_reader_leave(&c->reader.memory);
     return is_readable;
 }

@@ -3,7 +3,7 @@
  * Ownership: it owns all of its parts. What a read returns points into them, and is valid until the
  *            next read.
  * Threads:   one at a time.
- * Fork:      the child closes `memory`, and abandons the rest.
+ * Fork:      the child calls safe_reader_abandon() on `memory`, and leaves the rest.
  * Limits:    those of each part.
  */
 #pragma once

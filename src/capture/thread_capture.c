@@ -200,6 +200,7 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
             continue;
         }
         read_context(reader, hints, out);
+        out->job = timed_job_of(&attempt.jobs_after).group;
         if (is_in_same_job(&attempt) || is_last_chance) {
             retry_save_plan(reader, retry);
             return;

@@ -32,6 +32,7 @@ typedef struct {
     bool handles_exception;
     bool is_in_gc;
     const origin *origin;
+    job_group job; /* whose CPU the thread is using, if not its own */
     request_context request;
 
     uintptr_t loop;

@@ -20,9 +20,16 @@ static size_t size_of(const origin *from)
     return sizeof *from + (from->depth * sizeof *from->frames) + from->name_size;
 }
 
-static uint64_t hash_of(const origin *from)
+static uint64_t hash_of_frames(const origin *from)
 {
-    return hash_bytes(&from->task, size_of(from) - offsetof(origin, task));
+    return hash_bytes(from->frames, from->depth * sizeof *from->frames);
+}
+
+static uint64_t hash_of(const origin *from, uint64_t frames_hash)
+{
+    size_t head_bytes = sizeof *from - offsetof(origin, task);
+    return hash_mix(hash_mix(frames_hash, hash_bytes(&from->task, head_bytes)),
+                    hash_bytes(origin_name(from).bytes, from->name_size));
 }
 
 static origin *intern(const origin *wanted)
@@ -61,7 +68,8 @@ origin *origin_new(uintptr_t task, text name, const frame_position *frames, size
     wanted.head.omitted = (uint32_t)(depth - kept);
     memcpy(wanted.bytes + sizeof(origin), frames, kept * sizeof *frames);
     memcpy(wanted.bytes + sizeof(origin) + (kept * sizeof *frames), name.bytes, name.size);
-    wanted.head.hash = hash_of(&wanted.head);
+    wanted.head.frames_hash = hash_of_frames(&wanted.head);
+    wanted.head.hash = hash_of(&wanted.head, wanted.head.frames_hash);
     return intern(&wanted.head);
 }
 
@@ -90,5 +98,7 @@ const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash)
     }
     size_t size = size_of(copy);
     copy = snapshot_get(snap, address, size, 0);
-    return copy != NULL && size_of(copy) == size && hash_of(copy) == hash ? copy : NULL;
+    return copy != NULL && size_of(copy) == size && hash_of(copy, hash_of_frames(copy)) == hash
+               ? copy
+               : NULL;
 }

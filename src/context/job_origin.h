@@ -19,7 +19,8 @@ enum {
 
 typedef struct {
     _Atomic size_t references;
-    uint64_t hash; /* of all that follows */
+    uint64_t hash;        /* of all that follows */
+    uint64_t frames_hash; /* the same for every task that submits from this place */
     uintptr_t task;
     uint16_t name_size;
     uint16_t depth;

@@ -14,6 +14,9 @@ typedef struct {
     _Atomic uintptr_t frame;
     _Atomic uintptr_t origin;
     _Atomic uint64_t origin_hash;
+    _Atomic uint64_t kind;
+    _Atomic uint64_t submitter;
+    _Atomic int64_t cpu_at_start_ns;
 } slot;
 
 static slot buckets[BUCKETS][JOBS_PER_THREAD];
@@ -21,24 +24,26 @@ static _Atomic uint32_t entries[BUCKETS];
 static _Atomic uint64_t last_job;
 _Atomic uint64_t job_overflows;
 
-uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
-                            uint64_t origin_hash)
+uint64_t running_jobs_enter(uint64_t thread, const running_job *job)
 {
-    uint64_t job = ++last_job;
+    uint64_t number = ++last_job;
     entries[thread % BUCKETS]++;
     for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
         slot *s = &buckets[thread % BUCKETS][i];
         uint64_t nobody = 0;
         if (atomic_compare_exchange_strong(&s->thread, &nobody, thread)) {
-            atomic_store_explicit(&s->frame, frame, memory_order_release);
-            atomic_store_explicit(&s->origin, origin, memory_order_release);
-            atomic_store_explicit(&s->origin_hash, origin_hash, memory_order_release);
-            atomic_store_explicit(&s->job, job, memory_order_release);
-            return job;
+            atomic_store_explicit(&s->frame, job->frame, memory_order_release);
+            atomic_store_explicit(&s->origin, job->origin, memory_order_release);
+            atomic_store_explicit(&s->origin_hash, job->origin_hash, memory_order_release);
+            atomic_store_explicit(&s->kind, job->group.kind, memory_order_release);
+            atomic_store_explicit(&s->submitter, job->group.submitter, memory_order_release);
+            atomic_store_explicit(&s->cpu_at_start_ns, job->cpu_at_start_ns, memory_order_release);
+            atomic_store_explicit(&s->job, number, memory_order_release);
+            return number;
         }
     }
     job_overflows++;
-    return job;
+    return number;
 }
 
 static void free_slot(slot *s)
@@ -68,7 +73,12 @@ static size_t find_jobs(uint64_t thread, running_job found[JOBS_PER_THREAD])
         const slot *s = &buckets[thread % BUCKETS][i];
         uint64_t job = s->job;
         if (job != 0 && s->thread == thread) {
-            found[count] = (running_job){job, s->frame, s->origin, s->origin_hash};
+            found[count] = (running_job){job,
+                                         s->frame,
+                                         s->origin,
+                                         s->origin_hash,
+                                         {s->kind, s->submitter},
+                                         s->cpu_at_start_ns};
             count += s->job == job;
         }
     }
@@ -79,6 +89,16 @@ void running_jobs_read(uint64_t thread, job_list *list)
 {
     list->entries = entries[thread % BUCKETS];
     list->count = find_jobs(thread, list->jobs);
+}
+
+running_job timed_job_of(const job_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->jobs[i].group.kind != 0) {
+            return list->jobs[i];
+        }
+    }
+    return (running_job){0};
 }
 
 void running_jobs_forget(void)

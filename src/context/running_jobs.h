@@ -16,16 +16,23 @@ enum {
     JOBS_PER_THREAD = 8
 };
 
+/* Two hashes that say whose CPU a job's is. */
+typedef struct {
+    uint64_t kind;      /* of the callable and the code that submitted it; 0 if it is not timed */
+    uint64_t submitter; /* of its origin, or else of the worker */
+} job_group;
+
 typedef struct {
     uint64_t job;     /* counts up from 1, so an inner job's is the higher */
     uintptr_t frame;  /* the Python frame that called the job */
     uintptr_t origin; /* 0 for a job that no task submitted */
     uint64_t origin_hash;
+    job_group group;
+    int64_t cpu_at_start_ns; /* on the worker's clock */
 } running_job;
 
-/* Returns the job's number, for _leave(). `thread` is not 0. */
-uint64_t running_jobs_enter(uint64_t thread, uintptr_t frame, uintptr_t origin,
-                            uint64_t origin_hash);
+/* Returns the job's number, for _leave(), and ignores the one in `job`. `thread` is not 0. */
+uint64_t running_jobs_enter(uint64_t thread, const running_job *job);
 void running_jobs_leave(uint64_t thread, uint64_t job);
 
 typedef struct {
@@ -37,6 +44,9 @@ typedef struct {
 
 void running_jobs_read(uint64_t thread, job_list *list);
 void running_jobs_forget(void);
+
+/* A thread has at most one. All zeros for none. */
+running_job timed_job_of(const job_list *list);
 
 /* How often a job has lost its origin, its origin's frames or its queue time at a cap. */
 extern _Atomic uint64_t job_overflows;

@@ -36,6 +36,7 @@ struct event_queue {
     capture_config config;
     safe_reader model;
     _Atomic uint64_t unreadable;
+    _Atomic uint64_t dropped;
     _Atomic uint64_t overflow_weights[EVENT_KINDS];
     _Atomic uint64_t overflow_counts[EVENT_KINDS];
     lane lanes[LANES];
@@ -94,19 +95,34 @@ static bool add_to_lane(event_queue *queue, lane *l, event sampled)
     if (l->capturer == NULL || l->events.size == EVENTS_PER_LANE * sizeof sampled) {
         return false;
     }
-    if (!capture_self(l->capturer, &sampled.stack, &sampled.labels)) {
+    if (sampled.kind == EVENT_CPU
+            ? !capture_interrupted(l->capturer, &sampled.cpu, &sampled.stack, &sampled.labels)
+            : !capture_self(l->capturer, &sampled.stack, &sampled.labels)) {
         queue->unreadable++;
     }
     return buffer_append(&l->events, &sampled, sizeof sampled);
 }
 
-bool event_queue_push(event_queue *queue, event sampled)
+static bool add_to_free_lane(event_queue *queue, event sampled)
 {
-    lane *l = thread_stack_left() >= CAPTURE_STACK_BYTES ? enter_lane(queue) : NULL;
+    lane *l = enter_lane(queue);
     bool is_kept = l != NULL && add_to_lane(queue, l, sampled);
     if (l != NULL) {
         l->state &= ~(unsigned)LANE_IN_USE;
     }
+    return is_kept;
+}
+
+void event_queue_push_interrupted(event_queue *queue, event sampled)
+{
+    if (!add_to_free_lane(queue, sampled)) {
+        queue->dropped++;
+    }
+}
+
+bool event_queue_push(event_queue *queue, event sampled)
+{
+    bool is_kept = thread_stack_left() >= CAPTURE_STACK_BYTES && add_to_free_lane(queue, sampled);
     if (!is_kept) {
         queue->overflow_weights[sampled.kind] += (uint64_t)(sampled.weight + 0.5);
         queue->overflow_counts[sampled.kind] += (uint64_t)(sampled.count + 0.5);
@@ -132,8 +148,10 @@ static void drain_lane(lane *l, window *win, bool closing, event_handler *handle
     event *events = BUFFER_ITEMS(l->events, event);
     for (size_t i = 0; i < BUFFER_COUNT(l->events, event); i++) {
         events[i].stack = window_import_stack(&l->importer, win, source, events[i].stack);
-        events[i].labels = window_import_labels(&l->importer, win, source, events[i].labels);
-        handle(context, &events[i]);
+        if (events[i].kind != EVENT_CPU) {
+            events[i].labels = window_import_labels(&l->importer, win, source, events[i].labels);
+        }
+        handle(context, &events[i], source);
     }
     l->events.size = 0;
     if ((closing || window_bytes(source) > LANE_WINDOW_BYTES) && self_capturer_renew(l->capturer)) {
@@ -168,7 +186,7 @@ bool event_queue_drain(event_queue *queue, window *win, bool closing, event_hand
                 .kind = (event_kind)kind, .stack = STACK_OVERFLOW, .labels = LABELS_NONE};
             total.weight = (double)atomic_exchange(&queue->overflow_weights[kind], 0);
             total.count = (double)atomic_exchange(&queue->overflow_counts[kind], 0);
-            handle(context, &total);
+            handle(context, &total, NULL);
         }
     }
     return is_empty;
@@ -177,4 +195,9 @@ bool event_queue_drain(event_queue *queue, window *win, bool closing, event_hand
 uint64_t event_queue_unreadable(const event_queue *queue)
 {
     return queue->unreadable;
+}
+
+uint64_t event_queue_dropped(const event_queue *queue)
+{
+    return queue->dropped;
 }

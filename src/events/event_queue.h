@@ -6,8 +6,8 @@
  * Ownership: a sampler owns the queue. It is freed only once no thread can be inside _push().
  * Threads:   any thread may _push(), with or without the GIL. The other calls are the sampler's.
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
- * Limits:    64 lanes, made as needed, of 65,536 events each. An event that finds no room, or whose
- *            thread has less than 32 KiB of stack left, is charged to <overflow>.
+ * Limits:    64 lanes, made as needed, of 65,536 events each. An allocation that finds no room, or
+ * whose thread has less than 32 KiB of stack left, is charged to <overflow>.
  */
 #pragma once
 
@@ -17,6 +17,7 @@ typedef struct event_queue event_queue;
 
 typedef enum {
     EVENT_ALLOCATION,
+    EVENT_CPU,
     EVENT_KINDS,
 } event_kind;
 
@@ -24,9 +25,15 @@ typedef struct {
     event_kind kind;
     stack_id stack; /* the queue fills in these two */
     labels_id labels;
-    double weight;   /* how much this sample stands for, in the unit of its kind */
-    double count;    /* and how many events */
-    uint64_t handle; /* means something only to the code that measures this kind; may be 0 */
+    double weight; /* how much this sample stands for, in the unit of its kind */
+    union {
+        struct {
+            double count; /* and how many events */
+            uint64_t
+                handle; /* means something only to the code that measures this kind; may be 0 */
+        };
+        interruption cpu;
+    };
 } event;
 
 /* `model` is a reader that has just been opened. NULL when out of memory. */
@@ -37,11 +44,17 @@ void event_queue_abandon(event_queue *queue);
 /* False if there was no room. Its weight and count are then still reported, but not its handle. */
 bool event_queue_push(event_queue *queue, event sampled);
 
-typedef void event_handler(void *context, const event *drained);
+/* The same from a signal handler, as capture_interrupted() allows. With no room, it is dropped. */
+void event_queue_push_interrupted(event_queue *queue, event sampled);
+
+/* The labels of an EVENT_CPU are still ids in `source`, as they lack those of the thread. */
+typedef void event_handler(void *context, const event *drained, const window *source);
 
 /* Hands over each event, with its ids in `win`. False if a lane was in use, and is left for the
  * next call. With `closing` it waits for such a lane, and `win` must not be passed again. */
 bool event_queue_drain(event_queue *queue, window *win, bool closing, event_handler *handle,
                        void *context);
 
-uint64_t event_queue_unreadable(const event_queue *queue); /* stacks, since the start */
+/* Both since the start: stacks, and the events of signal handlers. */
+uint64_t event_queue_unreadable(const event_queue *queue);
+uint64_t event_queue_dropped(const event_queue *queue);

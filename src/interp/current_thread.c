@@ -10,6 +10,11 @@ uint64_t current_thread_id(void)
     return PyThreadState_Get()->id;
 }
 
+uintptr_t current_thread_address(void)
+{
+    return ADDRESS(PyThreadState_Get());
+}
+
 void current_thread_extend_recursion(int calls)
 {
     PyThreadState *state = PyThreadState_Get();

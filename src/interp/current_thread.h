@@ -8,6 +8,7 @@ enum {
 };
 
 uint64_t current_thread_id(void); /* as thread_state.id */
+uintptr_t current_thread_address(void);
 
 /* The address of the innermost Python frame. */
 uintptr_t current_frame_address(void);

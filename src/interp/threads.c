@@ -52,14 +52,17 @@ bool gil_owns_futex(uintptr_t futex)
     return futex - layout.gil < sizeof(py_gil);
 }
 
-bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
+static size_t state_bytes(void)
 {
     size_t size = END_OF(PyThreadState, exc_state);
     const asyncio_layout *asyncio = learnt_asyncio;
+    return asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size;
+}
+
+static bool read_state_alone(snapshot *snap, uintptr_t address, thread_state *out)
+{
     snapshot_enter_phase(snap, PHASE_STATE_AND_CHUNKS);
-    const PyThreadState *copy = snapshot_get(
-        snap, address,
-        asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size, 0);
+    const PyThreadState *copy = snapshot_get(snap, address, state_bytes(), 0);
     if (copy == NULL || ADDRESS(copy->interp) != layout.interpreter) {
         return false;
     }
@@ -77,12 +80,31 @@ bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
         .context = ADDRESS(copy->context),
         .context_switches = copy->context_ver,
     };
+    return true;
+}
+
+bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
+{
+    if (!read_state_alone(snap, address, out)) {
+        return false;
+    }
+    const PyThreadState *copy = out->copy;
 #if PY_AT_LEAST(13)
     out->top_frame = ADDRESS(copy->current_frame);
 #else
     out->top_frame = snapshot_word(snap, ADDRESS(copy->cframe), offsetof(_PyCFrame, current_frame));
 #endif
     return true;
+}
+
+bool interpreter_read_with_thread(snapshot *snap, uintptr_t address, thread_list *list,
+                                  gil_state *gil, thread_state *thread)
+{
+    snapshot_reset(snap, false);
+    snapshot_want(snap, layout.gil, offsetof(py_gil, cond));
+    snapshot_want(snap, address, state_bytes());
+    return thread_list_read(snap, list) && gil_read(snap, gil) &&
+           read_state_alone(snap, address, thread);
 }
 
 bool thread_is_listed(snapshot *snap, const thread_state *thread)

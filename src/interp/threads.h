@@ -50,6 +50,10 @@ bool gil_owns_futex(uintptr_t futex);
 /* False if `address` is not a thread state of the main interpreter. A freed one may still pass. */
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out);
 
+/* interpreter_read() and the thread's state, but for its top frame, in one system call. */
+bool interpreter_read_with_thread(snapshot *snap, uintptr_t address, thread_list *list,
+                                  gil_state *gil, thread_state *thread);
+
 bool thread_is_listed(snapshot *snap, const thread_state *thread);
 
 /* Whether it holds the GIL or, where there is none, is attached. */

@@ -62,7 +62,9 @@ heap_profile *heap_profile_start(uint64_t interval, event_queue *queue)
 
 void heap_profile_discard(const event *block)
 {
-    live_block_remove(block->handle);
+    if (block->kind == EVENT_ALLOCATION) {
+        live_block_remove(block->handle);
+    }
 }
 
 bool heap_profile_stop(heap_profile *heap)

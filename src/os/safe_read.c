@@ -4,7 +4,6 @@
 #include "os/descriptor.h"
 #include "os/sandbox.h"
 #include "os/self.h"
-#include "os/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +13,6 @@
 #include <unistd.h>
 
 enum {
-    PIECES_WORTH_A_WRITE = 5,
     ATTEMPTS = 3, /* at a read that fails for a passing reason */
 };
 
@@ -120,36 +118,29 @@ static bool read_by_proc_mem(safe_reader *reader, const struct iovec *pieces, si
 /* Both calls copy from the pieces to `out`. But the kernel looks up and pins each range of the
  * "remote" side, so with the pieces on the "local" side of a write, thirty of them take a fifth of
  * the time, and are copied that much closer to one instant. Only `out` is ever written. */
-static long copy_by_vm(const safe_reader *reader, const struct iovec *pieces, size_t count,
-                       void *out)
+static long copy_by_vm(safe_reader *reader, const struct iovec *pieces, size_t count, void *out)
 {
-    struct iovec whole = {.iov_base = out};
+    size_t size = 0;
     for (size_t i = 0; i < count; i++) {
-        whole.iov_len += pieces[i].iov_len;
+        size += pieces[i].iov_len;
     }
+    /* On an application's thread a signal handler may fork here, and the child must not write to
+     * its parent. It either sees the flag, or finds that _abandon() has emptied the target. */
+    reader->target = (struct iovec){out, size};
+    atomic_signal_fence(memory_order_seq_cst);
     /* Raw calls, as a sanitizer's wrappers would report the freed memory that we expect to meet. */
-    if (reader->method == READ_BY_VM_WRITEV) {
-        return syscall(SYS_process_vm_writev, reader->tid, pieces, count, &whole, 1, 0);
+    if (reader->method == READ_BY_VM_WRITEV && !reader->is_abandoned) {
+        return syscall(SYS_process_vm_writev, reader->tid, pieces, count, &reader->target, 1, 0);
     }
-    return syscall(SYS_process_vm_readv, reader->tid, &whole, 1, pieces, count, 0);
+    return syscall(SYS_process_vm_readv, reader->tid, &reader->target, 1, pieces, count, 0);
 }
 
-/* Signals are blocked, as a handler that forked here would have the child write to its parent. */
-static long copy_on_app_thread(safe_reader *reader, const struct iovec *pieces, size_t count,
-                               void *out)
+void safe_reader_enter(safe_reader *reader, int32_t tid)
 {
-    if (count < PIECES_WORTH_A_WRITE || !(reader->safe_calls & CALL_VM_WRITEV)) {
-        return copy_by_vm(reader, pieces, count, out);
-    }
-    sigset_t before = signals_block();
-    safe_reader writer = {.method = READ_BY_VM_WRITEV, .tid = thread_native_id()};
-    long copied = copy_by_vm(&writer, pieces, count, out);
-    signals_restore(&before);
-    if (copied < 0 && errno != EFAULT && !error_may_pass(errno)) {
-        reader->safe_calls &= ~(unsigned)CALL_VM_WRITEV;
-        return copy_by_vm(reader, pieces, count, out);
-    }
-    return copied;
+    bool may_write = reader->safe_calls & ~reader->refused_calls & CALL_VM_WRITEV;
+    reader->has_checked_sandbox = true;
+    reader->tid = tid;
+    reader->method = may_write ? READ_BY_VM_WRITEV : READ_BY_VM_READV;
 }
 
 static void check_sandbox(safe_reader *reader)
@@ -159,9 +150,7 @@ static void check_sandbox(safe_reader *reader)
         reader->filters = (int32_t)(late >> 32);
         reader->safe_calls = (uint32_t)late & ~reader->refused_calls;
     }
-    reader->has_checked_sandbox = true;
-    reader->tid = thread_native_id();
-    reader->method = READ_BY_VM_READV;
+    safe_reader_enter(reader, thread_native_id());
     if (!(reader->safe_calls & CALL_VM_READV) || reader->filters == FILTERS_UNKNOWN ||
         sandbox_count_filters() != reader->filters) {
         use_proc_mem(reader);
@@ -185,8 +174,7 @@ static bool try_read(safe_reader *reader, const struct iovec *pieces, size_t cou
                      size_t *whole)
 {
     while (reader->method < READ_BY_PROC_MEM) {
-        long copied = reader->is_for_app_threads ? copy_on_app_thread(reader, pieces, count, out)
-                                                 : copy_by_vm(reader, pieces, count, out);
+        long copied = copy_by_vm(reader, pieces, count, out);
         if (copied < 0 && error_may_pass(errno)) {
             reader->vm_errno = errno;
             return false;
@@ -306,6 +294,13 @@ void safe_reader_close(safe_reader *reader)
 {
     close_mem_fd(reader);
     reader->method = READ_REFUSED;
+}
+
+void safe_reader_abandon(safe_reader *reader)
+{
+    safe_reader_close(reader); /* an inherited /proc/self/mem is the parent's memory */
+    reader->is_abandoned = true;
+    reader->target.iov_len = 0;
 }
 
 void safe_reader_adopt(safe_reader *reader)

@@ -3,7 +3,7 @@
  * Ownership: the caller owns the reader, which may hold one descriptor.
  * Threads:   one at a time: the one that opened it, and then any that calls _adopt(). That makes
  *            reads faster, and is only for a thread that never forks.
- * Fork:      the child may only _close() it; that is async-signal-safe.
+ * Fork:      the child may only _abandon() it; that is async-signal-safe.
  * Limits:    SAFE_READ_MAX_PIECES pieces a call.
  */
 #pragma once
@@ -38,7 +38,9 @@ typedef struct {
     bool is_for_app_threads;
     bool has_checked_sandbox; /* since the last _leave() */
     bool is_adopted;
-    int vm_errno; /* why each way was refused */
+    _Atomic bool is_abandoned;
+    struct iovec target; /* of the copy that is being made */
+    int vm_errno;        /* why each way was refused */
     int mem_errno;
     int64_t work; /* so far: one for each piece or page, and WORK_PER_CALL for each call */
     /* Reads that failed for a reason that says nothing about their addresses, such as ENOMEM or a
@@ -53,6 +55,7 @@ typedef struct {
 /* False when no way works. */
 bool safe_reader_open(safe_reader *reader);
 void safe_reader_close(safe_reader *reader);
+void safe_reader_abandon(safe_reader *reader);
 void safe_reader_adopt(safe_reader *reader);
 
 /* Notices a sandbox that was entered after _open(), and repairs what has failed for a passing
@@ -64,6 +67,9 @@ void safe_reader_recheck(safe_reader *reader);
  * not been adopted. A thread calls _leave() when it is done. */
 safe_reader safe_reader_for_app_threads(const safe_reader *model);
 void safe_reader_leave(safe_reader *reader);
+
+/* Spares the calling thread, `tid`, that check: it knows that it has the model's filters. */
+void safe_reader_enter(safe_reader *reader, int32_t tid);
 
 /* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
  * `count` if one is unreadable, and maybe none at all if one lies outside user space. */

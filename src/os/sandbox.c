@@ -2,11 +2,9 @@
 
 #include "os/signals.h"
 #include "os/thread_locals.h"
+#include "os/thread_status.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -14,15 +12,14 @@
 #include <unistd.h>
 
 enum {
-    CALLS = 6,
+    CALLS = 9,
     ALL_CALLS = (1U << CALLS) - 1,
-    STATUS_BYTES = 4096,
 };
 
 /* In the order of their sandbox_call bits. */
 static const long call_numbers[CALLS] = {
-    SYS_process_vm_readv, SYS_process_vm_writev, SYS_sched_setattr, SYS_close_range, SYS_capget,
-    SYS_capset,
+    SYS_process_vm_readv, SYS_process_vm_writev, SYS_sched_setattr, SYS_close_range,  SYS_capget,
+    SYS_capset,           SYS_timer_create,      SYS_timer_settime, SYS_timer_delete,
 };
 
 bool sandbox_is_filtered(void)
@@ -38,24 +35,15 @@ bool error_may_pass(int error)
 
 int sandbox_count_filters(void)
 {
-    static const char key[] = "\nSeccomp_filters:";
     if (!sandbox_is_filtered()) {
         return 0;
     }
-    char status[STATUS_BYTES];
-    int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return error_may_pass(errno) ? FILTERS_UNKNOWN : FILTERS_UNCOUNTED;
+    thread_status status;
+    int error = thread_status_read(0, &status);
+    if (error != 0) {
+        return error_may_pass(error) ? FILTERS_UNKNOWN : FILTERS_UNCOUNTED;
     }
-    ssize_t size = read(fd, status, sizeof status - 1);
-    close(fd);
-    status[size > 0 ? size : 0] = '\0';
-    if (strncmp(status, "Name:", strlen("Name:")) != 0) {
-        return FILTERS_UNKNOWN; /* the read failed, or the application has reused the number */
-    }
-    const char *line = strstr(status, key);
-    long count = line != NULL ? strtol(line + strlen(key), NULL, 10) : 0;
-    return count > 0 ? (int)count : FILTERS_UNCOUNTED;
+    return status.filters;
 }
 
 /* Makes the calls from `first` on, and sets the bit of each one that returned. False if that says

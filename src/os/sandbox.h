@@ -23,6 +23,9 @@ typedef enum {
     CALL_CLOSE_RANGE = 8,
     CALL_CAPGET = 16,
     CALL_CAPSET = 32,
+    CALL_TIMER_CREATE = 64,
+    CALL_TIMER_SETTIME = 128,
+    CALL_TIMER_DELETE = 256,
 } sandbox_call;
 
 /* In place of a number of filters. */
@@ -32,7 +35,7 @@ enum {
 };
 
 bool sandbox_is_filtered(void);
-int sandbox_count_filters(void);
+int sandbox_count_filters(void); /* async-signal-safe */
 
 /* Whether an errno value tells of a shortage that may pass, and not of a refusal. */
 bool error_may_pass(int error);

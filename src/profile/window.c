@@ -252,6 +252,10 @@ static void add_to_nearest_sum(window *win, sample_group group, sum_key exact,
     for (int i = 0; i < VALUES_PER_SAMPLE; i++) {
         found->values[i] += values[i];
     }
+    /* The remainder has no account. The account's other samples are scaled up instead. */
+    if (found == &win->remainders[group].total && exact.account != ACCOUNT_NONE) {
+        found->values[VALUE_CPU_TIME] -= values[VALUE_CPU_TIME];
+    }
 }
 
 void window_add(window *win, sample_group group, const sample *s)
@@ -263,7 +267,24 @@ void window_add(window *win, sample_group group, const sample *s)
         }
         win->losses.timestamps++;
     }
-    add_to_nearest_sum(win, group, (sum_key){s->stack, s->labels}, s->values);
+    add_to_nearest_sum(win, group, (sum_key){s->stack, s->labels, s->account}, s->values);
+}
+
+void window_visit_accounts(window *win, account_visitor *visit, void *context)
+{
+    sample *rows = BUFFER_ITEMS(win->rows, sample);
+    for (size_t i = 0; i < BUFFER_COUNT(win->rows, sample); i++) {
+        if (rows[i].account != ACCOUNT_NONE) {
+            visit(context, rows[i].account, rows[i].values);
+        }
+    }
+    const intern_table *sums = &win->tables.sums[GROUP_TIME];
+    for (uint32_t i = 0; i < sums->count; i++) {
+        const sum_key *key = intern_table_key(sums, i, NULL);
+        if (key->account != ACCOUNT_NONE) {
+            visit(context, key->account, BUFFER_ITEMS(sums->values, sum)[i].values);
+        }
+    }
 }
 
 void window_close(window *win, const window_summary *summary)

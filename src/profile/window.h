@@ -19,11 +19,13 @@ typedef struct window window;
 typedef uint32_t frame_id;
 typedef uint32_t stack_id;
 typedef uint32_t labels_id;
+typedef uint32_t account_id; /* means something only to the sampler */
 
 enum {
     FRAME_OVERFLOW = 0, /* the marker frame <overflow> */
     STACK_OVERFLOW = 0, /* that frame alone */
     LABELS_NONE = 0,
+    ACCOUNT_NONE = 0,
     MAX_LABELS = 64,        /* on one sample, those of its parent sets included */
     MAX_STACK_DEPTH = 8192, /* a deeper stack becomes STACK_OVERFLOW */
 };
@@ -50,6 +52,7 @@ typedef struct {
     labels_id labels;
     int64_t values[VALUES_PER_SAMPLE]; /* of the types of one group */
     int64_t end_unix_ns;               /* 0 for a sample with no place on the timeline */
+    account_id account; /* if set, its CPU time is a weight that is yet to be scaled */
 } sample;
 
 /* What the sampler knows of a window once it is over. */
@@ -109,6 +112,10 @@ labels_id window_labels(window *win, labels_id parent, const label *labels, size
  * sample keeps only the labels of its first set (the one made on LABELS_NONE). Next it loses its
  * stack, and finally those labels too. */
 void window_add(window *win, sample_group group, const sample *s);
+
+/* Calls `visit` for each sample of time that has an account. It may change the values. */
+typedef void account_visitor(void *context, account_id account, int64_t *values);
+void window_visit_accounts(window *win, account_visitor *visit, void *context);
 
 /* An endpoint is often known only once its request is over, so it is kept apart from the label
  * sets: every sample with the label `local root span id` gets the last name given here as its

@@ -91,6 +91,21 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
     return imported | (id & LABELS_CUT);
 }
 
+labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent)
+{
+    labels_id sets[MAX_LABELS]; /* innermost first */
+    size_t count = 0;
+    for (labels_id set = id & ~LABELS_CUT; set != LABELS_NONE;
+         set = window_set_at(from, set, &(size_t){0})->parent) {
+        sets[count++] = set;
+    }
+    while (count > 0) {
+        parent = import_set(to, from, sets[--count], parent);
+    }
+    import_endpoint(to, from, id);
+    return parent | (id & LABELS_CUT);
+}
+
 void window_importer_reset(window_importer *importer)
 {
     addr_map_free(&importer->ids);

@@ -22,4 +22,7 @@ stack_id window_import_stack(window_importer *importer, window *to, const window
 labels_id window_import_labels(window_importer *importer, window *to, const window *from,
                                labels_id id);
 
+/* Likewise, but adds them to `parent`, a set in `to`. */
+labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent);
+
 void window_importer_reset(window_importer *importer); /* also frees its memory */

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     stack_id stack;
     labels_id labels;
+    account_id account;
 } sum_key;
 
 typedef struct {

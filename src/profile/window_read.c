@@ -107,7 +107,7 @@ static size_t sum_count(const window *win, sample_group group)
 static sample sum_at(const window *win, sample_group group, size_t index)
 {
     const intern_table *sums = &win->tables.sums[group];
-    sum_key key = {STACK_OVERFLOW, LABELS_NONE | LABELS_CUT};
+    sum_key key = {.stack = STACK_OVERFLOW, .labels = LABELS_NONE | LABELS_CUT};
     const sum *total = &win->remainders[group].total;
     if (index < sums->count) {
         key = *(const sum_key *)intern_table_key(sums, (uint32_t)index, NULL);

@@ -1,6 +1,7 @@
 #include "recorder/process.h"
 
 #include "context/running_jobs.h"
+#include "events/cpu_events.h"
 #include "export/http/curl_guard.h"
 #include "memory/alloc_hooks.h"
 #include "os/clock.h"
@@ -60,6 +61,7 @@ static void in_child(void)
     curl_guard_in_child();
     running_jobs_forget();
     alloc_hooks_forget();
+    cpu_signal_forget();
     termination_forget();
     sigint_watch_end(true);
     ending_thread = 0;
@@ -139,6 +141,7 @@ void process_exit_now(int status, void (*last_step)(void))
     if (recorders_have_something_to_send() || last_step != NULL) {
         claim_ending();
         process_begin_ending();
+        cpu_signal_suspend();
         signals_disarm();
         recorders_stop_at_exit();
         termination_finish_if_begun();
@@ -190,4 +193,23 @@ void process_note_signal_action(long number)
     if (number == SIGTERM) {
         sigterm_note_interpreters_action();
     }
+}
+
+void process_before_signal_action(long number)
+{
+    if (cpu_signal_concerns(number)) {
+        cpu_signal_suspend();
+    }
+}
+
+void process_after_signal_action(long number)
+{
+    if (cpu_signal_concerns(number)) {
+        cpu_events_report(cpu_signal_resume());
+    }
+}
+
+void process_note_signal_mask(void)
+{
+    cpu_timers_note_own_mask();
 }

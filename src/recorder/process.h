@@ -20,7 +20,7 @@
  * When the main thread ends but the process does not
  *   1. Every recorder is stopped, as our threads would keep the process alive for ever.
  * At os._exit()
- *   1. Signals and timers are disarmed, so that nothing changes the status.
+ *   1. Signals and timers, ours too, are disarmed, so that nothing changes the status.
  *   2. Each recorder that has an exporter is stopped and flushed.
  *   3. Under `run`, the summary is printed.
  * Before os.exec*()
@@ -28,6 +28,8 @@
  * On a SIGTERM that has no Python handler, if flushing is on (see termination.h)
  *   1. Each recorder that has an exporter is flushed.
  *   2. The signal takes its default action, or goes on to the handler that C code has set.
+ * Around signal.signal(), for a signal that concerns the CPU timers (see cpu_signal.h)
+ *   1. The timers stop. They start again unless the application now has a use for that signal.
  * Around os.setuid() and its relatives, and an os.unshare() that needs a single thread
  *   1. Our threads end, and afterwards start again with the caller's credentials.
  *
@@ -72,3 +74,8 @@ void process_yield_to_ending(void);
 bool process_flush_on_sigterm(bool on);       /* returns whether it was on */
 void process_note_signal_sent(long number);   /* does not return if that has ended the process */
 void process_note_signal_action(long number); /* the interpreter has just set it */
+void process_note_signal_mask(void);          /* the calling thread has just changed its own */
+
+/* Around the interpreter's attempt to set a signal's action. */
+void process_before_signal_action(long number);
+void process_after_signal_action(long number);

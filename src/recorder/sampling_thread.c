@@ -6,13 +6,18 @@
 #include "os/self.h"
 #include "os/sigterm.h"
 
-static int64_t cpu_so_far(const sampling_thread *st)
+static int64_t threads_cpu_ns(const sampling_thread *st)
 {
     int32_t tid = st->clock_tid;
     int64_t base_ns = st->clock_base_ns;
     int64_t cpu_ns;
     return clock_thread_cpu_ns(tid, &cpu_ns) && tid == st->clock_tid ? base_ns + cpu_ns
                                                                      : st->ended_cpu_ns;
+}
+
+static int64_t cpu_so_far(const sampling_thread *st)
+{
+    return threads_cpu_ns(st) + st->handlers_ns;
 }
 
 static void publish_stats(sampling_thread *st)
@@ -22,6 +27,7 @@ static void publish_stats(sampling_thread *st)
     atomic_store_explicit(&st->samples, counts.samples, memory_order_relaxed);
     atomic_store_explicit(&st->unreadable, counts.unreadable, memory_order_relaxed);
     atomic_store_explicit(&st->overflowed, counts.overflowed, memory_order_relaxed);
+    atomic_store_explicit(&st->handlers_ns, counts.handlers_ns, memory_order_relaxed);
     atomic_store_explicit(&st->rate, st->pacer.measured_rate, memory_order_relaxed);
 }
 
@@ -114,7 +120,7 @@ static void end(void *owner, bool is_stop)
         st->last_window = last;
     }
     publish_stats(st);
-    st->ended_cpu_ns = cpu_so_far(st);
+    st->ended_cpu_ns = threads_cpu_ns(st);
     st->clock_tid = 0;
     if (is_stop) {
         announce_end(st);
@@ -182,7 +188,8 @@ bool sampling_thread_join(sampling_thread *st, int64_t deadline_ns, window **las
 void sampling_thread_read_stats(const sampling_thread *st, sampler_counts *counts, int64_t *cpu_ns,
                                 double *rate)
 {
-    *counts = (sampler_counts){st->ticks, st->samples, st->unreadable, st->overflowed};
+    *counts =
+        (sampler_counts){st->ticks, st->samples, st->unreadable, st->overflowed, st->handlers_ns};
     *cpu_ns = cpu_so_far(st);
     *rate = st->rate;
 }

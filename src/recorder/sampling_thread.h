@@ -33,6 +33,7 @@ typedef struct {
     window *last_window;
 
     _Atomic uint64_t ticks, samples, unreadable, overflowed;
+    _Atomic int64_t handlers_ns;
     /* The caller of _read_stats() reads the thread's clock, which saves each tick a system call. */
     _Atomic int32_t clock_tid; /* 0 between threads */
     _Atomic int64_t clock_base_ns;

@@ -12,7 +12,6 @@ static void add_copy(open_sample open, tick_state *tick, moment until)
 
 void checkpoint_open_samples(const thread_table *threads, const task_table *tasks, tick_state tick)
 {
-    thread_table_add_foreign_cpu(threads, tick.win);
     for (size_t i = 0; i < threads->by_address.count; i++) {
         const sampled_thread *t = nth_thread(threads, i);
         if (t->has_begun) {

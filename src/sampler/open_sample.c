@@ -25,6 +25,19 @@ void open_sample_charge(open_sample *open, tick_state *tick, moment until)
     tick->samples += (uint64_t)ticks;
 }
 
+void open_sample_add_cpu(open_sample *open, window *win, account_id account, int64_t weight_ns)
+{
+    if (account == ACCOUNT_NONE) {
+        return; /* it could not be scaled */
+    }
+    if (!open_sample_takes(open, account)) {
+        open_sample_flush(open, win);
+    }
+    open->current.account = account;
+    open->current.values[VALUE_CPU_TIME] += weight_ns;
+    open->current.values[VALUE_CPU_SAMPLES]++;
+}
+
 void open_sample_flush(open_sample *open, window *win)
 {
     sample *s = &open->current;
@@ -33,5 +46,6 @@ void open_sample_flush(open_sample *open, window *win)
             window_add(win, GROUP_TIME, s);
         }
         memset(s->values, 0, sizeof s->values);
+        s->account = ACCOUNT_NONE;
     }
 }

@@ -4,11 +4,13 @@
 #include "interp/thread_names.h"
 #include "os/clock.h"
 #include "os/self.h"
+#include "sampler/thread_cpu.h"
 
-/* Unbiased sampling sees a thread run once for each period's worth of its CPU. Ten periods without
- * that mean work that we cannot see, which must not be charged to whatever we see next. */
+/* A thread is busy once it has used this many intervals of its timer, and has slept for less than a
+ * quarter as long. */
 enum {
-    MAX_CARRIED_PERIODS = 10
+    INTERVALS_UNTIL_BUSY = 10,
+    WORK_PER_SLEEP = 4,
 };
 
 #define NAME_TRUSTED_NS (10 * NS_PER_S)
@@ -16,6 +18,8 @@ enum {
 static void forget_labels(sampled_thread *t)
 {
     memset(t->labels.by_state, 0, sizeof t->labels.by_state);
+    t->latest = (self_sample){0};
+    t->may_repeat = false;
     t->must_read = true;
 }
 
@@ -78,6 +82,7 @@ void sampled_thread_start_clock(sampled_thread *t, const thread_state *state)
 {
     if (clock_thread_cpu_ns(state->tid, &t->cpu_ns)) {
         t->labels.tid = state->tid;
+        t->jobs_charged_until_ns = t->cpu_ns;
         t->ran_at_ns = 0; /* if it is asleep, treat it as having slept for long */
     }
 }
@@ -99,6 +104,7 @@ static bool begin(sampled_thread *t, const tick_state *tick, const threads_share
     if (t->labels.tid != state->tid) {
         const saved_clock *saved = &shared->saved_clocks[(uint32_t)state->tid % SAVED_CLOCKS];
         t->cpu_ns = saved->tid == state->tid ? saved->cpu_ns : 0;
+        thread_timer_note_birth(&t->timer, tick);
     }
     t->labels.ident = state->ident;
     t->labels.tid = state->tid;
@@ -151,36 +157,64 @@ static void update_loop(sampled_thread *t, const threads_shared *shared,
     t->tasks_may_have_changed |= changed;
 }
 
-static void flush_carried_cpu(sampled_thread *t, window *win)
+static bool is_busy(const sampled_thread *t, const threads_shared *shared)
 {
-    if (t->carried_ns > 0) {
-        sample unattributed = {.stack = marker_stack(win, MARKER_UNATTRIBUTED),
-                               .labels = labels_of_thread(win, &t->labels, STATE_UNKNOWN),
-                               .values[VALUE_CPU_TIME] = t->carried_ns};
-        window_add(win, GROUP_TIME, &unattributed);
-        t->carried_ns = 0;
+    return shared->cpu_events != NULL &&
+           t->busy_ns >= INTERVALS_UNTIL_BUSY * cpu_events_interval_ns(shared->cpu_events);
+}
+
+static void update_busy(sampled_thread *t, const tick_state *tick, const threads_shared *shared,
+                        int64_t gained_ns)
+{
+    if (shared->cpu_events != NULL) {
+        int64_t most_ns = 2 * cpu_events_interval_ns(shared->cpu_events) * INTERVALS_UNTIL_BUSY;
+        int64_t slept_ns =
+            t->activity.state == STATE_BLOCKED ? tick->now.ns - tick->previous.ns : 0;
+        int64_t busy_ns = t->busy_ns + gained_ns - (WORK_PER_SLEEP * slept_ns);
+        t->busy_ns = busy_ns < 0 ? 0 : busy_ns > most_ns ? most_ns : busy_ns;
     }
 }
 
-static void charge_cpu(sampled_thread *t, const tick_state *tick, int64_t gained_ns)
+/* What a thread's clock has shown at this tick. */
+typedef struct {
+    int64_t gained_ns;
+    int64_t weight_ns; /* of CPU, should it be seen on a core */
+} cpu_gain;
+
+static cpu_gain charge_cpu(sampled_thread *t, const tick_state *tick, threads_shared *shared,
+                           int64_t gained_ns)
 {
-    if (t->carried_ns > MAX_CARRIED_PERIODS * tick->period_ns) {
-        flush_carried_cpu(t, tick->win);
+    if (gained_ns <= 0) {
+        return (cpu_gain){0};
     }
-    t->carried_ns += gained_ns;
-    if (state_is_on_cpu(t->activity.state) && gained_ns > 0) {
-        t->open.current.values[VALUE_CPU_TIME] += t->carried_ns;
-        t->open.current.values[VALUE_CPU_SAMPLES]++;
-        t->carried_ns = 0;
-    }
+    thread_cpu_charge(t, tick->win, shared, gained_ns);
+    timed_thread thread = {t->labels.tid, t->address, t->id};
+    return (cpu_gain){gained_ns, thread_timer_update(&t->timer, shared->cpu_events, thread, tick,
+                                                     gained_ns, is_busy(t, shared))};
 }
 
-static void take_sample(sampled_thread *t, tick_state *tick, const threads_shared *shared,
-                        const thread_capture *capture, int64_t gained_ns)
+/* Ends the open sample if need be, and gives this tick to the next. */
+static void switch_sample(sampled_thread *t, tick_state *tick, const loop_step *step,
+                          const sample *seen)
+{
+    open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
+    labels_id labels = stall_note_step(&t->stall, tick->win, &t->open, step, seen->labels);
+    open_sample_switch(&t->open, tick->win, seen->stack, labels);
+    stall_hold_samples(&t->stall, &t->open);
+    open_sample_add_cpu(&t->open, tick->win, seen->account, seen->values[VALUE_CPU_TIME]);
+    open_sample_charge(&t->open, tick, tick->now);
+}
+
+static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                        const thread_capture *capture, cpu_gain gain)
 {
     window *win = tick->win;
-    thread_activity_update(&t->activity, capture,
-                           (cpu_reading){t->cpu_ns, gained_ns, tick->now.ns - tick->previous.ns});
+    cpu_reading cpu = {t->cpu_ns, gain.gained_ns, tick->now.ns - tick->previous.ns};
+    thread_activity_update(&t->activity, capture, cpu);
+    if (capture->thread.context_switches != t->context_switches) {
+        t->context_switches = capture->thread.context_switches;
+        t->busy_ns = 0;
+    }
     /* With no context switch a task is still running, even if a torn read has lost its frames. */
     if (capture->task != NULL || capture->thread.context_switches != t->loop.context_switches) {
         t->loop.running_task = capture->task != NULL ? capture->task->head.address : 0;
@@ -201,47 +235,85 @@ static void take_sample(sampled_thread *t, tick_state *tick, const threads_share
             step = t->stall.step;
         }
     }
-    stack_id stack = render_thread(shared->renderer, capture, &t->loop.prefix);
+    sample seen = {.stack = render_thread(shared->renderer, capture, &t->loop.prefix),
+                   .labels = labels};
+    if (gain.weight_ns > 0 && thread_activity_is_on_cpu(&t->activity, &capture->gil, cpu)) {
+        seen.account = thread_cpu_account(t, win, shared, capture->job);
+        seen.values[VALUE_CPU_TIME] = gain.weight_ns;
+    }
     t->span = capture->request.span;
-
-    open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
-    labels = stall_note_step(&t->stall, win, &t->open, &step, labels);
-    open_sample_switch(&t->open, win, stack, labels);
-    stall_hold_samples(&t->stall, &t->open);
-    open_sample_charge(&t->open, tick, tick->now);
-    charge_cpu(t, tick, gained_ns);
+    t->may_repeat = capture->stack != NULL;
+    switch_sample(t, tick, &step, &seen);
 }
 
 /* Nothing is known of the thread at this tick, so what was known of its loop and tasks stands. */
-static void take_unreadable_sample(sampled_thread *t, tick_state *tick, int64_t gained_ns)
+static void take_unreadable_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                                   cpu_gain gain)
 {
     window *win = tick->win;
     tick->unreadable++;
     t->must_read = true;
+    t->may_repeat = false;
     t->activity.place = 0; /* its state must be found anew, even if its clock stands still */
-    open_sample_charge(&t->open, tick, tick->previous);
+    sample seen = {.stack = marker_stack(win, MARKER_UNREADABLE),
+                   .labels = labels_of_thread(win, &t->labels, STATE_UNKNOWN)};
+    if (gain.weight_ns > 0) {
+        seen.account = thread_cpu_account(t, win, shared, (job_group){0});
+        seen.values[VALUE_CPU_TIME] = gain.gained_ns;
+    }
     /* A step that may have ended must not grow into a stall. */
-    labels_id labels = stall_note_step(&t->stall, win, &t->open, &(loop_step){0},
-                                       labels_of_thread(win, &t->labels, STATE_UNKNOWN));
-    open_sample_switch(&t->open, win, marker_stack(win, MARKER_UNREADABLE), labels);
-    open_sample_charge(&t->open, tick, tick->now);
-    charge_cpu(t, tick, gained_ns);
+    switch_sample(t, tick, &(loop_step){0}, &seen);
+}
+
+/* A copy of a moving stack often loses its leaf, so a busy thread's wall time goes to the stack
+ * that it last saw itself. That lags by an interval, which shifts a long run but does not bias it.
+ * A stack at rest, as in a wait or a call to C, is read, and so is a loop that is between steps. */
+static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                               cpu_gain gain)
+{
+    if (!t->may_repeat || !is_busy(t, shared) || gain.gained_ns == 0 || gain.weight_ns > 0 || t->has_new_name ||
+        t->read_has_failed || t->latest.row.account == ACCOUNT_NONE ||
+        t->latest.context_switches != t->context_switches ||
+        !thread_timer_is_current(&t->timer, cpu_events_interval_ns(shared->cpu_events))) {
+        return false;
+    }
+    thread_state now;
+    const asyncio_layout *asyncio = shared->reader->asyncio;
+    if (!interpreter_read_with_thread(shared->reader->snap, t->address, &shared->list, &shared->gil,
+                                      &now) ||
+        now.id != t->id || now.context_switches != t->context_switches ||
+        !thread_runs_python(&now, &shared->gil) ||
+        (asyncio != NULL && thread_task_ring(asyncio, &now).newest != t->ring.newest)) {
+        return false;
+    }
+    /* C code can sleep without letting go of the GIL. */
+    bool has_never_paused = 10 * gain.gained_ns >= 9 * (tick->now.ns - tick->previous.ns);
+    if (!has_never_paused && !thread_is_on_a_core(t->labels.tid, t->cpu_ns)) {
+        return false;
+    }
+    shared->interpreter_read_at = tick->now.tick;
+    t->activity.state = STATE_RUNNING;
+    t->activity.place = t->span = 0;
+    t->must_read = true;
+    loop_step step = t->stall.step;
+    switch_sample(t, tick, &step,
+                  &(sample){.stack = t->latest.row.stack, .labels = t->latest.row.labels});
+    return true;
 }
 
 static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shared *shared,
-                               int64_t gained_ns)
+                               cpu_gain gain)
 {
     thread_capture capture;
     capture_result result = capture_thread(shared->reader, t->address, t->id, &t->hints, &capture);
     if (result == CAPTURE_GONE) {
-        t->carried_ns += gained_ns;
         return POLL_GONE;
     }
     if (result == CAPTURE_FAILED) {
         if (t->has_begun) {
-            take_unreadable_sample(t, tick, gained_ns);
+            take_unreadable_sample(t, tick, shared, gain);
         }
-        return gained_ns > 0 ? POLL_RAN : POLL_IDLE;
+        return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
     }
     shared->gil = capture.gil;
     shared->list = capture.list;
@@ -258,40 +330,47 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
             return POLL_GONE;
         }
         /* If this fails it may not be gone: a greenlet that is starting has no frames either. */
-        if (!begin(t, tick, shared, &capture, &gained_ns)) {
+        if (!begin(t, tick, shared, &capture, &gain.gained_ns)) {
             return POLL_IDLE;
         }
-        shared->charged_cpu_ns += gained_ns;
+        gain = charge_cpu(t, tick, shared, gain.gained_ns);
         record_unreadable_ticks(t, tick);
     }
     if (t->has_new_name && has_frames) {
         update_name(t, shared->reader->snap, tick->now.ns, &capture.thread);
     }
-    take_sample(t, tick, shared, &capture, gained_ns);
+    take_sample(t, tick, shared, &capture, gain);
     /* The first reading of its clock came after its stack, so it may have moved in between. And a
      * failed read must not stand for as long as the thread sleeps. */
-    t->must_read = (is_first && gained_ns > 0) || capture.stack == NULL;
-    return gained_ns > 0 ? POLL_RAN : POLL_IDLE;
+    t->must_read = (is_first && gain.gained_ns > 0) || capture.stack == NULL;
+    return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
 }
 
 poll_result sampled_thread_poll(sampled_thread *t, tick_state *tick, threads_shared *shared)
 {
-    int64_t gained_ns = 0;
+    cpu_gain gain = {0};
     if (t->has_begun) {
         int64_t cpu_ns;
         if (!clock_thread_cpu_ns(t->labels.tid, &cpu_ns) || cpu_ns < t->cpu_ns) {
             return POLL_GONE;
         }
-        gained_ns = cpu_ns - t->cpu_ns;
+        gain = charge_cpu(t, tick, shared, cpu_ns - t->cpu_ns);
         t->cpu_ns = cpu_ns;
-        shared->charged_cpu_ns += gained_ns;
     }
     bool is_unchanged =
-        t->has_begun && gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
+        t->has_begun && gain.gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
         !t->read_has_failed &&
         !thread_activity_expire_guess(&t->activity, tick->now.ns - t->ran_at_ns, &shared->gil);
     uint64_t failures = snapshot_failures(shared->reader->snap);
-    poll_result result = is_unchanged ? POLL_IDLE : read_thread(t, tick, shared, gained_ns);
+    poll_result result = POLL_IDLE;
+    if (repeat_self_sample(t, tick, shared, gain)) {
+        result = POLL_RAN;
+    } else if (!is_unchanged) {
+        thread_cpu_record_samples(t, tick->win, t->stall.step.context_switches);
+        result = read_thread(t, tick, shared, gain);
+    }
+    thread_cpu_record_samples(t, tick->win, UINT64_MAX);
+    update_busy(t, tick, shared, gain.gained_ns);
     t->read_has_failed = snapshot_failures(shared->reader->snap) != failures;
     t->ran_at_ns = result == POLL_RAN ? tick->now.ns : t->ran_at_ns;
     if (result != POLL_GONE) {
@@ -300,15 +379,19 @@ poll_result sampled_thread_poll(sampled_thread *t, tick_state *tick, threads_sha
     return result;
 }
 
-void sampled_thread_flush(sampled_thread *t, tick_state *tick, moment until)
+void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared, moment until)
 {
-    if (t->has_begun) {
-        open_sample_charge(&t->open, tick, until);
-        stall_release_samples(&t->stall, tick->win, &t->open);
-        open_sample_flush(&t->open, tick->win);
-        flush_carried_cpu(t, tick->win);
-    } else {
+    if (!t->has_begun) {
         t->open.charged_until = until;
+        return;
+    }
+    thread_cpu_record_samples(t, tick->win, UINT64_MAX);
+    open_sample_charge(&t->open, tick, until);
+    stall_release_samples(&t->stall, tick->win, &t->open);
+    open_sample_flush(&t->open, tick->win);
+    if (t->account != ACCOUNT_NONE) { /* it may have been renamed */
+        account_set_labels(&shared->accounts, t->account,
+                           labels_of_thread(tick->win, &t->labels, STATE_UNKNOWN));
     }
 }
 
@@ -316,11 +399,15 @@ void sampled_thread_forget_window(sampled_thread *t)
 {
     forget_labels(t);
     t->loop.prefix.depth = t->loop.prefix.omitted = 0;
+    t->account = ACCOUNT_NONE;
+    thread_timer_sweep(&t->timer);
 }
 
 void sampled_thread_free(sampled_thread *t)
 {
     read_plan_free(&t->hints.plan);
+    thread_timer_free(&t->timer);
+    buffer_free(&t->unrecorded);
     buffer_free(&t->stall.held);
     private_free(t->loop.prefix.frames);
     private_free(t);

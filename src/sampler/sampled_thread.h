@@ -1,16 +1,19 @@
 /* sampled_thread.h: one thread's samples, and how much of its wall and CPU time has been charged.
  *
+ * Ticks measure wall time. CPU is sampled by the thread's timer or, if it has none, by the ticks
+ * that see it on a core.
+ *
  * Ownership: the thread table owns these.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
- * Limits:    CPU is carried until the thread is seen running. More than ten periods' worth goes to
- *            <unattributed>.
  */
 #pragma once
 
 #include "capture/renderer.h"
+#include "sampler/cpu_accounts.h"
 #include "sampler/stall_detector.h"
 #include "sampler/thread_activity.h"
+#include "sampler/thread_timer.h"
 
 /* What a thread's suspended tasks need to know about it. */
 typedef struct {
@@ -20,6 +23,12 @@ typedef struct {
     uint64_t context_switches;
     loop_prefix prefix;
 } running_loop;
+
+/* One that a thread took of itself. */
+typedef struct {
+    sample row;
+    uint64_t context_switches;
+} self_sample;
 
 typedef struct {
     uintptr_t address;
@@ -32,10 +41,19 @@ typedef struct {
     int64_t polled_at; /* a tick */
     size_t slot;       /* in the table's hot or cold list */
 
-    int64_t cpu_ns;     /* its clock at the last reading */
-    int64_t carried_ns; /* CPU that has not been charged to a stack yet */
+    int64_t cpu_ns; /* its clock at the last reading */
     int64_t ran_at_ns;
     open_sample open;
+
+    account_id account;            /* ACCOUNT_NONE until it has used CPU in this window */
+    int64_t jobs_charged_until_ns; /* on its clock */
+    thread_timer timer;
+    buffer unrecorded;  /* self_sample[] */
+    self_sample latest; /* in Python code; it has no account if there is none in this window */
+    int64_t busy_ns;    /* CPU in one context, less a multiple of its sleep */
+    /* As of its last read, and whether that still holds for its loop, step and labels. */
+    uint64_t context_switches;
+    bool may_repeat;
 
     uintptr_t object; /* its threading.Thread, if known */
     object_slot name_slot;
@@ -64,6 +82,8 @@ typedef struct {
 typedef struct {
     stack_reader *reader;
     renderer *renderer;
+    cpu_events *cpu_events; /* NULL without timers */
+    cpu_accounts accounts;
     int64_t stall_threshold_ns;
     int64_t stalls;
 
@@ -96,6 +116,7 @@ bool sampled_thread_may_be_renamed(const sampled_thread *t, snapshot *snap, int6
 void sampled_thread_check_name(sampled_thread *t, snapshot *snap, int64_t now_ns);
 
 /* Puts all of its time up to `until` into the window. */
-void sampled_thread_flush(sampled_thread *t, tick_state *tick, moment until);
+void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                          moment until);
 void sampled_thread_forget_window(sampled_thread *t);
 void sampled_thread_free(sampled_thread *t);

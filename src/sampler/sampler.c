@@ -4,7 +4,7 @@
 #include "base/unique_bits.h"
 #include "context/ended_requests.h"
 #include "context/running_jobs.h"
-#include "events/event_queue.h"
+#include "events/cpu_events.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
 #include "memory/heap_profile.h"
@@ -29,6 +29,7 @@ struct sampler {
     thread_rechecks rechecks;
     task_table tasks;
     event_queue *events;     /* NULL unless some kind of event is sampled */
+    cpu_events *cpu_events;  /* NULL without CPU timers */
     heap_profile *heap;      /* NULL unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
     uint64_t job_overflows_at_start;
@@ -52,12 +53,17 @@ static void use_window(sampler *s, window *win)
 
 static bool start_events(sampler *s, const sampler_config *config, const safe_reader *model)
 {
-    if (config->memory_interval == 0) {
+    if (config->memory_interval == 0 && !config->cpu_timers) {
         return true;
     }
     s->events = event_queue_new(config->capture, model);
-    s->heap = s->events != NULL ? heap_profile_start(config->memory_interval, s->events) : NULL;
-    return s->heap != NULL;
+    if (s->events == NULL) {
+        return false;
+    }
+    s->cpu_events = config->cpu_timers ? cpu_events_start(s->events, model) : NULL;
+    s->heap = config->memory_interval != 0 ? heap_profile_start(config->memory_interval, s->events)
+                                           : NULL;
+    return s->heap != NULL || config->memory_interval == 0;
 }
 
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
@@ -76,6 +82,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->renderer.config = config->capture;
     s->renderer.codes = s->reader.codes;
     s->timeline = config->timeline;
+    s->tick.period_ns = config->period_ns;
     s->job_overflows_at_start = job_overflows;
     s->requests_read = ended_requests_count();
 
@@ -87,6 +94,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->tasks.work_per_tick = config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
     s->threads.shared = (threads_shared){.reader = &s->reader,
                                          .renderer = &s->renderer,
+                                         .cpu_events = s->cpu_events,
                                          .stall_threshold_ns = config->stall_threshold_ns};
     thread_table_start(&s->threads, &s->tick);
     return s;
@@ -97,11 +105,12 @@ void sampler_free(sampler *s)
     if (s == NULL) {
         return;
     }
-    if (heap_profile_stop(s->heap)) {
-        event_queue_free(s->events, heap_profile_discard);
-    }
     task_table_free(&s->tasks);
     thread_table_free(&s->threads);
+    bool has_no_handler = cpu_events_stop(s->cpu_events);
+    if (heap_profile_stop(s->heap) && has_no_handler) {
+        event_queue_free(s->events, heap_profile_discard);
+    }
     window_free(s->tick.win);
     renderer_free(&s->renderer);
     stack_reader_close(&s->reader);
@@ -110,7 +119,7 @@ void sampler_free(sampler *s)
 
 void sampler_abandon(sampler *s)
 {
-    safe_reader_close(&s->reader.memory); /* an inherited /proc/self/mem is the parent's memory */
+    safe_reader_abandon(&s->reader.memory);
     if (s->events != NULL) {
         event_queue_abandon(s->events);
     }
@@ -123,11 +132,13 @@ void sampler_adopt(sampler *s)
     sched_wake_promptly(s->reader.memory.safe_calls);
 }
 
-static void handle_event(void *context, const event *drained)
+static void handle_event(void *context, const event *drained, const window *source)
 {
     sampler *s = context;
     if (drained->kind == EVENT_ALLOCATION) {
         heap_profile_add(s->heap, s->tick.win, *drained);
+    } else {
+        thread_table_take_event(&s->threads, &s->tick, drained, source);
     }
 }
 
@@ -137,7 +148,9 @@ static uint64_t drain_events(sampler *s, bool closing)
 {
     uint64_t earlier = s->requests_ended;
     s->requests_ended = ended_requests_count();
-    alloc_hooks_watch();
+    if (s->heap != NULL) {
+        alloc_hooks_watch();
+    }
     bool is_empty = event_queue_drain(s->events, s->tick.win, closing, handle_event, s);
     return is_empty ? s->requests_ended : earlier;
 }
@@ -162,11 +175,13 @@ static void take_tick(sampler *s, bool closing)
     code_cache_trim(s->reader.codes);
     s->reader.asyncio = learnt_asyncio;
 
+    cpu_events_update(s->cpu_events, &s->reader.memory, tick->now.ns, tick->period_ns);
+    uint64_t requests_ended = s->events != NULL ? drain_events(s, closing) : UINT64_MAX;
     recheck_names(&s->rechecks, &s->threads, tick->now.ns);
     recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
-    note_ended_requests(s, s->events != NULL ? drain_events(s, closing) : UINT64_MAX);
+    note_ended_requests(s, requests_ended);
 }
 
 bool sampler_tick(sampler *s, int64_t period_ns)
@@ -249,9 +264,11 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
 window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
 {
     tick_state copy = s->tick;
+    thread_table_charge_jobs(&s->threads, &s->tick);
     copy.win = copy.now.tick > s->window_start.at.tick ? window_copy(s->tick.win) : NULL;
     if (copy.win != NULL) {
         checkpoint_open_samples(&s->threads, &s->tasks, copy);
+        thread_table_settle_cpu(&s->threads, &copy);
         summarise(s, copy.win, cpu_ns);
     }
     return copy.win;
@@ -266,6 +283,8 @@ sampler_counts sampler_count(const sampler *s)
             s->tick.unreadable + (s->events != NULL ? event_queue_unreadable(s->events) : 0),
         .overflowed = s->tick.overflowed + s->earlier_losses + losses_of(s->tick.win) +
                       (job_overflows - s->job_overflows_at_start) +
-                      (s->heap != NULL ? heap_profile_lost(s->heap) : 0),
+                      (s->heap != NULL ? heap_profile_lost(s->heap) : 0) +
+                      (s->events != NULL ? event_queue_dropped(s->events) : 0),
+        .handlers_ns = cpu_events_handlers_ns(s->cpu_events),
     };
 }

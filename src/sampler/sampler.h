@@ -17,7 +17,9 @@ typedef struct sampler sampler;
 typedef struct {
     capture_config capture;
     bool timeline;
-    bool is_thorough; /* a one-off recording, where detail matters more than cost */
+    bool cpu_timers;
+    bool is_thorough;  /* a one-off recording, where detail matters more than cost */
+    int64_t period_ns; /* until the first tick gives one */
     int64_t stall_threshold_ns;
     uint64_t memory_interval; /* in bytes; 0 to leave memory alone */
 } sampler_config;
@@ -28,6 +30,7 @@ typedef struct {
     uint64_t samples;
     uint64_t unreadable;
     uint64_t overflowed;
+    int64_t handlers_ns; /* the time of the CPU timers' handlers, on the application's threads */
 } sampler_counts;
 
 /* Takes over the open reader, also on failure. NULL when out of memory. */

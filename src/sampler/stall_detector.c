@@ -27,6 +27,7 @@ labels_id stall_note_step(stall_detector *d, window *win, open_sample *open, con
     if (is_new) {
         /* Not the tick's time: we may have been delayed since then, before the step began. */
         d->first_seen_ns = clock_monotonic_ns();
+        d->first_switches = step->context_switches;
         d->number = 0;
     }
     d->step = *step;
@@ -41,6 +42,24 @@ void stall_hold_samples(stall_detector *d, open_sample *open)
     }
 }
 
+void stall_add_sample(stall_detector *d, window *win, open_sample *open, sample cpu,
+                      uint64_t context_switches)
+{
+    bool is_in_step = d->step.in_step && context_switches >= d->first_switches &&
+                      context_switches <= d->step.context_switches;
+    if (is_in_step && d->number != 0) {
+        cpu.labels = labels_with_stall(win, cpu.labels, d->number);
+    }
+    const sample *current = &open->current;
+    if (current->values[VALUE_WALL_SAMPLES] > 0 && current->stack == cpu.stack &&
+        current->labels == cpu.labels && open_sample_takes(open, cpu.account)) {
+        open_sample_add_cpu(open, win, cpu.account, cpu.values[VALUE_CPU_TIME]);
+    } else if (cpu.account != ACCOUNT_NONE) {
+        open_sample alone = {.current = cpu, .held = is_in_step ? open->held : NULL};
+        open_sample_flush(&alone, win);
+    }
+}
+
 void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, int64_t threshold_ns,
                  int64_t *stalls)
 {
@@ -52,7 +71,11 @@ void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, i
     size_t count = BUFFER_COUNT(d->held, sample);
     sample *held = BUFFER_ITEMS(d->held, sample);
     if (d->inherited.values[VALUE_WALL_SAMPLES] > 0) {
-        sample *first = count > 0 ? &held[0] : &open->current;
+        size_t at = 0;
+        while (at < count && held[at].values[VALUE_WALL_SAMPLES] == 0) {
+            at++;
+        }
+        sample *first = at < count ? &held[at] : &open->current;
         for (int i = 0; i < VALUES_PER_SAMPLE; i++) {
             first->values[i] -= d->inherited.values[i];
         }

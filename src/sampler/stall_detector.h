@@ -17,6 +17,7 @@
 typedef struct {
     loop_step step;
     int64_t first_seen_ns;
+    uint64_t first_switches;
     int64_t number; /* of the stall; 0 until the step is one */
     buffer held;
     sample inherited; /* the part of the step's first sample that belongs to earlier steps */
@@ -34,6 +35,10 @@ void stall_hold_samples(stall_detector *d, open_sample *open);
  * threads. */
 void stall_check(stall_detector *d, const tick_state *tick, open_sample *open, int64_t threshold_ns,
                  int64_t *stalls);
+
+/* Records CPU that the thread sampled itself, as part of the step if it falls inside. */
+void stall_add_sample(stall_detector *d, window *win, open_sample *open, sample cpu,
+                      uint64_t context_switches);
 
 /* Call before the open sample is flushed at the end of a window. */
 void stall_release_samples(stall_detector *d, window *win, open_sample *open);

@@ -4,7 +4,7 @@
 #include "os/clock.h"
 #include "os/sched.h"
 
-static bool is_on_a_core(int32_t tid, int64_t cpu_before_ns)
+bool thread_is_on_a_core(int32_t tid, int64_t cpu_before_ns)
 {
     int64_t first;
     int64_t second;
@@ -45,7 +45,7 @@ static sample_state find_state(thread_activity *activity, const thread_capture *
     if (!activity->has_state && cpu.gained_ns == 0) {
         return STATE_BLOCKED;
     }
-    if (is_on_a_core(capture->thread.tid, cpu.clock_ns)) {
+    if (thread_is_on_a_core(capture->thread.tid, cpu.clock_ns)) {
         return STATE_NATIVE;
     }
     bool may_wait_for_gil = demand == WANTS_GIL_MAYBE && capture->gil.locked;
@@ -57,6 +57,7 @@ static sample_state find_state(thread_activity *activity, const thread_capture *
     switch (sched_state_of(capture->thread.tid, &futex)) {
     case SCHED_RUNNABLE:
         /* It has just been woken and is still inside its wait, or was preempted, maybe by us. */
+        activity->awaits_core = !is_at_rest;
         return is_at_rest ? activity->rest_state : STATE_NATIVE;
     case SCHED_ASLEEP_ON_FUTEX:
         return gil_owns_futex(futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
@@ -74,7 +75,7 @@ void thread_activity_update(thread_activity *activity, const thread_capture *cap
     const stack_frame *leaf = stack != NULL && stack->depth > 0 ? &stack->frames[0] : NULL;
     uint64_t place = leaf != NULL ? hash_mix(leaf->at.code->address, (uint64_t)leaf->at.unit) : 1;
     if (cpu.gained_ns > 0 || !activity->has_state || place != activity->place) {
-        activity->is_guess = false;
+        activity->is_guess = activity->awaits_core = false;
         activity->state = find_state(activity, capture, place, cpu);
     }
     activity->has_state = true;
@@ -94,4 +95,15 @@ bool thread_activity_expire_guess(thread_activity *activity, int64_t still_ns, c
     activity->is_guess = false;
     activity->state = STATE_BLOCKED;
     return true;
+}
+
+bool thread_activity_is_on_cpu(const thread_activity *activity, const gil_state *gil,
+                               cpu_reading cpu)
+{
+    /* If we did not take its core, the GIL's holder probably did: a thread that wakes another is
+     * often preempted by it. */
+    if (activity->awaits_core && gil->enabled && gil->locked) {
+        return cpu.gained_ns > cpu.elapsed_ns / 3;
+    }
+    return activity->state == STATE_RUNNING || activity->state == STATE_NATIVE;
 }

@@ -1,6 +1,6 @@
 /* thread_activity.h: decides whether a thread is computing, waiting for the GIL or asleep.
  *
- * CPU time goes only to a stack that this calls running or native, so in doubt it says asleep.
+ * A tick gives CPU only to a stack that this calls running or native, so in doubt it says asleep.
  */
 #pragma once
 
@@ -12,6 +12,7 @@ typedef struct {
     sample_state state;
     bool has_state;
     bool is_guess;       /* from how its CPU clock moves, because the kernel would not tell us */
+    bool awaits_core;    /* it is native, but was not on a core */
     uint64_t place;      /* where it was last seen */
     uint64_t rest_place; /* where it was last seen off the CPU, and in which state */
     sample_state rest_state;
@@ -30,7 +31,8 @@ void thread_activity_update(thread_activity *activity, const thread_capture *cap
 bool thread_activity_expire_guess(thread_activity *activity, int64_t still_ns,
                                   const gil_state *gil);
 
-static inline bool state_is_on_cpu(sample_state state)
-{
-    return state == STATE_RUNNING || state == STATE_NATIVE;
-}
+/* Call after _update(). Whether it was using a core at this tick, or would have been but for us. */
+bool thread_activity_is_on_cpu(const thread_activity *activity, const gil_state *gil,
+                               cpu_reading cpu);
+
+bool thread_is_on_a_core(int32_t tid, int64_t cpu_before_ns);

@@ -3,6 +3,7 @@
 #include "base/private_heap.h"
 #include "os/clock.h"
 #include "os/thread.h"
+#include "sampler/thread_cpu.h"
 
 enum {
     COLD_POLLS_PER_TICK = 2,
@@ -54,9 +55,37 @@ void thread_table_read_soon(thread_table *table, sampled_thread *t)
     move(table, t, false);
 }
 
+static sampled_thread *find(const thread_table *table, uintptr_t address, uint64_t id)
+{
+    sampled_thread *t = addr_map_get(&table->by_address, address);
+    return t != NULL && t->id == id ? t : NULL;
+}
+
+void thread_table_take_event(thread_table *table, const tick_state *tick, const event *drained,
+                             const window *source)
+{
+    sampled_thread *t = find(table, drained->cpu.thread, drained->cpu.thread_id);
+    if (t != NULL) {
+        thread_cpu_take_event(t, tick, &table->shared, drained, source);
+        move(table, t, false);
+    }
+}
+
+static void charge_ended_jobs(thread_table *table, const tick_state *tick)
+{
+    ended_job ended;
+    for (uint64_t until = ended_jobs_count();
+         table->jobs_read < until && ended_jobs_read(&table->jobs_read, &ended);) {
+        thread_cpu_charge_ended_job(find(table, ended.thread_state, ended.thread_id), tick->win,
+                                    &table->shared, &ended);
+    }
+}
+
 static void remove_thread(thread_table *table, tick_state *tick, sampled_thread *t)
 {
-    sampled_thread_flush(t, tick, tick->previous);
+    charge_ended_jobs(table, tick); /* while it is known how much of its last job is charged */
+    sampled_thread_flush(t, tick, &table->shared, tick->previous);
+    account_note_ended(&table->shared.accounts, t->account);
     sampled_thread_save_clock(t, &table->shared);
     table->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
     addr_map_remove(&table->by_address, t->address);
@@ -145,6 +174,7 @@ void thread_table_start(thread_table *table, tick_state *tick)
 {
     table->shared.clocks_are_fine = clock_cpu_is_fine();
     table->shared.interpreter_read_at = -1;
+    table->jobs_read = ended_jobs_count();
     find_new_threads(table, tick);
     table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
 }
@@ -275,32 +305,45 @@ bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
     if (!everyone) {
         check_cold(table, tick);
     }
+    charge_ended_jobs(table, tick);
     return table->tasks_may_have_changed;
 }
 
-int64_t thread_table_add_foreign_cpu(const thread_table *table, window *win)
+void thread_table_charge_jobs(thread_table *table, const tick_state *tick)
+{
+    charge_ended_jobs(table, tick);
+    for (size_t i = 0; i < table->by_address.count; i++) {
+        thread_cpu_charge_running_job(nth_thread(table, i), tick->win, &table->shared);
+    }
+}
+
+int64_t thread_table_settle_cpu(thread_table *table, const tick_state *tick)
 {
     int64_t foreign_ns = foreign_cpu_ns(table) - table->reported_foreign_cpu_ns;
-    if (foreign_ns < LEAST_FOREIGN_CPU_REPORTED_NS) {
-        return 0;
+    int64_t of_ours_ns =
+        cpu_accounts_settle(&table->shared.accounts, tick->win, tick->period_ns, foreign_ns);
+    if (foreign_ns - of_ours_ns < LEAST_FOREIGN_CPU_REPORTED_NS) {
+        return of_ours_ns;
     }
-    window_add(win, GROUP_TIME,
-               &(sample){.stack = marker_stack(win, MARKER_OTHER_THREADS),
-                         .labels = labels_of_state(win, STATE_UNKNOWN),
-                         .values[VALUE_CPU_TIME] = foreign_ns});
+    window_add(tick->win, GROUP_TIME,
+               &(sample){.stack = marker_stack(tick->win, MARKER_OTHER_THREADS),
+                         .labels = labels_of_state(tick->win, STATE_UNKNOWN),
+                         .values[VALUE_CPU_TIME] = foreign_ns - of_ours_ns});
     return foreign_ns;
 }
 
 void thread_table_close_window(thread_table *table, tick_state *tick)
 {
-    table->reported_foreign_cpu_ns += thread_table_add_foreign_cpu(table, tick->win);
     while (table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }
+    thread_table_charge_jobs(table, tick);
     for (size_t i = 0; i < thread_count(&table->hot); i++) {
-        sampled_thread_flush(threads_in(&table->hot)[i], tick, tick->now);
+        sampled_thread_flush(threads_in(&table->hot)[i], tick, &table->shared, tick->now);
         sampled_thread_forget_window(threads_in(&table->hot)[i]);
     }
+    table->reported_foreign_cpu_ns += thread_table_settle_cpu(table, tick);
+    cpu_accounts_reset(&table->shared.accounts);
 }
 
 void thread_table_free(thread_table *table)
@@ -311,4 +354,5 @@ void thread_table_free(thread_table *table)
     buffer_free(&table->hot);
     buffer_free(&table->cold);
     addr_map_free(&table->by_address);
+    cpu_accounts_reset(&table->shared.accounts);
 }

@@ -26,6 +26,7 @@ typedef struct {
     thread_list known; /* as of the last complete walk */
     uint64_t newest_id;
 
+    uint64_t jobs_read;
     size_t cold_turn;
     uint64_t searched_switches;
     int64_t foreign_cpu_ns; /* the process's CPU that is neither ours nor a sampled thread's */
@@ -43,14 +44,22 @@ void thread_table_start(thread_table *table, tick_state *tick);
 /* With `everyone`, cold threads are polled too. Returns whether any task may have changed. */
 bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone);
 
+/* Call before the tick, for each EVENT_CPU. */
+void thread_table_take_event(thread_table *table, const tick_state *tick, const event *drained,
+                             const window *source);
+
 /* Has the thread read at this tick or the next, even if it is cold and has not run. */
 void thread_table_read_soon(thread_table *table, sampled_thread *t);
 
 /* Call after a tick with `everyone`. Puts all time so far into the window, and forgets its ids. */
 void thread_table_close_window(thread_table *table, tick_state *tick);
 
-/* Adds the <other threads> sample of the open window, and returns its CPU. */
-int64_t thread_table_add_foreign_cpu(const thread_table *table, window *win);
+/* Brings the accounts up to the last tick, with the open window's ids. */
+void thread_table_charge_jobs(thread_table *table, const tick_state *tick);
+
+/* Call after that, with all samples in `tick->win`, which may be a copy. Gives them their CPU, and
+ * adds <other threads>. Returns how much of the foreign CPU the window now holds. */
+int64_t thread_table_settle_cpu(thread_table *table, const tick_state *tick);
 
 void thread_table_free(thread_table *table);
 

@@ -11,6 +11,12 @@ enum {
     WRITERS = 4
 };
 
+static uint64_t enter(uint64_t thread, uintptr_t frame, uintptr_t origin, uint64_t origin_hash)
+{
+    running_job job = {.frame = frame, .origin = origin, .origin_hash = origin_hash};
+    return running_jobs_enter(thread, &job);
+}
+
 static job_list jobs_of(uint64_t thread)
 {
     job_list list;
@@ -26,7 +32,7 @@ static size_t count_jobs(uint64_t thread)
 static void test_a_link_lasts_from_enter_to_leave(void)
 {
     CHECK_EQ(count_jobs(1), 0);
-    uint64_t job = running_jobs_enter(1, 10, 20, 30);
+    uint64_t job = enter(1, 10, 20, 30);
     job_list list = jobs_of(1);
     CHECK_EQ(list.count, 1);
     CHECK_EQ(list.jobs[0].job, job);
@@ -37,14 +43,14 @@ static void test_a_link_lasts_from_enter_to_leave(void)
     CHECK_EQ(count_jobs(1 + SAME_BUCKET), 0);
     running_jobs_leave(1, job);
     CHECK_EQ(count_jobs(1), 0);
-    running_jobs_leave(1, running_jobs_enter(1, 10, 20, 30));
+    running_jobs_leave(1, enter(1, 10, 20, 30));
     CHECK_EQ(jobs_of(1).entries, list.entries + 1);
 }
 
 static void test_jobs_of_one_thread_end_in_any_order(void)
 {
-    uint64_t first = running_jobs_enter(1, 10, 100, 0);
-    uint64_t second = running_jobs_enter(1, 20, 200, 0);
+    uint64_t first = enter(1, 10, 100, 0);
+    uint64_t second = enter(1, 20, 200, 0);
     CHECK(second > first);
     running_jobs_leave(1, first);
     job_list list = jobs_of(1);
@@ -57,10 +63,10 @@ static void test_a_job_without_room_is_counted_and_harms_no_other(void)
 {
     uint64_t jobs[JOBS_PER_THREAD];
     for (size_t i = 0; i < JOBS_PER_THREAD; i++) {
-        jobs[i] = running_jobs_enter(3, i, i, i);
+        jobs[i] = enter(3, i, i, i);
     }
     CHECK_EQ(job_overflows, 0);
-    uint64_t unlinked = running_jobs_enter(3 + SAME_BUCKET, 1, 1, 1);
+    uint64_t unlinked = enter(3 + SAME_BUCKET, 1, 1, 1);
     CHECK_EQ(job_overflows, 1);
     CHECK_EQ(count_jobs(3 + SAME_BUCKET), 0);
     running_jobs_leave(3 + SAME_BUCKET, unlinked);
@@ -73,11 +79,11 @@ static void test_a_job_without_room_is_counted_and_harms_no_other(void)
 
 static void test_leaving_a_forgotten_job_spares_its_successor(void)
 {
-    uint64_t before_fork = running_jobs_enter(4, 1, 1, 1);
+    uint64_t before_fork = enter(4, 1, 1, 1);
     running_jobs_forget();
     CHECK_EQ(count_jobs(4), 0);
     CHECK_EQ(job_overflows, 0);
-    uint64_t after_fork = running_jobs_enter(4, 2, 2, 2);
+    uint64_t after_fork = enter(4, 2, 2, 2);
     running_jobs_leave(4, before_fork);
     CHECK_EQ(count_jobs(4), 1);
     running_jobs_leave(4, after_fork);
@@ -91,7 +97,7 @@ static void *write_jobs(void *argument)
     uint64_t thread = (uintptr_t)argument;
     for (uintptr_t n = 0; !reader_is_done; n++) {
         uintptr_t frame = (n << 16) | thread;
-        uint64_t job = running_jobs_enter(thread, frame, ~frame, frame * 31);
+        uint64_t job = enter(thread, frame, ~frame, frame * 31);
         CHECK_EQ(count_jobs(thread), 1);
         running_jobs_leave(thread, job);
         CHECK_EQ(count_jobs(thread), 0);

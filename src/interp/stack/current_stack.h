@@ -18,9 +18,8 @@ typedef struct {
 
 current_state current_state_find(void);
 
-/* `in_place` says whether `snap` reads in place. False if not even the leaf could be read. */
-bool current_stack_read(snapshot *snap, bool in_place, code_cache *codes,
-                        const thread_state *thread, py_stack *stack);
+/* Reads in place, so only for a thread that is attached. False if not even the leaf was read. */
+bool current_stack_read(code_cache *codes, const thread_state *thread, py_stack *stack);
 
 /* Whether the thread is inside Context.run(), as it is in every step of a task. */
 bool current_context_is_entered(snapshot *snap, const thread_state *thread);

@@ -39,7 +39,8 @@ static chunk copy_older_chunk(snapshot *snap, const chunk *newer)
                         : copy_chunk(snap, start, sizeof *head + (head->top * WORD_BYTES));
 }
 
-static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, uintptr_t address)
+static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, uintptr_t address,
+                                  bool is_stopped)
 {
     const py_frame *frame = frame_in(current, address);
     if (frame != NULL) {
@@ -59,8 +60,11 @@ static const py_frame *copy_frame(snapshot *snap, chunk *current, chunk *older, 
     frame = (const py_frame *)(copy + BEFORE_FRAME_BYTES);
     int8_t state = (int8_t)copy[BEFORE_FRAME_BYTES - GENERATOR_FRAME_OFFSET +
                                 (int)offsetof(PyGenObject, gi_frame_state)];
-    /* A state after FRAME_EXECUTING is accepted: clearing a generator's variables can take long. */
-    return frame->owner == FRAME_OWNED_BY_GENERATOR && state < FRAME_EXECUTING ? NULL : frame;
+    /* A state after FRAME_EXECUTING is accepted: clearing a generator's variables can take long.
+     * A thread can be stopped in a generator that is half way through a yield. */
+    return frame->owner == FRAME_OWNED_BY_GENERATOR && state < FRAME_EXECUTING && !is_stopped
+               ? NULL
+               : frame;
 }
 
 /* A real root frame was called from C, and if the chunk is in use, the stack has a frame in it. The
@@ -84,18 +88,20 @@ static chunk copy_newest_chunk(snapshot *snap, const thread_state *thread)
 }
 
 static bool walk_frames(snapshot *snap, const thread_state *thread, chunk current,
-                        uintptr_t address, py_stack *stack)
+                        uintptr_t address, bool is_stopped, py_stack *stack)
 {
     chunk older = copy_older_chunk(snap, &current);
 
     snapshot_enter_phase(snap, PHASE_FRAMES_OUTSIDE_CHUNKS);
     uintptr_t cycle_marker = 0; /* Brent's cycle detection: it moves at each power of two */
     for (size_t steps = 1; address != 0 && stack->depth < MAX_WALK; steps++) {
-        /* This frame was pushed after the state was copied. A separate copy would be even later. */
+        /* This frame was pushed after the state was copied, and a separate copy would be even
+         * later. In a stopped thread it has been popped. */
         bool is_beyond_copy = current.copy != NULL && current.start == thread->chunk &&
                               address >= thread->chunk_top && address < thread->chunk_limit &&
-                              frame_in(&current, address) == NULL;
-        const py_frame *frame = is_beyond_copy ? NULL : copy_frame(snap, &current, &older, address);
+                              (is_stopped || frame_in(&current, address) == NULL);
+        const py_frame *frame =
+            is_beyond_copy ? NULL : copy_frame(snap, &current, &older, address, is_stopped);
         if (frame == NULL || address == cycle_marker || steps > 2 * (size_t)MAX_WALK) {
             return snapshot_is_full(snap);
         }
@@ -152,7 +158,7 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
     stack->reaches_root = false;
     stack->has_torn_leaf = top != thread->top_frame;
     chunk first = copy_newest_chunk(snap, thread);
-    if (!walk_frames(snap, thread, first, top, stack)) {
+    if (!walk_frames(snap, thread, first, top, false, stack)) {
         return false;
     }
     /* Copy the chunk again. Start one word later, or the snapshot would return the first copy. */
@@ -201,21 +207,48 @@ static void find_tops_in_chunk(snapshot *snap, code_cache *codes, const thread_s
     }
 }
 
-bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack)
+/* Nothing moves, so one copy is enough, and what looks like a torn read is real. */
+static bool read_stopped_from(snapshot *snap, code_cache *codes, const thread_state *thread,
+                              uintptr_t top, py_stack *stack)
 {
-    uint32_t code_reads = code_cache_reads(codes);
-    bool is_read = read_from(snap, codes, thread, thread->top_frame, stack);
+    stack->depth = stack->unconfirmed = 0;
+    stack->reaches_root = false;
+    bool is_walked = walk_frames(snap, thread, copy_newest_chunk(snap, thread), top, true, stack);
+    snapshot_enter_phase(snap, PHASE_OTHER);
+    return is_walked && resolve_positions(snap, codes, thread, stack);
+}
+
+typedef bool frames_reader(snapshot *snap, code_cache *codes, const thread_state *thread,
+                           uintptr_t top, py_stack *stack);
+
+static bool read_from_best_top(frames_reader *read_frames, snapshot *snap, code_cache *codes,
+                               const thread_state *thread, py_stack *stack)
+{
+    bool is_read = read_frames(snap, codes, thread, thread->top_frame, stack);
     if (!is_read) {
         uintptr_t tops[2] = {0};
         find_tops_in_chunk(snap, codes, thread, tops);
         for (size_t i = 0; i < 2 && !is_read; i++) {
             is_read = tops[i] != 0 && tops[i] != thread->top_frame &&
-                      read_from(snap, codes, thread, tops[i], stack);
+                      read_frames(snap, codes, thread, tops[i], stack);
         }
     }
+    return is_read;
+}
+
+bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack)
+{
+    uint32_t code_reads = code_cache_reads(codes);
+    bool is_read = read_from_best_top(read_from, snap, codes, thread, stack);
     /* A code object that we read only now may have replaced the one that the frame was running. */
     stack->is_skewed |= code_cache_reads(codes) != code_reads;
     return is_read;
+}
+
+bool stopped_stack_read(snapshot *snap, code_cache *codes, const thread_state *thread,
+                        py_stack *stack)
+{
+    return read_from_best_top(read_stopped_from, snap, codes, thread, stack);
 }
 
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread)

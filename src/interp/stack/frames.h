@@ -14,6 +14,10 @@
  * or from a generator counts as torn until it has been seen a few times. */
 bool stack_read(snapshot *snap, code_cache *codes, const thread_state *thread, py_stack *stack);
 
+/* For the calling thread's own stack, which may be half way through a call or a return. */
+bool stopped_stack_read(snapshot *snap, code_cache *codes, const thread_state *thread,
+                        py_stack *stack);
+
 bool stack_handles_exception(const py_stack *stack, const thread_state *thread);
 
 /* The index of the frame at `address`, or the stack's depth. */

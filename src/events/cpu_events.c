@@ -1,0 +1,154 @@
+#include "events/cpu_events.h"
+
+#include "base/log.h"
+#include "base/private_heap.h"
+#include "os/clock.h"
+#include "os/sandbox.h"
+
+#define RECHECK_EVERY_NS (250 * NS_PER_MS)
+#define STOP_TIMEOUT_NS (500 * NS_PER_MS)
+
+struct cpu_events {
+    cpu_timer_group timers;
+    event_queue *queue;
+    timer_obstacle obstacle;
+    int64_t checked_at_ns;
+};
+
+const char *timer_obstacle_text(timer_obstacle obstacle)
+{
+    static const char *const texts[] = {
+        [OBSTACLE_NONE] = "",
+        [OBSTACLE_KERNEL] = "this kernel could let a CPU timer interrupt a system call",
+        [OBSTACLE_SANDBOX] = "a sandbox refuses the calls that CPU timers need",
+        [OBSTACLE_HANDLER] = "other code handles or ignores SIGURG",
+        [OBSTACLE_PROFILER] = "another profiler handles SIGPROF or SIGVTALRM",
+        [OBSTACLE_BLOCKED] = "the program blocks SIGURG",
+    };
+    return texts[obstacle];
+}
+
+void cpu_events_report(timer_obstacle obstacle)
+{
+    static atomic_flag has_reported = ATOMIC_FLAG_INIT;
+    if (obstacle >= OBSTACLE_HANDLER && !atomic_flag_test_and_set(&has_reported)) {
+        log_message(LOG_WARNING, NULL, "CPU is sampled without timers, and so less exactly: %s",
+                    timer_obstacle_text(obstacle));
+    }
+}
+
+/* A handler must not open /proc/self/mem, nor make a call that has not been tried. */
+static bool sandbox_allows_timers(const safe_reader *reader)
+{
+    unsigned needed = CALL_TIMER_CREATE | CALL_TIMER_SETTIME | CALL_TIMER_DELETE;
+    return reader->method < READ_BY_PROC_MEM && reader->filters >= 0 &&
+           (reader->safe_calls & needed) == needed;
+}
+
+static timer_obstacle acquire_signal(const safe_reader *model)
+{
+    return sandbox_allows_timers(model) ? cpu_signal_acquire() : OBSTACLE_SANDBOX;
+}
+
+static bool is_lasting(timer_obstacle obstacle)
+{
+    return obstacle == OBSTACLE_KERNEL || obstacle == OBSTACLE_SANDBOX;
+}
+
+timer_obstacle cpu_events_find_obstacle(const safe_reader *model)
+{
+    timer_obstacle obstacle = acquire_signal(model);
+    if (!is_lasting(obstacle)) {
+        cpu_signal_release();
+    }
+    return obstacle;
+}
+
+/* Runs in the signal handler, on the application's thread. */
+static void push_sample(cpu_timer_group *timers, const timed_thread *thread, int64_t weight_ns)
+{
+    event sampled = {.kind = EVENT_CPU,
+                     .weight = (double)weight_ns,
+                     .cpu = {.thread = thread->state, .thread_id = thread->id, .tid = thread->tid}};
+    event_queue_push_interrupted(((cpu_events *)timers)->queue, sampled);
+}
+
+cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model)
+{
+    cpu_events *events = private_malloc(sizeof *events);
+    timer_obstacle obstacle = events != NULL ? acquire_signal(model) : OBSTACLE_SANDBOX;
+    if (is_lasting(obstacle)) {
+        private_free(events);
+        return NULL;
+    }
+    cpu_events_report(obstacle);
+    *events = (cpu_events){.timers = {.on_signal = push_sample, .filters = model->filters},
+                           .queue = queue,
+                           .obstacle = obstacle,
+                           .checked_at_ns = clock_monotonic_ns()};
+    return events;
+}
+
+bool cpu_events_stop(cpu_events *events)
+{
+    if (events == NULL) {
+        return true;
+    }
+    cpu_signal_release();
+    bool is_unused =
+        cpu_timers_wait_for_handlers(&events->timers, clock_monotonic_ns() + STOP_TIMEOUT_NS);
+    if (is_unused) {
+        private_free(events);
+    }
+    return is_unused;
+}
+
+static void recheck_signal(cpu_events *events, int64_t now_ns)
+{
+    events->checked_at_ns = now_ns;
+    events->obstacle = cpu_signal_recheck();
+    cpu_events_report(events->obstacle);
+}
+
+void cpu_events_update(cpu_events *events, const safe_reader *reader, int64_t now_ns,
+                       int64_t period_ns)
+{
+    if (events == NULL) {
+        return;
+    }
+    int64_t interval_ns = period_ns > kernel_tick_ns() ? period_ns : kernel_tick_ns();
+    if (events->timers.interval_ns != interval_ns) {
+        events->timers.interval_ns = interval_ns;
+    }
+    if (!sandbox_allows_timers(reader) || reader->filters != events->timers.filters) {
+        events->obstacle = OBSTACLE_SANDBOX;
+    } else if (now_ns - events->checked_at_ns >= RECHECK_EVERY_NS) {
+        recheck_signal(events, now_ns);
+    }
+}
+
+int64_t cpu_events_handlers_ns(const cpu_events *events)
+{
+    return events != NULL ? events->timers.handlers_ns : 0;
+}
+
+bool cpu_events_allow_timers(const cpu_events *events)
+{
+    return events != NULL && events->obstacle == OBSTACLE_NONE;
+}
+
+int64_t cpu_events_interval_ns(const cpu_events *events)
+{
+    return events->timers.interval_ns;
+}
+
+timer_start_result cpu_events_start_timer(cpu_events *events, timed_thread thread, int64_t now_ns,
+                                          cpu_timer **out)
+{
+    /* The thread's last timer may have lapsed because C code has taken the signal. */
+    if (cpu_events_allow_timers(events) && events->checked_at_ns != now_ns) {
+        recheck_signal(events, now_ns);
+    }
+    return cpu_events_allow_timers(events) ? cpu_timer_start(&events->timers, thread, out)
+                                           : TIMER_UNAVAILABLE;
+}

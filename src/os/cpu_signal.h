@@ -1,0 +1,36 @@
+/* cpu_signal.h: owns the signal of the CPU timers, for as long as nobody else has a use for it.
+ *
+ * Ownership: one per process. The handler is set while there is a user and no obstacle.
+ * Threads:   any thread may call, but not from a signal handler. A call holds a lock for a few
+ *            system calls.
+ * Fork:      the child calls _forget(), which is async-signal-safe, and gets the default action.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum {
+    OBSTACLE_NONE,
+    OBSTACLE_KERNEL,   /* it could deliver the signal in the middle of a system call */
+    OBSTACLE_SANDBOX,  /* found by the caller */
+    OBSTACLE_HANDLER,  /* the signal has another handler, as under Go's runtime, or is ignored */
+    OBSTACLE_PROFILER, /* SIGPROF or SIGVTALRM has a handler */
+    OBSTACLE_BLOCKED,  /* found by the caller */
+} timer_obstacle;
+
+/* The arguments are as uname() gives them. */
+bool kernel_has_safe_timers(const char *machine, const char *release);
+
+/* Unless this returns OBSTACLE_KERNEL, the caller is a user until _release(). */
+timer_obstacle cpu_signal_acquire(void);
+void cpu_signal_release(void);
+
+/* Nothing tells us when C code sets a handler or removes one, so a user calls this now and then. */
+timer_obstacle cpu_signal_recheck(void);
+
+/* Around a change to the action of a signal that _concerns() us. No timer runs in between. */
+bool cpu_signal_concerns(long number);
+void cpu_signal_suspend(void);
+timer_obstacle cpu_signal_resume(void);
+
+void cpu_signal_forget(void);

@@ -1,0 +1,114 @@
+#include "sampler/thread_cpu.h"
+
+#include "profile/window_import.h"
+
+/* Copying an origin takes a system call. It names the CPU that no sample saw, and with many jobs
+ * there are samples enough. */
+enum {
+    ACCOUNTS_WITH_ORIGINS = 128
+};
+
+account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *shared, job_group job)
+{
+    if (job.kind != 0) {
+        return account_of_job(&shared->accounts, job);
+    }
+    if (t->account == ACCOUNT_NONE) {
+        t->account = account_of_thread(&shared->accounts, t->id);
+        account_set_labels(&shared->accounts, t->account,
+                           labels_of_thread(win, &t->labels, STATE_UNKNOWN));
+    }
+    return t->account;
+}
+
+void thread_cpu_charge(sampled_thread *t, window *win, threads_shared *shared, int64_t gained_ns)
+{
+    if (gained_ns > 0) {
+        shared->charged_cpu_ns += gained_ns;
+        account_add(&shared->accounts, thread_cpu_account(t, win, shared, (job_group){0}),
+                    gained_ns);
+    }
+}
+
+static labels_id labels_of_job(sampled_thread *t, window *win, const threads_shared *shared,
+                               const running_job *job)
+{
+    labels_id labels = t != NULL && t->has_begun ? labels_of_thread(win, &t->labels, STATE_UNKNOWN)
+                                                 : labels_of_state(win, STATE_UNKNOWN);
+    if (job->origin == 0 || cpu_accounts_count(&shared->accounts) > ACCOUNTS_WITH_ORIGINS) {
+        return labels;
+    }
+    snapshot_reset(shared->reader->snap, false);
+    const origin *from = origin_copy(shared->reader->snap, job->origin, job->origin_hash);
+    return from != NULL ? labels_with_origin(win, labels, from) : labels;
+}
+
+void thread_cpu_charge_ended_job(sampled_thread *t, window *win, threads_shared *shared,
+                                 const ended_job *ended)
+{
+    int64_t from_ns = ended->job.cpu_at_start_ns;
+    if (t != NULL) {
+        from_ns = from_ns > t->jobs_charged_until_ns ? from_ns : t->jobs_charged_until_ns;
+    }
+    int64_t cpu_ns = ended->cpu_at_end_ns - from_ns;
+    if (cpu_ns <= 0) {
+        return;
+    }
+    cpu_accounts *accounts = &shared->accounts;
+    account_id account = account_of_job(accounts, ended->job.group);
+    account_add(accounts, account, cpu_ns);
+    account_add(accounts, account_of_thread(accounts, ended->thread_id), -cpu_ns);
+    if (account_lacks_labels(accounts, account)) {
+        account_set_labels(accounts, account, labels_of_job(t, win, shared, &ended->job));
+    }
+    if (t != NULL) {
+        t->jobs_charged_until_ns = ended->cpu_at_end_ns;
+    }
+}
+
+void thread_cpu_charge_running_job(sampled_thread *t, window *win, threads_shared *shared)
+{
+    job_list jobs;
+    running_jobs_read(t->id, &jobs);
+    ended_job so_far = {timed_job_of(&jobs), t->address, t->id, t->cpu_ns};
+    if (t->has_begun && so_far.job.group.kind != 0) {
+        thread_cpu_charge_ended_job(t, win, shared, &so_far);
+    }
+}
+
+void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_shared *shared,
+                           const event *drained, const window *source)
+{
+    const interruption *at = &drained->cpu;
+    window *win = tick->win;
+    labels_id first =
+        labels_of_thread(win, &t->labels, at->runs_python ? STATE_RUNNING : STATE_NATIVE);
+    int64_t at_ns = at->at_ns < tick->now.ns ? at->at_ns : tick->now.ns;
+    self_sample taken = {
+        .row = {.stack = drained->stack,
+                .labels = window_import_labels_onto(win, source, drained->labels, first),
+                .values = {[VALUE_CPU_TIME] = (int64_t)drained->weight, [VALUE_CPU_SAMPLES] = 1},
+                .end_unix_ns = at_ns + tick->unix_minus_monotonic_ns,
+                .account = thread_cpu_account(t, win, shared, at->job)},
+        .context_switches = at->context_switches,
+    };
+    buffer_append(&t->unrecorded, &taken, sizeof taken);
+    thread_timer_note_signal(&t->timer, (int64_t)drained->weight);
+    if (at->runs_python) {
+        t->latest = taken;
+    }
+}
+
+void thread_cpu_record_samples(sampled_thread *t, window *win, uint64_t until_switches)
+{
+    self_sample *samples = BUFFER_ITEMS(t->unrecorded, self_sample);
+    size_t kept = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(t->unrecorded, self_sample); i++) {
+        if (samples[i].context_switches <= until_switches) {
+            stall_add_sample(&t->stall, win, &t->open, samples[i].row, samples[i].context_switches);
+        } else {
+            samples[kept++] = samples[i];
+        }
+    }
+    t->unrecorded.size = kept * sizeof *samples;
+}

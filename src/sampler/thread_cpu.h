@@ -1,0 +1,31 @@
+/* thread_cpu.h: puts a thread's CPU into accounts, and the samples that it took of itself into the
+ * window.
+ *
+ * Ownership: the state is part of each sampled_thread.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ */
+#pragma once
+
+#include "context/ended_jobs.h"
+#include "sampler/sampled_thread.h"
+
+/* The account of the job, or if that is not timed, of the thread. */
+account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *shared,
+                              job_group job);
+
+/* For CPU that its clock has shown. */
+void thread_cpu_charge(sampled_thread *t, window *win, threads_shared *shared, int64_t gained_ns);
+
+/* These move CPU from a worker's account to its job's. `t` is NULL if the worker is not known. */
+void thread_cpu_charge_ended_job(sampled_thread *t, window *win, threads_shared *shared,
+                                 const ended_job *ended);
+void thread_cpu_charge_running_job(sampled_thread *t, window *win, threads_shared *shared);
+
+/* Keeps a drained EVENT_CPU, whose labels are in `source`, until the thread is polled. */
+void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_shared *shared,
+                           const event *drained, const window *source);
+
+/* Records those from up to a count of context switches. Which loop step they belong to, and so
+ * whether they are part of a stall, depends on whether the thread has been read since. */
+void thread_cpu_record_samples(sampled_thread *t, window *win, uint64_t until_switches);

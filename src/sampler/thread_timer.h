@@ -1,0 +1,37 @@
+/* thread_timer.h: decides when a thread has a CPU timer. Without one, ticks sample its CPU.
+ *
+ * Ownership: one for each sampled thread; all zeros at first.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
+ */
+#pragma once
+
+#include "events/cpu_events.h"
+#include "sampler/tick.h"
+
+typedef struct {
+    cpu_timer *timer;
+    int64_t first_tick;    /* at which it may have one */
+    int64_t not_before_ns; /* likewise */
+    bool was_blocked;      /* at the last attempt */
+    int64_t used_ns;       /* its CPU, ever */
+    int64_t silent_ns;     /* and since its last signal */
+    int64_t timed_ns;      /* and lately, by its clock and by its samples */
+    int64_t sampled_ns;
+    int64_t used_at_sweep_ns;
+} thread_timer;
+
+/* Call for a thread that is younger than the sampler. */
+void thread_timer_note_birth(thread_timer *t, const tick_state *tick);
+
+/* Call at a tick before which the thread has used CPU. Returns the weight that a sighting of it on
+ * a core has now: 0 while its timer is sampling it. */
+int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread thread,
+                            const tick_state *tick, int64_t gained_ns, bool is_busy);
+
+void thread_timer_note_signal(thread_timer *t, int64_t weight_ns);
+bool thread_timer_is_current(const thread_timer *t, int64_t interval_ns); /* has signalled lately */
+
+/* Timers are scarce, so this frees that of a thread that has hardly run since the last call. */
+void thread_timer_sweep(thread_timer *t);
+void thread_timer_free(thread_timer *t);
