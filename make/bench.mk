@@ -1,6 +1,6 @@
 # The part of the Makefile that runs benchmarks/.
 
-.PHONY: bench bench-reports bench-page accuracy bench-env
+.PHONY: bench bench-reports bench-page accuracy programs bench-env
 
 bench: build/floor.so
 	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
@@ -14,9 +14,12 @@ bench-page: build browser
 	@$(PYTHON) -m benchmarks.reports.page $(ARGS)
 
 accuracy:
-	@set -e; for py in $(INTERPRETERS); do $(MAKE) --silent build PY=$$py >&2; done
+	@set -e; for py in $(INTERPRETERS); do $(MAKE) --silent build programs PY=$$py >&2; done
 	@$(MAKE) --silent bench-env PY=3.14 >&2
 	@.envs/3.11/bin/python -m benchmarks.accuracy $(ARGS)
+
+# The real programs' libraries, in a folder that ours and the peers both import them from.
+programs: $(ENV)/programs/.installed
 
 # The peers live apart, because we behave differently where ddtrace is installed.
 bench-env: .envs/bench-$(PY)/.peers

@@ -1,161 +1,28 @@
 """Compares profiles with the truth, and prints Markdown. Run it with `make accuracy ARGS=...`.
 
-Each workload of truth.py runs in a new process under each profiler, one at a time. A peer runs in
-its best mode for the question (see peers/), and a sample that it fails or drops is unreadable.
-Peers run for half as long, as their figures decide nothing. The exit status is 1 if ddprof-native
-misses a target, or if a measurement could not be taken.
+`programs` compares self time in real software with that from a sampler that pauses it. `services`
+compares each handler's CPU with its own clock. `twins` checks stacks and states in workloads made
+for that. The first two take about 8 minutes for each interpreter, and need two idle cores. The
+exit status is 1 if ddprof-native misses a target, or if a measurement could not be taken.
 """
 
-import argparse
-import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 
-from benchmarks.accuracy import profilers
-from benchmarks.accuracy.profilers import Profiler
-from benchmarks.harness import subprocesses, tables, targets
-from benchmarks.harness.arguments import add_list, positive
-from benchmarks.harness.subprocesses import OURS
-from benchmarks.harness.targets import Target
-from testbed import truth
+from benchmarks.accuracy import options, programs, services, twins
+from benchmarks.accuracy.outcome import Outcome
+from benchmarks.harness import tables
 
-
-@dataclass(frozen=True)
-class Measure:
-    """A percentage, and the bounds that ours must keep it in."""
-
-    name: str
-    of: Callable[[list[truth.Sample]], float]
-    low: float = -math.inf
-    high: float = math.inf
-
-
-@dataclass(frozen=True)
-class Run:
-    """A workload at a rate, for a share of `--seconds`."""
-
-    workload: str
-    measures: tuple[Measure, ...]
-    rate: int = 1000
-    length: float = 1
-
-
-def _stack_measure(name: str, samples: list[truth.Sample]) -> float:
-    return truth.stack_measures(samples)[name]
-
-
-_STACKS = (
-    Measure("impossible", partial(_stack_measure, "impossible"), high=0.1),
-    Measure("unreadable", partial(_stack_measure, "unreadable"), high=1),
-    Measure("left", partial(_stack_measure, "left"), low=47, high=53),
-)
-_ON_WORK = (Measure("on the work", truth.cpu_on_work, low=95),)
-_ON_NATIVE_WORK = (Measure("on the work", truth.cpu_on_work, low=90),)
-_GIL_WAIT = Measure(
-    "gil-wait", partial(truth.state_share, function="contend", state="gil-wait"), low=60, high=73
-)
-_BLOCKED = Measure("blocked", partial(truth.state_share, function="doze", state="blocked"), low=95)
-
-# A title, its runs, and the note under it.
-_TABLES = [
-    (
-        "Stacks at 1 kHz, % of the time",
-        [Run(workload, _STACKS) for workload in ("calls", "generators", "tasks", "unlike")],
-        "The truth is 0 impossible, 0 unreadable, and 50 for the left twin's share of the two.",
-    ),
-    (
-        "CPU on the work of a thread that works 3 ms and sleeps 7 ms, %",
-        [
-            Run(workload, measures, rate, length)
-            for workload, measures in (("bursts", _ON_WORK), ("native_bursts", _ON_NATIVE_WORK))
-            # At 100 Hz, four seconds would leave a standard error of nearly two points.
-            for rate, length in ((1000, 0.3), (100, 3))
-        ],
-        "The truth is 98 or 99. py-spy and profiling.sampling run in their GIL mode for `bursts` "
-        "and in their CPU mode for `native_bursts`, which record no wall time.",
-    ),
-    (
-        "Thread states, % of the time",
-        [Run("contention", (_GIL_WAIT, _BLOCKED), length=0.4)],
-        "The truth is 67 for three threads that contend, and 100 for one that sleeps. ddtrace and "
-        "py-spy have no states, and are credited with `blocked` when they show no CPU.",
-    ),
-]
-
-
-def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="make accuracy", description=__doc__)
-    add_list(parser, "--python", subprocesses.INTERPRETERS)
-    add_list(parser, "--only", [OURS, *profilers.PEERS])
-    add_list(parser, "--workloads", truth.WORKLOADS)
-    note = "of each stack workload; the others take a part of it (default: 5)"
-    parser.add_argument("--seconds", type=positive(float), default=5, metavar="N", help=note)
-    return parser.parse_args()
-
-
-def _label(run: Run) -> str:
-    return run.workload + ("" if run.rate == 1000 else f" at {run.rate} Hz")
-
-
-def _cell(profiler: Profiler, run: Run, seconds: float, checked: list[Target]) -> str:
-    """Runs one workload under one profiler, and adds our targets to `checked`."""
-    samples = profiler.sample(
-        run.workload, seconds * run.length / (1 if profiler.ours else 2), run.rate
-    )
-    parts = []
-    for measure in run.measures:
-        if measure is _GIL_WAIT and not profiler.sees_gil_wait:
-            parts.append("cannot")
-        elif measure is _GIL_WAIT and profiler.python.endswith("t"):
-            parts.append("no GIL")
-        else:
-            value = measure.of(samples)
-            what = f"{_label(run)}: {measure.name}"
-            target = Target(what, profiler.python, value, "%", measure.low, measure.high)
-            text = f"{value:.2f}" if measure.high <= 1 else f"{value:.1f}"
-            if math.isnan(value):
-                text = "no samples"
-            parts.append(f"**{text}**" if profiler.ours and not target.met else text)
-            if profiler.ours:
-                checked.append(target)
-    return " / ".join(parts)
+_SHOW = {"programs": programs.show, "services": services.show, "twins": twins.show}
 
 
 def main() -> int:
     """Returns the exit status."""
-    options = _parse()
-    chosen = [profilers.ours_on(python) for python in options.python if OURS in options.only]
-    chosen += [profiler for name, profiler in profilers.PEERS.items() if name in options.only]
+    chosen = options.parse(__doc__)
     print(tables.machine(), end="\n\n", flush=True)
-    checked: list[Target] = []
-    failures = []
-    for title, all_runs, note in _TABLES:
-        runs = [run for run in all_runs if run.workload in options.workloads]
-        if not runs:
-            continue
-        rows = []
-        for profiler in chosen:
-            subprocesses.progress(f"{profiler.title} on {profiler.python}: {title}")
-            rows.append([profiler.title, profiler.python])
-            for run in runs:
-                try:
-                    rows[-1].append(_cell(profiler, run, options.seconds, checked))
-                except subprocesses.Failed as error:
-                    rows[-1].append("failed")
-                    failures.append(
-                        f"{profiler.title} on {profiler.python}, {_label(run)}: {error}"
-                    )
-        names = " / ".join(measure.name for measure in runs[0].measures)
-        heading = f"{title}: {names}" if runs[0].measures[1:] else title
-        tables.show(heading, ["Profiler", "Python", *map(_label, runs)], rows, note)
-    missed = [target for target in checked if not target.met]
-    targets.show("Missed targets", missed)
-    for failure in failures:
-        print(f"- **Failed:** {failure}")
-    print(f"ddprof-native met {len(checked) - len(missed)} of {len(checked)} targets.")
-    return 1 if missed or failures else 0
+    outcome = Outcome()
+    for table in chosen.tables:
+        _SHOW[table](chosen, outcome)
+    return outcome.conclude()
 
 
 if __name__ == "__main__":

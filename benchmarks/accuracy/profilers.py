@@ -1,4 +1,4 @@
-"""The profilers whose accuracy is measured. Each turns a workload into a list of truth.Sample."""
+"""The profilers that run on the twins. Each turns a workload into a list of truth.Sample."""
 
 import dataclasses
 from collections.abc import Callable

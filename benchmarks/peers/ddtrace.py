@@ -4,12 +4,13 @@ import dataclasses
 import json
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import meter, workloads
 from ddprof_native import Profile
-from testbed import truth
+from testbed import programs, self_time, truth
 
 _STACKS_ONLY = {
     "DD_PROFILING_MEMORY_ENABLED": "false",
@@ -101,3 +102,25 @@ def sample(workload: str, seconds: float, rate: int) -> list[dict[str, Any]]:
         seen = _seen(profile.filter(labels={"thread native id": threading.get_native_id()}))
         seen.append(truth.Sample((), max(ticks - len(seen), 0)))
     return [dataclasses.asdict(sample) for sample in seen]
+
+
+def _leaves(profile: Profile, sample_type: str) -> Iterator[tuple[str, str, float]]:
+    for sample in profile.samples:
+        # Its frames for C calls and for the collector are self time of the function above them.
+        frames = [frame for frame in sample.frames if frame.file not in ("<native>", "<runtime>")]
+        if frames:
+            yield frames[-1].name, frames[-1].file, sample.values[sample_type]
+
+
+def program(name: str, seconds: float, rate: int) -> dict[str, self_time.SelfTime]:
+    """Self time in a real program, for `cpu` and `wall`."""
+    _start(rate)
+    job = programs.prepare(name)
+    _close_window()
+    programs.repeat(job, seconds)
+    _close_window()
+    profile = _last_window()[1].filter(labels={"thread native id": threading.get_native_id()})
+    return {
+        clock: self_time.tally(_leaves(profile, f"{clock}-time"), profile.total(f"{clock}-samples"))
+        for clock in ("cpu", "wall")
+    }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.harness import meter, subprocesses
 from benchmarks.peers import subject
-from testbed import truth
+from testbed import self_time, truth
 
 # For CPU it keeps the threads that the kernel runs, and can also ask that they hold the GIL.
 _MODES = {"bursts": ["--gil"], "native_bursts": [], "contention": []}
@@ -30,14 +30,17 @@ def _recording(
             yield process, path
 
 
-def _stacks(path: Path) -> Iterator[tuple[tuple[str, ...], int]]:
+def _lines(path: Path) -> Iterator[tuple[list[str], int]]:
+    """Each stack's frames, as `name (file)` or `name (file:line)`, and its count."""
     for line in path.read_text(errors="replace").splitlines():
         frames, _, count = line.rpartition(" ")
         if count.isdecimal():
-            yield (
-                tuple(frame.partition(" (")[0] for frame in frames.split(";") if frame),
-                int(count),
-            )
+            yield [frame for frame in frames.split(";") if frame], int(count)
+
+
+def _stacks(path: Path) -> Iterator[tuple[tuple[str, ...], int]]:
+    for frames, count in _lines(path):
+        yield tuple(frame.partition(" (")[0] for frame in frames), count
 
 
 def cost(
@@ -78,3 +81,19 @@ def sample(
         left_out = rate * whole_seconds - errors - sum(s.wall for s in seen if "doze" in s.stack)
         seen.append(truth.Sample(("doze",), left_out, state="blocked"))
     return [*seen, truth.Sample((), errors)]
+
+
+def leaves(
+    python: str, pid: int, seconds: float, rate: int, *, pausing: bool
+) -> self_time.SelfTime:
+    """Samples by leaf, of a running process. `python` names the environment that has py-spy."""
+    options = ["--rate", rate, "--duration", math.ceil(seconds), "--idle", "--nolineno"]
+    with _recording(python, pid, *options, pausing=pausing) as (process, path):
+        subprocesses.output(process, "py-spy")
+        found = [
+            (name, file.removesuffix(")"), count)
+            for frames, count in _lines(path)
+            if frames
+            for name, _, file in [frames[-1].partition(" (")]
+        ]
+    return self_time.tally(found, sum(count for _, _, count in found))

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.harness import meter, subprocesses
 from benchmarks.harness.workloads import WORKLOADS
 from benchmarks.peers import subject
-from testbed import truth
+from testbed import self_time, truth
 
 PYTHON = "3.15"
 
@@ -77,3 +77,31 @@ def sample(workload: str, seconds: float, rate: int, *, pausing: bool) -> list[d
         return list(
             subprocesses.call(python, "peers.stdlib.attach", pid, workload, seconds, rate, pausing)
         )
+
+
+def attach_for_leaves(pid: int, seconds: float, rate: int, pausing: bool) -> self_time.SelfTime:
+    """In a child: its own sampling loop, with a collector that keeps leaves."""
+    from profiling.sampling.sample import SampleProfiler
+
+    found: list[tuple[str, str, float]] = []
+
+    class Collector:
+        def collect(self, interpreters: Any) -> None:
+            for thread in (t for interpreter in interpreters for t in interpreter.threads):
+                found.extend((leaf.funcname, leaf.filename, 1) for leaf in thread.frame_info[:1])
+
+        def collect_failed_sample(self) -> None:
+            pass  # its reports leave them out too
+
+    # Without `gc`, a collection goes to the function that set it off, as it does in py-spy.
+    profiler = SampleProfiler(pid, 1_000_000 // rate, all_threads=False, gc=False, blocking=pausing)
+    profiler.sample(Collector(), seconds)
+    return self_time.tally(found, len(found))
+
+
+def leaves(pid: int, seconds: float, rate: int, *, pausing: bool) -> self_time.SelfTime:
+    """Samples by leaf, of a running process."""
+    found: self_time.SelfTime = subprocesses.call(
+        subprocesses.program(PYTHON), "peers.stdlib.attach_for_leaves", pid, seconds, rate, pausing
+    )
+    return found

@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.harness import meter, subprocesses, workloads
-from testbed import truth
+from testbed import programs, truth
 
 
 def for_cost(name: str) -> None:
@@ -25,11 +25,20 @@ def for_accuracy(name: str) -> None:
     truth.WORKLOADS[name](subprocesses.TIMEOUT)
 
 
+def for_program(name: str) -> None:
+    """In the child: a real program."""
+    job = programs.prepare(name)
+    print(flush=True)
+    programs.repeat(job, subprocesses.TIMEOUT)
+
+
 @contextlib.contextmanager
-def running(python: Path, function: str, name: str) -> Iterator[int]:
-    """The pid of a child that is running `for_cost` or `for_accuracy`."""
+def running(
+    python: Path, function: str, name: str, *, env: Mapping[str, str] | None = None
+) -> Iterator[int]:
+    """The pid of a child that is running one of the functions above."""
     with subprocesses.started(
-        *subprocesses.command(python, f"peers.subject.{function}", name)
+        *subprocesses.command(python, f"peers.subject.{function}", name), env=env
     ) as process:
         assert process.stdout
         if not process.stdout.readline():
