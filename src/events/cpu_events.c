@@ -22,7 +22,7 @@ const char *timer_obstacle_text(timer_obstacle obstacle)
         [OBSTACLE_KERNEL] = "this kernel could let a CPU timer interrupt a system call",
         [OBSTACLE_SANDBOX] = "a sandbox refuses the calls that CPU timers need",
         [OBSTACLE_HANDLER] = "other code handles or ignores SIGURG",
-        [OBSTACLE_PROFILER] = "another profiler handles SIGPROF or SIGVTALRM",
+        [OBSTACLE_PROFILER] = "another profiler has a CPU timer",
         [OBSTACLE_BLOCKED] = "the program blocks SIGURG",
     };
     return texts[obstacle];

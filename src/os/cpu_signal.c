@@ -44,10 +44,22 @@ static struct sigaction action_of(int number)
     return action;
 }
 
-static bool has_handler(int number)
+static bool is_running(int timer)
 {
-    struct sigaction action = action_of(number);
-    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+    struct itimerval left = {0};
+    getitimer(timer, &left);
+    return timerisset(&left.it_value) || timerisset(&left.it_interval);
+}
+
+/* Its signals come at the same kernel ticks as ours, so it would sample our handler. A handler
+ * alone proves nothing: Celery has one for every signal that kills. But one that asks for the
+ * registers is a native profiler's, which may have timers that we cannot see. */
+static bool is_other_profiler_running(void)
+{
+    struct sigaction action = action_of(SIGPROF);
+    return is_running(ITIMER_PROF) || is_running(ITIMER_VIRTUAL) ||
+           ((action.sa_flags & SA_SIGINFO) && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN);
 }
 
 static bool is_ours(struct sigaction action)
@@ -94,15 +106,13 @@ static void uninstall(void)
     }
 }
 
-/* Another profiler's timer fires at the same kernel ticks as ours, so it would sample our handler.
- */
 static timer_obstacle take_signal(void)
 {
     struct sigaction now = action_of(CPU_TIMER_SIGNAL);
     if (!is_ours(now) && now.sa_handler != SIG_DFL) {
         return OBSTACLE_HANDLER;
     }
-    if (has_handler(SIGPROF) || has_handler(SIGVTALRM)) {
+    if (is_other_profiler_running()) {
         return OBSTACLE_PROFILER;
     }
     return is_ours(now) || install() ? OBSTACLE_NONE : OBSTACLE_HANDLER;
@@ -139,11 +149,6 @@ void cpu_signal_release(void)
 timer_obstacle cpu_signal_recheck(void)
 {
     return update(0, 0);
-}
-
-bool cpu_signal_concerns(long number)
-{
-    return number == CPU_TIMER_SIGNAL || number == SIGPROF || number == SIGVTALRM;
 }
 
 void cpu_signal_suspend(void)

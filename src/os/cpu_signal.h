@@ -14,7 +14,7 @@ typedef enum {
     OBSTACLE_KERNEL,   /* it could deliver the signal in the middle of a system call */
     OBSTACLE_SANDBOX,  /* found by the caller */
     OBSTACLE_HANDLER,  /* the signal has another handler, as under Go's runtime, or is ignored */
-    OBSTACLE_PROFILER, /* SIGPROF or SIGVTALRM has a handler */
+    OBSTACLE_PROFILER, /* it samples CPU by signals too */
     OBSTACLE_BLOCKED,  /* found by the caller */
 } timer_obstacle;
 
@@ -28,8 +28,7 @@ void cpu_signal_release(void);
 /* Nothing tells us when C code sets a handler or removes one, so a user calls this now and then. */
 timer_obstacle cpu_signal_recheck(void);
 
-/* Around a change to the action of a signal that _concerns() us. No timer runs in between. */
-bool cpu_signal_concerns(long number);
+/* Around a change to the signal's action. No timer runs in between. */
 void cpu_signal_suspend(void);
 timer_obstacle cpu_signal_resume(void);
 

@@ -197,14 +197,14 @@ void process_note_signal_action(long number)
 
 void process_before_signal_action(long number)
 {
-    if (cpu_signal_concerns(number)) {
+    if (number == CPU_TIMER_SIGNAL) {
         cpu_signal_suspend();
     }
 }
 
 void process_after_signal_action(long number)
 {
-    if (cpu_signal_concerns(number)) {
+    if (number == CPU_TIMER_SIGNAL) {
         cpu_events_report(cpu_signal_resume());
     }
 }

@@ -28,7 +28,7 @@
  * On a SIGTERM that has no Python handler, if flushing is on (see termination.h)
  *   1. Each recorder that has an exporter is flushed.
  *   2. The signal takes its default action, or goes on to the handler that C code has set.
- * Around signal.signal(), for a signal that concerns the CPU timers (see cpu_signal.h)
+ * Around signal.signal(), for the signal of the CPU timers (see cpu_signal.h)
  *   1. The timers stop. They start again unless the application now has a use for that signal.
  * Around os.setuid() and its relatives, and an os.unshare() that needs a single thread
  *   1. Our threads end, and afterwards start again with the caller's credentials.

@@ -1,8 +1,5 @@
 /* sampled_thread.h: one thread's samples, and how much of its wall and CPU time has been charged.
  *
- * Ticks measure wall time. CPU is sampled by the thread's timer or, if it has none, by the ticks
- * that see it on a core.
- *
  * Ownership: the thread table owns these.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
@@ -97,23 +94,27 @@ typedef struct {
     saved_clock saved_clocks[SAVED_CLOCKS];
 } threads_shared;
 
-typedef enum {
-    POLL_IDLE,
-    POLL_RAN,
-    POLL_GONE,
-} poll_result;
-
 /* For a thread that is older than the sampler: only its CPU from now on counts. */
 void sampled_thread_start_clock(sampled_thread *t, const thread_state *state);
 void sampled_thread_save_clock(const sampled_thread *t, threads_shared *shared);
 
-/* Reads the thread if its clock has moved. If not, the open sample is still right, and is charged
- * later. */
-poll_result sampled_thread_poll(sampled_thread *t, tick_state *tick, threads_shared *shared);
+/* For the first time that it is seen with a frame. *used_ns is the CPU that it has used since
+ * sampling began. False if its name could not be read yet. */
+bool sampled_thread_begin(sampled_thread *t, const tick_state *tick, const threads_shared *shared,
+                          const thread_capture *capture, int64_t *used_ns);
+
+/* Call just after its stack was read. False if a read failed, or if it has no frames by now: it may
+ * have ended, and its Thread object's memory may belong to another. */
+bool sampled_thread_update_name(sampled_thread *t, snapshot *snap, int64_t now_ns,
+                                const thread_state *state);
 
 /* `snap` may defer reads. The first call costs a tenth of the second. */
 bool sampled_thread_may_be_renamed(const sampled_thread *t, snapshot *snap, int64_t now_ns);
 void sampled_thread_check_name(sampled_thread *t, snapshot *snap, int64_t now_ns);
+
+/* Records the samples that it took of itself, up to a count of context switches. They are part of a
+ * stall only if they are from the step in which it was last seen. */
+void sampled_thread_record_own_samples(sampled_thread *t, window *win, uint64_t until_switches);
 
 /* Puts all of its time up to `until` into the window. */
 void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared,

@@ -98,17 +98,3 @@ void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_sh
         t->latest = taken;
     }
 }
-
-void thread_cpu_record_samples(sampled_thread *t, window *win, uint64_t until_switches)
-{
-    self_sample *samples = BUFFER_ITEMS(t->unrecorded, self_sample);
-    size_t kept = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(t->unrecorded, self_sample); i++) {
-        if (samples[i].context_switches <= until_switches) {
-            stall_add_sample(&t->stall, win, &t->open, samples[i].row, samples[i].context_switches);
-        } else {
-            samples[kept++] = samples[i];
-        }
-    }
-    t->unrecorded.size = kept * sizeof *samples;
-}

@@ -1,5 +1,4 @@
-/* thread_cpu.h: puts a thread's CPU into accounts, and the samples that it took of itself into the
- * window.
+/* thread_cpu.h: puts a thread's CPU, and the samples that it took of itself, into accounts.
  *
  * Ownership: the state is part of each sampled_thread.
  * Threads:   one sampler.
@@ -25,7 +24,3 @@ void thread_cpu_charge_running_job(sampled_thread *t, window *win, threads_share
 /* Keeps a drained EVENT_CPU, whose labels are in `source`, until the thread is polled. */
 void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_shared *shared,
                            const event *drained, const window *source);
-
-/* Records those from up to a count of context switches. Which loop step they belong to, and so
- * whether they are part of a stall, depends on whether the thread has been read since. */
-void thread_cpu_record_samples(sampled_thread *t, window *win, uint64_t until_switches);

@@ -4,6 +4,7 @@
 #include "os/clock.h"
 #include "os/thread.h"
 #include "sampler/thread_cpu.h"
+#include "sampler/thread_poll.h"
 
 enum {
     COLD_POLLS_PER_TICK = 2,
@@ -193,7 +194,7 @@ static poll_result poll_thread(thread_table *table, tick_state *tick, sampled_th
         return POLL_IDLE;
     }
     t->polled_at = tick->now.tick;
-    poll_result result = sampled_thread_poll(t, tick, &table->shared);
+    poll_result result = thread_poll(t, tick, &table->shared);
     table->tasks_may_have_changed |= t->tasks_may_have_changed;
     t->tasks_may_have_changed = false;
     if (result == POLL_GONE) {

@@ -68,8 +68,9 @@ static inline window *window_of(int samples)
     stack_id stack = window_stack(win, &frame, 1);
     uint64_t random = 0;
     for (int i = 0; i < samples; i++) {
-        window_add(win, GROUP_TIME,
-                   &(sample){stack, LABELS_NONE, {1}, (int64_t)(random_next(&random) >> 1)});
+        window_add(
+            win, GROUP_TIME,
+            &(sample){stack, LABELS_NONE, {1}, (int64_t)(random_next(&random) >> 1), ACCOUNT_NONE});
     }
     window_close(win, &(window_summary){.start_unix_ns = INT64_C(1767323045000000006),
                                         .duration_ns = 60000000000,

@@ -71,8 +71,10 @@ static void test_header_of_an_empty_window(void)
 static void test_memory_has_columns_and_rows_of_its_own(void)
 {
     window *win = window_of(1);
-    window_add(win, GROUP_MEMORY, &(sample){STACK_OVERFLOW, LABELS_NONE, {100, 2, 0, 0}, 0});
-    window_add(win, GROUP_MEMORY, &(sample){STACK_OVERFLOW, LABELS_NONE, {50, 1, 30, 4}, 0});
+    window_add(win, GROUP_MEMORY,
+               &(sample){STACK_OVERFLOW, LABELS_NONE, {100, 2, 0, 0}, 0, ACCOUNT_NONE});
+    window_add(win, GROUP_MEMORY,
+               &(sample){STACK_OVERFLOW, LABELS_NONE, {50, 1, 30, 4}, 0, ACCOUNT_NONE});
     window_close(win, &(window_summary){.periods[GROUP_MEMORY] = 4096, .heap_id = 77});
     Pprof__Profile *profile = round_trip(win, (pprof_options){0});
     const char *types[] = {"alloc-space", "alloc-samples", "heap-space", "heap-live-samples"};

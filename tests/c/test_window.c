@@ -199,8 +199,9 @@ static void test_a_window_starts_small_and_ends_bounded(void)
     CHECK(window_bytes(win) < 4096);
     for (uint32_t n = 0; n < 340000; n++) {
         labels_id labels = task_labels(win, thread_labels(win, 1), n % 130000);
-        window_add(win, GROUP_TIME,
-                   &(sample){stack_of(win, n % 130000, 1 + (n % 32)), labels, {1}, 1});
+        window_add(
+            win, GROUP_TIME,
+            &(sample){stack_of(win, n % 130000, 1 + (n % 32)), labels, {1}, 1, ACCOUNT_NONE});
     }
     window_losses lost = window_lost(win);
     CHECK(lost.stacks > 0 && lost.labels > 0 && lost.timestamps == 140000);

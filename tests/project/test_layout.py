@@ -130,7 +130,7 @@ def test_only_os_asks_anything_of_the_kernel():
 def test_one_module_in_each_language_owns_fork_exit_and_signals():
     owner = "src/recorder/process.c"
     assert files_with(call_of("pthread_atfork atexit Py_AtExit"), C_CODE) == {owner}
-    handlers = {"src/os/sigterm.c", "src/os/sigint.c", "src/os/signals.c"}
+    handlers = {f"src/os/{name}.c" for name in ("sigterm", "sigint", "signals", "cpu_signal")}
     assert files_with(call_of("sigaction"), C_CODE) == handlers
     assert folders_with(r'include "os/sigterm\.h"') == {"os", "recorder"}
 

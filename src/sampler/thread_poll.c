@@ -1,0 +1,266 @@
+#include "sampler/thread_poll.h"
+
+#include "os/clock.h"
+#include "sampler/thread_cpu.h"
+
+/* A thread is busy once it has used this many intervals of its timer, and has slept for less than a
+ * quarter as long. */
+enum {
+    INTERVALS_UNTIL_BUSY = 10,
+    WORK_PER_SLEEP = 4,
+};
+
+/* A thread has no labels until its first whole stack, so earlier ticks are recorded only now. */
+static void record_unreadable_ticks(sampled_thread *t, tick_state *tick)
+{
+    int64_t ticks = tick->previous.tick - t->open.charged_until.tick;
+    if (ticks > 0) {
+        tick->unreadable += (uint64_t)ticks;
+        open_sample_switch(&t->open, tick->win, marker_stack(tick->win, MARKER_UNREADABLE),
+                           labels_of_thread(tick->win, &t->labels, STATE_UNKNOWN));
+    }
+}
+
+/* Notes what the thread's suspended tasks take from it: its loop, base frames and origin. */
+static void update_loop(sampled_thread *t, const threads_shared *shared,
+                        const thread_capture *capture)
+{
+    running_loop *loop = &t->loop;
+    const asyncio_layout *asyncio = shared->reader->asyncio;
+    uintptr_t old_origin = t->labels.origin_task;
+    labels_set_origin(&t->labels, capture->origin);
+    task_ring ring = asyncio != NULL ? thread_task_ring(asyncio, &capture->thread) : t->ring;
+    bool changed = loop->address != capture->loop || ring.newest != t->ring.newest ||
+                   (loop->address != 0 && old_origin != t->labels.origin_task);
+    t->ring = ring;
+    loop->address = capture->loop;
+    if (capture->loop != 0) {
+        /* Every step enters a context, so with no switch no suspended task has moved. */
+        changed |= loop->context_switches != capture->thread.context_switches;
+        loop->context_switches = capture->thread.context_switches;
+        changed |= render_loop_prefix(shared->renderer, capture, &loop->prefix);
+    }
+    t->tasks_may_have_changed |= changed;
+}
+
+static bool is_busy(const sampled_thread *t, const threads_shared *shared)
+{
+    return shared->cpu_events != NULL &&
+           t->busy_ns >= INTERVALS_UNTIL_BUSY * cpu_events_interval_ns(shared->cpu_events);
+}
+
+static void update_busy(sampled_thread *t, const tick_state *tick, const threads_shared *shared,
+                        int64_t gained_ns)
+{
+    if (shared->cpu_events != NULL) {
+        int64_t most_ns = 2 * cpu_events_interval_ns(shared->cpu_events) * INTERVALS_UNTIL_BUSY;
+        int64_t slept_ns =
+            t->activity.state == STATE_BLOCKED ? tick->now.ns - tick->previous.ns : 0;
+        int64_t busy_ns = t->busy_ns + gained_ns - (WORK_PER_SLEEP * slept_ns);
+        t->busy_ns = busy_ns < 0 ? 0 : busy_ns > most_ns ? most_ns : busy_ns;
+    }
+}
+
+/* What a thread's clock has shown at this tick. */
+typedef struct {
+    int64_t gained_ns;
+    int64_t weight_ns; /* of CPU, should it be seen on a core */
+} cpu_gain;
+
+static cpu_gain charge_cpu(sampled_thread *t, const tick_state *tick, threads_shared *shared,
+                           int64_t gained_ns)
+{
+    if (gained_ns <= 0) {
+        return (cpu_gain){0};
+    }
+    thread_cpu_charge(t, tick->win, shared, gained_ns);
+    timed_thread thread = {t->labels.tid, t->address, t->id};
+    return (cpu_gain){gained_ns, thread_timer_update(&t->timer, shared->cpu_events, thread, tick,
+                                                     gained_ns, is_busy(t, shared))};
+}
+
+/* Ends the open sample if need be, and gives this tick to the next. */
+static void switch_sample(sampled_thread *t, tick_state *tick, const loop_step *step,
+                          const sample *seen)
+{
+    open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
+    labels_id labels = stall_note_step(&t->stall, tick->win, &t->open, step, seen->labels);
+    open_sample_switch(&t->open, tick->win, seen->stack, labels);
+    stall_hold_samples(&t->stall, &t->open);
+    open_sample_add_cpu(&t->open, tick->win, seen->account, seen->values[VALUE_CPU_TIME]);
+    open_sample_charge(&t->open, tick, tick->now);
+}
+
+static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                        const thread_capture *capture, cpu_gain gain)
+{
+    window *win = tick->win;
+    cpu_reading cpu = {t->cpu_ns, gain.gained_ns, tick->now.ns - tick->previous.ns};
+    thread_activity_update(&t->activity, capture, cpu);
+    if (capture->thread.context_switches != t->context_switches) {
+        t->context_switches = capture->thread.context_switches;
+        t->busy_ns = 0;
+    }
+    /* With no context switch a task is still running, even if a torn read has lost its frames. */
+    if (capture->task != NULL || capture->thread.context_switches != t->loop.context_switches) {
+        t->loop.running_task = capture->task != NULL ? capture->task->head.address : 0;
+        t->loop.runs_eager_task = capture->is_eager_task;
+    }
+    loop_step step = capture->step;
+    labels_id labels;
+    if (capture->stack != NULL) {
+        update_loop(t, shared, capture);
+        labels = labels_of_sample(win, &t->labels, t->activity.state, capture->task,
+                                  capture->handles_exception, &capture->request);
+    } else {
+        tick->unreadable++;
+        t->tasks_may_have_changed |= t->loop.address != 0;
+        labels = labels_of_thread(win, &t->labels, t->activity.state);
+        /* With no context switch, an unreadable tick is still part of the step before it. */
+        if (capture->thread.context_switches == t->stall.step.context_switches) {
+            step = t->stall.step;
+        }
+    }
+    sample seen = {.stack = render_thread(shared->renderer, capture, &t->loop.prefix),
+                   .labels = labels};
+    if (gain.weight_ns > 0 && thread_activity_is_on_cpu(&t->activity, &capture->gil, cpu)) {
+        seen.account = thread_cpu_account(t, win, shared, capture->job);
+        seen.values[VALUE_CPU_TIME] = gain.weight_ns;
+    }
+    t->span = capture->request.span;
+    t->may_repeat = capture->stack != NULL;
+    switch_sample(t, tick, &step, &seen);
+}
+
+/* Nothing is known of the thread at this tick, so what was known of its loop and tasks stands. */
+static void take_unreadable_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                                   cpu_gain gain)
+{
+    window *win = tick->win;
+    tick->unreadable++;
+    t->must_read = true;
+    t->may_repeat = false;
+    t->activity.place = 0; /* its state must be found anew, even if its clock stands still */
+    sample seen = {.stack = marker_stack(win, MARKER_UNREADABLE),
+                   .labels = labels_of_thread(win, &t->labels, STATE_UNKNOWN)};
+    if (gain.weight_ns > 0) {
+        seen.account = thread_cpu_account(t, win, shared, (job_group){0});
+        seen.values[VALUE_CPU_TIME] = gain.gained_ns;
+    }
+    /* A step that may have ended must not grow into a stall. */
+    switch_sample(t, tick, &(loop_step){0}, &seen);
+}
+
+/* A copy of a moving stack often loses its leaf, so a busy thread's wall time goes to the stack
+ * that it last saw itself. That lags by an interval, which shifts a long run but does not bias it.
+ * A stack at rest, as in a wait or a call to C, is read, and so is a loop that is between steps. */
+static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                               cpu_gain gain)
+{
+    if (!t->may_repeat || !is_busy(t, shared) || gain.gained_ns == 0 || gain.weight_ns > 0 ||
+        t->has_new_name || t->read_has_failed || t->latest.row.account == ACCOUNT_NONE ||
+        t->latest.context_switches != t->context_switches ||
+        !thread_timer_is_current(&t->timer, cpu_events_interval_ns(shared->cpu_events))) {
+        return false;
+    }
+    thread_state now;
+    const asyncio_layout *asyncio = shared->reader->asyncio;
+    if (!interpreter_read_with_thread(shared->reader->snap, t->address, &shared->list, &shared->gil,
+                                      &now) ||
+        now.id != t->id || now.context_switches != t->context_switches ||
+        !thread_runs_python(&now, &shared->gil) ||
+        (asyncio != NULL && thread_task_ring(asyncio, &now).newest != t->ring.newest)) {
+        return false;
+    }
+    /* C code can sleep without letting go of the GIL. */
+    bool has_never_paused = 10 * gain.gained_ns >= 9 * (tick->now.ns - tick->previous.ns);
+    if (!has_never_paused && !thread_is_on_a_core(t->labels.tid, t->cpu_ns)) {
+        return false;
+    }
+    shared->interpreter_read_at = tick->now.tick;
+    t->activity.state = STATE_RUNNING;
+    t->activity.place = t->span = 0;
+    t->must_read = true;
+    loop_step step = t->stall.step;
+    switch_sample(t, tick, &step,
+                  &(sample){.stack = t->latest.row.stack, .labels = t->latest.row.labels});
+    return true;
+}
+
+static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shared *shared,
+                               cpu_gain gain)
+{
+    thread_capture capture;
+    capture_result result = capture_thread(shared->reader, t->address, t->id, &t->hints, &capture);
+    if (result == CAPTURE_GONE) {
+        return POLL_GONE;
+    }
+    if (result == CAPTURE_FAILED) {
+        if (t->has_begun) {
+            take_unreadable_sample(t, tick, shared, gain);
+        }
+        return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
+    }
+    shared->gil = capture.gil;
+    shared->list = capture.list;
+    shared->interpreter_read_at = tick->now.tick;
+    bool has_frames = capture.stack != NULL && capture.stack->depth > 0;
+    bool is_first = !t->has_begun;
+    if (is_first && !has_frames) {
+        t->open.charged_until = capture.stack != NULL ? tick->now : t->open.charged_until;
+        return POLL_IDLE;
+    }
+    if (is_first) {
+        /* A fork from C leaves the states of the parent's threads in the list. */
+        if (!clock_thread_cpu_ns(capture.thread.tid, &(int64_t){0})) {
+            return POLL_GONE;
+        }
+        /* If this fails it may not be gone: a greenlet that is starting has no frames either. */
+        if (!sampled_thread_begin(t, tick, shared, &capture, &gain.gained_ns)) {
+            return POLL_IDLE;
+        }
+        gain = charge_cpu(t, tick, shared, gain.gained_ns);
+        record_unreadable_ticks(t, tick);
+    }
+    if (t->has_new_name && has_frames) {
+        sampled_thread_update_name(t, shared->reader->snap, tick->now.ns, &capture.thread);
+    }
+    take_sample(t, tick, shared, &capture, gain);
+    /* The first reading of its clock came after its stack, so it may have moved in between. And a
+     * failed read must not stand for as long as the thread sleeps. */
+    t->must_read = (is_first && gain.gained_ns > 0) || capture.stack == NULL;
+    return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
+}
+
+poll_result thread_poll(sampled_thread *t, tick_state *tick, threads_shared *shared)
+{
+    cpu_gain gain = {0};
+    if (t->has_begun) {
+        int64_t cpu_ns;
+        if (!clock_thread_cpu_ns(t->labels.tid, &cpu_ns) || cpu_ns < t->cpu_ns) {
+            return POLL_GONE;
+        }
+        gain = charge_cpu(t, tick, shared, cpu_ns - t->cpu_ns);
+        t->cpu_ns = cpu_ns;
+    }
+    bool is_unchanged =
+        t->has_begun && gain.gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
+        !t->read_has_failed &&
+        !thread_activity_expire_guess(&t->activity, tick->now.ns - t->ran_at_ns, &shared->gil);
+    uint64_t failures = snapshot_failures(shared->reader->snap);
+    poll_result result = POLL_IDLE;
+    if (repeat_self_sample(t, tick, shared, gain)) {
+        result = POLL_RAN;
+    } else if (!is_unchanged) {
+        sampled_thread_record_own_samples(t, tick->win, t->stall.step.context_switches);
+        result = read_thread(t, tick, shared, gain);
+    }
+    sampled_thread_record_own_samples(t, tick->win, UINT64_MAX);
+    update_busy(t, tick, shared, gain.gained_ns);
+    t->read_has_failed = snapshot_failures(shared->reader->snap) != failures;
+    t->ran_at_ns = result == POLL_RAN ? tick->now.ns : t->ran_at_ns;
+    if (result != POLL_GONE) {
+        stall_check(&t->stall, tick, &t->open, shared->stall_threshold_ns, &shared->stalls);
+    }
+    return result;
+}
