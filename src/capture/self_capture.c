@@ -192,8 +192,9 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
     snapshot *snap = reader->snap;
     capture_hints *hints = &c->interrupted_hints;
     uint64_t failures = snapshot_failures(snap);
+    interpreter_peek(&(thread_list){0}, &capture->gil);
     snapshot_replay(snap, &hints->plan);
-    if (!gil_read(snap, &capture->gil) || !thread_state_read(snap, at->thread, &capture->thread) ||
+    if (!thread_state_read(snap, at->thread, &capture->thread) ||
         capture->thread.id != at->thread_id) {
         return false;
     }

@@ -54,7 +54,7 @@ static const py_stack *read_once(stack_reader *reader, retry_state *retry, read_
     retry->attempts++;
     running_jobs_read(retry->id, &attempt->jobs_before);
     snapshot_replay(snap, retry->plan);
-    if (!thread_list_read(snap, &attempt->list) || !gil_read(snap, &attempt->gil)) {
+    if (!gil_read(snap, &attempt->gil)) {
         retry->lacks_interpreter = true;
         return NULL;
     }

@@ -26,14 +26,13 @@ typedef struct {
     int times_unlisted;
     int torn_in_a_row;
     bool is_gone;
-    bool lacks_interpreter; /* the list of threads or the GIL could not be read */
+    bool lacks_interpreter; /* the GIL could not be read */
 } retry_state;
 
 /* What was copied together with a stack. */
 typedef struct {
     thread_state thread;
     gil_state gil;
-    thread_list list;
     job_list jobs_before; /* the thread's jobs just before the copy, and just after it */
     job_list jobs_after;
 } read_attempt;

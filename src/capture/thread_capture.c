@@ -184,8 +184,7 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
     read_attempt attempt;
     for (;;) {
         const py_stack *stack = stable_stack_read(reader, retry, &attempt);
-        *out = (thread_capture){
-            .thread = attempt.thread, .gil = attempt.gil, .list = attempt.list, .stack = stack};
+        *out = (thread_capture){.thread = attempt.thread, .gil = attempt.gil, .stack = stack};
         if (stack == NULL) {
             return;
         }

@@ -26,7 +26,6 @@ typedef struct {
 typedef struct {
     thread_state thread;
     gil_state gil;
-    thread_list list;
 
     const py_stack *stack; /* NULL if every attempt was torn; the fields below are then zero */
     bool handles_exception;

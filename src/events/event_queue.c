@@ -35,6 +35,7 @@ typedef struct {
 struct event_queue {
     capture_config config;
     safe_reader model;
+    _Atomic uint64_t lanes_used; /* ever; a bit for each, so that a tick touches no others */
     _Atomic uint64_t unreadable;
     _Atomic uint64_t dropped;
     _Atomic uint64_t overflow_weights[EVENT_KINDS];
@@ -90,6 +91,7 @@ static lane *enter_lane(event_queue *queue)
 static bool add_to_lane(event_queue *queue, lane *l, event sampled)
 {
     if (l->capturer == NULL) {
+        queue->lanes_used |= UINT64_C(1) << (l - queue->lanes);
         l->capturer = self_capturer_new(queue->config, &queue->model);
     }
     if (l->capturer == NULL || l->events.size == EVENTS_PER_LANE * sizeof sampled) {
@@ -165,7 +167,8 @@ bool event_queue_drain(event_queue *queue, window *win, bool closing, event_hand
 {
     int64_t deadline_ns = closing ? clock_monotonic_ns() + MAX_WAIT_NS : 0;
     bool is_empty = true;
-    for (lane *l = queue->lanes; l < queue->lanes + LANES; l++) {
+    for (uint64_t left = queue->lanes_used; left != 0; left &= left - 1) {
+        lane *l = &queue->lanes[__builtin_ctzll(left)];
         if (l->state & LANE_HAS_EVENTS) {
             bool is_ours = close_lane(l, deadline_ns);
             if (is_ours && l->capturer != NULL) {

@@ -21,13 +21,9 @@ bool thread_list_read(snapshot *snap, thread_list *out)
     return words != NULL;
 }
 
-bool gil_read(snapshot *snap, gil_state *out)
+static gil_state gil_of(const char *copy)
 {
-    const char *copy = snapshot_get(snap, layout.gil, offsetof(py_gil, cond), 0);
-    if (copy == NULL) {
-        return false;
-    }
-    *out = (gil_state){
+    gil_state gil = {
         .enabled = true,
         .locked = (int32_t)word_at(copy, offsetof(py_gil, locked)) == 1,
         .last_holder = word_at(copy, offsetof(py_gil, last_holder)),
@@ -35,16 +31,34 @@ bool gil_read(snapshot *snap, gil_state *out)
         .switch_interval_ns = (int64_t)(uint32_t)word_at(copy, offsetof(py_gil, interval)) * 1000,
     };
 #ifdef Py_GIL_DISABLED
-    out->enabled = (int32_t)word_at(copy, offsetof(py_gil, enabled)) != 0;
+    gil.enabled = (int32_t)word_at(copy, offsetof(py_gil, enabled)) != 0;
 #endif
-    return true;
+    return gil;
 }
 
-bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil)
+bool gil_read(snapshot *snap, gil_state *out)
 {
-    snapshot_reset(snap, false);
-    snapshot_want(snap, layout.gil, offsetof(py_gil, cond));
-    return thread_list_read(snap, list) && gil_read(snap, gil);
+    const char *copy = snapshot_get(snap, layout.gil, offsetof(py_gil, cond), 0);
+    if (copy != NULL) {
+        *out = gil_of(copy);
+    }
+    return copy != NULL;
+}
+
+static void load_words(uintptr_t address, uint64_t *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        words[i] = __atomic_load_n((const uint64_t *)address + i, __ATOMIC_RELAXED);
+    }
+}
+
+void interpreter_peek(thread_list *list, gil_state *gil)
+{
+    uint64_t words[sizeof(py_gil) / WORD_BYTES];
+    load_words(layout.thread_list, words, 2);
+    *list = (thread_list){.last_id = words[0], .newest = words[1]};
+    load_words(layout.gil, words, offsetof(py_gil, cond) / WORD_BYTES);
+    *gil = gil_of((const char *)words);
 }
 
 bool gil_owns_futex(uintptr_t futex)
@@ -52,17 +66,14 @@ bool gil_owns_futex(uintptr_t futex)
     return futex - layout.gil < sizeof(py_gil);
 }
 
-static size_t state_bytes(void)
+bool thread_state_read_head(snapshot *snap, uintptr_t address, thread_state *out)
 {
     size_t size = END_OF(PyThreadState, exc_state);
     const asyncio_layout *asyncio = learnt_asyncio;
-    return asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size;
-}
-
-static bool read_state_alone(snapshot *snap, uintptr_t address, thread_state *out)
-{
     snapshot_enter_phase(snap, PHASE_STATE_AND_CHUNKS);
-    const PyThreadState *copy = snapshot_get(snap, address, state_bytes(), 0);
+    const PyThreadState *copy = snapshot_get(
+        snap, address,
+        asyncio != NULL && asyncio->thread_bytes > size ? asyncio->thread_bytes : size, 0);
     if (copy == NULL || ADDRESS(copy->interp) != layout.interpreter) {
         return false;
     }
@@ -85,7 +96,7 @@ static bool read_state_alone(snapshot *snap, uintptr_t address, thread_state *ou
 
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
 {
-    if (!read_state_alone(snap, address, out)) {
+    if (!thread_state_read_head(snap, address, out)) {
         return false;
     }
     const PyThreadState *copy = out->copy;
@@ -95,16 +106,6 @@ bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out)
     out->top_frame = snapshot_word(snap, ADDRESS(copy->cframe), offsetof(_PyCFrame, current_frame));
 #endif
     return true;
-}
-
-bool interpreter_read_with_thread(snapshot *snap, uintptr_t address, thread_list *list,
-                                  gil_state *gil, thread_state *thread)
-{
-    snapshot_reset(snap, false);
-    snapshot_want(snap, layout.gil, offsetof(py_gil, cond));
-    snapshot_want(snap, address, state_bytes());
-    return thread_list_read(snap, list) && gil_read(snap, gil) &&
-           read_state_alone(snap, address, thread);
 }
 
 bool thread_is_listed(snapshot *snap, const thread_state *thread)

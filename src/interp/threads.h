@@ -42,17 +42,17 @@ typedef struct {
 bool thread_list_read(snapshot *snap, thread_list *out);
 bool gil_read(snapshot *snap, gil_state *out);
 
-/* Reads both of the above in one system call. Resets the snapshot. */
-bool interpreter_read(snapshot *snap, thread_list *list, gil_state *gil);
+/* Both of the above, with no system call. They lie in the interpreter's static data, so unlike
+ * anything that they point at, they cannot be unmapped. */
+void interpreter_peek(thread_list *list, gil_state *gil);
 
 bool gil_owns_futex(uintptr_t futex);
 
 /* False if `address` is not a thread state of the main interpreter. A freed one may still pass. */
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out);
 
-/* interpreter_read() and the thread's state, but for its top frame, in one system call. */
-bool interpreter_read_with_thread(snapshot *snap, uintptr_t address, thread_list *list,
-                                  gil_state *gil, thread_state *thread);
+/* The same without `top_frame`, which takes a second read before 3.13. */
+bool thread_state_read_head(snapshot *snap, uintptr_t address, thread_state *out);
 
 bool thread_is_listed(snapshot *snap, const thread_state *thread);
 

@@ -84,11 +84,7 @@ typedef struct {
     int64_t stall_threshold_ns;
     int64_t stalls;
 
-    /* These are copied along with any thread that is read, which saves a system call. */
-    gil_state gil;
-    thread_list list;
-    int64_t interpreter_read_at; /* a tick */
-
+    gil_state gil; /* as last seen */
     bool clocks_are_fine;
     int64_t charged_cpu_ns; /* over all threads, ever */
     saved_clock saved_clocks[SAVED_CLOCKS];

@@ -151,6 +151,22 @@ static void take_unreadable_sample(sampled_thread *t, tick_state *tick, threads_
     switch_sample(t, tick, &(loop_step){0}, &seen);
 }
 
+/* And, if it runs a loop, is still in the same step. */
+static bool still_runs_python(const sampled_thread *t, const threads_shared *shared)
+{
+    thread_state now = {.address = t->address};
+    gil_state gil;
+    interpreter_peek(&(thread_list){0}, &gil);
+    if (gil.enabled && t->loop.address == 0) {
+        return thread_runs_python(&now, &gil);
+    }
+    const asyncio_layout *asyncio = shared->reader->asyncio;
+    snapshot_reset(shared->reader->snap, false);
+    return thread_state_read_head(shared->reader->snap, t->address, &now) && now.id == t->id &&
+           now.context_switches == t->context_switches && thread_runs_python(&now, &gil) &&
+           (asyncio == NULL || thread_task_ring(asyncio, &now).newest == t->ring.newest);
+}
+
 /* A copy of a moving stack often loses its leaf, so a busy thread's wall time goes to the stack
  * that it last saw itself. That lags by an interval, which shifts a long run but does not bias it.
  * A stack at rest, as in a wait or a call to C, is read, and so is a loop that is between steps. */
@@ -163,13 +179,7 @@ static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shar
         !thread_timer_is_current(&t->timer, cpu_events_interval_ns(shared->cpu_events))) {
         return false;
     }
-    thread_state now;
-    const asyncio_layout *asyncio = shared->reader->asyncio;
-    if (!interpreter_read_with_thread(shared->reader->snap, t->address, &shared->list, &shared->gil,
-                                      &now) ||
-        now.id != t->id || now.context_switches != t->context_switches ||
-        !thread_runs_python(&now, &shared->gil) ||
-        (asyncio != NULL && thread_task_ring(asyncio, &now).newest != t->ring.newest)) {
+    if (!still_runs_python(t, shared)) {
         return false;
     }
     /* C code can sleep without letting go of the GIL. */
@@ -177,7 +187,6 @@ static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shar
     if (!has_never_paused && !thread_is_on_a_core(t->labels.tid, t->cpu_ns)) {
         return false;
     }
-    shared->interpreter_read_at = tick->now.tick;
     t->activity.state = STATE_RUNNING;
     t->activity.place = t->span = 0;
     t->must_read = true;
@@ -201,9 +210,6 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
         }
         return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
     }
-    shared->gil = capture.gil;
-    shared->list = capture.list;
-    shared->interpreter_read_at = tick->now.tick;
     bool has_frames = capture.stack != NULL && capture.stack->depth > 0;
     bool is_first = !t->has_begun;
     if (is_first && !has_frames) {

@@ -156,12 +156,10 @@ static void discover(thread_table *table, tick_state *tick, const thread_list *l
 static void find_new_threads(thread_table *table, tick_state *tick)
 {
     threads_shared *shared = &table->shared;
-    if (shared->interpreter_read_at != tick->now.tick) {
-        interpreter_read(shared->reader->snap, &shared->list, &shared->gil);
-    }
-    if (shared->list.newest != table->known.newest ||
-        shared->list.last_id != table->known.last_id) {
-        discover(table, tick, &shared->list);
+    thread_list list;
+    interpreter_peek(&list, &shared->gil);
+    if (list.newest != table->known.newest || list.last_id != table->known.last_id) {
+        discover(table, tick, &list);
     }
 }
 
@@ -174,7 +172,6 @@ static int64_t foreign_cpu_ns(const thread_table *table)
 void thread_table_start(thread_table *table, tick_state *tick)
 {
     table->shared.clocks_are_fine = clock_cpu_is_fine();
-    table->shared.interpreter_read_at = -1;
     table->jobs_read = ended_jobs_count();
     find_new_threads(table, tick);
     table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);

@@ -118,7 +118,7 @@ static bool walk_frames(snapshot *snap, const thread_state *thread, chunk curren
 }
 
 static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,
-                              py_stack *stack)
+                              bool is_stopped, py_stack *stack)
 {
     for (size_t i = 0; i < stack->depth; i++) {
         code_stamp_want(snap, frame_code(stack->frames[i].copy));
@@ -133,7 +133,9 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
             stack->reaches_root = false;
             return snapshot_is_full(snap) && stack->depth > 0;
         }
-        check_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
+        if (!is_stopped) {
+            check_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
+        }
         if (frame_has_started(&frame)) {
             stack->frames[stack->depth++] = frame;
         }
@@ -166,7 +168,7 @@ static bool read_from(snapshot *snap, code_cache *codes, const thread_state *thr
     chunk second = copy_chunk(snap, thread->chunk + WORD_BYTES, bytes_to_copy(thread) - WORD_BYTES);
     bool is_late = snapshot_late_reads(snap) > 0;
     snapshot_enter_phase(snap, PHASE_OTHER);
-    if (!resolve_positions(snap, codes, thread, stack)) {
+    if (!resolve_positions(snap, codes, thread, false, stack)) {
         return false;
     }
     check_awaits(stack, is_late);
@@ -215,7 +217,7 @@ static bool read_stopped_from(snapshot *snap, code_cache *codes, const thread_st
     stack->reaches_root = false;
     bool is_walked = walk_frames(snap, thread, copy_newest_chunk(snap, thread), top, true, stack);
     snapshot_enter_phase(snap, PHASE_OTHER);
-    return is_walked && resolve_positions(snap, codes, thread, stack);
+    return is_walked && resolve_positions(snap, codes, thread, true, stack);
 }
 
 typedef bool frames_reader(snapshot *snap, code_cache *codes, const thread_state *thread,
