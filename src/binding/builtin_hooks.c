@@ -76,7 +76,7 @@ static PyObject *around_signal(const hooked_call *call)
                       : 0;
     process_before_signal_action(number);
     PyObject *result = call_original(call);
-    process_after_signal_action(number);
+    process_after_signal_action(number, (uintptr_t)PyErr_CheckSignals);
     if (result != NULL) {
         process_note_signal_action(number);
     }
@@ -89,6 +89,13 @@ static PyObject *around_sigmask(const hooked_call *call)
     PyObject *result = call_original(call);
     process_note_signal_mask();
     return result;
+}
+
+/* Its mask may have been inherited, or set by C code. */
+static PyObject *around_sigwait(const hooked_call *call)
+{
+    process_note_signal_mask();
+    return call_original(call);
 }
 
 /* kill(), raise_signal() and their relatives, which would not return from a fatal signal. */
@@ -183,6 +190,10 @@ static PyObject *around_namespace(const hooked_call *call)
     X(initscr, around_initscr)                                                                     \
     X(signal, around_signal)                                                                       \
     X(pthread_sigmask, around_sigmask)                                                             \
+    X(sigwait, around_sigwait)                                                                     \
+    X(sigwaitinfo, around_sigwait)                                                                 \
+    X(sigtimedwait, around_sigwait)                                                                \
+    X(sigpending, around_sigwait)                                                                  \
     X(setuid, without_our_threads)                                                                 \
     X(seteuid, without_our_threads)                                                                \
     X(setreuid, without_our_threads)                                                               \

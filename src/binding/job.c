@@ -70,6 +70,13 @@ static running_job describe(const Job *job, uint64_t thread)
     return running;
 }
 
+static bool is_listed(uint64_t thread, uint64_t number)
+{
+    job_list list;
+    running_jobs_read(thread, &list);
+    return timed_job_of(&list).job == number;
+}
+
 static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     Job *job = (Job *)self;
@@ -88,10 +95,12 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
-    running_jobs_leave(thread, number);
-    if (running.group.kind != 0) {
+    /* A sampler must find the job in one place or the other. In the child of a fork it is in
+     * neither, and its samples were its thread's. */
+    if (running.group.kind != 0 && is_listed(thread, number)) {
         ended_jobs_add(&(ended_job){running, current_thread_address(), thread, clock_own_cpu_ns()});
     }
+    running_jobs_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         set_variable(context_variables[i], to_restore[i]);
         Py_XDECREF(to_restore[i]);

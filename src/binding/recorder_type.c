@@ -88,6 +88,9 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         return NULL;
     }
     self->options.module_names = config.export.module_names;
+    if (config.sampling.cpu_timers) {
+        process_note_signal_actions((uintptr_t)PyErr_CheckSignals);
+    }
     int error = recorder_new(&config, &reader, &self->rec);
     if (error == 0) {
         process_watch_exit(&config);

@@ -191,7 +191,6 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
     stack_reader *reader = &c->reader;
     snapshot *snap = reader->snap;
     capture_hints *hints = &c->interrupted_hints;
-    uint64_t failures = snapshot_failures(snap);
     interpreter_peek(&(thread_list){0}, &capture->gil);
     snapshot_replay(snap, &hints->plan);
     if (!thread_state_read(snap, at->thread, &capture->thread) ||
@@ -210,7 +209,7 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
         request_context_read(snap, capture->thread.context, &capture->request);
     }
     snapshot_save_plan(snap, &hints->plan, 0);
-    return snapshot_failures(snap) == failures;
+    return true;
 }
 
 bool capture_interrupted(self_capturer *c, interruption *at, stack_id *stack, labels_id *labels)
@@ -218,9 +217,12 @@ bool capture_interrupted(self_capturer *c, interruption *at, stack_id *stack, la
     window *win = c->renderer.win;
     thread_capture capture = {.stack = c->reader.stack_storage, .request.labels = TEXT("")};
     at->at_ns = clock_monotonic_ns();
-    safe_reader_enter(&c->reader.memory, at->tid);
+    safe_reader_enter_handler(&c->reader.memory, at->tid);
     code_cache_trim(c->reader.codes);
+    uint64_t failures = snapshot_failures(c->reader.snap);
     bool is_readable = read_interrupted(c, at, &capture);
+    at->has_failed = snapshot_failures(c->reader.snap) != failures;
+    is_readable &= !at->has_failed;
     if (is_readable) {
         thread_labels origin_only;
         labels_set_origin(&origin_only, capture.origin);

@@ -29,6 +29,7 @@ typedef struct {
     uintptr_t thread; /* the caller sets these three: its state, that state's id, and its own */
     uint64_t thread_id;
     int32_t tid;
+    bool has_failed; /* a read was refused */
     bool runs_python;
     uint64_t context_switches;
     int64_t at_ns; /* monotonic */

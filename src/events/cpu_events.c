@@ -23,7 +23,7 @@ const char *timer_obstacle_text(timer_obstacle obstacle)
         [OBSTACLE_SANDBOX] = "a sandbox refuses the calls that CPU timers need",
         [OBSTACLE_HANDLER] = "other code handles or ignores SIGURG",
         [OBSTACLE_PROFILER] = "another profiler has a CPU timer",
-        [OBSTACLE_BLOCKED] = "the program blocks SIGURG",
+        [OBSTACLE_BLOCKED] = "the main thread blocks SIGURG, or waits for signals or io_uring",
     };
     return texts[obstacle];
 }
@@ -40,9 +40,8 @@ void cpu_events_report(timer_obstacle obstacle)
 /* A handler must not open /proc/self/mem, nor make a call that has not been tried. */
 static bool sandbox_allows_timers(const safe_reader *reader)
 {
-    unsigned needed = CALL_TIMER_CREATE | CALL_TIMER_SETTIME | CALL_TIMER_DELETE;
     return reader->method < READ_BY_PROC_MEM && reader->filters >= 0 &&
-           (reader->safe_calls & needed) == needed;
+           (reader->safe_calls & CALLS_FOR_TIMERS) == CALLS_FOR_TIMERS;
 }
 
 static timer_obstacle acquire_signal(const safe_reader *model)
@@ -65,12 +64,12 @@ timer_obstacle cpu_events_find_obstacle(const safe_reader *model)
 }
 
 /* Runs in the signal handler, on the application's thread. */
-static void push_sample(cpu_timer_group *timers, const timed_thread *thread, int64_t weight_ns)
+static bool push_sample(cpu_timer_group *timers, const timed_thread *thread, int64_t weight_ns)
 {
     event sampled = {.kind = EVENT_CPU,
                      .weight = (double)weight_ns,
                      .cpu = {.thread = thread->state, .thread_id = thread->id, .tid = thread->tid}};
-    event_queue_push_interrupted(((cpu_events *)timers)->queue, sampled);
+    return event_queue_push_interrupted(((cpu_events *)timers)->queue, sampled);
 }
 
 cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model)

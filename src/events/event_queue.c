@@ -30,12 +30,14 @@ typedef struct {
     _Atomic(self_capturer *) capturer;
     buffer events;            /* event[], with ids in the capturer's window */
     window_importer importer; /* the sampler's */
+    bool has_timed_out;       /* its thread may have jumped out of a signal handler, for good */
 } lane;
 
 struct event_queue {
     capture_config config;
     safe_reader model;
     _Atomic uint64_t lanes_used; /* ever; a bit for each, so that a tick touches no others */
+    _Atomic bool is_abandoned;   /* for a capture that a signal handler has forked in */
     _Atomic uint64_t unreadable;
     _Atomic uint64_t dropped;
     _Atomic uint64_t overflow_weights[EVENT_KINDS];
@@ -69,6 +71,7 @@ void event_queue_free(event_queue *queue, void (*discard)(const event *left))
 
 void event_queue_abandon(event_queue *queue)
 {
+    queue->is_abandoned = true;
     for (lane *l = queue->lanes; l < queue->lanes + LANES; l++) {
         if (l->capturer != NULL) {
             self_capturer_abandon(l->capturer);
@@ -88,24 +91,25 @@ static lane *enter_lane(event_queue *queue)
     return NULL;
 }
 
-static bool add_to_lane(event_queue *queue, lane *l, event sampled)
+static bool add_to_lane(event_queue *queue, lane *l, event *sampled)
 {
     if (l->capturer == NULL) {
         queue->lanes_used |= UINT64_C(1) << (l - queue->lanes);
         l->capturer = self_capturer_new(queue->config, &queue->model);
     }
-    if (l->capturer == NULL || l->events.size == EVENTS_PER_LANE * sizeof sampled) {
+    if (l->capturer == NULL || queue->is_abandoned ||
+        l->events.size == EVENTS_PER_LANE * sizeof *sampled) {
         return false;
     }
-    if (sampled.kind == EVENT_CPU
-            ? !capture_interrupted(l->capturer, &sampled.cpu, &sampled.stack, &sampled.labels)
-            : !capture_self(l->capturer, &sampled.stack, &sampled.labels)) {
+    if (sampled->kind == EVENT_CPU
+            ? !capture_interrupted(l->capturer, &sampled->cpu, &sampled->stack, &sampled->labels)
+            : !capture_self(l->capturer, &sampled->stack, &sampled->labels)) {
         queue->unreadable++;
     }
-    return buffer_append(&l->events, &sampled, sizeof sampled);
+    return buffer_append(&l->events, sampled, sizeof *sampled);
 }
 
-static bool add_to_free_lane(event_queue *queue, event sampled)
+static bool add_to_free_lane(event_queue *queue, event *sampled)
 {
     lane *l = enter_lane(queue);
     bool is_kept = l != NULL && add_to_lane(queue, l, sampled);
@@ -115,16 +119,17 @@ static bool add_to_free_lane(event_queue *queue, event sampled)
     return is_kept;
 }
 
-void event_queue_push_interrupted(event_queue *queue, event sampled)
+bool event_queue_push_interrupted(event_queue *queue, event sampled)
 {
-    if (!add_to_free_lane(queue, sampled)) {
+    if (!add_to_free_lane(queue, &sampled)) {
         queue->dropped++;
     }
+    return !sampled.cpu.has_failed;
 }
 
 bool event_queue_push(event_queue *queue, event sampled)
 {
-    bool is_kept = thread_stack_left() >= CAPTURE_STACK_BYTES && add_to_free_lane(queue, sampled);
+    bool is_kept = thread_stack_left() >= CAPTURE_STACK_BYTES && add_to_free_lane(queue, &sampled);
     if (!is_kept) {
         queue->overflow_weights[sampled.kind] += (uint64_t)(sampled.weight + 0.5);
         queue->overflow_counts[sampled.kind] += (uint64_t)(sampled.count + 0.5);
@@ -136,11 +141,13 @@ static bool close_lane(lane *l, int64_t deadline_ns)
 {
     l->state |= LANE_CLOSED;
     while (l->state & LANE_IN_USE) {
-        if (deadline_ns == 0 || clock_monotonic_ns() >= deadline_ns) {
+        if (deadline_ns == 0 || l->has_timed_out || clock_monotonic_ns() >= deadline_ns) {
+            l->has_timed_out |= deadline_ns != 0;
             return false;
         }
         clock_sleep_ns(50 * NS_PER_US);
     }
+    l->has_timed_out = false;
     return true;
 }
 

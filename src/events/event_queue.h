@@ -44,8 +44,9 @@ void event_queue_abandon(event_queue *queue);
 /* False if there was no room. Its weight and count are then still reported, but not its handle. */
 bool event_queue_push(event_queue *queue, event sampled);
 
-/* The same from a signal handler, as capture_interrupted() allows. With no room, it is dropped. */
-void event_queue_push_interrupted(event_queue *queue, event sampled);
+/* The same from a signal handler, as capture_interrupted() allows. With no room, it is dropped.
+ * False if the kernel refused a read. */
+bool event_queue_push_interrupted(event_queue *queue, event sampled);
 
 /* The labels of an EVENT_CPU are still ids in `source`, as they lack those of the thread. */
 typedef void event_handler(void *context, const event *drained, const window *source);

@@ -3,8 +3,10 @@
 #include "os/clock.h"
 #include "os/cpu_timer.h"
 #include "os/handler_stack.h"
+#include "os/library.h"
 #include "os/signals.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int users;
 static int suspensions;
 static _Atomic bool may_be_installed;
+static _Atomic(sighandler_t) pythons[NSIG]; /* each signal's last handler in the interpreter */
 
 /* With CONFIG_POSIX_CPU_TIMERS_TASK_WORK, a timer fires as its thread returns to user mode. Without
  * it, it fires inside the tick's interrupt, and a system call that is about to sleep gets EINTR.
@@ -81,19 +84,35 @@ static bool replace_action(const struct sigaction *wanted)
     return was_free;
 }
 
-/* The handler blocks as little as it can. The kernel would give a blocked SIGINT to another thread,
- * where it would interrupt a system call, and where Python might not notice it. But a garbage
- * collector that stops threads by a signal must not find one on our spare stack. */
-static bool install(void)
+/* Other handlers must wait for ours: one might jump out of it, fork in it, or scan the spare stack
+ * for a garbage collector. Python's only sets a flag, and is let in. The kernel would give its
+ * signal to another thread, where it would interrupt a system call, and Python might not notice. */
+static sigset_t mask_for_handler(void)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigset_t mask;
+    sigfillset(&mask);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+        sigdelset(&mask, faults[i]);
+    }
+    for (int number = 1; number < NSIG; number++) {
+        if (pythons[number] != NULL && action_of(number).sa_handler == pythons[number]) {
+            sigdelset(&mask, number);
+        }
+    }
+    return mask;
+}
+
+static bool install(const struct sigaction *now)
 {
     struct sigaction ours = {.sa_sigaction = cpu_timers_handle,
+                             .sa_mask = mask_for_handler(),
                              .sa_flags = SA_SIGINFO | SA_RESTART};
-    sigemptyset(&ours.sa_mask);
-    sigaddset(&ours.sa_mask, SIGPWR);
-    sigaddset(&ours.sa_mask, SIGXCPU);
-    for (int number = SIGRTMIN; number <= SIGRTMAX; number++) {
-        sigaddset(&ours.sa_mask, number);
+    static sigset_t installed_mask;
+    if (is_ours(*now) && memcmp(&installed_mask, &ours.sa_mask, (NSIG - 1) / CHAR_BIT) == 0) {
+        return true;
     }
+    installed_mask = ours.sa_mask;
     may_be_installed = true;
     return replace_action(&ours);
 }
@@ -115,7 +134,7 @@ static timer_obstacle take_signal(void)
     if (is_other_profiler_running()) {
         return OBSTACLE_PROFILER;
     }
-    return is_ours(now) || install() ? OBSTACLE_NONE : OBSTACLE_HANDLER;
+    return install(&now) ? OBSTACLE_NONE : OBSTACLE_HANDLER;
 }
 
 static timer_obstacle update(int more_users, int more_suspensions)
@@ -149,6 +168,22 @@ void cpu_signal_release(void)
 timer_obstacle cpu_signal_recheck(void)
 {
     return update(0, 0);
+}
+
+void cpu_signal_note_action(int number, uintptr_t in_interpreter)
+{
+    sighandler_t handler = number > 0 && number < NSIG ? action_of(number).sa_handler : SIG_DFL;
+    if (handler != SIG_DFL && handler != SIG_IGN && handler != pythons[number] &&
+        library_holds_both((uintptr_t)handler, in_interpreter)) {
+        pythons[number] = handler;
+    }
+}
+
+void cpu_signal_note_actions(uintptr_t in_interpreter)
+{
+    for (int number = 1; number < NSIG; number++) {
+        cpu_signal_note_action(number, in_interpreter);
+    }
 }
 
 void cpu_signal_suspend(void)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef enum {
     OBSTACLE_NONE,
@@ -27,6 +28,11 @@ void cpu_signal_release(void);
 
 /* Nothing tells us when C code sets a handler or removes one, so a user calls this now and then. */
 timer_obstacle cpu_signal_recheck(void);
+
+/* These look for handlers in the library that holds `in_interpreter`. They take the loader's lock,
+ * and count from the next of the other calls. */
+void cpu_signal_note_action(int number, uintptr_t in_interpreter);
+void cpu_signal_note_actions(uintptr_t in_interpreter);
 
 /* Around a change to the signal's action. No timer runs in between. */
 void cpu_signal_suspend(void);

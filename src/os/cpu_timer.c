@@ -3,6 +3,7 @@
 #include "os/clock.h"
 #include "os/handler_stack.h"
 #include "os/sandbox.h"
+#include "os/sched.h"
 #include "os/self.h"
 #include "os/thread_locals.h"
 #include "os/thread_status.h"
@@ -19,6 +20,8 @@ enum {
     OVERDUE_TICKS = 3,
 };
 
+#define LONGEST_HANDLER_NS (250 * NS_PER_MS) /* or else another handler has jumped out of it */
+
 /* A place in the table is free when it has none of these. */
 enum {
     OWNED = 1,
@@ -31,6 +34,7 @@ struct cpu_timer {
     _Atomic int id; /* the kernel's, which it does not reuse */
     _Atomic int32_t tid;
     _Atomic int filters;
+    _Atomic bool had_no_new_privileges;
     _Atomic(cpu_timer_group *) group;
     timed_thread thread;
 
@@ -112,12 +116,14 @@ static void take_sample(void *argument)
     cpu_timer_group *group = t->group;
     int64_t start_ns = clock_monotonic_ns();
     int64_t now_ns;
-    if (sandbox_count_filters() != t->filters || !read_tick_clock(t->tid, &now_ns)) {
+    if (sandbox_has_new_filter(t->filters, t->had_no_new_privileges) ||
+        !read_tick_clock(t->tid, &now_ns)) {
         return;
     }
     int64_t weight_ns = advance(t, now_ns);
-    set_timer(t, t->due_ns - now_ns);
-    group->on_signal(group, &t->thread, weight_ns);
+    if (group->on_signal(group, &t->thread, weight_ns)) {
+        set_timer(t, t->due_ns - now_ns);
+    }
 
     /* A cost that has leapt is more likely the loss of the core. */
     int64_t elapsed_ns = clock_monotonic_ns() - start_ns;
@@ -166,7 +172,16 @@ void cpu_timers_handle(int number, siginfo_t *info, void *context)
     t->state &= ~(unsigned)IN_HANDLER;
 }
 
-/* Returns whether it was running. */
+/* An application's thread may have other filters than the timer's. Counting them takes a descriptor
+ * for a moment, which is no surprise in a call that Python code has made. */
+static bool may_delete(int filters)
+{
+    return thread_is_ours()
+               ? (sandbox_last_answer().safe_calls & CALLS_FOR_TIMERS) == CALLS_FOR_TIMERS
+               : (filters == 0 ? !sandbox_is_filtered() : sandbox_count_filters() == filters);
+}
+
+/* Returns whether it was running. If it may not be deleted, it is left to lapse. */
 static bool stop(cpu_timer *t)
 {
     int id;
@@ -177,10 +192,7 @@ static bool stop(cpu_timer *t)
         filters = t->filters;
     } while ((state & RUNNING) &&
              !atomic_compare_exchange_weak(&t->state, &state, state & ~(unsigned)RUNNING));
-    /* Under a new filter that may forbid the call, the timer is left to lapse. */
-    if ((state & RUNNING) &&
-        (thread_is_ours() ? (sandbox_last_answer().safe_calls & CALL_TIMER_DELETE) != 0
-                          : sandbox_count_filters() == filters)) {
+    if ((state & RUNNING) && may_delete(filters)) {
         syscall(SYS_timer_delete, id);
     }
     return state & RUNNING;
@@ -217,6 +229,11 @@ static bool create_timer(cpu_timer *t)
     return true;
 }
 
+static bool is_exposed(int32_t tid)
+{
+    return sched_state_of(tid, &(uintptr_t){0}) == SCHED_ASLEEP_EXPOSED;
+}
+
 /* It is published before the checks. So a thread that blocks the signal or takes it meanwhile is
  * either seen here, or finds the timer and stops it. */
 static timer_start_result run(cpu_timer *t)
@@ -228,9 +245,15 @@ static timer_start_result run(cpu_timer *t)
     int64_t delay_ns = 1 + random_below(t, t->weight_ns);
     t->due_ns = now_ns + delay_ns;
     t->state |= RUNNING;
+    bool was_exposed = is_exposed(t->tid);
     thread_status status;
     if (thread_status_read(t->tid, &status) != 0 || status.filters != t->filters) {
         return TIMER_UNAVAILABLE;
+    }
+    t->had_no_new_privileges = status.has_no_new_privileges;
+    /* In such a wait, the status shows the mask of the wait and not the thread's own. */
+    if (was_exposed || is_exposed(t->tid)) {
+        return TIMER_COULD_INTERRUPT;
     }
     if (status.blocked_signals & (UINT64_C(1) << (CPU_TIMER_SIGNAL - 1))) {
         return TIMER_SIGNAL_BLOCKED;
@@ -277,9 +300,9 @@ int64_t cpu_timer_overdue_ns(const cpu_timer *timer)
 {
     int64_t now_ns;
     int64_t late_ns = read_tick_clock(timer->tid, &now_ns) ? now_ns - timer->due_ns : 0;
-    return late_ns >= OVERDUE_TICKS * kernel_tick_ns() && !(timer->state & IN_HANDLER)
-               ? late_ns + timer->group->interval_ns
-               : 0;
+    int64_t least_ns =
+        timer->state & IN_HANDLER ? LONGEST_HANDLER_NS : OVERDUE_TICKS * kernel_tick_ns();
+    return late_ns >= least_ns ? late_ns + timer->group->interval_ns : 0;
 }
 
 bool cpu_timers_wait_for_handlers(const cpu_timer_group *group, int64_t deadline_ns)

@@ -34,8 +34,8 @@ typedef struct {
 /* Shared by the timers of one sampler. */
 typedef struct cpu_timer_group {
     /* Runs in the handler, on a spare stack. This call stands for `weight_ns` of the thread's CPU.
-     */
-    void (*on_signal)(struct cpu_timer_group *self, const timed_thread *thread, int64_t weight_ns);
+     * If it returns false, the timer lapses. */
+    bool (*on_signal)(struct cpu_timer_group *self, const timed_thread *thread, int64_t weight_ns);
     int filters;                 /* the number of seccomp filters under which that is safe */
     _Atomic int64_t interval_ns; /* the mean, and at least kernel_tick_ns() */
     _Atomic int64_t handlers_ns; /* the time that they have taken */
@@ -44,6 +44,7 @@ typedef struct cpu_timer_group {
 typedef enum {
     TIMER_STARTED,
     TIMER_SIGNAL_BLOCKED,
+    TIMER_COULD_INTERRUPT, /* the call that the thread is waiting in */
     TIMER_UNAVAILABLE,
 } timer_start_result;
 
@@ -61,7 +62,7 @@ int64_t cpu_timer_overdue_ns(const cpu_timer *timer);
  */
 bool cpu_timers_wait_for_handlers(const cpu_timer_group *group, int64_t deadline_ns);
 
-/* Call on a thread that may have just blocked the signal. Leaves none of ours pending for it. */
+/* Call on a thread that may have blocked the signal. Leaves none of ours pending for it. */
 void cpu_timers_note_own_mask(void);
 
 /* The rest are for cpu_signal.c. No timer starts until they are allowed; false stops them all. */

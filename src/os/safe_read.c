@@ -135,12 +135,18 @@ static long copy_by_vm(safe_reader *reader, const struct iovec *pieces, size_t c
     return syscall(SYS_process_vm_readv, reader->tid, &reader->target, 1, pieces, count, 0);
 }
 
-void safe_reader_enter(safe_reader *reader, int32_t tid)
+static void enter(safe_reader *reader, int32_t tid)
 {
     bool may_write = reader->safe_calls & ~reader->refused_calls & CALL_VM_WRITEV;
     reader->has_checked_sandbox = true;
     reader->tid = tid;
     reader->method = may_write ? READ_BY_VM_WRITEV : READ_BY_VM_READV;
+}
+
+void safe_reader_enter_handler(safe_reader *reader, int32_t tid)
+{
+    enter(reader, tid);
+    reader->is_in_handler = true;
 }
 
 static void check_sandbox(safe_reader *reader)
@@ -150,7 +156,7 @@ static void check_sandbox(safe_reader *reader)
         reader->filters = (int32_t)(late >> 32);
         reader->safe_calls = (uint32_t)late & ~reader->refused_calls;
     }
-    safe_reader_enter(reader, thread_native_id());
+    enter(reader, thread_native_id());
     if (!(reader->safe_calls & CALL_VM_READV) || reader->filters == FILTERS_UNKNOWN ||
         sandbox_count_filters() != reader->filters) {
         use_proc_mem(reader);
@@ -175,7 +181,8 @@ static bool try_read(safe_reader *reader, const struct iovec *pieces, size_t cou
 {
     while (reader->method < READ_BY_PROC_MEM) {
         long copied = copy_by_vm(reader, pieces, count, out);
-        if (copied < 0 && error_may_pass(errno)) {
+        bool has_other_way = reader->method == READ_BY_VM_WRITEV || !reader->is_in_handler;
+        if (copied < 0 && (error_may_pass(errno) || (errno != EFAULT && !has_other_way))) {
             reader->vm_errno = errno;
             return false;
         }
@@ -356,5 +363,5 @@ safe_reader safe_reader_for_app_threads(const safe_reader *model)
 void safe_reader_leave(safe_reader *reader)
 {
     safe_reader_close(reader);
-    reader->has_checked_sandbox = false;
+    reader->has_checked_sandbox = reader->is_in_handler = false;
 }

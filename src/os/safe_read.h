@@ -37,6 +37,7 @@ typedef struct {
     int64_t ask_pause_ns;
     bool is_for_app_threads;
     bool has_checked_sandbox; /* since the last _leave() */
+    bool is_in_handler;
     bool is_adopted;
     _Atomic bool is_abandoned;
     struct iovec target; /* of the copy that is being made */
@@ -68,8 +69,9 @@ void safe_reader_recheck(safe_reader *reader);
 safe_reader safe_reader_for_app_threads(const safe_reader *model);
 void safe_reader_leave(safe_reader *reader);
 
-/* Spares the calling thread, `tid`, that check: it knows that it has the model's filters. */
-void safe_reader_enter(safe_reader *reader, int32_t tid);
+/* For a signal handler on thread `tid`, which has seen to its filters itself. Until _leave(), no
+ * descriptor is opened: the application may be counting on the next number. */
+void safe_reader_enter_handler(safe_reader *reader, int32_t tid);
 
 /* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
  * `count` if one is unreadable, and maybe none at all if one lies outside user space. */

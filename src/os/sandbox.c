@@ -2,7 +2,6 @@
 
 #include "os/signals.h"
 #include "os/thread_locals.h"
-#include "os/thread_status.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -12,19 +11,35 @@
 #include <unistd.h>
 
 enum {
-    CALLS = 9,
+    CALLS = 12,
     ALL_CALLS = (1U << CALLS) - 1,
 };
 
 /* In the order of their sandbox_call bits. */
 static const long call_numbers[CALLS] = {
-    SYS_process_vm_readv, SYS_process_vm_writev, SYS_sched_setattr, SYS_close_range,  SYS_capget,
-    SYS_capset,           SYS_timer_create,      SYS_timer_settime, SYS_timer_delete,
+    SYS_process_vm_readv,
+    SYS_process_vm_writev,
+    SYS_sched_setattr,
+    SYS_close_range,
+    SYS_capget,
+    SYS_capset,
+    SYS_timer_create,
+    SYS_timer_settime,
+    SYS_timer_delete,
+    SYS_getitimer,
+    SYS_uname,
+    SYS_prlimit64,
 };
 
 bool sandbox_is_filtered(void)
 {
     return prctl(PR_GET_SECCOMP) > 0;
+}
+
+bool sandbox_has_new_filter(int filters, bool had_no_new_privileges)
+{
+    return filters == 0 ? prctl(PR_GET_SECCOMP) != 0
+                        : !had_no_new_privileges && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
 }
 
 bool error_may_pass(int error)

@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include "os/thread_status.h"
+
 #include <stdbool.h>
 #include <sys/syscall.h>
 
@@ -23,19 +25,16 @@ typedef enum {
     CALL_CLOSE_RANGE = 8,
     CALL_CAPGET = 16,
     CALL_CAPSET = 32,
-    CALL_TIMER_CREATE = 64,
-    CALL_TIMER_SETTIME = 128,
-    CALL_TIMER_DELETE = 256,
+    CALLS_FOR_TIMERS = 63 << 6, /* the six that CPU timers need */
 } sandbox_call;
 
-/* In place of a number of filters. */
-enum {
-    FILTERS_UNCOUNTED = -1, /* there are some, and the kernel does not say how many */
-    FILTERS_UNKNOWN = -2,   /* we could not ask just now; never equal to another count */
-};
-
 bool sandbox_is_filtered(void);
-int sandbox_count_filters(void); /* async-signal-safe */
+int sandbox_count_filters(void);
+
+/* For a signal handler, which must not open the file that has the count. It goes by the thread's
+ * earlier count, and whether it had given up new privileges then, as it must to add a filter. So it
+ * misses a filter that is added on top of both. */
+bool sandbox_has_new_filter(int filters, bool had_no_new_privileges);
 
 /* Whether an errno value tells of a shortage that may pass, and not of a refusal. */
 bool error_may_pass(int error);

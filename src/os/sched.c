@@ -14,6 +14,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* These have one number on every architecture. */
+#ifndef SYS_io_uring_enter
+#define SYS_io_uring_enter 426
+#endif
+#ifndef SYS_epoll_pwait2
+#define SYS_epoll_pwait2 441
+#endif
+
 enum {
     LINE_BYTES = 256
 };
@@ -61,6 +69,25 @@ static bool read_syscall_file(int32_t tid, char line[LINE_BYTES])
     return read_line(kept->fd, line);
 }
 
+/* A call that swaps the thread's mask lets in a signal that it has kept pending, and io_uring runs
+ * expired timers while it waits. */
+static bool is_exposed(long number, char *arguments)
+{
+    /* Each call's number, and which argument is not zero if it is exposed. */
+    static const long calls[][2] = {
+        {SYS_rt_sigtimedwait, 0}, {SYS_rt_sigsuspend, 0}, {SYS_ppoll, 3},
+        {SYS_pselect6, 5},        {SYS_epoll_pwait, 4},   {SYS_epoll_pwait2, 4},
+        {SYS_io_uring_enter, 3},
+    };
+    bool is_set = false;
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        for (long argument = 0; number == calls[i][0] && argument <= calls[i][1]; argument++) {
+            is_set = strtoull(arguments, &arguments, 16) != 0;
+        }
+    }
+    return is_set;
+}
+
 /* `line` is from the thread's syscall file: "running", or the call and its arguments. */
 static sched_state state_from(char line[LINE_BYTES], int32_t tid, uintptr_t *futex)
 {
@@ -69,8 +96,9 @@ static sched_state state_from(char line[LINE_BYTES], int32_t tid, uintptr_t *fut
             return SCHED_RUNNABLE;
         }
         char *arguments;
-        if (strtol(line, &arguments, 10) != SYS_futex) {
-            return SCHED_ASLEEP;
+        long number = strtol(line, &arguments, 10);
+        if (number != SYS_futex) {
+            return is_exposed(number, arguments) ? SCHED_ASLEEP_EXPOSED : SCHED_ASLEEP;
         }
         *futex = strtoull(arguments, NULL, 16);
         return SCHED_ASLEEP_ON_FUTEX;
@@ -95,7 +123,7 @@ bool sched_may_wait_for_a_lock(int32_t tid)
     char line[LINE_BYTES];
     read_task_file(tid, "syscall", line);
     sched_state state = state_from(line, tid, &(uintptr_t){0});
-    return state != SCHED_RUNNABLE && state != SCHED_ASLEEP;
+    return state != SCHED_RUNNABLE && state != SCHED_ASLEEP && state != SCHED_ASLEEP_EXPOSED;
 }
 
 void sched_wake_promptly(unsigned safe_calls)

@@ -7,7 +7,8 @@
 typedef enum {
     SCHED_UNKNOWN,
     SCHED_RUNNABLE,
-    SCHED_ASLEEP, /* in something other than a futex */
+    SCHED_ASLEEP,         /* in something other than a futex */
+    SCHED_ASLEEP_EXPOSED, /* likewise, in a call that a CPU timer's signal could end */
     SCHED_ASLEEP_ON_FUTEX,
     SCHED_ASLEEP_SOMEHOW, /* the kernel does not tell us in which call */
 } sched_state;

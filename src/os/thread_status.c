@@ -1,7 +1,5 @@
 #include "os/thread_status.h"
 
-#include "os/sandbox.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -39,6 +37,7 @@ int thread_status_read(int32_t tid, thread_status *out)
     int filters = (int)field(status, "\nSeccomp_filters:", 10, 0);
     bool is_filtered = field(status, "\nSeccomp:", 10, 1) != 0;
     *out = (thread_status){field(status, "\nSigBlk:", 16, UINT64_MAX),
-                           is_filtered && filters == 0 ? FILTERS_UNCOUNTED : filters};
+                           is_filtered && filters == 0 ? FILTERS_UNCOUNTED : filters,
+                           field(status, "\nNoNewPrivs:", 10, 1) != 0};
     return 0;
 }

@@ -202,11 +202,19 @@ void process_before_signal_action(long number)
     }
 }
 
-void process_after_signal_action(long number)
+void process_after_signal_action(long number, uintptr_t in_interpreter)
 {
     if (number == CPU_TIMER_SIGNAL) {
         cpu_events_report(cpu_signal_resume());
+    } else {
+        cpu_signal_note_action((int)number, in_interpreter);
+        cpu_events_report(cpu_signal_recheck());
     }
+}
+
+void process_note_signal_actions(uintptr_t in_interpreter)
+{
+    cpu_signal_note_actions(in_interpreter);
 }
 
 void process_note_signal_mask(void)

@@ -74,8 +74,11 @@ void process_yield_to_ending(void);
 bool process_flush_on_sigterm(bool on);       /* returns whether it was on */
 void process_note_signal_sent(long number);   /* does not return if that has ended the process */
 void process_note_signal_action(long number); /* the interpreter has just set it */
-void process_note_signal_mask(void);          /* the calling thread has just changed its own */
+void process_note_signal_mask(void);          /* the calling thread's may block a signal */
 
 /* Around the interpreter's attempt to set a signal's action. */
 void process_before_signal_action(long number);
-void process_after_signal_action(long number);
+void process_after_signal_action(long number, uintptr_t in_interpreter);
+
+/* Before a recorder with CPU timers is made. `in_interpreter` is any address in Python's code. */
+void process_note_signal_actions(uintptr_t in_interpreter);

@@ -109,6 +109,9 @@ bool sampled_thread_begin(sampled_thread *t, const tick_state *tick, const threa
     /* A C library's thread may be old, and have only just called into Python. */
     int64_t most_ns = clock_monotonic_ns() - t->ran_at_ns;
     *used_ns = cpu_ns - before_ns < most_ns ? cpu_ns - before_ns : most_ns;
+    if (t->jobs_charged_until_ns < cpu_ns - *used_ns) {
+        t->jobs_charged_until_ns = cpu_ns - *used_ns;
+    }
     return true;
 }
 
@@ -147,6 +150,9 @@ void sampled_thread_forget_window(sampled_thread *t)
     forget_labels(t);
     t->loop.prefix.depth = t->loop.prefix.omitted = 0;
     t->account = ACCOUNT_NONE;
+    if (t->jobs_charged_until_ns < t->cpu_ns) { /* the next window must not charge it again */
+        t->jobs_charged_until_ns = t->cpu_ns;
+    }
     thread_timer_sweep(&t->timer);
 }
 

@@ -61,6 +61,9 @@ static sample_state find_state(thread_activity *activity, const thread_capture *
         return is_at_rest ? activity->rest_state : STATE_NATIVE;
     case SCHED_ASLEEP_ON_FUTEX:
         return gil_owns_futex(futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
+    case SCHED_ASLEEP_EXPOSED:
+        activity->was_exposed = true;
+        return STATE_BLOCKED;
     case SCHED_ASLEEP:
         return STATE_BLOCKED;
     default:

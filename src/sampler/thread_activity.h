@@ -12,6 +12,7 @@ typedef struct {
     sample_state state;
     bool has_state;
     bool is_guess;       /* from how its CPU clock moves, because the kernel would not tell us */
+    bool was_exposed;    /* ever; see SCHED_ASLEEP_EXPOSED */
     bool awaits_core;    /* it is native, but was not on a core */
     uint64_t place;      /* where it was last seen */
     uint64_t rest_place; /* where it was last seen off the CPU, and in which state */

@@ -97,6 +97,9 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     window *win = tick->win;
     cpu_reading cpu = {t->cpu_ns, gain.gained_ns, tick->now.ns - tick->previous.ns};
     thread_activity_update(&t->activity, capture, cpu);
+    if (t->activity.was_exposed) {
+        thread_timer_forbid(&t->timer);
+    }
     if (capture->thread.context_switches != t->context_switches) {
         t->context_switches = capture->thread.context_switches;
         t->busy_ns = 0;
@@ -126,6 +129,7 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     if (gain.weight_ns > 0 && thread_activity_is_on_cpu(&t->activity, &capture->gil, cpu)) {
         seen.account = thread_cpu_account(t, win, shared, capture->job);
         seen.values[VALUE_CPU_TIME] = gain.weight_ns;
+        thread_timer_note_sighting(&t->timer);
     }
     t->span = capture->request.span;
     t->may_repeat = capture->stack != NULL;

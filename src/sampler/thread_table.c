@@ -313,6 +313,7 @@ void thread_table_charge_jobs(thread_table *table, const tick_state *tick)
     for (size_t i = 0; i < table->by_address.count; i++) {
         thread_cpu_charge_running_job(nth_thread(table, i), tick->win, &table->shared);
     }
+    charge_ended_jobs(table, tick); /* one may have ended since the first call */
 }
 
 int64_t thread_table_settle_cpu(thread_table *table, const tick_state *tick)

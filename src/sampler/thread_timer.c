@@ -9,6 +9,8 @@ enum {
     TICKS_OF_YOUTH = 3, /* most threads that end sooner would not repay a timer's cost */
     SILENT_INTERVALS = 4,
     KERNEL_TICKS_TO_JUDGE = 64,
+    LEAST_PERIODS_TO_CALIBRATE = 8,
+    MOST_PERIODS_TO_CALIBRATE = 128,
 };
 
 #define LEAST_CPU_NS (500 * NS_PER_US)
@@ -18,9 +20,9 @@ enum {
 #define CPU_LEFT_TO_FAST_TICKS_NS (250 * NS_PER_MS)
 
 #define JUDGED_OVER_NS (10 * NS_PER_S)
-#define FIRST_PAUSE_NS (100 * NS_PER_MS)
-#define PAUSE_NS NS_PER_S
-#define PAUSE_IF_UNFAIR_NS (60 * NS_PER_S)
+#define CPU_WORTH_A_MESSAGE_NS (250 * NS_PER_MS)
+#define FIRST_PAUSE_NS (25 * NS_PER_MS)
+#define LONGEST_PAUSE_NS (60 * NS_PER_S)
 
 void thread_timer_note_birth(thread_timer *t, const tick_state *tick)
 {
@@ -29,31 +31,39 @@ void thread_timer_note_birth(thread_timer *t, const tick_state *tick)
 
 void thread_timer_free(thread_timer *t)
 {
-    cpu_timer_free(t->timer);
-    t->timer = NULL;
+    if (t->timer != NULL) {
+        cpu_timer_free(t->timer);
+        t->timer = NULL;
+        t->clocked_ns = t->sampled_ns = 0;
+    }
+}
+
+void thread_timer_forbid(thread_timer *t)
+{
+    thread_timer_free(t);
+    t->first_tick = INT64_MAX;
+    t->is_unwelcome = true;
 }
 
 static bool start(thread_timer *t, cpu_events *events, timed_thread thread, const tick_state *tick)
 {
     int64_t least_ns =
         tick->period_ns < kernel_tick_ns() ? CPU_LEFT_TO_FAST_TICKS_NS : LEAST_CPU_NS;
-    if (t->used_ns < least_ns || tick->now.tick < t->first_tick ||
-        tick->now.ns < t->not_before_ns) {
+    if (!cpu_events_allow_timers(events) || t->used_ns < least_ns ||
+        tick->now.tick < t->first_tick || tick->now.ns < t->not_before_ns) {
         return false;
     }
     timer_start_result result = cpu_events_start_timer(events, thread, tick->now.ns, &t->timer);
-    bool is_blocked = result == TIMER_SIGNAL_BLOCKED;
-    /* Libraries block signals for a moment, or in their own threads. A program that waits for one
-     * blocks it for good, and in every thread. */
-    if (is_blocked && t->was_blocked && thread_is_main(thread.tid)) {
-        cpu_events_report(OBSTACLE_BLOCKED);
+    /* Even a timer that starts may lapse, and each of those can cost the application a signal. */
+    t->pause_ns = t->pause_ns == 0 ? FIRST_PAUSE_NS : 2 * t->pause_ns;
+    t->pause_ns = t->pause_ns < LONGEST_PAUSE_NS ? t->pause_ns : LONGEST_PAUSE_NS;
+    t->not_before_ns = tick->now.ns + t->pause_ns;
+    t->is_unwelcome = result == TIMER_SIGNAL_BLOCKED;
+    if (result == TIMER_COULD_INTERRUPT) {
+        thread_timer_forbid(t);
+    } else if (result == TIMER_STARTED) {
+        t->silent_ns = t->clocked_ns = t->sampled_ns = t->offered_ns = t->unwelcome_ns = 0;
     }
-    if (result != TIMER_STARTED) {
-        t->not_before_ns =
-            tick->now.ns + (is_blocked && !t->was_blocked ? FIRST_PAUSE_NS : PAUSE_NS);
-    }
-    t->was_blocked = is_blocked;
-    t->silent_ns = t->timed_ns = t->sampled_ns = 0;
     return result == TIMER_STARTED;
 }
 
@@ -62,9 +72,10 @@ static bool start(thread_timer *t, cpu_events *events, timed_thread thread, cons
 static bool is_sampled_unfairly(const thread_timer *t)
 {
     double tick_ns = (double)kernel_tick_ns();
-    double timed_ns = (double)t->timed_ns;
-    return timed_ns >= KERNEL_TICKS_TO_JUDGE * tick_ns &&
-           fabs((double)t->sampled_ns - timed_ns) > (timed_ns / 8) + (4 * sqrt(timed_ns * tick_ns));
+    double clocked_ns = (double)t->clocked_ns;
+    return clocked_ns >= KERNEL_TICKS_TO_JUDGE * tick_ns &&
+           fabs((double)t->sampled_ns - clocked_ns) >
+               (clocked_ns / 8) + (4 * sqrt(clocked_ns * tick_ns));
 }
 
 /* Frees a timer that no longer serves. Returns the CPU that it has left unsampled. */
@@ -77,41 +88,81 @@ static int64_t review(thread_timer *t, const cpu_events *events, const tick_stat
     }
     if (overdue_ns > 0 || cpu_timer_is_stopped(t->timer) || !cpu_events_allow_timers(events)) {
         thread_timer_free(t);
-    } else if (is_busy || t->timed_ns > JUDGED_OVER_NS) {
-        t->timed_ns = t->sampled_ns = 0;
+    } else if (is_busy || t->clocked_ns > JUDGED_OVER_NS) {
+        t->clocked_ns = t->sampled_ns = 0;
     } else if (is_sampled_unfairly(t)) {
         thread_timer_free(t);
-        t->not_before_ns = tick->now.ns + PAUSE_IF_UNFAIR_NS;
+        t->not_before_ns = tick->now.ns + LONGEST_PAUSE_NS;
     }
     return overdue_ns;
+}
+
+/* Libraries block signals for a moment, or in their own threads. A program that waits for one
+ * blocks it for good, and in every thread. */
+static void count_unwelcome_cpu(thread_timer *t, const cpu_events *events, int32_t tid,
+                                int64_t gained_ns)
+{
+    if (t->is_unwelcome && t->unwelcome_ns < CPU_WORTH_A_MESSAGE_NS &&
+        cpu_events_allow_timers(events)) {
+        t->unwelcome_ns += gained_ns;
+        if (t->unwelcome_ns >= CPU_WORTH_A_MESSAGE_NS && thread_is_main(tid)) {
+            cpu_events_report(OBSTACLE_BLOCKED);
+        }
+    }
+}
+
+/* A tick cannot tell a thread that it has preempted from one that was waiting for a core. So on a
+ * busy machine sightings are scaled down, or they would outweigh the samples of timers. */
+static int64_t weigh_sighting(thread_timer *t, const tick_state *tick, int64_t gained_ns)
+{
+    /* A tick that came late stands for the whole delay only if the thread ran all that time. */
+    int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
+    int64_t most_ns = gained_ns > 2 * tick->period_ns ? gained_ns : 2 * tick->period_ns;
+    t->offered_ns = elapsed_ns < most_ns ? elapsed_ns : most_ns;
+    double scale = t->sampled_ns >= LEAST_PERIODS_TO_CALIBRATE * tick->period_ns
+                       ? fmin((double)t->clocked_ns / (double)t->sampled_ns, 1)
+                       : 1;
+    if (t->sampled_ns > MOST_PERIODS_TO_CALIBRATE * tick->period_ns) {
+        t->clocked_ns /= 2;
+        t->sampled_ns /= 2;
+    }
+    t->clocked_ns += gained_ns;
+    return (int64_t)ceil(scale * (double)t->offered_ns);
 }
 
 int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread thread,
                             const tick_state *tick, int64_t gained_ns, bool is_busy)
 {
-    t->used_ns += gained_ns;
+    int64_t weight_ns;
     if (t->timer != NULL) {
         t->silent_ns += gained_ns;
-        t->timed_ns += gained_ns;
-        int64_t overdue_ns = review(t, events, tick, is_busy);
+        t->clocked_ns += gained_ns;
+        weight_ns = review(t, events, tick, is_busy);
         if (t->timer == NULL) {
             start(t, events, thread, tick);
         }
-        return overdue_ns;
+    } else {
+        count_unwelcome_cpu(t, events, thread.tid, gained_ns);
+        weight_ns = weigh_sighting(t, tick, gained_ns);
+        /* A sighting stands for the time on both sides of it, and a timer takes over from here. */
+        weight_ns /= start(t, events, thread, tick) ? 2 : 1;
     }
-    /* A tick that came late stands for the whole delay only if the thread ran all that time. */
-    int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
-    int64_t most_ns = gained_ns > 2 * tick->period_ns ? gained_ns : 2 * tick->period_ns;
-    int64_t weight_ns = elapsed_ns < most_ns ? elapsed_ns : most_ns;
-    /* A sighting stands for the time on both sides of it, and the timer takes over from here. */
-    return cpu_events_allow_timers(events) && start(t, events, thread, tick) ? weight_ns / 2
-                                                                             : weight_ns;
+    t->used_ns +=
+        gained_ns; /* only now, so that a tick sees what it waits in before it has a timer */
+    return weight_ns;
+}
+
+void thread_timer_note_sighting(thread_timer *t)
+{
+    t->sampled_ns += t->offered_ns;
 }
 
 void thread_timer_note_signal(thread_timer *t, int64_t weight_ns)
 {
-    t->silent_ns = 0;
-    t->sampled_ns += weight_ns;
+    if (t->timer != NULL) {
+        t->pause_ns = t->not_before_ns = t->silent_ns = 0;
+        t->sampled_ns += weight_ns;
+    }
 }
 
 bool thread_timer_is_current(const thread_timer *t, int64_t interval_ns)

@@ -13,12 +13,17 @@ typedef struct {
     cpu_timer *timer;
     int64_t first_tick;    /* at which it may have one */
     int64_t not_before_ns; /* likewise */
-    bool was_blocked;      /* at the last attempt */
-    int64_t used_ns;       /* its CPU, ever */
-    int64_t silent_ns;     /* and since its last signal */
-    int64_t timed_ns;      /* and lately, by its clock and by its samples */
-    int64_t sampled_ns;
+    int64_t pause_ns;      /* after the last attempt; 0 since a signal */
+    bool is_unwelcome;     /* the thread is why it has none */
+    int64_t unwelcome_ns;  /* the CPU that it has used since then */
+
+    int64_t used_ns; /* its CPU, ever */
     int64_t used_at_sweep_ns;
+    int64_t silent_ns; /* since its last signal */
+    /* Its recent CPU, by its clock and by its samples, whichever way those are being taken. */
+    int64_t clocked_ns;
+    int64_t sampled_ns;
+    int64_t offered_ns; /* what a sighting at this tick would add to that */
 } thread_timer;
 
 /* Call for a thread that is younger than the sampler. */
@@ -29,6 +34,10 @@ void thread_timer_note_birth(thread_timer *t, const tick_state *tick);
 int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread thread,
                             const tick_state *tick, int64_t gained_ns, bool is_busy);
 
+/* For a thread that waits in a call that a timer could interrupt. */
+void thread_timer_forbid(thread_timer *t);
+
+void thread_timer_note_sighting(thread_timer *t);
 void thread_timer_note_signal(thread_timer *t, int64_t weight_ns);
 bool thread_timer_is_current(const thread_timer *t, int64_t interval_ns); /* has signalled lately */
 

@@ -46,7 +46,8 @@ REPORTS = {
     "TextReport": "(sample_type=None, *, top=10, fold=True, colour=False)",
 }
 SAMPLING_KEYWORDS = """
-    rate max_overhead max_frames timeline stitch task_markers stall_threshold memory memory_interval
+    rate max_overhead cpu_timers max_frames timeline stitch task_markers stall_threshold memory
+    memory_interval
 """
 OTHER_KEYWORDS = """
     service env version tags agent_url output_prefix export upload_interval upload_timeout

@@ -162,7 +162,8 @@ def test_with_too_many_neighbours_a_warning_is_all(run):
     ],
 )
 def test_two_copies_both_get_right_profiles(steps, run):
-    assert run("a, b = begin(), begin(vendored)", steps).stderr == ""
+    [message] = run("a, b = begin(), begin(vendored)", steps).stderr.splitlines()
+    assert "CPU is sampled without timers" in message  # only one copy can have their signal
 
 
 def test_a_second_copy_is_not_taken_for_tracemalloc(run):

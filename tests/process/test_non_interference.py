@@ -87,7 +87,7 @@ def test_no_call_is_interrupted_and_our_threads_take_no_signal(profiled):
     )
 
 
-def test_switching_on_changes_no_mask_descriptor_or_variable_and_no_handler_but_sigterms(
+def test_switching_on_changes_no_mask_descriptor_or_variable_and_only_two_handlers(
     ddprof_agent,
 ):
     source = """
@@ -95,7 +95,7 @@ def test_switching_on_changes_no_mask_descriptor_or_variable_and_no_handler_but_
         status = dict(line.split(":", 1) for line in open("/proc/self/status"))
         public = (1 << 31) - 1  # the C library takes two above these for any second thread
         print([int(status[key], 16) & public for key in ("SigBlk", "SigIgn")])
-        print(int(status["SigCgt"], 16) & public & ~(1 << 14))
+        print(int(status["SigCgt"], 16) & public & ~(1 << 14) & ~(1 << 22))  # SIGTERM, SIGURG
         print(os.listdir("/proc/self/fd"), sorted(os.environ), threading.active_count(), sys.path)
     """
     env = switched_on(ddprof_agent.url, rate=1)
