@@ -9,10 +9,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if (defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)) && !defined(TEST_PRIVATE_HEAP)
+#ifdef PRIVATE_HEAP_USES_MALLOC
 #define USES_MALLOC true
 #else
 #define USES_MALLOC false
+#endif
+
+/* AddressSanitizer is told that only the bytes which were asked for may be touched. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define IS_CHECKED true
+#define TOUCHES_HEADERS __attribute__((no_sanitize("address")))
+#define POISON(start, size) __asan_poison_memory_region(start, size)
+#define UNPOISON(start, size) __asan_unpoison_memory_region(start, size)
+#define FIRST_POISONED(start, size) __asan_region_is_poisoned(start, size)
+#else
+#define IS_CHECKED false
+#define TOUCHES_HEADERS
+#define POISON(start, size) ((void)0)
+#define UNPOISON(start, size) ((void)0)
+#define FIRST_POISONED(start, size) NULL
 #endif
 
 enum {
@@ -24,6 +40,8 @@ enum {
     SLAB_BYTES = 16 << 10,
     ADDRESS_BITS = 48, /* mmap() gives nothing higher unless it is asked to */
     COUNT_BITS = 64 - ADDRESS_BITS + ALIGNMENT_BITS,
+    REDZONE_BYTES = IS_CHECKED ? 32 : 0,
+    QUARANTINED_BLOCKS = 4096,
 };
 
 #define LARGEST_BYTES ((size_t)1 << LARGEST_BITS)
@@ -62,7 +80,7 @@ static _Atomic uint64_t *list_for(size_t *bytes)
     return &free_lists[((size_t)(power - SMALLEST_BITS - 1) << STEP_BITS) + steps];
 }
 
-static void push(_Atomic uint64_t *list, header *first, header *last)
+TOUCHES_HEADERS static void push(_Atomic uint64_t *list, header *first, header *last)
 {
     uint64_t old = *list;
     do {
@@ -71,7 +89,7 @@ static void push(_Atomic uint64_t *list, header *first, header *last)
 }
 
 /* Reading a block that another thread has just taken is safe, as slabs are never unmapped. */
-static header *pop(_Atomic uint64_t *list)
+TOUCHES_HEADERS static header *pop(_Atomic uint64_t *list)
 {
     uint64_t old = *list;
     while (first_of(old) != NULL &&
@@ -81,11 +99,12 @@ static header *pop(_Atomic uint64_t *list)
 }
 
 /* Returns one block of a new slab, and puts the others in the list. */
-static header *refill(_Atomic uint64_t *list, size_t bytes)
+TOUCHES_HEADERS static header *refill(_Atomic uint64_t *list, size_t bytes)
 {
     size_t count = bytes < SLAB_BYTES ? SLAB_BYTES / bytes : 1;
     char *slab = pages_map(count * bytes);
     if (slab != NULL && count > 1) {
+        POISON(slab, count * bytes);
         for (size_t i = 1; i + 1 < count; i++) {
             atomic_init(&((header *)(slab + (i * bytes)))->next,
                         (header *)(slab + ((i + 1) * bytes)));
@@ -95,7 +114,16 @@ static header *refill(_Atomic uint64_t *list, size_t bytes)
     return (header *)slab;
 }
 
-void *private_malloc(size_t size)
+/* Delays a block's reuse, so that a late access still finds it poisoned. Returns an older block, or
+ * NULL. */
+static header *quarantine(header *head)
+{
+    static header *_Atomic held[QUARANTINED_BLOCKS];
+    static _Atomic size_t count;
+    return atomic_exchange(&held[count++ % QUARANTINED_BLOCKS], head);
+}
+
+TOUCHES_HEADERS void *private_malloc(size_t size)
 {
     if (USES_MALLOC) {
         return malloc(size);
@@ -103,7 +131,7 @@ void *private_malloc(size_t size)
     if (size > SIZE_MAX / 2) {
         return NULL;
     }
-    size_t bytes = sizeof(header) + size;
+    size_t bytes = sizeof(header) + size + REDZONE_BYTES;
     header *head;
     if (bytes > LARGEST_BYTES) {
         head = pages_map(bytes);
@@ -116,6 +144,11 @@ void *private_malloc(size_t size)
         return NULL;
     }
     head->bytes = bytes;
+    POISON(head, bytes);
+    UNPOISON(head + 1, size > 0 ? size : 1); /* so that a poisoned first byte means "freed" */
+    if (IS_CHECKED && bytes <= LARGEST_BYTES) {
+        memset(head + 1, 0xbe, size); /* as the sanitizer's malloc() does */
+    }
     return head + 1;
 }
 
@@ -132,7 +165,7 @@ void *private_calloc(size_t count, size_t size)
     return block;
 }
 
-void *private_realloc(void *block, size_t size)
+TOUCHES_HEADERS void *private_realloc(void *block, size_t size)
 {
     if (USES_MALLOC) {
         return realloc(block, size);
@@ -141,15 +174,17 @@ void *private_realloc(void *block, size_t size)
         return private_malloc(size);
     }
     size_t capacity = ((header *)block - 1)->bytes - sizeof(header);
-    if (size <= capacity) {
+    if (IS_CHECKED) { /* it always moves, which exposes a pointer that was kept */
+        capacity = (size_t)((char *)FIRST_POISONED(block, capacity) - (char *)block);
+    } else if (size <= capacity) {
         return block;
     }
-    void *larger = private_malloc(size);
-    if (larger != NULL) {
-        memcpy(larger, block, capacity);
+    void *moved = private_malloc(size);
+    if (moved != NULL) {
+        memcpy(moved, block, size < capacity ? size : capacity);
         private_free(block);
     }
-    return larger;
+    return moved;
 }
 
 char *private_strdup(const char *string)
@@ -159,17 +194,30 @@ char *private_strdup(const char *string)
     return copy != NULL ? memcpy(copy, string, size) : NULL;
 }
 
+TOUCHES_HEADERS static void release(header *head)
+{
+    size_t bytes = head->bytes;
+    if (bytes > LARGEST_BYTES) {
+        UNPOISON(head, bytes); /* or the next mapping here would inherit it */
+        pages_unmap(head, bytes);
+        return;
+    }
+    POISON(head, bytes);
+    head = IS_CHECKED ? quarantine(head) : head;
+    if (head != NULL) {
+        bytes = head->bytes;
+        push(list_for(&bytes), head, head);
+    }
+}
+
 void private_free(void *block)
 {
     if (USES_MALLOC) {
         free(block);
     } else if (block != NULL) {
-        header *head = (header *)block - 1;
-        size_t bytes = head->bytes;
-        if (bytes > LARGEST_BYTES) {
-            pages_unmap(head, bytes);
-        } else {
-            push(list_for(&bytes), head, head);
+        if (IS_CHECKED) {
+            *(volatile char *)block = 0; /* a second free is reported here */
         }
+        release((header *)block - 1);
     }
 }

@@ -7,7 +7,11 @@
  * Threads:   any thread may call. There is no lock, so every call is async-signal-safe.
  * Fork:      the child may go on using it, whatever other threads were doing.
  * Limits:    a freed block of up to 32 KiB is kept for another of its size; larger ones go back to
- *            the kernel. Under a sanitizer every call goes to malloc(), which it can check.
+ *            the kernel.
+ *
+ * AddressSanitizer finds overruns and late uses here too, but no leaks. With
+ * PRIVATE_HEAP_USES_MALLOC every call goes to malloc(), where a sanitizer can check more. That is
+ * only for a build in which no signal handler can interrupt malloc().
  */
 #pragma once
 

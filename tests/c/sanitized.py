@@ -24,6 +24,9 @@ CC = os.environ.get("CC", "cc").split()
 # -g1 is enough for the lines in a report.
 FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-O0", "-g1", "-pipe"]
 FLAGS += ["-fPIC", "-fvisibility=hidden", "-pthread"]
+# So that leaks are found, and no race is hidden by the order that the heap's atomics impose. No
+# unit starts a CPU timer, and TSan holds a signal back until its thread is outside malloc().
+FLAGS += ["-DPRIVATE_HEAP_USES_MALLOC"]
 LIBRARIES = ["-lprotobuf-c", "-lcurl", "-lz", "-lm"]
 SANITIZERS = {
     "asan": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],

@@ -1,5 +1,5 @@
-/* The real heap, which a sanitized build would otherwise replace with malloc(). */
-#define TEST_PRIVATE_HEAP
+/* The real heap, which the other units replace with malloc(). */
+#undef PRIVATE_HEAP_USES_MALLOC
 #include "base/private_heap.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "check.h"
@@ -79,10 +79,27 @@ static void test_threads_never_share_a_block(void)
     }
 }
 
+static void test_the_sanitizer_allows_just_the_bytes_of_a_live_block(void)
+{
+    const size_t sizes[] = {1, 15, 16, 48, 1000, LARGEST_BYTES - 16, 3 * LARGEST_BYTES};
+    for (size_t i = 0; IS_CHECKED && i < sizeof sizes / sizeof *sizes; i++) {
+        char *block = private_malloc(sizes[i]);
+        CHECK(FIRST_POISONED(block - 1, 1) == block - 1);
+        CHECK(FIRST_POISONED(block, sizes[i] + 1) == block + sizes[i]);
+        char *moved = private_realloc(block, 1);
+        CHECK(FIRST_POISONED(moved, 2) == moved + 1);
+        private_free(moved);
+        char *next = private_malloc(1);
+        CHECK(FIRST_POISONED(moved, 1) == moved);
+        private_free(next);
+    }
+}
+
 int main(void)
 {
     RUN(test_every_size_has_a_class_that_fits_it_closely);
     RUN(test_impossible_sizes_fail);
     RUN(test_threads_never_share_a_block);
+    RUN(test_the_sanitizer_allows_just_the_bytes_of_a_live_block);
     return 0;
 }

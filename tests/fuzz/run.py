@@ -28,6 +28,7 @@ CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "-D__SANITIZE_ADDRESS__=1",  # as gcc defines it, and older clang does not
+    "-DPRIVATE_HEAP_USES_MALLOC",  # so that leaks are found
 ]
 
 
