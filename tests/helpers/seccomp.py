@@ -14,14 +14,19 @@ NAMES = (
     "seccomp",
     "capget",
     "capset",
+    "timer_create",
+    "timer_settime",
+    "timer_gettime",
+    "timer_delete",
 )
 BY_MACHINE = {
-    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126),
-    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91),
+    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226),
+    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111),
 }
 NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}
 VM_CALLS = ("process_vm_readv", "process_vm_writev")
+TIMER_CALLS = ("timer_create", "timer_settime", "timer_delete")
 
 LOAD, JUMP_IF_EQUAL, RETURN, ALLOW = 0x20, 0x15, 0x06, 0x7FFF0000
 NUMBER_AT, FOURTH_ARGUMENTS_HIGH_HALF_AT = 0, 44
