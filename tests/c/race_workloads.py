@@ -136,6 +136,43 @@ def starts_and_stops():
             in_threads(profiler.flush, profiler.stop, record_job, profiler.stop)
 
 
+def compute_with_the_gil():
+    end = time.thread_time() + 0.01
+    while time.thread_time() < end:  # TSan delivers a signal only at a call that it intercepts
+        allocate_with_the_gil()
+
+
+def compute_without_the_gil():
+    end = time.thread_time() + 0.01
+    while time.thread_time() < end:
+        zlib.compress(bytes(50_000))
+
+
+def cpu_timers():
+    """Threads sample themselves, while others stop their timers, drain them and take the signal."""
+    slow_enough = {"rate": 100}  # above the kernel's tick, a thread would get its timer late
+
+    def compute():
+        for _ in range(5):
+            compute_with_the_gil()
+
+    def record_briefly():
+        with ddprof_native.record(**SAMPLING | slow_enough):
+            compute()
+
+    def block_the_signal():
+        compute()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGURG])
+
+    workers = [compute_with_the_gil, compute_without_the_gil, compute_without_the_gil, serve]
+    with new_profiler(**slow_enough) as profiler, repeating(*workers):
+        for _ in range(4):
+            in_threads(record_briefly, block_the_signal, record_briefly)
+            in_threads(profiler.flush, compute)
+            signal.signal(signal.SIGURG, signal.SIG_DFL)
+
+
 def forks_alone():
     """TSan checks a child only if its parent had one thread, and so only if ours had paused."""
     with new_profiler() as profiler:

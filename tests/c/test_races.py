@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 from sanitized import CC, build_tsan_extension, fixed_layout
 from support import ROOT, function_names, run
+from timers import count_signals
 
-from ddprof_native import Profile
+from ddprof_native import Profile, _native
 
 pytestmark = pytest.mark.skipif(
     bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 WORKLOADS = Path(__file__).with_name("race_workloads.py")
+SUPPRESSIONS = Path(__file__).with_name("tsan.supp")
 ALLOCATORS = {"allocate_with_the_gil", "allocate_without_the_gil"}
 
 
@@ -60,7 +62,8 @@ def race_free(runtime, extension, import_path, tmp_path):
 
     def run_workload(name, status=0):
         command = ["env", f"LD_PRELOAD={runtime}", sys.executable, WORKLOADS, name]
-        env = {"PYTHONPATH": import_path, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
+        options = f"atexit_sleep_ms=0 suppressions='{SUPPRESSIONS}'"
+        env = {"PYTHONPATH": import_path, "TSAN_OPTIONS": options}
         result = run(*fixed_layout(), *command, env=env, cwd=tmp_path, status=None)
         # The status is not enough, as TSan cannot change that of a process that a signal ends.
         if "ThreadSanitizer" in result.stderr:
@@ -93,6 +96,14 @@ def test_overlapping_starts_and_stops(race_free):
     files = race_free("starts_and_stops")
     assert len(files) >= 4
     assert allocating_functions(*files) >= ALLOCATORS
+
+
+def test_cpu_timers_that_fire_stop_and_give_way(race_free):
+    if obstacle := _native.find_timer_obstacle():
+        pytest.skip(obstacle)
+    profile = Profile.load(*race_free("cpu_timers"))
+    assert count_signals(profile.filter(function="compute_with_the_gil")) >= 5
+    assert count_signals(profile.filter(function="compute_without_the_gil")) >= 5
 
 
 def test_forks_and_the_children(race_free):
