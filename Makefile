@@ -131,6 +131,7 @@ soak: build
 	$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
 	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
 	set -e; for each in file agent; do $(PYTHON) tests/soak/sigterms.py $$each 2000; done
+	$(PYTHON) tests/soak/timer_signals.py 1000000
 	EXIT_REPEATS=200 $(PYTHON) -m pytest --quiet tests/process/test_exit.py -k every_way_out
 
 # Most builds of CPython leave its tests out. Debian's has them in a package.

@@ -1,10 +1,10 @@
-"""Runs some of CPython's own tests with the profiler off and on at 1 kHz, and compares the results.
+"""Runs some of CPython's own tests with the profiler off and on, and compares the results.
 
 `cpython_suite.py [TEST...]`. The environment switch also reaches every process that they start.
+It is on twice: at 1 kHz, and at the kernel's tick, where even a short process gets CPU timers.
 """
 
 import importlib.util
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,8 +14,12 @@ from xml.etree import ElementTree
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "helpers"))
 
 from support import ROOT, clean_env
+from timers import KERNEL_HZ, count_signals
+
+from ddprof_native import Profile, _native
 
 SUITES = ["test_asyncio", "test_concurrent_futures", "test_threading", "test_context"]
+SUITES += ["test_signal", "test_subprocess"]
 LOGS = ROOT / "build/cpython-suite"
 
 
@@ -34,6 +38,28 @@ def outcomes(label, suites, **variables):
     return found
 
 
+def is_same_when_on(off, suites, rate):
+    with tempfile.TemporaryDirectory() as folder:
+        on = outcomes(
+            f"on-{rate}",
+            suites,
+            DDPROF_NATIVE_ENABLED=1,
+            DDPROF_NATIVE_RATE=rate,
+            DDPROF_NATIVE_MAX_OVERHEAD=0,
+            DDPROF_NATIVE_OUTPUT_PREFIX=f"{folder}/suite",
+        )
+        signals = [count_signals(Profile.load(path)) for path in Path(folder).glob("*.pprof")]
+    different = sorted(name for name in off | on if off.get(name) != on.get(name))
+    for name in different:
+        print(f"{name}: {off.get(name, 'not run')} when off, {on.get(name, 'not run')} when on")
+    print(
+        f"At {rate} Hz: {len(off) - 1} tests, {len(different)} differences, {len(signals)} "
+        f"profiles, at least {sum(signals)} timer signals; logs in {LOGS}"
+    )
+    lacks_timers = rate == KERNEL_HZ and not any(signals) and not _native.find_timer_obstacle()
+    return bool(signals) and not different and not lacks_timers
+
+
 def main(suites):
     if importlib.util.find_spec("test") is None or not importlib.util.find_spec(
         "test.test_context"
@@ -41,23 +67,8 @@ def main(suites):
         sys.exit(f"{sys.executable} was installed without CPython's test package")
     LOGS.mkdir(parents=True, exist_ok=True)
     off = outcomes("off", suites)
-    with tempfile.TemporaryDirectory() as folder:
-        on = outcomes(
-            "on",
-            suites,
-            DDPROF_NATIVE_ENABLED=1,
-            DDPROF_NATIVE_RATE=1000,
-            DDPROF_NATIVE_MAX_OVERHEAD=0,
-            DDPROF_NATIVE_OUTPUT_PREFIX=f"{folder}/suite",
-        )
-        profiles = len(os.listdir(folder))
-    different = sorted(name for name in off | on if off.get(name) != on.get(name))
-    for name in different:
-        print(f"{name}: {off.get(name, 'not run')} when off, {on.get(name, 'not run')} when on")
-    print(
-        f"{len(off) - 1} tests, {len(different)} differences, {profiles} profiles; logs in {LOGS}"
-    )
-    sys.exit(bool(different) or not profiles)
+    same = [is_same_when_on(off, suites, rate) for rate in sorted({KERNEL_HZ, 1000})]
+    sys.exit(not all(same))
 
 
 if __name__ == "__main__":
