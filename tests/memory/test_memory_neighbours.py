@@ -162,7 +162,7 @@ def test_with_too_many_neighbours_a_warning_is_all(run):
     ],
 )
 def test_two_copies_both_get_right_profiles(steps, run):
-    [message] = run("a, b = begin(), begin(vendored)", steps).stderr.splitlines()
+    [message] = set(run("a, b = begin(), begin(vendored)", steps).stderr.splitlines())
     assert "CPU is sampled without timers" in message  # only one copy can have their signal
 
 

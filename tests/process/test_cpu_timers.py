@@ -40,7 +40,7 @@ record = functools.partial(ddprof_native.record, **SAMPLING)
 """
 
 HANDLED = "other code handles or ignores SIGURG"
-BLOCKED = "the program blocks SIGURG"
+BLOCKED = "the main thread blocks SIGURG, or waits for signals or io_uring"
 OTHER_PROFILER = "another profiler has a CPU timer"
 
 CHECKS = """
