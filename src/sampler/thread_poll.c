@@ -155,6 +155,27 @@ static void take_unreadable_sample(sampled_thread *t, tick_state *tick, threads_
     switch_sample(t, tick, &(loop_step){0}, &seen);
 }
 
+/* For a thread that ended before its name could be read. Dropping these would lose the last tens of
+ * microseconds of every short thread. */
+static void take_nameless_sample(sampled_thread *t, const tick_state *tick, threads_shared *shared,
+                                 const thread_capture *capture)
+{
+    t->account = account_of_thread(&shared->accounts, t->id);
+    if (t->account == ACCOUNT_NONE || !thread_runs_python(&capture->thread, &capture->gil)) {
+        return;
+    }
+    window *win = tick->win;
+    thread_labels nameless = {.by_state[STATE_RUNNING] = labels_of_state(win, STATE_RUNNING)};
+    sample seen = {
+        .stack = render_thread(shared->renderer, capture, NULL),
+        .labels = labels_of_sample(win, &nameless, STATE_RUNNING, capture->task,
+                                   capture->handles_exception, &capture->request),
+        .values = {[VALUE_CPU_TIME] = tick->period_ns, [VALUE_CPU_SAMPLES] = 1},
+        .account = t->account,
+    };
+    window_add(win, GROUP_TIME, &seen);
+}
+
 /* And, if it runs a loop, is still in the same step. */
 static bool still_runs_python(const sampled_thread *t, const threads_shared *shared)
 {
@@ -222,12 +243,11 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
     }
     if (is_first) {
         /* A fork from C leaves the states of the parent's threads in the list. */
-        if (!clock_thread_cpu_ns(capture.thread.tid, &(int64_t){0})) {
-            return POLL_GONE;
-        }
+        bool is_alive = clock_thread_cpu_ns(capture.thread.tid, &(int64_t){0});
         /* If this fails it may not be gone: a greenlet that is starting has no frames either. */
-        if (!sampled_thread_begin(t, tick, shared, &capture, &gain.gained_ns)) {
-            return POLL_IDLE;
+        if (!is_alive || !sampled_thread_begin(t, tick, shared, &capture, &gain.gained_ns)) {
+            take_nameless_sample(t, tick, shared, &capture);
+            return is_alive ? POLL_IDLE : POLL_GONE;
         }
         gain = charge_cpu(t, tick, shared, gain.gained_ns);
         record_unreadable_ticks(t, tick);
