@@ -27,8 +27,8 @@ def parse(description: str | None) -> argparse.Namespace:
     add_list(parser, "--workloads", truth.WORKLOADS)
     note = "multiplies every duration; sampling error goes with its inverse root (default: 1)"
     parser.add_argument("--scale", type=positive(float), default=1, metavar="N", help=note)
-    note = "of each twins workload of stacks; the others take a part of it (default: 5)"
-    parser.add_argument("--seconds", type=positive(float), default=5, metavar="N", help=note)
+    note = "of each twins workload of stacks; the others take a part of it (default: 15)"
+    parser.add_argument("--seconds", type=positive(float), default=15, metavar="N", help=note)
     note = "profile programs and services with record(), at 1 kHz, instead of Profiler()"
     parser.add_argument("--record", action="store_true", help=note)
     return parser.parse_args()

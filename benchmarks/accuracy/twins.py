@@ -69,14 +69,14 @@ _TABLES = [
             Run(workload, measures, rate, length)
             for workload, measures in (("bursts", _ON_WORK), ("native_bursts", _ON_NATIVE_WORK))
             # At 100 Hz, four seconds would leave a standard error of nearly two points.
-            for rate, length in ((1000, 0.3), (100, 3))
+            for rate, length in ((1000, 0.1), (100, 1))
         ],
         "The truth is 98 or 99. py-spy and profiling.sampling run in their GIL mode for `bursts` "
         "and in their CPU mode for `native_bursts`, which record no wall time.",
     ),
     (
         "Thread states, % of the time",
-        [Run("contention", (_GIL_WAIT, _BLOCKED), length=0.4)],
+        [Run("contention", (_GIL_WAIT, _BLOCKED), length=0.15)],
         "The truth is 67 for three threads that contend, and 100 for one that sleeps. ddtrace and "
         "py-spy have no states, and are credited with `blocked` when they show no CPU.",
     ),

@@ -63,6 +63,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .timeline = timeline,
         .cpu_timers = cpu_timers,
         .period_ns = (int64_t)((double)NS_PER_S / config->pace.rate),
+        .budget = overhead_percent / 100,
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .memory_interval = memory ? (uint64_t)memory_interval : 0,

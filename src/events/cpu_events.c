@@ -5,7 +5,10 @@
 #include "os/clock.h"
 #include "os/sandbox.h"
 
+#include <math.h>
+
 #define RECHECK_EVERY_NS (250 * NS_PER_MS)
+#define HANDLERS_SHARE_OF_BUDGET 0.2
 #define STOP_TIMEOUT_NS (500 * NS_PER_MS)
 
 struct cpu_events {
@@ -13,6 +16,10 @@ struct cpu_events {
     event_queue *queue;
     timer_obstacle obstacle;
     int64_t checked_at_ns;
+    int64_t wanted_ns;
+    double budget;
+    int64_t paced_at_ns;
+    int64_t handlers_then_ns;
 };
 
 const char *timer_obstacle_text(timer_obstacle obstacle)
@@ -72,7 +79,8 @@ static bool push_sample(cpu_timer_group *timers, const timed_thread *thread, int
     return event_queue_push_interrupted(((cpu_events *)timers)->queue, sampled);
 }
 
-cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model)
+cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model, int64_t period_ns,
+                             double budget)
 {
     cpu_events *events = private_malloc(sizeof *events);
     timer_obstacle obstacle = events != NULL ? acquire_signal(model) : OBSTACLE_SANDBOX;
@@ -81,10 +89,17 @@ cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model)
         return NULL;
     }
     cpu_events_report(obstacle);
-    *events = (cpu_events){.timers = {.on_signal = push_sample, .filters = model->filters},
-                           .queue = queue,
-                           .obstacle = obstacle,
-                           .checked_at_ns = clock_monotonic_ns()};
+    int64_t wanted_ns = period_ns > kernel_tick_ns() ? period_ns : kernel_tick_ns();
+    int64_t now_ns = clock_monotonic_ns();
+    *events = (cpu_events){
+        .timers = {.on_signal = push_sample, .filters = model->filters, .interval_ns = wanted_ns},
+        .queue = queue,
+        .obstacle = obstacle,
+        .checked_at_ns = now_ns,
+        .wanted_ns = wanted_ns,
+        .budget = budget,
+        .paced_at_ns = now_ns,
+    };
     return events;
 }
 
@@ -109,15 +124,28 @@ static void recheck_signal(cpu_events *events, int64_t now_ns)
     cpu_events_report(events->obstacle);
 }
 
+/* Ticks slow down when sampling is over its budget. Timers follow only as far as they are to blame:
+ * with hundreds of threads, ticks are what costs. */
+static void pace(cpu_events *events, int64_t now_ns, int64_t period_ns)
+{
+    int64_t handlers_ns = events->timers.handlers_ns;
+    double used =
+        (double)(handlers_ns - events->handlers_then_ns) / (double)(now_ns - events->paced_at_ns);
+    double factor = fmax(used / (HANDLERS_SHARE_OF_BUDGET * events->budget), 0.5);
+    double interval_ns = fmin((double)events->timers.interval_ns * factor, (double)period_ns);
+    events->timers.interval_ns = (int64_t)fmax(interval_ns, (double)events->wanted_ns);
+    events->paced_at_ns = now_ns;
+    events->handlers_then_ns = handlers_ns;
+}
+
 void cpu_events_update(cpu_events *events, const safe_reader *reader, int64_t now_ns,
                        int64_t period_ns)
 {
     if (events == NULL) {
         return;
     }
-    int64_t interval_ns = period_ns > kernel_tick_ns() ? period_ns : kernel_tick_ns();
-    if (events->timers.interval_ns != interval_ns) {
-        events->timers.interval_ns = interval_ns;
+    if (events->budget > 0 && now_ns - events->paced_at_ns >= RECHECK_EVERY_NS) {
+        pace(events, now_ns, period_ns);
     }
     if (!sandbox_allows_timers(reader) || reader->filters != events->timers.filters) {
         events->obstacle = OBSTACLE_SANDBOX;

@@ -21,13 +21,15 @@ timer_obstacle cpu_events_find_obstacle(const safe_reader *model);
 const char *timer_obstacle_text(timer_obstacle obstacle);
 void cpu_events_report(timer_obstacle obstacle);
 
-/* NULL if this kernel or sandbox allows no timers, or when out of memory. */
-cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model);
+/* `period_ns` is the one that was asked for, and `budget` the share of a core for all sampling.
+ * NULL if this kernel or sandbox allows no timers, or when out of memory. */
+cpu_events *cpu_events_start(event_queue *queue, const safe_reader *model, int64_t period_ns,
+                             double budget);
 
 /* False if a handler may still be using the queue. Accepts NULL, as the next three calls do. */
 bool cpu_events_stop(cpu_events *events);
 
-/* Call at each tick, with the sampler's own reader. */
+/* Call at each tick, with the sampler's own reader and its present period. */
 void cpu_events_update(cpu_events *events, const safe_reader *reader, int64_t now_ns,
                        int64_t period_ns);
 int64_t cpu_events_handlers_ns(const cpu_events *events);

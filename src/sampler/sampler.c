@@ -60,7 +60,9 @@ static bool start_events(sampler *s, const sampler_config *config, const safe_re
     if (s->events == NULL) {
         return false;
     }
-    s->cpu_events = config->cpu_timers ? cpu_events_start(s->events, model) : NULL;
+    s->cpu_events = config->cpu_timers
+                        ? cpu_events_start(s->events, model, config->period_ns, config->budget)
+                        : NULL;
     s->heap = config->memory_interval != 0 ? heap_profile_start(config->memory_interval, s->events)
                                            : NULL;
     return s->heap != NULL || config->memory_interval == 0;

@@ -52,6 +52,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     _show("Start without code", [_switch_row(is_on, reason)])
     if not _show_features():
         return 1
+    _show("CPU is sampled", [_cpu_row(settings)])
     if options.upload:
         is_any_disabled = any(problem.disables_destination for problem in settings.problems)
         return 0 if _show_uploads(addresses) and not is_any_disabled else 1
@@ -111,6 +112,16 @@ def _show_features() -> bool:
         return False
     _show("On this interpreter", [["ok" if ok else "MISSING", what] for what, ok in works.items()])
     return True
+
+
+def _cpu_row(settings: Settings) -> list[str]:
+    from ..._native import find_timer_obstacle
+
+    if not settings.values["cpu_timers"]:
+        return ["by ticks", f"cpu_timers is false ({settings.sources['cpu_timers']})"]
+    if obstacle := find_timer_obstacle():
+        return ["by ticks", obstacle]
+    return ["by timers", "this kernel delivers their signal without interrupting a system call"]
 
 
 def _show_uploads(addresses: dict[str, str]) -> bool:

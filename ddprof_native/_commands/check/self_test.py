@@ -61,7 +61,7 @@ def run_for_ticks(recorder: Recorder) -> None:
 
 
 def _record_trial() -> list[Sample]:
-    keywords = {"memory": True, "stall_threshold": 0.001}
+    keywords = {"memory": True, "stall_threshold": 0.001, "cpu_timers": False}
     settings = Settings(keywords, {}, rows=SAMPLING, defaults=RECORDING_DEFAULTS)
     recorder = recorders.start(**settings.sampling())
 
