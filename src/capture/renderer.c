@@ -215,9 +215,3 @@ bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix 
     r->depth = r->omitted = 0;
     return changed;
 }
-
-stack_id marker_stack(window *win, text marker)
-{
-    frame_id frame = window_frame(win, &(frame_info){.name = marker});
-    return window_stack(win, &frame, 1);
-}

@@ -43,5 +43,3 @@ stack_id render_suspended_task(renderer *r, const task_node *task, const loop_pr
 
 /* Brings `prefix` up to date, and returns whether it has changed. */
 bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix *prefix);
-
-stack_id marker_stack(window *win, text marker); /* that frame alone */

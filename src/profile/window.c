@@ -63,8 +63,7 @@ static bool add_markers(window *win)
             0) {
         return false;
     }
-    frame_id overflow = window_frame(win, &(frame_info){.name = MARKER_OVERFLOW});
-    window_stack(win, &overflow, 1);
+    marker_stack(win, MARKER_OVERFLOW);
     return win->losses.stacks == 0;
 }
 
@@ -165,6 +164,12 @@ stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth)
         return STACK_OVERFLOW;
     }
     return id;
+}
+
+stack_id marker_stack(window *win, text marker)
+{
+    frame_id frame = window_frame(win, &(frame_info){.name = marker});
+    return window_stack(win, &frame, 1);
 }
 
 static uint32_t add_set(window *win, labels_id parent, const label *labels, size_t count)

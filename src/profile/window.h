@@ -101,6 +101,7 @@ void window_free(window *win);          /* accepts NULL */
 frame_id window_frame(window *win, const frame_info *frame);
 frame_id window_omitted_frames(window *win, size_t count); /* the marker <N frames omitted> */
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
+stack_id marker_stack(window *win, text marker); /* that frame alone */
 
 /* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
  * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE identify a sample's

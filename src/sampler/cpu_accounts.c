@@ -2,13 +2,13 @@
 
 #include "base/hash.h"
 #include "capture/labels.h"
-#include "capture/renderer.h"
+#include "profile/keys.h"
 
 enum {
     MAX_JOB_ACCOUNTS = 16384,
     MAX_ACCOUNTS = 2 * MAX_JOB_ACCOUNTS,
-    PERIODS_TO_STAND_ALONE = 8,
-    PERIODS_FOR_A_POOL = 32,
+    SAMPLES_TO_STAND_ALONE = 8,
+    SAMPLES_FOR_A_POOL = 32,
     MAX_SCALE = 8, /* for one sample; many are a fair picture, and may be scaled further */
 };
 
@@ -134,16 +134,26 @@ static void count_sample(void *context, account_id id, int64_t *values)
     own->samples += values[VALUE_CPU_SAMPLES];
 }
 
+/* A timer's sample can stand for several periods. */
+static int64_t mean_weight_ns(const cpu_accounts *set, int64_t period_ns)
+{
+    totals all = {.weight_ns = period_ns, .samples = 1};
+    for (account_id id = POOL_OF_ALL; id < cpu_accounts_count(set); id++) {
+        add_totals(&all, &account_at(set, id)->own);
+    }
+    return all.weight_ns / all.samples;
+}
+
 /* Each account is settled in the first of itself and its pools that is large enough, or else
  * alone. */
-static void form_groups(cpu_accounts *set, int64_t period_ns)
+static void form_groups(cpu_accounts *set, int64_t weight_ns)
 {
     size_t count = cpu_accounts_count(set);
     for (account_id id = (account_id)count - 1; id > ACCOUNT_NONE; id--) {
         account *a = account_at(set, id);
         add_totals(&a->group, &a->own);
-        int64_t least_ns = (a->is_pool ? PERIODS_FOR_A_POOL : PERIODS_TO_STAND_ALONE) * period_ns;
-        if (a->group.cpu_ns + unread_ns(&a->group, period_ns) >= least_ns) {
+        int64_t least_ns = (a->is_pool ? SAMPLES_FOR_A_POOL : SAMPLES_TO_STAND_ALONE) * weight_ns;
+        if (a->group.cpu_ns + unread_ns(&a->group, weight_ns) >= least_ns) {
             a->settled_in = id;
         } else if (a->pool != ACCOUNT_NONE) {
             add_totals(&account_at(set, a->pool)->group, &a->group);
@@ -236,7 +246,7 @@ int64_t cpu_accounts_settle(cpu_accounts *set, window *win, int64_t period_ns, i
         a->settled_in = ACCOUNT_NONE;
     }
     window_visit_accounts(win, count_sample, set);
-    form_groups(set, period_ns);
+    form_groups(set, mean_weight_ns(set, period_ns));
     int64_t given_ns = decide_shares(set, period_ns, spare_ns - overdrawn_ns);
     window_visit_accounts(win, scale_sample, set);
     add_unattributed(set, win);

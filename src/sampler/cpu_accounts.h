@@ -40,7 +40,7 @@ bool account_lacks_labels(const cpu_accounts *set, account_id id);
 void account_note_ended(cpu_accounts *set, account_id id);
 
 /* Scales the samples of `win`, which may be a copy, and adds those of <unattributed>. `period_ns`
- * is the usual weight of a sample. `spare_ns` is the process's CPU that is in no account; the
+ * is that of the ticks. `spare_ns` is the process's CPU that is in no account; the
  * result is how much of that has been given to threads that ended. */
 int64_t cpu_accounts_settle(cpu_accounts *set, window *win, int64_t period_ns, int64_t spare_ns);
 

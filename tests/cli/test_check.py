@@ -9,7 +9,7 @@ from oracles.pyroscope import PUSH_PATH
 from receivers import OTLP_PATH, SETTING_OF, Identity, Receiver, address, reset, status
 from support import TIMEOUT, dead_agent, function_names, run_python, silent_agent
 
-from ddprof_native import Profile
+from ddprof_native import Profile, _native
 from ddprof_native._commands.check import self_test
 from ddprof_native._config.settings import TABLE
 
@@ -188,3 +188,13 @@ def test_upload_fails_when_a_bad_variable_has_turned_a_destination_off(tmp_path)
     assert [row[0] for row in section(check("--upload", status=1, **env), "Test uploads")] == ["ok"]
     output = check("--upload", status=1, DDPROF_NATIVE_EXPORT="file")
     assert section(output, "Test uploads") == [["FAILED", "no destination is on"]]
+
+
+def test_it_says_how_cpu_is_sampled_and_why():
+    [[way, reason]] = section(check(), "CPU is sampled")
+    assert way == ("by ticks" if _native.find_timer_obstacle() else "by timers")
+    assert reason
+
+    assert section(check(DDPROF_NATIVE_CPU_TIMERS="0"), "CPU is sampled") == [
+        ["by ticks", "cpu_timers is false (DDPROF_NATIVE_CPU_TIMERS)"]
+    ]

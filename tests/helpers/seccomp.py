@@ -18,10 +18,11 @@ NAMES = (
     "timer_settime",
     "timer_gettime",
     "timer_delete",
+    "getitimer",
 )
 BY_MACHINE = {
-    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226),
-    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111),
+    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226, 36),
+    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111, 102),
 }
 NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}

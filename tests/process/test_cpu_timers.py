@@ -3,6 +3,7 @@
 Each program first shows that its timers fire, or a test could pass for want of any signal.
 """
 
+import ctypes
 import os
 import shutil
 import signal
@@ -38,6 +39,8 @@ import seccomp
 SAMPLING = {"rate": 100, "max_overhead": 0}
 record = functools.partial(ddprof_native.record, **SAMPLING)
 """
+
+IS_FILTERED = "Seccomp:\t0" not in Path("/proc/self/status").read_text()
 
 HANDLED = "other code handles or ignores SIGURG"
 BLOCKED = "the main thread blocks SIGURG, or waits for signals or io_uring"
@@ -560,7 +563,56 @@ def test_greenlets_that_switch_fast_keep_their_own_stacks(library, check):
     )
 
 
-FORBIDDEN = [seccomp.VM_CALLS, *([call] for call in seccomp.TIMER_CALLS)]
+def test_a_handler_in_c_that_jumps_never_does_so_out_of_ours(check):
+    check("""
+        def limited(): in_c.work_until_sigalrm(ctypes.c_long(700))
+        in_c.abandon_work_at_sigalrm()
+        with record(rate=KERNEL_HZ) as recording:
+            burn_until_signalled()
+            assert urgent_action()[1] & 1 << signal.SIGALRM - 1  # the handler's mask
+            for _ in range(1000):
+                limited()
+            burn_until_signalled()
+        assert cpu(inside(recording.profile, limited)) > 0.7 * cpu(recording.profile)
+    """)
+
+
+def test_a_thread_that_waits_in_io_uring_has_no_timer(check, neighbours):
+    if ctypes.CDLL(neighbours).wait_in_io_uring(ctypes.c_long(1)) != 0:
+        pytest.skip("io_uring is not allowed here")
+    check("""
+        def loop():
+            for _ in range(100):
+                burn(0.0005)
+                assert in_c.wait_in_io_uring(ctypes.c_long(5_000_000)) == 0
+            assert not own_timers()
+
+        with record():
+            burn_until_signalled()
+            in_threads(loop)
+    """)
+
+
+def test_under_a_containers_filter_the_handler_takes_no_descriptor(check):
+    check("""
+        seccomp.refuse("EPERM", ["capset"])
+        done = threading.Event()
+        def work():
+            while not done.is_set():
+                burn(0.001)
+
+        with record(rate=KERNEL_HZ):
+            worker = threading.Thread(target=work, daemon=True)
+            worker.start()
+            taken = 0
+            for _ in until_signalled(worker.native_id, 20):
+                taken += in_c.count_taken_descriptors(20_000)
+            done.set()
+        assert taken == 0
+    """)
+
+
+FORBIDDEN = [seccomp.VM_CALLS, *([call] for call in (*seccomp.TIMER_CALLS, "getitimer"))]
 
 
 @pytest.mark.parametrize("calls", FORBIDDEN, ids="+".join)
@@ -578,6 +630,7 @@ def test_under_a_filter_that_would_kill_there_are_no_timers(calls, check):
     )
 
 
+@pytest.mark.skipif(IS_FILTERED, reason="a handler may not notice a second filter")
 @pytest.mark.parametrize("calls", [seccomp.VM_CALLS, seccomp.TIMER_CALLS], ids=["vm", "timer"])
 @pytest.mark.parametrize("then", ["works", "blocks the signal", "stops the recording"])
 def test_a_thread_that_takes_on_such_a_filter_later_survives(calls, then, check):

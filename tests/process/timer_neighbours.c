@@ -2,12 +2,14 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/auxv.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -94,6 +96,59 @@ bool spin_on_alternate_stack(void)
 {
     struct sigaction action = {.sa_handler = spin_in_handler, .sa_flags = SA_ONSTACK};
     return sigaction(SIGUSR1, &action, NULL) == 0 && raise(SIGUSR1) == 0 && was_on_alternate_stack;
+}
+
+static sigjmp_buf before_work;
+
+static void jump_back(int number)
+{
+    siglongjmp(before_work, number);
+}
+
+void abandon_work_at_sigalrm(void)
+{
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = jump_back}, NULL);
+}
+
+/* As a library does that puts a time limit on a computation. */
+void work_until_sigalrm(long microseconds)
+{
+    if (sigsetjmp(before_work, 1) == 0) {
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = microseconds}, NULL);
+        for (;;) {
+            spin(1000);
+        }
+    }
+}
+
+/* How often dup() did not give the number that had just been closed. */
+int count_taken_descriptors(int rounds)
+{
+    int expected = dup(0);
+    int taken = 0;
+    close(expected);
+    for (int i = 0; i < rounds; i++) {
+        int fd = dup(0);
+        taken += fd != expected;
+        close(fd);
+    }
+    return taken;
+}
+
+/* Returns 0 if the wait timed out, or else an errno value. */
+int wait_in_io_uring(long timeout_ns)
+{
+    enum {
+        SETUP = 425,
+        ENTER = 426,
+        GET_EVENTS_WITH_TIMEOUT = 1 | 8,
+    };
+    static int ring = -1;
+    ring = ring >= 0 ? ring : (int)syscall(SETUP, 1, (uint64_t[16]){0});
+    struct timespec timeout = {.tv_nsec = timeout_ns};
+    uint64_t arguments[] = {0, 0, (uintptr_t)&timeout};
+    syscall(ENTER, ring, 0, 1, GET_EVENTS_WITH_TIMEOUT, arguments, sizeof arguments);
+    return errno == ETIME ? 0 : errno;
 }
 
 /* NOLINTEND(misc-use-internal-linkage) */

@@ -40,11 +40,11 @@ def weighted_by(sample_type, profile):
 def samples_of(workload):
     """Twins are equally fast only on average over the addresses of their code and their frames, so
     each round has new ones. Only ticks before which the thread had moved count: on a busy machine
-    the others repeat.
+    the others repeat. test_cpu.py has the stacks that timers take.
     """
     samples, copies = [], []
     for _ in until(lambda: sum(sample.wall for sample in samples) >= TICKS):
-        with record(rate=5000) as recording:
+        with record(rate=5000, cpu_timers=False) as recording:
             for depth in range(0, 56, 7):
                 copies.append(fresh_copy(truth))
                 at_depth(depth, copies[-1].WORKLOADS[workload], 0.08)

@@ -1,0 +1,253 @@
+"""CPU goes to the work that used it, by that work's own clock. `make accuracy` has the long form."""
+
+import asyncio
+import collections
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sampling import MS, burn_ticks, cpu, inside, label_values, names, of_thread, wall
+from support import WITH_HELPERS, burn, run_code, until
+from timers import KERNEL_HZ
+
+from ddprof_native import Profile, Profiler, _native, labels, record
+from testbed import handlers, ours, services, truth
+
+pytestmark = pytest.mark.interpreter
+
+needs_timers = pytest.mark.skipif(bool(_native.find_timer_obstacle()), reason="no CPU timers")
+either_way = pytest.mark.parametrize("cpu_timers", [True, False], ids=["timers", "ticks"])
+
+
+@contextlib.contextmanager
+def on_one_core():
+    """Threads that start meanwhile stay there, the sampler too."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def timed(work, *arguments):
+    start = time.thread_time_ns()
+    work(*arguments)
+    return time.thread_time_ns() - start
+
+
+def shares_of_truth(service, seconds, **settings):
+    handlers.calibrate()
+    with record(rate=KERNEL_HZ, **settings) as recording:
+        true = service(seconds)
+    filters = [({"function": name}, used) for name, used in true.handlers.items()]
+    filters += [({"labels": {"origin task name": n}}, used) for n, used in true.origins.items()]
+    return [cpu(recording.profile.filter(**which)) / 1e9 / used for which, used in filters]
+
+
+@either_way
+def test_short_jobs_on_one_core_get_the_cpu_that_their_workers_measured(cpu_timers):
+    with on_one_core():
+        shares = shares_of_truth(services.pool, 1.5, cpu_timers=cpu_timers)
+    assert shares == pytest.approx([1] * 4, abs=0.12)
+
+
+@either_way
+def test_threads_too_many_to_have_a_sample_each_keep_their_cpu(cpu_timers):
+    shares = shares_of_truth(lambda s: services.many_threads(200, s), 3, cpu_timers=cpu_timers)
+    assert shares == pytest.approx([1], abs=0.3)
+
+
+@pytest.mark.timing
+def test_threads_that_end_before_a_second_tick_keep_their_cpu():
+    assert shares_of_truth(services.SERVICES["spawn-1ms"], 3) == pytest.approx([1], abs=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.timing
+@either_way
+def test_long_requests_take_no_cpu_from_short_ones(cpu_timers):
+    """About 1,000 samples, so each share has a standard error of 3%."""
+    shares = shares_of_truth(services.light_and_heavy, 7, cpu_timers=cpu_timers)
+    assert shares == pytest.approx([1, 1], abs=0.14)
+
+
+@needs_timers
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", ["calls", "generators", "tasks"])
+def test_the_stacks_that_a_thread_takes_of_itself_are_real(workload):
+    with record(rate=KERNEL_HZ) as recording:
+        goal = time.thread_time() + 600 / KERNEL_HZ
+        for _ in until(lambda: time.thread_time() > goal):
+            truth.WORKLOADS[workload](0.3)
+    on_cpu = [sample for sample in ours.samples(recording.profile) if sample.cpu]
+
+    assert len([sample for sample in on_cpu if truth.is_impossible(sample)]) <= 1
+    assert len([sample for sample in on_cpu if not sample.stack]) <= 6
+
+
+@needs_timers
+@pytest.mark.timing
+def test_quick_generators_keep_their_cpu_and_their_wall_time():
+    """A sampler that pauses the program gives them about 70%. Copies of a moving stack give less
+    than 55%."""
+    with record(rate=KERNEL_HZ) as recording:
+        truth.generators(2.5)
+    work = recording.profile.filter(function="generators")
+
+    for kind in "cpu-time", "wall-time":
+        leaves = collections.Counter()
+        for sample in work.samples:
+            leaves[sample.frames[-1].name.rpartition("_")[2]] += sample.values[kind]
+        assert (leaves["source"] + leaves["filter"]) / work.total(kind) > 0.56, leaves
+
+
+def test_a_system_call_that_outlasts_many_kernel_ticks_keeps_its_cpu():
+    def in_kernel():
+        os.urandom(8 << 20)
+
+    true = collections.Counter()
+    with record(rate=KERNEL_HZ) as recording:
+        for _ in until(lambda: true.total() > 1500 * MS):
+            used_ns = timed(in_kernel)
+            true.update(kernel=used_ns, python=timed(burn, used_ns / 1e9))
+
+    assert cpu(inside(recording.profile, in_kernel)) == pytest.approx(true["kernel"], rel=0.25)
+
+
+@needs_timers
+def test_work_that_always_falls_between_the_kernels_ticks_is_still_found():
+    def between_ticks():
+        burn(0.25 / KERNEL_HZ)
+
+    true_ns = 0
+    with record(rate=KERNEL_HZ) as recording:
+        for _ in until(lambda: true_ns > 900 * MS):
+            # Tickless kernels keep their ticks on multiples of the period.
+            time.sleep(1.1 / KERNEL_HZ - time.monotonic() % (1 / KERNEL_HZ))
+            true_ns += timed(between_ticks)
+
+    assert cpu(inside(recording.profile, between_ticks)) > 0.6 * true_ns
+
+
+def test_a_busy_threads_short_sleeps_are_not_hidden_by_its_own_samples():
+    def nap():
+        start = time.monotonic_ns()
+        time.sleep(0.001)
+        return time.monotonic_ns() - start
+
+    slept_ns = 0
+    with record() as recording:
+        for _ in until(lambda: slept_ns > 200 * MS):
+            burn(0.008)
+            slept_ns += nap()
+
+    assert wall(inside(recording.profile, nap)) == pytest.approx(slept_ns, rel=0.4)
+
+
+def test_the_cpu_of_a_stall_has_its_labels():
+    async def main(recording):
+        burn_ticks(recording, 10)
+        await asyncio.sleep(0)
+        with labels(part="stall"):
+            return timed(burn, 0.5)
+
+    with record(rate=100) as recording:
+        true_ns = asyncio.run(main(recording))
+    stall = recording.profile.filter(labels={"part": "stall"})
+
+    assert cpu(stall) == pytest.approx(true_ns, rel=0.2)
+    assert len(label_values(stall, "task name")) == 1
+    stalled = [s.values["cpu-time"] for s in stall.samples if "loop stall" in s.labels]
+    assert sum(stalled) > 0.9 * cpu(stall)
+
+
+def test_a_job_that_no_sample_saw_still_gives_its_cpu_to_its_origin():
+    async def main():
+        return await asyncio.create_task(asyncio.to_thread(timed, burn, 0.005), name="unseen")
+
+    with record(rate=1, cpu_timers=False) as recording:
+        true_ns = asyncio.run(main())
+
+    found = recording.profile.filter(labels={"origin task name": "unseen"})
+    assert cpu(found) == pytest.approx(true_ns, rel=0.1)
+
+
+@pytest.mark.parametrize("timeline", [True, False])
+def test_a_job_that_spans_windows_and_predates_the_profiler_is_counted_once(timeline, tmp_path):
+    done = threading.Event()
+
+    def job():
+        while not done.is_set():
+            burn(0.001)
+
+    profiler = Profiler(export=["file"], output_prefix=f"{tmp_path}/", timeline=timeline)
+    with record(), ThreadPoolExecutor(1) as pool:  # the recording has the job timed
+        worker = pool.submit(threading.current_thread).result()
+        pool.submit(job)
+
+        def clock():
+            return time.clock_gettime_ns(time.pthread_getcpuclockid(worker.ident))
+
+        def wait_for_work():
+            goal_ns = clock() + 100 * MS
+            for _ in until(lambda: clock() > goal_ns):
+                time.sleep(0.01)
+
+        wait_for_work()
+        before_ns = clock()
+        with profiler:
+            after_ns = clock()
+            for _ in range(3):
+                wait_for_work()
+                profiler.flush()
+            done.set()
+            pool.submit(int).result()
+        end_ns = clock()
+
+    found = of_thread(Profile.load(tmp_path), worker)
+    assert end_ns - after_ns - 10 * MS <= cpu(found) <= end_ns - before_ns + 10 * MS
+    assert cpu(inside(found, job)) > 0.8 * cpu(found)
+
+
+def test_a_job_that_forks_and_returns_in_the_child_keeps_its_stacks_there(tmp_path):
+    source = f"""
+        import concurrent.futures, os, threading, warnings
+        from ddprof_native import Profiler
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def in_child(): burn(0.3)
+        def job():
+            may_run.wait()
+            if os.fork() == 0:
+                in_child()
+                return True
+            os.wait()
+
+        may_run = threading.Event()
+        with Profiler(export=["file"], output_prefix="{tmp_path}/"):
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                pool.submit(job).add_done_callback(lambda done: done.result() and os._exit(0))
+                may_run.set()
+    """
+    run_code(source, env=WITH_HELPERS)
+
+    assert cpu(Profile.load(tmp_path).filter(function="in_child")) > 200 * MS
+
+
+@either_way
+def test_the_total_is_the_processs_own(cpu_timers):
+    before_ns = time.process_time_ns()
+    with record(rate=100, cpu_timers=cpu_timers) as recording:
+        start_ns = time.process_time_ns()
+        services.pool(0.3)
+        services.SERVICES["spawn-3ms"](0.3)
+        services.mixed(0.3)
+        least_ns = time.process_time_ns() - start_ns - recording._recorder.stats()["sampler_cpu_ns"]
+    most_ns = time.process_time_ns() - before_ns
+
+    assert least_ns - MS <= cpu(recording.profile) <= most_ns
+    assert all(s.values["cpu-time"] >= 0 and names(s) for s in recording.profile.samples)
