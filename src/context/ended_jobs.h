@@ -4,7 +4,7 @@
  * Threads:   any number write and read, and nobody waits.
  * Fork:      a child's samplers start at the end of the ring.
  * Limits:    a reader that falls 4,096 jobs behind loses the oldest. Their CPU stays their
- * thread's.
+ *            thread's.
  */
 #pragma once
 

@@ -7,7 +7,7 @@
  * Threads:   any thread may _push(), with or without the GIL. The other calls are the sampler's.
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
  * Limits:    64 lanes, made as needed, of 65,536 events each. An allocation that finds no room, or
- * whose thread has less than 32 KiB of stack left, is charged to <overflow>.
+ *            whose thread has less than 32 KiB of stack left, is charged to <overflow>.
  */
 #pragma once
 
@@ -28,9 +28,8 @@ typedef struct {
     double weight; /* how much this sample stands for, in the unit of its kind */
     union {
         struct {
-            double count; /* and how many events */
-            uint64_t
-                handle; /* means something only to the code that measures this kind; may be 0 */
+            double count;    /* and how many events */
+            uint64_t handle; /* is for the code that measures this kind; may be 0 */
         };
         interruption cpu;
     };

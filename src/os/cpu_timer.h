@@ -58,8 +58,7 @@ bool cpu_timer_is_stopped(const cpu_timer *timer);
  * timer has then lapsed, or the thread is in a long system call. */
 int64_t cpu_timer_overdue_ns(const cpu_timer *timer);
 
-/* After the group's timers have been freed. False if one is still in its handler at the deadline.
- */
+/* Call once the group's timers are freed. False if one is still in its handler at the deadline. */
 bool cpu_timers_wait_for_handlers(const cpu_timer_group *group, int64_t deadline_ns);
 
 /* Call on a thread that may have blocked the signal. Leaves none of ours pending for it. */

@@ -147,8 +147,8 @@ int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread th
         /* A sighting stands for the time on both sides of it, and a timer takes over from here. */
         weight_ns /= start(t, events, thread, tick) ? 2 : 1;
     }
-    t->used_ns +=
-        gained_ns; /* only now, so that a tick sees what it waits in before it has a timer */
+    /* Only now, so that a tick sees what the thread waits in before it has a timer. */
+    t->used_ns += gained_ns;
     return weight_ns;
 }
 

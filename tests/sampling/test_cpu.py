@@ -1,4 +1,4 @@
-"""CPU goes to the work that used it, by that work's own clock. `make accuracy` has the long form."""
+"""CPU goes to the work that used it, by its own clock. `make accuracy` has the long form."""
 
 import asyncio
 import collections
@@ -123,14 +123,14 @@ def test_work_that_always_falls_between_the_kernels_ticks_is_still_found():
     def between_ticks():
         burn(0.25 / KERNEL_HZ)
 
-    true_ns = 0
+    true_ns = []
     with record(rate=KERNEL_HZ) as recording:
-        for _ in until(lambda: true_ns > 900 * MS):
+        for _ in until(lambda: sum(true_ns) > 900 * MS):
             # Tickless kernels keep their ticks on multiples of the period.
             time.sleep(1.1 / KERNEL_HZ - time.monotonic() % (1 / KERNEL_HZ))
-            true_ns += timed(between_ticks)
+            true_ns.append(timed(between_ticks))
 
-    assert cpu(inside(recording.profile, between_ticks)) > 0.6 * true_ns
+    assert cpu(inside(recording.profile, between_ticks)) > 0.6 * sum(true_ns)
 
 
 def test_a_busy_threads_short_sleeps_are_not_hidden_by_its_own_samples():
@@ -139,13 +139,13 @@ def test_a_busy_threads_short_sleeps_are_not_hidden_by_its_own_samples():
         time.sleep(0.001)
         return time.monotonic_ns() - start
 
-    slept_ns = 0
+    slept_ns = []
     with record() as recording:
-        for _ in until(lambda: slept_ns > 200 * MS):
+        for _ in until(lambda: sum(slept_ns) > 200 * MS):
             burn(0.008)
-            slept_ns += nap()
+            slept_ns.append(nap())
 
-    assert wall(inside(recording.profile, nap)) == pytest.approx(slept_ns, rel=0.4)
+    assert wall(inside(recording.profile, nap)) == pytest.approx(sum(slept_ns), rel=0.4)
 
 
 def test_the_cpu_of_a_stall_has_its_labels():
