@@ -42,10 +42,15 @@ def profiler_clock() -> Callable[[], float]:
     return lambda: sum(map(thread_cpu, threads))
 
 
-def span(ticks: Callable[[], int], seconds: float) -> Generator[None, None, Cost]:
-    """A plan that measures the sampler in this process. `ticks` is its running count."""
+def span(
+    ticks: Callable[[], int], seconds: float, handlers: Callable[[], float] = lambda: 0
+) -> Generator[None, None, Cost]:
+    """A plan that measures the sampler in this process.
+
+    `ticks` is its running count, and `handlers` the seconds it has used on the program's threads.
+    """
     cpu = profiler_clock()
-    first_tick, first_cpu, start = ticks(), cpu(), time.monotonic()
+    first_tick, first_cpu, start = ticks(), cpu() + handlers(), time.monotonic()
     yield from workloads.lasting(seconds)
-    used, elapsed = cpu() - first_cpu, time.monotonic() - start
+    used, elapsed = cpu() + handlers() - first_cpu, time.monotonic() - start
     return Cost(cpu=used / elapsed, rate=(ticks() - first_tick) / elapsed)

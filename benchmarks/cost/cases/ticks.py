@@ -2,8 +2,9 @@
 
 Each measurement is a new process. After a warm-up, the CPU clocks of all the profiler's threads,
 or of its process, are read over a span in which no window closes, and divided by the ticks that it
-really took. The floor is measured in the same process as ours, just before it. Each round visits
-every cell in a new random order, and the tables give the median and the range of the rounds.
+really took. Ours includes the time in its timers' handlers. The floor is measured in the same
+process as ours, just before it. Each round visits every cell in a new random order, and the tables
+give the median and the range of the rounds.
 """
 
 import math
@@ -116,7 +117,7 @@ def _show_peers(results: Results) -> None:
             for (profiler, python, workload), costs in results.items()
             if not WORKLOADS[workload].tenfold_of
         ],
-        "A profiler that cannot see suspended tasks is not run beside them. What a profiler does "
+        "A profiler that cannot see suspended tasks is not run beside them. What a peer does "
         "on the program's own threads, and any time for which it pauses them, is not counted.",
     )
     rows = [[peer.title, peer.unsampled] for peer in peers.values()]

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from benchmarks.harness import meter, workloads
@@ -29,6 +29,13 @@ def _wall_share(workload: workloads.Workload, elapsed: float) -> float:
     return profile.filter(function=function).total("wall-time") / (1e9 * elapsed * members)
 
 
+def _handlers_clock(profiler: Profiler) -> Callable[[], float]:
+    """The kernel has no clock for the timers' handlers, so this is by their own measure."""
+    names = Path("/proc/self/task").glob("*/comm")
+    [sampler] = (int(name.parent.name) for name in names if name.read_text() == "ddprof-sampler\n")
+    return lambda: profiler.stats()["sampler_cpu_ns"] / 1e9 - meter.thread_cpu(sampler)
+
+
 def steady(name: str, warm_up: float, seconds: float) -> meter.Cost:
     """The floor and then the profiler, on the same workload."""
     workload = workloads.WORKLOADS[name]
@@ -40,7 +47,8 @@ def steady(name: str, warm_up: float, seconds: float) -> meter.Cost:
         start = time.monotonic()
         profiler.start()
         yield from workloads.lasting(warm_up)
-        cost = yield from meter.span(lambda: profiler.stats()["ticks"], seconds)
+        handlers = _handlers_clock(profiler)
+        cost = yield from meter.span(lambda: profiler.stats()["ticks"], seconds, handlers)
         cost["floor"] = floor
         results.append((cost, time.monotonic() - start))
         profiler.stop()
