@@ -182,7 +182,10 @@ def test_thousands_of_brief_threads_keep_the_total_and_their_own_names():
 
     assert len(label_values(briefs, "thread name")) > 200
     for sample in briefs.samples:
-        assert sample.labels["thread name"] in names_by_id[sample.labels["thread native id"]]
+        if "thread id" in sample.labels:
+            assert sample.labels["thread name"] in names_by_id[sample.labels["thread native id"]]
+        else:  # it ended before its name could be read, and only its CPU is kept
+            assert (sample.labels.get("thread name"), sample.values["wall-time"]) == (None, 0)
 
 
 def test_a_thread_that_is_first_seen_between_greenlets_is_not_taken_for_ended():
