@@ -10,6 +10,10 @@
 #include "context/running_jobs.h"
 #include "os/clock.h"
 
+enum {
+    KEPT_REQUESTS = 128
+};
+
 typedef struct {
     Proxy proxy;
     origin *submitted_from;
@@ -54,6 +58,30 @@ static uint64_t kind_of(const Job *job)
     return hash_mix(job->submitted_from != NULL ? job->submitted_from->frames_hash : 0, code) | 1;
 }
 
+static request_handle request_of(const Job *job)
+{
+    uintptr_t values[CONTEXT_VARIABLES];
+    uintptr_t types[CONTEXT_VARIABLES];
+    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+        PyObject *value = job->context_values[i];
+        values[i] = (uintptr_t)value;
+        types[i] = value != NULL ? (uintptr_t)Py_TYPE(value) : 0;
+    }
+    return request_handle_of(values, types);
+}
+
+/* A sampler reads an ended job's span and labels at its next tick, by when the request is often
+ * over. So those of the latest jobs are kept. */
+static void keep_request(const Job *job, uint64_t number)
+{
+    static _Atomic(PyObject *) kept[KEPT_REQUESTS][CONTEXT_VARIABLES];
+    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+        PyObject *value = Py_XNewRef(job->context_values[i]);
+        PyObject *oldest = atomic_exchange(&kept[number % KEPT_REQUESTS][i], value);
+        Py_XDECREF(oldest);
+    }
+}
+
 static running_job describe(const Job *job, uint64_t thread)
 {
     const origin *from = job->submitted_from;
@@ -64,7 +92,9 @@ static running_job describe(const Job *job, uint64_t thread)
     job_list outer;
     running_jobs_read(thread, &outer);
     if (thread != job->submitter && outer.count == 0) {
-        running.group = (job_group){kind_of(job), from != NULL ? from->hash : thread};
+        running.request = request_of(job);
+        uint64_t submitter = from != NULL ? from->hash : thread;
+        running.group = (job_group){kind_of(job), hash_mix(submitter, running.request.hash)};
         running.cpu_at_start_ns = clock_own_cpu_ns();
     }
     return running;
@@ -99,6 +129,9 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
      * neither, and its samples were its thread's. */
     if (running.group.kind != 0 && is_listed(thread, number)) {
         ended_jobs_add(&(ended_job){running, current_thread_address(), thread, clock_own_cpu_ns()});
+        if (running.request.hash != 0) {
+            keep_request(job, number);
+        }
     }
     running_jobs_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {

@@ -57,20 +57,6 @@ void labels_set_origin(thread_labels *thread, const origin *from)
     }
 }
 
-static void add_origin(label_list *list, uintptr_t task, text name)
-{
-    add_number(list, TEXT(LABEL_ORIGIN_TASK_ID), task);
-    add_string(list, TEXT(LABEL_ORIGIN_TASK_NAME), name);
-}
-
-labels_id labels_with_origin(window *win, labels_id labels, const origin *from)
-{
-    label_list list;
-    list.count = 0;
-    add_origin(&list, from->task, origin_name(from));
-    return window_labels(win, labels, list.labels, list.count);
-}
-
 static labels_id with_span(window *win, labels_id labels, const request_context *request)
 {
     char trace_id[PACKED_TRACE_ID_BYTES];
@@ -111,7 +97,8 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
         add_string(&list, TEXT(LABEL_TASK_NAME), name_text(&task->name));
     }
     if (thread->origin_task != 0) {
-        add_origin(&list, thread->origin_task, name_text(&thread->origin_name));
+        add_number(&list, TEXT(LABEL_ORIGIN_TASK_ID), thread->origin_task);
+        add_string(&list, TEXT(LABEL_ORIGIN_TASK_NAME), name_text(&thread->origin_name));
     }
     add_user_labels(&list, request->labels);
     labels_id first = state != STATE_LEFT_OUT ? labels_of_thread(win, thread, state) : LABELS_NONE;

@@ -41,7 +41,6 @@ void labels_set_origin(thread_labels *thread, const origin *from); /* accepts NU
 labels_id labels_of_sample(window *win, thread_labels *thread, sample_state state,
                            const task_node *task, bool handles_exception,
                            const request_context *request);
-labels_id labels_with_origin(window *win, labels_id labels, const origin *from);
 labels_id labels_with_stall(window *win, labels_id labels, int64_t number);
 
 bool label_key_is_reserved(text key);

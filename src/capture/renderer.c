@@ -199,6 +199,15 @@ stack_id render_suspended_task(renderer *r, const task_node *task, const loop_pr
     return finish_stack(r);
 }
 
+stack_id render_unsampled_job(renderer *r, const origin *from)
+{
+    render_marker(r, MARKER_UNATTRIBUTED);
+    if (r->config.stitch && from != NULL) {
+        render_submitter(r, from);
+    }
+    return finish_stack(r);
+}
+
 bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix *prefix)
 {
     render_base(r, capture, capture->loop_base);

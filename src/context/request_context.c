@@ -78,15 +78,9 @@ static void read_name(snapshot *snap, uintptr_t string, short_name *out)
     string_value(snap, string, out->bytes, ENDPOINT_BYTES, &out->size);
 }
 
-static void read_span(snapshot *snap, const context_slot *slot, uintptr_t context,
-                      request_context *out)
+static void read_span(snapshot *snap, const context_slot *slot, uintptr_t address,
+                      const span_record *span, request_context *out)
 {
-    uintptr_t address = context_value(snap, context, slot->variable);
-    const span_record *span = copy_record(snap, slot, address, sizeof *span);
-    for (int depth = 0; span != NULL && !is_active(span); depth++) {
-        address = depth <= SPAN_DEPTH ? span->parent : 0;
-        span = copy_record(snap, slot, address, sizeof *span);
-    }
     if (span == NULL) {
         return;
     }
@@ -102,9 +96,19 @@ static void read_span(snapshot *snap, const context_slot *slot, uintptr_t contex
     }
 }
 
-static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t context)
+static void read_active_span(snapshot *snap, const context_slot *slot, uintptr_t address,
+                             request_context *out)
 {
-    uintptr_t address = context_value(snap, context, slot->variable);
+    const span_record *span = copy_record(snap, slot, address, sizeof *span);
+    for (int depth = 0; span != NULL && !is_active(span); depth++) {
+        address = depth <= SPAN_DEPTH ? span->parent : 0;
+        span = copy_record(snap, slot, address, sizeof *span);
+    }
+    read_span(snap, slot, address, span, out);
+}
+
+static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t address)
+{
     const labels_record *labels = copy_record(snap, slot, address, sizeof *labels);
     size_t size = labels != NULL && labels->size <= MAX_LABELS_BYTES ? labels->size : 0;
     labels = size > 0 ? copy_record(snap, slot, address, sizeof *labels + size) : NULL;
@@ -115,14 +119,67 @@ static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t cont
     return is_whole ? (text){labels->pairs, size} : TEXT("");
 }
 
+static void clear(request_context *out)
+{
+    out->span = 0;
+    out->type.size = out->endpoint.size = 0;
+    out->labels = TEXT("");
+}
+
 void request_context_read(snapshot *snap, uintptr_t context, request_context *out)
 {
     const context_slot *spans = announced[SPAN_VARIABLE];
     const context_slot *labels = announced[LABELS_VARIABLE];
-    out->span = 0;
-    out->type.size = out->endpoint.size = 0;
+    clear(out);
     if (spans != NULL) {
-        read_span(snap, spans, context, out);
+        read_active_span(snap, spans, context_value(snap, context, spans->variable), out);
     }
-    out->labels = labels != NULL ? read_labels(snap, labels, context) : TEXT("");
+    if (labels != NULL) {
+        out->labels = read_labels(snap, labels, context_value(snap, context, labels->variable));
+    }
+}
+
+static const void *record_in(int variable, uintptr_t object, uintptr_t type)
+{
+    const context_slot *slot = announced[variable];
+    return slot != NULL && type == slot->type ? (const char *)object + slot->offset : NULL;
+}
+
+request_handle request_handle_of(const uintptr_t values[CONTEXT_VARIABLES],
+                                 const uintptr_t types[CONTEXT_VARIABLES])
+{
+    uintptr_t address = values[SPAN_VARIABLE];
+    const span_record *span = record_in(SPAN_VARIABLE, address, types[SPAN_VARIABLE]);
+    for (int depth = 0; span != NULL && !is_active(span); depth++) {
+        address = depth <= SPAN_DEPTH ? span->parent : 0;
+        span = address != 0 ? record_in(SPAN_VARIABLE, address, types[SPAN_VARIABLE]) : NULL;
+    }
+    const labels_record *labels =
+        record_in(LABELS_VARIABLE, values[LABELS_VARIABLE], types[LABELS_VARIABLE]);
+    bool has_labels = labels != NULL && labels->size > 0;
+    return (request_handle){
+        .objects = {[SPAN_VARIABLE] = span != NULL ? address : 0,
+                    [LABELS_VARIABLE] = has_labels ? values[LABELS_VARIABLE] : 0},
+        .hash = (span != NULL ? span->span_id : 0) ^ (has_labels ? labels->hash : 0),
+    };
+}
+
+void request_handle_read(snapshot *snap, const request_handle *handle, request_context *out)
+{
+    uintptr_t span = handle->objects[SPAN_VARIABLE];
+    uintptr_t labels = handle->objects[LABELS_VARIABLE];
+    uint64_t hash = 0;
+    clear(out);
+    if (span != 0) {
+        const context_slot *slot = announced[SPAN_VARIABLE];
+        read_span(snap, slot, span, copy_record(snap, slot, span, sizeof(span_record)), out);
+        hash ^= out->span != 0 ? out->span_id : 0;
+    }
+    if (labels != 0) {
+        out->labels = read_labels(snap, announced[LABELS_VARIABLE], labels);
+        hash ^= hash_bytes(out->labels.bytes, out->labels.size);
+    }
+    if (hash != handle->hash) {
+        clear(out);
+    }
 }

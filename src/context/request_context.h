@@ -80,3 +80,16 @@ typedef struct {
 /* The result is invalid if a read was deferred. */
 void request_context_read(snapshot *snap, uintptr_t context, request_context *out);
 bool span_has_ended(snapshot *snap, uintptr_t span);
+
+/* The span and the labels that a job started with, for a sampler to read after it has ended. */
+typedef struct {
+    uintptr_t objects[CONTEXT_VARIABLES];
+    uint64_t hash; /* of the span's id and the labels; 0 for neither */
+} request_handle;
+
+/* The caller has a reference to each of the variables' values. 0 stands for none. */
+request_handle request_handle_of(const uintptr_t values[CONTEXT_VARIABLES],
+                                 const uintptr_t types[CONTEXT_VARIABLES]);
+
+/* Gives no span and no labels if the objects have been freed and reused since. */
+void request_handle_read(snapshot *snap, const request_handle *handle, request_context *out);

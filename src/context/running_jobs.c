@@ -17,6 +17,9 @@ typedef struct {
     _Atomic uint64_t kind;
     _Atomic uint64_t submitter;
     _Atomic int64_t cpu_at_start_ns;
+    _Atomic uintptr_t span;
+    _Atomic uintptr_t labels;
+    _Atomic uint64_t request_hash;
 } slot;
 
 static slot buckets[BUCKETS][JOBS_PER_THREAD];
@@ -38,6 +41,11 @@ uint64_t running_jobs_enter(uint64_t thread, const running_job *job)
             atomic_store_explicit(&s->kind, job->group.kind, memory_order_release);
             atomic_store_explicit(&s->submitter, job->group.submitter, memory_order_release);
             atomic_store_explicit(&s->cpu_at_start_ns, job->cpu_at_start_ns, memory_order_release);
+            const request_handle *request = &job->request;
+            atomic_store_explicit(&s->span, request->objects[SPAN_VARIABLE], memory_order_release);
+            atomic_store_explicit(&s->labels, request->objects[LABELS_VARIABLE],
+                                  memory_order_release);
+            atomic_store_explicit(&s->request_hash, request->hash, memory_order_release);
             atomic_store_explicit(&s->job, number, memory_order_release);
             return number;
         }
@@ -73,12 +81,14 @@ static size_t find_jobs(uint64_t thread, running_job found[JOBS_PER_THREAD])
         const slot *s = &buckets[thread % BUCKETS][i];
         uint64_t job = s->job;
         if (job != 0 && s->thread == thread) {
-            found[count] = (running_job){job,
-                                         s->frame,
-                                         s->origin,
-                                         s->origin_hash,
-                                         {s->kind, s->submitter},
-                                         s->cpu_at_start_ns};
+            found[count] = (running_job){
+                job,
+                s->frame,
+                s->origin,
+                s->origin_hash,
+                {s->kind, s->submitter},
+                s->cpu_at_start_ns,
+                {{[SPAN_VARIABLE] = s->span, [LABELS_VARIABLE] = s->labels}, s->request_hash}};
             count += s->job == job;
         }
     }

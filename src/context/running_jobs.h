@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include "context/request_context.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,7 +21,7 @@ enum {
 /* Two hashes that say whose CPU a job's is. */
 typedef struct {
     uint64_t kind;      /* of the callable and the code that submitted it; 0 if it is not timed */
-    uint64_t submitter; /* of its origin, or else of the worker */
+    uint64_t submitter; /* of its request, and of its origin or else the worker */
 } job_group;
 
 typedef struct {
@@ -29,6 +31,7 @@ typedef struct {
     uint64_t origin_hash;
     job_group group;
     int64_t cpu_at_start_ns; /* on the worker's clock */
+    request_handle request;  /* only of a job that is timed */
 } running_job;
 
 /* Returns the job's number, for _leave(), and ignores the one in `job`. `thread` is not 0. */

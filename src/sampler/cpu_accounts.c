@@ -9,6 +9,7 @@ enum {
     MAX_ACCOUNTS = 2 * MAX_JOB_ACCOUNTS,
     SAMPLES_TO_STAND_ALONE = 8,
     SAMPLES_FOR_A_POOL = 32,
+    MAX_DESCRIBED_OF_A_KIND = 1024,
     MAX_SCALE = 8, /* for one sample; many are a fair picture, and may be scaled further */
 };
 
@@ -29,7 +30,10 @@ typedef struct {
 typedef struct {
     int64_t cpu_ns;
     account_id pool;
-    labels_id labels;
+    stack_id stack;
+    labels_id labels;     /* LABELS_NONE until it is described */
+    int64_t described;    /* a pool's members */
+    int64_t described_ns; /* and their CPU at that moment */
     bool is_pool;
     bool has_ended;
 
@@ -89,17 +93,28 @@ void account_add(cpu_accounts *set, account_id id, int64_t cpu_ns)
     }
 }
 
-void account_set_labels(cpu_accounts *set, account_id id, labels_id labels)
+void account_describe(cpu_accounts *set, account_id id, stack_id stack, labels_id labels)
 {
-    if (id != ACCOUNT_NONE && !account_at(set, id)->is_pool) {
-        account_at(set, id)->labels = labels;
+    account *a = id != ACCOUNT_NONE ? account_at(set, id) : NULL;
+    if (a != NULL && !a->is_pool) {
+        a->stack = stack;
+        a->labels = labels;
+        account_at(set, a->pool)->described++;
+        account_at(set, a->pool)->described_ns += a->cpu_ns;
     }
 }
 
-bool account_lacks_labels(const cpu_accounts *set, account_id id)
+bool account_needs_description(const cpu_accounts *set, account_id id, int64_t period_ns)
 {
-    return id != ACCOUNT_NONE && !account_at(set, id)->is_pool &&
-           account_at(set, id)->labels == LABELS_NONE;
+    const account *a = id != ACCOUNT_NONE ? account_at(set, id) : NULL;
+    if (a == NULL || a->is_pool || a->labels != LABELS_NONE) {
+        return false;
+    }
+    /* With a margin, as a timer's sample stands for four periods where ticks are fast. */
+    const account *kind = account_at(set, a->pool);
+    return a->cpu_ns >= SAMPLES_TO_STAND_ALONE * period_ns ||
+           (kind->described < MAX_DESCRIBED_OF_A_KIND &&
+            kind->described_ns < period_ns * 4 * SAMPLES_FOR_A_POOL);
 }
 
 void account_note_ended(cpu_accounts *set, account_id id)
@@ -221,12 +236,13 @@ static void add_unattributed(cpu_accounts *set, window *win)
                              ? take_share(&a->rest_ns, &a->group.cpu_ns, member->own.cpu_ns)
                              : 0;
         if (cpu_ns > 0) {
-            labels_id labels = member->labels != LABELS_NONE ? member->labels
-                                                             : labels_of_state(win, STATE_UNKNOWN);
-            window_add(win, GROUP_TIME,
-                       &(sample){.stack = marker_stack(win, MARKER_UNATTRIBUTED),
-                                 .labels = labels,
-                                 .values[VALUE_CPU_TIME] = cpu_ns});
+            bool is_described = member->labels != LABELS_NONE;
+            sample unsampled = {
+                .stack = is_described ? member->stack : marker_stack(win, MARKER_UNATTRIBUTED),
+                .labels = is_described ? member->labels : labels_of_state(win, STATE_UNKNOWN),
+                .values[VALUE_CPU_TIME] = cpu_ns,
+            };
+            window_add(win, GROUP_TIME, &unsampled);
         }
     }
 }

@@ -33,8 +33,10 @@ account_id account_of_job(cpu_accounts *set, job_group group);
 void account_add(cpu_accounts *set, account_id id, int64_t cpu_ns);
 
 /* For its <unattributed> sample, should it need one. */
-void account_set_labels(cpu_accounts *set, account_id id, labels_id labels);
-bool account_lacks_labels(const cpu_accounts *set, account_id id);
+void account_describe(cpu_accounts *set, account_id id, stack_id stack, labels_id labels);
+
+/* Describing a job takes system calls, so this is false once it is sure to share in samples. */
+bool account_needs_description(const cpu_accounts *set, account_id id, int64_t period_ns);
 
 /* A thread's clock cannot be read once it has ended, so its samples may stand for more. */
 void account_note_ended(cpu_accounts *set, account_id id);

@@ -129,6 +129,12 @@ void sampled_thread_record_own_samples(sampled_thread *t, window *win, uint64_t 
     t->unrecorded.size = kept * sizeof *samples;
 }
 
+void sampled_thread_describe_account(sampled_thread *t, window *win, threads_shared *shared)
+{
+    account_describe(&shared->accounts, t->account, marker_stack(win, MARKER_UNATTRIBUTED),
+                     labels_of_thread(win, &t->labels, STATE_UNKNOWN));
+}
+
 void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared, moment until)
 {
     if (!t->has_begun) {
@@ -140,8 +146,7 @@ void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *s
     stall_release_samples(&t->stall, tick->win, &t->open);
     open_sample_flush(&t->open, tick->win);
     if (t->account != ACCOUNT_NONE) { /* it may have been renamed */
-        account_set_labels(&shared->accounts, t->account,
-                           labels_of_thread(tick->win, &t->labels, STATE_UNKNOWN));
+        sampled_thread_describe_account(t, tick->win, shared);
     }
 }
 

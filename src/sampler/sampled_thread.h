@@ -115,5 +115,6 @@ void sampled_thread_record_own_samples(sampled_thread *t, window *win, uint64_t 
 /* Puts all of its time up to `until` into the window. */
 void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared,
                           moment until);
+void sampled_thread_describe_account(sampled_thread *t, window *win, threads_shared *shared);
 void sampled_thread_forget_window(sampled_thread *t);
 void sampled_thread_free(sampled_thread *t);

@@ -2,12 +2,6 @@
 
 #include "profile/window_import.h"
 
-/* Copying an origin takes a system call. It names the CPU that no sample saw, and with many jobs
- * there are samples enough. */
-enum {
-    ACCOUNTS_WITH_ORIGINS = 128
-};
-
 account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *shared, job_group job)
 {
     if (job.kind != 0) {
@@ -15,8 +9,7 @@ account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *sh
     }
     if (t->account == ACCOUNT_NONE) {
         t->account = account_of_thread(&shared->accounts, t->id);
-        account_set_labels(&shared->accounts, t->account,
-                           labels_of_thread(win, &t->labels, STATE_UNKNOWN));
+        sampled_thread_describe_account(t, win, shared);
     }
     return t->account;
 }
@@ -30,20 +23,25 @@ void thread_cpu_charge(sampled_thread *t, window *win, threads_shared *shared, i
     }
 }
 
-static labels_id labels_of_job(sampled_thread *t, window *win, const threads_shared *shared,
-                               const running_job *job)
+static void describe_job(sampled_thread *t, window *win, threads_shared *shared, account_id account,
+                         const running_job *job)
 {
-    labels_id labels = t != NULL && t->has_begun ? labels_of_thread(win, &t->labels, STATE_UNKNOWN)
-                                                 : labels_of_state(win, STATE_UNKNOWN);
-    if (job->origin == 0 || cpu_accounts_count(&shared->accounts) > ACCOUNTS_WITH_ORIGINS) {
-        return labels;
-    }
-    snapshot_reset(shared->reader->snap, false);
-    const origin *from = origin_copy(shared->reader->snap, job->origin, job->origin_hash);
-    return from != NULL ? labels_with_origin(win, labels, from) : labels;
+    snapshot *snap = shared->reader->snap;
+    snapshot_reset(snap, false);
+    const origin *from = job->origin != 0 ? origin_copy(snap, job->origin, job->origin_hash) : NULL;
+    request_context request;
+    request_handle_read(snap, &job->request, &request);
+    thread_labels worker = {.by_state[STATE_UNKNOWN] =
+                                t != NULL && t->has_begun
+                                    ? labels_of_thread(win, &t->labels, STATE_UNKNOWN)
+                                    : labels_of_state(win, STATE_UNKNOWN)};
+    labels_set_origin(&worker, from);
+    labels_id labels = labels_of_sample(win, &worker, STATE_UNKNOWN, NULL, false, &request);
+    account_describe(&shared->accounts, account, render_unsampled_job(shared->renderer, from),
+                     labels);
 }
 
-void thread_cpu_charge_ended_job(sampled_thread *t, window *win, threads_shared *shared,
+void thread_cpu_charge_ended_job(sampled_thread *t, const tick_state *tick, threads_shared *shared,
                                  const ended_job *ended)
 {
     int64_t from_ns = ended->job.cpu_at_start_ns;
@@ -58,21 +56,22 @@ void thread_cpu_charge_ended_job(sampled_thread *t, window *win, threads_shared 
     account_id account = account_of_job(accounts, ended->job.group);
     account_add(accounts, account, cpu_ns);
     account_add(accounts, account_of_thread(accounts, ended->thread_id), -cpu_ns);
-    if (account_lacks_labels(accounts, account)) {
-        account_set_labels(accounts, account, labels_of_job(t, win, shared, &ended->job));
+    if (account_needs_description(accounts, account, tick->period_ns)) {
+        describe_job(t, tick->win, shared, account, &ended->job);
     }
     if (t != NULL) {
         t->jobs_charged_until_ns = ended->cpu_at_end_ns;
     }
 }
 
-void thread_cpu_charge_running_job(sampled_thread *t, window *win, threads_shared *shared)
+void thread_cpu_charge_running_job(sampled_thread *t, const tick_state *tick,
+                                   threads_shared *shared)
 {
     job_list jobs;
     running_jobs_read(t->id, &jobs);
     ended_job so_far = {timed_job_of(&jobs), t->address, t->id, t->cpu_ns};
     if (t->has_begun && so_far.job.group.kind != 0) {
-        thread_cpu_charge_ended_job(t, win, shared, &so_far);
+        thread_cpu_charge_ended_job(t, tick, shared, &so_far);
     }
 }
 

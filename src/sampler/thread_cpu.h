@@ -17,9 +17,10 @@ account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *sh
 void thread_cpu_charge(sampled_thread *t, window *win, threads_shared *shared, int64_t gained_ns);
 
 /* These move CPU from a worker's account to its job's. `t` is NULL if the worker is not known. */
-void thread_cpu_charge_ended_job(sampled_thread *t, window *win, threads_shared *shared,
+void thread_cpu_charge_ended_job(sampled_thread *t, const tick_state *tick, threads_shared *shared,
                                  const ended_job *ended);
-void thread_cpu_charge_running_job(sampled_thread *t, window *win, threads_shared *shared);
+void thread_cpu_charge_running_job(sampled_thread *t, const tick_state *tick,
+                                   threads_shared *shared);
 
 /* Keeps a drained EVENT_CPU, whose labels are in `source`, until the thread is polled. */
 void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_shared *shared,

@@ -77,7 +77,7 @@ static void charge_ended_jobs(thread_table *table, const tick_state *tick)
     ended_job ended;
     for (uint64_t until = ended_jobs_count();
          table->jobs_read < until && ended_jobs_read(&table->jobs_read, &ended);) {
-        thread_cpu_charge_ended_job(find(table, ended.thread_state, ended.thread_id), tick->win,
+        thread_cpu_charge_ended_job(find(table, ended.thread_state, ended.thread_id), tick,
                                     &table->shared, &ended);
     }
 }
@@ -311,7 +311,7 @@ void thread_table_charge_jobs(thread_table *table, const tick_state *tick)
 {
     charge_ended_jobs(table, tick);
     for (size_t i = 0; i < table->by_address.count; i++) {
-        thread_cpu_charge_running_job(nth_thread(table, i), tick->win, &table->shared);
+        thread_cpu_charge_running_job(nth_thread(table, i), tick, &table->shared);
     }
     charge_ended_jobs(table, tick); /* one may have ended since the first call */
 }

@@ -73,6 +73,21 @@ static void test_one_sample_does_not_stand_for_everything(void)
     window_free(win);
 }
 
+static void test_an_account_is_large_by_its_samples_and_not_by_periods(void)
+{
+    cpu_accounts set = {0};
+    window *win = window_new(false);
+    for (uint64_t id = 0; id < 200; id++) {
+        add_samples(win, thread_with(&set, id, 1), "half", id % 2 == 0);
+    }
+
+    cpu_accounts_settle(&set, win, PERIOD_NS / 10, 0);
+
+    CHECK_EQ(cpu_of(win, "half"), 200 * PERIOD_NS);
+    cpu_accounts_reset(&set);
+    window_free(win);
+}
+
 static void add_random_account(cpu_accounts *set, window *win, uint64_t *random, int64_t *total_ns)
 {
     uint64_t key = random_next(random);
@@ -117,6 +132,7 @@ int main(void)
 {
     RUN(test_a_large_account_is_exact_and_small_ones_share_their_samples);
     RUN(test_one_sample_does_not_stand_for_everything);
+    RUN(test_an_account_is_large_by_its_samples_and_not_by_periods);
     RUN(test_the_total_is_the_accounts_and_what_they_took_of_the_spare);
     return 0;
 }

@@ -121,15 +121,6 @@ def test_pool_work_and_queue_time_go_by_the_pattern_of_a_name_or_else_by_code():
     ]
 
 
-def test_a_job_with_no_stack_is_named_after_its_tasks_other_jobs():
-    unseen = sample("<unattributed>", 0, 10, origin_task_id=1, origin_task_name="Task-1")
-    text = report(unseen, job("get offload", 10, 40, 1, "Task-1"))
-
-    assert section(text, "Pool work by origin task")[1:] == [
-        "40.0 ms 100.0% 40.0 ms 0 1 0 get > offload"
-    ]
-
-
 def test_pool_work_goes_by_endpoint_and_the_small_ones_add_up():
     jobs = [job("get", 0, 10 - n, n, f"Task-{n}", trace_endpoint=f"/{n}") for n in range(4)]
     assert section(report(*jobs, top=2), "Pool work by endpoint")[1:] == [

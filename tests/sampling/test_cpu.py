@@ -13,7 +13,7 @@ from sampling import MS, burn_ticks, cpu, inside, label_values, names, of_thread
 from support import WITH_HELPERS, burn, run_code, until
 from timers import KERNEL_HZ
 
-from ddprof_native import Profile, Profiler, _native, labels, record
+from ddprof_native import Profile, Profiler, _native, labels, record, set_trace_context
 from testbed import handlers, ours, services, truth
 
 pytestmark = pytest.mark.interpreter
@@ -165,15 +165,31 @@ def test_the_cpu_of_a_stall_has_its_labels():
     assert sum(stalled) > 0.9 * cpu(stall)
 
 
-def test_a_job_that_no_sample_saw_still_gives_its_cpu_to_its_origin():
+@pytest.mark.parametrize("requests", [1, 300])
+def test_jobs_that_no_sample_saw_still_give_their_cpu_to_their_origins(requests):
+    true_ns = {}
+
+    async def handle(number):
+        with set_trace_context(number, number), labels(customer=f"c{number}"):
+            true_ns[number] = await asyncio.to_thread(timed, burn, 0.001)
+
     async def main():
-        return await asyncio.create_task(asyncio.to_thread(timed, burn, 0.005), name="unseen")
+        for number in range(1, requests + 1):
+            await asyncio.create_task(handle(number), name=f"request {number}")
 
     with record(rate=1, cpu_timers=False) as recording:
-        true_ns = asyncio.run(main())
+        asyncio.run(main())
 
-    found = recording.profile.filter(labels={"origin task name": "unseen"})
-    assert cpu(found) == pytest.approx(true_ns, rel=0.1)
+    jobs = inside(recording.profile, handle).filter(function="<executor>")
+    # The next tick comes too late for most of 300, but must never take one request for another.
+    labelled = [sample for sample in jobs.samples if "span id" in sample.labels]
+    for sample in labelled:
+        number = sample.labels["span id"]
+        assert sample.labels["customer"] == f"c{number}"
+        assert sample.labels["origin task name"] == f"request {number}"
+    last = jobs.filter(labels={"span id": requests})
+    assert cpu(last) == pytest.approx(true_ns[requests], abs=0.5 * MS)
+    assert len(labelled) >= min(requests, 10)
 
 
 @pytest.mark.parametrize("timeline", [True, False])

@@ -74,13 +74,10 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
 
     table = table.only(keys.CPU_TIME, keys.WALL_TIME)
     jobs = table.where_labels(lambda s: keys.ORIGIN_TASK_NAME in s and not _labels.is_awaiting(s))
-    # <unattributed> CPU has no stack, so it comes last and is named after its task's other jobs.
-    by_task: dict[_Task, str] = {}
-    for calls, label_set, cpu, wall in sorted(_by_submitter(jobs), key=lambda row: not row[0]):
+    for calls, label_set, cpu, wall in _by_submitter(jobs):
         endpoint, origin, task = request(label_set, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME)
         if not origin:
-            origin = " > ".join(calls) or by_task.get(task, _UNNAMED)
-            by_task.setdefault(task, origin)
+            origin = " > ".join(calls) or _UNNAMED
             submits[task, calls[-1] if calls else ""] = origin
         work = works[endpoint, origin]
         work.cpu += cpu
