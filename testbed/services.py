@@ -5,10 +5,14 @@ several handlers, each gets about the same CPU, so that none is short of samples
 """
 
 import asyncio
+import contextlib
+import os
 import random
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -90,6 +94,25 @@ def light_and_heavy(seconds: float) -> TrueCpu:
     return lasting_threads(1, [handlers.request_1ms, handlers.request_10ms], 0.001, seconds)
 
 
+@contextlib.contextmanager
+def rivals() -> Iterator[None]:
+    """Two processes that only compute, for each core that this thread may use."""
+    with contextlib.ExitStack() as running:
+        for core in [*os.sched_getaffinity(0)] * 2:
+            # It ends by itself if this process is killed.
+            loop = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
+            rival = running.enter_context(subprocess.Popen([sys.executable, "-I", "-c", loop]))
+            running.callback(rival.kill)
+            os.sched_setaffinity(rival.pid, {core})
+        yield
+
+
+def crowded(seconds: float) -> TrueCpu:
+    """Requests of 1 and 10 ms, on a machine where the long ones must wait for a core."""
+    with rivals():
+        return light_and_heavy(seconds)
+
+
 def mixed(seconds: float) -> TrueCpu:
     """Four threads serve requests of 0.2, 3 and 30 ms."""
     mix = [handlers.request_200us, handlers.request_3ms, handlers.request_30ms]
@@ -106,5 +129,6 @@ SERVICES: dict[str, Callable[[float], TrueCpu]] = {
     "threads-200": partial(many_threads, 200),
     "threads-500": partial(many_threads, 500),
     "light-heavy": light_and_heavy,
+    "crowded": crowded,
     "mixed": mixed,
 }

@@ -38,6 +38,7 @@ _SERVICES = {
     "threads-200": Service("200 threads, 1 ms now and then", 18),
     "threads-500": Service("500 threads, 1 ms now and then", 22),
     "light-heavy": Service("One thread, requests of 1 / 10 ms", 27),
+    "crowded": Service("The same, with two busy processes on each core", 45),
     "mixed": Service("Four threads, requests of 0.2 / 3 / 30 ms", 33),
 }
 _NOTE = (

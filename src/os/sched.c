@@ -1,6 +1,8 @@
 #include "os/sched.h"
 
+#include "os/clock.h"
 #include "os/sandbox.h"
+#include "os/self.h"
 #include "os/thread_locals.h"
 
 #include <errno.h>
@@ -124,6 +126,30 @@ bool sched_may_wait_for_a_lock(int32_t tid)
     read_task_file(tid, "syscall", line);
     sched_state state = state_from(line, tid, &(uintptr_t){0});
     return state != SCHED_RUNNABLE && state != SCHED_ASLEEP && state != SCHED_ASLEEP_EXPOSED;
+}
+
+static bool read_last_run(int32_t tid, int64_t *out_ns)
+{
+    char text[LINE_BYTES];
+    const char *field = read_task_file(tid, "sched", text) ? strstr(text, "\nse.exec_start") : NULL;
+    char *rest = field != NULL ? strchr(field, ':') : NULL;
+    if (rest == NULL) {
+        return false;
+    }
+    int64_t milliseconds = strtoll(rest + 1, &rest, 10);
+    *out_ns = (milliseconds * NS_PER_MS) + (*rest == '.' ? strtol(rest + 1, &rest, 10) : 0);
+    return *rest == '\n';
+}
+
+bool sched_time_off_core(int32_t tid, int64_t *out_ns)
+{
+    int64_t ours_ns;
+    int64_t theirs_ns;
+    if (!read_last_run(tid, &theirs_ns) || !read_last_run(thread_native_id(), &ours_ns)) {
+        return false;
+    }
+    *out_ns = ours_ns - theirs_ns;
+    return true;
 }
 
 void sched_wake_promptly(unsigned safe_calls)

@@ -19,5 +19,10 @@ sched_state sched_state_of(int32_t tid, uintptr_t *futex);
 /* The same for a signal handler: false only if it is known not to be asleep on a futex. */
 bool sched_may_wait_for_a_lock(int32_t tid);
 
+/* How long ago a thread that waits for the caller's core last had it. That is less than the caller
+ * has been awake if the caller took the core from it. For a thread of another core the result is
+ * arbitrary, as each has its own clock. False if the kernel does not say. Reads /proc twice. */
+bool sched_time_off_core(int32_t tid, int64_t *out_ns);
+
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);

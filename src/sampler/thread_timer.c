@@ -1,9 +1,11 @@
 #include "sampler/thread_timer.h"
 
 #include "os/clock.h"
+#include "os/sched.h"
 #include "os/self.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     TICKS_OF_YOUTH = 3, /* most threads that end sooner would not repay a timer's cost */
@@ -13,6 +15,7 @@ enum {
     MOST_PERIODS_TO_CALIBRATE = 128,
 };
 
+#define WAKING_NS (10 * NS_PER_US) /* from getting the core to the start of a tick */
 #define LEAST_CPU_NS (500 * NS_PER_US)
 
 /* A recording can tick faster than the kernel. Then ticks give the better picture of a short run,
@@ -111,17 +114,21 @@ static void count_unwelcome_cpu(thread_timer *t, const cpu_events *events, int32
     }
 }
 
-/* A tick cannot tell a thread that it has preempted from one that was waiting for a core. So on a
- * busy machine sightings are scaled down, or they would outweigh the samples of timers. */
+static bool is_calibrated(const thread_timer *t, const tick_state *tick)
+{
+    return t->sampled_ns >= LEAST_PERIODS_TO_CALIBRATE * tick->period_ns;
+}
+
+/* A tick cannot cheaply tell a thread that it has preempted from one that was waiting for a core.
+ * So on a busy machine sightings are scaled down, or they would outweigh the samples of timers. */
 static int64_t weigh_sighting(thread_timer *t, const tick_state *tick, int64_t gained_ns)
 {
     /* A tick that came late stands for the whole delay only if the thread ran all that time. */
     int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
     int64_t most_ns = gained_ns > 2 * tick->period_ns ? gained_ns : 2 * tick->period_ns;
     t->offered_ns = elapsed_ns < most_ns ? elapsed_ns : most_ns;
-    double scale = t->sampled_ns >= LEAST_PERIODS_TO_CALIBRATE * tick->period_ns
-                       ? fmin((double)t->clocked_ns / (double)t->sampled_ns, 1)
-                       : 1;
+    double scale =
+        is_calibrated(t, tick) ? fmin((double)t->clocked_ns / (double)t->sampled_ns, 1) : 1;
     if (t->sampled_ns > MOST_PERIODS_TO_CALIBRATE * tick->period_ns) {
         t->clocked_ns /= 2;
         t->sampled_ns /= 2;
@@ -152,9 +159,27 @@ int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread th
     return weight_ns;
 }
 
-void thread_timer_note_sighting(thread_timer *t)
+/* Long work waits for a core more than short work does, which scaling does not mend. So a thread
+ * that is seen too often counts only when the kernel confirms that it had a core. */
+int64_t thread_timer_take_sighting(thread_timer *t, const tick_state *tick, int32_t tid,
+                                   int64_t clock_ns, int64_t weight_ns)
 {
+    bool is_seen_too_often = t->timer == NULL && is_calibrated(t, tick) &&
+                             t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
     t->sampled_ns += t->offered_ns;
+    if (!is_seen_too_often) {
+        return weight_ns;
+    }
+    int64_t now_ns;
+    int64_t waited_ns;
+    if (clock_thread_cpu_ns(tid, &now_ns) && now_ns != clock_ns) {
+        return t->offered_ns;
+    }
+    if (!sched_time_off_core(tid, &waited_ns)) {
+        return weight_ns;
+    }
+    int64_t awake_ns = clock_monotonic_ns() - tick->now.ns + WAKING_NS;
+    return llabs(waited_ns) <= awake_ns ? t->offered_ns : 0;
 }
 
 void thread_timer_note_signal(thread_timer *t, int64_t weight_ns)

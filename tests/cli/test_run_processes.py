@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from processes import JOBS, started, with_jobs
-from support import TIMEOUT, function_names, messages, run, run_python, wait_until
+from support import IS_SANITIZED, TIMEOUT, function_names, messages, run, run_python, wait_until
 
 from ddprof_native import Profile
 
@@ -120,6 +120,8 @@ def test_a_program_that_dies_in_c_with_the_gil_leaves_its_profile(death):
     def shows_stuck():
         return os.path.exists("out") and "stuck" in function_names(Profile.load("out"))
 
+    if death == signal.SIGSEGV and IS_SANITIZED:
+        pytest.skip("AddressSanitizer takes the signal")
     with started(sys.executable, *RUN, "-o", "out", "-c", with_jobs(source)) as process:
         wait_until(shows_stuck)
         process.send_signal(death)

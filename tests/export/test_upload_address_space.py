@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import platform
 import socketserver
 import tempfile
@@ -10,12 +9,12 @@ import threading
 
 import pytest
 from receivers import Identity, Receiver, address
-from support import TIMEOUT, WITH_HELPERS, run, run_code
+from support import IS_SANITIZED, TIMEOUT, WITH_HELPERS, run, run_code
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(
-        platform.libc_ver()[0] != "glibc" or "asan" in os.environ.get("LD_PRELOAD", ""),
+        platform.libc_ver()[0] != "glibc" or IS_SANITIZED,
         reason="needs glibc's malloc()",
     ),
 ]

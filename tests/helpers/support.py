@@ -15,6 +15,7 @@ ROOT = HELPERS.parent.parent
 
 # Only a hang should reach this, however busy the machine.
 TIMEOUT = 120
+IS_SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 
 WITH_HELPERS = {"PYTHONPATH": HELPERS}  # for a child that imports this folder's modules
 

@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
-from support import ROOT, dead_agent, messages, run, run_python
+from support import IS_SANITIZED, ROOT, dead_agent, messages, run, run_python
 
 from ddprof_native import Profile
 from ddprof_native._pytest.fake_agent import LoopbackAgent
@@ -259,5 +259,6 @@ def test_forks_and_exits_from_c_in_the_middle_of_https_uploads(tls_agent):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer holds freed memory back")
 def test_a_long_run_in_brief_accounts_for_every_window():
     run_python(ROOT / "tests/soak/soak.py", 3)

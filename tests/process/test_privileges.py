@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
-from support import WITH_HELPERS, run_python
+from support import IS_SANITIZED, WITH_HELPERS, run_python
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -150,7 +150,7 @@ ADDRESS_SPACE = """
 """
 
 
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it reserves terabytes")
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer reserves terabytes")
 @pytest.mark.parametrize("memory", [False, True])
 def test_writing_files_reserves_little_address_space(memory, tmp_path):
     source = ADDRESS_SPACE.format(memory=memory)
@@ -160,7 +160,7 @@ def test_writing_files_reserves_little_address_space(memory, tmp_path):
     assert int(grown) < 32  # one of glibc's arenas is 64 MiB
 
 
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it reserves terabytes")
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer reserves terabytes")
 def test_a_deep_stack_that_there_was_no_room_to_copy_is_read_once_there_is():
     source = """
         import resource, threading

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import gc
-import os
 import sys
 import threading
 import types
@@ -23,7 +22,7 @@ from sampling import (
     share,
     wait_ticks,
 )
-from support import TIMEOUT, burn, run_code
+from support import IS_SANITIZED, TIMEOUT, burn, run_code
 
 from ddprof_native import Profile, clear_trace_context, labels, record, set_trace_context
 
@@ -404,7 +403,7 @@ def test_a_forked_child_keeps_its_context_and_can_set_another(ddprof_agent):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it holds freed memory back")
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer holds freed memory back")
 def test_a_million_distinct_spans_and_labels_leave_memory_flat(tmp_path):
     source = """
         from ddprof_native import Profiler, labels, set_trace_context

@@ -75,6 +75,18 @@ def test_long_requests_take_no_cpu_from_short_ones(cpu_timers):
     assert shares == pytest.approx([1, 1], abs=0.14)
 
 
+@pytest.mark.slow
+@pytest.mark.timing
+@pytest.mark.skipif(not os.path.exists("/proc/self/sched"), reason="the kernel does not say")
+def test_without_timers_a_thread_that_waits_for_a_core_gets_no_cpu_sample():
+    """It has a third of the core, and seems to be running at every tick."""
+    with on_one_core(), services.rivals(), record(rate=100, cpu_timers=False) as recording:
+        burn(1.5)
+
+    profile = recording.profile
+    assert 0.2 < profile.total("cpu-samples") / profile.total("wall-samples") < 0.7
+
+
 @needs_timers
 @pytest.mark.slow
 @pytest.mark.parametrize("workload", ["calls", "generators", "tasks"])
