@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.cost.cases import closing, hooks, idle, memory, startup, throughput, ticks
+from benchmarks.cost.cases import closing, hooks, idle, memory, startup, throughput, ticks, timers
 from benchmarks.cost.options import Options
 from benchmarks.harness import subprocesses, tables, targets
 from benchmarks.harness.arguments import add_list, positive
@@ -18,6 +18,7 @@ from benchmarks.harness.workloads import WORKLOADS
 
 CASES = {
     "ticks": ticks.run,
+    "timers": timers.run,
     "closing": closing.run,
     "throughput": throughput.run,
     "hooks": hooks.run,

@@ -11,7 +11,7 @@
 #include "os/clock.h"
 
 enum {
-    KEPT_REQUESTS = 128
+    KEPT_JOBS = 128
 };
 
 typedef struct {
@@ -70,15 +70,22 @@ static request_handle request_of(const Job *job)
     return request_handle_of(values, types);
 }
 
-/* A sampler reads an ended job's span and labels at its next tick, by when the request is often
- * over. So those of the latest jobs are kept. */
-static void keep_request(const Job *job, uint64_t number)
+/* A sampler reads an ended job's origin, span and labels at its next tick, by when the request is
+ * often over. So those of the latest jobs are kept. */
+static void keep_for_sampler(const Job *job)
 {
-    static _Atomic(PyObject *) kept[KEPT_REQUESTS][CONTEXT_VARIABLES];
+    static struct {
+        _Atomic(origin *) submitted_from;
+        _Atomic(PyObject *) context_values[CONTEXT_VARIABLES];
+    } kept[KEPT_JOBS];
+    static _Atomic size_t count;
+    size_t oldest = count++ % KEPT_JOBS;
+    origin *from = origin_retain(job->submitted_from);
+    origin_release(atomic_exchange(&kept[oldest].submitted_from, from));
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         PyObject *value = Py_XNewRef(job->context_values[i]);
-        PyObject *oldest = atomic_exchange(&kept[number % KEPT_REQUESTS][i], value);
-        Py_XDECREF(oldest);
+        value = atomic_exchange(&kept[oldest].context_values[i], value);
+        Py_XDECREF(value);
     }
 }
 
@@ -129,9 +136,7 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
      * neither, and its samples were its thread's. */
     if (running.group.kind != 0 && is_listed(thread, number)) {
         ended_jobs_add(&(ended_job){running, current_thread_address(), thread, clock_own_cpu_ns()});
-        if (running.request.hash != 0) {
-            keep_request(job, number);
-        }
+        keep_for_sampler(job);
     }
     running_jobs_leave(thread, number);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {

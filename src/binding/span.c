@@ -147,20 +147,21 @@ static PyObject *span_new_for_tracer(PyTypeObject *Py_UNUSED(type), PyObject *ar
     return (PyObject *)span;
 }
 
-static void span_dealloc(PyObject *self)
-{
-    const span_record *record = &((Span *)self)->record;
-    const uintptr_t held[] = {record->parent, record->root, record->type, record->endpoint};
-    for (size_t i = 0; i < sizeof held / sizeof *held; i++) {
-        Py_XDECREF((PyObject *)held[i]);
-    }
-    PyObject_Free(self);
-}
-
 static void replace_string(_Atomic uintptr_t *field, PyObject *string)
 {
     PyObject *kept = PyUnicode_CheckExact(string) ? Py_NewRef(string) : NULL;
     Py_XDECREF((PyObject *)atomic_exchange(field, (uintptr_t)kept));
+}
+
+static void span_dealloc(PyObject *self)
+{
+    span_record *record = &((Span *)self)->record;
+    /* A sampler can still read a freed span, and must not follow it to whatever text comes next. */
+    replace_string(&record->type, Py_None);
+    replace_string(&record->endpoint, Py_None);
+    Py_XDECREF((PyObject *)record->parent);
+    Py_XDECREF((PyObject *)record->root);
+    PyObject_Free(self);
 }
 
 static PyObject *span_describe(PyObject *self, PyObject *args)

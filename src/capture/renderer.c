@@ -202,7 +202,7 @@ stack_id render_suspended_task(renderer *r, const task_node *task, const loop_pr
 stack_id render_unsampled_job(renderer *r, const origin *from)
 {
     render_marker(r, MARKER_UNATTRIBUTED);
-    if (r->config.stitch && from != NULL) {
+    if (r->config.stitch) {
         render_submitter(r, from);
     }
     return finish_stack(r);

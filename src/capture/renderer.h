@@ -41,7 +41,7 @@ void renderer_free(renderer *r);
 stack_id render_thread(renderer *r, const thread_capture *capture, const loop_prefix *prefix);
 stack_id render_suspended_task(renderer *r, const task_node *task, const loop_prefix *prefix);
 
-/* <unattributed>, under the job's submitter. `from` may be NULL. */
+/* <unattributed>, under the job's submitter. */
 stack_id render_unsampled_job(renderer *r, const origin *from);
 
 /* Brings `prefix` up to date, and returns whether it has changed. */

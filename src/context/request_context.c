@@ -145,6 +145,11 @@ static const void *record_in(int variable, uintptr_t object, uintptr_t type)
     return slot != NULL && type == slot->type ? (const char *)object + slot->offset : NULL;
 }
 
+static uint64_t hash_of_ids(const uint64_t trace_id[2], uint64_t span_id)
+{
+    return hash_mix(hash_mix(trace_id[0], trace_id[1]), span_id);
+}
+
 request_handle request_handle_of(const uintptr_t values[CONTEXT_VARIABLES],
                                  const uintptr_t types[CONTEXT_VARIABLES])
 {
@@ -160,7 +165,8 @@ request_handle request_handle_of(const uintptr_t values[CONTEXT_VARIABLES],
     return (request_handle){
         .objects = {[SPAN_VARIABLE] = span != NULL ? address : 0,
                     [LABELS_VARIABLE] = has_labels ? values[LABELS_VARIABLE] : 0},
-        .hash = (span != NULL ? span->span_id : 0) ^ (has_labels ? labels->hash : 0),
+        .hash = (span != NULL ? hash_of_ids(span->trace_id, span->span_id) : 0) ^
+                (has_labels ? labels->hash : 0),
     };
 }
 
@@ -173,7 +179,7 @@ void request_handle_read(snapshot *snap, const request_handle *handle, request_c
     if (span != 0) {
         const context_slot *slot = announced[SPAN_VARIABLE];
         read_span(snap, slot, span, copy_record(snap, slot, span, sizeof(span_record)), out);
-        hash ^= out->span != 0 ? out->span_id : 0;
+        hash ^= out->span != 0 ? hash_of_ids(out->trace_id, out->span_id) : 0;
     }
     if (labels != 0) {
         out->labels = read_labels(snap, announced[LABELS_VARIABLE], labels);

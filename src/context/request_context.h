@@ -84,7 +84,7 @@ bool span_has_ended(snapshot *snap, uintptr_t span);
 /* The span and the labels that a job started with, for a sampler to read after it has ended. */
 typedef struct {
     uintptr_t objects[CONTEXT_VARIABLES];
-    uint64_t hash; /* of the span's id and the labels; 0 for neither */
+    uint64_t hash; /* of the span's ids and the labels; 0 for neither */
 } request_handle;
 
 /* The caller has a reference to each of the variables' values. 0 stands for none. */

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     int64_t cpu_ns;
     account_id pool;
-    stack_id stack;
+    stack_id stack;       /* a kind of job's, which serves its members; STACK_OVERFLOW for none */
     labels_id labels;     /* LABELS_NONE until it is described */
     int64_t described;    /* a pool's members */
     int64_t described_ns; /* and their CPU at that moment */
@@ -93,28 +93,38 @@ void account_add(cpu_accounts *set, account_id id, int64_t cpu_ns)
     }
 }
 
-void account_describe(cpu_accounts *set, account_id id, stack_id stack, labels_id labels)
+void account_set_labels(cpu_accounts *set, account_id id, labels_id labels)
 {
-    account *a = id != ACCOUNT_NONE ? account_at(set, id) : NULL;
-    if (a != NULL && !a->is_pool) {
-        a->stack = stack;
-        a->labels = labels;
-        account_at(set, a->pool)->described++;
-        account_at(set, a->pool)->described_ns += a->cpu_ns;
+    if (id != ACCOUNT_NONE && !account_at(set, id)->is_pool) {
+        account_at(set, id)->labels = labels;
     }
 }
 
-bool account_needs_description(const cpu_accounts *set, account_id id, int64_t period_ns)
+void account_set_stack_of_kind(cpu_accounts *set, account_id id, stack_id stack)
+{
+    if (id != ACCOUNT_NONE && account_at(set, id)->pool >= FIRST_KEYED) {
+        account_at(set, account_at(set, id)->pool)->stack = stack;
+    }
+}
+
+bool account_claim_description(cpu_accounts *set, account_id id, int64_t period_ns)
 {
     const account *a = id != ACCOUNT_NONE ? account_at(set, id) : NULL;
     if (a == NULL || a->is_pool || a->labels != LABELS_NONE) {
         return false;
     }
+    account *kind = account_at(set, a->pool);
+    if (a->cpu_ns >= SAMPLES_TO_STAND_ALONE * period_ns) {
+        return true;
+    }
     /* With a margin, as a timer's sample stands for four periods where ticks are fast. */
-    const account *kind = account_at(set, a->pool);
-    return a->cpu_ns >= SAMPLES_TO_STAND_ALONE * period_ns ||
-           (kind->described < MAX_DESCRIBED_OF_A_KIND &&
-            kind->described_ns < period_ns * 4 * SAMPLES_FOR_A_POOL);
+    if (kind->described >= MAX_DESCRIBED_OF_A_KIND ||
+        kind->described_ns >= period_ns * 4 * SAMPLES_FOR_A_POOL) {
+        return false;
+    }
+    kind->described++;
+    kind->described_ns += a->cpu_ns;
+    return true;
 }
 
 void account_note_ended(cpu_accounts *set, account_id id)
@@ -236,10 +246,11 @@ static void add_unattributed(cpu_accounts *set, window *win)
                              ? take_share(&a->rest_ns, &a->group.cpu_ns, member->own.cpu_ns)
                              : 0;
         if (cpu_ns > 0) {
-            bool is_described = member->labels != LABELS_NONE;
+            stack_id stack = (member->is_pool ? member : account_at(set, member->pool))->stack;
             sample unsampled = {
-                .stack = is_described ? member->stack : marker_stack(win, MARKER_UNATTRIBUTED),
-                .labels = is_described ? member->labels : labels_of_state(win, STATE_UNKNOWN),
+                .stack = stack != STACK_OVERFLOW ? stack : marker_stack(win, MARKER_UNATTRIBUTED),
+                .labels = member->labels != LABELS_NONE ? member->labels
+                                                        : labels_of_state(win, STATE_UNKNOWN),
                 .values[VALUE_CPU_TIME] = cpu_ns,
             };
             window_add(win, GROUP_TIME, &unsampled);

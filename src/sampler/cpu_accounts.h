@@ -32,11 +32,14 @@ account_id account_of_job(cpu_accounts *set, job_group group);
 /* `cpu_ns` is negative for the part of a thread's CPU that was a job's. */
 void account_add(cpu_accounts *set, account_id id, int64_t cpu_ns);
 
-/* For its <unattributed> sample, should it need one. */
-void account_describe(cpu_accounts *set, account_id id, stack_id stack, labels_id labels);
+/* These describe an <unattributed> sample, should the account need one. Jobs of one kind were
+ * submitted from the same frames, so they share a stack. */
+void account_set_labels(cpu_accounts *set, account_id id, labels_id labels);
+void account_set_stack_of_kind(cpu_accounts *set, account_id id, stack_id stack);
 
-/* Describing a job takes system calls, so this is false once it is sure to share in samples. */
-bool account_needs_description(const cpu_accounts *set, account_id id, int64_t period_ns);
+/* Whether to describe this job now, which takes system calls. Small jobs of one kind have an
+ * allowance, as their pool soon has samples enough for them all. */
+bool account_claim_description(cpu_accounts *set, account_id id, int64_t period_ns);
 
 /* A thread's clock cannot be read once it has ended, so its samples may stand for more. */
 void account_note_ended(cpu_accounts *set, account_id id);

@@ -131,8 +131,8 @@ void sampled_thread_record_own_samples(sampled_thread *t, window *win, uint64_t 
 
 void sampled_thread_describe_account(sampled_thread *t, window *win, threads_shared *shared)
 {
-    account_describe(&shared->accounts, t->account, marker_stack(win, MARKER_UNATTRIBUTED),
-                     labels_of_thread(win, &t->labels, STATE_UNKNOWN));
+    account_set_labels(&shared->accounts, t->account,
+                       labels_of_thread(win, &t->labels, STATE_UNKNOWN));
 }
 
 void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *shared, moment until)

@@ -37,8 +37,11 @@ static void describe_job(sampled_thread *t, window *win, threads_shared *shared,
                                     : labels_of_state(win, STATE_UNKNOWN)};
     labels_set_origin(&worker, from);
     labels_id labels = labels_of_sample(win, &worker, STATE_UNKNOWN, NULL, false, &request);
-    account_describe(&shared->accounts, account, render_unsampled_job(shared->renderer, from),
-                     labels);
+    account_set_labels(&shared->accounts, account, labels);
+    if (from != NULL) {
+        account_set_stack_of_kind(&shared->accounts, account,
+                                  render_unsampled_job(shared->renderer, from));
+    }
 }
 
 void thread_cpu_charge_ended_job(sampled_thread *t, const tick_state *tick, threads_shared *shared,
@@ -56,7 +59,7 @@ void thread_cpu_charge_ended_job(sampled_thread *t, const tick_state *tick, thre
     account_id account = account_of_job(accounts, ended->job.group);
     account_add(accounts, account, cpu_ns);
     account_add(accounts, account_of_thread(accounts, ended->thread_id), -cpu_ns);
-    if (account_needs_description(accounts, account, tick->period_ns)) {
+    if (account_claim_description(accounts, account, tick->period_ns)) {
         describe_job(t, tick->win, shared, account, &ended->job);
     }
     if (t != NULL) {

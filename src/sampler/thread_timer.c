@@ -13,6 +13,7 @@ enum {
     KERNEL_TICKS_TO_JUDGE = 64,
     LEAST_PERIODS_TO_CALIBRATE = 8,
     MOST_PERIODS_TO_CALIBRATE = 128,
+    MOST_PERIODS_UNCONFIRMED = 8,
 };
 
 #define WAKING_NS (10 * NS_PER_US) /* from getting the core to the start of a tick */
@@ -134,6 +135,7 @@ static int64_t weigh_sighting(thread_timer *t, const tick_state *tick, int64_t g
         t->sampled_ns /= 2;
     }
     t->clocked_ns += gained_ns;
+    t->unconfirmed_ns += gained_ns;
     return (int64_t)ceil(scale * (double)t->offered_ns);
 }
 
@@ -168,18 +170,21 @@ int64_t thread_timer_take_sighting(thread_timer *t, const tick_state *tick, int3
                              t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
     t->sampled_ns += t->offered_ns;
     if (!is_seen_too_often) {
+        t->unconfirmed_ns = 0;
         return weight_ns;
     }
     int64_t now_ns;
-    int64_t waited_ns;
-    if (clock_thread_cpu_ns(tid, &now_ns) && now_ns != clock_ns) {
-        return t->offered_ns;
-    }
-    if (!sched_time_off_core(tid, &waited_ns)) {
+    int64_t waited_ns = 0;
+    bool is_running = clock_thread_cpu_ns(tid, &now_ns) && now_ns != clock_ns;
+    if (!is_running && !sched_time_off_core(tid, &waited_ns)) {
         return weight_ns;
     }
-    int64_t awake_ns = clock_monotonic_ns() - tick->now.ns + WAKING_NS;
-    return llabs(waited_ns) <= awake_ns ? t->offered_ns : 0;
+    if (llabs(waited_ns) <= clock_monotonic_ns() - tick->now.ns + WAKING_NS) {
+        t->unconfirmed_ns = 0;
+        return t->offered_ns;
+    }
+    /* Under a small CPU quota every tick comes as the process resumes, and none is confirmed. */
+    return t->unconfirmed_ns > MOST_PERIODS_UNCONFIRMED * tick->period_ns ? weight_ns : 0;
 }
 
 void thread_timer_note_signal(thread_timer *t, int64_t weight_ns)

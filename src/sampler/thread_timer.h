@@ -23,7 +23,8 @@ typedef struct {
     /* Its recent CPU, by its clock and by its samples, whichever way those are being taken. */
     int64_t clocked_ns;
     int64_t sampled_ns;
-    int64_t offered_ns; /* what a sighting at this tick would add to that */
+    int64_t offered_ns;     /* what a sighting at this tick would add to that */
+    int64_t unconfirmed_ns; /* its CPU since it was last known to be on a core */
 } thread_timer;
 
 /* Call for a thread that is younger than the sampler. */

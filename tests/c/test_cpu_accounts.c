@@ -88,6 +88,42 @@ static void test_an_account_is_large_by_its_samples_and_not_by_periods(void)
     window_free(win);
 }
 
+static account_id job_with(cpu_accounts *set, uint64_t submitter, int64_t cpu_ns)
+{
+    account_id account = account_of_job(set, (job_group){.kind = 1, .submitter = submitter});
+    account_add(set, account, cpu_ns);
+    return account;
+}
+
+static void test_a_long_job_leaves_short_ones_their_descriptions(void)
+{
+    cpu_accounts set = {0};
+    CHECK(account_claim_description(&set, job_with(&set, 1, 1000 * PERIOD_NS), PERIOD_NS));
+    CHECK(account_claim_description(&set, job_with(&set, 2, PERIOD_NS / 10), PERIOD_NS));
+    cpu_accounts_reset(&set);
+}
+
+static void test_jobs_beyond_the_allowance_share_the_stack_of_their_kind(void)
+{
+    cpu_accounts set = {0};
+    window *win = window_new(false);
+    int described = 0;
+    for (uint64_t submitter = 0; submitter < 2000; submitter++) {
+        account_id account = job_with(&set, submitter, 50 * NS_PER_US);
+        if (account_claim_description(&set, account, PERIOD_NS)) {
+            account_set_stack_of_kind(&set, account, marker_stack(win, TEXT("submitter")));
+            described++;
+        }
+    }
+
+    cpu_accounts_settle(&set, win, PERIOD_NS, 0);
+
+    CHECK_EQ(described, 1024);
+    CHECK_EQ(cpu_of(win, "submitter"), 100 * NS_PER_MS);
+    cpu_accounts_reset(&set);
+    window_free(win);
+}
+
 static void add_random_account(cpu_accounts *set, window *win, uint64_t *random, int64_t *total_ns)
 {
     uint64_t key = random_next(random);
@@ -133,6 +169,8 @@ int main(void)
     RUN(test_a_large_account_is_exact_and_small_ones_share_their_samples);
     RUN(test_one_sample_does_not_stand_for_everything);
     RUN(test_an_account_is_large_by_its_samples_and_not_by_periods);
+    RUN(test_a_long_job_leaves_short_ones_their_descriptions);
+    RUN(test_jobs_beyond_the_allowance_share_the_stack_of_their_kind);
     RUN(test_the_total_is_the_accounts_and_what_they_took_of_the_spare);
     return 0;
 }

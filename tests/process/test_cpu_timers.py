@@ -17,7 +17,7 @@ from libraries import build_library
 from oracles.go_pprof import GO
 from processes import started
 from sampling import cpu
-from support import HELPERS, messages, run, run_python
+from support import HELPERS, IS_SANITIZED, messages, run, run_python
 
 from ddprof_native import Profile
 
@@ -593,6 +593,7 @@ def test_a_thread_that_waits_in_io_uring_has_no_timer(check, neighbours):
     """)
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="its reports need the sampler to share descriptors")
 def test_under_a_containers_filter_the_handler_takes_no_descriptor(check):
     check("""
         seccomp.refuse("EPERM", ["capset"])

@@ -4,11 +4,13 @@ import asyncio
 import collections
 import contextlib
 import os
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from processes import started_code
 from sampling import MS, burn_ticks, cpu, inside, label_values, names, of_thread, wall
 from support import WITH_HELPERS, burn, run_code, until
 from timers import KERNEL_HZ
@@ -85,6 +87,35 @@ def test_without_timers_a_thread_that_waits_for_a_core_gets_no_cpu_sample():
 
     profile = recording.profile
     assert 0.2 < profile.total("cpu-samples") / profile.total("wall-samples") < 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.timing
+def test_without_timers_a_throttled_thread_keeps_its_cpu_samples():
+    """As under a small CPU quota, each tick comes just as the process resumes."""
+    source = """
+        import os
+        from support import burn
+        from ddprof_native import record
+
+        def later():
+            burn(0.15)
+
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        with record(rate=100, cpu_timers=False) as recording:
+            print("started")
+            burn(0.15)
+            later()
+        print(recording.profile.filter(function="later").total("cpu-time"))
+    """
+    with started_code(source, env=WITH_HELPERS) as process:
+        process.stdout.readline()
+        while process.poll() is None:
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.03)
+            process.send_signal(signal.SIGCONT)
+            time.sleep(0.003)
+        assert int(process.stdout.read()) > 50 * MS
 
 
 @needs_timers
@@ -201,7 +232,33 @@ def test_jobs_that_no_sample_saw_still_give_their_cpu_to_their_origins(requests)
         assert sample.labels["origin task name"] == f"request {number}"
     last = jobs.filter(labels={"span id": requests})
     assert cpu(last) == pytest.approx(true_ns[requests], abs=0.5 * MS)
-    assert len(labelled) >= min(requests, 10)
+    assert len(labelled) >= min(requests, 100)
+    assert cpu(jobs) == pytest.approx(sum(true_ns.values()), rel=0.3)
+
+
+def test_jobs_that_end_together_each_keep_their_origin():
+    async def handle():
+        await asyncio.to_thread(burn, 0.0002)
+
+    async def main():
+        await asyncio.gather(*(asyncio.create_task(handle(), name=name) for name in tasks))
+
+    tasks = {f"request {number}" for number in range(100)}
+    with record(rate=1, cpu_timers=False) as recording:
+        asyncio.run(main())
+
+    jobs = inside(recording.profile, handle).filter(function="<executor>")
+    assert {sample.labels.get("origin task name") for sample in jobs.samples} == tasks
+
+
+def test_jobs_of_traces_with_the_same_span_id_stay_apart():
+    with record(rate=1, cpu_timers=False) as recording, ThreadPoolExecutor(1) as pool:
+        for trace in range(1, 21):
+            with set_trace_context(trace, 1):
+                pool.submit(burn, 0.001).result()
+
+    samples = recording.profile.samples
+    assert len({each.labels["trace id"] for each in samples if "trace id" in each.labels}) == 20
 
 
 @pytest.mark.parametrize("timeline", [True, False])
