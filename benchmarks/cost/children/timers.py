@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import random
 import time
+from collections.abc import Callable
 
 from ddprof_native import Profiler
 
@@ -46,17 +47,20 @@ async def _loop(seconds: float) -> None:
     await asyncio.gather(*(_take_steps(time.monotonic() + seconds) for _ in range(20)))
 
 
+_PROGRAMS: dict[str, Callable[[float], None]] = {
+    "busy": _work,
+    "thread": _thread,
+    "pool": lambda seconds: asyncio.run(_pool(seconds)),
+    "loop": lambda seconds: asyncio.run(_loop(seconds)),
+}
+
+
 def cost(name: str, cpu_timers: bool, warm_up: float, seconds: float) -> float:
     """Microseconds of the sampler and the handlers, in each 10 ms."""
-    program = {
-        "busy": _work,
-        "thread": _thread,
-        "pool": lambda seconds: asyncio.run(_pool(seconds)),
-        "loop": lambda seconds: asyncio.run(_loop(seconds)),
-    }[name]
+    program = _PROGRAMS[name]
     with Profiler(output_prefix="profile", cpu_timers=cpu_timers) as profiler:
         program(warm_up)
         before_ns, start_ns = profiler.stats()["sampler_cpu_ns"], time.monotonic_ns()
         program(seconds)
-        used_ns = profiler.stats()["sampler_cpu_ns"] - before_ns
+        used_ns: int = profiler.stats()["sampler_cpu_ns"] - before_ns
         return 1e4 * used_ns / (time.monotonic_ns() - start_ns)
