@@ -41,8 +41,8 @@ void stderr_write_if_room(const char *bytes, size_t size)
 
 void descriptors_make_private(void)
 {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* their reports need stderr   \
-                                                                     */
+    /* The sanitizers' reports need stderr. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
     const unsigned unshare_first = 2; /* CLOSE_RANGE_UNSHARE, which older headers lack */
     this_thread()->has_private_descriptors =
         (sandbox_last_answer().safe_calls & CALL_CLOSE_RANGE) &&

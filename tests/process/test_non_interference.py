@@ -32,7 +32,12 @@ def profiled(ddprof_agent):
 @pytest.mark.parametrize(
     ("handler", "status", "report"),
     [
-        ("faulthandler.enable()", -signal.SIGSEGV, "Fatal Python error: Segmentation fault"),
+        pytest.param(
+            "faulthandler.enable()",
+            -signal.SIGSEGV,
+            "Fatal Python error: Segmentation fault",
+            marks=pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer takes the signal"),
+        ),
         ("libc.signal(signal.SIGSEGV, libc._exit)", signal.SIGSEGV, ""),
     ],
 )
@@ -106,6 +111,7 @@ def test_switching_on_changes_no_mask_descriptor_or_variable_and_only_two_handle
     assert (on.stdout, on.stderr) == (off.stdout, "")
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="its reports need the sampler to share descriptors")
 def test_the_sampler_neither_takes_a_descriptors_number_nor_keeps_one_open(profiled):
     source = """
         import ctypes
