@@ -148,6 +148,22 @@ def test_quick_generators_keep_their_cpu_and_their_wall_time():
         assert (leaves["source"] + leaves["filter"]) / work.total(kind) > 0.56, leaves
 
 
+@needs_timers
+def test_the_work_before_a_functions_first_line_is_its_own():
+    cells = ", ".join(f"v{i}" for i in range(200))
+    scope = {}
+    exec(f"def make_cells():\n    return id(0)\n    {cells} = lambda: ({cells})", scope)
+    with record(rate=KERNEL_HZ) as recording:
+        end = time.thread_time() + 200 / KERNEL_HZ
+        while time.thread_time() < end:
+            for _ in range(100):
+                scope["make_cells"]()
+    leaves = [(s.frames[-1], s.values["cpu-time"]) for s in recording.profile.samples if s.frames]
+    at_def = sum(ns for leaf, ns in leaves if (leaf.name, leaf.line) == ("make_cells", 1))
+    # Making the cells is about half of the time. Freeing them is the rest.
+    assert at_def / cpu(recording.profile) > 0.2
+
+
 def test_a_system_call_that_outlasts_many_kernel_ticks_keeps_its_cpu():
     def in_kernel():
         os.urandom(8 << 20)

@@ -135,6 +135,9 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
         }
         if (!is_stopped) {
             check_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
+        } else if (i == 0 && !frame_has_started(&frame) && !is_constructor_shim(frame.at.code)) {
+            /* Making its cells or its generator is a function's own work. Show it at its `def`. */
+            frame.at.unit = (int32_t)frame.at.code->first_traceable;
         }
         if (frame_has_started(&frame)) {
             stack->frames[stack->depth++] = frame;

@@ -169,12 +169,6 @@ void check_awaits(py_stack *stack, bool is_late)
     stack->was_skewed = stack->is_skewed;
 }
 
-/* From 3.13, the caller of __init__ can be a shim frame that by design never starts. */
-static bool is_constructor_shim(const code_info *code)
-{
-    return code->first_traceable + 2 >= code->units;
-}
-
 /* A chunk's frames are contiguous. A gap means either that the walk followed a pointer in C stack
  * memory that had been reused, or that a frame which has returned is running a finalizer. */
 static void check_spacing(py_stack *stack, const thread_state *thread, const stack_frame *frame,

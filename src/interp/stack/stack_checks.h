@@ -40,6 +40,12 @@ static inline bool frame_has_started(const stack_frame *frame)
     return frame->in_generator || frame->at.unit >= (int64_t)frame->at.code->first_traceable;
 }
 
+/* From 3.13, the caller of __init__ can be a shim frame that by design never starts. */
+static inline bool is_constructor_shim(const code_info *code)
+{
+    return code->first_traceable + 2 >= code->units;
+}
+
 /* Call check_frame() for each frame from the leaf, before adding it to the stack, and then
  * check_root() once. *next_in_chunk starts at 0. */
 void check_frame(py_stack *stack, const thread_state *thread, const stack_frame *frame,
