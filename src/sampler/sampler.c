@@ -172,6 +172,7 @@ static void take_tick(sampler *s, bool closing)
 {
     tick_state *tick = &s->tick;
     tick->previous = tick->now;
+    tick->sightings = 0;
     tick->now = (moment){clock_monotonic_ns(), tick->now.tick + 1};
     safe_reader_recheck(&s->reader.memory);
     code_cache_trim(s->reader.codes);

@@ -14,6 +14,7 @@ enum {
     LEAST_PERIODS_TO_CALIBRATE = 8,
     MOST_PERIODS_TO_CALIBRATE = 128,
     MOST_PERIODS_UNCONFIRMED = 8,
+    SIGHTINGS_TRUSTED = 4, /* at one tick */
 };
 
 #define WAKING_NS (10 * NS_PER_US) /* from getting the core to the start of a tick */
@@ -162,14 +163,15 @@ int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread th
 }
 
 /* Long work waits for a core more than short work does, which scaling does not mend. So a thread
- * that is seen too often counts only when the kernel confirms that it had a core. */
+ * that is seen too often counts only when the kernel confirms that it had a core. So does one of
+ * many that are seen at once, as when an event wakes them all. */
 int64_t thread_timer_take_sighting(thread_timer *t, const tick_state *tick, int32_t tid,
                                    int64_t clock_ns, int64_t weight_ns)
 {
-    bool is_seen_too_often = t->timer == NULL && is_calibrated(t, tick) &&
-                             t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
+    bool is_seen_too_often =
+        is_calibrated(t, tick) && t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
     t->sampled_ns += t->offered_ns;
-    if (!is_seen_too_often) {
+    if (t->timer != NULL || (!is_seen_too_often && tick->sightings <= SIGHTINGS_TRUSTED)) {
         t->unconfirmed_ns = 0;
         return weight_ns;
     }

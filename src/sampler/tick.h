@@ -15,6 +15,7 @@ typedef struct {
     int64_t period_ns;
     int64_t unix_minus_monotonic_ns;
     window *win;
+    uint32_t sightings; /* threads that have seemed to be on a core at this tick */
 
     /* Since the start. */
     uint64_t samples;
