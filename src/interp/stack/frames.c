@@ -117,6 +117,14 @@ static bool walk_frames(snapshot *snap, const thread_state *thread, chunk curren
     return address != 0 || has_valid_root(stack, thread);
 }
 
+/* A frame that C is still entering may have a stale link, and so pass for the root. A real root has
+ * no frame below it in the chunk. */
+static bool is_false_root(const stack_frame *frame, const thread_state *thread)
+{
+    return !frame_has_started(frame) && frame->address > thread->chunk + sizeof(_PyStackChunk) &&
+           frame->address < thread->chunk_limit;
+}
+
 static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,
                               bool is_stopped, py_stack *stack)
 {
@@ -132,6 +140,9 @@ static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_st
         if (!code_position_of(codes, snap, frame.copy, &frame.at)) {
             stack->reaches_root = false;
             return snapshot_is_full(snap) && stack->depth > 0;
+        }
+        if (i + 1 == linked && stack->reaches_root && is_false_root(&frame, thread)) {
+            return false;
         }
         if (!is_stopped) {
             check_frame(stack, thread, &frame, i > 0 ? &callee : NULL, &next_in_chunk);
