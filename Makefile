@@ -12,7 +12,7 @@
 #   make bench-reports  measure each report's time and memory on 100,000 and 1,000,000 samples
 #   make accuracy   compare profiles with the truth, beside the same peers; ARGS likewise
 #   make programs   install the real programs that it profiles
-#   make servers    install gunicorn, uvicorn, uWSGI, gevent, Celery and joblib, for `make test`
+#   make servers    install gunicorn, uvicorn, uWSGI, Celery and joblib, for `make test`
 #   make tracers    install ddtrace and OpenTelemetry, likewise
 #   make peers      install those, Datadog's test agent and pyroscope-io, to compare uploads
 #   make browser    install headless Chromium and its driver, likewise

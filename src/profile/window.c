@@ -207,12 +207,12 @@ labels_id window_labels(window *win, labels_id parent, const label *labels, size
     if (count == 0) {
         return parent;
     }
-    uint32_t id = add_set(win, parent & ~LABELS_CUT, labels, count);
+    uint32_t id = add_set(win, parent & ~LABELS_FLAGS, labels, count);
     if (id == INTERN_FULL) {
         win->losses.labels++;
         return parent | LABELS_CUT;
     }
-    return id | (parent & LABELS_CUT);
+    return id | (parent & LABELS_FLAGS);
 }
 
 /* The set's first ancestor, marked as cut unless that is the set itself. */

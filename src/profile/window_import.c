@@ -58,7 +58,7 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
 static void import_endpoint(window *to, const window *from, labels_id id)
 {
     stored_label labels[MAX_STORED_LABELS];
-    size_t count = from->root_key != 0 ? window_labels_at(from, id, labels) : 0;
+    size_t count = from->root_key != 0 ? window_labels_at(from, id & ~LABELS_FLAGS, labels) : 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t root = (uint64_t)labels[i].number;
         string_id name = labels[i].key == from->root_key ? window_endpoint_of(from, root) : 0;
@@ -74,7 +74,7 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
     labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
     size_t count = 0;
     labels_id imported = LABELS_NONE;
-    for (labels_id set = id & ~LABELS_CUT; set != LABELS_NONE;) {
+    for (labels_id set = id & ~LABELS_FLAGS; set != LABELS_NONE;) {
         labels_id found;
         if (find_imported(importer, OF_LABELS, set, &found)) {
             imported = found;
@@ -88,14 +88,14 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
         imported = remember(importer, OF_LABELS, set, import_set(to, from, set, imported));
     }
     import_endpoint(to, from, id);
-    return imported | (id & LABELS_CUT);
+    return imported | (id & LABELS_FLAGS);
 }
 
 labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent)
 {
     labels_id sets[MAX_LABELS]; /* innermost first */
     size_t count = 0;
-    for (labels_id set = id & ~LABELS_CUT; set != LABELS_NONE;
+    for (labels_id set = id & ~LABELS_FLAGS; set != LABELS_NONE;
          set = window_set_at(from, set, &(size_t){0})->parent) {
         sets[count++] = set;
     }
@@ -103,7 +103,7 @@ labels_id window_import_labels_onto(window *to, const window *from, labels_id id
         parent = import_set(to, from, sets[--count], parent);
     }
     import_endpoint(to, from, id);
-    return parent | (id & LABELS_CUT);
+    return parent | (id & LABELS_FLAGS);
 }
 
 void window_importer_reset(window_importer *importer)

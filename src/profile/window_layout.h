@@ -5,6 +5,7 @@
 
 /* overflow=labels is a bit of the id, so that a full table needs no room to say that it is full. */
 #define LABELS_CUT (UINT32_C(1) << 31)
+#define LABELS_FLAGS (LABELS_CUT | LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)
 
 /* Interned when a window is made, in this order after the empty string. */
 enum {
@@ -14,7 +15,7 @@ enum {
 
 /* The start of a label set, which its own labels follow. */
 typedef struct {
-    labels_id parent;   /* never has LABELS_CUT */
+    labels_id parent;   /* never has LABELS_FLAGS */
     uint32_t inherited; /* how many labels the parents hold */
 } set_header;
 
@@ -67,7 +68,7 @@ struct window {
 static inline const set_header *window_set_at(const window *win, labels_id id, size_t *count)
 {
     size_t size;
-    const set_header *set = intern_table_key(&win->tables.label_sets, id & ~LABELS_CUT, &size);
+    const set_header *set = intern_table_key(&win->tables.label_sets, id & ~LABELS_FLAGS, &size);
     *count = (size - sizeof *set) / sizeof(stored_label);
     return set;
 }

@@ -1,5 +1,6 @@
 #include "profile/window_read.h"
 
+#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 const window_summary *window_summary_of(const window *win)
@@ -58,6 +59,31 @@ const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth)
     return frames;
 }
 
+/* The flag that leaves out the labels with this key, or 0. */
+static labels_id flag_against(text key)
+{
+    if (text_equal(key, TEXT(LABEL_TASK_ID)) || text_equal(key, TEXT(LABEL_TASK_NAME)) ||
+        text_equal(key, TEXT(LABEL_ORIGIN_TASK_ID)) ||
+        text_equal(key, TEXT(LABEL_ORIGIN_TASK_NAME))) {
+        return LABELS_WITHOUT_TASK;
+    }
+    return text_equal(key, TEXT(LABEL_SPAN_ID)) || text_equal(key, TEXT(LABEL_ROOT_SPAN)) ||
+                   text_equal(key, TEXT(LABEL_TRACE_ID))
+               ? LABELS_WITHOUT_SPAN
+               : 0;
+}
+
+static size_t leave_out(const window *win, labels_id flags, stored_label *labels, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!(flags & flag_against(window_string_at(win, STRINGS_OF_LABELS, labels[i].key)))) {
+            labels[kept++] = labels[i];
+        }
+    }
+    return kept;
+}
+
 size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS])
 {
     size_t own;
@@ -72,6 +98,9 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
         if (endpoint != 0) {
             out[count++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
         }
+    }
+    if (id & (LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)) {
+        count = leave_out(win, id, out, count);
     }
     if (id & LABELS_CUT) {
         out[count++] = (stored_label){.key = STRING_OVERFLOW, .string = STRING_LABELS};
