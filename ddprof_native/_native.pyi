@@ -75,7 +75,8 @@ def print_summary() -> None:
 def learn_threading(
     namespace: dict[str, object], bootstrap: object, thread: object, name: str, /
 ) -> str | None: ...
-def learn_asyncio(examples: dict[str, object], /) -> str | None: ...
+def learn_layout(name: str, examples: dict[str, object], /) -> str | None:
+    """Returns None, or the name of what it could not find."""
 
 NEEDS_GC_CALLBACK: bool
 
@@ -83,15 +84,12 @@ def note_collection(phase: str, info: object, /) -> None: ...
 
 @final
 class SubmitHook:
-    """Wraps a method whose first argument is a callable, which it links to the current task."""
+    """Wraps a function that takes a callable at `position`, which it links to the current task."""
 
     is_active: bool
     @property
     def __wrapped__(self) -> object: ...
-    def __new__(cls, method: object, /) -> SubmitHook: ...
-
-def learn_queue_frames(caller: object, callee: object, /) -> None:
-    """Takes two code objects. A task is waiting for a worker while `caller` awaits `callee`."""
+    def __new__(cls, function: object, position: int, /) -> SubmitHook: ...
 
 @final
 class Scope:

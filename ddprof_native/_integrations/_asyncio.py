@@ -1,19 +1,19 @@
 """Builds examples of asyncio's objects, from which the sampler learns their layout.
 
-Nothing of asyncio's is changed, and no example ever runs.
+No example ever runs.
 """
 
 import gc
 import sys
 
-from .. import _native
+from ._examples import callback_role, cell, learn, nested, role, wrappers
 from ._imports import once_per_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable
-    from types import CodeType
     from typing import Any
+
+    from ._examples import Function
 
 
 class _IdleLoop:
@@ -30,10 +30,6 @@ async def _coroutine() -> None:
     pass
 
 
-async def _generator() -> "AsyncIterator[None]":
-    yield
-
-
 @once_per_module
 def attach(asyncio: "Any") -> None:
     """Raises RuntimeError if this asyncio is not laid out as we expect."""
@@ -46,20 +42,32 @@ def attach(asyncio: "Any") -> None:
     task = accelerator.Task(coroutine, loop=loop, name=name, context=context)
     task._log_destroy_pending = False
     try:
-        missing = _native.learn_asyncio(
+        learn(
+            "asyncio",
             {"task": task, "loop": loop, "coroutine": coroutine, "name": name, "context": context}
             | _callbacks(task)
             | _futures(accelerator, loop)
-            | _registry(accelerator)
-            | _loop(asyncio)
+            | _registry(asyncio, accelerator)
+            | _python_classes(asyncio)
             | _combinators(asyncio)
-            | {"wrappers": _wrappers(coroutine)}
+            | {"functions": _loop_functions(asyncio) + _waiting_functions(asyncio)}
+            | {"wrappers": wrappers()},
         )
     finally:
         accelerator._unregister_task(task)
         coroutine.close()
-    if missing:
-        raise RuntimeError(f"cannot find {missing}")
+
+
+@once_per_module
+def attach_nested(nest_asyncio: "Any") -> None:
+    """nest_asyncio runs the loop by functions of its own."""
+    patch = nest_asyncio._patch_loop
+    functions = [
+        *role("RUNS_LOOP", nested(patch, "run_forever")),
+        *role("RUNS_LOOP", nested(patch, "run_until_complete")),
+        *role("RUNS_ITERATION", nested(patch, "_run_once"), "handle", "end_time"),
+    ]
+    learn("library", {"functions": functions})
 
 
 def _callbacks(task: "Any") -> "dict[str, object]":
@@ -83,90 +91,69 @@ def _futures(accelerator: "Any", loop: _IdleLoop) -> "dict[str, object]":
     return {"pending": pending, "cancelled": cancelled, "finished": finished}
 
 
-def _registry(accelerator: "Any") -> "dict[str, object]":
-    names = vars(accelerator)
-    tasks = names.get("_scheduled_tasks", names.get("_all_tasks"))
+def _registry(asyncio: "Any", accelerator: "Any") -> "dict[str, object]":
+    names = vars(asyncio.tasks) | vars(accelerator)
     return {
         "module": accelerator,
-        "task_set": None if tasks is None else tasks.data,
-        "current_tasks": names.get("_current_tasks"),
+        "task_set": names.get("_scheduled_tasks", names.get("_all_tasks")).data,
+        "current_tasks": names["_current_tasks"],
         "get_running_loop": accelerator._get_running_loop,
         "set_running_loop": accelerator._set_running_loop,
         "get_name": accelerator.Task.get_name,
     }
 
 
-def _wrappers(coroutine: "Any") -> "list[tuple[object, object]]":
-    """Each kind of awaitable that only forwards to another, with the one it forwards to."""
-    generator: Any = _generator()
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, None)  # otherwise a running loop would track the generator
-    try:
-        send, close = generator.asend(None), generator.aclose()
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-
-    class Iterator:
-        def __anext__(self) -> object:
-            return coroutine
-
-    wrappers = [
-        (send, generator),
-        (close, generator),
-        (coroutine.__await__(), coroutine),
-        (anext(Iterator(), None), coroutine),  # type: ignore[call-overload]
-    ]
-    send.close()  # otherwise they warn that they were never awaited
-    close.close()
-    return wrappers
-
-
-def _code(function: "Any") -> "CodeType":
-    """The code of asyncio's own function, even if a tracer has wrapped it."""
-    while hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    code: CodeType = function.__code__
-    return code
-
-
-def _cell(function: "Callable[..., object]", name: str, variable: str) -> "tuple[object, int]":
-    """The code of a nested function, and the index of a variable in its closure."""
-    for code in _code(function).co_consts:
-        if getattr(code, "co_name", None) == name and variable in code.co_freevars:
-            return code, code.co_freevars.index(variable)
-    return None, 0
-
-
-def _loop(asyncio: "Any") -> "dict[str, object]":
-    run_once = _code(asyncio.BaseEventLoop._run_once)
-
-    def variable(name: str) -> "tuple[object, int]":
-        names = run_once.co_varnames
-        return (run_once, names.index(name)) if name in names else (None, 0)
-
-    return {
-        "run_forever": _code(asyncio.BaseEventLoop.run_forever),
-        "run_handle": _code(asyncio.Handle._run),
-        "handle_variable": variable("handle"),
-        "end_time_variable": variable("end_time"),
-    }
+def _python_classes(asyncio: "Any") -> "dict[str, object]":
+    task = asyncio.tasks._PyTask
+    fields = ["_loop", "_state", "_callbacks", "_fut_waiter", "_coro", "_name", "_context"]
+    return (
+        {"python_future_type": asyncio.futures._PyFuture, "python_task_type": task}
+        | {field: (task, field) for field in fields}
+        | {field: (object, field) for field in ("_done", "_todo", "_getters")}
+    )
 
 
 def _combinators(asyncio: "Any") -> "dict[str, object]":
     tasks, group = asyncio.tasks, asyncio.TaskGroup
     return {
         "gathering_type": tasks._GatheringFuture,
-        "relays": [
-            _cell(tasks.gather, "_done_callback", "outer"),
-            _cell(tasks.shield, "_inner_done_callback", "outer"),
-            _cell(tasks._wait, "_on_completion", "waiter"),
-        ],
-        "shield": _cell(tasks.shield, "_outer_done_callback", "inner"),
-        "job": _cell(asyncio.futures._chain_future, "_call_check_cancel", "source"),
+        "shield": cell(tasks.shield, "_outer_done_callback", "inner"),
+        "job": cell(asyncio.futures._chain_future, "_call_check_cancel", "source"),
         "release_waiter": tasks._release_waiter,
-        "group_callback": group._on_task_done,
-        "group_exit": _code(getattr(group, "_aexit", group.__aexit__)),
-        "waits_on_argument": [
-            _code(function) for function in (tasks._wait, tasks.wait_for, tasks._cancel_and_wait)
-        ],
+        "groups": [(0, group, (group, "_tasks"), [(group, "_parent_task")])],
     }
+
+
+def _loop_functions(asyncio: "Any") -> "list[Function]":
+    return [
+        *role("RUNS_LOOP", asyncio.BaseEventLoop.run_forever),
+        *role("RUNS_ITERATION", asyncio.BaseEventLoop._run_once, "handle", "end_time"),
+        *role("RUNS_HANDLE", asyncio.Handle._run),
+        *role("AWAITS_FUTURE", asyncio.futures._PyFuture.__await__),
+        *role("WAKES_TASK", asyncio.tasks._PyTask._Task__wakeup),
+    ]
+
+
+def _waiting_functions(asyncio: "Any") -> "list[Function]":
+    tasks, group = asyncio.tasks, asyncio.TaskGroup
+    results = getattr(tasks, "_AsCompletedIterator", None)
+    return [
+        *callback_role("COMPLETES_FUTURE", tasks.gather, "_done_callback", "outer"),
+        *callback_role("COMPLETES_FUTURE", tasks.shield, "_inner_done_callback", "outer"),
+        *callback_role("COMPLETES_FUTURE", tasks._wait, "_on_completion", "waiter"),
+        *role("WAITS_ON_ARGUMENT", tasks._wait),
+        *role("WAITS_ON_ARGUMENT", tasks.wait_for),
+        *role("WAITS_ON_ARGUMENT", tasks._cancel_and_wait),
+        *role("LEAVES_GROUP", group._on_task_done),
+        *role("WAITS_FOR_GROUP", group.__aexit__, "self"),
+        *role("WAITS_FOR_GROUP", getattr(group, "_aexit", None), "self"),
+        *role("WAITS_FOR_EVENT", asyncio.Event.wait),
+        *role("WAITS_FOR_EVENT", asyncio.Queue.get),
+        *role("WAITS_FOR_EVENT", asyncio.Queue.join),
+        # as_completed() is a generator before 3.13, and returns an iterator from then on.
+        *role("YIELDS_AS_COMPLETED", tasks.as_completed, "todo"),
+        *callback_role("QUEUES_RESULT", tasks.as_completed, "_on_completion", "done"),
+        *role("WAITS_FOR_RESULT", nested(tasks.as_completed, "_wait_for_one")),
+        *role("QUEUES_RESULT", getattr(results, "_handle_completion", None)),
+        *role("WAITS_FOR_RESULT", getattr(results, "_wait_for_one", None), "self"),
+    ]

@@ -1,7 +1,19 @@
 """Installs and removes the hooks of all the integrations."""
 
 from .. import _native
-from . import _asyncio, _ddtrace, _gc, _imports, _opentelemetry, _patches, _pools, _threading
+from . import (
+    _anyio,
+    _asyncio,
+    _ddtrace,
+    _gc,
+    _greenlet,
+    _imports,
+    _opentelemetry,
+    _patches,
+    _pools,
+    _threading,
+    _trio,
+)
 
 _ATTACH = {
     "_posixsubprocess": _native.hook_builtins,
@@ -10,7 +22,14 @@ _ATTACH = {
     "threading": _threading.attach,
     "asyncio": _asyncio.attach,
     "concurrent.futures.thread": _pools.attach_futures,
-    "anyio._backends._asyncio": _pools.attach_anyio,
+    "nest_asyncio": _asyncio.attach_nested,
+    "anyio._backends._asyncio": _anyio.attach,
+    "trio": _trio.attach,
+    "greenlet": _greenlet.attach,
+    "gevent.hub": _greenlet.attach_gevent,
+    "eventlet.hubs.hub": _greenlet.attach_eventlet,
+    "sqlalchemy.util.concurrency": _greenlet.attach_sqlalchemy,
+    "sqlalchemy.util._concurrency_py3k": _greenlet.attach_sqlalchemy,  # before 2.1
     "opentelemetry.trace": _opentelemetry.attach_api,
     "opentelemetry.sdk.trace": _opentelemetry.attach_sdk,
     "ddtrace": _ddtrace.attach,

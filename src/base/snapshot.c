@@ -242,6 +242,11 @@ void snapshot_want(snapshot *snap, uintptr_t address, size_t size)
     find_or_add(snap, address, WORD, size);
 }
 
+void snapshot_want_exactly(snapshot *snap, uintptr_t address, size_t size)
+{
+    find_or_add(snap, address, size, 0);
+}
+
 const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
 {
     if (snap->in_place) {

@@ -55,7 +55,9 @@ size_t snapshot_position_of(const snapshot *snap, const void *copy);
 /* The pointer `offset` bytes into the object at `address`; 0 if there is no copy of it. */
 uintptr_t snapshot_word(snapshot *snap, uintptr_t address, size_t offset);
 
+/* The first stops at the end of the page. */
 void snapshot_want(snapshot *snap, uintptr_t address, size_t size);
+void snapshot_want_exactly(snapshot *snap, uintptr_t address, size_t size);
 void snapshot_fetch(snapshot *snap);
 
 /* How many _get() calls have been deferred. If it rises during a read, discard the result. */

@@ -163,14 +163,13 @@ static origin *inherited_origin(uint64_t thread)
 
 static origin *current_origin(uint64_t thread)
 {
-    short_name name;
-    uintptr_t task = current_task_address(&name);
-    if (task == 0) {
+    current_task task;
+    if (!current_task_find(&task)) {
         return inherited_origin(thread);
     }
     frame_position frames[MAX_ORIGIN_FRAMES];
-    size_t depth = current_task_frames(task, frames, MAX_ORIGIN_FRAMES);
-    return origin_new(task, name_text(&name), frames, depth);
+    size_t depth = current_task_frames(&task, frames, MAX_ORIGIN_FRAMES);
+    return origin_new(task.address, name_text(&task.name), frames, depth);
 }
 
 PyObject *job_new(PyObject *callable)

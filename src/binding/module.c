@@ -3,10 +3,11 @@
 
 #include "base/log.h"
 #include "events/cpu_events.h"
-#include "interp/asyncio/asyncio_probe.h"
 #include "interp/gc_watch.h"
+#include "interp/greenlet/greenlet_probe.h"
 #include "interp/module_slots.h"
 #include "interp/self_check.h"
+#include "interp/tasks/task_libraries.h"
 #include "interp/thread_names.h"
 #include "os/error.h"
 #include "profile/sample_types.h"
@@ -92,20 +93,27 @@ static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *argument
     return learn(learn_names, arguments);
 }
 
-static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *probes)
+static PyObject *learn_layout(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    return learn(asyncio_layout_learn, probes);
-}
-
-static PyObject *learn_queue_frames(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    PyObject *caller;
-    PyObject *callee;
-    if (!PyArg_ParseTuple(arguments, "OO", &caller, &callee)) {
+    static const struct {
+        const char *name;
+        learner function;
+    } learners[] = {
+        {"asyncio", learn_asyncio_from}, {"trio", learn_trio_from},
+        {"library", learn_library_from}, {"greenlet", greenlet_layout_learn},
+        {"hubs", greenlet_hubs_learn},
+    };
+    const char *name;
+    PyObject *dict;
+    if (!PyArg_ParseTuple(arguments, "sO!", &name, &PyDict_Type, &dict)) {
         return NULL;
     }
-    queue_frames_learn(caller, callee);
-    Py_RETURN_NONE;
+    for (size_t i = 0; i < sizeof learners / sizeof *learners; i++) {
+        if (strcmp(learners[i].name, name) == 0) {
+            return learn(learners[i].function, dict);
+        }
+    }
+    return PyErr_Format(PyExc_ValueError, "no layout is named %s", name);
 }
 
 static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
@@ -142,9 +150,8 @@ static PyMethodDef functions[] = {
     {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
     {"find_timer_obstacle", find_timer_obstacle, METH_NOARGS, NULL},
     {"learn_threading", learn_threading, METH_VARARGS, NULL},
-    {"learn_asyncio", learn_asyncio, METH_O, NULL},
+    {"learn_layout", learn_layout, METH_VARARGS, NULL},
     {"note_collection", AS_METHOD(note_collection), METH_FASTCALL, NULL},
-    {"learn_queue_frames", learn_queue_frames, METH_VARARGS, NULL},
     {"labels", AS_METHOD(labels), METH_FASTCALL | METH_KEYWORDS,
      "labels($module, mapping=None, /, **values)\n--\n\n"
      "A context manager that labels the samples of this task, its children and its jobs.\n\n"

@@ -1,4 +1,4 @@
-/* submit_hook.c: wraps a pool's method whose first argument is a callable, and passes a Job in
+/* submit_hook.c: wraps a pool's method or a function that takes a callable, and passes a Job in
  * place of that callable. If anything in here fails, the callable is still submitted. */
 #include "binding/binding.h"
 
@@ -8,6 +8,7 @@
 
 typedef struct {
     Proxy proxy;
+    size_t position; /* of the callable among the arguments; 1 after a pool */
     char is_active;
 } SubmitHook;
 
@@ -42,16 +43,14 @@ static PyObject *call_method(PyObject *method, PyObject *const *args, size_t cou
 static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     enum {
-        POOL = 0,
-        CALLABLE = 1,
         MAX_ON_STACK = 16
     };
     SubmitHook *hook = (SubmitHook *)self;
     size_t positional = (size_t)PyVectorcall_NARGS(count);
     size_t total = positional + (names != NULL ? (size_t)PyTuple_GET_SIZE(names) : 0);
-    bool applies = hook->is_active && positional > CALLABLE && !is_interpreter_pool(args[POOL]) &&
-                   PyCallable_Check(args[CALLABLE]);
-    PyObject *job = applies ? job_new(args[CALLABLE]) : NULL;
+    bool applies = hook->is_active && positional > hook->position &&
+                   !is_interpreter_pool(args[0]) && PyCallable_Check(args[hook->position]);
+    PyObject *job = applies ? job_new(args[hook->position]) : NULL;
     PyObject *on_stack[MAX_ON_STACK];
     PyObject **new_args = total <= MAX_ON_STACK ? on_stack : PyMem_New(PyObject *, total);
     PyObject *result;
@@ -59,7 +58,7 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
         result = call_method(hook->proxy.wrapped, args, count, names);
     } else {
         memcpy((void *)new_args, (const void *)args, total * sizeof(PyObject *));
-        new_args[CALLABLE] = job;
+        new_args[hook->position] = job;
         result = call_method(hook->proxy.wrapped, new_args, positional, names);
     }
     if (job != NULL && result != NULL && !PyCoro_CheckExact(result)) {
@@ -75,10 +74,13 @@ static PyObject *hook_call(PyObject *self, PyObject *const *args, size_t count, 
 static PyObject *hook_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs))
 {
     PyObject *wrapped;
-    PyObject *hook =
-        PyArg_ParseTuple(args, "O", &wrapped) ? proxy_new(type, wrapped, hook_call) : NULL;
+    unsigned position;
+    PyObject *hook = PyArg_ParseTuple(args, "OI", &wrapped, &position)
+                         ? proxy_new(type, wrapped, hook_call)
+                         : NULL;
     if (hook != NULL) {
         ((SubmitHook *)hook)->is_active = true;
+        ((SubmitHook *)hook)->position = position;
     }
     return hook;
 }

@@ -96,7 +96,10 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
         add_number(&list, TEXT(LABEL_TASK_ID), task->head.address);
         add_string(&list, TEXT(LABEL_TASK_NAME), name_text(&task->name));
     }
-    if (thread->origin_task != 0) {
+    /* The job that a thread is running belongs to one of its greenlets, and not to the rest. */
+    bool is_other_greenlet =
+        task != NULL && ref_kind(task->ref) == KIND_GREENLET && task->status != TASK_EXECUTING;
+    if (thread->origin_task != 0 && !is_other_greenlet) {
         add_number(&list, TEXT(LABEL_ORIGIN_TASK_ID), thread->origin_task);
         add_string(&list, TEXT(LABEL_ORIGIN_TASK_NAME), name_text(&thread->origin_name));
     }

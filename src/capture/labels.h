@@ -9,7 +9,7 @@
 
 #include "context/job_origin.h"
 #include "context/request_context.h"
-#include "interp/asyncio/task_graph.h"
+#include "interp/tasks/task_graph.h"
 #include "profile/window.h"
 
 typedef enum {

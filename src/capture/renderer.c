@@ -92,21 +92,22 @@ static bool closes_cycle(const task_node *task, const task_node *child, const ta
 /* The task's frames, and then its ancestors'. */
 static void render_task_chain(renderer *r, const task_node *task)
 {
-    for (const task_node *node = task;; node = node->parent) {
-        if (node->lost_frames) {
+    const task_frame *innermost = task->chain.innermost;
+    for (const task_node *node = task;; innermost = node->parent_frame, node = node->parent) {
+        if (node->chain.lost_frames) {
             render_marker(r, MARKER_OVERFLOW);
         }
-        for (const task_frame *frame = node->innermost; frame != NULL; frame = frame->caller) {
+        for (const task_frame *frame = innermost; frame != NULL; frame = frame->caller) {
             render_frame(r, frame->at);
         }
         render_task_marker(r, node);
-        if (node->lost_ancestors) {
+        if (node->lost_ancestors || node->chain.lost_callers) {
             render_marker(r, MARKER_OVERFLOW);
         }
         if (node->parent == NULL || closes_cycle(task, node, node->parent)) {
             return;
         }
-        if (node->parent->status != TASK_SUSPENDED) {
+        if (!task_parent_is_whole(node)) {
             render_marker(r, MARKER_UNREADABLE);
             return;
         }
@@ -181,7 +182,7 @@ stack_id render_thread(renderer *r, const thread_capture *capture, const loop_pr
     }
     render_frames(r, capture->stack, 0, capture->task_depth);
     render_task_chain(r, capture->task);
-    if (prefix != NULL) {
+    if (prefix != NULL && ref_kind(capture->task->ref) != KIND_GREENLET) {
         append_prefix(r, prefix);
     } else {
         render_base(r, capture, capture->loop_base);
@@ -191,11 +192,13 @@ stack_id render_thread(renderer *r, const thread_capture *capture, const loop_pr
 
 stack_id render_suspended_task(renderer *r, const task_node *task, const loop_prefix *prefix)
 {
-    if (task->awaits == AWAITS_QUEUED_JOB) {
+    if (task->awaited.kind == AWAITS_QUEUED_JOB) {
         render_marker(r, MARKER_EXECUTOR_QUEUE);
     }
     render_task_chain(r, task);
-    append_prefix(r, prefix);
+    if (ref_kind(task->ref) != KIND_GREENLET) {
+        append_prefix(r, prefix);
+    }
     return finish_stack(r);
 }
 

@@ -14,7 +14,7 @@
 #include "profile/window.h"
 
 /* The frames from the one that entered an event loop to the root. All of the loop's tasks stand on
- * them, so they are rendered once. */
+ * them, so they are rendered once. A hub's greenlets stand on nothing. */
 typedef struct {
     frame_id *frames; /* leaf first */
     size_t depth;

@@ -3,6 +3,7 @@
 #include "base/private_heap.h"
 #include "capture/labels.h"
 #include "capture/renderer.h"
+#include "capture/running_task.h"
 #include "interp/gc_watch.h"
 #include "interp/stack/current_stack.h"
 #include "interp/thread_names.h"
@@ -125,13 +126,17 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
 {
     stack_reader *reader = &c->reader;
     snapshot *own = reader->spare_snap;
+    if (capture->stack->depth > 0) {
+        capture_greenlets(reader, own, capture);
+    }
     read_job_and_flags(own, capture);
-    if (capture->thread.context == 0) {
+    if (capture->thread.context == 0 && capture->greenlets.scheduled == 0) {
         return;
     }
     /* A context's variables are in an immutable tree, so they can be read in place. Tasks cannot:
      * we may be inside the realloc() of a list of callbacks that still points at its old block. */
-    bool is_in_step = current_context_is_entered(own, &capture->thread);
+    bool is_in_step =
+        capture->greenlets.scheduled != 0 || current_context_is_entered(own, &capture->thread);
     bool needs_copies = is_in_step || !self.holds_gil;
     if (needs_copies) {
         snapshot_replay(reader->snap, &c->hints.plan);
@@ -202,9 +207,10 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
     if (!stopped_stack_read(snap, reader->codes, &capture->thread, reader->stack_storage)) {
         return false;
     }
+    capture_greenlets(reader, snap, capture);
     at->job = read_job_and_flags(snap, capture);
     reader->asyncio = learnt_asyncio;
-    if (capture->thread.context != 0) {
+    if (capture->thread.context != 0 || capture->greenlets.scheduled != 0) {
         capture_running_task(reader, hints, capture);
         request_context_read(snap, capture->thread.context, &capture->request);
     }

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "interp/asyncio/task_graph.h"
 #include "interp/stack/frames.h"
+#include "interp/tasks/task_graph.h"
 
 typedef struct {
     safe_reader memory;

@@ -1,6 +1,6 @@
 #include "capture/thread_capture.h"
 
-#include "base/hash.h"
+#include "capture/running_task.h"
 #include "capture/stable_stack.h"
 #include "interp/gc_watch.h"
 
@@ -47,86 +47,6 @@ static bool find_origin(snapshot *snap, const job_list *before, const job_list *
     return job.origin == 0 || capture->origin != NULL;
 }
 
-static uint64_t hash_root_frames(const py_stack *stack, size_t count)
-{
-    uint64_t hash = 0;
-    for (size_t i = stack->depth - count; i < stack->depth; i++) {
-        hash =
-            hash_mix(hash ^ stack->frames[i].at.code->address, (uint64_t)stack->frames[i].at.unit);
-    }
-    return hash;
-}
-
-/* A loop written in C has no frame of its own. It is taken to have been entered from the shallowest
- * stack seen while it ran: all of an idle stack, or the part under a task. */
-static size_t find_loop_base(const asyncio_layout *asyncio, const py_stack *stack,
-                             capture_hints *hints, size_t task_depth)
-{
-    size_t index = stack_find_code(stack, asyncio->run_forever);
-    size_t under_task = stack->depth - task_depth;
-    if (index < stack->depth && index >= task_depth) {
-        return stack->depth - index;
-    }
-    if (hints->loop_base == 0 || hints->loop_base > under_task ||
-        hash_root_frames(stack, hints->loop_base) != hints->loop_base_hash) {
-        hints->loop_base = under_task;
-        hints->loop_base_hash = hash_root_frames(stack, under_task);
-    }
-    return hints->loop_base;
-}
-
-/* How many frames, from the leaf, reach the outermost one in [from, to) that C code called. */
-static size_t depth_of_entry(const py_stack *stack, size_t from, size_t to, bool only_coroutines)
-{
-    for (; to > from; to--) {
-        const stack_frame *frame = &stack->frames[to - 1];
-        if (frame->called_from_c && (frame->at.code->is_coroutine || !only_coroutines)) {
-            return to;
-        }
-    }
-    return 0;
-}
-
-uint64_t capture_running_task(stack_reader *reader, capture_hints *hints, thread_capture *capture)
-{
-    const asyncio_layout *asyncio = reader->asyncio;
-    const py_stack *stack = capture->stack;
-    snapshot *snap = reader->snap;
-    capture->loop = asyncio != NULL ? thread_running_loop(snap, asyncio, &capture->thread) : 0;
-    if (capture->loop == 0) {
-        return 0;
-    }
-    future_head head;
-    bool has_task =
-        future_read(snap, asyncio,
-                    thread_running_task(snap, asyncio, &capture->thread, capture->loop), &head) &&
-        head.is_task;
-    size_t root = has_task ? stack_find_frame(stack, task_root_frame(&head)) : stack->depth;
-    capture->task_depth = root < stack->depth ? root + 1 : 0;
-    uint64_t known_base = hints->loop_base_hash;
-    capture->loop_base = find_loop_base(asyncio, stack, hints, capture->task_depth);
-    /* The frames of a task that has just ended must not be mistaken for the loop's base. */
-    if (hints->loop_base_hash != known_base && capture->task_depth == 0 &&
-        depth_of_entry(stack, 0, stack->depth, true) != 0) {
-        hints->loop_base = hints->loop_base_hash = 0;
-        return hash_mix(capture->loop, capture->thread.context_switches);
-    }
-
-    size_t above_loop = stack->depth - capture->loop_base;
-    bool more_coroutines = depth_of_entry(stack, capture->task_depth, above_loop, true) != 0;
-    if (capture->task_depth > 0) {
-        capture->is_eager_task = more_coroutines;
-    } else if (has_task && task_is_compiled(snap, &head)) {
-        capture->task_depth = depth_of_entry(stack, 0, above_loop, false);
-    } else {
-        return more_coroutines ? hash_mix(capture->loop, capture->thread.context_switches) : 0;
-    }
-    task_graph_reset(reader->graph);
-    capture->task = task_graph_add_running(reader->graph, &head);
-    task_graph_read(reader->graph, snap, asyncio);
-    return 0;
-}
-
 static bool ancestors_are_whole(stack_reader *reader, const task_node *task)
 {
     bool is_late = snapshot_late_reads(reader->snap) > 0;
@@ -138,7 +58,7 @@ static bool ancestors_are_whole(stack_reader *reader, const task_node *task)
     if (is_late) {
         task_graph_confirm(reader->graph, reader->asyncio);
     }
-    return task_ancestors_are_suspended(task);
+    return task_ancestors_are_whole(task);
 }
 
 typedef struct {
@@ -159,10 +79,7 @@ static void read_context(stack_reader *reader, capture_hints *hints, thread_capt
     request_context_read(snap, capture->thread.context, &capture->request);
     capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
     capture->is_in_gc = thread_is_in_gc(snap, &capture->thread, capture->stack);
-    if (capture->loop != 0) {
-        capture->step = loop_step_read(snap, reader->asyncio, &capture->thread, capture->stack,
-                                       capture->loop, capture->loop_base, &hints->steps);
-    }
+    capture_step(snap, hints, capture);
 }
 
 /* Each job has its own context variables. They are read after the stack, and are freed if the job
@@ -188,13 +105,14 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
         if (stack == NULL) {
             return;
         }
-        if (!find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
+        /* Near the limit, a true stack is worth having even without its parents or its task. */
+        bool is_last_chance = retry_is_nearly_exhausted(retry);
+        if ((!capture_greenlets(reader, reader->snap, out) && !is_last_chance) ||
+            !find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
             continue;
         }
         bool has_right_task = is_acceptable(capture_running_task(reader, hints, out), &so_far) &&
                               ancestors_are_whole(reader, out->task);
-        /* Near the limit, a true stack is worth having even without its task. */
-        bool is_last_chance = retry_is_nearly_exhausted(retry);
         if (!has_right_task && !is_last_chance) {
             continue;
         }

@@ -48,6 +48,8 @@ enum {
     CODE_UNIT_BYTES = 2,
     FRAME_HEAD_BYTES = offsetof(py_frame, localsplus),
     GENERATOR_FRAME_OFFSET = offsetof(PyGenObject, gi_iframe),
+    DEQUE_LEFT_BLOCK = sizeof(PyVarObject), /* no header has a deque's layout */
+    DEQUE_LEFT_INDEX = DEQUE_LEFT_BLOCK + (2 * WORD_BYTES),
 };
 
 static inline uintptr_t word_at(const void *copy, size_t offset)
@@ -131,4 +133,33 @@ static inline size_t generator_awaited_offset(const py_frame *frame, uintptr_t a
 static inline bool is_exception(const PyObject *value)
 {
     return value != NULL && value != Py_None;
+}
+
+/* Allocators keep their lists in the words before an object that the collector tracks, so its count
+ * stays 0 until the memory is used again. */
+static inline bool object_was_freed(const PyObject *copy)
+{
+#ifdef Py_GIL_DISABLED
+    return copy->ob_ref_local == 0 && copy->ob_ref_shared >> _Py_REF_SHARED_SHIFT == 0;
+#else
+    return (uint32_t)copy->ob_refcnt == 0;
+#endif
+}
+
+/* These two are for the objects themselves, not for copies. */
+static inline bool type_in_place_derives_from(const PyTypeObject *type, uintptr_t base)
+{
+    while (type != NULL && ADDRESS(type) != base) {
+        type = type->tp_base;
+    }
+    return type != NULL;
+}
+
+static inline py_frame *thread_top_frame(const PyThreadState *state)
+{
+#if PY_AT_LEAST(13)
+    return state->current_frame;
+#else
+    return state->cframe->current_frame;
+#endif
 }

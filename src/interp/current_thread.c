@@ -3,7 +3,10 @@
 #include "interp/current_thread.h"
 
 #include "interp/asyncio/asyncio_layout.h"
+#include "interp/greenlet/greenlet_probe.h"
+#include "interp/known_code.h"
 #include "interp/stack/code_identity.h"
+#include "interp/trio/trio_tasks.h"
 
 uint64_t current_thread_id(void)
 {
@@ -30,68 +33,93 @@ void current_thread_extend_recursion(int calls)
 
 uintptr_t current_frame_address(void)
 {
-#if PY_AT_LEAST(13)
-    return ADDRESS(PyThreadState_Get()->current_frame);
-#else
-    return ADDRESS(PyThreadState_Get()->cframe->current_frame);
-#endif
+    return ADDRESS(thread_top_frame(PyThreadState_Get()));
 }
 
-/* A borrowed reference: the task cannot end while its thread is in this call. */
-static PyObject *current_task(const asyncio_layout *asyncio)
+/* A borrowed reference, here and below: a task cannot end while its thread is in this call. */
+static PyObject *asyncio_task(const asyncio_layout *asyncio)
 {
-#if PY_AT_LEAST(14)
-    return (PyObject *)word_at(PyThreadState_Get(), asyncio->thread_task);
-#else
+    PyObject *task =
+        (PyObject *)(asyncio->thread_task != 0 ? word_at(PyThreadState_Get(), asyncio->thread_task)
+                                               : 0);
     PyObject *tasks = (PyObject *)asyncio->current_tasks;
-    PyObject *loop =
-        PyDict_GET_SIZE(tasks) > 0 ? PyObject_CallNoArgs(asyncio->get_running_loop) : NULL;
-    PyObject *task = loop != NULL ? PyDict_GetItemWithError(tasks, loop) : NULL;
-    Py_XDECREF(loop);
+    if (task == NULL && PyDict_GET_SIZE(tasks) > 0) {
+        PyObject *loop = PyObject_CallNoArgs(asyncio->get_running_loop);
+        task = loop != NULL ? PyDict_GetItemWithError(tasks, loop) : NULL;
+        Py_XDECREF(loop);
+    }
     return task;
-#endif
 }
 
-uintptr_t current_task_address(short_name *name)
+static PyObject *trio_task(const trio_layout *trio)
+{
+    PyObject *task = PyObject_GetAttrString(trio->run_context, "task");
+    bool is_task = task != NULL && ADDRESS(Py_TYPE(task)) == trio->task_type;
+    Py_XDECREF(task);
+    return is_task ? task : NULL;
+}
+
+/* Takes over the reference to `name`, which may be NULL. */
+static void describe(current_task *out, PyObject *task, PyObject *coroutine, PyObject *name)
+{
+    out->address = ADDRESS(task);
+    out->root_frame = ADDRESS(coroutine) + GENERATOR_FRAME_OFFSET;
+    out->name.size = name != NULL && PyUnicode_Check(name)
+                         ? string_to_utf8(name, out->name.bytes, sizeof out->name.bytes)
+                         : 0;
+    Py_XDECREF(name);
+}
+
+/* It calls no method that a subclass could override: that would run application code in our hook.
+ */
+bool current_task_find(current_task *out)
 {
     const asyncio_layout *asyncio = learnt_asyncio;
-    PyObject *task = asyncio != NULL ? current_task(asyncio) : NULL;
-    /* Calls the base class's method: an override would run application code inside our hook. */
-    PyObject *string = task != NULL ? PyObject_CallOneArg(asyncio->get_name, task) : NULL;
-    if (string == NULL) {
+    const trio_layout *trio = learnt_trio;
+    PyObject *task = asyncio != NULL ? asyncio_task(asyncio) : NULL;
+    out->address = 0;
+    if (task != NULL && type_in_place_derives_from(Py_TYPE(task), asyncio->task_type)) {
+        describe(out, task, (PyObject *)word_at(task, asyncio->coroutine),
+                 PyObject_CallOneArg(asyncio->get_name, task));
+    } else if (task != NULL &&
+               type_in_place_derives_from(Py_TYPE(task), asyncio->python_task_type)) {
+        PyObject *coroutine =
+            PyObject_GenericGetAttr(task, (PyObject *)asyncio->python.coroutine.key.address);
         PyErr_Clear();
-        return 0;
+        describe(out, task, coroutine,
+                 PyObject_GenericGetAttr(task, (PyObject *)asyncio->python.name.key.address));
+        Py_XDECREF(coroutine);
+    } else if (trio != NULL && !PyErr_Occurred() && (task = trio_task(trio)) != NULL) {
+        describe(out, task, (PyObject *)word_at(task, trio->coroutine),
+                 Py_XNewRef((PyObject *)word_at(task, trio->name)));
     }
-    name->size =
-        PyUnicode_Check(string) ? string_to_utf8(string, name->bytes, sizeof name->bytes) : 0;
-    Py_DECREF(string);
-    return ADDRESS(task);
+    PyErr_Clear();
+    return out->address != 0;
 }
 
-size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max)
+size_t current_task_frames(const current_task *task, frame_position *frames, size_t max)
 {
-    uintptr_t root =
-        word_at((const void *)task, learnt_asyncio->coroutine) + GENERATOR_FRAME_OFFSET;
     size_t count = 0;
+    uintptr_t greenlet = 0;
     py_frame *frame = (py_frame *)current_frame_address();
-    for (size_t steps = 0; frame != NULL && steps < MAX_HOOK_WALK;
-         steps++, frame = frame->previous) {
-        if (frame_is_entry_shim(frame) || _PyFrame_IsIncomplete(frame)) {
-            continue;
+    for (size_t steps = 0; frame != NULL && steps < MAX_HOOK_WALK; steps++) {
+        if (!frame_is_entry_shim(frame) && !_PyFrame_IsIncomplete(frame)) {
+            uintptr_t code = frame_code(frame);
+            if (code_has_role(code, ROLE_RUNS_HANDLE)) {
+                break; /* a compiled coroutine has no root frame to stop at */
+            }
+            if (count < max) {
+                frames[count] = (frame_position){code, ADDRESS(frame->f_globals),
+                                                 code_stamp_in_place((const void *)code),
+                                                 _PyInterpreterFrame_LASTI(frame)};
+            }
+            count++;
         }
-        uintptr_t code = frame_code(frame);
-        if (code == learnt_asyncio->run_handle) {
-            break; /* a compiled coroutine has no root frame to stop at */
-        }
-        if (count < max) {
-            frames[count] = (frame_position){code, ADDRESS(frame->f_globals),
-                                             code_stamp_in_place((const void *)code),
-                                             _PyInterpreterFrame_LASTI(frame)};
-        }
-        count++;
-        if (ADDRESS(frame) == root) {
+        if (ADDRESS(frame) == task->root_frame) {
             break;
         }
+        frame = frame->previous != NULL ? frame->previous
+                                        : (py_frame *)current_greenlet_caller(&greenlet);
     }
     return count;
 }

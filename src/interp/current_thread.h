@@ -16,8 +16,14 @@ uintptr_t current_frame_address(void);
 /* Lets this thread recurse `calls` deeper, until it is called again with -`calls`. */
 void current_thread_extend_recursion(int calls);
 
-/* The running task's address, or 0. */
-uintptr_t current_task_address(short_name *name);
+typedef struct {
+    uintptr_t address;
+    uintptr_t root_frame;
+    short_name name;
+} current_task;
+
+/* False unless a task of asyncio's or Trio's is running. */
+bool current_task_find(current_task *out);
 
 /* A position in a code object. It holds no reference to that object. */
 typedef struct {
@@ -29,7 +35,7 @@ typedef struct {
 
 /* Writes the innermost `max` frames of the running task, leaf first, without the event loop's.
  * Returns how many frames the task has, counting no further than MAX_HOOK_WALK. */
-size_t current_task_frames(uintptr_t task, frame_position *frames, size_t max);
+size_t current_task_frames(const current_task *task, frame_position *frames, size_t max);
 
 /* Whether `address` is the innermost frame, or one of its nearest `max_steps` callers. */
 bool current_stack_has_frame(uintptr_t address, size_t max_steps);

@@ -4,7 +4,7 @@
 
 interp_layout layout;
 
-static bool learn_key(dict_key *key, const char *name)
+bool layout_learn_key(dict_key *key, const char *name)
 {
     PyObject *string = PyUnicode_InternFromString(name);
     if (string == NULL) {
@@ -17,12 +17,14 @@ static bool learn_key(dict_key *key, const char *name)
 
 static bool learn_keys(void)
 {
-    return learn_key(&layout.keys.module_name, "__name__") &&
-           learn_key(&layout.keys.name, "_name") && learn_key(&layout.keys.active, "_active") &&
-           learn_key(&layout.keys.main_thread, "_main_thread") &&
-           learn_key(&layout.keys.running_loop, "__asyncio_running_event_loop__") &&
-           learn_key(&layout.keys.children, "_children") &&
-           learn_key(&layout.keys.group_waiter, "_on_completed_fut");
+    return layout_learn_key(&layout.keys.module_name, "__name__") &&
+           layout_learn_key(&layout.keys.name, "_name") &&
+           layout_learn_key(&layout.keys.active, "_active") &&
+           layout_learn_key(&layout.keys.main_thread, "_main_thread") &&
+           layout_learn_key(&layout.keys.running_loop, "__asyncio_running_event_loop__") &&
+           layout_learn_key(&layout.keys.children, "_children") &&
+           layout_learn_key(&layout.keys.public_name, "name") &&
+           layout_learn_key(&layout.keys.thread_ident, "thread_ident");
 }
 
 static bool matches_our_headers(void)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,7 +26,8 @@ typedef struct {
     uintptr_t gil;
     uintptr_t collecting_frame; /* 3.15 on */
     struct {
-        dict_key module_name, name, active, main_thread, running_loop, children, group_waiter;
+        dict_key module_name, name, active, main_thread, running_loop, children;
+        dict_key public_name, thread_ident;
     } keys;
 } interp_layout;
 
@@ -33,3 +35,6 @@ extern interp_layout layout;
 
 /* Needs the GIL. Returns NULL on success, or else the name of what could not be found. */
 const char *layout_learn(void);
+
+/* Needs the GIL. The key's string is kept for good. False when out of memory. */
+bool layout_learn_key(dict_key *key, const char *name);

@@ -164,6 +164,34 @@ object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key)
     return keys_lookup(snap, keys, values, key);
 }
 
+uintptr_t object_member_value(snapshot *snap, uintptr_t object, object_member member)
+{
+    uintptr_t value = member.slot != 0 ? snapshot_word(snap, object, member.slot)
+                                       : object_attribute(snap, object, member.key).value;
+    return value != ADDRESS(Py_None) ? value : 0;
+}
+
+uintptr_t cell_contents(snapshot *snap, uintptr_t object)
+{
+    return object_type(snap, object) == ADDRESS(&PyCell_Type)
+               ? snapshot_word(snap, object, offsetof(PyCellObject, ob_ref))
+               : object;
+}
+
+uintptr_t deque_first(snapshot *snap, uintptr_t deque)
+{
+    enum {
+        BLOCK_ITEMS = 64 /* after one link */
+    };
+    const PyVarObject *copy = snapshot_get(snap, deque, DEQUE_LEFT_INDEX + WORD_BYTES, 0);
+    size_t index =
+        copy != NULL && copy->ob_size > 0 ? word_at(copy, DEQUE_LEFT_INDEX) : BLOCK_ITEMS;
+    return index < BLOCK_ITEMS
+               ? snapshot_word(snap, word_at(copy, DEQUE_LEFT_BLOCK) + ((1 + index) * WORD_BYTES),
+                               0)
+               : 0;
+}
+
 static size_t list_members(snapshot *snap, const PyListObject *list, uintptr_t *members, size_t max,
                            size_t *total)
 {

@@ -29,6 +29,19 @@ typedef struct {
 /* An attribute in the instance's own dictionary, however that is stored. */
 object_slot object_attribute(snapshot *snap, uintptr_t object, dict_key key);
 
+/* Where the instances of a class keep an attribute: in a slot, or else in their dictionary. */
+typedef struct {
+    size_t slot;
+    dict_key key;
+} object_member;
+
+uintptr_t object_member_value(snapshot *snap, uintptr_t object,
+                              object_member member); /* not None */
+
+/* What a cell holds. Any other object stands for itself. */
+uintptr_t cell_contents(snapshot *snap, uintptr_t object);
+
+uintptr_t deque_first(snapshot *snap, uintptr_t deque); /* the caller checks what it gets */
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
 uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);
 

@@ -30,8 +30,8 @@ enum {
     MAX_STACK_DEPTH = 8192, /* a deeper stack becomes STACK_OVERFLOW */
 };
 
-/* Bits that may be added to a labels_id, for a sample that is an estimate. They leave out the id and
- * name of its task and of its origin, or the ids of its span and trace. The endpoint stays. */
+/* Bits that may be added to a labels_id, for a sample that is an estimate. They leave out the id
+ * and name of its task and of its origin, or the ids of its span and trace. The endpoint stays. */
 #define LABELS_WITHOUT_TASK (UINT32_C(1) << 30)
 #define LABELS_WITHOUT_SPAN (UINT32_C(1) << 29)
 

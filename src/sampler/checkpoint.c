@@ -18,8 +18,5 @@ void checkpoint_open_samples(const thread_table *threads, const task_table *task
             add_copy(t->open, &tick, tick.now);
         }
     }
-    for (size_t i = 0; i < task_count(tasks); i++) {
-        const sampled_task *t = tasks_of(tasks)[i];
-        add_copy(t->open, &tick, t->found == FOUND_AWAITING ? tick.now : t->open.charged_until);
-    }
+    task_table_checkpoint(tasks, &tick);
 }

@@ -1,52 +1,76 @@
 /* sampled_task.h: one task's awaiting time, and the moment up to which it has been charged.
  *
- * Ownership: the task table owns these.
+ * Only time within a task's own life is charged to its name. Whatever else its state stands for is
+ * an estimate, which has no name, span or timestamp.
+ *
+ * Ownership: task_pages.h owns these.
  * Threads:   one sampler.
  * Fork:      the child abandons them.
- * Limits:    those of task_table.h.
  */
 #pragma once
 
-#include "sampler/thread_table.h"
+#include "interp/task_head.h"
+#include "sampler/tick.h"
 
-/* What the last read of a task found. */
 typedef enum {
-    FOUND_NOT_READ,  /* in this window */
-    FOUND_TORN,      /* it was moving, so its open sample is <unreadable> */
-    FOUND_AWAITING,  /* its open sample shows what it awaits */
-    FOUND_NO_SAMPLE, /* its time shows in other tasks' samples, or its loop is not running */
+    FOUND_NOT_READ, /* since it last moved */
+    FOUND_AWAITING,
+    FOUND_NO_SAMPLE, /* its time shows in other samples, or its loop is not running */
+    FOUND_GONE,
 } task_finding;
 
 typedef struct {
-    uintptr_t address;
     task_finding found;
-    uint64_t listed_in; /* the number of the last task list that had it */
-    uint64_t read_in;   /* the last epoch in which it was read */
-    moment torn_at;
-    open_sample open;
+    stack_id stack; /* these three are 0 unless it is awaiting */
+    labels_id labels;
+    uint32_t span; /* a hash of its id, or 0 */
+    uint32_t name; /* a hash, or 0 */
+} task_state;
+
+typedef struct {
+    task_ref ref;
+    uint32_t fingerprint;
+    uint32_t read_at; /* the low bits of a tick */
+    task_state state;
+    moment charged_until; /* in the future, if an estimate has covered that time */
+    moment moved_at;      /* when it last moved or changed sets; it was seen then */
+    bool is_newborn : 1;  /* no visit has settled its time yet */
+    bool has_moved : 1;   /* since it was last read */
+    bool has_woken : 1;   /* a visit has found that it moved; the table clears it */
+    bool is_running : 1;  /* at this tick */
+    bool was_torn : 1;
+    bool is_queued : 1;
+    bool is_nameless : 1;
 } sampled_task;
 
-/* What all the tasks of one table share. */
-typedef struct {
-    stack_reader *reader;
-    renderer *renderer;
-    read_plan plan;      /* from the last task that was read alone */
-    buffer loop_threads; /* the sampled_threads that run a loop */
-    moment listed_at;
-    moment current_at; /* the last tick at which every task was known to be up to date */
-} tasks_shared;
+/* A length of time. */
+typedef moment elapsed;
 
-static inline bool sampled_task_was_read(const sampled_task *t)
+static inline elapsed time_between(moment from, moment until)
 {
-    return t->found == FOUND_AWAITING || t->found == FOUND_NO_SAMPLE;
+    /* charged_until moves on for each tick at which the task ran. Ticks differ in length, so it can
+     * be ahead in time while it is behind in ticks. */
+    return until.tick > from.tick
+               ? (elapsed){until.ns > from.ns ? until.ns - from.ns : 0, until.tick - from.tick}
+               : (elapsed){0};
 }
 
-/* When a task that has come or gone since the last task list is taken to have done so: half way. */
-moment tasks_estimate_change(const tasks_shared *shared, moment now);
+static inline moment time_add(moment at, elapsed more)
+{
+    return (moment){at.ns + more.ns, at.tick + more.tick};
+}
 
-/* Charges the time up to `until` to what the task was last seen doing. */
+static inline moment later_of(moment a, moment b)
+{
+    return a.tick > b.tick ? a : b;
+}
+
+/* Charges the time up to `until` to the task's state, which has been read. */
 void sampled_task_charge(sampled_task *t, tick_state *tick, moment until);
 
-/* Reads the task's context, and charges the time since the last read to what this one found. */
-void sampled_task_update(sampled_task *t, tick_state *tick, const tasks_shared *shared,
-                         const task_node *task);
+/* The same as an estimate, with these LABELS_WITHOUT bits. */
+void sampled_task_estimate(sampled_task *t, tick_state *tick, moment until, labels_id without);
+
+/* For time that belongs to no task that we could name. */
+void task_state_estimate(const task_state *state, tick_state *tick, elapsed length);
+void task_time_add_marker(tick_state *tick, text marker, elapsed length);

@@ -14,9 +14,11 @@
 
 /* What a thread's suspended tasks need to know about it. */
 typedef struct {
-    uintptr_t address; /* 0 if the thread runs no loop */
-    uintptr_t running_task;
-    bool runs_eager_task; /* so the tasks beneath it are executing too */
+    uintptr_t address; /* of its loop or runner; failing that, of its hub; or else 0 */
+    bool is_trio;
+    greenlet_thread greenlets; /* all zeros without a hub */
+    task_ref running_task;
+    uint64_t base_hash; /* of what the loop's tasks take from the thread, but its name */
     uint64_t context_switches;
     loop_prefix prefix;
 } running_loop;
@@ -62,7 +64,7 @@ typedef struct {
     thread_activity activity;
     capture_hints hints;
     running_loop loop;
-    task_ring ring;
+    uintptr_t ring; /* see thread_task_ring() */
 } sampled_thread;
 
 enum {

@@ -15,12 +15,6 @@
 #include "sampler/task_table.h"
 #include "sampler/thread_rechecks.h"
 
-/* Reading a task that is five coroutines deep takes about 10. */
-enum {
-    TASK_WORK_PER_TICK = 100,
-    THOROUGH_TASK_WORK_PER_TICK = 1600,
-};
-
 struct sampler {
     bool timeline;
     bool is_finalizing;
@@ -91,9 +85,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     moment start = {.ns = clock_monotonic_ns()};
     s->tick.now = s->tick.previous = s->window_start.at = start;
     s->rechecks.names_checked_at_ns = start.ns;
-    s->tasks.shared = (tasks_shared){
-        .reader = &s->reader, .renderer = &s->renderer, .listed_at = start, .current_at = start};
-    s->tasks.work_per_tick = config->is_thorough ? THOROUGH_TASK_WORK_PER_TICK : TASK_WORK_PER_TICK;
+    task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, config->is_thorough);
     s->threads.shared = (threads_shared){.reader = &s->reader,
                                          .renderer = &s->renderer,
                                          .cpu_events = s->cpu_events,
@@ -258,6 +250,9 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     s->window_start.cpu_ns = cpu_ns;
     if (s->heap != NULL && next != NULL) {
         heap_profile_move(s->heap, win, next);
+    }
+    if (next != NULL) {
+        task_table_move(&s->tasks, win, next);
     }
     code_cache_sweep(s->reader.codes);
     use_window(s, next);

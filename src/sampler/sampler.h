@@ -34,7 +34,7 @@ typedef struct {
     int64_t handlers_ns; /* the time of the CPU timers' handlers, on the application's threads */
 } sampler_counts;
 
-/* Takes over the open reader, also on failure. NULL when out of memory. */
+/* Needs the GIL. Takes over the open reader, also on failure. NULL when out of memory. */
 sampler *sampler_new(const sampler_config *config, safe_reader *reader);
 void sampler_free(sampler *s); /* accepts NULL */
 void sampler_abandon(sampler *s);

@@ -1,5 +1,7 @@
 #include "sampler/task_batch.h"
 
+#include "base/hash.h"
+
 enum {
     FEW_TASKS = 4,
     ATTEMPTS_ALONE = 8,
@@ -14,90 +16,100 @@ static void fetch_contexts(snapshot *snap, const task_node *const *nodes, size_t
         deferrals = snapshot_deferrals(snap);
         for (size_t i = 0; i < count; i++) {
             request_context unused;
-            if (nodes[i]->status == TASK_SUSPENDED && nodes[i]->awaits != AWAITS_TASK) {
+            if (nodes[i]->status == TASK_SUSPENDED && task_is_leaf(nodes[i])) {
                 request_context_read(snap, nodes[i]->head.context, &unused);
             }
         }
     } while (snapshot_deferrals(snap) != deferrals);
 }
 
-/* If no loop has begun or ended a step since its thread was read, no chain can have moved. */
-static bool loops_stood_still(const tasks_shared *shared, snapshot *snap)
+static task_state render_wait(task_reader *tasks, window *win, sampled_thread *thread,
+                              const task_node *task, bool is_nameless)
 {
-    size_t count = thread_count(&shared->loop_threads);
-    sampled_thread **threads = threads_in(&shared->loop_threads);
-    bool still = true;
-    for (int pass = 0; pass < 2; pass++, snapshot_fetch(snap)) { /* the first only queues reads */
-        still = true;
-        for (size_t i = 0; i < count; i++) {
-            thread_state then = {.address = threads[i]->address,
-                                 .context_switches = threads[i]->loop.context_switches};
-            still &= thread_is_in_same_context(snap, &then);
-        }
+    request_context request;
+    request_context_read(tasks->reader->snap, task->head.context, &request);
+    return (task_state){
+        .found = FOUND_AWAITING,
+        .stack = render_suspended_task(tasks->renderer, task, &thread->loop.prefix),
+        .labels = labels_of_sample(win, &thread->labels, STATE_AWAITING, is_nameless ? NULL : task,
+                                   task->chain.handles_exception, &request),
+        .span = request.span != 0 ? (uint32_t)hash_mix(0, request.span_id) | 1 : 0,
+    };
+}
+
+/* A task that is executing while its loop stands still is beneath the running one, which is eager
+ * or in a nested loop. Its time is in the thread's sample. */
+static bool is_final(const task_node *task, bool stood_still)
+{
+    return task_was_read_whole(task) || task->status == TASK_GONE ||
+           task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stood_still);
+}
+
+static void report(task_reader *tasks, window *win, task_reading *reading, const task_node *task,
+                   bool stood_still)
+{
+    const task_loop *loop = task_loops_get(&tasks->loops, task->head.loop);
+    reading->is_torn = !is_final(task, stood_still);
+    reading->is_queued = task->awaited.kind == AWAITS_QUEUED_JOB;
+    if (task_was_read_whole(task) && task_is_leaf(task) && loop != NULL) {
+        reading->state = render_wait(tasks, win, loop->thread, task, reading->is_nameless);
+    } else {
+        reading->state =
+            (task_state){.found = task->status == TASK_GONE ? FOUND_GONE : FOUND_NO_SAMPLE};
     }
-    return still;
+    reading->state.name =
+        task->name.size > 0 ? (uint32_t)hash_bytes(task->name.bytes, task->name.size) | 1 : 0;
 }
 
 /* A batch takes one system call for each link of an await chain, so a task that steps faster than
  * that is always torn. Read alone, all that the last attempt touched is copied in one call. */
-static void read_alone(sampled_task *t, tick_state *tick, tasks_shared *shared)
+static void read_alone(task_reader *tasks, window *win, task_reading *reading)
 {
-    stack_reader *reader = shared->reader;
+    stack_reader *reader = tasks->reader;
     const task_node *task = NULL;
-    uint64_t failures = snapshot_failures(reader->snap);
-    for (int attempt = 0; attempt < ATTEMPTS_ALONE; attempt++) {
-        snapshot_replay(reader->snap, &shared->plan);
+    for (int attempt = 0; attempt < ATTEMPTS_ALONE && (task == NULL || !is_final(task, false));
+         attempt++) {
+        snapshot_replay(reader->snap, &tasks->plan);
         task_graph_reset(reader->graph);
-        task = task_graph_add(reader->graph, t->address);
+        task = task_graph_add(reader->graph, reading->task);
         task_graph_read(reader->graph, reader->snap, reader->asyncio);
         if (snapshot_late_reads(reader->snap) > 0) {
             task_graph_confirm(reader->graph, reader->asyncio);
-            snapshot_save_plan(reader->snap, &shared->plan, SPARE_RANGES);
-        }
-        if (snapshot_failures(reader->snap) != failures) {
-            return;
-        }
-        if (task_was_read_whole(task) || task->status == TASK_GONE) {
-            break;
+            snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
         }
     }
-    sampled_task_update(t, tick, shared, task);
+    report(tasks, win, reading, task, false);
 }
 
-void task_batch_read(const task_batch *b, tick_state *tick, tasks_shared *shared)
+void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count)
 {
-    stack_reader *reader = shared->reader;
+    stack_reader *reader = tasks->reader;
     const task_node *nodes[TASKS_PER_BATCH];
     uint64_t failures = snapshot_failures(reader->snap);
     task_graph_reset(reader->graph);
-    for (size_t i = 0; i < b->count; i++) {
-        nodes[i] = task_graph_add(reader->graph, b->tasks[i]->address);
+    for (size_t i = 0; i < count; i++) {
+        nodes[i] = task_graph_add(reader->graph, readings[i].task);
     }
     snapshot_reset(reader->snap, true);
     task_graph_read(reader->graph, reader->snap, reader->asyncio);
-    fetch_contexts(reader->snap, nodes, b->count);
-    bool overfull = snapshot_is_full(reader->snap);
-    bool stood_still = loops_stood_still(shared, reader->snap);
+    fetch_contexts(reader->snap, nodes, count);
+    bool overfull = snapshot_is_full(reader->snap) || task_graph_is_full(reader->graph);
+    bool stood_still = task_loops_stood_still(&tasks->loops, reader->snap);
     if (!stood_still) {
         task_graph_confirm(reader->graph, reader->asyncio);
     }
-    if (snapshot_failures(reader->snap) != failures) {
-        return; /* live tasks would seem gone; the table has them read again */
+    for (size_t i = 0; i < count; i++) {
+        report(tasks, win, &readings[i], nodes[i], stood_still);
     }
-    task_batch again = {.count = 0};
-    for (size_t i = 0; i < b->count; i++) {
-        bool is_final = task_was_read_whole(nodes[i]) || nodes[i]->status == TASK_GONE ||
-                        (nodes[i]->status == TASK_EXECUTING && stood_still);
-        /* With many tasks, one that is moving can wait for its next turn. */
-        bool deserves_retry =
-            overfull || stood_still || b->tasks[i]->found == FOUND_TORN || b->count <= FEW_TASKS;
-        if (!is_final && deserves_retry) {
-            again.tasks[again.count++] = b->tasks[i];
-        } else {
-            sampled_task_update(b->tasks[i], tick, shared, nodes[i]);
+    /* With many tasks, one that is moving can wait for its next turn. */
+    bool retries_all = overfull || stood_still || count <= FEW_TASKS;
+    for (size_t i = 0; i < count && snapshot_failures(reader->snap) == failures; i++) {
+        if (readings[i].is_torn && (retries_all || readings[i].deserves_retry)) {
+            read_alone(tasks, win, &readings[i]);
         }
     }
-    for (size_t i = 0; i < again.count; i++) {
-        read_alone(again.tasks[i], tick, shared);
+    for (size_t i = 0; i < count; i++) {
+        readings[i].is_torn |=
+            snapshot_failures(reader->snap) != failures; /* they would seem gone */
     }
 }

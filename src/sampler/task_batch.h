@@ -1,16 +1,30 @@
-/* task_batch.h: reads a batch of tasks together, and updates each one's samples. A task that was
- * moving may get eight more attempts on its own. */
+/* task_batch.h: reads a batch of tasks together, and renders what each is waiting in. A task that
+ * was moving may get eight more attempts on its own. */
 #pragma once
 
 #include "sampler/sampled_task.h"
+#include "sampler/task_loops.h"
 
 enum {
     TASKS_PER_BATCH = 64
 };
 
 typedef struct {
-    sampled_task *tasks[TASKS_PER_BATCH];
-    size_t count;
-} task_batch;
+    stack_reader *reader;
+    renderer *renderer;
+    task_loops loops;
+    read_plan plan; /* from the last task that was read alone */
+} task_reader;
 
-void task_batch_read(const task_batch *b, tick_state *tick, tasks_shared *shared);
+typedef struct {
+    task_ref task; /* the caller sets these three */
+    bool is_nameless;
+    bool deserves_retry;
+
+    bool is_torn;
+    bool is_queued; /* which can end with no step of its own */
+    task_state state;
+} task_reading;
+
+/* `count` is at most TASKS_PER_BATCH. If a read fails, the tasks are all torn. */
+void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count);

@@ -1,301 +1,345 @@
 #include "sampler/task_table.h"
 
 #include "base/hash.h"
-#include "base/private_heap.h"
 #include "context/queued_jobs.h"
+#include "interp/births.h"
+#include "interp/greenlet/greenlet_probe.h"
 #include "os/clock.h"
-#include "sampler/task_batch.h"
+#include "profile/window_import.h"
+
+#include <math.h>
+
+/* Work is in the units of safe_reader. Reading a task that is five coroutines deep takes about 10.
+ * It is saved up and done in bursts, as a cold cache costs more than the reads. */
+typedef struct task_budget {
+    int64_t active_work, idle_work; /* for each tick */
+    size_t reads, rechecks;         /* for each visit */
+} task_budget;
+
+static const task_budget USUAL_BUDGET = {150, 50, 128, 16};
+static const task_budget THOROUGH_BUDGET = {1600, 800, 256, 64};
 
 enum {
-    READS_AFTER_LISTING = 256,
-    REPRESENTATIVES = 8192, /* read in place of those that a closing window has no time for */
+    ALWAYS_ACTIVE = 16,    /* so few cost no more to read than to set apart */
+    READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
+    READS_AT_CLOSING = 8192,
+    IDLE_MOVED_READS = 16, /* at each tick, whatever the debt */
+    LEAST_IDLE_PAGES = 32, /* for each tick */
+    MOST_IDLE_PAGES = 256,
+    SMOOTHED_TICKS = 32,
 };
 
-#define CLOSING_BUDGET_NS (400 * NS_PER_MS)
+#define IDLE_AFTER_NS (500 * NS_PER_MS)
+#define IDLE_ROUND_NS (750 * NS_PER_MS)
 
-static void remove_task(task_table *table, tick_state *tick, sampled_task *t)
+static bool is_known(const task_table *table, task_ref task)
 {
-    sampled_task_charge(t, tick, tasks_estimate_change(&table->shared, tick->now));
-    open_sample_flush(&t->open, tick->win);
-    addr_map_remove(&table->by_address, t->address);
-    private_free(t);
+    task_page *page;
+    return task_pages_find(&table->active, task, &page) != NULL ||
+           task_pages_find(&table->idle, task, &page) != NULL;
 }
 
-static sampled_task *add_task(task_table *table, uintptr_t task, moment since)
+static void add_task(task_table *table, tick_state *tick, task_ref task)
 {
-    sampled_task *t =
-        table->by_address.count < 2 * (size_t)MAX_TASKS ? private_malloc(sizeof *t) : NULL;
-    if (t == NULL || !buffer_reserve(&table->tasks, sizeof(sampled_task *)) ||
-        !addr_map_put(&table->by_address, task, t)) {
-        private_free(t);
-        return NULL;
+    sampled_task t = {.ref = task,
+                      .charged_until = tick->previous,
+                      .moved_at = tick->previous,
+                      .is_newborn = true,
+                      .has_moved = true};
+    table->visitor.changed_at = tick->previous.tick + 1;
+    if (table->active.task_count + table->idle.task_count >= MAX_TASKS ||
+        !task_pages_add(&table->active, &t, table->active_seen_at)) {
+        tick->overflowed++;
+        table->full_since = table->full_since.ns != 0 ? table->full_since : tick->previous;
     }
-    *t = (sampled_task){.address = task, .open.charged_until = since};
-    buffer_append(&table->tasks, (const void *)&t, sizeof(sampled_task *));
-    table->unread++;
-    return t;
 }
 
-static void remove_unlisted(task_table *table, tick_state *tick)
+static void add_unknown(task_table *table, tick_state *tick, buffer *tasks)
 {
-    sampled_task **tasks = tasks_of(table);
-    size_t kept = 0;
-    size_t turn = table->turn;
-    for (size_t i = 0; i < task_count(table); i++) {
-        if (tasks[i]->listed_in == table->list_number) {
-            tasks[kept++] = tasks[i];
-            continue;
-        }
-        table->turn -= i < turn;
-        table->unread -= tasks[i]->read_in != table->epoch;
-        remove_task(table, tick, tasks[i]);
-    }
-    table->tasks.size = kept * sizeof(sampled_task *);
-}
-
-static void read_task_list(task_table *table, tick_state *tick)
-{
-    task_list *list = &table->list;
-    stack_reader *reader = table->shared.reader;
-    task_list_read(list, reader->snap, reader->asyncio, BUFFER_ITEMS(table->rings, uintptr_t),
-                   BUFFER_COUNT(table->rings, uintptr_t));
-    moment boundary = tasks_estimate_change(&table->shared, tick->now);
-    table->list_number++;
-    for (size_t i = 0; i < task_list_count(list); i++) {
-        uintptr_t task = task_list_tasks(list)[i];
-        sampled_task *t = addr_map_get(&table->by_address, task);
-        t = t != NULL ? t : add_task(table, task, boundary);
-        if (t != NULL) {
-            t->listed_in = table->list_number;
+    for (size_t i = 0; i < BUFFER_COUNT(*tasks, task_ref); i++) {
+        if (!is_known(table, BUFFER_ITEMS(*tasks, task_ref)[i])) {
+            add_task(table, tick, BUFFER_ITEMS(*tasks, task_ref)[i]);
         }
     }
-    if (list->hit_limit) { /* we cannot tell how many more there are, only that there is one */
-        sampled_task unlisted = {.open.charged_until = table->shared.listed_at};
-        sampled_task_charge(&unlisted, tick, tick->now);
-        open_sample_flush(&unlisted.open, tick->win);
-    }
-    if (list->is_complete || list->hit_limit) {
-        remove_unlisted(table, tick);
-        table->shared.listed_at = tick->now;
-        table->list_epoch = table->epoch;
-    }
-    table->new_below = task_count(table);
+    buffer_free(tasks);
 }
 
-static void choose(task_table *table, task_batch *b, sampled_task *t)
+void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
+                      renderer *renderer, bool is_thorough)
 {
-    if (t->read_in != table->epoch) {
-        t->read_in = table->epoch;
-        table->unread--;
-        b->tasks[b->count++] = t;
-    }
+    table->visitor.reader.reader = reader;
+    table->visitor.reader.renderer = renderer;
+    table->visitor.random = (uint64_t)tick->now.ns;
+    table->budget = is_thorough ? &THOROUGH_BUDGET : &USUAL_BUDGET;
+    table->active_seen_at = tick->now;
+    table->births_read = births_count();
+    greenlets_list(reader->snap, &table->old_greenlets);
 }
 
-/* The youngest tasks are the likeliest to end before their turn. */
-static void choose_new(task_table *table, task_batch *b, size_t most)
+static void add_births(task_table *table, tick_state *tick)
 {
-    while (b->count < most && table->new_below > 0) {
-        sampled_task *t = tasks_of(table)[--table->new_below];
-        if (t->found == FOUND_NOT_READ) {
-            choose(table, b, t);
+    uint64_t lost = 0;
+    uint64_t until = births_count();
+    for (task_ref task;
+         table->births_read < until && (task = births_read(&table->births_read, &lost)) != 0;) {
+        task_pages *sets[] = {&table->active, &table->idle};
+        for (size_t i = 0; i < 2; i++) {
+            task_page *page;
+            sampled_task *earlier = task_pages_find(sets[i], task, &page);
+            if (earlier != NULL) {
+                task_visit_end(&table->visitor, tick, earlier, page, sets[i] == &table->idle);
+                task_pages_remove(sets[i], page, earlier);
+            }
         }
+        add_task(table, tick, task);
     }
+    tick->overflowed += lost;
+    table->listed_sources = lost > 0 ? 0 : table->listed_sources;
 }
 
-static void choose_in_turn(task_table *table, task_batch *b, size_t most)
+/* Finds the tasks that are older than the sampler, or whose births it has missed. */
+static void list_tasks(task_table *table, tick_state *tick)
 {
-    while (b->count < most && table->unread > 0) {
-        table->turn = table->turn < task_count(table) ? table->turn : 0;
-        choose(table, b, tasks_of(table)[table->turn++]);
+    stack_reader *reader = table->visitor.reader.reader;
+    const buffer *sources = &table->visitor.reader.loops.sources;
+    uint64_t hash = 1;
+    for (size_t i = 0; i < BUFFER_COUNT(*sources, task_ref); i++) {
+        hash += 2 * hash_mix(0, BUFFER_ITEMS(*sources, task_ref)[i]);
     }
-}
-
-static void read_tasks(task_table *table, tick_state *tick, size_t most)
-{
-    for (size_t made = 0; made < most && table->unread > 0; made += TASKS_PER_BATCH) {
-        task_batch b = {.count = 0};
-        /* Part of the last batch is reserved for long-lived tasks. */
-        bool is_last = made + TASKS_PER_BATCH >= most;
-        choose_new(table, &b, is_last ? TASKS_PER_BATCH * 3 / 4 : TASKS_PER_BATCH);
-        choose_in_turn(table, &b, TASKS_PER_BATCH);
-        task_batch_read(&b, tick, &table->shared);
-        table->reads_since_listing += b.count;
+    if (hash == table->listed_sources || table->list_debt > 0) {
+        return;
     }
-}
-
-static void begin_epoch(task_table *table)
-{
-    table->epoch++;
-    table->unread = task_count(table);
-}
-
-static void find_loops(task_table *table, const thread_table *threads)
-{
-    table->shared.loop_threads.size = table->rings.size = 0;
-    for (size_t i = 0; i < thread_count(&threads->hot); i++) {
-        sampled_thread *t = threads_in(&threads->hot)[i];
-        if (t->loop.address != 0) {
-            buffer_append(&table->shared.loop_threads, (const void *)&t, sizeof(sampled_thread *));
-        }
-        if (t->ring.head != 0) {
-            buffer_append(&table->rings, &t->ring.head, sizeof t->ring.head);
-        }
+    int64_t work_before = reader->memory.work;
+    task_list list = task_list_read(reader->snap, reader->asyncio, BUFFER_ITEMS(*sources, task_ref),
+                                    BUFFER_COUNT(*sources, task_ref));
+    table->list_debt = reader->memory.work - work_before;
+    table->listed_sources = list.is_complete || list.hit_limit ? hash : 0;
+    if (list.hit_limit && table->full_since.ns == 0) {
+        table->full_since = tick->previous;
     }
+    add_unknown(table, tick, &list.tasks);
 }
 
 /* A running task's time at this tick is already in its thread's sample. */
-static void skip_running_tasks(task_table *table, const tick_state *tick)
+static void mark_running_tasks(task_table *table, const tick_state *tick, bool is_running)
 {
-    for (size_t i = 0; i < thread_count(&table->shared.loop_threads); i++) {
-        uintptr_t task = threads_in(&table->shared.loop_threads)[i]->loop.running_task;
-        sampled_task *t = task != 0 ? addr_map_get(&table->by_address, task) : NULL;
-        if (t != NULL) {
-            t->open.charged_until.ns += tick->now.ns - tick->previous.ns;
-            t->open.charged_until.tick++;
+    const buffer *threads = &table->visitor.reader.loops.threads;
+    for (size_t i = 0; i < thread_count(threads); i++) {
+        task_ref task = threads_in(threads)[i]->loop.running_task;
+        task_page *page;
+        sampled_task *t = task_pages_find(&table->active, task, &page);
+        t = t != NULL ? t : task_pages_find(&table->idle, task, &page);
+        if (t == NULL) {
+            continue;
+        }
+        t->is_running = is_running;
+        if (is_running && t->charged_until.tick < tick->now.tick) {
+            t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
+            t->has_moved = page->needs_reads = true;
         }
     }
 }
 
-static bool has_running_task(const task_table *table)
+/* Removes the tasks that have ended, and moves the others to the set that they now belong in. */
+static void sort_page(task_table *table, const tick_state *tick, task_pages *from, task_page *page)
 {
-    for (size_t i = 0; i < thread_count(&table->shared.loop_threads); i++) {
-        if (threads_in(&table->shared.loop_threads)[i]->loop.running_task != 0) {
-            return true;
+    bool is_idle = from == &table->idle;
+    task_pages *other = is_idle ? &table->active : &table->idle;
+    for (size_t i = page->count; i > 0; i--) {
+        sampled_task *t = &page->tasks[i - 1];
+        bool changes_set = is_idle ? t->has_woken
+                                   : !t->has_moved && from->task_count > ALWAYS_ACTIVE &&
+                                         tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS;
+        t->has_woken = false;
+        t->moved_at = changes_set ? tick->now : t->moved_at;
+        if (t->state.found == FOUND_GONE ||
+            (changes_set &&
+             task_pages_add(other, t, is_idle ? table->active_seen_at : tick->now))) {
+            task_pages_remove(from, page, t);
         }
     }
-    return false;
 }
 
-static void notice_changes(task_table *table, bool changed)
+/* The pause goes by the cost of many visits. If an expensive one were followed by a long pause, the
+ * short wait that made it expensive would be over by the next, and lose its time. */
+static void pause_active(task_table *table, const tick_state *tick, int64_t work)
+{
+    double weight = fmin(1, (double)(tick->now.tick - table->active_seen_at.tick) / SMOOTHED_TICKS);
+    table->active_cost += weight * ((double)work - table->active_cost);
+    table->active_debt = (int64_t)table->active_cost;
+    table->active_seen_at = tick->now;
+}
+
+static void visit_active(task_table *table, tick_state *tick, bool closing)
+{
+    task_visitor *visitor = &table->visitor;
+    if (table->active_debt > 0 && !closing) {
+        return;
+    }
+    bool is_first = table->active_seen_at.tick == 0;
+    size_t reads = closing ? READS_AT_CLOSING : is_first ? READS_AT_START : table->budget->reads;
+    visit_plan plan = {.pages = pages_of(&table->active),
+                       .page_count = page_count(&table->active),
+                       .is_closing = closing,
+                       .moved_reads = reads,
+                       .first_reads = closing ? reads : table->budget->reads / 2,
+                       .rechecks = table->budget->rechecks};
+    const int64_t *work = &visitor->reader.reader->memory.work;
+    int64_t work_before = *work;
+    int64_t reading_work = task_visit(visitor, tick, &plan);
+    pause_active(table, tick,
+                 *work - work_before - (is_first || closing ? reading_work : 0) +
+                     (int64_t)(plan.page_count / 4));
+    for (size_t i = 0; i < plan.page_count; i++) {
+        sort_page(table, tick, &table->active, plan.pages[i]);
+    }
+    task_pages_trim(&table->active, &(size_t){0});
+}
+
+static size_t idle_pages_due(const task_table *table, const tick_state *tick)
+{
+    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / IDLE_ROUND_NS;
+    size_t least = LEAST_IDLE_PAGES;
+    return due < least ? least : due > MOST_IDLE_PAGES ? MOST_IDLE_PAGES : due;
+}
+
+/* The turn moves on whether or not there is anything to do. If it waited for a change, the pages
+ * just ahead of it would always be the first to be seen. */
+static void visit_idle(task_table *table, tick_state *tick, bool closing)
+{
+    if (closing || table->idle_turn >= page_count(&table->idle)) {
+        task_pages_trim(&table->idle, &table->idle_turn);
+        table->idle_turn = 0;
+    }
+    size_t left = page_count(&table->idle) - table->idle_turn;
+    size_t due = closing ? left : idle_pages_due(table, tick);
+    size_t reads = closing                 ? READS_AT_CLOSING
+                   : table->idle_debt == 0 ? table->budget->reads / 2
+                                           : 0;
+    visit_plan plan = {.pages = pages_of(&table->idle) + table->idle_turn,
+                       .page_count = due < left ? due : left,
+                       .is_idle = true,
+                       .is_closing = closing,
+                       .moved_reads = reads > IDLE_MOVED_READS ? reads : IDLE_MOVED_READS,
+                       .first_reads = reads,
+                       .rechecks = reads > 0 ? table->budget->rechecks : 0};
+    int64_t reading_work = task_visit(&table->visitor, tick, &plan);
+    /* Tasks that keep waking must not leave the others unread for ever. */
+    table->idle_debt = reads > 0 && !closing ? reading_work : table->idle_debt;
+    table->idle_turn += plan.page_count;
+    for (size_t i = 0; i < plan.page_count; i++) {
+        if (plan.pages[i]->was_examined) {
+            sort_page(table, tick, &table->idle, plan.pages[i]);
+        }
+    }
+}
+
+static void note_changes(task_table *table, const tick_state *tick, bool changed)
 {
     /* A job can start, and a span end, on another thread while the loop sleeps. */
     uint64_t outside_version = queued_jobs_version() + spans_version();
-    changed = changed || table->epoch == 0 || outside_version != table->outside_version;
+    if (changed || outside_version != table->outside_version) {
+        table->visitor.changed_at = tick->now.tick;
+    }
     table->outside_version = outside_version;
-    if (!changed && has_running_task(table)) { /* one long step can still create tasks */
-        snapshot_reset(table->shared.reader->snap, false);
-        uint64_t version =
-            task_registry_version(table->shared.reader->snap, table->shared.reader->asyncio);
-        changed = version != table->registry_version;
-        table->registry_version = version;
-    }
-    if (changed) {
-        begin_epoch(table);
-    }
 }
 
-/* Not always the first of its row, which would be biased: programs create tasks in patterns. */
-static size_t representative_of(size_t index, size_t stride, size_t count)
+static void charge_all(const task_pages *set, tick_state *tick, bool keeps_time)
 {
-    size_t row = index - (index % stride);
-    return row + (hash_mix(count, row) % (count - row < stride ? count - row : stride));
-}
-
-/* Reads one in every few of the tasks that are left, and gives its stack to its neighbours. */
-static void read_representatives(task_table *table, tick_state *tick)
-{
-    sampled_task **tasks = tasks_of(table);
-    size_t left = table->new_below;
-    size_t stride = (left / REPRESENTATIVES) + 1;
-    task_batch b = {.count = 0};
-    for (size_t i = 0; i < left; i += stride) {
-        b.tasks[b.count++] = tasks[representative_of(i, stride, left)];
-        if (b.count == TASKS_PER_BATCH || i + stride >= left) {
-            task_batch_read(&b, tick, &table->shared);
-            b.count = 0;
-        }
-    }
-    labels_id labels = left > 0 ? labels_of_state(tick->win, STATE_AWAITING) : LABELS_NONE;
-    for (size_t i = 0; i < left; i++) {
-        const sampled_task *representative = tasks[representative_of(i, stride, left)];
-        if (tasks[i]->found == FOUND_NOT_READ && sampled_task_was_read(representative)) {
-            tasks[i]->found = representative->found;
-            open_sample_switch(&tasks[i]->open, tick->win, representative->open.current.stack,
-                               labels);
-            tick->overflowed++;
+    for (size_t i = 0; i < page_count(set); i++) {
+        const task_page *page = pages_of(set)[i];
+        for (size_t k = 0; k < page->count; k++) {
+            sampled_task copy = page->tasks[k];
+            sampled_task_charge(keeps_time ? &copy : &page->tasks[k], tick, page->seen_at);
         }
     }
 }
 
 static void close_window(task_table *table, tick_state *tick)
 {
-    int64_t deadline_ns = clock_monotonic_ns() + CLOSING_BUDGET_NS;
-    table->new_below = task_count(table);
-    while (table->new_below > 0 && clock_monotonic_ns() < deadline_ns) {
-        task_batch b = {.count = 0};
-        choose_new(table, &b, TASKS_PER_BATCH);
-        task_batch_read(&b, tick, &table->shared);
+    charge_all(&table->active, tick, false);
+    charge_all(&table->idle, tick, false);
+    if (table->full_since.ns != 0) {
+        task_time_add_marker(tick, MARKER_OVERFLOW, time_between(table->full_since, tick->now));
     }
-    read_representatives(table, tick);
-    for (size_t i = 0; i < task_count(table); i++) {
-        sampled_task *t = tasks_of(table)[i];
-        sampled_task_charge(t, tick, tick->now);
-        open_sample_flush(&t->open, tick->win);
-        t->found = t->found == FOUND_NO_SAMPLE ? FOUND_NO_SAMPLE : FOUND_NOT_READ;
-    }
-    begin_epoch(table);
-    table->debt = table->work_before_listing = 0; /* or the next window would start with no reads */
+    task_visitor_close_window(&table->visitor, tick);
+    table->full_since = (moment){0};
+    table->active_debt = table->idle_debt = table->list_debt = 0;
+    table->listed_sources = 0;
 }
 
-/* Work is saved up and done in bursts, as a cold cache costs more than the reads. Short-lived tasks
- * are sampled at the instant of a listing, so its new tasks are read at once. The next listing
- * waits until reads have had as much work as this one took, or have reached every task. */
-static void spend_budget(task_table *table, tick_state *tick, bool closing)
+static int64_t paid_down(int64_t debt, int64_t work)
 {
-    table->debt = table->debt > table->work_per_tick ? table->debt - table->work_per_tick : 0;
-    bool is_due = table->debt == 0 || closing;
-    size_t most = is_due ? TASKS_PER_BATCH : 0;
-    const int64_t *done = &table->shared.reader->memory.work;
-    int64_t at_start = *done;
-    if (is_due && table->list_epoch != table->epoch &&
-        (closing || table->work_before_listing <= 0 || table->unread == 0 ||
-         table->reads_since_listing >= task_count(table))) {
-        read_task_list(table, tick);
-        table->reads_since_listing = 0;
-        table->work_before_listing = 2 * (*done - at_start);
-        most = READS_AFTER_LISTING;
-    }
-    skip_running_tasks(table, tick);
-    read_tasks(table, tick, most);
-    table->work_before_listing -= *done - at_start;
-    table->debt += *done - at_start;
+    return debt > work ? debt - work : 0;
 }
 
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,
                      bool may_have_changed, bool closing)
 {
-    find_loops(table, threads);
-    if (table->shared.loop_threads.size == 0) {
-        table->list_number++;
-        remove_unlisted(table, tick);
-        table->new_below = 0;
-        table->debt = table->work_before_listing = 0;
-        table->shared.listed_at = tick->now;
-        return;
+    task_visitor *visitor = &table->visitor;
+    uint64_t failures = snapshot_failures(visitor->reader.reader->snap);
+    table->active_debt = paid_down(table->active_debt, table->budget->active_work);
+    table->idle_debt = paid_down(table->idle_debt, table->budget->idle_work);
+    table->list_debt = paid_down(table->list_debt, table->budget->idle_work);
+    task_loops_find(&visitor->reader.loops, threads);
+    note_changes(table, tick, may_have_changed);
+    add_births(table, tick);
+    add_unknown(table, tick, &table->old_greenlets);
+    if (visitor->reader.loops.threads.size > 0) {
+        list_tasks(table, tick);
     }
-    uint64_t failures = snapshot_failures(table->shared.reader->snap);
-    notice_changes(table, may_have_changed);
-    spend_budget(table, tick, closing);
-    if (snapshot_failures(table->shared.reader->snap) != failures) {
-        begin_epoch(table); /* or nothing would be read again for as long as the loops sleep */
-    }
-    if (table->unread == 0 && table->list_epoch == table->epoch) {
-        table->shared.current_at = tick->now;
+    mark_running_tasks(table, tick, true);
+    visit_active(table, tick, closing);
+    visit_idle(table, tick, closing);
+    mark_running_tasks(table, tick, false);
+    if (snapshot_failures(visitor->reader.reader->snap) != failures) {
+        visitor->changed_at =
+            tick->now.tick + 1; /* or nothing would be read while the loops sleep */
     }
     if (closing) {
         close_window(table, tick);
     }
 }
 
+static void move_all(task_visitor *visitor, task_pages *set, window_importer *importer,
+                     const window *from, window *to)
+{
+    for (size_t i = 0; i < page_count(set); i++) {
+        task_page *page = pages_of(set)[i];
+        for (size_t k = 0; k < page->count; k++) {
+            sampled_task *t = &page->tasks[k];
+            if (t->state.found != FOUND_AWAITING) {
+                continue;
+            }
+            if (t->is_nameless || visitor->named++ < MAX_NAMED_TASKS) {
+                t->state.stack = window_import_stack(importer, to, from, t->state.stack);
+                t->state.labels = window_import_labels(importer, to, from, t->state.labels);
+            } else {
+                t->state = (task_state){.found = FOUND_NOT_READ};
+                page->needs_reads = true;
+            }
+        }
+    }
+}
+
+void task_table_move(task_table *table, const window *from, window *to)
+{
+    window_importer importer = {0};
+    move_all(&table->visitor, &table->active, &importer, from, to);
+    move_all(&table->visitor, &table->idle, &importer, from, to);
+    window_importer_reset(&importer);
+}
+
+void task_table_checkpoint(const task_table *table, tick_state *tick)
+{
+    charge_all(&table->active, tick, true);
+    charge_all(&table->idle, tick, true);
+}
+
 void task_table_free(task_table *table)
 {
-    for (size_t i = 0; i < task_count(table); i++) {
-        private_free(tasks_of(table)[i]);
-    }
-    buffer_free(&table->tasks);
-    buffer_free(&table->rings);
-    addr_map_free(&table->by_address);
-    buffer_free(&table->shared.loop_threads);
-    read_plan_free(&table->shared.plan);
-    task_list_free(&table->list);
+    task_pages_free(&table->active);
+    task_pages_free(&table->idle);
+    buffer_free(&table->old_greenlets);
+    task_visitor_free(&table->visitor);
 }

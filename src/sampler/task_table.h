@@ -1,55 +1,53 @@
-/* task_table.h: samples the suspended tasks, with a bounded amount of work for each tick.
+/* task_table.h: samples the suspended tasks and greenlets, with a bounded amount of work for each
+ * tick.
  *
- * Reading the task list adds and removes tasks. Reading a task charges all the time since its last
- * read to what it awaits now. With few tasks both happen at every tick. With many they are spread
- * over several ticks, and the totals stay right. While no loop takes a step, nothing is read.
+ * Tasks that are new or have moved lately are active, and are all visited together: at every tick
+ * if they are few, and otherwise as often as their budget allows. The rest are idle, and have a
+ * budget of their own, so they cannot crowd out the active ones. Their pages are visited in turn.
+ * While no loop takes a step, nothing is read twice.
  *
- * Ownership: the table owns its sampled_tasks.
- * Threads:   one sampler.
+ * Ownership: the table owns its tasks. All zeros is an empty table.
+ * Threads:   one sampler. _start() needs the GIL.
  * Fork:      the child abandons it.
- * Limits:    MAX_TASKS. The time of a task that ends before its first read goes to <overflow>.
+ * Limits:    MAX_TASKS. One task's time under <overflow> stands for any more.
  */
 #pragma once
 
-#include "interp/asyncio/task_list.h"
-#include "sampler/sampled_task.h"
+#include "interp/tasks/task_list.h"
+#include "sampler/task_visit.h"
 
-/* The owner sets the first two fields; `shared` needs its reader, renderer and both moments. */
 typedef struct {
-    tasks_shared shared;
-    int64_t work_per_tick; /* on average, in the units of safe_reader.work */
+    task_visitor visitor;
+    const struct task_budget *budget;
+    task_pages active;
+    task_pages idle;
+    int64_t active_debt; /* work that ticks must pay off before any more is done */
+    int64_t idle_debt;
+    moment active_seen_at;
+    double active_cost; /* of a visit, lately */
+    size_t idle_turn;
 
-    addr_map by_address;
-    buffer tasks; /* of sampled_task pointers, oldest first */
-    size_t turn;
-    size_t new_below; /* tasks below this index may never have been read */
-
-    task_list list;
-    uint64_t list_epoch;
-    uint64_t list_number;
-    uint64_t registry_version;
+    buffer old_greenlets; /* from the start until the first tick */
+    uint64_t births_read;
+    uint64_t listed_sources; /* a hash; 0 if tasks may have been missed */
+    int64_t list_debt;
     uint64_t outside_version;
-    buffer rings;
-
-    uint64_t epoch; /* rises whenever tasks may have changed */
-    size_t unread;  /* in this epoch */
-
-    int64_t debt; /* work that ticks must pay off before any more is done */
-    int64_t work_before_listing;
-    size_t reads_since_listing;
+    moment full_since; /* all zeros unless a task has been refused in this window */
 } task_table;
+
+/* `is_thorough` as in sampler_config. */
+void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
+                      renderer *renderer, bool is_thorough);
 
 /* Call after the threads' tick, with its result. `closing` puts all time so far into the window. */
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,
                      bool may_have_changed, bool closing);
+
+/* Call after a tick that was `closing`, so that tasks need not be read again for the next window.
+ */
+void task_table_move(task_table *table, const window *from, window *to);
+
+/* Adds the time that is known so far to `tick->win`, a copy of the open window. */
+void task_table_checkpoint(const task_table *table, tick_state *tick);
+
 void task_table_free(task_table *table);
-
-static inline size_t task_count(const task_table *table)
-{
-    return table->tasks.size / sizeof(sampled_task *);
-}
-
-static inline sampled_task **tasks_of(const task_table *table)
-{
-    return (sampled_task **)(void *)table->tasks.bytes;
-}

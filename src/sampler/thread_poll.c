@@ -1,5 +1,7 @@
 #include "sampler/thread_poll.h"
 
+#include "base/hash.h"
+#include "capture/running_task.h"
 #include "os/clock.h"
 #include "sampler/thread_cpu.h"
 
@@ -27,18 +29,25 @@ static void update_loop(sampled_thread *t, const threads_shared *shared,
 {
     running_loop *loop = &t->loop;
     const asyncio_layout *asyncio = shared->reader->asyncio;
-    uintptr_t old_origin = t->labels.origin_task;
     labels_set_origin(&t->labels, capture->origin);
-    task_ring ring = asyncio != NULL ? thread_task_ring(asyncio, &capture->thread) : t->ring;
-    bool changed = loop->address != capture->loop || ring.newest != t->ring.newest ||
-                   (loop->address != 0 && old_origin != t->labels.origin_task);
-    t->ring = ring;
-    loop->address = capture->loop;
-    if (capture->loop != 0) {
+    uintptr_t hub = capture->greenlets.thread.hub;
+    uintptr_t address = capture->loop != 0 ? capture->loop : hub;
+    bool changed = loop->address != address || loop->greenlets.hub != hub;
+    t->ring = asyncio != NULL ? thread_task_ring(asyncio, &capture->thread) : 0;
+    loop->address = address;
+    loop->is_trio = capture->is_trio;
+    loop->greenlets = hub != 0 ? capture->greenlets.thread : (greenlet_thread){0};
+    if (address != 0) {
         /* Every step enters a context, so with no switch no suspended task has moved. */
         changed |= loop->context_switches != capture->thread.context_switches;
         loop->context_switches = capture->thread.context_switches;
-        changed |= render_loop_prefix(shared->renderer, capture, &loop->prefix);
+    }
+    if (capture->loop != 0 && !capture->is_outside_loop) {
+        uint64_t base_hash = hash_mix(capture_loop_base_hash(capture),
+                                      capture->origin != NULL ? capture->origin->hash : 0);
+        changed |= render_loop_prefix(shared->renderer, capture, &loop->prefix) ||
+                   loop->base_hash != base_hash;
+        loop->base_hash = base_hash;
     }
     t->tasks_may_have_changed |= changed;
 }
@@ -106,8 +115,7 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     }
     /* With no context switch a task is still running, even if a torn read has lost its frames. */
     if (capture->task != NULL || capture->thread.context_switches != t->loop.context_switches) {
-        t->loop.running_task = capture->task != NULL ? capture->task->head.address : 0;
-        t->loop.runs_eager_task = capture->is_eager_task;
+        t->loop.running_task = capture->task != NULL ? capture->task->ref : 0;
     }
     loop_step step = capture->step;
     labels_id labels;
@@ -189,11 +197,9 @@ static bool still_runs_python(const sampled_thread *t, const threads_shared *sha
     if (gil.enabled && t->loop.address == 0) {
         return thread_runs_python(&now, &gil);
     }
-    const asyncio_layout *asyncio = shared->reader->asyncio;
     snapshot_reset(shared->reader->snap, false);
     return thread_state_read_head(shared->reader->snap, t->address, &now) && now.id == t->id &&
-           now.context_switches == t->context_switches && thread_runs_python(&now, &gil) &&
-           (asyncio == NULL || thread_task_ring(asyncio, &now).newest == t->ring.newest);
+           now.context_switches == t->context_switches && thread_runs_python(&now, &gil);
 }
 
 /* A copy of a moving stack often loses its leaf, so a busy thread's wall time goes to the stack

@@ -88,7 +88,7 @@ static void remove_thread(thread_table *table, tick_state *tick, sampled_thread 
     sampled_thread_flush(t, tick, &table->shared, tick->previous);
     account_note_ended(&table->shared.accounts, t->account);
     sampled_thread_save_clock(t, &table->shared);
-    table->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
+    table->tasks_may_have_changed |= t->loop.address != 0 || t->ring != 0;
     addr_map_remove(&table->by_address, t->address);
     remove_from_list(table, t);
     sampled_thread_free(t);
@@ -181,7 +181,7 @@ static bool may_cool(const thread_table *table, const tick_state *tick, const sa
 {
     return table->shared.clocks_are_fine && tick->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
            (t->activity.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
-           t->ring.head == 0 && !t->read_has_failed;
+           t->ring == 0 && !t->read_has_failed;
 }
 
 /* The thread may leave its list, and the last one of that list take its slot. */

@@ -2,8 +2,9 @@
 #include "world.h"
 
 #include "context/queued_jobs.h"
-#include "interp/asyncio/task_graph.h"
-#include "interp/asyncio/task_list.h"
+#include "interp/tasks/task_graph.h"
+#include "interp/tasks/task_kinds.h"
+#include "interp/tasks/task_list.h"
 
 const size_t least_found = 7; /* tasks that have a parent */
 
@@ -16,14 +17,15 @@ static size_t read_graph(const task_list *list, uintptr_t running)
     const asyncio_layout *asyncio = learnt_asyncio;
     code_cache *codes = code_cache_new(&world.reader);
     task_graph *graph = task_graph_new(&world.reader, codes, queued_jobs_has);
-    future_head head;
+    task_head head;
     if (future_read(world.snap, asyncio, running, &head)) {
         task_is_compiled(world.snap, &head);
-        task_graph_add_running(graph, &head);
+        task_graph_add_running(graph, running, &head);
     }
     const task_node *nodes[BATCH];
     size_t count = task_list_count(list) < BATCH ? task_list_count(list) : BATCH;
     for (size_t i = 0; i < count; i++) {
+        task_probe_of(world.snap, asyncio, task_list_tasks(list)[i], NULL);
         nodes[i] = task_graph_add(graph, task_list_tasks(list)[i]);
     }
     snapshot_reset(world.snap, true);
@@ -33,10 +35,11 @@ static size_t read_graph(const task_list *list, uintptr_t running)
     size_t children = 0;
     for (size_t i = 0; i < count; i++) {
         check_text(name_text(&nodes[i]->name));
-        for (const task_frame *frame = nodes[i]->innermost; frame != NULL; frame = frame->caller) {
+        for (const task_frame *frame = nodes[i]->chain.innermost; frame != NULL;
+             frame = frame->caller) {
             code_source_position(frame->at);
         }
-        children += nodes[i]->parent != NULL && task_ancestors_are_suspended(nodes[i]);
+        children += nodes[i]->parent != NULL && task_ancestors_are_whole(nodes[i]);
     }
     task_graph_free(graph);
     code_cache_free(codes);
@@ -53,16 +56,12 @@ size_t read_world(void)
     }
     uintptr_t loop = thread_running_loop(world.snap, asyncio, &thread);
     uintptr_t running = thread_running_task(world.snap, asyncio, &thread, loop);
-    uintptr_t ring = thread_task_ring(asyncio, &thread).head;
-    task_registry_version(world.snap, asyncio);
+    uintptr_t ring = thread_task_ring(asyncio, &thread);
 
-    task_list list = {0};
-    for (int round = 0; round < 2; round++) { /* the second goes by what the first one found */
-        task_list_read(&list, world.snap, asyncio, &ring, ring != 0);
-        check(task_list_count(&list) <= MAX_TASKS);
-    }
+    task_list list = task_list_read(world.snap, asyncio, &ring, ring != 0);
+    check(task_list_count(&list) <= MAX_TASKS);
     snapshot_reset(world.snap, false);
     size_t children = read_graph(&list, running);
-    task_list_free(&list);
+    buffer_free(&list.tasks);
     return children;
 }

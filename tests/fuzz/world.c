@@ -3,8 +3,8 @@
 #include "world.h"
 
 #include "address_space.h"
-#include "interp/asyncio/asyncio_probe.h"
 #include "interp/self_check.h"
+#include "interp/tasks/task_libraries.h"
 #include "interp/thread_names.h"
 
 fuzz_world world;
@@ -29,10 +29,10 @@ void check_text(text string)
     }
 }
 
-static PyObject *learn_asyncio(PyObject *Py_UNUSED(module), PyObject *probes)
+static PyObject *learn_layout(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     snapshot_reset(world.snap, false);
-    return Py_BuildValue("z", asyncio_layout_learn(world.snap, probes));
+    return Py_BuildValue("z", learn_asyncio_from(world.snap, PyTuple_GET_ITEM(arguments, 1)));
 }
 
 static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *const *arguments,
@@ -64,7 +64,7 @@ static PyObject *add_object(PyObject *module, PyObject *object)
 }
 
 static PyMethodDef functions[] = {
-    {"learn_asyncio", learn_asyncio, METH_O, NULL},
+    {"learn_layout", learn_layout, METH_VARARGS, NULL},
     {"learn_threading", (PyCFunction)(void (*)(void))learn_threading, METH_FASTCALL, NULL},
     {"mark_loop_thread", mark_loop_thread, METH_NOARGS, NULL},
     {"add_landmark", add_landmark, METH_O, NULL},

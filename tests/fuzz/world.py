@@ -107,10 +107,10 @@ def objects():
 
 
 def build():
-    from ddprof_native._integrations import _asyncio, _threading
+    from ddprof_native._integrations import _asyncio, _examples, _threading
 
     gc.disable()
-    _asyncio._native = _threading._native = fuzzer
+    _examples._native = _threading._native = fuzzer
     _asyncio.attach(asyncio)
     _threading.attach(threading)
     descend.__code__ = descend.__code__.replace(co_stacksize=500)

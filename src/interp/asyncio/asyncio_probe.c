@@ -4,52 +4,30 @@
 
 #include "base/private_heap.h"
 #include "interp/asyncio/tasks.h"
-
-typedef struct {
-    PyObject *probes;
-    const char *missing; /* the first thing that was not found */
-} search;
-
-static bool expect(search *s, bool condition, const char *what)
-{
-    if (!condition && s->missing == NULL) {
-        s->missing = what;
-    }
-    return condition;
-}
-
-static PyObject *probe(search *s, const char *name)
-{
-    PyObject *object = PyDict_GetItemString(s->probes, name);
-    return expect(s, object != NULL, name) ? object : Py_None;
-}
-
-static uintptr_t retain(PyObject *object)
-{
-    return object == Py_None ? 0 : ADDRESS(Py_NewRef(object));
-}
+#include "interp/births.h"
 
 /* The offset of the only pointer to the probe `field` inside the probe `holder`. */
-static size_t offset_of(search *s, const char *holder, const char *field)
+static size_t offset_of(examples *from, const char *holder, const char *field)
 {
-    PyObject *object = probe(s, holder);
+    PyObject *object = example(from, holder);
     size_t found = 0;
     size_t matches = 0;
     for (size_t at = sizeof(PyObject); at < (size_t)Py_TYPE(object)->tp_basicsize;
          at += WORD_BYTES) {
-        if (word_at(object, at) == ADDRESS(probe(s, field))) {
+        if (word_at(object, at) == ADDRESS(example(from, field))) {
             found = at;
             matches++;
         }
     }
-    expect(s, matches == 1, field);
+    expect(from, matches == 1, field);
     return found;
 }
 
-static size_t state_offset(search *s)
+static size_t state_offset(examples *from)
 {
-    PyObject *futures[] = {probe(s, "pending"), probe(s, "cancelled"), probe(s, "finished")};
-    size_t size = s->missing == NULL ? (size_t)Py_TYPE(futures[0])->tp_basicsize : 0;
+    PyObject *futures[] = {example(from, "pending"), example(from, "cancelled"),
+                           example(from, "finished")};
+    size_t size = from->missing == NULL ? (size_t)Py_TYPE(futures[0])->tp_basicsize : 0;
     for (size_t at = sizeof(PyObject); at < size; at += sizeof(int32_t)) {
         int32_t states[3];
         for (int i = 0; i < 3; i++) {
@@ -59,83 +37,78 @@ static size_t state_offset(search *s)
             return at;
         }
     }
-    return expect(s, false, "state");
+    return expect(from, false, "state");
 }
 
-static void learn_objects(search *s, asyncio_layout *out)
+static void learn_objects(examples *from, asyncio_layout *out)
 {
-    out->task_type = retain((PyObject *)Py_TYPE(probe(s, "task")));
-    out->future_type = retain((PyObject *)Py_TYPE(probe(s, "pending")));
-    out->partial_type = retain((PyObject *)Py_TYPE(probe(s, "partial")));
-    out->gathering_type = retain(probe(s, "gathering_type"));
-    out->future_bytes = (size_t)Py_TYPE(probe(s, "pending"))->tp_basicsize;
-    out->task_bytes = (size_t)Py_TYPE(probe(s, "task"))->tp_basicsize;
+    out->task_type = retain((PyObject *)Py_TYPE(example(from, "task")));
+    out->future_type = retain((PyObject *)Py_TYPE(example(from, "pending")));
+    out->partial_type = retain((PyObject *)Py_TYPE(example(from, "partial")));
+    out->gathering_type = retain(example(from, "gathering_type"));
+    out->future_bytes = (size_t)Py_TYPE(example(from, "pending"))->tp_basicsize;
+    out->task_bytes = (size_t)Py_TYPE(example(from, "task"))->tp_basicsize;
 
-    out->loop = offset_of(s, "task", "loop");
-    out->first_callback = offset_of(s, "task", "first_callback");
-    out->more_callbacks = offset_of(s, "task", "more_callbacks");
-    out->coroutine = offset_of(s, "task", "coroutine");
-    out->name = offset_of(s, "task", "name");
-    out->context = offset_of(s, "task", "context");
-    out->state = state_offset(s);
-    out->partial_arguments = offset_of(s, "partial", "partial_arguments");
-    expect(s, offset_of(s, "partial", "partial_function") == sizeof(PyObject), "partial");
+    out->loop = offset_of(from, "task", "loop");
+    out->first_callback = offset_of(from, "task", "first_callback");
+    out->more_callbacks = offset_of(from, "task", "more_callbacks");
+    out->coroutine = offset_of(from, "task", "coroutine");
+    out->name = offset_of(from, "task", "name");
+    out->context = offset_of(from, "task", "context");
+    out->state = state_offset(from);
+    out->partial_arguments = offset_of(from, "partial", "partial_arguments");
+    expect(from, offset_of(from, "partial", "partial_function") == sizeof(PyObject), "partial");
 
     /* To search for the waiter we would have to run the probe task, possibly inside an application
-     * task. It has always been just before the coroutine, and woken_task() checks each link. */
+     * task. It has always been just before the coroutine, and task_find_parents() checks each link.
+     */
     out->waiter = out->coroutine - WORD_BYTES;
-    expect(s, s->missing != NULL || word_at(probe(s, "task"), out->waiter) == 0, "waiter");
+    expect(from, from->missing != NULL || word_at(example(from, "task"), out->waiter) == 0,
+           "waiter");
 }
 
-static Py_ssize_t list_size(search *s, const char *name, Py_ssize_t max)
-{
-    PyObject *list = probe(s, name);
-    return expect(s, PyList_Check(list) && PyList_GET_SIZE(list) <= max, name)
-               ? PyList_GET_SIZE(list)
-               : 0;
-}
-
-static closure_link link_of(search *s, PyObject *pair)
+static closure_link link_of(examples *from, PyObject *pair)
 {
     PyObject *code;
     Py_ssize_t cell;
-    if (!expect(s, PyArg_ParseTuple(pair, "On", &code, &cell), "a closure")) {
+    if (!expect(from, PyArg_ParseTuple(pair, "On", &code, &cell), "a closure")) {
         return (closure_link){0};
     }
     return (closure_link){retain(code), (size_t)cell};
 }
 
-static void learn_functions(search *s, asyncio_layout *out)
+static object_member member(examples *from, const char *name)
 {
-    for (Py_ssize_t i = 0; i < list_size(s, "wrappers", MAX_WRAPPER_TYPES); i++) {
-        PyObject *wrapper = Py_None;
-        PyObject *wrapped = NULL;
-        PyObject *pair = PyList_GET_ITEM(probe(s, "wrappers"), i);
-        expect(s,
-               PyArg_ParseTuple(pair, "OO", &wrapper, &wrapped) &&
-                   word_at(wrapper, sizeof(PyObject)) == ADDRESS(wrapped),
-               "what an awaitable wraps");
-        out->wrapper_types[i] = retain((PyObject *)Py_TYPE(wrapper));
-    }
-    for (Py_ssize_t i = 0; i < list_size(s, "relays", MAX_FORWARDERS); i++) {
-        out->forwarders[i] = link_of(s, PyList_GET_ITEM(probe(s, "relays"), i));
-    }
-    for (Py_ssize_t i = 0; i < list_size(s, "waits_on_argument", MAX_WAITING_FUNCTIONS); i++) {
-        out->waits_on_argument[i] = retain(PyList_GET_ITEM(probe(s, "waits_on_argument"), i));
-    }
-    out->shield = link_of(s, probe(s, "shield"));
-    out->job = link_of(s, probe(s, "job"));
-    closure_link handle = link_of(s, probe(s, "handle_variable"));
-    out->run_once = handle.code;
-    out->handle_variable = handle.cell;
-    out->end_time_variable = link_of(s, probe(s, "end_time_variable")).cell;
-    out->run_handle = retain(probe(s, "run_handle"));
-    out->run_forever = retain(probe(s, "run_forever"));
-    out->release_waiter = retain(probe(s, "release_waiter"));
-    out->group_callback = retain(probe(s, "group_callback"));
-    out->group_exit = retain(probe(s, "group_exit"));
-    out->get_running_loop = Py_NewRef(probe(s, "get_running_loop"));
-    out->get_name = Py_NewRef(probe(s, "get_name"));
+    return member_of(from, example(from, name));
+}
+
+static void learn_python_objects(examples *from, asyncio_layout *out)
+{
+    out->python_future_type = retain(example(from, "python_future_type"));
+    out->python_task_type = retain(example(from, "python_task_type"));
+    out->python.loop = member(from, "_loop");
+    out->python.state = member(from, "_state");
+    out->python.callbacks = member(from, "_callbacks");
+    out->python.waiter = member(from, "_fut_waiter");
+    out->python.coroutine = member(from, "_coro");
+    out->python.name = member(from, "_name");
+    out->python.context = member(from, "_context");
+    out->results_queue = member(from, "_done");
+    out->unfinished_results = member(from, "_todo");
+    out->queue_getters = member(from, "_getters");
+    out->task_set = retain(example(from, "task_set"));
+    out->current_tasks = retain(example(from, "current_tasks"));
+    expect(from, PySet_CheckExact(example(from, "task_set")), "task_set");
+    expect(from, PyDict_CheckExact(example(from, "current_tasks")), "current_tasks");
+}
+
+static void learn_functions(examples *from, asyncio_layout *out)
+{
+    out->shield = link_of(from, example(from, "shield"));
+    out->job = link_of(from, example(from, "job"));
+    out->release_waiter = retain(example(from, "release_waiter"));
+    out->get_running_loop = Py_NewRef(example(from, "get_running_loop"));
+    out->get_name = Py_NewRef(example(from, "get_name"));
 }
 
 #if PY_AT_LEAST(14)
@@ -147,9 +120,9 @@ typedef struct {
     uint64_t thread_size, thread_loop, thread_task, thread_ring;
 } debug_table;
 
-static void learn_registry(search *s, snapshot *snap, asyncio_layout *out)
+static void learn_registry(examples *from, snapshot *snap, asyncio_layout *out)
 {
-    PyObject *module = probe(s, "module");
+    PyObject *module = example(from, "module");
     const PyModuleDef *definition = PyModule_GetDef(module);
     const debug_table *table = NULL;
     if (definition != NULL && definition->m_size >= WORD_BYTES) {
@@ -158,7 +131,7 @@ static void learn_registry(search *s, snapshot *snap, asyncio_layout *out)
         table = snapshot_get(snap, last, sizeof *table, 0);
     }
     if (table == NULL || table->task_name != out->name || table->task_coroutine != out->coroutine) {
-        expect(s, false, "its table of offsets");
+        expect(from, false, "its table of offsets");
         return;
     }
     out->task_node = table->task_node;
@@ -167,66 +140,64 @@ static void learn_registry(search *s, snapshot *snap, asyncio_layout *out)
     out->thread_task = table->thread_task;
     out->thread_ring = table->thread_ring;
     out->thread_bytes = table->thread_ring + sizeof(struct llist_node);
-    expect(s, out->thread_loop < out->thread_ring && out->thread_task < out->thread_ring,
+    expect(from, out->thread_loop < out->thread_ring && out->thread_task < out->thread_ring,
            "the loop");
 }
 #else
-static void learn_registry(search *s, snapshot *snap, asyncio_layout *out)
+static void learn_registry(examples *from, snapshot *snap, asyncio_layout *out)
 {
+    (void)from;
     (void)snap;
-    out->task_set = retain(probe(s, "task_set"));
-    out->current_tasks = retain(probe(s, "current_tasks"));
-    expect(s, PySet_CheckExact(probe(s, "task_set")), "task_set");
-    expect(s, PyDict_CheckExact(probe(s, "current_tasks")), "current_tasks");
 #if PY_AT_LEAST(13)
     out->thread_loop = _PyRuntime.debug_offsets.thread_state.size;
     out->thread_bytes = out->thread_loop + WORD_BYTES;
+#else
+    (void)out;
 #endif
 }
 #endif
 
 /* This is in C so that no Python signal handler can run while the thread has the wrong loop set. */
-static void check_running_loop(search *s, snapshot *snap, const asyncio_layout *asyncio)
+static void check_running_loop(examples *from, snapshot *snap, const asyncio_layout *asyncio)
 {
-    PyObject *set_running_loop = probe(s, "set_running_loop");
-    PyObject *loop = probe(s, "loop");
+    PyObject *set_running_loop = example(from, "set_running_loop");
+    PyObject *loop = example(from, "loop");
     PyObject *before = PyObject_CallNoArgs(asyncio->get_running_loop);
-    if (!expect(s, before != NULL, "the running loop")) {
+    if (!expect(from, before != NULL, "the running loop")) {
         return;
     }
     Py_XDECREF(PyObject_CallOneArg(set_running_loop, loop));
     PyErr_Clear();
     thread_state self = {.copy = PyThreadState_Get()};
-    expect(s, thread_running_loop(snap, asyncio, &self) == ADDRESS(loop), "the running loop");
+    expect(from, thread_running_loop(snap, asyncio, &self) == ADDRESS(loop), "the running loop");
     Py_XDECREF(PyObject_CallOneArg(set_running_loop, before));
     Py_DECREF(before);
 }
 
-const char *asyncio_layout_learn(snapshot *snap, PyObject *probes)
+static void note_birth(PyObject *task)
 {
-    asyncio_layout *learnt = private_calloc(1, sizeof *learnt);
-    if (learnt == NULL) {
-        return "memory";
-    }
-    search s = {probes, NULL};
-    learn_objects(&s, learnt);
-    learn_functions(&s, learnt);
-    learn_registry(&s, snap, learnt);
-    if (s.missing == NULL) {
-        check_running_loop(&s, snap, learnt);
-    }
-    PyErr_Clear();
-    if (s.missing == NULL) {
-        learnt->superseded = learnt_asyncio;
-        learnt_asyncio = learnt;
-    } else {
-        private_free(learnt);
-    }
-    return s.missing;
+    births_add(ref_of(ADDRESS(task), KIND_ASYNCIO));
 }
 
-void queue_frames_learn(PyObject *caller, PyObject *callee)
+void asyncio_layout_learn(examples *from, snapshot *snap)
 {
-    learnt_queue_frames.callee = retain(callee);
-    learnt_queue_frames.caller = retain(caller);
+    asyncio_layout *learnt = private_calloc(1, sizeof *learnt);
+    if (!expect(from, learnt != NULL, "memory")) {
+        return;
+    }
+    learn_objects(from, learnt);
+    learn_python_objects(from, learnt);
+    learn_functions(from, learnt);
+    learn_registry(from, snap, learnt);
+    if (from->missing == NULL) {
+        check_running_loop(from, snap, learnt);
+    }
+    if (from->missing != NULL) {
+        private_free(learnt);
+        return;
+    }
+    learnt->superseded = learnt_asyncio;
+    learnt_asyncio = learnt;
+    births_watch_c_class((PyObject *)learnt->task_type, KIND_ASYNCIO, note_birth);
+    births_watch_python_class((PyObject *)learnt->python_task_type, KIND_ASYNCIO);
 }

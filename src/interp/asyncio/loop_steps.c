@@ -10,24 +10,20 @@
 enum {
     LOOP_WORDS_SEARCHED = 16,
     QUEUE_WORDS_SEARCHED = 48,
-    DEQUE_LEFT_BLOCK = sizeof(PyVarObject),
-    DEQUE_LEFT_INDEX = DEQUE_LEFT_BLOCK + (2 * WORD_BYTES),
     LIBUV_LOOP_BYTES = 768,
     OLDEST_CLOCK_MS = 24 * 3600 * 1000,
 };
 
 /* The handle and `end_time` identify a step: a handle runs once per iteration of the loop, and each
  * iteration computes a new end time. */
-static loop_step read_asyncio_step(snapshot *snap, const asyncio_layout *asyncio,
-                                   const py_stack *stack, size_t above_base)
+static loop_step read_asyncio_step(snapshot *snap, const py_stack *stack, size_t above_base)
 {
-    loop_step step = {.in_step = stack_find_code(stack, asyncio->run_handle) < above_base};
-    size_t index = stack_find_code(stack, asyncio->run_once);
+    loop_step step = {.in_step = stack_find_role(stack, ROLE_RUNS_HANDLE) < above_base};
+    size_t index = stack_find_role(stack, ROLE_RUNS_ITERATION);
     if (step.in_step && index < above_base) {
-        uintptr_t end_time =
-            object_field(snap, stack_variable(snap, stack, index, asyncio->end_time_variable),
-                         &PyFloat_Type, offsetof(PyFloatObject, ob_fval));
-        uintptr_t handle = stack_variable(snap, stack, index, asyncio->handle_variable);
+        uintptr_t end_time = object_field(snap, stack_known_variable(snap, stack, index, 1),
+                                          &PyFloat_Type, offsetof(PyFloatObject, ob_fval));
+        uintptr_t handle = stack_known_variable(snap, stack, index, 0);
         step.identity = end_time != 0 ? hash_mix(end_time, handle) : 0;
     }
     return step;
@@ -106,14 +102,13 @@ static loop_step read_compiled_step(snapshot *snap, const thread_state *thread,
     return step;
 }
 
-loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
-                         const py_stack *stack, uintptr_t loop, size_t base,
-                         compiled_loop_state *state)
+loop_step loop_step_read(snapshot *snap, const thread_state *thread, const py_stack *stack,
+                         uintptr_t loop, size_t base, compiled_loop_state *state)
 {
     size_t above_base = stack->depth - base;
     bool is_asyncio =
-        base > 0 && stack->frames[above_base].at.code->address == asyncio->run_forever;
-    loop_step step = is_asyncio ? read_asyncio_step(snap, asyncio, stack, above_base)
+        base > 0 && code_has_role(stack->frames[above_base].at.code->address, ROLE_RUNS_LOOP);
+    loop_step step = is_asyncio ? read_asyncio_step(snap, stack, above_base)
                                 : read_compiled_step(snap, thread, stack, loop, above_base, state);
     step.context_switches = thread->context_switches;
     return step;

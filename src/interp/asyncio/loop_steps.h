@@ -1,7 +1,6 @@
 /* loop_steps.h: tells whether an event loop is running a step (one callback), and which one. */
 #pragma once
 
-#include "interp/asyncio/asyncio_layout.h"
 #include "interp/stack/frames.h"
 
 typedef struct {
@@ -22,9 +21,8 @@ typedef struct {
 } compiled_loop_state;
 
 /* `base` is the number of frames from the root up to and including the one that runs the loop. */
-loop_step loop_step_read(snapshot *snap, const asyncio_layout *asyncio, const thread_state *thread,
-                         const py_stack *stack, uintptr_t loop, size_t base,
-                         compiled_loop_state *state);
+loop_step loop_step_read(snapshot *snap, const thread_state *thread, const py_stack *stack,
+                         uintptr_t loop, size_t base, compiled_loop_state *state);
 
 static inline bool is_same_step(const loop_step *a, const loop_step *b)
 {

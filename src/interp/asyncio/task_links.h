@@ -1,31 +1,41 @@
 /* task_links.h: finds which task awaits which, from the callbacks that asyncio itself installs.
  *
  * A task that awaits a future adds its wakeup method to that future's callbacks. gather(), wait(),
- * wait_for(), shield() and TaskGroup put an outer future in between, and give the child a callback
- * that refers to it. A result is invalid if any read was deferred.
+ * wait_for() and shield() put an outer future in between, and give the child a callback that refers
+ * to it. as_completed() puts a queue there. A result is invalid if any read was deferred.
  */
 #pragma once
 
 #include "interp/asyncio/tasks.h"
+#include "interp/tasks/await_chain.h"
 
 enum {
-    MAX_PARENTS = 64
+    MAX_PARENTS = 64,
+    MAX_AWAITED_TASKS = 4,
 };
 
-/* How many tasks await this one, up to MAX_PARENTS. *first is the one that has waited longest. */
-size_t task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const future_head *task,
-                         uintptr_t *first);
+typedef struct {
+    uintptr_t tasks[MAX_PARENTS]; /* that await it; the first has waited longest */
+    size_t count;
+    uintptr_t group; /* the task group that it runs in, or 0 */
+} parent_set;
 
-typedef enum {
-    AWAITS_OTHER,
-    AWAITS_TASK,
-    AWAITS_QUEUED_JOB,
-} awaited_kind;
+parent_set task_find_parents(snapshot *snap, const asyncio_layout *asyncio, const task_head *task);
+
+typedef struct {
+    enum {
+        AWAITS_OTHER,
+        AWAITS_TASK,
+        AWAITS_QUEUED_JOB,
+    } kind;
+    uintptr_t tasks[MAX_AWAITED_TASKS];
+    size_t count;
+    bool is_complete; /* it awaits those tasks, and nothing else */
+} awaited_set;
 
 /* Whether the concurrent.futures.Future at this address belongs to a job that has not started. */
 typedef bool (*queued_test)(uintptr_t future);
 
-/* `code` and `frame` are those of a suspended task's innermost coroutine. */
-awaited_kind task_find_awaited(snapshot *snap, const asyncio_layout *asyncio,
-                               const future_head *task, uintptr_t code, uintptr_t frame,
-                               queued_test is_queued);
+/* For a suspended task that waits for no task group. `innermost` may be NULL. */
+awaited_set task_find_awaited(snapshot *snap, const asyncio_layout *asyncio, const task_head *task,
+                              const task_frame *innermost, queued_test is_queued);

@@ -2,59 +2,78 @@
 
 #include "interp/asyncio/tasks.h"
 
-#include <inttypes.h>
+task_head future_of_copy(const asyncio_layout *asyncio, const void *copy, uintptr_t address,
+                         bool is_task)
+{
+    int32_t state;
+    memcpy(&state, (const char *)copy + asyncio->state, sizeof state);
+    task_head future = {
+        .address = address,
+        .type = ADDRESS(((const PyObject *)copy)->ob_type),
+        .loop = word_at(copy, asyncio->loop),
+        .first_callback = word_at(copy, asyncio->first_callback),
+        .more_callbacks = word_at(copy, asyncio->more_callbacks),
+        .is_pending = state == 0 && !object_was_freed(copy),
+        .is_task = is_task,
+    };
+    if (is_task) {
+        future.waiter = word_at(copy, asyncio->waiter);
+        future.coroutine = word_at(copy, asyncio->coroutine);
+        future.name = word_at(copy, asyncio->name);
+        future.context = word_at(copy, asyncio->context);
+    }
+    return future;
+}
 
-bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t address, future_head *out)
+static bool python_future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t address,
+                               uintptr_t type, task_head *out)
+{
+    const void *copy = snapshot_get(snap, address, sizeof(PyObject), 0);
+    if (copy == NULL || !type_derives_from(snap, type, asyncio->python_future_type)) {
+        return false;
+    }
+    *out = (task_head){
+        .address = address,
+        .type = type,
+        .loop = object_member_value(snap, address, asyncio->python.loop),
+        .more_callbacks = object_member_value(snap, address, asyncio->python.callbacks),
+        /* Until it is done, its state is the one that its class has. */
+        .is_pending = !object_was_freed(copy) &&
+                      object_member_value(snap, address, asyncio->python.state) == 0,
+        .is_task = type_derives_from(snap, type, asyncio->python_task_type),
+    };
+    if (out->is_task) {
+        out->waiter = object_member_value(snap, address, asyncio->python.waiter);
+        out->coroutine = object_member_value(snap, address, asyncio->python.coroutine);
+        out->name = object_member_value(snap, address, asyncio->python.name);
+        out->context = object_member_value(snap, address, asyncio->python.context);
+    }
+    return true;
+}
+
+bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t address, task_head *out)
 {
     uintptr_t type = object_type(snap, address);
     bool is_task = type != asyncio->future_type && type != asyncio->gathering_type &&
                    type_derives_from(snap, type, asyncio->task_type);
     if (!is_task && type != asyncio->gathering_type &&
         !type_derives_from(snap, type, asyncio->future_type)) {
-        return false;
+        return python_future_read(snap, asyncio, address, type, out);
     }
     const char *copy =
         snapshot_get(snap, address, is_task ? asyncio->task_bytes : asyncio->future_bytes, 0);
-    if (copy == NULL) {
-        return false;
+    if (copy != NULL) {
+        *out = future_of_copy(asyncio, copy, address, is_task);
     }
-    int32_t state;
-    memcpy(&state, copy + asyncio->state, sizeof state);
-    *out = (future_head){
-        .address = address,
-        .type = type,
-        .loop = word_at(copy, asyncio->loop),
-        .first_callback = word_at(copy, asyncio->first_callback),
-        .more_callbacks = word_at(copy, asyncio->more_callbacks),
-        .is_task = is_task,
-    };
-    out->is_pending = state == 0 && out->loop != 0; /* a freed future's loop is NULL */
-    if (is_task) {
-        out->waiter = word_at(copy, asyncio->waiter);
-        out->coroutine = word_at(copy, asyncio->coroutine);
-        out->name = word_at(copy, asyncio->name);
-        out->context = word_at(copy, asyncio->context);
-    }
-    return true;
+    return copy != NULL;
 }
 
-bool task_name_read(snapshot *snap, const future_head *task, short_name *out)
-{
-    uint64_t number; /* from 3.12, a default name is stored as an int until it is first used */
-    if (object_type(snap, task->name) == ADDRESS(&PyLong_Type) &&
-        int_value(snap, task->name, &number)) {
-        out->size = (size_t)snprintf(out->bytes, sizeof out->bytes, "Task-%" PRIu64, number);
-        return true;
-    }
-    return string_value(snap, task->name, out->bytes, sizeof out->bytes, &out->size);
-}
-
-uintptr_t task_root_frame(const future_head *task)
+uintptr_t task_root_frame(const task_head *task)
 {
     return task->coroutine + GENERATOR_FRAME_OFFSET;
 }
 
-bool task_is_compiled(snapshot *snap, const future_head *task)
+bool task_is_compiled(snapshot *snap, const task_head *task)
 {
     uintptr_t type = object_type(snap, task->coroutine);
     return type != 0 && type != ADDRESS(&PyCoro_Type) && type != ADDRESS(&PyGen_Type);
@@ -80,23 +99,14 @@ uintptr_t thread_running_loop(snapshot *snap, const asyncio_layout *asyncio,
 uintptr_t thread_running_task(snapshot *snap, const asyncio_layout *asyncio,
                               const thread_state *thread, uintptr_t loop)
 {
-#if PY_AT_LEAST(14)
-    (void)snap;
-    (void)loop;
-    return word_at(thread->copy, asyncio->thread_task);
-#else
-    (void)thread;
+    uintptr_t task = asyncio->thread_task != 0 ? word_at(thread->copy, asyncio->thread_task) : 0;
     dict_key by_identity = {loop, (loop >> 4) | (loop << 60)};
-    return dict_item(snap, asyncio->current_tasks, by_identity);
-#endif
+    return task != 0 ? task : dict_item(snap, asyncio->current_tasks, by_identity);
 }
 
-task_ring thread_task_ring(const asyncio_layout *asyncio, const thread_state *thread)
+uintptr_t thread_task_ring(const asyncio_layout *asyncio, const thread_state *thread)
 {
-    if (asyncio->thread_ring == 0) {
-        return (task_ring){0};
-    }
     uintptr_t head = thread->address + asyncio->thread_ring;
-    uintptr_t newest = word_at(thread->copy, asyncio->thread_ring + WORD_BYTES);
-    return newest == head ? (task_ring){0} : (task_ring){head, newest};
+    return asyncio->thread_ring != 0 && word_at(thread->copy, asyncio->thread_ring) != head ? head
+                                                                                            : 0;
 }

@@ -6,39 +6,24 @@
 
 #include "interp/asyncio/asyncio_layout.h"
 #include "interp/objects.h"
+#include "interp/task_head.h"
 #include "interp/threads.h"
 
-typedef struct {
-    uintptr_t address;
-    uintptr_t type;
-    uintptr_t loop;
-    uintptr_t first_callback;
-    uintptr_t more_callbacks; /* a list of (callback, context) */
-    bool is_pending;
-    bool is_task; /* the fields below are a task's */
-    uintptr_t waiter;
-    uintptr_t coroutine;
-    uintptr_t name;
-    uintptr_t context;
-} future_head;
+bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t address, task_head *out);
 
-bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t address,
-                 future_head *out);
-bool task_name_read(snapshot *snap, const future_head *task, short_name *out);
+/* The same for a future of the class in C, from a copy of `task_bytes` or `future_bytes` bytes. */
+task_head future_of_copy(const asyncio_layout *asyncio, const void *copy, uintptr_t address,
+                         bool is_task);
 
 /* The address of the frame of the task's outermost coroutine. A compiled (Cython) one has none. */
-uintptr_t task_root_frame(const future_head *task);
-bool task_is_compiled(snapshot *snap, const future_head *task);
+uintptr_t task_root_frame(const task_head *task);
+bool task_is_compiled(snapshot *snap, const task_head *task);
 
 uintptr_t thread_running_loop(snapshot *snap, const asyncio_layout *asyncio,
                               const thread_state *thread);
 uintptr_t thread_running_task(snapshot *snap, const asyncio_layout *asyncio,
                               const thread_state *thread, uintptr_t loop);
 
-/* From 3.14 each thread keeps the tasks that it created in a ring: a circular linked list. */
-typedef struct {
-    uintptr_t head; /* 0 when the list is empty */
-    uintptr_t newest;
-} task_ring;
-
-task_ring thread_task_ring(const asyncio_layout *asyncio, const thread_state *thread);
+/* From 3.14 each thread keeps the tasks that it created in a ring: a circular linked list. This is
+ * the address of its head, or 0 if it is empty. */
+uintptr_t thread_task_ring(const asyncio_layout *asyncio, const thread_state *thread);

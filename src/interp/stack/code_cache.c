@@ -176,6 +176,8 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         .classified = (uint32_t)classified,
         .is_coroutine = (code->co_flags & CO_COROUTINE) != 0,
         .frame_bytes = (uint32_t)code_frame_bytes(code),
+        .variable_count = (uint16_t)code->co_nlocalsplus,
+        .first_cell = (uint16_t)code->co_nlocals,
         .allocated_bytes = (uint32_t)bytes,
         .name_id = (uint32_t)ADDRESS(code->co_name),
         .used_name_count = (uint32_t)used_name_count,

@@ -26,6 +26,8 @@ typedef struct code_info {
     bool is_coroutine;
     bool was_used;
     uint32_t frame_bytes;
+    uint16_t variable_count;
+    uint16_t first_cell; /* the variables from here on are cells; so are some arguments */
     uint32_t allocated_bytes;
     uint32_t name_id; /* the low bits of co_name's address; names are interned */
     uint32_t used_name_count;

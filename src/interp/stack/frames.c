@@ -11,8 +11,6 @@ enum {
      * plan. Copying a little extra saves a second read. */
     CHUNK_SLACK_BYTES = PY_AT_LEAST(13) ? 1024 : 2048, /* before 3.13 the top frame is read later */
     MAX_CHUNK_BYTES = 1 << 20,
-    /* A frame outside the chunks may be a generator's, whose state lies just before it. */
-    BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
 };
 
 static size_t bytes_to_copy(const thread_state *thread)
@@ -288,10 +286,10 @@ size_t stack_find_frame(const py_stack *stack, uintptr_t address)
     return i;
 }
 
-size_t stack_find_code(const py_stack *stack, uintptr_t code)
+size_t stack_find_role(const py_stack *stack, code_role role)
 {
     size_t i = 0;
-    while (i < stack->depth && stack->frames[i].at.code->address != code) {
+    while (i < stack->depth && !code_has_role(stack->frames[i].at.code->address, role)) {
         i++;
     }
     return i;
@@ -302,9 +300,10 @@ uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t number)
     return slot_object(snapshot_word(snap, frame + FRAME_HEAD_BYTES, number * WORD_BYTES));
 }
 
-uintptr_t stack_variable(snapshot *snap, const py_stack *stack, size_t index, size_t number)
+uintptr_t stack_known_variable(snapshot *snap, const py_stack *stack, size_t index, size_t which)
 {
     const stack_frame *frame = &stack->frames[index];
+    size_t number = known_code_at(frame->at.code->address).variables[which];
     size_t offset = FRAME_HEAD_BYTES + (number * WORD_BYTES);
     /* If the callee is in the same chunk, the variable was copied with the stack. Prefer that copy,
      * as the variable may have changed since. */

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "interp/known_code.h"
 #include "interp/stack/py_stack.h"
 
 /* False if the copy is so torn that not even the frames near the root can be recovered. A call to
@@ -23,9 +24,11 @@ bool stack_handles_exception(const py_stack *stack, const thread_state *thread);
 /* The index of the frame at `address`, or the stack's depth. */
 size_t stack_find_frame(const py_stack *stack, uintptr_t address);
 
-/* The index of the innermost frame that runs `code`, or the stack's depth. */
-size_t stack_find_code(const py_stack *stack, uintptr_t code);
+/* The index of the innermost frame whose function has this role, or the stack's depth. */
+size_t stack_find_role(const py_stack *stack, code_role role);
 
-/* A local variable, by its index in co_varnames, of any frame or of stack->frames[index]. */
+/* A local variable of any frame, by its index. */
 uintptr_t frame_variable(snapshot *snap, uintptr_t frame, size_t number);
-uintptr_t stack_variable(snapshot *snap, const py_stack *stack, size_t index, size_t number);
+
+/* The first or the second of those that known_code.h names for stack->frames[index]. */
+uintptr_t stack_known_variable(snapshot *snap, const py_stack *stack, size_t index, size_t which);

@@ -1,4 +1,4 @@
-/* stack_checks.h: checks for signs that a stack was torn while it was copied. Private to stack/.
+/* stack_checks.h: checks for signs that a stack was torn while it was copied. Private to interp/.
  *
  * Few of the signs are proof, so most checks only raise `unconfirmed`, and the sampler reads again.
  */
@@ -9,7 +9,9 @@
 #include "interp/stack/py_stack.h"
 
 enum {
-    FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES /* with its first variable */
+    FRAME_COPY_BYTES = FRAME_HEAD_BYTES + WORD_BYTES, /* with its first variable */
+    /* A frame outside the chunks may be a generator's, whose state lies just before it. */
+    BEFORE_FRAME_BYTES = GENERATOR_FRAME_OFFSET - offsetof(PyGenObject, gi_exc_state),
 };
 
 /* Frames other than generators' are contiguous in chunks (_PyStackChunk), each copied at once. */

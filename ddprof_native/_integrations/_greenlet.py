@@ -1,0 +1,56 @@
+"""Shows the sampler greenlets, the hubs that schedule them, and the coroutines that drive them."""
+
+import sys
+from _contextvars import Context
+
+from ._examples import learn, role
+from ._imports import once_per_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+@once_per_module
+def attach(module: "Any") -> None:
+    """Suspends a greenlet of our own as an example. Raises RuntimeError if it cannot be read."""
+    if tuple(map(int, module.__version__.replace("rc", ".").split(".")[:3])) < (3, 0, 3):
+        raise RuntimeError(f"version {module.__version__} is older than 3.0.3")
+    main = current = module.getcurrent()
+    while main.parent is not None:
+        main = main.parent
+    # With the main greenlet for a parent, two of its fields would have the same value.
+    example = module.greenlet(lambda: current.switch(), parent=module.greenlet())
+    example.gr_context = Context()
+    tracer = module.settrace(None)
+    try:
+        example.switch()
+        fields = {"frame": example.gr_frame, "context": example.gr_context}
+        greenlets = {"greenlet": example, "parent": example.parent}
+        learn("greenlet", fields | greenlets | {"main": main, "current": current})
+    finally:
+        example.parent = current
+        example.switch()
+        module.settrace(tracer)
+
+
+@once_per_module
+def attach_gevent(hub_module: "Any") -> None:
+    """A hub of gevent's is known by its class."""
+    learn("hubs", {"hub_type": hub_module.Hub, "hub": None})
+
+
+@once_per_module
+def attach_eventlet(hub_module: "Any") -> None:
+    """One of eventlet's is a plain greenlet, known by the function that makes it."""
+    base = hub_module.BaseHub
+    functions = [*role("MAKES_HUB", base.__init__), *role("MAKES_HUB", base.ensure_greenlet)]
+    hub = getattr(getattr(sys.modules["eventlet.hubs"], "_threadlocal", None), "hub", None)
+    learn("hubs", {"functions": functions, "hub_type": None, "hub": hub and hub.greenlet})
+
+
+@once_per_module
+def attach_sqlalchemy(module: "Any") -> None:
+    """Its async API runs the synchronous one in a greenlet."""
+    spawn = getattr(module, "greenlet_spawn", None)
+    learn("library", {"functions": role("DRIVES_GREENLET", spawn, "context")})

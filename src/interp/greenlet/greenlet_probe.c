@@ -1,0 +1,220 @@
+#include "interp/cpython.h"
+
+#include "interp/greenlet/greenlet_probe.h"
+
+#include "base/private_heap.h"
+#include "interp/births.h"
+#include "interp/gc_objects.h"
+#include "interp/greenlet/greenlet_threads.h"
+#include "interp/greenlet/greenlets.h"
+#include "interp/known_code.h"
+#include "interp/threads.h"
+
+enum {
+    BYTES_SEARCHED = 384,
+    MAX_PARENTS = 256,
+    STATE_OFFSET = sizeof(PyObject) + (2 * WORD_BYTES), /* after the weak references and the dict */
+};
+
+static _Atomic uintptr_t hub_type; /* gevent's. Those of eventlet are plain greenlets */
+static _Atomic bool has_hubs;
+
+/* For a greenlet that cannot be freed meanwhile. All zeros if it is being freed already. */
+static greenlet_head head_in_place(uintptr_t object)
+{
+    greenlet_head head;
+    uintptr_t state = word_at((const void *)object, STATE_OFFSET);
+    return state != 0 && greenlet_of_copy((const void *)state, state, &head) ? head
+                                                                             : (greenlet_head){0};
+}
+
+/* The thread that this greenlet belongs to, with no hub. All zeros if that has ended. */
+static greenlet_thread thread_of(uintptr_t object)
+{
+    greenlet_head head = head_in_place(object);
+    for (size_t i = 0; head.parent != 0 && i < MAX_PARENTS; i++) {
+        head = head_in_place(head.parent);
+    }
+    const greenlet_layout *offsets = learnt_greenlet;
+    if (head.state == 0 || word_at((const void *)head.state, 0) != offsets->main_vtable) {
+        return (greenlet_thread){0};
+    }
+    uintptr_t state = word_at((const void *)head.state, offsets->main_thread);
+    return state != 0 ? (greenlet_thread){.main = head.object, .state = state}
+                      : (greenlet_thread){0};
+}
+
+static void note_own_thread(uintptr_t greenlet, bool is_hub)
+{
+    const PyThreadState *self = PyThreadState_Get();
+    greenlet_thread thread = thread_of(greenlet);
+    if (greenlet_threads_find(self->thread_id, self->id).hub == greenlet) {
+        greenlet_threads_forget_hub(self->thread_id);
+    }
+    thread.hub = is_hub ? greenlet : 0;
+    if (thread.main != 0) {
+        greenlet_threads_note(self->thread_id, self->id, thread);
+    }
+}
+
+/* Until __init__, a new greenlet's parent is the one that makes it. */
+static void note_birth(PyObject *made)
+{
+    const py_frame *maker = thread_top_frame(PyThreadState_Get());
+    bool is_hub = has_hubs && (type_in_place_derives_from(Py_TYPE(made), hub_type) ||
+                               (maker != NULL && !frame_is_entry_shim(maker) &&
+                                code_has_role(frame_code(maker), ROLE_MAKES_HUB)));
+    note_own_thread(ADDRESS(made), is_hub);
+    if (has_hubs) {
+        births_add(ref_of(word_at(made, STATE_OFFSET), KIND_GREENLET));
+    }
+}
+
+/* The offset of the first pointer to an example. A later one may be in the next object. */
+static size_t offset_of(examples *from, snapshot *snap, uintptr_t state, const char *field)
+{
+    for (size_t at = WORD_BYTES; at < BYTES_SEARCHED; at += WORD_BYTES) {
+        if (snapshot_word(snap, state + at, 0) == ADDRESS(example(from, field))) {
+            return at;
+        }
+    }
+    return expect(from, false, field);
+}
+
+/* greenlet's state for a thread starts with its main greenlet and its current one. */
+static size_t thread_offset(examples *from, snapshot *snap, uintptr_t main_state)
+{
+    for (size_t at = WORD_BYTES; at < BYTES_SEARCHED; at += WORD_BYTES) {
+        uintptr_t thread = snapshot_word(snap, main_state + at, 0);
+        if (snapshot_word(snap, thread, 0) == ADDRESS(example(from, "main")) &&
+            snapshot_word(snap, thread, WORD_BYTES) == ADDRESS(example(from, "current"))) {
+            return at;
+        }
+    }
+    return expect(from, false, "the current greenlet");
+}
+
+static size_t larger(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+const char *greenlet_layout_learn(snapshot *snap, PyObject *dict)
+{
+    examples from = {.dict = dict};
+    PyObject *probe = example(&from, "greenlet");
+    uintptr_t state = snapshot_word(snap, ADDRESS(probe), STATE_OFFSET);
+    uintptr_t main_state = snapshot_word(snap, ADDRESS(example(&from, "main")), STATE_OFFSET);
+    greenlet_layout found = {
+        .state = STATE_OFFSET,
+        .vtable = snapshot_word(snap, state, 0),
+        .main_vtable = snapshot_word(snap, main_state, 0),
+        .object = offset_of(&from, snap, state, "greenlet"),
+        .main_object = offset_of(&from, snap, main_state, "main"),
+        .context = offset_of(&from, snap, state, "context"),
+        .top_frame = offset_of(&from, snap, state, "frame"),
+        .parent = offset_of(&from, snap, state, "parent"),
+        .main_thread = thread_offset(&from, snap, main_state),
+    };
+    found.bytes = larger(larger(found.object, found.main_object),
+                         larger(found.parent, larger(found.context, found.top_frame))) +
+                  WORD_BYTES;
+    greenlet_layout *learnt = from.missing == NULL ? private_malloc(sizeof *learnt) : NULL;
+    if (expect(&from, learnt != NULL, "memory")) {
+        found.type = retain((PyObject *)Py_TYPE(probe));
+        *learnt = found;
+        learnt_greenlet = learnt;
+        note_own_thread(ADDRESS(probe), false);
+        births_watch_c_class((PyObject *)Py_TYPE(probe), KIND_GREENLET, note_birth);
+    }
+    return examples_finish(&from);
+}
+
+const char *greenlet_hubs_learn(snapshot *snap, PyObject *dict)
+{
+    (void)snap;
+    examples from = {.dict = dict};
+    const greenlet_layout *offsets = learnt_greenlet;
+    if (!expect(&from, offsets != NULL, "greenlet's layout")) {
+        return examples_finish(&from);
+    }
+    known_code_learn(&from);
+    if (PyType_Check(example(&from, "hub_type"))) {
+        hub_type = retain(example(&from, "hub_type"));
+    }
+    if (type_in_place_derives_from(Py_TYPE(example(&from, "hub")), offsets->type)) {
+        note_own_thread(ADDRESS(example(&from, "hub")), true);
+    }
+    has_hubs = true;
+    return examples_finish(&from);
+}
+
+typedef struct {
+    buffer *refs;
+    buffer hubs; /* of greenlet_thread */
+} found_greenlets;
+
+static void add_greenlet(void *context, uintptr_t object)
+{
+    found_greenlets *found = context;
+    uintptr_t state = head_in_place(object).state;
+    if (state == 0) {
+        return;
+    }
+    buffer_append(found->refs, &(task_ref){ref_of(state, KIND_GREENLET)}, sizeof(task_ref));
+    if (type_in_place_derives_from(Py_TYPE((PyObject *)object), hub_type)) {
+        greenlet_thread thread = thread_of(object);
+        thread.hub = object;
+        buffer_append(&found->hubs, &thread, sizeof thread);
+    }
+}
+
+/* For a hub that may be older than our wrapper, and on any thread. */
+static void note_hub(snapshot *snap, greenlet_thread thread)
+{
+    thread_list threads;
+    uint64_t ident;
+    greenlet_head hub;
+    snapshot_reset(snap, false);
+    if (thread.main == 0 || !thread_list_read(snap, &threads) ||
+        !greenlet_read(snap, thread.hub, &hub) ||
+        !int_value(snap, object_attribute(snap, thread.hub, layout.keys.thread_ident).value,
+                   &ident)) {
+        return;
+    }
+    /* One that was destroyed may still be referred to. */
+    bool is_alive =
+        hub.top_frame != 0 || snapshot_word(snap, thread.state, WORD_BYTES) == hub.object;
+    if (is_alive || greenlet_threads_find(ident, 0).hub == 0) {
+        greenlet_threads_note(ident, threads.last_id, thread);
+    }
+}
+
+void greenlets_list(snapshot *snap, buffer *refs)
+{
+    if (!has_hubs) {
+        return;
+    }
+    found_greenlets found = {.refs = refs};
+    gc_visit_instances(snap, learnt_greenlet->type, add_greenlet, &found);
+    for (size_t i = 0; i < BUFFER_COUNT(found.hubs, greenlet_thread); i++) {
+        note_hub(snap, BUFFER_ITEMS(found.hubs, greenlet_thread)[i]);
+    }
+    buffer_free(&found.hubs);
+}
+
+uintptr_t current_greenlet_caller(uintptr_t *greenlet)
+{
+    const PyThreadState *self = PyThreadState_Get();
+    greenlet_thread thread = greenlet_threads_find(self->thread_id, self->id);
+    if (thread.main == 0) {
+        return 0;
+    }
+    if (*greenlet == 0) {
+        *greenlet = word_at((const void *)thread.state, WORD_BYTES);
+    }
+    uintptr_t parent = *greenlet != thread.hub ? head_in_place(*greenlet).parent : 0;
+    uintptr_t top = parent != 0 && parent != thread.hub ? head_in_place(parent).top_frame : 0;
+    *greenlet = parent;
+    return top != 0 ? ADDRESS(((PyFrameObject *)top)->f_frame) : 0;
+}

@@ -1,0 +1,25 @@
+/* greenlet_probe.h: learns greenlet's layout, and finds greenlets and hubs. All of it needs the
+ * GIL.
+ *
+ * Ownership: it holds references to the classes of greenlets and of gevent's hubs.
+ * Threads:   any application thread.
+ * Fork:      remains valid in the child.
+ * Limits:    a hub of eventlet's that is older than the first profiler is found only on the thread
+ *            that starts that profiler.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "interp/examples.h"
+
+/* Both return NULL, or the name of what they could not find. */
+const char *greenlet_layout_learn(snapshot *snap, struct _object *dict);
+const char *greenlet_hubs_learn(snapshot *snap, struct _object *dict);
+
+/* Appends the task_ref of every greenlet, if a library with hubs has been imported. greenlet keeps
+ * no list, so this goes through the whole heap. */
+void greenlets_list(snapshot *snap, buffer *refs);
+
+/* The innermost frame of the greenlet on which the running one stands, or 0. *greenlet starts as 0,
+ * and moves on to that parent, so that the next call gives the frame below it in turn. */
+uintptr_t current_greenlet_caller(uintptr_t *greenlet);

@@ -1,0 +1,92 @@
+#include "sampler/task_pages.h"
+
+#include "base/private_heap.h"
+
+enum {
+    PAGE = 4096
+};
+
+sampled_task *task_pages_find(const task_pages *set, task_ref task, task_page **page)
+{
+    *page = addr_map_get(&set->by_number, task / PAGE);
+    for (size_t i = 0; *page != NULL && i < (*page)->count; i++) {
+        if (ref_address((*page)->tasks[i].ref) == ref_address(task)) {
+            return &(*page)->tasks[i];
+        }
+    }
+    return NULL;
+}
+
+static task_page *add_page(task_pages *set, uintptr_t number, moment seen_at)
+{
+    task_page *page = private_malloc(sizeof *page);
+    if (page == NULL || !buffer_reserve(&set->pages, sizeof(task_page *)) ||
+        !addr_map_put(&set->by_number, number, page)) {
+        private_free(page);
+        return NULL;
+    }
+    *page = (task_page){.number = number, .seen_at = seen_at};
+    buffer_append(&set->pages, (const void *)&page, sizeof(task_page *));
+    return page;
+}
+
+bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
+{
+    task_page *page = addr_map_get(&set->by_number, task->ref / PAGE);
+    page = page != NULL ? page : add_page(set, task->ref / PAGE, seen_at);
+    if (page == NULL) {
+        return false;
+    }
+    if (page->count == page->capacity) {
+        uint16_t capacity = (uint16_t)(page->capacity + (page->capacity / 2) + 1);
+        sampled_task *tasks = private_realloc(page->tasks, capacity * sizeof *tasks);
+        if (tasks == NULL) {
+            return false;
+        }
+        page->tasks = tasks;
+        page->capacity = capacity;
+    }
+    page->seen_at = page->count == 0 ? seen_at : page->seen_at;
+    page->tasks[page->count++] = *task;
+    page->needs_reads = true;
+    set->task_count++;
+    return true;
+}
+
+void task_pages_remove(task_pages *set, task_page *page, sampled_task *task)
+{
+    *task = page->tasks[--page->count];
+    set->task_count--;
+}
+
+static void free_page(task_page *page)
+{
+    private_free(page->tasks);
+    private_free(page);
+}
+
+void task_pages_trim(task_pages *set, size_t *cursor)
+{
+    task_page **pages = pages_of(set);
+    size_t kept = 0;
+    size_t at = *cursor;
+    for (size_t i = 0; i < page_count(set); i++) {
+        if (pages[i]->count > 0) {
+            pages[kept++] = pages[i];
+            continue;
+        }
+        *cursor -= i < at;
+        addr_map_remove(&set->by_number, pages[i]->number);
+        free_page(pages[i]);
+    }
+    set->pages.size = kept * sizeof(task_page *);
+}
+
+void task_pages_free(task_pages *set)
+{
+    for (size_t i = 0; i < page_count(set); i++) {
+        free_page(pages_of(set)[i]);
+    }
+    buffer_free(&set->pages);
+    addr_map_free(&set->by_number);
+}

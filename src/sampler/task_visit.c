@@ -1,0 +1,434 @@
+#include "sampler/task_visit.h"
+
+#include "base/hash.h"
+#include "interp/tasks/task_kinds.h"
+#include "os/clock.h"
+
+enum {
+    PAGES_PER_FETCH = 32
+};
+
+/* A task that has not moved may wait this long for its own read, before others stand for it. */
+#define UNREAD_PATIENCE_NS NS_PER_S
+
+typedef struct {
+    sampled_task *task;
+    moment seen_at;    /* until when it is known to have been as we have it */
+    moment changed_at; /* from when it is taken to be as it is now */
+    elapsed before;    /* for a newborn, the part of the visit's time in which it was not alive */
+} candidate;
+
+typedef struct {
+    task_visitor *visitor;
+    tick_state *tick;
+    const visit_plan *plan;
+} visit;
+
+static candidate candidate_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
+{
+    candidate c = {.task = t, .seen_at = later_of(page->seen_at, t->moved_at)};
+    elapsed gap = time_between(c.seen_at, now);
+    int64_t ticks = is_idle ? gap.tick / 2 : 0;
+    c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
+    c.before = t->is_newborn ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
+    return c;
+}
+
+/* Charges what the task was doing up to its change. */
+static void end_state(task_visitor *visitor, tick_state *tick, const candidate *c, bool is_gone)
+{
+    sampled_task *t = c->task;
+    if (!t->is_newborn) {
+        if (t->state.found == FOUND_NOT_READ) {
+            visitor->lost = time_add(visitor->lost, time_between(t->charged_until, c->changed_at));
+        }
+        sampled_task_charge(t, tick, c->seen_at);
+        sampled_task_estimate(t, tick, c->changed_at,
+                              LABELS_WITHOUT_SPAN | (is_gone ? LABELS_WITHOUT_TASK : 0));
+    }
+    t->state = (task_state){.found = is_gone ? FOUND_GONE : FOUND_NOT_READ};
+}
+
+void task_visit_end(task_visitor *visitor, tick_state *tick, sampled_task *t, const task_page *page,
+                    bool is_idle)
+{
+    candidate c = candidate_of(t, page, is_idle, tick->now);
+    end_state(visitor, tick, &c, true);
+}
+
+/* An idle task that has moved becomes active. This visit also stands for half of the time to the
+ * next, as it would have done; otherwise brief wakes would get half of their due. Returns that
+ * time, which the caller charges. */
+static elapsed note_move(const visit *v, const candidate *c)
+{
+    sampled_task *t = c->task;
+    t->moved_at = v->tick->now;
+    t->has_woken = true;
+    return v->plan->is_closing ? (elapsed){0} : time_between(c->seen_at, c->changed_at);
+}
+
+static void take_state(const visit *v, const candidate *c, const task_reading *reading)
+{
+    sampled_task *t = c->task;
+    tick_state *tick = v->tick;
+    const task_state *state = &reading->state;
+    bool is_same = t->state.found == state->found && t->state.stack == state->stack &&
+                   t->state.labels == state->labels;
+    bool is_first = t->state.found == FOUND_NOT_READ && !t->has_moved && state->found != FOUND_GONE;
+    if (is_first) {
+        t->state = *state;
+    } else if (!is_same) {
+        /* A new name may be that of a task which has just been born at this address. */
+        bool has_new_name = t->state.name != 0 && state->name != t->state.name;
+        bool has_new_span = state->span != 0 && state->span != t->state.span && !t->is_newborn;
+        end_state(v->visitor, tick, c, state->found == FOUND_GONE);
+        t->state = *state;
+        if (has_new_name || has_new_span) {
+            sampled_task_estimate(t, tick, tick->previous,
+                                  LABELS_WITHOUT_SPAN | (has_new_name ? LABELS_WITHOUT_TASK : 0));
+        }
+    }
+    t->is_nameless = reading->is_nameless;
+    if (t->has_moved) {
+        elapsed ahead = note_move(v, c);
+        task_state_estimate(state, tick, time_add(c->before, ahead));
+        if (ahead.tick > 0) {
+            sampled_task_charge(t, tick, tick->now);
+            t->charged_until = time_add(t->charged_until, ahead);
+        }
+    }
+    t->read_at = (uint32_t)tick->now.tick;
+    t->is_queued = reading->is_queued;
+    t->has_moved = t->is_newborn = t->was_torn = false;
+}
+
+/* For a task that is not read. Returns the time that others must stand for. */
+static elapsed pass_on(const visit *v, const candidate *c)
+{
+    sampled_task *t = c->task;
+    elapsed ahead = {0};
+    if (t->has_moved) {
+        end_state(v->visitor, v->tick, c, false);
+        ahead = note_move(v, c);
+    }
+    moment until = time_add(v->tick->now, ahead);
+    elapsed owed = time_add(c->before, time_between(t->charged_until, until));
+    t->charged_until = later_of(until, t->charged_until);
+    t->has_moved = t->is_newborn = false;
+    return owed;
+}
+
+static void probe_task(const visit *v, task_page *page, sampled_task *t, const void *copy)
+{
+    task_reader *reader = &v->visitor->reader;
+    uint64_t failures = snapshot_failures(reader->reader->snap);
+    task_probe probe = task_probe_of(reader->reader->snap, reader->reader->asyncio, t->ref, copy);
+    if (snapshot_failures(reader->reader->snap) != failures) {
+        t->has_moved = true;
+        return;
+    }
+    const task_loop *loop =
+        probe.finding == PROBE_WAITING ? task_loops_get(&reader->loops, probe.loop) : NULL;
+    uint32_t fingerprint =
+        loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
+    t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR || t->is_queued;
+    t->fingerprint = fingerprint;
+    bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
+    if (needs_no_read && (t->has_moved || probe.finding == PROBE_GONE)) {
+        candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
+        task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
+        take_state(v, &c, &(task_reading){.state.found = found});
+    }
+}
+
+/* The bytes that hold a page's tasks. */
+static void find_range(const task_page *page, const size_t bytes[TASK_KINDS], uintptr_t *start,
+                       size_t *size)
+{
+    uintptr_t end = 0;
+    *start = UINTPTR_MAX;
+    for (size_t i = 0; i < page->count; i++) {
+        uintptr_t address = ref_address(page->tasks[i].ref);
+        uintptr_t after = address + bytes[ref_kind(page->tasks[i].ref)];
+        *start = address < *start ? address : *start;
+        end = after > end ? after : end;
+    }
+    *size = end - *start;
+}
+
+static bool may_have_changed(const visit *v, const task_page *page)
+{
+    return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
+}
+
+/* Its time at this tick is in its thread's sample, or in an estimate. */
+static bool is_charged(const visit *v, const sampled_task *t)
+{
+    return t->is_running || t->charged_until.tick >= v->tick->now.tick;
+}
+
+static void probe_pages(const visit *v, task_page **pages, size_t count)
+{
+    stack_reader *reader = v->visitor->reader.reader;
+    size_t bytes[TASK_KINDS];
+    for (task_kind kind = 0; kind < TASK_KINDS; kind++) {
+        bytes[kind] = task_probe_bytes(reader->asyncio, kind);
+    }
+    uintptr_t starts[PAGES_PER_FETCH] = {0};
+    size_t sizes[PAGES_PER_FETCH];
+    snapshot_reset(reader->snap, false);
+    for (size_t i = 0; i < count; i++) {
+        if (may_have_changed(v, pages[i])) {
+            find_range(pages[i], bytes, &starts[i], &sizes[i]);
+            snapshot_want_exactly(reader->snap, starts[i], sizes[i]);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *copy =
+            starts[i] != 0 ? snapshot_get(reader->snap, starts[i], sizes[i], 0) : NULL;
+        for (size_t k = 0; starts[i] != 0 && k < pages[i]->count; k++) {
+            sampled_task *t = &pages[i]->tasks[k];
+            if (is_charged(v, t)) {
+                t->has_moved = true; /* the page will count as seen, though this was not */
+            } else {
+                probe_task(v, pages[i], t,
+                           copy != NULL ? copy + (ref_address(t->ref) - starts[i]) : NULL);
+            }
+        }
+    }
+}
+
+/* The list that a task belongs in, or NULL if it needs no read. */
+static buffer *list_for(task_visitor *visitor, const sampled_task *t)
+{
+    if (t->state.found == FOUND_GONE) {
+        return NULL;
+    }
+    if (t->has_moved || t->state.found == FOUND_NOT_READ) {
+        return t->has_moved ? &visitor->moved : &visitor->unread;
+    }
+    return t->fingerprint != 0 && (int32_t)((uint32_t)visitor->changed_at - t->read_at) > 0
+               ? &visitor->stale
+               : NULL;
+}
+
+static void list_candidates(const visit *v, task_page *page)
+{
+    task_visitor *visitor = v->visitor;
+    page->needs_reads = false;
+    for (size_t i = 0; i < page->count; i++) {
+        sampled_task *t = &page->tasks[i];
+        buffer *list = list_for(visitor, t);
+        page->needs_reads |= list != NULL;
+        size_t most = list == &visitor->moved    ? v->plan->moved_reads
+                      : list == &visitor->unread ? v->plan->first_reads
+                                                 : v->plan->rechecks;
+        if (list != NULL && most > 0 && !is_charged(v, t)) {
+            candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
+            buffer_append(list, &c, sizeof c);
+        }
+    }
+}
+
+/* Brings a random `most` of the candidates to the front, and returns how many that is. */
+static size_t choose(task_visitor *visitor, buffer *list, size_t most)
+{
+    candidate *all = BUFFER_ITEMS(*list, candidate);
+    size_t count = BUFFER_COUNT(*list, candidate);
+    for (size_t i = 0; count > most && i < most; i++) {
+        size_t other = i + (random_next(&visitor->random) % (count - i));
+        candidate chosen = all[other];
+        all[other] = all[i];
+        all[i] = chosen;
+    }
+    return count < most ? count : most;
+}
+
+static void share_out(const task_state *states, size_t count, tick_state *tick, elapsed length)
+{
+    for (; count > 0; count--) {
+        elapsed part = {length.ns / (int64_t)count, length.tick / (int64_t)count};
+        task_state_estimate(&states[count - 1], tick, part);
+        length = time_add(length, (elapsed){-part.ns, -part.tick});
+    }
+}
+
+/* One of the three lists. Those before `chosen` are read. */
+typedef struct {
+    candidate *all;
+    size_t count;
+    size_t chosen;
+    size_t first_state, state_count; /* in the visitor's `states` */
+} read_group;
+
+enum {
+    MOVED,
+    UNREAD,
+    STALE,
+    GROUPS
+};
+
+static task_reading reading_for(const visit *v, const sampled_task *t)
+{
+    task_visitor *visitor = v->visitor;
+    bool is_first = t->state.found == FOUND_NOT_READ && !t->has_moved;
+    bool is_nameless =
+        is_first ? visitor->named++ >= MAX_NAMED_TASKS : t->is_nameless && !t->has_moved;
+    v->tick->overflowed += is_first && is_nameless;
+    return (task_reading){t->ref, is_nameless,
+                          .deserves_retry = t->was_torn || v->plan->is_closing};
+}
+
+typedef struct {
+    task_reading readings[TASKS_PER_BATCH];
+    candidate *candidates[TASKS_PER_BATCH];
+    read_group *groups[TASKS_PER_BATCH];
+    size_t count;
+} batch;
+
+static void read_batch(const visit *v, batch *b)
+{
+    task_visitor *visitor = v->visitor;
+    task_batch_read(&visitor->reader, v->tick->win, b->readings, b->count);
+    for (size_t i = 0; i < b->count; i++) {
+        candidate *c = b->candidates[i];
+        if (b->readings[i].is_torn) {
+            c->task->was_torn = true;
+            continue;
+        }
+        take_state(v, c, &b->readings[i]);
+        c->task = NULL;
+        read_group *group = b->groups[i];
+        if (group->state_count == 0) {
+            group->first_state = BUFFER_COUNT(visitor->states, task_state);
+        }
+        group->state_count +=
+            buffer_append(&visitor->states, &b->readings[i].state, sizeof(task_state));
+    }
+    b->count = 0;
+}
+
+/* Gives the time of the group's unread tasks to the stacks of those that were read. */
+static void estimate_rest(const visit *v, const read_group *group)
+{
+    elapsed owed = {0};
+    for (size_t i = 0; i < group->count; i++) {
+        const candidate *c = &group->all[i];
+        sampled_task *t = c->task;
+        if (t == NULL) {
+            continue;
+        }
+        /* One that was torn is more like its own last state than like other tasks. */
+        bool keeps_state = i < group->chosen && t->state.found != FOUND_NOT_READ;
+        bool has_stood_still =
+            !t->has_moved && (v->plan->is_idle || c->seen_at.tick >= v->visitor->changed_at);
+        bool can_wait =
+            !v->plan->is_closing &&
+            (group->state_count == 0 ||
+             (has_stood_still && v->tick->now.ns - t->charged_until.ns < UNREAD_PATIENCE_NS));
+        if (!keeps_state && !can_wait) {
+            owed = time_add(owed, pass_on(v, c));
+        }
+    }
+    if (group->state_count > 0) {
+        share_out(&BUFFER_ITEMS(v->visitor->states, task_state)[group->first_state],
+                  group->state_count, v->tick, owed);
+    } else if (owed.tick > 0) {
+        v->tick->unreadable += (uint64_t)owed.tick;
+        task_time_add_marker(v->tick, MARKER_UNREADABLE, owed);
+    }
+}
+
+static void remember_stand_ins(task_visitor *visitor, const read_group *group)
+{
+    for (size_t i = 0; i < group->state_count; i++) {
+        visitor->stand_ins[visitor->stand_ins_seen++ % STAND_INS] =
+            BUFFER_ITEMS(visitor->states, task_state)[group->first_state + i];
+    }
+}
+
+static void estimate_lost(task_visitor *visitor, tick_state *tick)
+{
+    if (visitor->stand_ins_seen > 0 && visitor->lost.tick > 0) {
+        share_out(visitor->stand_ins,
+                  visitor->stand_ins_seen < STAND_INS ? visitor->stand_ins_seen : STAND_INS, tick,
+                  visitor->lost);
+        visitor->lost = (elapsed){0};
+    }
+}
+
+static void read_candidates(const visit *v)
+{
+    task_visitor *visitor = v->visitor;
+    buffer *lists[GROUPS] = {&visitor->moved, &visitor->unread, &visitor->stale};
+    size_t most[GROUPS] = {v->plan->moved_reads, v->plan->first_reads, v->plan->rechecks};
+    read_group groups[GROUPS];
+    batch b;
+    b.count = visitor->states.size = 0;
+    for (size_t g = 0; g < GROUPS; g++) {
+        read_group *group = &groups[g];
+        *group = (read_group){.all = BUFFER_ITEMS(*lists[g], candidate),
+                              .count = BUFFER_COUNT(*lists[g], candidate),
+                              .chosen = choose(visitor, lists[g], most[g])};
+        for (size_t i = 0; i < group->chosen; i++) {
+            b.readings[b.count] = reading_for(v, group->all[i].task);
+            b.candidates[b.count] = &group->all[i];
+            b.groups[b.count++] = group;
+            if (b.count == TASKS_PER_BATCH) {
+                read_batch(v, &b);
+            }
+        }
+    }
+    if (b.count > 0) {
+        read_batch(v, &b);
+    }
+    estimate_rest(v, &groups[MOVED]);
+    estimate_rest(v, &groups[UNREAD]);
+    remember_stand_ins(visitor, &groups[UNREAD]);
+    estimate_lost(visitor, v->tick);
+}
+
+int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan)
+{
+    visit v = {visitor, tick, plan};
+    visitor->moved.size = visitor->unread.size = visitor->stale.size = 0;
+    for (size_t at = 0; at < plan->page_count; at += PAGES_PER_FETCH) {
+        size_t left = plan->page_count - at;
+        probe_pages(&v, plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
+    }
+    for (size_t i = 0; i < plan->page_count; i++) {
+        task_page *page = plan->pages[i];
+        page->was_examined = may_have_changed(&v, page) || page->needs_reads;
+        if (page->was_examined) {
+            list_candidates(&v, page);
+        }
+        page->seen_at = tick->now;
+    }
+    int64_t work_before = visitor->reader.reader->memory.work;
+    read_candidates(&v);
+    return visitor->reader.reader->memory.work - work_before;
+}
+
+void task_visitor_close_window(task_visitor *visitor, tick_state *tick)
+{
+    estimate_lost(visitor, tick);
+    if (visitor->lost.tick > 0) {
+        tick->overflowed++;
+        task_time_add_marker(tick, MARKER_OVERFLOW, visitor->lost);
+    }
+    visitor->lost = (elapsed){0};
+    visitor->stand_ins_seen = visitor->named = 0;
+    buffer_free(&visitor->moved); /* a visit of every task has made them large */
+    buffer_free(&visitor->unread);
+    buffer_free(&visitor->stale);
+}
+
+void task_visitor_free(task_visitor *visitor)
+{
+    task_loops_free(&visitor->reader.loops);
+    read_plan_free(&visitor->reader.plan);
+    buffer_free(&visitor->moved);
+    buffer_free(&visitor->unread);
+    buffer_free(&visitor->stale);
+    buffer_free(&visitor->states);
+}
