@@ -2,7 +2,9 @@
  * page shows which of its twenty or so tasks have moved.
  *
  * Ownership: it owns its pages and tasks. All zeros is an empty set. A pointer to a task lasts
- * until the next change to its page. Threads:   one sampler. Fork:      the child abandons it.
+ *            until the next change to its page.
+ * Threads:   one sampler.
+ * Fork:      the child abandons it.
  * Limits:    the caller's.
  */
 #pragma once

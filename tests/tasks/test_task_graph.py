@@ -5,16 +5,38 @@ import contextlib
 import sys
 import types
 
+import anyio
+import httpx
 import pytest
 import uvloop
 from sampling import Timed, burn_ticks, label_values, of_task, share, short_names, sleep_ticks, wall
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Route
 from support import TIMEOUT
 
 from ddprof_native import record
 
 pytestmark = pytest.mark.interpreter
 
-LOOPS = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+
+class PurePythonLoop(asyncio.SelectorEventLoop):
+    def create_future(self):
+        return asyncio.futures._PyFuture(loop=self)
+
+    def create_task(self, coroutine, **options):
+        return asyncio.tasks._PyTask(coroutine, loop=self, **options)
+
+
+def run_in_python(main):
+    with asyncio.Runner(loop_factory=PurePythonLoop) as runner:
+        return runner.run(main)
+
+
+LOOPS = pytest.mark.parametrize(
+    "run", [asyncio.run, uvloop.run, run_in_python], ids=["asyncio", "uvloop", "pure-python"]
+)
 
 
 def chain(sample):
@@ -24,7 +46,7 @@ def chain(sample):
         for name, frame in zip(short_names(sample), sample.frames, strict=True)
         if frame.file == __file__ or name in ("<unreadable>", "<overflow>")
     ]
-    return tuple(stack[stack.index("observe") + 1 :])
+    return tuple(name for name in stack[stack.index("observe") + 1 :] if name != "run_in_python")
 
 
 def chains(profile):
@@ -101,6 +123,24 @@ async def by_task_group(child):
         group.create_task(child, name="leaf")
 
 
+async def by_as_completed(child):
+    for result in asyncio.as_completed([asyncio.sleep(0), spawn(child)]):
+        await result
+
+
+async def by_anyio_group(child):
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: child, name="leaf")
+
+
+async def by_event_in_a_group(child):
+    """The block is still running, but only to hear from the child."""
+    done = asyncio.Event()
+    async with asyncio.TaskGroup() as group:
+        group.create_task(child, name="leaf").add_done_callback(lambda _: done.set())
+        await done.wait()
+
+
 async def by_await_after_other_callbacks(child):
     task = spawn(child)
     task.add_done_callback(id)
@@ -129,6 +169,9 @@ WAYS = pytest.mark.parametrize(
         by_shield,
         by_wait_for_shield_gather,
         by_task_group,
+        by_as_completed,
+        by_anyio_group,
+        by_event_in_a_group,
         by_await_after_other_callbacks,
         by_await_of_a_subclass,
     ],
@@ -229,20 +272,135 @@ def test_a_gather_of_plain_futures_is_a_leaf(count):
     timed.check_lasts_throughout(of_task(timed.profile, "root"))
 
 
+def test_as_completed_over_plain_futures_is_a_leaf():
+    async def take_results():
+        for result in asyncio.as_completed([asyncio.Future()]):
+            await result
+
+    timed = observe(take_results())
+
+    timed.check_lasts_throughout(of_task(timed.profile, "root"))
+
+
 def test_a_task_that_nobody_awaits_stands_alone():
     async def creator():
-        async with asyncio.TaskGroup() as group:
-            group.create_task(park(), name="in a group")
-            forgotten = spawn(park(), "forgotten")
-            await park()
+        forgotten = spawn(park(), "forgotten")
+        await park()
         await forgotten
 
     timed = observe(creator())
 
-    assert chains(of_task(timed.profile, "in a group")) == {("park",)}
     assert chains(of_task(timed.profile, "forgotten")) == {("park",)}
     assert chains(of_task(timed.profile, "root")) == {("creator", "park")}
-    timed.check_lasts_throughout(timed.profile.filter(function="park"), copies=3)
+    timed.check_lasts_throughout(timed.profile.filter(function="park"), copies=2)
+
+
+async def own_wait():
+    await asyncio.Event().wait()
+
+
+async def in_asyncio_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(park(), name="leaf")
+        await own_wait()
+
+
+async def in_anyio_group():
+    async with anyio.create_task_group() as group:
+        group.start_soon(park, name="leaf")
+        await own_wait()
+
+
+@pytest.mark.parametrize("host", [in_asyncio_group, in_anyio_group])
+def test_a_host_with_a_wait_of_its_own_keeps_it_and_lends_only_its_block(host):
+    async def outer():
+        await host()
+
+    timed = observe(outer())
+
+    leaf, root = (of_task(timed.profile, name) for name in ("leaf", "root"))
+    assert chains(leaf) == {("outer", host.__name__, "park")}
+    assert chains(root) == {("outer", host.__name__, "own_wait")}
+    timed.check_lasts_throughout(leaf)
+    timed.check_lasts_throughout(root)
+
+
+def test_a_child_stands_under_a_host_that_is_running():
+    async def host():
+        async with asyncio.TaskGroup() as group:
+            child = group.create_task(park(), name="leaf")
+            await asyncio.sleep(0)
+            with timed:
+                burn_ticks(timed.recording)
+            child.cancel()
+
+    def observe():
+        asyncio.run(host())
+
+    timed = Timed()
+    observe()
+
+    assert chains(of_task(timed.profile, "leaf")) == {("host", "park")}
+    timed.check_lasts_throughout(of_task(timed.profile, "leaf"))
+
+
+def test_a_route_stands_under_starlettes_middleware_which_has_no_wait_beside_it():
+    async def route(request):
+        await asyncio.gather(spawn(park()), spawn(park()))
+
+    async def audit(request, call_next):
+        return await call_next(request)
+
+    async def visit():
+        middleware = [Middleware(BaseHTTPMiddleware, dispatch=audit)] * 2
+        app = Starlette(routes=[Route("/", route)], middleware=middleware)
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            await client.get("http://in-process/")
+
+    timed = observe(visit())
+
+    waits = timed.profile.filter(awaiting=True)
+    assert chains(waits) == {("visit", "audit", "audit", "route", "park")}
+    timed.check_lasts_throughout(waits, copies=2)
+
+
+@pytest.mark.parametrize(
+    "way", [lambda task: task, asyncio.gather, lambda task: asyncio.wait([task])]
+)
+@pytest.mark.parametrize("length", [2, 5])
+def test_each_task_of_a_cycle_has_its_time_under_whoever_awaits_it(length, way):
+    async def member(number):
+        await asyncio.sleep(0)
+        await way(tasks[(number + 1) % length])
+
+    async def outsider():
+        await let_tasks_run()  # so that it is not the first to wait
+        await tasks[0]
+
+    def observe():
+        loop.run_until_complete(let_tasks_run())
+        loop.run_until_complete(let_tasks_run())
+        loop.run_until_complete(record_a_while())
+
+    async def record_a_while():
+        with timed:
+            burn_ticks(timed.recording)
+
+    loop, timed = asyncio.new_event_loop(), Timed()
+    tasks = [loop.create_task(member(n), name=f"member {n}") for n in range(length)]
+    waiting = loop.create_task(outsider())
+    try:
+        observe()
+    finally:
+        for task in [*tasks, waiting]:
+            task._log_destroy_pending = False  # a cycle cannot be cancelled
+        loop.close()
+
+    for number in range(length):
+        own = of_task(timed.profile, f"member {number}")
+        assert chains(own) == {("member",) if number else ("outsider", "member")}
+        timed.check_lasts_throughout(own)
+    timed.check_lasts_throughout(timed.profile.filter(awaiting=True), copies=length)
 
 
 @pytest.mark.parametrize("way", [asyncio.shield, lambda task: asyncio.wait([task])])

@@ -201,18 +201,6 @@ def test_a_loop_callback_belongs_to_no_task(ddprof):
     assert not inside(callback, main).samples
 
 
-def test_pure_python_tasks_still_show_as_their_threads_stack(ddprof):
-    async def work():
-        burn_ticks(ddprof)
-
-    async def main():
-        await asyncio.tasks._PyTask(work())
-
-    asyncio.run(main())
-
-    assert share(inside(ddprof.stop(), burn_ticks), lambda s: "work" in short_names(s)) == 1
-
-
 @LOOPS
 def test_tasks_that_switch_quickly_have_their_own_frames_once(run):
     async def red():
@@ -340,8 +328,11 @@ def test_many_sleeping_tasks_keep_their_totals_and_do_not_hide_a_busy_one(count)
     elapsed = wall(of_thread(profile, threading.main_thread()))
     commons, rares = (wall(inside(profile, kind)) / elapsed for kind in (common, rare))
     assert commons + rares == pytest.approx(count, rel=0.02)
-    # A busy machine leaves the closing window no time for some, and 8,192 then speak for those.
-    standard_error = stats(timed.recording)["overflowed"] * (0.1 * 0.9 / 8192) ** 0.5
+    # A task has its own time once it has been read. Until then a random few stand for it, and
+    # those are over a thousand in all.
+    estimated = inside(profile, common).samples
+    unread = sum(s.values["wall-time"] for s in estimated if "task id" not in s.labels) / elapsed
+    standard_error = unread * (0.1 * 0.9 / 1000) ** 0.5
     assert rares == pytest.approx(0.1 * count, abs=0.002 * count + 5 * standard_error)
     assert cpu(of_task(profile, "busy")) > 0.8 * used
-    assert len(profile.samples) < count + 3 * stats(timed.recording)["ticks"]
+    assert len(profile.samples) < 2 * count + 3 * stats(timed.recording)["ticks"]
