@@ -101,4 +101,9 @@ def off_and_on(one_slice: Slice, seconds: float, **settings: Any) -> Comparison:
             pass
         return one_slice()
 
-    return compare(off, profiled(**settings)(one_slice), seconds)
+    def on() -> float:
+        # As a decorator it would deepen the C stack, which a greenlet's switch has to copy.
+        with profiled(**settings):
+            return one_slice()
+
+    return compare(off, on, seconds)
