@@ -10,7 +10,18 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.cost.cases import closing, hooks, idle, memory, startup, throughput, ticks, timers
+from benchmarks.cost.cases import (
+    closing,
+    creation,
+    hooks,
+    idle,
+    memory,
+    startup,
+    switches,
+    throughput,
+    ticks,
+    timers,
+)
 from benchmarks.cost.options import Options
 from benchmarks.harness import subprocesses, tables, targets
 from benchmarks.harness.arguments import add_list, positive
@@ -22,6 +33,8 @@ CASES = {
     "closing": closing.run,
     "throughput": throughput.run,
     "hooks": hooks.run,
+    "switches": switches.run,
+    "creation": creation.run,
     "memory": memory.run,
     "startup": startup.run,
     "idle": idle.run,
@@ -38,7 +51,7 @@ def _parse() -> Options:
         ("--rounds", int, 3, "repeats of each cell"),
         ("--seconds", float, 1, "the span of one measurement of ticks"),
         ("--warm-up", float, 1, "seconds before that span"),
-        ("--paired-seconds", float, 30, "for each throughput; the hooks take a part of it"),
+        ("--paired-seconds", float, 30, "for each throughput; other paired cases take a part"),
         ("--window-ticks", int, closing.WINDOW_TICKS, "in the window that is closed"),
     ):
         note = f"{meaning} (default: {default})"

@@ -17,7 +17,7 @@ class Cost(TypedDict):
     rate: float  # ticks a second
     stacks: NotRequired[float]  # recorded per tick
     floor: NotRequired[float]  # microseconds per tick, in the same process
-    wall: NotRequired[float]  # the idle threads' or tasks' wall time, over the truth
+    wall: NotRequired[float]  # the wall time of what stands idle, over the truth
 
 
 def per_tick(cost: Cost) -> float:

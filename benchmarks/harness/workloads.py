@@ -1,4 +1,4 @@
-"""The workloads of the sampler's cost: one busy stack, beside many idle threads or tasks.
+"""The workloads of the sampler's cost: one busy stack, beside idle threads, tasks or greenlets.
 
 A workload computes for a millisecond at each step of a plan. The plan is a generator, which
 measures between the steps, so that measuring needs no thread of its own.
@@ -7,7 +7,7 @@ measures between the steps, so that measuring needs no thread of its own.
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 BUSY_DEPTH = 30
@@ -23,8 +23,15 @@ class Workload:
     title: str
     threads: int = 0
     tasks: int = 0
-    busy_loop: bool = False  # the busy stack is a task on the same loop as the sleeping ones
+    greenlets: int = 0
+    busy_loop: bool = False  # the busy stack is on the same loop or hub as the sleeping ones
     tenfold_of: str | None = None
+    mirror_of: str | None = None  # the workload that has tasks in place of these greenlets
+
+    @property
+    def is_for_peers(self) -> bool:
+        """The rest are only compared with our own cost on another workload."""
+        return not self.tenfold_of and not self.mirror_of
 
 
 WORKLOADS = {
@@ -36,6 +43,10 @@ WORKLOADS = {
     "tasks10": Workload("100,000 tasks, idle loop", tasks=100_000, tenfold_of="tasks"),
     "loop10": Workload(
         "100,000 tasks, busy loop", tasks=100_000, busy_loop=True, tenfold_of="loop"
+    ),
+    "greenlets": Workload("10,000 greenlets, idle hub", greenlets=10_000, mirror_of="tasks"),
+    "hub": Workload(
+        "10,000 greenlets, busy hub", greenlets=10_000, busy_loop=True, mirror_of="loop"
     ),
 }
 
@@ -93,12 +104,53 @@ async def _busy_loop(count: int, plan: Plan) -> None:
         await asyncio.sleep(0)
 
 
+def greenlet_asleep(sleep: Callable[[float], object], depth: int = TASK_DEPTH) -> None:
+    """Sleeps `depth` frames down, counting gevent's own."""
+    if depth > 2:
+        greenlet_asleep(sleep, depth - 1)
+    else:
+        sleep(3600)
+
+
+def put_greenlets_to_sleep(count: int) -> None:
+    """On this thread's hub, whose timers keep them alive."""
+    import gevent  # only where it is used, as the peers' environments lack it
+
+    for _ in range(count):
+        gevent.spawn(greenlet_asleep, gevent.sleep)
+    gevent.spawn(int).join()  # greenlets start in order
+
+
+def _idle_hub(count: int, arrived: threading.Semaphore) -> None:
+    import gevent
+
+    native_ids.add(threading.get_native_id())
+    put_greenlets_to_sleep(count)
+    arrived.release()
+    gevent.wait()
+
+
+def _busy_hub(count: int, plan: Plan) -> None:
+    import gevent
+
+    def work() -> None:
+        for _ in plan:
+            busy()
+            gevent.sleep(0)
+
+    put_greenlets_to_sleep(count)
+    gevent.spawn(work).get()
+
+
 def run(workload: Workload, plan: Plan) -> None:
-    """Starts the idle threads or tasks, which are never ended, then works until the plan ends."""
+    """Starts what stands idle, which is never ended, then works until the plan ends."""
     arrived = threading.Semaphore(0)
     for _ in range(workload.threads):
         threading.Thread(target=blocked, args=(arrived,), daemon=True).start()
         arrived.acquire()
+    if workload.busy_loop and workload.greenlets:
+        _busy_hub(workload.greenlets, plan)
+        return
     if workload.busy_loop:
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
@@ -107,6 +159,9 @@ def run(workload: Workload, plan: Plan) -> None:
     if workload.tasks:
         main = _idle_loop(workload.tasks, arrived)
         threading.Thread(target=asyncio.run, args=(main,), daemon=True).start()
+        arrived.acquire()
+    if workload.greenlets:
+        threading.Thread(target=_idle_hub, args=(workload.greenlets, arrived), daemon=True).start()
         arrived.acquire()
     for _ in plan:
         busy()

@@ -1,4 +1,4 @@
-"""Sampler CPU per tick, at a requested 100 Hz, beside idle threads and tasks.
+"""Sampler CPU per tick, at a requested 100 Hz, beside idle threads, tasks and greenlets.
 
 Each measurement is a new process. After a warm-up, the CPU clocks of all the profiler's threads,
 or of its process, are read over a span in which no window closes, and divided by the ticks that it
@@ -37,7 +37,7 @@ def _cells(options: Options) -> Iterator[Cell]:
         for profiler in options.only:
             if profiler == OURS:
                 yield from ((OURS, python, name) for python in options.python)
-            elif not workload.tenfold_of and (PEERS[profiler].sees_tasks or not workload.tasks):
+            elif workload.is_for_peers and (PEERS[profiler].sees_tasks or not workload.tasks):
                 yield profiler, PEERS[profiler].python, name
 
 
@@ -115,7 +115,7 @@ def _show_peers(results: Results) -> None:
                 else tables.number(median(cost["stacks"] for cost in costs)),
             ]
             for (profiler, python, workload), costs in results.items()
-            if not WORKLOADS[workload].tenfold_of
+            if WORKLOADS[workload].is_for_peers
         ],
         "A profiler that cannot see suspended tasks is not run beside them. What a peer does "
         "on the program's own threads, and any time for which it pauses them, is not counted.",
@@ -133,7 +133,7 @@ def _panels(results: Results) -> dict[str, list[chart.Mark]]:
     floors: dict[str, list[float]] = defaultdict(list)
     for (profiler, python, workload), costs in results.items():
         title, rate = WORKLOADS[workload].title, _rate(costs)
-        if WORKLOADS[workload].tenfold_of or not 0 < _tick(costs) < math.inf:
+        if not WORKLOADS[workload].is_for_peers or not 0 < _tick(costs) < math.inf:
             continue
         note = "" if abs(rate / meter.RATE - 1) <= 0.1 else f"at {tables.number(rate)} Hz"
         name = _title(profiler) + (f", {python}" if profiler == OURS else "")
@@ -158,12 +158,14 @@ def _targets(results: Results, python: str, name: str) -> Iterator[Target]:
         yield target("tick over the floor's", ratio, "x", high=_TIMES_THE_FLOOR[name])
     if tenth := results.get((OURS, python, workload.tenfold_of or "")):
         yield target("tick over that with a tenth", _tick(costs) / _tick(tenth), "x", high=2)
+    if tasks := results.get((OURS, python, workload.mirror_of or "")):
+        yield target("tick over that with tasks", _tick(costs) / _tick(tasks), "x", high=1)
     if ddtrace := results.get(("ddtrace", python, name)):
         share = _tick(costs) / _tick(ddtrace)
         yield target("tick over ddtrace's", share, "x", high=_SHARE_OF_DDTRACE[name])
     yield target("rate", _rate(costs), " Hz", low=0.95 * meter.RATE)
-    if workload.threads or workload.tasks:
-        yield target("wall error", abs(_wall_error(costs)), "%", high=10 if workload.tasks else 5)
+    if workload.threads or workload.tasks or workload.greenlets:
+        yield target("wall error", abs(_wall_error(costs)), "%", high=5 if workload.threads else 10)
 
 
 def run(options: Options) -> Iterator[Target]:

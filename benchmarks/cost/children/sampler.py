@@ -24,8 +24,12 @@ def _floor(seconds: float) -> Generator[None, None, float]:
 
 def _wall_share(workload: workloads.Workload, elapsed: float) -> float:
     profile = Profile.load(*Path().glob("*.pprof"))
-    function = "blocked" if workload.threads else "asleep" if workload.tasks else "run"
-    members = workload.threads or workload.tasks or 1
+    idle = {
+        "blocked": workload.threads,
+        "asleep": workload.tasks,
+        "greenlet_asleep": workload.greenlets,
+    }
+    function, members = next((each for each in idle.items() if each[1]), ("run", 1))
     return profile.filter(function=function).total("wall-time") / (1e9 * elapsed * members)
 
 
