@@ -18,7 +18,7 @@ accuracy:
 	@$(MAKE) --silent bench-env PY=3.14 >&2
 	@.envs/3.11/bin/python -m benchmarks.accuracy $(ARGS)
 
-# The real programs' libraries, in a folder that ours and the peers both import them from.
+# The real programs' and servers' libraries, in a folder that ours and the peers both import from.
 programs: $(ENV)/programs/.installed
 
 # The peers live apart, because we behave differently where ddtrace is installed.

@@ -2,17 +2,26 @@
 
 `programs` compares self time in real software with that from a sampler that pauses it. `services`
 compares each handler's CPU with its own clock. `twins` checks stacks and states in workloads made
-for that. The first two take about 8 minutes for each interpreter, and need two idle cores. The
-exit status is 1 if ddprof-native misses a target, or if a measurement could not be taken.
+for that. `bursts` compares the wall time of short requests, beside many idle tasks, greenlets or
+threads, with their own clocks, and `servers` that and the CPU of views under uvicorn and gunicorn.
+The first two take about 8 minutes for each interpreter, and the last two 5 to 7 each in all. They
+need two idle cores. The exit status is 1 if ddprof-native misses a target, or if a measurement
+could not be taken.
 """
 
 import sys
 
-from benchmarks.accuracy import options, programs, services, twins
+from benchmarks.accuracy import bursts, options, programs, servers, services, twins
 from benchmarks.accuracy.outcome import Outcome
 from benchmarks.harness import tables
 
-_SHOW = {"programs": programs.show, "services": services.show, "twins": twins.show}
+_SHOW = {
+    "programs": programs.show,
+    "services": services.show,
+    "twins": twins.show,
+    "bursts": bursts.show,
+    "servers": servers.show,
+}
 
 
 def main() -> int:

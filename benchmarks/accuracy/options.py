@@ -6,9 +6,9 @@ from benchmarks.accuracy import profilers
 from benchmarks.harness import subprocesses
 from benchmarks.harness.arguments import add_list, positive
 from benchmarks.harness.subprocesses import OURS
-from testbed import programs, services, truth
+from testbed import bursts, programs, servers, services, truth
 
-TABLES = ("programs", "services", "twins")
+TABLES = ("programs", "services", "twins", "bursts", "servers")
 NO_TIMERS = "ours-no-timers"
 MAIN_INTERPRETERS = ("3.11", "3.14", "3.14t")  # the long tables would take too long on all
 
@@ -25,6 +25,10 @@ def parse(description: str | None) -> argparse.Namespace:
     add_list(parser, "--services", services.SERVICES)
     add_list(parser, "--cores", ["1", "2"])
     add_list(parser, "--workloads", truth.WORKLOADS)
+    add_list(parser, "--bursts", bursts.KINDS)
+    add_list(parser, "--servers", servers.SERVERS)
+    note = "bursts that run at once, as they mostly sleep (default: 4)"
+    parser.add_argument("--jobs", type=positive(int), default=4, metavar="N", help=note)
     note = "multiplies every duration; sampling error goes with its inverse root (default: 1)"
     parser.add_argument("--scale", type=positive(float), default=1, metavar="N", help=note)
     note = "of each twins workload of stacks; the others take a part of it (default: 15)"

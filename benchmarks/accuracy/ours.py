@@ -1,4 +1,4 @@
-"""In a child: runs a real program or a service under ddprof-native, as a user would."""
+"""In a child: runs a real program, a service or a burst under ddprof-native, as a user would."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import ddprof_native
 from ddprof_native import Profile
-from testbed import programs, self_time, services
+from testbed import bursts, programs, self_time, services
 
 _Result = TypeVar("_Result")
 
@@ -62,3 +62,11 @@ def service(
             for task, cpu in true.origins.items()
         },
     }
+
+
+def burst(kind: str, shape: bursts.Shape, idle: int, seconds: float) -> float:
+    """The profile's wall time under `query`, as a percentage of the truth."""
+    os.mkdir("profiles")
+    profiler = ddprof_native.Profiler(output_prefix="profiles/")
+    true_seconds = bursts.run(kind, profiler, idle=idle, seconds=seconds, shape=shape)
+    return Profile.load("profiles").filter(function="query").total("wall-time") / 1e7 / true_seconds

@@ -1,7 +1,6 @@
 """The profilers that run on real programs, and the reference for each interpreter."""
 
 import argparse
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from functools import partial
 from benchmarks.accuracy.options import MAIN_INTERPRETERS, NO_TIMERS
 from benchmarks.accuracy.profilers import PEERS_PYTHON
 from benchmarks.harness import meter, sink, subprocesses
-from benchmarks.harness.subprocesses import OURS, ROOT
+from benchmarks.harness.subprocesses import OURS, programs_environment
 from benchmarks.peers import pyspy, stdlib, subject
 from testbed.self_time import SelfTime
 
@@ -29,26 +28,19 @@ class Profiler:
     has_target: bool = False
 
 
-def _environment(python: str) -> dict[str, str]:
-    """The same libraries for every profiler, and the same layout of their sets and dicts."""
-    libraries = ROOT / ".envs" / python / "programs"
-    if not libraries.exists():
-        missing = libraries.relative_to(ROOT)
-        raise subprocesses.Failed(f"{missing} is missing: run `make programs PY={python}`")
-    return {"PYTHONPATH": f"{ROOT}{os.pathsep}{libraries}", "PYTHONHASHSEED": "0"}
-
-
 def _ours(python: str, timers: bool, record: bool, name: str, seconds: float) -> Clocks:
     arguments = ("accuracy.ours.program", timers, record, name, seconds)
     return dict(
-        subprocesses.call(subprocesses.program(python), *arguments, env=_environment(python))
+        subprocesses.call(
+            subprocesses.program(python), *arguments, env=programs_environment(python)
+        )
     )
 
 
 def _ddtrace(rate: int, name: str, seconds: float) -> Clocks:
     python = subprocesses.program(PEERS_PYTHON, peers=True)
     with sink.listening() as server:
-        env = server.env | _environment(PEERS_PYTHON)
+        env = server.env | programs_environment(PEERS_PYTHON)
         return dict(
             subprocesses.call(python, "peers.ddtrace.program", name, seconds, rate, env=env)
         )
@@ -56,7 +48,7 @@ def _ddtrace(rate: int, name: str, seconds: float) -> Clocks:
 
 def _attached(python: str, rate: int, name: str, seconds: float, *, pausing: bool) -> SelfTime:
     interpreter = subprocesses.program(python)
-    with subject.running(interpreter, "for_program", name, env=_environment(python)) as pid:
+    with subject.running(interpreter, "for_program", name, env=programs_environment(python)) as pid:
         if python == stdlib.PYTHON:
             return stdlib.leaves(pid, seconds, rate, pausing=pausing)
         return pyspy.leaves(PEERS_PYTHON, pid, seconds, rate, pausing=pausing)

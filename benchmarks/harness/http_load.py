@@ -18,15 +18,15 @@ class Connection:
         """Sends a GET."""
         self._socket.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
 
-    def receive(self) -> None:
-        """Reads a reply. Raises Failed unless it is a success."""
+    def receive(self) -> bytes:
+        """Reads a reply, and returns its body. Raises Failed unless it is a success."""
         if b" 200 " not in (status := self._replies.readline()):
             raise subprocesses.Failed(f"the service answered {status!r}")
         length = 0
         while line := self._replies.readline().strip():
-            if line.startswith(b"content-length:"):
+            if line.lower().startswith(b"content-length:"):
                 length = int(line.partition(b":")[2])
-        self._replies.read(length)
+        return self._replies.read(length)
 
     def close(self) -> None:
         """Hangs up."""

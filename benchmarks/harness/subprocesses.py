@@ -36,6 +36,15 @@ def program(interpreter: str, name: str = "python", *, peers: bool = False) -> P
     return path
 
 
+def programs_environment(interpreter: str) -> dict[str, str]:
+    """The same libraries for every profiler, and the same layout of their sets and dicts."""
+    libraries = ROOT / ".envs" / interpreter / "programs"
+    if not libraries.exists():
+        missing = libraries.relative_to(ROOT)
+        raise Failed(f"{missing} is missing: run `make programs PY={interpreter}`")
+    return {"PYTHONPATH": f"{ROOT}{os.pathsep}{libraries}", "PYTHONHASHSEED": "0"}
+
+
 @contextlib.contextmanager
 def started(
     *command: object, env: Mapping[str, str] | None = None, stderr: int | None = None

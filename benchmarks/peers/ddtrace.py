@@ -1,4 +1,4 @@
-"""Runs ddtrace's profiler in this process. Profiles go to the current directory."""
+"""Runs ddtrace's profiler in this process, and has its settings for a server's."""
 
 import dataclasses
 import json
@@ -12,13 +12,27 @@ from benchmarks.harness import meter, workloads
 from ddprof_native import Profile
 from testbed import programs, self_time, truth
 
-_STACKS_ONLY = {
+_NO_OTHER_COLLECTORS = {
     "DD_PROFILING_MEMORY_ENABLED": "false",
     "DD_PROFILING_HEAP_ENABLED": "false",
     "DD_PROFILING_LOCK_ENABLED": "false",
     "DD_PROFILING_EXCEPTION_ENABLED": "false",
-    "_DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED": "false",
 }
+_STACKS_ONLY = _NO_OTHER_COLLECTORS | {"_DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED": "false"}
+
+
+def server_settings(folder: Path, *, tuned: bool) -> dict[str, str]:
+    """For `ddtrace-run`, its documented way into gevent. `tuned` adds private settings.
+
+    Those fix its rate at 100 Hz, and have it read every task and greenlet at each tick.
+    """
+    every_task = _STACKS_ONLY | {"_DD_PROFILING_STACK_MAX_TASKS": "0"}
+    return (every_task if tuned else _NO_OTHER_COLLECTORS) | {
+        "DD_PROFILING_ENABLED": "true",
+        "DD_PROFILING_MAX_FRAMES": "512",  # the default of 64 could cut a view off a deep stack
+        "DD_PROFILING_OUTPUT_PPROF": f"{folder}/profile",
+        "DD_PROFILING_UPLOAD_INTERVAL": "3600",  # a window's file would replace the one before
+    }
 
 
 def _start(rate: int | None) -> None:
