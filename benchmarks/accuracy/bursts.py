@@ -24,6 +24,7 @@ _SHAPES: dict[bursts.Shape, str] = {
     "spawned": "A new one per request",
     "workers": "Workers that were idle",
     "late": "Idle ones made just before",
+    "anyone": "Any idle one, for each request",
 }
 _NOTE = "Forty clients make requests of 20 ms, at default settings. The target is {} to {}."
 

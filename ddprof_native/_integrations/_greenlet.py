@@ -37,7 +37,8 @@ def attach(module: "Any") -> None:
 @once_per_module
 def attach_gevent(hub_module: "Any") -> None:
     """A hub of gevent's is known by its class."""
-    learn("hubs", {"hub_type": hub_module.Hub, "hub": None})
+    hub = sys.modules["gevent._hub_local"].get_hub_if_exists()
+    learn("hubs", {"hub_type": hub_module.Hub, "hub": hub})
 
 
 @once_per_module

@@ -35,7 +35,10 @@ static void find_loop_base(capture_hints *hints, thread_capture *capture, bool m
     const py_stack *stack = capture->stack;
     size_t index = stack_find_role(stack, ROLE_RUNS_LOOP);
     size_t under_task = stack->depth - capture->task_depth;
-    if (index < stack->depth && index >= capture->task_depth) {
+    if (index < stack->depth) {
+        /* The loop may have been entered again from a task, which is not taking a step meanwhile.
+         */
+        capture->task_depth = index < capture->task_depth ? 0 : capture->task_depth;
         capture->loop_base = stack->depth - index;
         return;
     }

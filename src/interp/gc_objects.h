@@ -1,7 +1,8 @@
 /* gc_objects.h: finds the instances of a class among all that the garbage collector tracks.
  *
- * Unlike gc.get_objects(), it sees frozen objects too, and writes to no reference count, which
- * would unshare a forked worker's memory. It needs the GIL, and runs no Python code.
+ * Unlike gc.get_objects(), it writes to no reference count, which would unshare a forked worker's
+ * memory, and it sees frozen objects too, except in a free-threaded build. It needs the GIL, and
+ * runs no Python code.
  */
 #pragma once
 

@@ -37,19 +37,19 @@ static task_state render_wait(task_reader *tasks, window *win, sampled_thread *t
     };
 }
 
-/* A task that is executing while its loop stands still is beneath the running one, which is eager
- * or in a nested loop. Its time is in the thread's sample. */
-static bool is_final(const task_node *task, bool stood_still)
+/* A task that stays executing is beneath the running one, which is eager or in a nested loop. Its
+ * time is in the thread's sample. */
+static bool is_final(const task_node *task, bool stays)
 {
     return task_was_read_whole(task) || task->status == TASK_GONE ||
-           task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stood_still);
+           task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stays);
 }
 
 static void report(task_reader *tasks, window *win, task_reading *reading, const task_node *task,
-                   bool stood_still)
+                   bool stays)
 {
     const task_loop *loop = task_loops_get(&tasks->loops, task->head.loop);
-    reading->is_torn = !is_final(task, stood_still);
+    reading->is_torn = !is_final(task, stays);
     reading->is_queued = task->awaited.kind == AWAITS_QUEUED_JOB;
     if (task_was_read_whole(task) && task_is_leaf(task) && loop != NULL) {
         reading->state = render_wait(tasks, win, loop->thread, task, reading->is_nameless);
@@ -67,6 +67,7 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
 {
     stack_reader *reader = tasks->reader;
     const task_node *task = NULL;
+    int executing = 0;
     for (int attempt = 0; attempt < ATTEMPTS_ALONE && (task == NULL || !is_final(task, false));
          attempt++) {
         snapshot_replay(reader->snap, &tasks->plan);
@@ -77,8 +78,9 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
             task_graph_confirm(reader->graph, reader->asyncio);
             snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
         }
+        executing += task->status == TASK_EXECUTING;
     }
-    report(tasks, win, reading, task, false);
+    report(tasks, win, reading, task, reading->was_torn && executing == ATTEMPTS_ALONE);
 }
 
 void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count)
@@ -104,7 +106,7 @@ void task_batch_read(task_reader *tasks, window *win, task_reading *readings, si
     /* With many tasks, one that is moving can wait for its next turn. */
     bool retries_all = overfull || stood_still || count <= FEW_TASKS;
     for (size_t i = 0; i < count && snapshot_failures(reader->snap) == failures; i++) {
-        if (readings[i].is_torn && (retries_all || readings[i].deserves_retry)) {
+        if (readings[i].is_torn && (retries_all || readings[i].was_torn)) {
             read_alone(tasks, win, &readings[i]);
         }
     }

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     task_ref task; /* the caller sets these three */
     bool is_nameless;
-    bool deserves_retry;
+    bool was_torn; /* at its last read */
 
     bool is_torn;
     bool is_queued; /* which can end with no step of its own */

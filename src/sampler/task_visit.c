@@ -102,6 +102,16 @@ static void take_state(const visit *v, const candidate *c, const task_reading *r
     t->has_moved = t->is_newborn = t->was_torn = false;
 }
 
+/* For a task that is running, or was torn. Its last state stands for the time since, though the
+ * span may be long over. */
+static void extend_state(const visit *v, const candidate *c)
+{
+    if (c->task->state.span != 0 && c->seen_at.tick < v->tick->previous.tick) {
+        sampled_task_charge(c->task, v->tick, c->seen_at);
+        sampled_task_estimate(c->task, v->tick, v->tick->now, LABELS_WITHOUT_SPAN);
+    }
+}
+
 /* For a task that is not read. Returns the time that others must stand for. */
 static elapsed pass_on(const visit *v, const candidate *c)
 {
@@ -223,8 +233,13 @@ static void list_candidates(const visit *v, task_page *page)
         size_t most = list == &visitor->moved    ? v->plan->moved_reads
                       : list == &visitor->unread ? v->plan->first_reads
                                                  : v->plan->rechecks;
-        if (list != NULL && most > 0 && !is_charged(v, t)) {
-            candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
+        if (list == NULL || most == 0) {
+            continue;
+        }
+        candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
+        if (is_charged(v, t)) {
+            extend_state(v, &c);
+        } else {
             buffer_append(list, &c, sizeof c);
         }
     }
@@ -275,8 +290,7 @@ static task_reading reading_for(const visit *v, const sampled_task *t)
     bool is_nameless =
         is_first ? visitor->named++ >= MAX_NAMED_TASKS : t->is_nameless && !t->has_moved;
     v->tick->overflowed += is_first && is_nameless;
-    return (task_reading){t->ref, is_nameless,
-                          .deserves_retry = t->was_torn || v->plan->is_closing};
+    return (task_reading){t->ref, is_nameless, .was_torn = t->was_torn};
 }
 
 typedef struct {
@@ -326,7 +340,9 @@ static void estimate_rest(const visit *v, const read_group *group)
             !v->plan->is_closing &&
             (group->state_count == 0 ||
              (has_stood_still && v->tick->now.ns - t->charged_until.ns < UNREAD_PATIENCE_NS));
-        if (!keeps_state && !can_wait) {
+        if (keeps_state) {
+            extend_state(v, c);
+        } else if (!can_wait) {
             owed = time_add(owed, pass_on(v, c));
         }
     }

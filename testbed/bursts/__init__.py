@@ -12,8 +12,8 @@ from testbed.bursts.burst import Shape as Shape
 
 # Each kind is a module of this package, imported on use so that it loads no other's library.
 KINDS: dict[str, tuple[Shape, ...]] = {
-    "asyncio_tasks": ("spawned", "workers", "late"),
-    "greenlets": ("spawned", "workers", "late"),
+    "asyncio_tasks": ("spawned", "workers", "late", "anyone"),
+    "greenlets": ("spawned", "workers", "late", "anyone"),
     "threads": ("workers",),
     "trio_tasks": ("spawned",),
 }

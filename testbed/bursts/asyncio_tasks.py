@@ -23,7 +23,7 @@ async def _client(burst: Burst) -> None:
 async def _connection(burst: Burst, wake: asyncio.Event, served: asyncio.Queue[None]) -> None:
     while await wake.wait():
         wake.clear()
-        await _client(burst)
+        await (query(burst) if burst.shape == "anyone" else _client(burst))
         served.put_nowait(None)
 
 
@@ -37,8 +37,13 @@ async def _main(burst: Burst) -> None:
             connections[wake] = asyncio.create_task(_connection(burst, wake, served))
         await asyncio.sleep(0)
 
+    async def call_on_anyone(wakes: list[asyncio.Event]) -> None:
+        for pause in burst.pauses():
+            await asyncio.sleep(pause + QUERY_SECONDS)
+            random.choice(wakes).set()
+
     if burst.shape != "late":
-        await connect(burst.idle + (CLIENTS if burst.shape == "workers" else 0))
+        await connect(burst.idle + (CLIENTS if burst.shape in ("workers", "anyone") else 0))
     with burst.profiling:
         await asyncio.sleep(burst.quiet)
         if burst.shape == "late":
@@ -49,6 +54,9 @@ async def _main(burst: Burst) -> None:
                 wake.set()
             for _ in range(CLIENTS):
                 await served.get()
+        elif burst.shape == "anyone":
+            wakes = list(connections)
+            await asyncio.gather(*(call_on_anyone(wakes) for _ in range(CLIENTS)))
         else:
             await asyncio.gather(*(_client(burst) for _ in range(CLIENTS)))
         await asyncio.sleep(burst.quiet)

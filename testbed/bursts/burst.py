@@ -14,7 +14,8 @@ _LONGEST_PAUSE = 0.05
 # spawned: each request is a new task or greenlet.
 # workers: long-lived ones, which until the burst look like the idle ones, call `query` themselves.
 # late:    as `spawned`, but the idle ones are made under the profiler, just before the burst.
-Shape = Literal["spawned", "workers", "late"]
+# anyone:  each request wakes one of the idle ones, at random, as a message wakes a websocket's.
+Shape = Literal["spawned", "workers", "late", "anyone"]
 
 
 @dataclass(frozen=True)

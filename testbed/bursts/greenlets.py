@@ -29,7 +29,7 @@ def _client(burst: Burst) -> None:
 def _connection(burst: Burst, wake: Event, served: Queue) -> None:
     while wake.wait():
         wake.clear()
-        _client(burst)
+        (query if burst.shape == "anyone" else _client)(burst)
         served.put(None)
 
 
@@ -44,8 +44,13 @@ def run(burst: Burst) -> None:
             connections[wake] = gevent.spawn(_connection, burst, wake, served)
         gevent.spawn(int).join()  # greenlets start in order
 
+    def call_on_anyone(wakes: list[Event]) -> None:
+        for pause in burst.pauses():
+            gevent.sleep(pause + QUERY_SECONDS)
+            random.choice(wakes).set()
+
     if burst.shape != "late":
-        connect(burst.idle + (CLIENTS if burst.shape == "workers" else 0))
+        connect(burst.idle + (CLIENTS if burst.shape in ("workers", "anyone") else 0))
     try:
         with burst.profiling:
             gevent.sleep(burst.quiet)
@@ -57,6 +62,9 @@ def run(burst: Burst) -> None:
                     wake.set()
                 for _ in range(CLIENTS):
                     served.get()
+            elif burst.shape == "anyone":
+                wakes = list(connections)
+                gevent.joinall([gevent.spawn(call_on_anyone, wakes) for _ in range(CLIENTS)])
             else:
                 clients = [gevent.spawn(_client, burst) for _ in range(CLIENTS)]
                 gevent.joinall(clients, raise_error=True)

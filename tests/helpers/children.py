@@ -9,6 +9,7 @@ from support import WITH_HELPERS, run_python
 
 from ddprof_native import Profile
 
+_NO_GIL_WARNING = {"PYTHONWARNINGS": "ignore:The global interpreter lock"}  # gevent needs it
 _IMPORTS = """
 import json, sys, time
 import ddprof_native
@@ -37,7 +38,7 @@ def observe(folder, source, first=""):
     """The source leaves a finished Timed() in `timed`, and may put more in the dict `facts`."""
     script, saved = folder / "program.py", folder / "program.pprof"
     script.write_text(first + _IMPORTS + textwrap.dedent(source) + _SAVE)
-    result = run_python(script, saved, env=WITH_HELPERS)
+    result = run_python(script, saved, env=WITH_HELPERS | _NO_GIL_WARNING)
     assert result.stderr == ""
     return Observed(Profile.load(saved), *json.loads(result.stdout))
 

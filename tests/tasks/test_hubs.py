@@ -49,7 +49,9 @@ def test_greenlets_older_than_the_profiler_each_wait_with_their_own_labels(tmp_p
     source = """
 sleepers = [spawn(view, number) for number in range(20)]
 sleep(0.01)
-import gc; gc.freeze()
+import gc
+if "t" not in sys.abiflags:  # a free-threaded build hides frozen objects from us
+    gc.freeze()
 with Timed() as timed:
     keep_turning(timed.recording)
 facts = {"ids": list(map(id, sleepers)), "main": id(getcurrent())}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sys
 import types
+from unittest import mock
 
 import anyio
 import httpx
@@ -30,7 +31,14 @@ class PurePythonLoop(asyncio.SelectorEventLoop):
 
 
 def run_in_python(main):
-    with asyncio.Runner(loop_factory=PurePythonLoop) as runner:
+    """From 3.14, only the pure-Python current_task() knows such tasks."""
+    current = getattr(asyncio.tasks, "_py_current_task", asyncio.current_task)
+    with (
+        mock.patch("anyio._backends._asyncio.current_task", current),
+        mock.patch("asyncio.tasks.current_task", current),
+        mock.patch("asyncio.current_task", current),
+        asyncio.Runner(loop_factory=PurePythonLoop) as runner,
+    ):
         return runner.run(main)
 
 
