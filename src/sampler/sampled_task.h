@@ -27,6 +27,9 @@ typedef struct {
     uint32_t name; /* a hash, or 0 */
 } task_state;
 
+/* A length of time. */
+typedef moment elapsed;
+
 typedef struct {
     task_ref ref;
     uint32_t fingerprint;
@@ -34,17 +37,18 @@ typedef struct {
     task_state state;
     moment charged_until; /* in the future, if an estimate has covered that time */
     moment moved_at;      /* when it last moved or changed sets; it was seen then */
-    bool is_newborn : 1;  /* no visit has settled its time yet */
-    bool has_moved : 1;   /* since it was last read */
-    bool has_woken : 1;   /* a visit has found that it moved; the table clears it */
-    bool is_running : 1;  /* at this tick */
+    /* Its first visit as an active task stood for this much time before it became one. */
+    uint32_t overlap_us;
+    uint16_t overlap_ticks;
+    bool is_joining : 1; /* that visit is yet to come */
+    bool is_newborn : 1; /* no visit has settled its time yet */
+    bool has_moved : 1;  /* since it was last read */
+    bool has_woken : 1;  /* a visit has found that it moved; the table clears it */
+    bool is_running : 1; /* at this tick */
     bool was_torn : 1;
     bool is_queued : 1;
     bool is_nameless : 1;
 } sampled_task;
-
-/* A length of time. */
-typedef moment elapsed;
 
 static inline elapsed time_between(moment from, moment until)
 {

@@ -16,14 +16,14 @@ typedef struct task_budget {
     size_t reads, rechecks;         /* for each visit */
 } task_budget;
 
-static const task_budget USUAL_BUDGET = {150, 50, 128, 16};
+static const task_budget USUAL_BUDGET = {150, 50, 96, 16};
 static const task_budget THOROUGH_BUDGET = {1600, 800, 256, 64};
 
 enum {
     ALWAYS_ACTIVE = 16,    /* so few cost no more to read than to set apart */
     READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
     READS_AT_CLOSING = 8192,
-    IDLE_MOVED_READS = 16, /* at each tick, whatever the debt */
+    IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
     LEAST_IDLE_PAGES = 32, /* for each tick */
     MOST_IDLE_PAGES = 256,
     SMOOTHED_TICKS = 32,
@@ -31,6 +31,7 @@ enum {
 
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
 #define IDLE_ROUND_NS (750 * NS_PER_MS)
+#define WAKING_ROUND_NS (250 * NS_PER_MS) /* while idle tasks are being found awake */
 
 static bool is_known(const task_table *table, task_ref task)
 {
@@ -44,6 +45,7 @@ static void add_task(task_table *table, tick_state *tick, task_ref task)
     sampled_task t = {.ref = task,
                       .charged_until = tick->previous,
                       .moved_at = tick->previous,
+                      .is_joining = true,
                       .is_newborn = true,
                       .has_moved = true};
     table->visitor.changed_at = tick->previous.tick + 1;
@@ -140,21 +142,42 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
     }
 }
 
+/* A visit gives every active task all the time since the last one. If a task that has joined since
+ * got less, a short wait that began as it joined would be undercounted. The overlap is taken back
+ * when it is idle again. */
+static void promote(task_table *table, const tick_state *tick, sampled_task *t)
+{
+    t->moved_at = later_of(tick->now, t->charged_until);
+    t->is_joining = t->has_moved = true;
+    table->woken_at_ns = tick->now.ns;
+}
+
+static void demote(const tick_state *tick, sampled_task *t)
+{
+    t->moved_at = tick->now;
+    t->charged_until =
+        time_add(t->charged_until, (elapsed){t->overlap_us * NS_PER_US, t->overlap_ticks});
+    t->overlap_us = t->overlap_ticks = 0;
+}
+
 /* Removes the tasks that have ended, and moves the others to the set that they now belong in. */
 static void sort_page(task_table *table, const tick_state *tick, task_pages *from, task_page *page)
 {
-    bool is_idle = from == &table->idle;
-    task_pages *other = is_idle ? &table->active : &table->idle;
     for (size_t i = page->count; i > 0; i--) {
         sampled_task *t = &page->tasks[i - 1];
-        bool changes_set = is_idle ? t->has_woken
-                                   : !t->has_moved && from->task_count > ALWAYS_ACTIVE &&
-                                         tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS;
+        bool has_woken = t->has_woken;
         t->has_woken = false;
-        t->moved_at = changes_set ? tick->now : t->moved_at;
-        if (t->state.found == FOUND_GONE ||
-            (changes_set &&
-             task_pages_add(other, t, is_idle ? table->active_seen_at : tick->now))) {
+        bool leaves = t->state.found == FOUND_GONE;
+        if (!leaves && from == &table->idle && has_woken) {
+            promote(table, tick, t);
+            leaves = task_pages_add(&table->active, t, table->active_seen_at);
+        } else if (!leaves && from == &table->active && !t->has_moved &&
+                   from->task_count > ALWAYS_ACTIVE &&
+                   tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS) {
+            demote(tick, t);
+            leaves = task_pages_add(&table->idle, t, tick->now);
+        }
+        if (leaves) {
             task_pages_remove(from, page, t);
         }
     }
@@ -198,7 +221,9 @@ static void visit_active(task_table *table, tick_state *tick, bool closing)
 
 static size_t idle_pages_due(const task_table *table, const tick_state *tick)
 {
-    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / IDLE_ROUND_NS;
+    int64_t round_ns =
+        tick->now.ns - table->woken_at_ns < IDLE_ROUND_NS ? WAKING_ROUND_NS : IDLE_ROUND_NS;
+    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / (size_t)round_ns;
     size_t least = LEAST_IDLE_PAGES;
     return due < least ? least : due > MOST_IDLE_PAGES ? MOST_IDLE_PAGES : due;
 }

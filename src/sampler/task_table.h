@@ -26,6 +26,7 @@ typedef struct {
     moment active_seen_at;
     double active_cost; /* of a visit, lately */
     size_t idle_turn;
+    int64_t woken_at_ns; /* when an idle task was last found to have moved */
 
     buffer old_greenlets; /* from the start until the first tick */
     uint64_t births_read;

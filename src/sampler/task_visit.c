@@ -5,17 +5,19 @@
 #include "os/clock.h"
 
 enum {
-    PAGES_PER_FETCH = 32
+    PAGES_PER_FETCH = 32,
+    KEPT_LIST_BYTES = 1 << 19,
 };
 
 /* A task that has not moved may wait this long for its own read, before others stand for it. */
 #define UNREAD_PATIENCE_NS NS_PER_S
+#define YOUNG_NS (100 * NS_PER_MS)
 
 typedef struct {
     sampled_task *task;
     moment seen_at;    /* until when it is known to have been as we have it */
     moment changed_at; /* from when it is taken to be as it is now */
-    elapsed before;    /* for a newborn, the part of the visit's time in which it was not alive */
+    elapsed before;    /* the part of an active visit's time before the task was active, or alive */
 } candidate;
 
 typedef struct {
@@ -30,7 +32,7 @@ static candidate candidate_of(sampled_task *t, const task_page *page, bool is_id
     elapsed gap = time_between(c.seen_at, now);
     int64_t ticks = is_idle ? gap.tick / 2 : 0;
     c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
-    c.before = t->is_newborn ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
+    c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
     return c;
 }
 
@@ -64,6 +66,10 @@ static elapsed note_move(const visit *v, const candidate *c)
     sampled_task *t = c->task;
     t->moved_at = v->tick->now;
     t->has_woken = true;
+    if (c->before.tick > 0 && c->before.tick <= UINT16_MAX) {
+        t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
+        t->overlap_ticks = (uint16_t)c->before.tick;
+    }
     return v->plan->is_closing ? (elapsed){0} : time_between(c->seen_at, c->changed_at);
 }
 
@@ -99,7 +105,7 @@ static void take_state(const visit *v, const candidate *c, const task_reading *r
     }
     t->read_at = (uint32_t)tick->now.tick;
     t->is_queued = reading->is_queued;
-    t->has_moved = t->is_newborn = t->was_torn = false;
+    t->has_moved = t->is_newborn = t->is_joining = t->was_torn = false;
 }
 
 /* For a task that is running, or was torn. Its last state stands for the time since, though the
@@ -124,8 +130,14 @@ static elapsed pass_on(const visit *v, const candidate *c)
     moment until = time_add(v->tick->now, ahead);
     elapsed owed = time_add(c->before, time_between(t->charged_until, until));
     t->charged_until = later_of(until, t->charged_until);
-    t->has_moved = t->is_newborn = false;
+    t->has_moved = t->is_newborn = t->is_joining = false;
     return owed;
+}
+
+/* Its time at this tick is in its thread's sample, or in an estimate. */
+static bool is_charged(const visit *v, const sampled_task *t)
+{
+    return t->is_running || t->charged_until.tick >= v->tick->now.tick;
 }
 
 static void probe_task(const visit *v, task_page *page, sampled_task *t, const void *copy)
@@ -141,10 +153,11 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
         probe.finding == PROBE_WAITING ? task_loops_get(&reader->loops, probe.loop) : NULL;
     uint32_t fingerprint =
         loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
-    t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR || t->is_queued;
+    t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
+                    probe.finding == PROBE_GONE || t->is_queued;
     t->fingerprint = fingerprint;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
-    if (needs_no_read && (t->has_moved || probe.finding == PROBE_GONE)) {
+    if (needs_no_read && t->has_moved && !is_charged(v, t)) {
         candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
         task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
         take_state(v, &c, &(task_reading){.state.found = found});
@@ -171,12 +184,6 @@ static bool may_have_changed(const visit *v, const task_page *page)
     return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
 }
 
-/* Its time at this tick is in its thread's sample, or in an estimate. */
-static bool is_charged(const visit *v, const sampled_task *t)
-{
-    return t->is_running || t->charged_until.tick >= v->tick->now.tick;
-}
-
 static void probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
@@ -198,49 +205,53 @@ static void probe_pages(const visit *v, task_page **pages, size_t count)
             starts[i] != 0 ? snapshot_get(reader->snap, starts[i], sizes[i], 0) : NULL;
         for (size_t k = 0; starts[i] != 0 && k < pages[i]->count; k++) {
             sampled_task *t = &pages[i]->tasks[k];
-            if (is_charged(v, t)) {
-                t->has_moved = true; /* the page will count as seen, though this was not */
-            } else {
-                probe_task(v, pages[i], t,
-                           copy != NULL ? copy + (ref_address(t->ref) - starts[i]) : NULL);
-            }
+            probe_task(v, pages[i], t,
+                       copy != NULL ? copy + (ref_address(t->ref) - starts[i]) : NULL);
         }
     }
 }
 
-/* The list that a task belongs in, or NULL if it needs no read. */
-static buffer *list_for(task_visitor *visitor, const sampled_task *t)
+/* LISTS if the task needs no read. */
+static read_list list_for(const visit *v, const sampled_task *t)
 {
     if (t->state.found == FOUND_GONE) {
-        return NULL;
+        return LISTS;
     }
-    if (t->has_moved || t->state.found == FOUND_NOT_READ) {
-        return t->has_moved ? &visitor->moved : &visitor->unread;
+    if (t->has_moved) {
+        bool is_young = t->is_newborn && v->tick->now.ns - t->moved_at.ns < YOUNG_NS;
+        return is_young                           ? LIST_YOUNG
+               : t->state.found != FOUND_NOT_READ ? LIST_MOVED
+                                                  : LIST_MOVED_UNREAD;
     }
-    return t->fingerprint != 0 && (int32_t)((uint32_t)visitor->changed_at - t->read_at) > 0
-               ? &visitor->stale
-               : NULL;
+    if (t->state.found == FOUND_NOT_READ) {
+        return LIST_UNREAD;
+    }
+    bool is_stale = (int32_t)((uint32_t)v->visitor->changed_at - t->read_at) > 0;
+    return t->fingerprint != 0 && is_stale ? LIST_STALE : LISTS;
+}
+
+static size_t most_reads(const visit_plan *plan, read_list list)
+{
+    return list == LIST_STALE    ? plan->rechecks
+           : list == LIST_UNREAD ? plan->first_reads
+                                 : plan->moved_reads;
 }
 
 static void list_candidates(const visit *v, task_page *page)
 {
-    task_visitor *visitor = v->visitor;
     page->needs_reads = false;
     for (size_t i = 0; i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
-        buffer *list = list_for(visitor, t);
-        page->needs_reads |= list != NULL;
-        size_t most = list == &visitor->moved    ? v->plan->moved_reads
-                      : list == &visitor->unread ? v->plan->first_reads
-                                                 : v->plan->rechecks;
-        if (list == NULL || most == 0) {
+        read_list list = list_for(v, t);
+        page->needs_reads |= list != LISTS;
+        if (list == LISTS || most_reads(v->plan, list) == 0) {
             continue;
         }
         candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
         if (is_charged(v, t)) {
             extend_state(v, &c);
         } else {
-            buffer_append(list, &c, sizeof c);
+            buffer_append(&v->visitor->lists[list], &c, sizeof c);
         }
     }
 }
@@ -268,20 +279,13 @@ static void share_out(const task_state *states, size_t count, tick_state *tick, 
     }
 }
 
-/* One of the three lists. Those before `chosen` are read. */
+/* One of the lists. Those before `chosen` are read. */
 typedef struct {
     candidate *all;
     size_t count;
     size_t chosen;
     size_t first_state, state_count; /* in the visitor's `states` */
 } read_group;
-
-enum {
-    MOVED,
-    UNREAD,
-    STALE,
-    GROUPS
-};
 
 static task_reading reading_for(const visit *v, const sampled_task *t)
 {
@@ -376,16 +380,15 @@ static void estimate_lost(task_visitor *visitor, tick_state *tick)
 static void read_candidates(const visit *v)
 {
     task_visitor *visitor = v->visitor;
-    buffer *lists[GROUPS] = {&visitor->moved, &visitor->unread, &visitor->stale};
-    size_t most[GROUPS] = {v->plan->moved_reads, v->plan->first_reads, v->plan->rechecks};
-    read_group groups[GROUPS];
+    read_group groups[LISTS];
     batch b;
     b.count = visitor->states.size = 0;
-    for (size_t g = 0; g < GROUPS; g++) {
-        read_group *group = &groups[g];
-        *group = (read_group){.all = BUFFER_ITEMS(*lists[g], candidate),
-                              .count = BUFFER_COUNT(*lists[g], candidate),
-                              .chosen = choose(visitor, lists[g], most[g])};
+    for (read_list list = 0; list < LISTS; list++) {
+        buffer *all = &visitor->lists[list];
+        read_group *group = &groups[list];
+        *group = (read_group){.all = BUFFER_ITEMS(*all, candidate),
+                              .count = BUFFER_COUNT(*all, candidate),
+                              .chosen = choose(visitor, all, most_reads(v->plan, list))};
         for (size_t i = 0; i < group->chosen; i++) {
             b.readings[b.count] = reading_for(v, group->all[i].task);
             b.candidates[b.count] = &group->all[i];
@@ -398,16 +401,16 @@ static void read_candidates(const visit *v)
     if (b.count > 0) {
         read_batch(v, &b);
     }
-    estimate_rest(v, &groups[MOVED]);
-    estimate_rest(v, &groups[UNREAD]);
-    remember_stand_ins(visitor, &groups[UNREAD]);
+    for (read_list list = 0; list < LIST_STALE; list++) {
+        estimate_rest(v, &groups[list]);
+    }
+    remember_stand_ins(visitor, &groups[LIST_UNREAD]);
     estimate_lost(visitor, v->tick);
 }
 
 int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan)
 {
     visit v = {visitor, tick, plan};
-    visitor->moved.size = visitor->unread.size = visitor->stale.size = 0;
     for (size_t at = 0; at < plan->page_count; at += PAGES_PER_FETCH) {
         size_t left = plan->page_count - at;
         probe_pages(&v, plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
@@ -422,6 +425,12 @@ int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *pl
     }
     int64_t work_before = visitor->reader.reader->memory.work;
     read_candidates(&v);
+    for (read_list list = 0; list < LISTS; list++) {
+        visitor->lists[list].size = 0;
+        if (visitor->lists[list].capacity > KEPT_LIST_BYTES) {
+            buffer_free(&visitor->lists[list]);
+        }
+    }
     return visitor->reader.reader->memory.work - work_before;
 }
 
@@ -434,17 +443,14 @@ void task_visitor_close_window(task_visitor *visitor, tick_state *tick)
     }
     visitor->lost = (elapsed){0};
     visitor->stand_ins_seen = visitor->named = 0;
-    buffer_free(&visitor->moved); /* a visit of every task has made them large */
-    buffer_free(&visitor->unread);
-    buffer_free(&visitor->stale);
 }
 
 void task_visitor_free(task_visitor *visitor)
 {
     task_loops_free(&visitor->reader.loops);
     read_plan_free(&visitor->reader.plan);
-    buffer_free(&visitor->moved);
-    buffer_free(&visitor->unread);
-    buffer_free(&visitor->stale);
+    for (read_list list = 0; list < LISTS; list++) {
+        buffer_free(&visitor->lists[list]);
+    }
     buffer_free(&visitor->states);
 }

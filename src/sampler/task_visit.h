@@ -21,14 +21,24 @@ enum {
     STAND_INS = 64,
 };
 
+/* Each list is sampled by itself, so that a crowd in one cannot hide the few in another. */
+typedef enum {
+    LIST_YOUNG,
+    LIST_MOVED,
+    LIST_MOVED_UNREAD,
+    LIST_UNREAD,
+    LIST_STALE,
+    LISTS
+} read_list;
+
 typedef struct {
     task_reader reader;
     int64_t changed_at; /* the last tick at which any task may have changed */
     size_t named;       /* in this window */
     uint64_t random;
 
-    buffer moved, unread, stale; /* of candidates for a read */
-    buffer states;               /* of task_state: those that stand for others */
+    buffer lists[LISTS]; /* of candidates for a read */
+    buffer states;       /* of task_state: those that stand for others */
 
     /* The time of tasks that moved or ended before they were read, and some of their kind. */
     elapsed lost;
@@ -43,7 +53,7 @@ typedef struct {
      * For active ones a visit stands for all the time since the last. */
     bool is_idle;
     bool is_closing;                           /* no time may be left for later */
-    size_t moved_reads, first_reads, rechecks; /* at most */
+    size_t moved_reads, first_reads, rechecks; /* at most, from each list */
 } visit_plan;
 
 /* Tasks that have ended are left as FOUND_GONE, and those that have moved have `moved_at` set.
