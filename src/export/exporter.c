@@ -6,6 +6,7 @@
 #include "base/private_heap.h"
 #include "export/retry_queue.h"
 #include "os/clock.h"
+#include "profile/window_merge.h"
 #include "profile/window_read.h"
 
 #include <errno.h>
@@ -54,6 +55,7 @@ struct exporter {
     _Atomic uint64_t drains;
     _Atomic uint64_t drains_done; /* how many of the drains are complete */
     _Atomic unsigned unencoded;   /* windows */
+    _Atomic uint64_t lost_in_merging;
     _Atomic bool discards_checkpoint;
     _Atomic bool is_stopped;
 };
@@ -64,6 +66,16 @@ static queued_window take_oldest(exporter *exp)
     exp->window_count--;
     memmove(exp->windows, exp->windows + 1, exp->window_count * sizeof oldest);
     return oldest;
+}
+
+/* False once the window is whole. */
+static bool merge_step(exporter *exp)
+{
+    window *win = exp->encoding.win;
+    uint64_t lost_before = window_lost_in_all(win);
+    bool has_merged = window_merge_step(win);
+    exp->lost_in_merging += exp->encoding.is_checkpoint ? 0 : window_lost_in_all(win) - lost_before;
+    return has_merged;
 }
 
 static void encode_step(exporter *exp, uint64_t evicted)
@@ -103,7 +115,9 @@ static int64_t encode_and_send(exporter *exp)
 
     int64_t due_ns = NEVER;
     if (exp->encoding.win != NULL) {
-        encode_step(exp, evicted);
+        if (!merge_step(exp)) {
+            encode_step(exp, evicted);
+        }
         due_ns = 0;
     }
     for (size_t i = 0; i < exp->destinations; i++) {
@@ -340,6 +354,11 @@ void exporter_stats_read(exporter *exp, delivery_stats *out)
     out->dropped = exp->is_stopped ? (exp->submitted * exp->destinations) - out->ok - out->failed
                                    : out->dropped + (exp->evicted * exp->destinations);
     pthread_mutex_unlock(&exp->lock);
+}
+
+uint64_t exporter_lost_in_merging(const exporter *exp)
+{
+    return exp->lost_in_merging;
 }
 
 void exporter_pause(exporter *exp)

@@ -17,7 +17,7 @@ typedef struct exporter exporter;
  * the thread need not. Call it where setenv() cannot run, which in Python is with the GIL held. */
 int exporter_start(const exporter_config *config, exporter **out);
 
-/* Never waits for encoding, the disk or the network. */
+/* Never waits for encoding, the disk or the network. The window may have parts left to merge. */
 void exporter_submit(exporter *exp, window *win);
 
 /* A copy of a window that is still open, for the file destination alone. Submit one only when
@@ -37,6 +37,7 @@ bool exporter_is_encoding(const exporter *exp);
 pausable_thread *exporter_thread(exporter *exp); /* only to wake it */
 
 void exporter_stats_read(exporter *exp, delivery_stats *out);
+uint64_t exporter_lost_in_merging(const exporter *exp); /* as window_lost_in_all() counts */
 
 /* Ends the thread without waiting for the network; an upload in flight goes on after _resume().
  * A write or a DNS lookup that hangs is waited for briefly, once, and then left running. */

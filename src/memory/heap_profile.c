@@ -175,6 +175,10 @@ void heap_profile_move(heap_profile *heap, const window *from, window *to)
         block->labels = window_import_labels(&importer, to, from, block->labels);
     }
     window_importer_reset(&importer);
+}
+
+void heap_profile_end_window(heap_profile *heap)
+{
     heap->lost_before_window = heap_profile_lost(heap);
     if (BUFFER_COUNT(heap->blocks, event) < LOW_WATER) {
         heap->min_weight = fmax(heap->min_weight / 2, 1);

@@ -29,7 +29,8 @@ void heap_profile_discard(const event *block);
 /* Adds the live heap to the open window or a copy of it, and its own fields to the summary. */
 void heap_profile_report(heap_profile *heap, window *win, window_summary *summary);
 
-/* Carries the live blocks over to the next window. */
+/* Carries the live blocks over to the next window, or to the next part of this one. */
 void heap_profile_move(heap_profile *heap, const window *from, window *to);
+void heap_profile_end_window(heap_profile *heap);
 
 uint64_t heap_profile_lost(const heap_profile *heap); /* blocks that the live heap lacks, ever */

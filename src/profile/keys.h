@@ -19,6 +19,9 @@
 #define LABEL_END_TIMESTAMP "end_timestamp_ns"
 #define LABEL_OVERFLOW "overflow"
 
+/* The application's own, which reports take for the endpoint where no tracer has named one. */
+#define LABEL_OWN_ENDPOINT "endpoint"
+
 /* An application may not use these for its own labels. */
 #define ALL_LABEL_KEYS                                                                             \
     LABEL_THREAD_ID, LABEL_THREAD_NATIVE_ID, LABEL_THREAD_NAME, LABEL_THREAD_STATE,                \
@@ -35,3 +38,4 @@
 #define MARKER_GC TEXT("<GC>")
 #define MARKER_EXECUTOR TEXT("<executor>")
 #define MARKER_EXECUTOR_QUEUE TEXT("<executor queue>")
+#define MARKER_TASK_FILE TEXT("<task>") /* the file of a marker that is named after its task */

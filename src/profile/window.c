@@ -11,15 +11,6 @@ enum {
     MIB = 1 << 20,
 };
 
-/* How much of a table, in sixteenths, each kind of entry may fill. The rest is a reserve for the
- * coarser kinds that take its place. */
-enum {
-    SHARE_INNER_SETS = 15,
-    SHARE_EXACT_SUMS = 12,
-    SHARE_THREAD_SUMS = 15,
-    SHARE_ALL = 16,
-};
-
 const window_caps WINDOW_DEFAULT_CAPS = {
     .names = {64 * KIB, 2 * MIB},
     .frames = {96 * KIB, UINT32_MAX},
@@ -30,35 +21,17 @@ const window_caps WINDOW_DEFAULT_CAPS = {
     .summed_rows = 128 * KIB,
 };
 
-static const intern_cap FIND_ONLY = {0, 0};
-
-static intern_cap share_of(intern_cap cap, uint64_t sixteenths)
-{
-    return (intern_cap){(uint32_t)(cap.count * sixteenths / SHARE_ALL),
-                        (uint32_t)(cap.bytes * sixteenths / SHARE_ALL)};
-}
-
-/* Strings that only a refused entry would use are kept out of the window. */
-static intern_cap strings_cap(const intern_table *users, intern_cap users_cap, intern_cap cap)
-{
-    return users->count < users_cap.count ? cap : FIND_ONLY;
-}
-
-static bool add_string(window *win, string_pool pool, text string, intern_cap cap, string_id *out)
-{
-    *out = intern_table_add(&win->tables.strings[pool], string.bytes, string.size, cap);
-    return *out != INTERN_FULL;
-}
-
 static bool add_markers(window *win)
 {
     const window_caps *caps = &win->caps;
     const set_header no_labels = {0};
     string_id id;
-    if (!add_string(win, STRINGS_OF_FRAMES, TEXT(""), caps->names, &id) ||
-        !add_string(win, STRINGS_OF_LABELS, TEXT(""), caps->label_strings, &id) ||
-        !add_string(win, STRINGS_OF_LABELS, TEXT(LABEL_OVERFLOW), caps->label_strings, &id) ||
-        !add_string(win, STRINGS_OF_LABELS, TEXT("labels"), caps->label_strings, &id) ||
+    if (!window_add_string(win, STRINGS_OF_FRAMES, TEXT(""), caps->names, &id) ||
+        !window_add_string(win, STRINGS_OF_LABELS, TEXT(""), caps->label_strings, &id) ||
+        !window_add_string(win, STRINGS_OF_LABELS, TEXT(LABEL_OVERFLOW), caps->label_strings,
+                           &id) ||
+        !window_add_string(win, STRINGS_OF_LABELS, TEXT("labels"), caps->label_strings, &id) ||
+        !window_add_string(win, STRINGS_OF_LABELS, TEXT("identity"), caps->label_strings, &id) ||
         intern_table_add(&win->tables.label_sets, &no_labels, sizeof no_labels, caps->label_sets) !=
             0) {
         return false;
@@ -96,6 +69,7 @@ void window_free(window *win)
         intern_table_free(&win->all_tables[i]);
     }
     buffer_free(&win->rows);
+    window_merge_free(win->merge);
     private_free(win);
 }
 
@@ -108,7 +82,9 @@ window *window_copy(const window *win)
     *copy = *win;
     copy->tables = (window_tables){0};
     copy->rows = (buffer){0};
-    bool ok = buffer_append(&copy->rows, win->rows.bytes, win->rows.size);
+    copy->merge = win->merge != NULL ? window_merge_copy(win->merge) : NULL;
+    bool ok = (copy->merge != NULL || win->merge == NULL) &&
+              buffer_append(&copy->rows, win->rows.bytes, win->rows.size);
     for (size_t i = 0; ok && i < WINDOW_TABLES; i++) {
         ok = intern_table_copy(&copy->all_tables[i], &win->all_tables[i]);
     }
@@ -127,9 +103,9 @@ frame_id window_frame(window *win, const frame_info *frame)
                         .column = frame->column,
                         .omitted = frame->omitted};
     frame_id id = INTERN_FULL;
-    if (add_string(win, STRINGS_OF_FRAMES, frame->name, cap, &key.name) &&
-        add_string(win, STRINGS_OF_FRAMES, frame->module, cap, &key.module) &&
-        add_string(win, STRINGS_OF_FRAMES, frame->file, cap, &key.file)) {
+    if (window_add_string(win, STRINGS_OF_FRAMES, frame->name, cap, &key.name) &&
+        window_add_string(win, STRINGS_OF_FRAMES, frame->module, cap, &key.module) &&
+        window_add_string(win, STRINGS_OF_FRAMES, frame->file, cap, &key.file)) {
         id = intern_table_add(&win->tables.frames, &key, sizeof key, win->caps.frames);
     }
     if (id == INTERN_FULL) {
@@ -172,80 +148,30 @@ stack_id marker_stack(window *win, text marker)
     return window_stack(win, &frame, 1);
 }
 
-static uint32_t add_set(window *win, labels_id parent, const label *labels, size_t count)
-{
-    struct {
-        set_header header;
-        stored_label labels[MAX_LABELS];
-    } key;
-    size_t parents_own;
-    size_t inherited = window_set_at(win, parent, &parents_own)->inherited;
-    inherited += parents_own;
-    if (count > MAX_LABELS - inherited) {
-        return INTERN_FULL;
-    }
-    key.header = (set_header){.parent = parent, .inherited = (uint32_t)inherited};
-
-    uint64_t share = parent == LABELS_NONE ? SHARE_ALL : SHARE_INNER_SETS;
-    intern_cap sets = share_of(win->caps.label_sets, share);
-    intern_cap cap =
-        strings_cap(&win->tables.label_sets, sets, share_of(win->caps.label_strings, share));
-    for (size_t i = 0; i < count; i++) {
-        stored_label *stored = &key.labels[i];
-        stored->number = labels[i].string.size == 0 ? labels[i].number : 0;
-        if (!add_string(win, STRINGS_OF_LABELS, labels[i].key, cap, &stored->key) ||
-            !add_string(win, STRINGS_OF_LABELS, labels[i].string, cap, &stored->string)) {
-            return INTERN_FULL;
-        }
-    }
-    size_t size = sizeof key.header + (count * sizeof(stored_label));
-    return intern_table_add(&win->tables.label_sets, &key, size, sets);
-}
-
-labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count)
-{
-    if (count == 0) {
-        return parent;
-    }
-    uint32_t id = add_set(win, parent & ~LABELS_FLAGS, labels, count);
-    if (id == INTERN_FULL) {
-        win->losses.labels++;
-        return parent | LABELS_CUT;
-    }
-    return id | (parent & LABELS_FLAGS);
-}
-
-/* The set's first ancestor, marked as cut unless that is the set itself. */
-static labels_id thread_labels_of(const window *win, labels_id id)
-{
-    size_t unused;
-    for (;;) {
-        labels_id parent = window_set_at(win, id, &unused)->parent;
-        if (parent == LABELS_NONE) {
-            return id;
-        }
-        id = parent | LABELS_CUT;
-    }
-}
-
-static sum *sum_for(window *win, sample_group group, sum_key key, uint64_t share)
-{
-    intern_cap cap = share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, share);
-    return intern_table_value(&win->tables.sums[group], &key, sizeof key, sizeof(sum), cap);
-}
+/* Each kind of sum may fill this many sixteenths of the table. The rest is a reserve for the
+ * coarser kinds that take its place. */
+static const struct {
+    label_detail detail;
+    bool has_stack;
+    uint32_t share;
+} SUM_KINDS[] = {
+    {DETAIL_ALL, true, 12},     {DETAIL_NO_IDENTITY, true, 13},    {DETAIL_GROUPS, true, 14},
+    {DETAIL_GROUPS, false, 15}, {DETAIL_THREAD, false, SHARE_ALL},
+};
 
 static void add_to_nearest_sum(window *win, sample_group group, sum_key exact,
                                const int64_t *values)
 {
     sum_key key = exact;
-    sum *found = sum_for(win, group, key, SHARE_EXACT_SUMS);
-    if (found == NULL) {
-        key.labels = thread_labels_of(win, exact.labels);
-        found = sum_for(win, group, key, SHARE_THREAD_SUMS);
-    }
-    if (found == NULL) {
-        key.stack = STACK_OVERFLOW;
-        found = sum_for(win, group, key, SHARE_ALL);
+    sum *found = NULL;
+    for (size_t i = 0; found == NULL && i < sizeof SUM_KINDS / sizeof *SUM_KINDS; i++) {
+        if (SUM_KINDS[i].detail != DETAIL_ALL) {
+            key.labels = window_coarser_labels(win, exact.labels, SUM_KINDS[i].detail);
+        }
+        key.stack = SUM_KINDS[i].has_stack ? exact.stack : STACK_OVERFLOW;
+        intern_cap cap =
+            share_of((intern_cap){win->caps.summed_rows, UINT32_MAX}, SUM_KINDS[i].share);
+        found = intern_table_value(&win->tables.sums[group], &key, sizeof key, sizeof(sum), cap);
     }
     if (found == NULL) {
         key.labels = LABELS_NONE | LABELS_CUT;
@@ -253,7 +179,7 @@ static void add_to_nearest_sum(window *win, sample_group group, sum_key exact,
         found = &win->remainders[group].total;
     }
     win->losses.stacks += key.stack != exact.stack;
-    win->losses.labels += key.labels != exact.labels;
+    window_count_lost_labels(win, exact.labels, key.labels);
     for (int i = 0; i < VALUES_PER_SAMPLE; i++) {
         found->values[i] += values[i];
     }
@@ -300,4 +226,10 @@ void window_close(window *win, const window_summary *summary)
 window_losses window_lost(const window *win)
 {
     return win->losses;
+}
+
+uint64_t window_lost_in_all(const window *win)
+{
+    window_losses lost = win != NULL ? win->losses : (window_losses){0};
+    return lost.stacks + lost.labels + lost.identities + lost.timestamps;
 }

@@ -30,8 +30,8 @@ enum {
     MAX_STACK_DEPTH = 8192, /* a deeper stack becomes STACK_OVERFLOW */
 };
 
-/* Bits that may be added to a labels_id, for a sample that is an estimate. They leave out the id and
- * name of its task and of its origin, or the ids of its span and trace. The endpoint stays. */
+/* Bits that may be added to a labels_id, for a sample that is an estimate. They leave out the id
+ * and name of its task and of its origin, or the ids of its span and trace. The endpoint stays. */
 #define LABELS_WITHOUT_TASK (UINT32_C(1) << 30)
 #define LABELS_WITHOUT_SPAN (UINT32_C(1) << 29)
 
@@ -80,8 +80,9 @@ typedef struct {
 
 typedef struct {
     uint64_t stacks;     /* frames and stacks that became <overflow> */
-    uint64_t labels;     /* label sets that were left off */
-    uint64_t timestamps; /* samples that were merged, and so lost their place on the timeline */
+    uint64_t labels;     /* samples and label sets that lost more than an identity */
+    uint64_t identities; /* those that lost their task or span */
+    uint64_t timestamps; /* samples that were summed, and so lost their place on the timeline */
 } window_losses;
 
 typedef struct {
@@ -108,15 +109,15 @@ frame_id window_omitted_frames(window *win, size_t count); /* the marker <N fram
 stack_id window_stack(window *win, const frame_id *leaf_first, size_t depth);
 stack_id marker_stack(window *win, text marker); /* that frame alone */
 
-/* The set that holds the labels of `parent` and these, whose keys are new to it. At the cap, the
- * result is `parent` with the label overflow=labels. Sets made on LABELS_NONE identify a sample's
- * thread, so they have a reserve of their own. Ids are not consecutive. */
+/* The set that holds the labels of `parent` and these, whose keys are new to it. Ids are not
+ * consecutive. At the cap it loses its task and span, and gets the label overflow=identity. Next it
+ * keeps only its thread, endpoint and stall, and then only its thread, with overflow=labels. Sets
+ * made on LABELS_NONE are taken to be a thread's, so they have the last of the room. */
 labels_id window_labels(window *win, labels_id parent, const label *labels, size_t count);
 
 /* Only samples of time go on the timeline. Without a timeline, past its cap, and in the other
  * groups, samples with the same stack and labels are summed. When a group has too many sums, a
- * sample keeps only the labels of its first set (the one made on LABELS_NONE). Next it loses its
- * stack, and finally those labels too. */
+ * sample loses labels in that same order, but its stack goes before its endpoint and stall. */
 void window_add(window *win, sample_group group, const sample *s);
 
 /* Calls `visit` for each sample of time that has an account. It may change the values. */
@@ -127,7 +128,8 @@ void window_visit_accounts(window *win, account_visitor *visit, void *context);
  * sets: every sample with the label `local root span id` gets the last name given here as its
  * `trace endpoint`. With `only_if_named`, a root that has no name yet is left without one. */
 void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named);
-void window_count_request(window *win, text endpoint);
+void window_count_requests(window *win, text endpoint, uint64_t count);
 
 void window_close(window *win, const window_summary *summary);
 window_losses window_lost(const window *win);
+uint64_t window_lost_in_all(const window *win); /* accepts NULL */

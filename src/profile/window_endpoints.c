@@ -13,6 +13,9 @@ static string_id add_label_string(window *win, text string)
 
 void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
 {
+    for (size_t i = 0; window_source_at(win, i) != NULL; i++) {
+        window_name_endpoint(window_source_at(win, i), root_span_id, name, true);
+    }
     if (only_if_named && window_endpoint_of(win, root_span_id) == 0) {
         return;
     }
@@ -22,23 +25,28 @@ void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool on
     }
     string_id *endpoint = intern_table_value(&win->tables.roots, &root_span_id, sizeof root_span_id,
                                              sizeof *endpoint, win->caps.label_sets);
-    if (endpoint != NULL) {
-        *endpoint = add_label_string(win, name);
+    if (endpoint == NULL) {
+        win->unlisted_root.root_span_id = root_span_id;
+        endpoint = &win->unlisted_root.endpoint;
     }
-    win->losses.labels += endpoint == NULL || *endpoint == 0 || win->root_key == 0;
+    *endpoint = add_label_string(win, name);
+    win->losses.labels += *endpoint == 0 || win->root_key == 0;
 }
 
 string_id window_endpoint_of(const window *win, uint64_t root_span_id)
 {
     uint32_t id = intern_table_find(&win->tables.roots, &root_span_id, sizeof root_span_id);
-    return id != INTERN_FULL ? BUFFER_ITEMS(win->tables.roots.values, string_id)[id] : 0;
+    if (id != INTERN_FULL) {
+        return BUFFER_ITEMS(win->tables.roots.values, string_id)[id];
+    }
+    return root_span_id == win->unlisted_root.root_span_id ? win->unlisted_root.endpoint : 0;
 }
 
-void window_count_request(window *win, text endpoint)
+void window_count_requests(window *win, text endpoint, uint64_t count)
 {
     uint64_t *requests = intern_table_value(&win->tables.endpoints, endpoint.bytes, endpoint.size,
                                             sizeof *requests, ENDPOINTS_CAP);
-    ++*(requests != NULL ? requests : &win->losses.labels);
+    *(requests != NULL ? requests : &win->losses.labels) += count;
 }
 
 uint32_t window_endpoint_count(const window *win)

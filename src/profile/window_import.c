@@ -1,5 +1,6 @@
 #include "profile/window_import.h"
 
+#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 typedef enum {
@@ -26,6 +27,9 @@ static frame_id import_frame(window_importer *importer, window *to, const window
     }
     frame_info frame = window_frame_info(from, id);
     frame.column = importer->drops_columns ? 0 : frame.column;
+    if (importer->drops_task_names && text_equal(frame.file, MARKER_TASK_FILE)) {
+        frame.name = MARKER_TASK_FILE;
+    }
     return remember(importer, OF_FRAME, id, window_frame(to, &frame));
 }
 
@@ -55,6 +59,7 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
     return window_labels(to, parent, labels, count);
 }
 
+/* Comes before the sets, as one that has no room for its span takes the name instead. */
 static void import_endpoint(window *to, const window *from, labels_id id)
 {
     stored_label labels[MAX_STORED_LABELS];
@@ -71,6 +76,7 @@ static void import_endpoint(window *to, const window *from, labels_id id)
 labels_id window_import_labels(window_importer *importer, window *to, const window *from,
                                labels_id id)
 {
+    import_endpoint(to, from, id);
     labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
     size_t count = 0;
     labels_id imported = LABELS_NONE;
@@ -87,12 +93,12 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
         labels_id set = unknown[--count];
         imported = remember(importer, OF_LABELS, set, import_set(to, from, set, imported));
     }
-    import_endpoint(to, from, id);
     return imported | (id & LABELS_FLAGS);
 }
 
 labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent)
 {
+    import_endpoint(to, from, id);
     labels_id sets[MAX_LABELS]; /* innermost first */
     size_t count = 0;
     for (labels_id set = id & ~LABELS_FLAGS; set != LABELS_NONE;
@@ -102,7 +108,6 @@ labels_id window_import_labels_onto(window *to, const window *from, labels_id id
     while (count > 0) {
         parent = import_set(to, from, sets[--count], parent);
     }
-    import_endpoint(to, from, id);
     return parent | (id & LABELS_FLAGS);
 }
 

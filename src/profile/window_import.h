@@ -12,7 +12,8 @@
 
 typedef struct {
     addr_map ids;
-    bool drops_columns; /* of frames */
+    bool drops_columns;    /* of frames */
+    bool drops_task_names; /* of their markers */
 } window_importer;
 
 stack_id window_import_stack(window_importer *importer, window *to, const window *from,

@@ -1,16 +1,22 @@
 /* window_layout.h: the inside of a window, which only src/profile may include. */
 #pragma once
 
+#include "profile/label_roles.h"
+#include "profile/window_merge.h"
 #include "profile/window_read.h"
 
-/* overflow=labels is a bit of the id, so that a full table needs no room to say that it is full. */
+/* The label `overflow` is a bit of the id, so that a full table needs no room to say that it is
+ * full. Its value is `labels` with the first, and otherwise `identity`. */
 #define LABELS_CUT (UINT32_C(1) << 31)
-#define LABELS_FLAGS (LABELS_CUT | LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)
+#define LABELS_THINNED (UINT32_C(1) << 28)
+#define LABELS_LOSSES (LABELS_CUT | LABELS_THINNED)
+#define LABELS_FLAGS (LABELS_LOSSES | LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)
 
 /* Interned when a window is made, in this order after the empty string. */
 enum {
     STRING_OVERFLOW = 1,
     STRING_LABELS = 2,
+    STRING_IDENTITY = 3,
 };
 
 /* The start of a label set, which its own labels follow. */
@@ -60,9 +66,38 @@ struct window {
     remainder_sum remainders[SAMPLE_GROUPS];
     string_id root_key; /* both 0 until an endpoint is named */
     string_id endpoint_key;
+    struct {
+        uint64_t root_span_id;
+        string_id endpoint;
+    } unlisted_root;     /* the last that found `roots` full, for the label set that follows it */
+    window_merge *merge; /* NULL unless it is merged from parts */
     window_losses losses;
     window_summary summary;
 };
+
+enum {
+    SHARE_ALL = 16
+};
+
+static inline intern_cap share_of(intern_cap cap, uint64_t sixteenths)
+{
+    return (intern_cap){(uint32_t)(cap.count * sixteenths / SHARE_ALL),
+                        (uint32_t)(cap.bytes * sixteenths / SHARE_ALL)};
+}
+
+/* Strings that only a refused entry would use are kept out of the window. */
+static inline intern_cap strings_cap(const intern_table *users, intern_cap users_cap,
+                                     intern_cap cap)
+{
+    return users->count < users_cap.count ? cap : (intern_cap){0, 0};
+}
+
+static inline bool window_add_string(window *win, string_pool pool, text string, intern_cap cap,
+                                     string_id *out)
+{
+    *out = intern_table_add(&win->tables.strings[pool], string.bytes, string.size, cap);
+    return *out != INTERN_FULL;
+}
 
 /* `count` receives the number of labels that follow the header: the set's own. */
 static inline const set_header *window_set_at(const window *win, labels_id id, size_t *count)
@@ -74,3 +109,26 @@ static inline const set_header *window_set_at(const window *win, labels_id id, s
 }
 
 string_id window_endpoint_of(const window *win, uint64_t root_span_id); /* 0 if it has none */
+sample window_sample_at(const window *win, size_t row, sample_group *group);
+
+/* How much of a label set is kept. */
+typedef enum {
+    DETAIL_ALL,
+    DETAIL_NO_IDENTITY,
+    DETAIL_GROUPS, /* the thread, the endpoint and the stall */
+    DETAIL_THREAD,
+} label_detail;
+
+/* At most MAX_STORED_LABELS together. The text of `given` must not lie in the window. */
+typedef struct {
+    const stored_label *stored;
+    size_t stored_count;
+    const label *given;
+    size_t given_count;
+} label_mix;
+
+/* Both give the set with the most detail for which there is room, and leave counting the loss to
+ * the caller. */
+labels_id window_fit_labels(window *win, const label_mix *mix, label_detail most);
+labels_id window_coarser_labels(window *win, labels_id id, label_detail most);
+void window_count_lost_labels(window *win, labels_id before, labels_id after);

@@ -1,6 +1,5 @@
 #include "profile/window_read.h"
 
-#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 const window_summary *window_summary_of(const window *win)
@@ -13,6 +12,9 @@ size_t window_bytes(const window *win)
     size_t bytes = sizeof *win + win->rows.size;
     for (size_t i = 0; i < WINDOW_TABLES; i++) {
         bytes += intern_table_bytes(&win->all_tables[i]);
+    }
+    for (size_t i = 0; window_source_at(win, i) != NULL; i++) {
+        bytes += window_bytes(window_source_at(win, i));
     }
     return bytes;
 }
@@ -59,25 +61,13 @@ const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth)
     return frames;
 }
 
-/* The flag that leaves out the labels with this key, or 0. */
-static labels_id flag_against(text key)
-{
-    if (text_equal(key, TEXT(LABEL_TASK_ID)) || text_equal(key, TEXT(LABEL_TASK_NAME)) ||
-        text_equal(key, TEXT(LABEL_ORIGIN_TASK_ID)) ||
-        text_equal(key, TEXT(LABEL_ORIGIN_TASK_NAME))) {
-        return LABELS_WITHOUT_TASK;
-    }
-    return text_equal(key, TEXT(LABEL_SPAN_ID)) || text_equal(key, TEXT(LABEL_ROOT_SPAN)) ||
-                   text_equal(key, TEXT(LABEL_TRACE_ID))
-               ? LABELS_WITHOUT_SPAN
-               : 0;
-}
-
 static size_t leave_out(const window *win, labels_id flags, stored_label *labels, size_t count)
 {
+    unsigned roles = (flags & LABELS_WITHOUT_TASK ? ROLE_TASK : 0) |
+                     (flags & LABELS_WITHOUT_SPAN ? ROLE_SPAN : 0);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!(flags & flag_against(window_string_at(win, STRINGS_OF_LABELS, labels[i].key)))) {
+        if (!(roles & label_role_of(window_string_at(win, STRINGS_OF_LABELS, labels[i].key)))) {
             labels[kept++] = labels[i];
         }
     }
@@ -102,8 +92,9 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
     if (id & (LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)) {
         count = leave_out(win, id, out, count);
     }
-    if (id & LABELS_CUT) {
-        out[count++] = (stored_label){.key = STRING_OVERFLOW, .string = STRING_LABELS};
+    if (id & LABELS_LOSSES) {
+        out[count++] = (stored_label){.key = STRING_OVERFLOW,
+                                      .string = id & LABELS_CUT ? STRING_LABELS : STRING_IDENTITY};
     }
     return count;
 }
@@ -170,16 +161,23 @@ size_t window_row_count(const window *win)
     return count;
 }
 
-sample_row window_row_at(const window *win, size_t index)
+sample window_sample_at(const window *win, size_t row, sample_group *group)
 {
     size_t on_timeline = BUFFER_COUNT(win->rows, sample);
-    if (index < on_timeline) {
-        return row_of(GROUP_TIME, BUFFER_ITEMS(win->rows, sample)[index]);
+    *group = GROUP_TIME;
+    if (row < on_timeline) {
+        return BUFFER_ITEMS(win->rows, sample)[row];
     }
-    sample_group group = GROUP_TIME;
-    for (index -= on_timeline; group + 1 < SAMPLE_GROUPS && index >= sum_count(win, group);
-         group++) {
-        index -= sum_count(win, group);
+    for (row -= on_timeline; *group + 1 < SAMPLE_GROUPS && row >= sum_count(win, *group);
+         ++*group) {
+        row -= sum_count(win, *group);
     }
-    return row_of(group, sum_at(win, group, index));
+    return sum_at(win, *group, row);
+}
+
+sample_row window_row_at(const window *win, size_t index)
+{
+    sample_group group;
+    sample s = window_sample_at(win, index, &group);
+    return row_of(group, s);
 }

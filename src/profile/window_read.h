@@ -35,7 +35,7 @@ typedef struct {
 } stored_label;
 
 enum {
-    MAX_STORED_LABELS = MAX_LABELS + 2, /* with the endpoint and overflow=labels */
+    MAX_STORED_LABELS = MAX_LABELS + 2, /* with the endpoint and `overflow` */
     OMITTED_NAME_BYTES = sizeof "<18446744073709551615 frames omitted>",
 };
 

@@ -1,6 +1,7 @@
 #include "recorder/checkpoint_timer.h"
 
 #include "os/clock.h"
+#include "profile/window_merge.h"
 #include "profile/window_read.h"
 
 #define LEAST_INTERVAL_NS (25 * NS_PER_MS)
@@ -47,7 +48,8 @@ bool checkpoint_is_due(const checkpoint_timer *timer, int64_t now_ns, int64_t ne
 static int64_t interval_after(const window *copy)
 {
     int64_t by_age_ns = LEAST_INTERVAL_NS + (window_summary_of(copy)->duration_ns / 8);
-    int64_t by_size_ns = (int64_t)window_time_row_count(copy) * INTERVAL_PER_SAMPLE_NS;
+    size_t rows = window_time_row_count(copy) + window_unmerged_rows(copy);
+    int64_t by_size_ns = (int64_t)rows * INTERVAL_PER_SAMPLE_NS;
     by_age_ns = by_age_ns < USUAL_INTERVAL_NS ? by_age_ns : USUAL_INTERVAL_NS;
     return by_size_ns > by_age_ns ? by_size_ns : by_age_ns;
 }

@@ -6,6 +6,7 @@
 #include "os/self.h"
 #include "os/sigint.h"
 #include "os/signals.h"
+#include "profile/window_merge.h"
 #include "recorder/sampling_thread.h"
 
 #include <errno.h>
@@ -218,6 +219,8 @@ window *recorder_stop(recorder *rec, bool flush)
         WAKEUP_WAIT_UNTIL(&rec->stopped, rec->is_stopped, until_ns);
     }
     sigint_watch_end(is_watching);
+    while (last != NULL && window_merge_step(last)) {
+    }
     return last;
 }
 
@@ -232,6 +235,7 @@ void recorder_read_stats(recorder *rec, recorder_stats *out)
         sigset_t mask = signals_block();
         exporter_stats_read(rec->exporter, &out->uploads);
         signals_restore(&mask);
+        out->counts.overflowed += exporter_lost_in_merging(rec->exporter);
     }
 }
 

@@ -11,6 +11,7 @@
 #include "os/clock.h"
 #include "os/sched.h"
 #include "os/self.h"
+#include "profile/window_merge.h"
 #include "sampler/checkpoint.h"
 #include "sampler/task_table.h"
 #include "sampler/thread_rechecks.h"
@@ -20,6 +21,15 @@ enum {
     TASK_WORK_PER_TICK = 100,
     THOROUGH_TASK_WORK_PER_TICK = 1600,
 };
+
+/* Closing a part reads every thread and task again, so it gets at most this share of the time. */
+enum {
+    TIME_PER_CLOSING = 100,
+    TIME_PER_URGENT_CLOSING = 20,
+};
+
+/* A request's endpoint is often renamed as it ends, which reaches only parts that are unmerged. */
+#define MERGE_DELAY_NS (2 * NS_PER_S)
 
 struct sampler {
     bool timeline;
@@ -40,6 +50,11 @@ struct sampler {
         uint64_t unreadable;
         int64_t cpu_ns;
     } window_start;
+    struct {
+        window *whole; /* NULL until a part of this window has been closed */
+        int64_t closed_at_ns;
+        int64_t closing_took_ns;
+    } parts;
     stack_reader reader;
     renderer renderer;
 };
@@ -47,8 +62,13 @@ struct sampler {
 static void use_window(sampler *s, window *win)
 {
     s->tick.win = win;
-    s->tick.unix_minus_monotonic_ns = clock_unix_ns() - clock_monotonic_ns();
     renderer_use_window(&s->renderer, win);
+}
+
+/* Once for each window, so that the timestamps of all its parts agree. */
+static void read_date(sampler *s)
+{
+    s->tick.unix_minus_monotonic_ns = clock_unix_ns() - clock_monotonic_ns();
 }
 
 static bool start_events(sampler *s, const sampler_config *config, const safe_reader *model)
@@ -76,6 +96,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
         return NULL;
     }
     use_window(s, window_new(config->timeline));
+    read_date(s);
     if (!stack_reader_open(&s->reader, *reader) || s->tick.win == NULL ||
         !start_events(s, config, reader)) {
         sampler_free(s);
@@ -114,6 +135,7 @@ void sampler_free(sampler *s)
         event_queue_free(s->events, heap_profile_discard);
     }
     window_free(s->tick.win);
+    window_free(s->parts.whole);
     renderer_free(&s->renderer);
     stack_reader_close(&s->reader);
     private_free(s);
@@ -164,7 +186,10 @@ static void note_ended_requests(sampler *s, uint64_t until)
            ended_requests_read(&s->requests_read, &request, &s->tick.overflowed)) {
         text endpoint = {request.endpoint, request.endpoint_size};
         window_name_endpoint(s->tick.win, request.root_span_id, endpoint, true);
-        window_count_request(s->tick.win, endpoint);
+        window_count_requests(s->tick.win, endpoint, 1);
+        if (s->parts.whole != NULL) {
+            window_name_endpoint(s->parts.whole, request.root_span_id, endpoint, true);
+        }
     }
 }
 
@@ -187,6 +212,70 @@ static void take_tick(sampler *s, bool closing)
     note_ended_requests(s, requests_ended);
 }
 
+/* Takes a tick that leaves all time so far in the open window. */
+static void take_closing_tick(sampler *s)
+{
+    take_tick(s, true); /* in a finalized interpreter this only finds that every thread has gone */
+    thread_table_close_window(&s->threads, &s->tick);
+}
+
+static void switch_window(sampler *s, window *next)
+{
+    if (s->heap != NULL && next != NULL) {
+        heap_profile_move(s->heap, s->tick.win, next);
+    }
+    code_cache_sweep(s->reader.codes);
+    use_window(s, next);
+}
+
+/* If a part ended now, the samples of that step so far could not be labelled as a stall's. */
+static bool stall_may_have_begun(const sampler *s)
+{
+    for (size_t i = 0; i < thread_count(&s->threads.hot); i++) {
+        const sampled_thread *t = threads_in(&s->threads.hot)[i];
+        if (t->open.held != NULL && t->stall.first_seen_ns < s->tick.now.ns) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_part_due(const sampler *s)
+{
+    window_fullness fullness = window_fullness_of(s->tick.win);
+    int64_t age_ns = s->tick.now.ns - s->parts.closed_at_ns;
+    if (fullness == WINDOW_NEARLY_FULL) {
+        return age_ns >= TIME_PER_URGENT_CLOSING * s->parts.closing_took_ns;
+    }
+    return fullness == WINDOW_HALF_FULL && age_ns >= TIME_PER_CLOSING * s->parts.closing_took_ns &&
+           !stall_may_have_begun(s);
+}
+
+/* Takes a tick, unless there is no memory for another part. */
+static bool close_part(sampler *s)
+{
+    window *part = s->tick.win;
+    s->parts.whole = s->parts.whole != NULL ? s->parts.whole : window_new_whole(part);
+    window *next = s->parts.whole != NULL ? window_new(s->timeline) : NULL;
+    if (next == NULL) {
+        return false;
+    }
+    take_closing_tick(s);
+    switch_window(s, next);
+    window_append(s->parts.whole, part);
+    s->parts.closed_at_ns = s->tick.now.ns;
+    s->parts.closing_took_ns = clock_monotonic_ns() - s->tick.now.ns;
+    return true;
+}
+
+static void merge_a_little(sampler *s)
+{
+    if (s->parts.whole != NULL && (window_unmerged_parts(s->parts.whole) > 1 ||
+                                   s->tick.now.ns - s->parts.closed_at_ns >= MERGE_DELAY_NS)) {
+        window_merge_step(s->parts.whole);
+    }
+}
+
 bool sampler_tick(sampler *s, int64_t period_ns)
 {
     s->tick.period_ns = period_ns;
@@ -195,16 +284,11 @@ bool sampler_tick(sampler *s, int64_t period_ns)
     if (s->is_finalizing || s->tick.now.tick % 16 == 0) {
         s->is_finalizing = interp_is_finalizing();
     }
-    if (!s->is_finalizing) {
+    if (!s->is_finalizing && !(is_part_due(s) && close_part(s))) {
         take_tick(s, false);
+        merge_a_little(s);
     }
     return s->reader.memory.method != READ_REFUSED;
-}
-
-static uint64_t losses_of(const window *win)
-{
-    window_losses lost = win != NULL ? window_lost(win) : (window_losses){0};
-    return lost.stacks + lost.labels + lost.timestamps;
 }
 
 /* The process id in the high half, and in the low half a token that is drawn once for it. */
@@ -241,26 +325,37 @@ static void summarise(sampler *s, window *win, int64_t cpu_ns)
     window_close(win, &summary);
 }
 
+/* `whole` is NULL if `last` is the only part. */
+static window *with_last_part(window *whole, window *last)
+{
+    if (whole == NULL) {
+        return last;
+    }
+    window_append(whole, last);
+    return whole;
+}
+
 window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
 {
     window *next = last ? NULL : window_new(s->timeline);
     if (next == NULL && !last) {
         return NULL;
     }
-    take_tick(s, true); /* in a finalized interpreter this only finds that every thread has gone */
-    thread_table_close_window(&s->threads, &s->tick);
-
+    take_closing_tick(s);
     window *win = s->tick.win;
     summarise(s, win, cpu_ns);
-    s->earlier_losses += losses_of(win);
     s->window_start.at = s->tick.now;
     s->window_start.unreadable = s->tick.unreadable;
     s->window_start.cpu_ns = cpu_ns;
-    if (s->heap != NULL && next != NULL) {
-        heap_profile_move(s->heap, win, next);
+    if (s->heap != NULL) {
+        heap_profile_end_window(s->heap);
     }
-    code_cache_sweep(s->reader.codes);
-    use_window(s, next);
+    switch_window(s, next);
+    read_date(s);
+
+    win = with_last_part(s->parts.whole, win);
+    s->parts.whole = NULL;
+    s->earlier_losses += window_lost_in_all(win);
     return win;
 }
 
@@ -269,12 +364,15 @@ window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
     tick_state copy = s->tick;
     thread_table_charge_jobs(&s->threads, &s->tick);
     copy.win = copy.now.tick > s->window_start.at.tick ? window_copy(s->tick.win) : NULL;
-    if (copy.win != NULL) {
-        checkpoint_open_samples(&s->threads, &s->tasks, copy);
-        thread_table_settle_cpu(&s->threads, &copy);
-        summarise(s, copy.win, cpu_ns);
+    window *whole = copy.win != NULL && s->parts.whole != NULL ? window_copy(s->parts.whole) : NULL;
+    if (copy.win == NULL || (whole == NULL && s->parts.whole != NULL)) {
+        window_free(copy.win);
+        return NULL;
     }
-    return copy.win;
+    checkpoint_open_samples(&s->threads, &s->tasks, copy);
+    thread_table_settle_cpu(&s->threads, &copy);
+    summarise(s, copy.win, cpu_ns);
+    return with_last_part(whole, copy.win);
 }
 
 sampler_counts sampler_count(const sampler *s)
@@ -284,7 +382,8 @@ sampler_counts sampler_count(const sampler *s)
         .samples = s->tick.samples,
         .unreadable =
             s->tick.unreadable + (s->events != NULL ? event_queue_unreadable(s->events) : 0),
-        .overflowed = s->tick.overflowed + s->earlier_losses + losses_of(s->tick.win) +
+        .overflowed = s->tick.overflowed + s->earlier_losses + window_lost_in_all(s->tick.win) +
+                      window_lost_in_all(s->parts.whole) +
                       (job_overflows - s->job_overflows_at_start) +
                       (s->heap != NULL ? heap_profile_lost(s->heap) : 0) +
                       (s->events != NULL ? event_queue_dropped(s->events) : 0),

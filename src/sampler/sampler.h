@@ -5,6 +5,8 @@
  *            calls _adopt().
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
  * Limits:    those of thread_table.h, task_table.h and the window. What they cut off is counted.
+ *            A window that fills up is made in parts, and the caller finishes merging them; see
+ *            window_merge.h.
  */
 #pragma once
 

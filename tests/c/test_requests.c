@@ -127,8 +127,8 @@ static void test_a_root_takes_its_last_name_and_requests_are_counted(void)
     window_name_endpoint(win, 7, TEXT("late"), true);
     CHECK_EQ(window_labels_at(win, labels, stored), 2);
     CHECK(text_equal(window_string_at(win, STRINGS_OF_LABELS, stored[1].string), TEXT("late")));
-    window_count_request(win, TEXT("late"));
-    window_count_request(win, TEXT("late"));
+    window_count_requests(win, TEXT("late"), 1);
+    window_count_requests(win, TEXT("late"), 1);
     uint64_t requests;
     CHECK(text_equal(window_endpoint_at(win, 0, &requests), TEXT("late")));
     CHECK(requests == 2 && window_endpoint_count(win) == 1);

@@ -1,4 +1,4 @@
-#include "check.h"
+#include "labelled.h"
 
 #include "base/hash.h"
 #include "profile/window_read.h"
@@ -48,21 +48,6 @@ static labels_id task_labels(window *win, labels_id thread, uint32_t n)
     return window_labels(win, thread, labels, 2);
 }
 
-static bool find_label(const window *win, labels_id id, const char *key, stored_label *out)
-{
-    stored_label labels[MAX_STORED_LABELS];
-    size_t count = window_labels_at(win, id, labels);
-    int found = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (text_equal(window_string_at(win, STRINGS_OF_LABELS, labels[i].key), text_of(key))) {
-            *out = labels[i];
-            found++;
-        }
-    }
-    CHECK(found <= 1);
-    return found == 1;
-}
-
 /* Each kind of value is a fixed multiple of the task's number, so a sum betrays any stray part. */
 static void fill_and_check(window *win, uint64_t *random, int samples, uint32_t variety)
 {
@@ -99,7 +84,7 @@ static void fill_and_check(window *win, uint64_t *random, int samples, uint32_t 
 
 static intern_cap random_cap(uint64_t *random)
 {
-    return (intern_cap){3 + (random_next(random) % 100), 32 + (random_next(random) % 3000)};
+    return (intern_cap){4 + (random_next(random) % 100), 32 + (random_next(random) % 3000)};
 }
 
 static void test_totals_hold_at_any_caps(void)
@@ -127,7 +112,7 @@ static void test_totals_hold_out_of_memory(void)
     fill_and_check(win, &random, 20000, 10000);
     out_of_memory = false;
     window_losses lost = window_lost(win);
-    CHECK(lost.stacks > 0 && lost.labels > 0 && lost.timestamps > 0);
+    CHECK(lost.stacks > 0 && lost.identities > 0 && lost.timestamps > 0);
     window_free(win);
 }
 
@@ -166,9 +151,42 @@ static void test_a_flood_of_tasks_leaves_room_for_a_new_thread_and_stack(void)
     stored_label found = {0};
     CHECK_EQ(last.stack, stack);
     CHECK(find_label(win, last.labels, "thread id", &found) && found.number == 2);
-    CHECK(find_label(win, last.labels, "overflow", &found));
-    CHECK(text_equal(window_string_at(win, STRINGS_OF_LABELS, found.string), TEXT("labels")));
+    CHECK(has_text(win, last.labels, "overflow", "identity"));
     window_free(win);
+}
+
+/* Floods a window with requests, and returns the sample of one more, which stalls. */
+static sample_row late_stall(window *win, bool has_unique_labels)
+{
+    for (uint32_t n = 1; n <= 501; n++) {
+        labels_id labels = task_labels(win, thread_labels(win, 1), n);
+        labels = with_number(win, labels, "tenant", has_unique_labels ? n : 7);
+        labels = with_text(win, labels, "endpoint", n <= 500 ? "/usual" : "/late");
+        labels = with_span(win, labels, n, n <= 500 ? "GET /usual" : "GET /late");
+        labels = n <= 500 ? labels : with_number(win, labels, "loop stall", 1);
+        window_add(win, GROUP_TIME, &(sample){.stack = stack_of(win, 1, 1), .labels = labels});
+    }
+    return window_row_at(win, window_row_count(win) - 1);
+}
+
+static void test_identities_go_first_and_endpoints_and_stalls_last(void)
+{
+    for (int round = 0; round < 6; round++) {
+        bool has_unique_labels = round >= 3;
+        window_caps caps = WINDOW_DEFAULT_CAPS;
+        uint32_t *counts[] = {&caps.label_sets.count, &caps.label_strings.count, &caps.summed_rows};
+        *counts[round % 3] = 256;
+        window *win = window_new_capped(false, &caps);
+        labels_id late = late_stall(win, has_unique_labels).labels;
+        CHECK_EQ(number_of(win, late, "task id") + number_of(win, late, "span id"), 0);
+        CHECK(has_text(win, late, "endpoint", "/late"));
+        CHECK(has_text(win, late, "trace endpoint", "GET /late"));
+        CHECK(number_of(win, late, "loop stall") == 1 && number_of(win, late, "thread id") == 1);
+        if (!has_unique_labels) {
+            CHECK(number_of(win, late, "tenant") == 7 && window_lost(win).labels == 0);
+        }
+        window_free(win);
+    }
 }
 
 static void test_depth_and_label_limits(void)
@@ -204,7 +222,7 @@ static void test_a_window_starts_small_and_ends_bounded(void)
             &(sample){stack_of(win, n % 130000, 1 + (n % 32)), labels, {1}, 1, ACCOUNT_NONE});
     }
     window_losses lost = window_lost(win);
-    CHECK(lost.stacks > 0 && lost.labels > 0 && lost.timestamps == 140000);
+    CHECK(lost.stacks > 0 && lost.identities > 0 && lost.timestamps == 140000);
     CHECK(window_bytes(win) < 50 << 20);
     window_free(win);
 }
@@ -215,6 +233,7 @@ int main(void)
     RUN(test_totals_hold_out_of_memory);
     RUN(test_timestamps_go_before_stacks);
     RUN(test_a_flood_of_tasks_leaves_room_for_a_new_thread_and_stack);
+    RUN(test_identities_go_first_and_endpoints_and_stalls_last);
     RUN(test_depth_and_label_limits);
     RUN(test_a_window_starts_small_and_ends_bounded);
     return 0;

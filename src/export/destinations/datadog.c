@@ -68,6 +68,7 @@ static bool append_diagnostics(buffer *out, const window *win, const delivery_st
            append_count(out, "unreadable", summary->unreadable) &&
            append_count(out, "lost_stacks", lost.stacks) &&
            append_count(out, "lost_labels", lost.labels) &&
+           append_count(out, "lost_identities", lost.identities) &&
            append_count(out, "lost_timestamps", lost.timestamps) &&
            append_count(out, "uploads_failed", so_far->failed) &&
            append_count(out, "uploads_dropped", so_far->dropped) &&

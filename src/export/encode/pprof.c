@@ -132,6 +132,7 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "unreadable", summary->unreadable);
     write_comment(enc, "lost_stacks", lost.stacks);
     write_comment(enc, "lost_labels", lost.labels);
+    write_comment(enc, "lost_identities", lost.identities);
     write_comment(enc, "lost_timestamps", lost.timestamps);
     write_comment(enc, "dropped_windows", enc->options.dropped_windows);
     write_comment(enc, "memory_interval", portable ? 0 : (uint64_t)summary->periods[GROUP_MEMORY]);
