@@ -11,11 +11,8 @@ static string_id add_label_string(window *win, text string)
     return id != INTERN_FULL ? id : 0;
 }
 
-void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
+static void name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
 {
-    for (size_t i = 0; window_source_at(win, i) != NULL; i++) {
-        window_name_endpoint(window_source_at(win, i), root_span_id, name, true);
-    }
     if (only_if_named && window_endpoint_of(win, root_span_id) == 0) {
         return;
     }
@@ -31,6 +28,14 @@ void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool on
     }
     *endpoint = add_label_string(win, name);
     win->losses.labels += *endpoint == 0 || win->root_key == 0;
+}
+
+void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
+{
+    name_endpoint(win, root_span_id, name, only_if_named);
+    for (size_t i = 0; i < window_unmerged_parts(win); i++) {
+        name_endpoint(window_source_at(win, i), root_span_id, name, true);
+    }
 }
 
 string_id window_endpoint_of(const window *win, uint64_t root_span_id)

@@ -152,7 +152,7 @@ window_merge *window_merge_copy(const window_merge *merge)
 
 window *window_source_at(const window *win, size_t index)
 {
-    return win->merge != NULL && index < win->merge->count ? win->merge->sources[index].win : NULL;
+    return win->merge->sources[index].win;
 }
 
 size_t window_unmerged_parts(const window *win)
@@ -223,14 +223,14 @@ static bool make_room(window *whole)
         return false;
     }
     unsigned divisor = merge->remakes < HALVINGS_PER_PART ? 2 : HASTY_DIVISOR;
-    if (needs_identities ? thinning_shrink_identities(&merge->thin, whole, divisor)
-                         : thinning_shrink_timeline(&merge->thin, divisor)) {
+    bool has_shrunk = needs_identities && thinning_shrink_identities(&merge->thin, whole, divisor);
+    merge->has_no_identities_to_give |= needs_identities && !has_shrunk;
+    if (has_shrunk || (needs_rows && thinning_shrink_timeline(&merge->thin, divisor))) {
         remake(whole, spare);
         return true;
     }
-    merge->has_no_identities_to_give |= needs_identities;
     window_free(spare);
-    return needs_identities && make_room(whole);
+    return false;
 }
 
 static merged_set merge_set(window *whole, const window *from, labels_id id)

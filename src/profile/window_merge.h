@@ -39,6 +39,6 @@ size_t window_unmerged_rows(const window *win);
 /* For the window's other files. */
 typedef struct window_merge window_merge;
 
-window *window_source_at(const window *win, size_t index); /* what it has yet to merge, then NULL */
+window *window_source_at(const window *win, size_t index);  /* one of its unmerged parts */
 window_merge *window_merge_copy(const window_merge *merge); /* NULL when out of memory */
 void window_merge_free(window_merge *merge);                /* accepts NULL */

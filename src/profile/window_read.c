@@ -7,14 +7,20 @@ const window_summary *window_summary_of(const window *win)
     return &win->summary;
 }
 
-size_t window_bytes(const window *win)
+static size_t own_bytes(const window *win)
 {
     size_t bytes = sizeof *win + win->rows.size;
     for (size_t i = 0; i < WINDOW_TABLES; i++) {
         bytes += intern_table_bytes(&win->all_tables[i]);
     }
-    for (size_t i = 0; window_source_at(win, i) != NULL; i++) {
-        bytes += window_bytes(window_source_at(win, i));
+    return bytes;
+}
+
+size_t window_bytes(const window *win)
+{
+    size_t bytes = own_bytes(win);
+    for (size_t i = 0; i < window_unmerged_parts(win); i++) {
+        bytes += own_bytes(window_source_at(win, i));
     }
     return bytes;
 }
