@@ -52,10 +52,12 @@ EXECUTOR_QUEUE = "<executor queue>"
 TASK_FILE = "<task>"  # the file of a marker that is named after its task
 
 # The comments in which a profile counts what it lost at the profiler's caps, and what each counts.
+LOST_LABELS, LOST_TIMESTAMPS, DROPPED_WINDOWS = "lost_labels", "lost_timestamps", "dropped_windows"
 LOSSES = {
     "lost_stacks": "stacks",
-    "lost_labels": "label sets",
-    "lost_timestamps": "timestamps",
+    LOST_LABELS: "label sets",
+    "lost_identities": "samples' task and span ids",
+    LOST_TIMESTAMPS: "timestamps",
     "lost_blocks": "sampled blocks of the live heap",
-    "dropped_windows": "windows",
+    DROPPED_WINDOWS: "windows",
 }

@@ -40,6 +40,8 @@ class CallProfiler:
                 item.stash[RECORDING] = recording
         if limits and (violations := limits.violations(recording.profile)):
             self._fail(*violations)
+        for doubt in limits.doubts(recording.profile) if limits else ():
+            item.warn(pytest.PytestWarning(f"{self._marker}: {doubt}"))
         return result
 
     def _limits_of(self, item: pytest.Item) -> Limits:

@@ -8,8 +8,10 @@ import pytest
 
 from .._config import parsers
 from .._data import keys
+from .._data.model import Labels
 from .._data.profile import Profile
 from .._data.table import Table
+from ..reports._caveats import may_lack_stalls
 from ..reports._terminal import name
 from ..reports._units import duration, share, size
 from .blame import heaviest_stacks
@@ -80,6 +82,11 @@ class Limits:
             )
         return found
 
+    def doubts(self, profile: Profile) -> list[str]:
+        """A message for each limit that the profile cannot show to have been kept."""
+        is_unsure = self.loop_stall is not None and may_lack_stalls(profile._table())
+        return ["a loop stall may have been lost at the profiler's caps"] * is_unsure
+
 
 def stall_durations(table: Table) -> Counter[Any]:
     """How long each loop stall lasted, by its number."""
@@ -92,15 +99,19 @@ def _describe_stalls(table: Table, lengths: Counter[Any], limit: float) -> str:
     [(number, length)] = lengths.most_common(1)
     stall = table.where_labels(lambda labels: labels.get(keys.LOOP_STALL) == number)
     states = stall.by_key(keys.WALL_TIME, lambda labels: labels.get(keys.THREAD_STATE))
-    tasks = stall.by_key(keys.WALL_TIME, lambda labels: labels.get(keys.TASK_NAME))
-    [(task, _)] = tasks.most_common(1)
-    where = "a callback" if task is None else f"task {name(str(task))}"
+    [(where, _)] = stall.by_key(keys.WALL_TIME, _step_of).most_common(1)
     shares = ", ".join(f"{state} {share(wall, length)}" for state, wall in states.most_common())
     others = f"; the longest of {len(lengths)} stalls" if len(lengths) > 1 else ""
     return (
         f"blocked the event loop for {duration(length)}, over the limit of {_seconds(limit)}\n\n"
         f"In {where} ({shares}){others}.\n" + heaviest_stacks(stall, keys.WALL_TIME)
     )
+
+
+def _step_of(labels: Labels) -> str:
+    if keys.TASK_NAME in labels:
+        return f"task {name(str(labels[keys.TASK_NAME]))}"
+    return "a task or a callback" if keys.OVERFLOW in labels else "a callback"
 
 
 def _seconds(limit: float) -> str:

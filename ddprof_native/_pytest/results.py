@@ -15,6 +15,7 @@ import pytest
 from .._data import atomic_write, keys
 from .._data.profile import Profile
 from .._errors import ProfilerError
+from ..reports._caveats import may_lack_stalls
 from ..reports._terminal import Row, Section, escape_controls, lay_out, name
 from ..reports._units import duration
 from .blame import hottest_function
@@ -85,6 +86,7 @@ class Results:
             "cpu": profile.total(keys.CPU_TIME),
             "elapsed": samples.header.duration_ns,
             "stall": max(stall_durations(samples).values(), default=0),
+            "may_lack_stalls": may_lack_stalls(samples),
             "function": hottest_function(samples),
         }
 
@@ -114,7 +116,9 @@ def file_name(test: str) -> str:
 def _costliest(tests: list[dict[str, Any]]) -> str:
     rows = []
     for test in tests[:_ROWS]:
-        stall = duration(test["stall"]) if test["stall"] else "-"
+        stall = (
+            duration(test["stall"]) if test["stall"] else "?" if test["may_lack_stalls"] else "-"
+        )
         function = f"  ({name(test['function'])})" if test["function"] else ""
         figures = [duration(test["cpu"]), duration(test["elapsed"]), stall]
         rows.append(Row(figures, escape_controls(test["test"]) + function))

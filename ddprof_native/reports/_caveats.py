@@ -1,18 +1,31 @@
 """What a report says about the data that its profile lacks."""
 
+from itertools import compress
+
 from .._data import keys
 from .._data.model import has_function
 from .._data.table import Table
+from ._labels import is_awaiting
 from ._units import counted, share
 
 
 def caveats(table: Table) -> list[str]:
-    """A line on the unreadable samples, and one on any losses."""
+    """A line on the unreadable samples, and lines on any losses."""
     lines = _unreadable(table)
     counts = {what: table.header.count(key) for key, what in keys.LOSSES.items()}
     if lost := [f"{count:,} {what}" for what, count in counts.items() if count]:
         lines.append(f"Lost at the profiler's caps: {', '.join(lost)}")
+    if table.header.count(keys.LOST_TIMESTAMPS):
+        threads = table.only(keys.WALL_TIME).where_labels(lambda labels: not is_awaiting(labels))
+        walls = threads.column(keys.WALL_TIME)
+        if (timed := sum(compress(walls, threads.ends))) < sum(walls):
+            lines.append(f"The timeline holds {share(timed, sum(walls))} of the threads' time")
     return lines
+
+
+def may_lack_stalls(table: Table) -> bool:
+    """Whether a loop stall could have been lost. One that only lost its task is still there."""
+    return any(map(table.header.count, (keys.LOST_LABELS, keys.DROPPED_WINDOWS)))
 
 
 def _unreadable(table: Table) -> list[str]:

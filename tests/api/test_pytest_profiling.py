@@ -5,9 +5,11 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from pages import profile_of, sample
 from support import function_names, program, run_python
 
 from ddprof_native import Profile
+from ddprof_native._pytest.limits import Limits
 from ddprof_native._pytest.results import file_name
 
 LIMITED = """
@@ -227,3 +229,16 @@ def test_file_names_are_safe_and_distinct_whatever_the_parameters():
     names = set(map(file_name, tests))
     assert len(names) == len(tests)
     assert all(re.fullmatch(r"\w[\w.-]+", name) and len(name.encode()) < 255 for name in names)
+
+
+def test_a_stall_that_lost_its_task_is_not_blamed_on_a_callback():
+    profile = profile_of([sample("main charge", 0, 200, loop_stall=1, overflow="identity")])
+    [violation] = Limits(loop_stall=0.1).violations(profile)
+    assert "In a task or a callback (running 100.0%)" in violation
+
+
+def test_a_stall_limit_is_in_doubt_where_labels_were_lost():
+    lossy = profile_of([sample("main", 0, 200, overflow="labels")], comments=("lost_labels=1",))
+    assert Limits(loop_stall=0.1).doubts(lossy)
+    assert not Limits(cpu=1).doubts(lossy)
+    assert not Limits(loop_stall=0.1).doubts(profile_of([sample("main", 0, 200)]))

@@ -39,8 +39,13 @@ def sample(frames, start, end, state="running", thread="MainThread", **labels):
     return Sample(stack(frames) if isinstance(frames, str) else frames, values, labels)
 
 
-def profile_of(samples, units=TIMES):
-    return Profile(Header(units=units), list(samples))
+def untimed(each):
+    labels = {key: value for key, value in each.labels.items() if key != "end_timestamp_ns"}
+    return Sample(each.frames, each.values, labels)
+
+
+def profile_of(samples, units=TIMES, comments=()):
+    return Profile(Header(units=units, comments=comments), list(samples))
 
 
 def write_page(profile, path, sample_type=None, **options):

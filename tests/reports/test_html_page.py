@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 from oracles.go_pprof import GO, go_total
-from pages import LOOP, MS, SHOP, TIMES, profile_of, sample, write_page
+from pages import LOOP, MS, SHOP, TIMES, profile_of, sample, untimed, write_page
 from support import ROOT, run, run_python
 
 from ddprof_native import Frame, Profile, Sample
@@ -229,6 +229,24 @@ def test_choosing_a_stall_shows_what_blocked_the_loop(show):
     page.select_option("#stalls", label="250.0 ms in charge (checkout 1), at 700.0 ms")
     assert total(page) == 250 * MS
     assert table(page)[0] == ["250.0 ms", "250.0 ms", "charge app.py"]
+
+
+def test_a_thinned_profile_lists_whole_stalls_and_counts_no_nameless_task(show):
+    page = show(
+        profile_of(
+            [
+                sample("main charge", 0, 10, loop_stall=1),
+                untimed(sample("main charge", 10, 300, loop_stall=1)),
+                untimed(sample("main export", 300, 500, loop_stall=2)),
+                sample("main fetch", 500, 1000, "awaiting", task_id=1, task_name="Task-1"),
+                untimed(sample("main fetch", 0, 9000, "awaiting")),
+            ]
+        )
+    )
+    assert labels_of(page, ".row")[-1].endswith(", 1+ tasks")
+    for label, length in [("300.0 ms in charge, at 0", 300), ("200.0 ms in export", 200)]:
+        page.select_option("#stalls", label=label)
+        assert total(page) == length * MS
 
 
 def test_the_keyboard_alone_will_do(show):

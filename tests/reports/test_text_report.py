@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 import pytest
-from pages import MS, TIMES, profile_of, sample
+from pages import MS, TIMES, profile_of, sample, untimed
 from reporting import durations, section, text_of
 
 from ddprof_native import Frame, Profile, Sample, record
@@ -130,6 +130,31 @@ def test_pool_work_goes_by_endpoint_and_the_small_ones_add_up():
     ]
 
 
+def test_pool_work_counts_time_that_names_no_task_but_not_as_a_task():
+    thinned = {"overflow": "identity"}
+    text = report(
+        job("get", 0, 30, 1, "Task-1", endpoint="/thinned"),
+        queued("get", 0, 10, 1, "Task-1", endpoint="/thinned"),
+        sample("get <executor> work", 0, 60, thread="pool_0", endpoint="/thinned", **thinned),
+        sample("get <executor_queue>", 0, 500, "awaiting", endpoint="/thinned", **thinned),
+        job("get", 0, 10, 2, "Task-2", endpoint="/estimated"),
+        sample("get <executor_queue>", 0, 400, "awaiting", endpoint="/estimated"),
+        sample("get <executor_queue>", 0, 300, "awaiting", endpoint="/nameless"),
+    )
+    assert section(text, "Pool work by endpoint")[1:] == [
+        "90.0 ms 90.0% 90.0 ms 510.0 ms 1+ 10.0 ms /thinned from get",
+        "10.0 ms 10.0% 10.0 ms 400.0 ms 1+ ? /estimated from get",
+        "0 0.0% 0 300.0 ms ? ? /nameless from get",
+    ]
+
+
+def test_pool_work_says_when_it_cannot_tell_a_job_from_other_work():
+    unstitched = sample("work", 0, 10, origin_task_id=1, origin_task_name="Task-1")
+    assert "left out." not in section(report(unstitched), "Pool work")[-1]
+    text = report(unstitched, sample("work", 10, 90, overflow="identity"))
+    assert section(text, "Pool work")[-1].endswith("lost their origin at a cap are left out.")
+
+
 def test_stalls_are_grouped_by_the_line_that_took_most_of_each():
     task = {"task_id": 1, "task_name": "export 7"}
     text = report(
@@ -146,7 +171,28 @@ def test_stalls_are_grouped_by_the_line_that_took_most_of_each():
 
 def test_no_stalls_is_said_only_of_a_program_with_a_loop():
     assert "Loop stalls: none" in report(sample("main", 0, 1, task_id=1))
+    assert "Loop stalls: none" in report(sample("main", 0, 1, "awaiting"))
     assert "Loop stalls" not in report(sample("main", 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("loss", "said"),
+    [("lost_labels", "unknown"), ("dropped_windows", "unknown"), ("lost_identities", "none")],
+)
+def test_no_stalls_is_not_said_where_one_could_have_been_lost(loss, said):
+    text = text_of(profile_of([sample("main", 0, 1, task_id=1)], comments=(f"{loss}=1",)))
+    assert f"Loop stalls: {said}" in text
+
+
+def test_a_thinned_timeline_is_stated_and_is_not_taken_for_a_shortage_of_cpus():
+    samples = [
+        sample("hog", 0, 25, thread="pool_0"),
+        untimed(sample("hog", 25, 100, thread="pool_0")),
+        sample("main", 0, 100, "gil-wait"),
+    ]
+    text = text_of(profile_of(samples, comments=("lost_timestamps=1",)))
+    assert section(text, "Profile of")[-1] == "The timeline holds 62.5% of the threads' time"
+    assert section(text, "GIL waits")[-1].startswith("75.0 ms 75.0% with no holder known")
 
 
 def test_a_threads_shares_of_each_state_of_gc_and_of_exceptions():

@@ -28,6 +28,9 @@ def gil_waits(table: Table, whole: Table, names: list[str], top: int) -> Iterato
     if not waited:
         return
     history = _GilHistory(whole)
+    unexplained = ("with no holder seen", "as when CPUs are short")
+    if whole.header.count(keys.LOST_TIMESTAMPS):
+        unexplained = ("with no holder known", "as timestamps were lost at a cap")
     rows = []
     shown = [each for each in waited.most_common(top) if each[1] >= _NEGLIGIBLE * waited.total()]
     for waiter, total in shown or waited.most_common(top):
@@ -40,7 +43,7 @@ def gil_waits(table: Table, whole: Table, names: list[str], top: int) -> Iterato
         ]
         parts.append((holders.total() - sum(part[0] for part in parts), "behind others", ""))
         if any(waits.ends):
-            parts.append((total - holders.total(), "with no holder seen", "as when CPUs are short"))
+            parts.append((total - holders.total(), *unexplained))
         rows += [
             Row([duration(part), share(part, total)], f"  {text}", detail)
             for part, text, detail in parts

@@ -5,17 +5,19 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import compress, islice
+from itertools import chain, compress, islice
 
 from ..._data import keys
-from ..._data.model import Frame, Labels, Stack, name_of
+from ..._data.model import Frame, Labels, Stack, has_function, name_of
 from ..._data.table import Table
 from .. import _frames, _labels, _terminal
+from .._caveats import may_lack_stalls
 from .._terminal import Row, Section
 from .._units import duration, share
 
 _CALLS_IN_A_NAME = 3
 _UNNAMED = "(unnamed tasks)"
+_NEGLIGIBLE = 0.1
 
 _Task = tuple[str | int | None, ...]  # process, id, name
 
@@ -26,6 +28,25 @@ class _Work:
     wall: int = 0
     queued: int = 0
     tasks: set[_Task] = field(default_factory=set)
+    has_other_tasks: bool = False  # whose samples do not name them
+    queued_of_tasks: int = 0
+    queued_estimated: int = 0  # it stands for many tasks, which may include those in `tasks`
+
+    def count(self, task: _Task) -> bool:
+        """False for the time of no task in particular."""
+        is_named = task[1:] != (None, None)
+        if is_named:
+            self.tasks.add(task)
+        self.has_other_tasks |= not is_named
+        return is_named
+
+    def per_task(self) -> list[str]:
+        """The number of tasks, and their mean time in the queue."""
+        if not self.tasks:
+            return ["?", "?"]
+        is_known = self.queued_estimated <= _NEGLIGIBLE * self.queued
+        mean = duration(self.queued_of_tasks // len(self.tasks)) if is_known else "?"
+        return [f"{len(self.tasks):,}" + "+" * self.has_other_tasks, mean]
 
 
 def pool_work(table: Table, top: int) -> Iterator[Section]:
@@ -41,8 +62,7 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
 
     def row(work: _Work, text: str, detail: str = "") -> Row:
         figures = [duration(work.cpu), share(work.cpu, whole), duration(work.wall)]
-        figures += [duration(work.queued), f"{len(work.tasks):,}"]
-        return Row([*figures, duration(work.queued // len(work.tasks))], text, detail)
+        return Row([*figures, duration(work.queued), *work.per_task()], text, detail)
 
     if set(endpoints) == {""}:
         by, rows = "origin task", [row(work, text) for text, work in _largest(endpoints[""], top)]
@@ -58,7 +78,25 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
             if len(origins) > 1 and len(sums) <= top // 2:
                 rows += [row(part, f"  {text}") for text, part in _largest(origins, 3)]
     headings = ["CPU", "", "wall", "queued", "tasks", "queued each", by]
-    yield Section(f"Pool work by {by}", headings, rows)
+    notes = ["Without `stitch`, jobs that lost their origin at a cap are left out."]
+    yield Section(f"Pool work by {by}", headings, rows, notes=notes * _may_lack_jobs(table))
+
+
+def _is_stitched(stack: Stack) -> bool:
+    return has_function(stack, keys.EXECUTOR)
+
+
+def _may_lack_jobs(table: Table) -> bool:
+    was_cut = any(keys.OVERFLOW in labels for labels in table.label_sets)
+    return was_cut and not any(map(_is_stitched, table.stacks))
+
+
+def _jobs(table: Table) -> Iterator[Table]:
+    """The samples of jobs that have an origin, and then of those that lost it at a cap."""
+    threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
+    yield threads.where_labels(lambda labels: keys.ORIGIN_TASK_NAME in labels)
+    cut = threads.where_labels(lambda s: keys.OVERFLOW in s and keys.ORIGIN_TASK_NAME not in s)
+    yield cut.where_stack(_is_stitched)
 
 
 def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
@@ -73,8 +111,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         return _labels.endpoint_of(labels), _labels.task_pattern(task[-1]), task
 
     table = table.only(keys.CPU_TIME, keys.WALL_TIME)
-    jobs = table.where_labels(lambda s: keys.ORIGIN_TASK_NAME in s and not _labels.is_awaiting(s))
-    for calls, label_set, cpu, wall in _by_submitter(jobs):
+    for calls, label_set, cpu, wall in chain.from_iterable(map(_by_submitter, _jobs(table))):
         endpoint, origin, task = request(label_set, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME)
         if not origin:
             origin = " > ".join(calls) or _UNNAMED
@@ -82,7 +119,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         work = works[endpoint, origin]
         work.cpu += cpu
         work.wall += wall
-        work.tasks.add(task)
+        work.count(task)
 
     # A waiting task's stack starts with its parents' frames, which a job's lacks. So it is named
     # after its own jobs, or else after those of other tasks that submit in the same function.
@@ -96,7 +133,10 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
             origin = origin or by_function.get(function, function)
         work = works[endpoint, origin]
         work.queued += queued
-        work.tasks.add(task)
+        if work.count(task):
+            work.queued_of_tasks += queued
+        elif keys.OVERFLOW not in table.label_sets[label_set]:
+            work.queued_estimated += queued
     return works
 
 
@@ -136,6 +176,9 @@ def _sum_work(works: Iterable[_Work]) -> _Work:
         whole.wall += work.wall
         whole.queued += work.queued
         whole.tasks |= work.tasks
+        whole.has_other_tasks |= work.has_other_tasks
+        whole.queued_of_tasks += work.queued_of_tasks
+        whole.queued_estimated += work.queued_estimated
     return whole
 
 
@@ -152,10 +195,10 @@ class _StallSite:
 def loop_stalls(table: Table, top: int) -> Iterator[Section]:
     """The stalls, by the line that caused them. If a loop ran and had none, it says so."""
     sites = _stall_sites(table)
+    notes = ["Some may have been lost at the profiler's caps."] * may_lack_stalls(table)
     if not sites:
-        used = compress(table.label_sets, table.by_labels(keys.WALL_TIME))
-        if any(keys.TASK_ID in labels and keys.THREAD_STATE in labels for labels in used):
-            yield Section("Loop stalls: none")
+        if any(map(_is_of_a_task, compress(table.label_sets, table.by_labels(keys.WALL_TIME)))):
+            yield Section(f"Loop stalls: {'unknown' if notes else 'none'}", notes=notes)
         return
     ranked = sorted(sites.items(), key=lambda item: -sum(item[1].lengths))
     rows = []
@@ -174,8 +217,12 @@ def loop_stalls(table: Table, top: int) -> Iterator[Section]:
         f"Loop stalls: {len(lengths):,}, for {duration(sum(lengths))} in all",
         ["total", "stalls", "longest", "mostly", "where"],
         rows,
-        notes=[f"({len(ranked) - top:,} more places)"] * (len(ranked) > top),
+        notes=[f"({len(ranked) - top:,} more places)"] * (len(ranked) > top) + notes,
     )
+
+
+def _is_of_a_task(labels: Labels) -> bool:
+    return _labels.is_awaiting(labels) or (keys.TASK_ID in labels and keys.THREAD_STATE in labels)
 
 
 def _stall_sites(table: Table) -> dict[Frame, _StallSite]:

@@ -43,9 +43,10 @@ export function describeMoment({ data, stateOf }, samples) {
 }
 
 /** Names the application's innermost function, as that is the one to fix. */
-export function describeStall(data, { from, to, stack, task }) {
+export function describeStall(data, { from, length, stack, task }) {
   const frames = data.functionsOf(stack);
   const { name } = frames.findLast(({ library, marker }) => !library && !marker) ?? frames.at(-1);
   const who = task ? ` (${data.taskNames[task - 1]})` : "";
-  return `${duration(to - from)} in ${name}${who}, at ${duration(from)}`;
+  const when = from === undefined ? "" : `, at ${duration(from)}`;
+  return `${duration(length)} in ${name}${who}${when}`;
 }

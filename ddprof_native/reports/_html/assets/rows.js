@@ -2,7 +2,7 @@
 
 import { offsetsOf, STATE } from "./data.js";
 import { placeOf } from "./details.js";
-import { counted } from "./format.js";
+import { count, counted } from "./format.js";
 
 /** In the order that a track stacks them. A `queued` task awaits a job that has no worker yet. */
 export const STATES = [
@@ -56,6 +56,11 @@ function statesOf(data) {
   return states;
 }
 
+/** Whether some awaiting time is an estimate, or lost its task at a cap. It is in no row. */
+function hasNamelessTasks({ awaits, taskOf }) {
+  return awaits.some((isAwaiting, set) => isAwaiting && !taskOf[set]);
+}
+
 function grouped(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -104,14 +109,15 @@ export class Rows {
     const seen = tasks.filter(
       (task) => this.taskSamples(task).length || this.jobSamples(task).length,
     );
+    const more = hasNamelessTasks(this.data);
     return [...grouped(seen, (task) => coroutineOf[task - 1])].map(([code, members]) => ({
       name: code
         ? shortName(functions[code - 1].name)
-        : members.length < seen.length
+        : members.length < seen.length || more
           ? "other tasks"
           : "all tasks",
       place: code ? `${functions[code - 1].name}\n${placeOf(functions[code - 1])}` : "",
-      note: counted(members.length, "task"),
+      note: more ? `${count(members.length)}+ tasks` : counted(members.length, "task"),
       members,
       ofTasks: true,
       children: [], // made when it is first opened
@@ -169,19 +175,32 @@ export class Rows {
     );
   }
 
-  /** Longest first. Stall numbers repeat between processes, so they are grouped by thread. */
+  /**
+   * Longest first. Stall numbers repeat between processes, so they are grouped by thread. One that
+   * lost all its timestamps has no `from` and `to`, and one that lost any is not `whole`.
+   */
   #findStalls() {
-    const { setOf, stackOf, spans, threadNames, taskOf } = this.data;
+    const { setOf, stackOf, spans, ends, threadOf, taskOf, awaits } = this.data;
     if (!this.data.labels.has("loop stall")) return [];
     const numberOf = this.data.labelColumn("loop stall");
-    const stalls = threadNames.flatMap((_, i) => {
-      const stalled = this.threadSamples(i + 1).filter((each) => numberOf[setOf[each]] >= 0);
-      return [...grouped(stalled, (each) => numberOf[setOf[each]]).values()].map((samples) => {
-        const worst = samples.reduce((a, b) => (spans[b] > spans[a] ? b : a));
-        const [from, to] = this.data.extent(samples);
-        return { from, to, thread: i + 1, task: taskOf[setOf[worst]], stack: stackOf[worst] };
-      });
+    const stalled = [];
+    for (const [i, set] of setOf.entries()) {
+      if (numberOf[set] >= 0 && !awaits[set] && spans[i] > 0) stalled.push(i);
+    }
+    const groups = grouped(stalled, (i) => `${threadOf[setOf[i]]} ${numberOf[setOf[i]]}`);
+    const stalls = [...groups.values()].map((samples) => {
+      const worst = samples.reduce((a, b) => (spans[b] > spans[a] ? b : a));
+      const [set, [from, to]] = [setOf[worst], this.data.extent(samples)];
+      return {
+        ...(from < to && { from, to }),
+        length: samples.reduce((sum, i) => sum + spans[i], 0),
+        whole: samples.every((i) => !Number.isNaN(ends[i])),
+        number: this.data.label(set, "loop stall"),
+        thread: threadOf[set],
+        task: taskOf[set],
+        stack: stackOf[worst],
+      };
     });
-    return stalls.sort((a, b) => b.to - b.from - (a.to - a.from));
+    return stalls.sort((a, b) => b.length - a.length);
   }
 }

@@ -62,12 +62,14 @@ export class Timeline {
     menu.append(...texts.map((text) => element("option", {}, text)));
     menu.addEventListener("change", () => {
       const stall = stalls[menu.selectedIndex - 1];
-      this.stallRange = stall && [stall.from, stall.to];
+      this.stallRange = stall?.whole ? [stall.from, stall.to] : null;
       if (!stall) return this.page.change({ range: null, row: null });
       const row = this.rows.threadRow(stall.thread);
       const type = data.wallTime ?? this.page.view.type;
       this.ruler.show(0, data.duration);
-      this.page.change({ range: this.stallRange, row, type, awaiting: false, labels: new Map() });
+      // A range would leave out the samples that have no timestamp.
+      const labels = new Map(stall.whole ? [] : [["loop stall", stall.number]]);
+      this.page.change({ range: this.stallRange, row, type, awaiting: false, labels });
     });
   }
 

@@ -87,7 +87,7 @@ export function paintTrack(canvas, page, rows, row, scale) {
   const members = new Set(row.members);
   context.fillStyle = context.strokeStyle = colourOf("stall");
   for (const stall of rows.stalls) {
-    if (!members.has(row.ofTasks ? stall.task : stall.thread)) continue;
+    if (stall.from === undefined || !members.has(row.ofTasks ? stall.task : stall.thread)) continue;
     const [left, width] = clipped(scale, stall.from, stall.to);
     context.strokeRect(left + 0.5, 1.5, width - 1, ROW_HEIGHT - 3);
     context.fillRect(left, 1, width, 4);
