@@ -10,10 +10,10 @@ from unittest import mock
 
 import pytest
 from exported import be_sampled
-from sampling import inside, label_values, of_thread, wall
+from sampling import cpu, inside, label_values, of_thread, stats, wall
 from support import burn, function_names, until
 
-from ddprof_native import Profile, Profiler
+from ddprof_native import Profile, Profiler, _native, labels, record
 
 pytestmark = pytest.mark.interpreter
 
@@ -67,18 +67,19 @@ def test_too_many_names_become_overflow_until_the_next_window(profiler, tmp_path
     assert not following.filter(function="<overflow>").samples
 
 
-def test_too_many_labels_are_replaced_but_threads_and_stacks_stay(profiler, tmp_path):
-    count = 20_000  # with their names, a quarter more than a window has room for
+def test_too_many_tasks_at_once_lose_their_names_but_not_their_labels(profiler, tmp_path):
+    count = 20_000  # with their names, more than a window has room for
 
     async def sleeper(future):
         await future
 
     async def main():
         futures = [asyncio.Future() for _ in range(count)]
-        tasks = [
-            asyncio.create_task(sleeper(future), name=f"{number:0250}")
-            for number, future in enumerate(futures)
-        ]
+        with labels(tenant="acme"):
+            tasks = [
+                asyncio.create_task(sleeper(future), name=f"{number:0250}")
+                for number, future in enumerate(futures)
+            ]
         await asyncio.sleep(0)
         with profiler:
             # A closing window has limited time to read tasks, so most must be read before it.
@@ -92,13 +93,99 @@ def test_too_many_labels_are_replaced_but_threads_and_stacks_stay(profiler, tmp_
 
     [profile] = windows(tmp_path)
     sleepers = inside(profile, sleeper)
-    replaced = sleepers.filter(labels={"overflow": "labels"})
-    assert 0.1 < wall(replaced) / wall(sleepers) < 0.3
+    replaced = sleepers.filter(labels={"overflow": "identity"})
+    assert 0.2 < wall(replaced) / wall(sleepers) < 0.4
+    assert label_values(replaced, "tenant") == {"acme"}
     assert label_values(replaced, "task name") == {None}
     assert label_values(replaced, "thread name") == {"MainThread"}
-    assert 0 < losses(profile)["lost_labels"] <= profiler.stats()["overflowed"]
+    assert 0 < losses(profile)["lost_identities"] <= profiler.stats()["overflowed"]
     elapsed = wall(of_thread(profile, threading.main_thread()))
     assert wall(sleepers) == pytest.approx(count * elapsed, rel=0.02)
+
+
+async def serve_until_thinned(stats):
+    """Serves waves of requests, and then one that stalls. Returns the endpoints and the CPU used.
+
+    Long names fill a window sooner. A Profiler may have no budget to read a wave's waiting tasks,
+    so one request of each holds the thread until it is seen.
+    """
+    numbers, cpu_before = itertools.count(1), time.thread_time_ns()
+    routes = {}  # as a framework's do, their names outlive the requests
+
+    async def ticks(count):
+        goal = stats()["ticks"] + count
+        for _ in until(lambda: stats()["ticks"] >= goal):
+            await asyncio.sleep(0.001)
+
+    async def request(endpoint, work):
+        number = next(numbers)
+        asyncio.current_task().set_name(f"{number:0250}")
+        span = _native.Span(number, number, number, None, None)
+        span.describe("web", routes.setdefault(endpoint, f"GET {endpoint}"))
+        _native.SPAN.set(span)
+        with labels(endpoint=endpoint):
+            await work()
+
+    async def block(seconds=0):
+        started, goal = time.monotonic(), stats()["ticks"] + 5
+        for _ in until(lambda: stats()["ticks"] >= goal and time.monotonic() > started + seconds):
+            time.sleep(0.002)
+
+    endpoints = []
+    for _ in until(lambda: stats()["overflowed"] > 10_000):
+        endpoints.append(f"/{len(endpoints)}")
+        done = asyncio.Event()
+        wave = [asyncio.create_task(request(endpoints[-1], done.wait)) for _ in range(500)]
+        await asyncio.create_task(request(endpoints[-1], block))
+        await ticks(60)
+        done.set()
+        await asyncio.wait(wave)
+    await asyncio.create_task(request("/late", lambda: block(0.3)))
+    return endpoints, time.thread_time_ns() - cpu_before
+
+
+@pytest.mark.parametrize(
+    ("way", "settings"),
+    [("record", {}), ("record", {"timeline": False}), ("Profiler", {"memory": True})],
+)
+def test_a_long_window_keeps_endpoints_and_stalls_and_thins_tasks_evenly(way, settings, tmp_path):
+    cpu_before = time.thread_time_ns()
+    if way == "record":
+        with record(**settings) as recording:
+            endpoints, cpu_inside = asyncio.run(serve_until_thinned(lambda: stats(recording)))
+        cpu_used = time.thread_time_ns() - cpu_before
+        profile = recording.profile
+    else:
+        fast = {"rate": 1000, "max_overhead": 0, "upload_interval": "1h"}
+        with Profiler(output_prefix=tmp_path / "p", **fast, **settings) as profiler:
+            with labels(endpoint="/leak"):
+                kept = bytes(50 << 20)
+            endpoints, cpu_inside = asyncio.run(serve_until_thinned(profiler.stats))
+        cpu_used = time.thread_time_ns() - cpu_before
+        [profile] = windows(tmp_path)
+        assert sum(losses(profile).values()) <= profiler.stats()["overflowed"]
+        leak = profile.filter(labels={"endpoint": "/leak"}).total("heap-space")
+        assert leak == pytest.approx(len(kept), rel=0.01)
+
+    assert losses(profile).keys() - {"lost_timestamps"} == {"lost_identities"}
+    waiting = profile.filter(function="Event.wait", awaiting=True)
+    served = waiting.samples + profile.filter(function="serve_until_thinned.<locals>.block").samples
+    pairs = {(s.labels.get("endpoint"), s.labels.get("trace endpoint")) for s in served}
+    assert pairs == {(endpoint, f"GET {endpoint}") for endpoint in [*endpoints, "/late"]}
+    quarter = len(endpoints) // 4
+    for some in endpoints[:quarter], endpoints[-quarter:]:
+        its = [s.labels for s in waiting.samples if s.labels["endpoint"] in some]
+        assert any("overflow" in each for each in its)
+        assert any("span id" in each and "task name" in each for each in its)
+        assert any("end_timestamp_ns" in each for each in its) == settings.get("timeline", True)
+
+    stalled = [s for s in profile.samples if "loop stall" in s.labels]
+    late = [s.labels for s in stalled if s.labels.get("endpoint") == "/late"]
+    assert late
+    assert all(each["trace endpoint"] == "GET /late" and "task name" in each for each in late)
+    main = of_thread(profile, threading.main_thread())
+    assert wall(main) == pytest.approx(profile._header.duration_ns, rel=0.001)
+    assert cpu_inside <= cpu(main) <= cpu_used
 
 
 def test_jobs_nested_beyond_the_origin_maps_room_still_run_and_are_counted(profiler):
