@@ -18,7 +18,7 @@
 #   make browser    install headless Chromium and its driver, likewise
 #   make screenshot   make docs/report.png again
 #   make bench-page   time the HTML report in Chromium, at up to a million samples
-#   make soak       a long run against a bad Agent, and many repetitions; SOAK_SECONDS=600
+#   make soak       long runs, one against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
 #   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
 #   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
@@ -130,8 +130,9 @@ screenshot: build servers browser
 	$(PYTHON) tools/screenshot.py docs/report.png
 
 SOAK_SECONDS ?= 600
-soak: build
+soak: build tracers
 	$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
+	$(PYTHON) tests/soak/long_run.py $(SOAK_SECONDS)
 	set -e; for each in forks cycles interruptions; do $(PYTHON) tests/soak/repeat.py $$each 5000; done
 	set -e; for each in file agent; do $(PYTHON) tests/soak/sigterms.py $$each 2000; done
 	$(PYTHON) tests/soak/timer_signals.py 1000000
