@@ -8,6 +8,7 @@ static void add_loop(task_loops *loops, uintptr_t address, task_loop loop)
     size_t index = BUFFER_COUNT(loops->loops, task_loop);
     if (buffer_append(&loops->loops, &loop, sizeof loop)) {
         id_memo_put(&loops->by_address, address, (uint32_t)index);
+        loops->stamp += hash_mix(address, loop.stamp);
     }
 }
 
@@ -31,7 +32,7 @@ static void add_thread(task_loops *loops, sampled_thread *t)
 
 void task_loops_find(task_loops *loops, const thread_table *threads)
 {
-    loops->threads.size = loops->loops.size = loops->sources.size = 0;
+    loops->threads.size = loops->loops.size = loops->sources.size = loops->stamp = 0;
     addr_map_clear(&loops->by_address);
     for (size_t i = 0; i < thread_count(&threads->hot); i++) {
         sampled_thread *t = threads_in(&threads->hot)[i];

@@ -18,6 +18,7 @@ typedef struct {
     buffer threads; /* of sampled_thread pointers */
     buffer loops;   /* of task_loop */
     addr_map by_address;
+    uint64_t stamp; /* of them all */
     buffer sources; /* for task_list_read() */
 } task_loops;
 

@@ -48,7 +48,8 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
     }
     page->seen_at = page->count == 0 ? seen_at : page->seen_at;
     page->tasks[page->count++] = *task;
-    page->needs_reads = true;
+    page->has_moved = true;
+    page->start = page->checksum = 0;
     set->task_count++;
     return true;
 }
@@ -56,6 +57,7 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
 void task_pages_remove(task_pages *set, task_page *page, sampled_task *task)
 {
     *task = page->tasks[--page->count];
+    page->start = page->checksum = 0;
     set->task_count--;
 }
 

@@ -137,7 +137,7 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
             t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
-            t->has_moved = page->needs_reads = true;
+            t->has_moved = page->has_moved = true;
         }
     }
 }
@@ -341,7 +341,7 @@ static void move_all(task_visitor *visitor, task_pages *set, window_importer *im
                 t->state.labels = window_import_labels(importer, to, from, t->state.labels);
             } else {
                 t->state = (task_state){.found = FOUND_NOT_READ};
-                page->needs_reads = true;
+                page->is_unread = true;
             }
         }
     }

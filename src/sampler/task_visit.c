@@ -146,7 +146,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     uint64_t failures = snapshot_failures(reader->reader->snap);
     task_probe probe = task_probe_of(reader->reader->snap, reader->reader->asyncio, t->ref, copy);
     if (snapshot_failures(reader->reader->snap) != failures) {
-        t->has_moved = true;
+        t->has_moved = page->has_moved = true;
         return;
     }
     const task_loop *loop =
@@ -156,6 +156,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
                     probe.finding == PROBE_GONE || t->is_queued;
     t->fingerprint = fingerprint;
+    page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
     if (needs_no_read && t->has_moved && !is_charged(v, t)) {
         candidate c = candidate_of(t, page, v->plan->is_idle, v->tick->now);
@@ -164,19 +165,29 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     }
 }
 
-/* The bytes that hold a page's tasks. */
-static void find_range(const task_page *page, const size_t bytes[TASK_KINDS], uintptr_t *start,
-                       size_t *size)
+static void find_range(task_page *page, const asyncio_layout *asyncio)
 {
     uintptr_t end = 0;
-    *start = UINTPTR_MAX;
+    page->start = UINTPTR_MAX;
     for (size_t i = 0; i < page->count; i++) {
         uintptr_t address = ref_address(page->tasks[i].ref);
-        uintptr_t after = address + bytes[ref_kind(page->tasks[i].ref)];
-        *start = address < *start ? address : *start;
+        uintptr_t after = address + task_probe_bytes(asyncio, ref_kind(page->tasks[i].ref));
+        page->start = address < page->start ? address : page->start;
         end = after > end ? after : end;
     }
-    *size = end - *start;
+    page->size = (uint32_t)(end - page->start);
+}
+
+/* Fletcher's, which is several times as fast as a hash. */
+static uint32_t checksum_of(const uint64_t *words, size_t count, uint64_t seed)
+{
+    uint64_t sum = 0;
+    uint64_t sum_of_sums = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += words[i];
+        sum_of_sums += sum;
+    }
+    return (uint32_t)hash_mix(hash_mix(seed, sum), sum_of_sums) | 1;
 }
 
 static bool may_have_changed(const visit *v, const task_page *page)
@@ -184,29 +195,43 @@ static bool may_have_changed(const visit *v, const task_page *page)
     return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
 }
 
+/* Most idle pages are as they were to the last byte, and then their tasks need not be touched. */
+static void probe_page(const visit *v, task_page *page)
+{
+    const task_reader *reader = &v->visitor->reader;
+    const char *copy = snapshot_get(reader->reader->snap, page->start, page->size, 0);
+    uint32_t before = page->checksum;
+    page->checksum =
+        copy != NULL && v->plan->is_idle
+            ? checksum_of((const void *)copy, page->size / sizeof(uint64_t), reader->loops.stamp)
+            : 0;
+    for (size_t i = 0; (before == 0 || page->checksum != before) && i < page->count; i++) {
+        sampled_task *t = &page->tasks[i];
+        size_t offset = ref_address(t->ref) - page->start;
+        /* Its library may have been learnt, or learnt again, since the range was found. */
+        bool is_in_copy =
+            copy != NULL &&
+            offset + task_probe_bytes(reader->reader->asyncio, ref_kind(t->ref)) <= page->size;
+        probe_task(v, page, t, is_in_copy ? copy + offset : NULL);
+    }
+}
+
 static void probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
-    size_t bytes[TASK_KINDS];
-    for (task_kind kind = 0; kind < TASK_KINDS; kind++) {
-        bytes[kind] = task_probe_bytes(reader->asyncio, kind);
-    }
-    uintptr_t starts[PAGES_PER_FETCH] = {0};
-    size_t sizes[PAGES_PER_FETCH];
     snapshot_reset(reader->snap, false);
     for (size_t i = 0; i < count; i++) {
         if (may_have_changed(v, pages[i])) {
-            find_range(pages[i], bytes, &starts[i], &sizes[i]);
-            snapshot_want_exactly(reader->snap, starts[i], sizes[i]);
+            if (pages[i]->start == 0) {
+                find_range(pages[i], reader->asyncio);
+            }
+            snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
         }
     }
     for (size_t i = 0; i < count; i++) {
-        const char *copy =
-            starts[i] != 0 ? snapshot_get(reader->snap, starts[i], sizes[i], 0) : NULL;
-        for (size_t k = 0; starts[i] != 0 && k < pages[i]->count; k++) {
-            sampled_task *t = &pages[i]->tasks[k];
-            probe_task(v, pages[i], t,
-                       copy != NULL ? copy + (ref_address(t->ref) - starts[i]) : NULL);
+        if (may_have_changed(v, pages[i])) {
+            pages[i]->is_unread = true;
+            probe_page(v, pages[i]);
         }
     }
 }
@@ -239,11 +264,12 @@ static size_t most_reads(const visit_plan *plan, read_list list)
 
 static void list_candidates(const visit *v, task_page *page)
 {
-    page->needs_reads = false;
+    page->has_moved = page->is_unread = false;
     for (size_t i = 0; i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
         read_list list = list_for(v, t);
-        page->needs_reads |= list != LISTS;
+        page->has_moved |= list < LIST_UNREAD;
+        page->is_unread |= list != LISTS;
         if (list == LISTS || most_reads(v->plan, list) == 0) {
             continue;
         }
@@ -417,7 +443,7 @@ int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *pl
     }
     for (size_t i = 0; i < plan->page_count; i++) {
         task_page *page = plan->pages[i];
-        page->was_examined = may_have_changed(&v, page) || page->needs_reads;
+        page->was_examined = page->has_moved || (page->is_unread && plan->first_reads > 0);
         if (page->was_examined) {
             list_candidates(&v, page);
         }
