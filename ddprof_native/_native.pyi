@@ -89,7 +89,18 @@ class SubmitHook:
     is_active: bool
     @property
     def __wrapped__(self) -> object: ...
-    def __new__(cls, function: object, position: int, /) -> SubmitHook: ...
+    def __new__(
+        cls, function: object, position: int, borrows_thread: bool = False, /
+    ) -> SubmitHook: ...
+
+@final
+class CallerHook:
+    """Wraps a function that waits for a task, which it links to the calling thread's stack."""
+
+    is_active: bool
+    @property
+    def __wrapped__(self) -> object: ...
+    def __new__(cls, function: object, /) -> CallerHook: ...
 
 @final
 class Scope:

@@ -14,8 +14,11 @@ def attach_futures(thread_module: "Any") -> None:
     _patches.replace(pool, "submit", hook(vars(pool)["submit"]))
 
 
-def hook(function: object, position: int = 1) -> "Any":
-    """Wraps a function that hands the callable at this position to a worker."""
-    wrapper = _native.SubmitHook(function, position)
+def hook(function: object, position: int = 1, *, borrows_thread: bool = False) -> "Any":
+    """Wraps a function that hands the callable at this position to a worker.
+
+    A borrowed thread is the application's, and gets its own span and labels back after each job.
+    """
+    wrapper = _native.SubmitHook(function, position, borrows_thread)
     _patches.on_removal(lambda: setattr(wrapper, "is_active", False))
     return wrapper

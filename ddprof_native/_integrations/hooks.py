@@ -3,6 +3,7 @@
 from .. import _native
 from . import (
     _anyio,
+    _asgiref,
     _asyncio,
     _ddtrace,
     _gc,
@@ -24,6 +25,7 @@ _ATTACH = {
     "concurrent.futures.thread": _pools.attach_futures,
     "nest_asyncio": _asyncio.attach_nested,
     "anyio._backends._asyncio": _anyio.attach,
+    "asgiref.sync": _asgiref.attach,
     "trio": _trio.attach,
     "greenlet": _greenlet.attach,
     "gevent.hub": _greenlet.attach_gevent,

@@ -12,6 +12,8 @@
 extern PyTypeObject RecorderType;
 extern PyTypeObject SubmitHookType;
 extern PyTypeObject JobType;
+extern PyTypeObject CallerHookType;
+extern PyTypeObject CallerType;
 extern PyTypeObject SpanType;
 extern PyTypeObject LabelsType;
 extern PyTypeObject ScopeType;
@@ -58,7 +60,7 @@ int otlp_config_from_dict(PyObject *dict, void *out);
 int pyroscope_config_from_dict(PyObject *dict, void *out);
 
 /* Each holds None, or an object of its type. */
-extern PyObject *context_variables[CONTEXT_VARIABLES];
+extern PyObject *context_variables[ALL_CONTEXT_VARIABLES];
 bool context_variables_create(void);
 void context_variable_announce(int variable, PyTypeObject *type, size_t offset);
 
@@ -67,8 +69,14 @@ PyObject *scope_of_span(PyObject *span);
 PyObject *scope_of_labels(PyObject *changes);
 PyObject *labels_changed_by(PyObject *changes);
 
-PyObject *job_new(PyObject *callable); /* NULL, with no exception, when out of memory */
+/* NULL, with no exception, when out of memory. */
+PyObject *job_new(PyObject *callable, bool borrows_thread);
 void job_set_future(PyObject *job, PyObject *future);
+
+/* The origin of the job that this thread is running, and that of the async_to_sync() call that this
+ * context belongs to. Each is NULL or a new reference. */
+origin *current_job_origin(uint64_t thread);
+origin *current_caller_origin(void);
 
 enum {
     CAUSE_TEXT_BYTES = 128

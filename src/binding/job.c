@@ -17,7 +17,8 @@ enum {
 typedef struct {
     Proxy proxy;
     origin *submitted_from;
-    uint64_t submitter; /* the thread's id */
+    uint64_t submitter;  /* the thread's id */
+    bool borrows_thread; /* it runs on a thread of the application's, which has its own context */
     queue_ticket ticket;
     PyObject *context_values[CONTEXT_VARIABLES]; /* these refer to no application object */
 } Job;
@@ -122,9 +123,10 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
 
     /* On a worker, clear the variables afterwards instead of restoring them: their old values were
      * left by an earlier job, or inherited from the code that made the pool start the worker. */
+    bool is_on_worker = thread != job->submitter && !job->borrows_thread;
     PyObject *to_restore[CONTEXT_VARIABLES];
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        to_restore[i] = thread == job->submitter ? get_variable(context_variables[i]) : NULL;
+        to_restore[i] = is_on_worker ? NULL : get_variable(context_variables[i]);
         set_variable(context_variables[i], job->context_values[i]);
     }
     running_job running = describe(job, thread);
@@ -146,8 +148,8 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
     return result;
 }
 
-/* The origin of the job that this thread is running. It is valid, as that job has not returned. */
-static origin *inherited_origin(uint64_t thread)
+/* The origin is valid, as its job has not returned. */
+origin *current_job_origin(uint64_t thread)
 {
     job_list list;
     running_jobs_read(thread, &list);
@@ -165,14 +167,17 @@ static origin *current_origin(uint64_t thread)
 {
     current_task task;
     if (!current_task_find(&task)) {
-        return inherited_origin(thread);
+        return current_job_origin(thread);
     }
     frame_position frames[MAX_ORIGIN_FRAMES];
     size_t depth = current_task_frames(&task, frames, MAX_ORIGIN_FRAMES);
-    return origin_new(task.address, name_text(&task.name), frames, depth);
+    origin *caller = current_caller_origin();
+    origin *from = origin_new(task.address, name_text(&task.name), frames, depth, caller);
+    origin_release(caller);
+    return from;
 }
 
-PyObject *job_new(PyObject *callable)
+PyObject *job_new(PyObject *callable, bool borrows_thread)
 {
     Job *job = (Job *)proxy_new(&JobType, callable, job_call);
     if (job == NULL) {
@@ -180,6 +185,7 @@ PyObject *job_new(PyObject *callable)
         return NULL;
     }
     job->submitter = current_thread_id();
+    job->borrows_thread = borrows_thread;
     job->submitted_from = current_origin(job->submitter);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
         job->context_values[i] = get_variable(context_variables[i]);

@@ -202,8 +202,8 @@ static int add_sample_types(PyObject *module)
 
 static int fill_module(PyObject *module)
 {
-    PyTypeObject *types[] = {&RecorderType, &SubmitHookType, &JobType,
-                             &SpanType,     &LabelsType,     &ScopeType};
+    PyTypeObject *types[] = {&RecorderType, &SubmitHookType, &JobType,    &CallerHookType,
+                             &CallerType,   &SpanType,       &LabelsType, &ScopeType};
     for (size_t i = 0; i < sizeof types / sizeof(PyTypeObject *); i++) {
         if (PyModule_AddType(module, types[i]) < 0) {
             return -1;

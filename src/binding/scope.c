@@ -1,7 +1,7 @@
-/* scope.c: our two context variables, and the `with` block that undoes a change to one. */
+/* scope.c: our context variables, and the `with` block that undoes a change to one. */
 #include "binding/binding.h"
 
-PyObject *context_variables[CONTEXT_VARIABLES];
+PyObject *context_variables[ALL_CONTEXT_VARIABLES];
 
 typedef struct {
     PyObject_HEAD
@@ -13,8 +13,9 @@ typedef struct {
 
 bool context_variables_create(void)
 {
-    static const char *const names[] = {"ddprof_native.span", "ddprof_native.labels"};
-    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+    static const char *const names[] = {"ddprof_native.span", "ddprof_native.labels",
+                                        "ddprof_native.caller"};
+    for (int i = 0; i < ALL_CONTEXT_VARIABLES; i++) {
         if (context_variables[i] == NULL) {
             context_variables[i] = PyContextVar_New(names[i], Py_None);
         }

@@ -126,6 +126,10 @@ static void render_submitter(renderer *r, const origin *from)
     render_marker(r, MARKER_EXECUTOR);
     for (size_t i = 0; i < from->depth; i++) {
         const frame_position *at = &from->frames[i];
+        if (is_origin_boundary(at)) {
+            render_marker(r, MARKER_EXECUTOR);
+            continue;
+        }
         const code_info *code = code_cache_find(r->codes, at->code, at->stamp, at->globals);
         if (code != NULL) {
             render_frame(r, (code_position){code, at->unit});
@@ -136,15 +140,28 @@ static void render_submitter(renderer *r, const origin *from)
     r->omitted += from->omitted;
 }
 
-/* The `count` frames nearest the root, and then those of the task that submitted the job. */
-static void render_base(renderer *r, const thread_capture *capture, size_t count)
+/* The `count` frames nearest the root, and then those of `from`, which may be NULL. */
+static void render_base(renderer *r, const py_stack *stack, size_t count, const origin *from)
 {
-    const py_stack *stack = capture->stack;
     render_frames(r, stack, stack->depth - count, stack->depth);
     r->omitted += !stack->reaches_root;
-    if (r->config.stitch && capture->origin != NULL) {
-        render_submitter(r, capture->origin);
+    if (r->config.stitch && from != NULL) {
+        render_submitter(r, from);
     }
+}
+
+static uint32_t level_of(const origin *from)
+{
+    return from != NULL ? from->level : 0;
+}
+
+/* A task may have a synchronous caller while its loop runs in a job. Then either origin may have
+ * led to the other, and the later one has the frames of both. A greenlet with a caller in its
+ * context is that caller itself. */
+static bool stands_on_caller(const renderer *r, const task_node *task, const origin *caller,
+                             uint32_t job_level)
+{
+    return r->config.stitch && ref_kind(task->ref) == KIND_ASYNCIO && level_of(caller) > job_level;
 }
 
 static void append_prefix(renderer *r, const loop_prefix *prefix)
@@ -177,26 +194,34 @@ stack_id render_thread(renderer *r, const thread_capture *capture, const loop_pr
         render_marker(r, MARKER_GC);
     }
     if (capture->task == NULL) {
-        render_base(r, capture, capture->stack->depth);
+        render_base(r, capture->stack, capture->stack->depth, capture->origin);
         return finish_stack(r);
     }
     render_frames(r, capture->stack, 0, capture->task_depth);
     render_task_chain(r, capture->task);
-    if (prefix != NULL && ref_kind(capture->task->ref) != KIND_GREENLET) {
+    if (stands_on_caller(r, capture->task, capture->request.caller, level_of(capture->origin))) {
+        render_base(r, capture->stack, capture->loop_base, capture->request.caller);
+    } else if (prefix != NULL && ref_kind(capture->task->ref) != KIND_GREENLET) {
         append_prefix(r, prefix);
     } else {
-        render_base(r, capture, capture->loop_base);
+        render_base(r, capture->stack, capture->loop_base, capture->origin);
     }
     return finish_stack(r);
 }
 
-stack_id render_suspended_task(renderer *r, const task_node *task, const loop_prefix *prefix)
+stack_id render_suspended_task(renderer *r, const task_node *task, const origin *caller,
+                               const loop_prefix *prefix)
 {
     if (task->awaited.kind == AWAITS_QUEUED_JOB) {
         render_marker(r, MARKER_EXECUTOR_QUEUE);
     }
     render_task_chain(r, task);
-    if (ref_kind(task->ref) != KIND_GREENLET) {
+    if (stands_on_caller(r, task, caller, prefix->origin_level)) {
+        append_prefix(r, &(loop_prefix){.frames = prefix->frames,
+                                        .depth = prefix->own.depth,
+                                        .omitted = prefix->own.omitted});
+        render_submitter(r, caller);
+    } else if (ref_kind(task->ref) != KIND_GREENLET) {
         append_prefix(r, prefix);
     }
     return finish_stack(r);
@@ -213,17 +238,26 @@ stack_id render_unsampled_job(renderer *r, const origin *from)
 
 bool render_loop_prefix(renderer *r, const thread_capture *capture, loop_prefix *prefix)
 {
-    render_base(r, capture, capture->loop_base);
+    render_base(r, capture->stack, capture->loop_base, NULL);
+    size_t own_depth = r->depth;
+    size_t own_omitted = r->omitted;
+    if (r->config.stitch && capture->origin != NULL) {
+        render_submitter(r, capture->origin);
+    }
     size_t bytes = r->depth * sizeof *r->stack;
     bool changed = prefix->depth != r->depth || prefix->omitted != r->omitted ||
                    (bytes > 0 && memcmp(prefix->frames, r->stack, bytes) != 0);
     if (changed) {
         private_free(prefix->frames);
         frame_id *frames = bytes > 0 ? private_malloc(bytes) : NULL;
-        *prefix = frames != NULL
-                      ? (loop_prefix){memcpy(frames, r->stack, bytes), r->depth, r->omitted}
-                      : (loop_prefix){.omitted = r->depth + r->omitted};
+        *prefix = frames != NULL ? (loop_prefix){.frames = memcpy(frames, r->stack, bytes),
+                                                 .depth = r->depth,
+                                                 .omitted = r->omitted,
+                                                 .own = {own_depth, own_omitted}}
+                                 : (loop_prefix){.omitted = r->depth + r->omitted,
+                                                 .own.omitted = own_depth + own_omitted};
     }
+    prefix->origin_level = level_of(capture->origin);
     r->depth = r->omitted = 0;
     return changed;
 }

@@ -19,6 +19,11 @@ typedef struct {
     frame_id *frames; /* leaf first */
     size_t depth;
     size_t omitted;
+    struct {
+        size_t depth;
+        size_t omitted;
+    } own;                 /* without the origin of the job that runs the loop */
+    uint32_t origin_level; /* 0 outside a job */
 } loop_prefix;
 
 typedef struct {
@@ -37,9 +42,11 @@ typedef struct {
 void renderer_use_window(renderer *r, window *win);
 void renderer_free(renderer *r);
 
-/* With its task's ancestors and its job's submitter. `prefix` is NULL, or is up to date. */
+/* With its task's ancestors, and its job's submitter or its task's caller. `prefix` is NULL, or is
+ * up to date. */
 stack_id render_thread(renderer *r, const thread_capture *capture, const loop_prefix *prefix);
-stack_id render_suspended_task(renderer *r, const task_node *task, const loop_prefix *prefix);
+stack_id render_suspended_task(renderer *r, const task_node *task, const origin *caller,
+                               const loop_prefix *prefix);
 
 /* <unattributed>, under the job's submitter. */
 stack_id render_unsampled_job(renderer *r, const origin *from);

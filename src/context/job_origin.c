@@ -1,19 +1,20 @@
 #include "context/job_origin.h"
 
 #include "base/hash.h"
-#include "context/running_jobs.h"
 
 #include <stdlib.h>
 
 enum {
     MAX_BYTES = 8 << 20,
     RECENT = 64,
-    LARGEST = sizeof(origin) + (MAX_ORIGIN_FRAMES * sizeof(frame_position)) + NAME_BYTES,
+    LARGEST = sizeof(origin) + (MAX_JOINED_FRAMES * sizeof(frame_position)) + NAME_BYTES,
+    AHEAD_BYTES = 1024, /* enough for most tasks */
 };
 
 /* Each holds a reference. A thread takes one out while it compares it, so no lock is needed. */
 static _Atomic(origin *) recent[RECENT];
 static _Atomic size_t bytes_in_use;
+_Atomic uint64_t job_overflows;
 
 static size_t size_of(const origin *from)
 {
@@ -50,27 +51,44 @@ static origin *intern(const origin *wanted)
     return from;
 }
 
-origin *origin_new(uintptr_t task, text name, const frame_position *frames, size_t depth)
+/* Keeps the innermost frames, so none that come after some which were left out. */
+static void add_frames(origin *to, const frame_position *frames, size_t count, size_t most)
 {
     /* The marker for the omitted frames takes the place of one. */
-    size_t kept = depth <= MAX_ORIGIN_FRAMES ? depth : MAX_ORIGIN_FRAMES - 1;
-    if (bytes_in_use > MAX_BYTES) {
-        job_overflows++;
-        kept = 0;
-    }
+    size_t kept = count <= most ? count : most - (most > 0);
+    kept = to->omitted == 0 ? kept : 0;
+    memcpy(&to->frames[to->depth], frames, kept * sizeof *frames);
+    to->depth += (uint32_t)kept;
+    to->omitted += (uint32_t)(count - kept);
+}
+
+origin *origin_new(uintptr_t task, text name, const frame_position *frames, size_t depth,
+                   const origin *outer)
+{
     union {
         origin head;
         char bytes[LARGEST];
-    } wanted;
-    wanted.head.task = task;
-    wanted.head.name_size = (uint16_t)name.size;
-    wanted.head.depth = (uint16_t)kept;
-    wanted.head.omitted = (uint32_t)(depth - kept);
-    memcpy(wanted.bytes + sizeof(origin), frames, kept * sizeof *frames);
-    memcpy(wanted.bytes + sizeof(origin) + (kept * sizeof *frames), name.bytes, name.size);
-    wanted.head.frames_hash = hash_of_frames(&wanted.head);
-    wanted.head.hash = hash_of(&wanted.head, wanted.head.frames_hash);
-    return intern(&wanted.head);
+    } storage;
+    origin *wanted = &storage.head;
+    wanted->task = task;
+    wanted->name_size = (uint32_t)name.size;
+    wanted->depth = wanted->omitted = 0;
+    wanted->level = outer != NULL ? outer->level + 1 : 1;
+    size_t most = task != 0 ? MAX_ORIGIN_FRAMES : MAX_JOINED_FRAMES;
+    if (bytes_in_use > MAX_BYTES) {
+        job_overflows++;
+        most = 0;
+    }
+    add_frames(wanted, frames, depth, most);
+    if (outer != NULL) {
+        add_frames(wanted, &(frame_position){0}, 1, MAX_JOINED_FRAMES - wanted->depth);
+        add_frames(wanted, outer->frames, outer->depth, MAX_JOINED_FRAMES - wanted->depth);
+        wanted->omitted += outer->omitted;
+    }
+    memcpy(&wanted->frames[wanted->depth], name.bytes, name.size);
+    wanted->frames_hash = hash_of_frames(wanted);
+    wanted->hash = hash_of(wanted, wanted->frames_hash);
+    return intern(wanted);
 }
 
 origin *origin_retain(origin *from)
@@ -91,8 +109,8 @@ void origin_release(origin *from)
 
 const origin *origin_copy(snapshot *snap, uintptr_t address, uint64_t hash)
 {
-    const origin *copy = snapshot_get(snap, address, sizeof *copy, LARGEST / 2);
-    if (copy == NULL || copy->hash != hash || copy->depth > MAX_ORIGIN_FRAMES ||
+    const origin *copy = snapshot_get(snap, address, sizeof *copy, AHEAD_BYTES);
+    if (copy == NULL || copy->hash != hash || copy->depth > MAX_JOINED_FRAMES ||
         copy->name_size > NAME_BYTES) {
         return NULL;
     }

@@ -1,7 +1,7 @@
 #include "context/queued_jobs.h"
 
 #include "base/hash.h"
-#include "context/running_jobs.h"
+#include "context/job_origin.h"
 
 enum {
     BUCKETS = 2048,

@@ -9,16 +9,21 @@ enum {
     MAX_LABELS_BYTES = MAX_USER_LABELS * (LABEL_KEY_BYTES + LABEL_VALUE_BYTES + 2),
 };
 
-static _Atomic(const context_slot *) announced[CONTEXT_VARIABLES];
+static _Atomic(const context_slot *) announced[ALL_CONTEXT_VARIABLES];
 static _Atomic uint32_t generation = 1;
 static _Atomic uint64_t version;
 static _Atomic uint64_t runtime_id[2];
 
 void context_announce(int variable, context_slot slot)
 {
-    static context_slot slots[CONTEXT_VARIABLES];
+    static context_slot slots[ALL_CONTEXT_VARIABLES];
     slots[variable] = slot;
     announced[variable] = &slots[variable];
+}
+
+bool context_is_announced(int variable)
+{
+    return announced[variable] != NULL;
 }
 
 void hook_generation_advance(void)
@@ -35,6 +40,12 @@ uint32_t hook_generation(void)
 void span_end(span_record *span)
 {
     span->has_ended = true;
+    version++;
+}
+
+void caller_return(caller_record *caller)
+{
+    caller->has_returned = true;
     version++;
 }
 
@@ -119,23 +130,36 @@ static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t addr
     return is_whole ? (text){labels->pairs, size} : TEXT("");
 }
 
+static const origin *read_caller(snapshot *snap, const context_slot *slot, uintptr_t address)
+{
+    const caller_record *caller = copy_record(snap, slot, address, sizeof *caller);
+    return caller != NULL && !caller->has_returned
+               ? origin_copy(snap, (uintptr_t)caller->from, caller->hash)
+               : NULL;
+}
+
 static void clear(request_context *out)
 {
     out->span = 0;
     out->type.size = out->endpoint.size = 0;
     out->labels = TEXT("");
+    out->caller = NULL;
 }
 
 void request_context_read(snapshot *snap, uintptr_t context, request_context *out)
 {
     const context_slot *spans = announced[SPAN_VARIABLE];
     const context_slot *labels = announced[LABELS_VARIABLE];
+    const context_slot *callers = announced[CALLER_VARIABLE];
     clear(out);
     if (spans != NULL) {
         read_active_span(snap, spans, context_value(snap, context, spans->variable), out);
     }
     if (labels != NULL) {
         out->labels = read_labels(snap, labels, context_value(snap, context, labels->variable));
+    }
+    if (callers != NULL) {
+        out->caller = read_caller(snap, callers, context_value(snap, context, callers->variable));
     }
 }
 

@@ -1,4 +1,4 @@
-/* request_context.h: the span and the labels that the application has put in a contextvars.Context.
+/* request_context.h: what a contextvars.Context holds for us: a span, labels, a synchronous caller.
  *
  * Each is an object of ours in a context variable of its own, so it follows tasks as Python's rules
  * say, and no hook runs when tasks switch. This is the part of those objects that a sampler reads.
@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "context/job_origin.h"
 #include "interp/objects.h"
 
 #include <stdatomic.h>
@@ -40,7 +41,14 @@ typedef struct {
     char pairs[]; /* a string_list */
 } labels_record;
 
-/* One of the two variables. Its record lies `offset` bytes into an object of `type`. */
+/* A call of async_to_sync(), in the context of the task that it starts and of its children. */
+typedef struct {
+    origin *from;
+    uint64_t hash; /* the origin's */
+    _Atomic uint32_t has_returned;
+} caller_record;
+
+/* One of the variables. Its record lies `offset` bytes into an object of `type`. */
 typedef struct {
     dict_key variable;
     uintptr_t type;
@@ -50,18 +58,26 @@ typedef struct {
 enum {
     SPAN_VARIABLE,
     LABELS_VARIABLE,
-    CONTEXT_VARIABLES
+    CALLER_VARIABLE,
+    ALL_CONTEXT_VARIABLES
+};
+
+/* A job takes only the span and the labels to its worker. The caller is part of its origin. */
+enum {
+    CONTEXT_VARIABLES = CALLER_VARIABLE
 };
 
 /* Samplers do not read a variable until it has been announced. Call once, at its first use. */
 void context_announce(int variable, context_slot slot);
+bool context_is_announced(int variable);
 
 /* Call when the tracers' hooks are removed. Their spans could end unseen, so they all end now. */
 void hook_generation_advance(void);
 uint32_t hook_generation(void);
 
 void span_end(span_record *span);
-uint64_t spans_version(void); /* changes when any span ends */
+void caller_return(caller_record *caller);
+uint64_t spans_version(void); /* changes when any span ends, or any caller returns */
 
 /* A tracer's name for this process, so that profiles and traces share it. Zeros for none. */
 void context_set_runtime_id(uint64_t high, uint64_t low);
@@ -74,7 +90,8 @@ typedef struct {
     uint64_t root_span_id;
     short_name type;
     short_name endpoint;
-    text labels; /* as in labels_record; lasts as long as the snapshot's copies */
+    text labels;          /* as in labels_record; lasts as long as the snapshot's copies */
+    const origin *caller; /* lasts as long; NULL once it has returned */
 } request_context;
 
 /* The result is invalid if a read was deferred. */

@@ -25,7 +25,6 @@ typedef struct {
 static slot buckets[BUCKETS][JOBS_PER_THREAD];
 static _Atomic uint32_t entries[BUCKETS];
 static _Atomic uint64_t last_job;
-_Atomic uint64_t job_overflows;
 
 uint64_t running_jobs_enter(uint64_t thread, const running_job *job)
 {

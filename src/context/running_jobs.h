@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "context/job_origin.h"
 #include "context/request_context.h"
 
 #include <stddef.h>
@@ -50,6 +51,3 @@ void running_jobs_forget(void);
 
 /* A thread has at most one. All zeros for none. */
 running_job timed_job_of(const job_list *list);
-
-/* How often a job has lost its origin, its origin's frames or its queue time at a cap. */
-extern _Atomic uint64_t job_overflows;

@@ -31,6 +31,7 @@
     ROLE(WAITS_FOR_GROUP)     /* a method of a task group */                                       \
     ROLE(WAITS_FOR_EVENT)                                                                          \
     ROLE(WAITS_ON_CHANNEL)                                                                         \
+    ROLE(WAITS_FOR_SYNC_CODE) /* the list of the tasks which that code is waiting for */           \
     ROLE(RUNS_IN_THREAD)      /* a coroutine that hands a job to a worker */                       \
     ROLE(WAITS_FOR_WORKER)    /* what that one awaits while all workers are busy */
 /* clang-format on */

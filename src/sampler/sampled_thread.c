@@ -153,7 +153,7 @@ void sampled_thread_flush(sampled_thread *t, tick_state *tick, threads_shared *s
 void sampled_thread_forget_window(sampled_thread *t)
 {
     forget_labels(t);
-    t->loop.prefix.depth = t->loop.prefix.omitted = 0;
+    t->loop.prefix = (loop_prefix){.frames = t->loop.prefix.frames};
     t->account = ACCOUNT_NONE;
     if (t->jobs_charged_until_ns < t->cpu_ns) { /* the next window must not charge it again */
         t->jobs_charged_until_ns = t->cpu_ns;

@@ -30,7 +30,7 @@ static task_state render_wait(task_reader *tasks, window *win, sampled_thread *t
     request_context_read(tasks->reader->snap, task->head.context, &request);
     return (task_state){
         .found = FOUND_AWAITING,
-        .stack = render_suspended_task(tasks->renderer, task, &thread->loop.prefix),
+        .stack = render_suspended_task(tasks->renderer, task, request.caller, &thread->loop.prefix),
         .labels = labels_of_sample(win, &thread->labels, STATE_AWAITING, is_nameless ? NULL : task,
                                    task->chain.handles_exception, &request),
         .span = request.span != 0 ? (uint32_t)hash_mix(0, request.span_id) | 1 : 0,
@@ -50,7 +50,10 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
 {
     const task_loop *loop = task_loops_get(&tasks->loops, task->head.loop);
     reading->is_torn = !is_final(task, stood_still);
-    reading->is_queued = task->awaited.kind == AWAITS_QUEUED_JOB;
+    /* Such a task is read at every visit, which a program with no async_to_sync() is spared. */
+    reading->is_queued =
+        task->awaited.kind == AWAITS_QUEUED_JOB ||
+        (task->awaited.job_may_start_tasks && context_is_announced(CALLER_VARIABLE));
     if (task_was_read_whole(task) && task_is_leaf(task) && loop != NULL) {
         reading->state = render_wait(tasks, win, loop->thread, task, reading->is_nameless);
     } else {

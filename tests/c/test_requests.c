@@ -32,7 +32,7 @@ static void test_equal_origins_are_one_and_others_lose_their_frames_at_the_cap(v
 {
     static origin *held[ROUNDS];
     for (uintptr_t i = 0; i < ROUNDS; i++) {
-        held[i] = origin_new(i / 2, TEXT("task"), frames, MAX_ORIGIN_FRAMES);
+        held[i] = origin_new(1 + (i / 2), TEXT("task"), frames, MAX_ORIGIN_FRAMES, NULL);
     }
     CHECK(held[0] == held[1] && held[1] != held[2]);
     CHECK_EQ(held[0]->depth, MAX_ORIGIN_FRAMES);
@@ -47,7 +47,7 @@ static void test_equal_origins_are_one_and_others_lose_their_frames_at_the_cap(v
 static void *make_origins(void *unused)
 {
     for (uintptr_t i = 0; i < ROUNDS; i++) {
-        origin *from = origin_new(i % 100, TEXT("task"), frames, 3);
+        origin *from = origin_new(i % 100, TEXT("task"), frames, 3, NULL);
         CHECK(from->task == i % 100 && from->depth == 3 && from->frames[0].code == 8);
         origin_release(from);
     }

@@ -107,6 +107,12 @@ def test_a_task_seen_in_one_place_goes_with_those_seen_in_more(unpack):
     assert unpack(tasks_of(tasks)).task_codes() == expected
 
 
+def test_a_jobs_task_is_known_by_its_own_code_and_not_its_synchronous_callers(unpack):
+    stack = "serve <executor> view offload <executor> work"
+    job = sample(stack, 0, 1, origin_task_id=1, origin_task_name="a")
+    assert unpack(profile_of([job])).task_codes() == {"a": "view"}
+
+
 def test_a_task_keeps_its_code_when_another_comes_to_await_it(unpack):
     stacks = [f"{LOOP} parent child asyncio:sleep", f"{LOOP} child asyncio:sleep", "<unreadable>"]
     codes = unpack(tasks_of({"a": stacks, "lost": stacks[2:]})).task_codes()

@@ -121,6 +121,16 @@ def test_pool_work_and_queue_time_go_by_the_pattern_of_a_name_or_else_by_code():
     ]
 
 
+def test_pool_work_is_named_after_the_task_and_not_its_synchronous_caller():
+    text = report(
+        job("serve <executor> view", 0, 30, 1, "Task-1"),
+        queued("serve <executor> view", 0, 20, 1, "Task-1"),
+    )
+    assert section(text, "Pool work by origin task")[1:] == [
+        "30.0 ms 100.0% 30.0 ms 20.0 ms 1 20.0 ms view"
+    ]
+
+
 def test_pool_work_goes_by_endpoint_and_the_small_ones_add_up():
     jobs = [job("get", 0, 10 - n, n, f"Task-{n}", trace_endpoint=f"/{n}") for n in range(4)]
     assert section(report(*jobs, top=2), "Pool work by endpoint")[1:] == [

@@ -53,9 +53,12 @@ class _CoroutineFinder:
     def submitter(self, stack: int) -> int:
         """The function, counted from 1, of the task that a job's stack was stitched to, or 0."""
         path = self._stacks.path(self._places[stack])
-        depth = path.index(self._executor) if self._executor in path else 0
-        self._calls.update(zip(self._places[stack], path[1:depth], strict=False))
-        return path[0] + 1 if depth and not self._stacks.functions[path[0]].marker else 0
+        # Any marker before the last follows the frames of the task's synchronous caller.
+        steps = [-1, *(depth for depth, each in enumerate(path) if each == self._executor)]
+        start, end = (steps[-2] + 1, steps[-1]) if len(steps) > 1 else (0, 0)
+        self._calls.update(zip(self._places[stack][start:], path[start + 1 : end], strict=False))
+        is_known = start < end and not self._stacks.functions[path[start]].marker
+        return path[start] + 1 if is_known else 0
 
     def shared_part(self, seen: frozenset[int]) -> tuple[int, int] | None:
         """One of a task's stacks, and the depth of the innermost frame that is in them all."""

@@ -115,9 +115,10 @@ def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int
 
 def _submitters(stack: Stack) -> tuple[str, ...]:
     """The application's last functions before the pool, or a library's if it has none there."""
-    names = list(map(name_of, stack))
-    step = keys.EXECUTOR if keys.EXECUTOR in names else keys.EXECUTOR_QUEUE
-    above = stack[: names.index(step)] if step in names else ()
+    markers = (keys.EXECUTOR, keys.EXECUTOR_QUEUE)
+    steps = [-1, *(depth for depth, name in enumerate(map(name_of, stack)) if name in markers)]
+    # Any earlier marker follows the frames of the task's synchronous caller.
+    above = stack[steps[-2] + 1 : steps[-1]] if len(steps) > 1 else ()
     own = list(islice(filter(_frames.is_own, reversed(above)), _CALLS_IN_A_NAME))[::-1]
     return tuple(_terminal.name(frame.name) for frame in own or above[:1])
 

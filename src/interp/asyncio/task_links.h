@@ -30,7 +30,8 @@ typedef struct {
     } kind;
     uintptr_t tasks[MAX_AWAITED_TASKS];
     size_t count;
-    bool is_complete; /* it awaits those tasks, and nothing else */
+    bool is_complete;         /* it awaits those tasks, and nothing else */
+    bool job_may_start_tasks; /* so `kind` can change while the task does not move */
 } awaited_set;
 
 /* Whether the concurrent.futures.Future at this address belongs to a job that has not started. */

@@ -154,6 +154,20 @@ static bool waits_for_worker(const task_frame *frame)
     return false;
 }
 
+/* asgiref's sync_to_async() lists the tasks that its job has started by async_to_sync(). Those
+ * stand on the job's origin, and so on this task's frames. */
+static awaited_set with_tasks_of_job(snapshot *snap, const task_frame *frame, awaited_set awaited)
+{
+    if (frame != NULL && code_has_role(frame->at.code->address, ROLE_WAITS_FOR_SYNC_CODE)) {
+        uintptr_t tasks = cell_contents(snap, task_frame_known_variable(snap, frame));
+        size_t total;
+        collection_members(snap, tasks, &(uintptr_t){0}, 1, &total);
+        awaited.kind = total > 0 ? AWAITS_TASK : awaited.kind;
+        awaited.job_may_start_tasks = true;
+    }
+    return awaited;
+}
+
 static awaited_set find_awaited(const task_graph *graph, snapshot *snap,
                                 const asyncio_layout *asyncio, const task_node *node)
 {
@@ -173,8 +187,9 @@ static awaited_set find_awaited(const task_graph *graph, snapshot *snap,
         return awaited;
     }
     return ref_kind(node->ref) == KIND_ASYNCIO
-               ? task_find_awaited(snap, asyncio, &node->head, node->chain.innermost,
-                                   graph->is_queued)
+               ? with_tasks_of_job(snap, node->chain.innermost,
+                                   task_find_awaited(snap, asyncio, &node->head,
+                                                     node->chain.innermost, graph->is_queued))
                : (awaited_set){.kind = AWAITS_OTHER};
 }
 
