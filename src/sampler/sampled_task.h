@@ -46,7 +46,7 @@ typedef struct {
     bool has_woken : 1;  /* a visit has found that it moved; the table clears it */
     bool is_running : 1; /* at this tick */
     bool was_torn : 1;
-    bool is_queued : 1;
+    bool is_unsteady : 1; /* so it is read at every visit */
     bool is_nameless : 1;
 } sampled_task;
 

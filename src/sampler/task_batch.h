@@ -22,7 +22,7 @@ typedef struct {
     bool was_torn; /* at its last read */
 
     bool is_torn;
-    bool is_queued; /* which can end with no step of its own */
+    bool is_unsteady; /* its state can change with no step of its own */
     task_state state;
 } task_reading;
 

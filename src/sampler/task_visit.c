@@ -104,7 +104,7 @@ static void take_state(const visit *v, const candidate *c, const task_reading *r
         }
     }
     t->read_at = (uint32_t)tick->now.tick;
-    t->is_queued = reading->is_queued;
+    t->is_unsteady = reading->is_unsteady;
     t->has_moved = t->is_newborn = t->is_joining = t->was_torn = false;
 }
 
@@ -154,7 +154,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     uint32_t fingerprint =
         loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
     t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
-                    probe.finding == PROBE_GONE || t->is_queued;
+                    probe.finding == PROBE_GONE || t->is_unsteady;
     t->fingerprint = fingerprint;
     page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
