@@ -24,14 +24,14 @@ enum {
     READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
     READS_AT_CLOSING = 8192,
     IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
-    LEAST_IDLE_PAGES = 32, /* for each tick */
+    LEAST_IDLE_PAGES = 16, /* for each tick */
     MOST_IDLE_PAGES = 256,
     SMOOTHED_TICKS = 32,
 };
 
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
-#define IDLE_ROUND_NS (750 * NS_PER_MS)
-#define WAKING_ROUND_NS (250 * NS_PER_MS) /* while idle tasks are being found awake */
+#define IDLE_ROUND_NS (1500 * NS_PER_MS)
+#define WAKING_ROUND_NS (250 * NS_PER_MS)
 
 static bool is_known(const task_table *table, task_ref task)
 {
@@ -219,12 +219,13 @@ static void visit_active(task_table *table, tick_state *tick, bool closing)
     task_pages_trim(&table->active, &(size_t){0});
 }
 
+/* Where one idle task has woken others often do, and only a quick round has enough of them. */
 static size_t idle_pages_due(const task_table *table, const tick_state *tick)
 {
-    int64_t round_ns =
-        tick->now.ns - table->woken_at_ns < IDLE_ROUND_NS ? WAKING_ROUND_NS : IDLE_ROUND_NS;
-    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / (size_t)round_ns;
-    size_t least = LEAST_IDLE_PAGES;
+    bool are_waking = tick->now.ns - table->woken_at_ns < IDLE_ROUND_NS;
+    size_t round_ns = are_waking ? WAKING_ROUND_NS : IDLE_ROUND_NS;
+    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / round_ns;
+    size_t least = are_waking ? 2 * LEAST_IDLE_PAGES : LEAST_IDLE_PAGES;
     return due < least ? least : due > MOST_IDLE_PAGES ? MOST_IDLE_PAGES : due;
 }
 
