@@ -147,10 +147,11 @@ static PyObject *span_new_for_tracer(PyTypeObject *Py_UNUSED(type), PyObject *ar
     return (PyObject *)span;
 }
 
-static void replace_string(_Atomic uintptr_t *field, PyObject *string)
+static void replace_string(span_name *name, PyObject *string)
 {
     PyObject *kept = PyUnicode_CheckExact(string) ? Py_NewRef(string) : NULL;
-    Py_XDECREF((PyObject *)atomic_exchange(field, (uintptr_t)kept));
+    name->hash = kept != NULL ? (uint64_t)PyObject_Hash(kept) : 0;
+    Py_XDECREF((PyObject *)atomic_exchange(&name->string, (uintptr_t)kept));
 }
 
 static void span_dealloc(PyObject *self)

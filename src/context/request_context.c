@@ -84,9 +84,12 @@ bool span_has_ended(snapshot *snap, uintptr_t span)
     return copy != NULL && !is_active(copy);
 }
 
-static void read_name(snapshot *snap, uintptr_t string, short_name *out)
+static void read_name(snapshot *snap, const span_name *name, short_name *out)
 {
-    string_value(snap, string, out->bytes, ENDPOINT_BYTES, &out->size);
+    if (string_value(snap, name->string, out->bytes, ENDPOINT_BYTES, &out->size) &&
+        string_cached_hash(snap, name->string) != name->hash) {
+        out->size = 0;
+    }
 }
 
 static void read_span(snapshot *snap, const context_slot *slot, uintptr_t address,
@@ -102,8 +105,8 @@ static void read_span(snapshot *snap, const context_slot *slot, uintptr_t addres
     const span_record *root =
         span->root != 0 ? copy_record(snap, slot, span->root, sizeof *root) : span;
     if (root != NULL && root->span_id == span->root_span_id) {
-        read_name(snap, root->type, &out->type);
-        read_name(snap, root->endpoint, &out->endpoint);
+        read_name(snap, &root->type, &out->type);
+        read_name(snap, &root->endpoint, &out->endpoint);
     }
 }
 

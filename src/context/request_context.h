@@ -23,16 +23,23 @@ enum {
     SPAN_DEPTH = 8,
 };
 
+/* By the time that a sampler reads the string it may have been freed, and another put in its place.
+ */
+typedef struct {
+    _Atomic uintptr_t string; /* str, or 0 */
+    _Atomic uint64_t hash;    /* Python's, which the string keeps too */
+} span_name;
+
 typedef struct {
     uint64_t trace_id[2]; /* high half first */
     uint64_t span_id;
     uint64_t root_span_id; /* 0 if unknown */
     uint32_t generation;   /* of the hooks that will report its end; 0 if the application set it */
     _Atomic uint32_t has_ended;
-    uintptr_t parent;           /* the span that is active once this one has ended, or 0 */
-    uintptr_t root;             /* the span that has the two strings below, or 0 for this one */
-    _Atomic uintptr_t type;     /* str, or 0 */
-    _Atomic uintptr_t endpoint; /* likewise */
+    uintptr_t parent; /* the span that is active once this one has ended, or 0 */
+    uintptr_t root;   /* the span that has the two names below, or 0 for this one */
+    span_name type;
+    span_name endpoint;
 } span_record;
 
 typedef struct {

@@ -354,6 +354,11 @@ bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, 
     return true;
 }
 
+uint64_t string_cached_hash(snapshot *snap, uintptr_t object)
+{
+    return snapshot_word(snap, object, offsetof(PyASCIIObject, hash));
+}
+
 size_t string_to_utf8(PyObject *string, char *out, size_t capacity)
 {
     return string_encode(PyUnicode_DATA(string), PyUnicode_KIND(string),

@@ -57,6 +57,9 @@ bool int_value(snapshot *snap, uintptr_t object, uint64_t *value);
  * not fit in `capacity` bytes (at least 8) is truncated and ends in "...". */
 bool string_value(snapshot *snap, uintptr_t object, char *out, size_t capacity, size_t *size);
 
+/* The hash that a str has kept, if it has been hashed. */
+uint64_t string_cached_hash(snapshot *snap, uintptr_t object);
+
 /* Like string_value(), and returns the size. */
 size_t string_to_utf8(struct _object *string, char *out, size_t capacity);
 

@@ -13,18 +13,19 @@
  * It is saved up and done in bursts, as a cold cache costs more than the reads. */
 typedef struct task_budget {
     int64_t active_work, idle_work; /* for each tick */
+    size_t idle_pages;              /* likewise, at least */
     size_t reads, rechecks;         /* for each visit */
 } task_budget;
 
-static const task_budget USUAL_BUDGET = {150, 50, 96, 16};
-static const task_budget THOROUGH_BUDGET = {1600, 800, 256, 64};
+static const task_budget USUAL_BUDGET = {150, 50, 4, 96, 16};
+static const task_budget THOROUGH_BUDGET = {1600, 800, 16, 256, 64};
 
 enum {
     ALWAYS_ACTIVE = 16,    /* so few cost no more to read than to set apart */
     READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
     READS_AT_CLOSING = 8192,
-    IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
-    LEAST_IDLE_PAGES = 16, /* for each tick */
+    IDLE_MOVED_READS = 32,   /* at each tick, whatever the debt */
+    LEAST_WAKING_PAGES = 32, /* for each tick */
     MOST_IDLE_PAGES = 256,
     SMOOTHED_TICKS = 32,
 };
@@ -172,7 +173,7 @@ static void sort_page(task_table *table, const tick_state *tick, task_pages *fro
             promote(table, tick, t);
             leaves = task_pages_add(&table->active, t, table->active_seen_at);
         } else if (!leaves && from == &table->active && !t->has_moved &&
-                   from->task_count > ALWAYS_ACTIVE &&
+                   from->task_count + table->idle.task_count > ALWAYS_ACTIVE &&
                    tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS) {
             demote(tick, t);
             leaves = task_pages_add(&table->idle, t, tick->now);
@@ -225,7 +226,7 @@ static size_t idle_pages_due(const task_table *table, const tick_state *tick)
     bool are_waking = tick->now.ns - table->woken_at_ns < IDLE_ROUND_NS;
     size_t round_ns = are_waking ? WAKING_ROUND_NS : IDLE_ROUND_NS;
     size_t due = page_count(&table->idle) * (size_t)tick->period_ns / round_ns;
-    size_t least = are_waking ? 2 * LEAST_IDLE_PAGES : LEAST_IDLE_PAGES;
+    size_t least = are_waking ? LEAST_WAKING_PAGES : table->budget->idle_pages;
     return due < least ? least : due > MOST_IDLE_PAGES ? MOST_IDLE_PAGES : due;
 }
 

@@ -110,7 +110,6 @@ async def serve_until_thinned(stats):
     so one request of each holds the thread until it is seen.
     """
     numbers, cpu_before = itertools.count(1), time.thread_time_ns()
-    routes = {}  # as a framework's do, their names outlive the requests
 
     async def ticks(count):
         goal = stats()["ticks"] + count
@@ -121,7 +120,7 @@ async def serve_until_thinned(stats):
         number = next(numbers)
         asyncio.current_task().set_name(f"{number:0250}")
         span = _native.Span(number, number, number, None, None)
-        span.describe("web", routes.setdefault(endpoint, f"GET {endpoint}"))
+        span.describe("web", f"GET {endpoint}")
         _native.SPAN.set(span)
         with labels(endpoint=endpoint):
             await work()
