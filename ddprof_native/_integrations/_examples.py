@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def learn(name: str, examples: "dict[str, object]") -> None:
     """Raises RuntimeError if the library is not laid out as we expect."""
-    if missing := _native.learn_layout(name, {"functions": [], "groups": []} | examples):
+    nothing: dict[str, object] = {"functions": [], "groups": [], "wrappers": []}
+    if missing := _native.learn_layout(name, nothing | examples):
         raise RuntimeError(f"cannot find {missing}")
 
 

@@ -4,10 +4,9 @@
 #include "base/log.h"
 #include "events/cpu_events.h"
 #include "interp/gc_watch.h"
-#include "interp/greenlet/greenlet_probe.h"
+#include "interp/libraries.h"
 #include "interp/module_slots.h"
 #include "interp/self_check.h"
-#include "interp/tasks/task_libraries.h"
 #include "interp/thread_names.h"
 #include "os/error.h"
 #include "profile/sample_types.h"
@@ -95,25 +94,7 @@ static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *argument
 
 static PyObject *learn_layout(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    static const struct {
-        const char *name;
-        learner function;
-    } learners[] = {
-        {"asyncio", learn_asyncio_from}, {"trio", learn_trio_from},
-        {"library", learn_library_from}, {"greenlet", greenlet_layout_learn},
-        {"hubs", greenlet_hubs_learn},
-    };
-    const char *name;
-    PyObject *dict;
-    if (!PyArg_ParseTuple(arguments, "sO!", &name, &PyDict_Type, &dict)) {
-        return NULL;
-    }
-    for (size_t i = 0; i < sizeof learners / sizeof *learners; i++) {
-        if (strcmp(learners[i].name, name) == 0) {
-            return learn(learners[i].function, dict);
-        }
-    }
-    return PyErr_Format(PyExc_ValueError, "no layout is named %s", name);
+    return learn(library_layout_learn, arguments);
 }
 
 static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,

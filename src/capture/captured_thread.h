@@ -11,7 +11,8 @@
 /* What one capture of a thread leaves for the next. All zeros at first. */
 typedef struct {
     read_plan plan;
-    size_t loop_base; /* for a loop written in C, which has no frame to recognise it by */
+    uintptr_t python_loop; /* the last loop that was seen to have frames of its own */
+    size_t loop_base;      /* for a loop written in C, which has no frame to recognise it by */
     uint64_t loop_base_hash;
     compiled_loop_state steps;
 } capture_hints;
@@ -30,7 +31,7 @@ typedef struct {
     running_greenlets greenlets;
     uintptr_t loop; /* asyncio's, or Trio's runner */
     bool is_trio;
-    bool is_outside_loop; /* in a greenlet that does not stand on the loop's frames */
+    bool is_outside_loop; /* the stack lacks the loop's frames, as in another greenlet */
     size_t loop_base;     /* how many frames, from the root, reach the one that entered the loop */
     loop_step step;
     const task_node *task;

@@ -40,8 +40,15 @@ static void find_loop_base(capture_hints *hints, thread_capture *capture, bool m
          */
         capture->task_depth = index < capture->task_depth ? 0 : capture->task_depth;
         capture->loop_base = stack->depth - index;
+        hints->python_loop = capture->loop;
         return;
     }
+    /* The copy was cut short, or the loop is just starting or stopping. */
+    if (hints->python_loop == capture->loop && capture->task_depth == 0) {
+        capture->is_outside_loop = true;
+        return;
+    }
+    hints->python_loop = 0;
     if (hints->loop_base == 0 || hints->loop_base > under_task ||
         hash_root_frames(stack, hints->loop_base) != hints->loop_base_hash) {
         if (may_be_outside) {

@@ -54,9 +54,3 @@ object_member member_of(examples *from, PyObject *pair)
     Py_XDECREF(descriptor);
     return member;
 }
-
-const char *examples_finish(const examples *from)
-{
-    PyErr_Clear();
-    return from->missing;
-}

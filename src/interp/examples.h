@@ -23,6 +23,3 @@ uintptr_t retain(struct _object *object);
 
 /* From a pair of a class and the name of an attribute of its instances. */
 object_member member_of(examples *from, struct _object *pair);
-
-/* Forgets any exception, and returns what was missing or else NULL. */
-const char *examples_finish(const examples *from);

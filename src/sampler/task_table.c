@@ -197,6 +197,10 @@ static void pause_active(task_table *table, const tick_state *tick, int64_t work
 static void visit_active(task_table *table, tick_state *tick, bool closing)
 {
     task_visitor *visitor = &table->visitor;
+    if (page_count(&table->active) == 0) {
+        pause_active(table, tick, 0);
+        return;
+    }
     if (table->active_debt > 0 && !closing) {
         return;
     }
@@ -239,6 +243,9 @@ static void visit_idle(task_table *table, tick_state *tick, bool closing)
         table->idle_turn = 0;
     }
     size_t left = page_count(&table->idle) - table->idle_turn;
+    if (left == 0) {
+        return;
+    }
     size_t due = closing ? left : idle_pages_due(table, tick);
     size_t reads = closing                 ? READS_AT_CLOSING
                    : table->idle_debt == 0 ? table->budget->reads / 2

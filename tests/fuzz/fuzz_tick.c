@@ -4,7 +4,7 @@
 #include "os/clock.h"
 #include "sampler/sampler.h"
 
-const size_t least_found = 10; /* two ticks of one thread and four leaves */
+const size_t least_found = 20; /* two ticks of three threads and seven leaves */
 
 size_t read_world(void)
 {

@@ -3,8 +3,8 @@
 #include "world.h"
 
 #include "address_space.h"
+#include "interp/libraries.h"
 #include "interp/self_check.h"
-#include "interp/tasks/task_libraries.h"
 #include "interp/thread_names.h"
 
 fuzz_world world;
@@ -32,7 +32,7 @@ void check_text(text string)
 static PyObject *learn_layout(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     snapshot_reset(world.snap, false);
-    return Py_BuildValue("z", learn_asyncio_from(world.snap, PyTuple_GET_ITEM(arguments, 1)));
+    return Py_BuildValue("z", library_layout_learn(world.snap, arguments));
 }
 
 static PyObject *learn_threading(PyObject *Py_UNUSED(module), PyObject *const *arguments,

@@ -9,6 +9,9 @@ import time
 import types
 
 import fuzzer
+import gevent
+import greenlet
+import trio
 
 FOREVER = 1e6
 
@@ -91,6 +94,23 @@ async def main(parked):
     await group(gather(), wait_for(), wait(shared), wait(shared), run(parked))
 
 
+def in_greenlets(parked):
+    def stop():
+        parked.set()
+        time.sleep(FOREVER)
+
+    gevent.spawn(lambda: next(gevent.sleep(FOREVER) for _ in "1"))
+    gevent.spawn(lambda: greenlet.greenlet(stop).switch()).join()
+
+
+async def in_trio(parked):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.sleep_forever)
+        await trio.sleep(0.01)
+        parked.set()
+        time.sleep(FOREVER)
+
+
 def objects():
     materialised, error = Plain(), Error()
     vars(materialised)[1] = error._name = "in a dictionary"
@@ -107,12 +127,15 @@ def objects():
 
 
 def build():
-    from ddprof_native._integrations import _asyncio, _examples, _threading
+    from ddprof_native._integrations import _asyncio, _examples, _greenlet, _threading, _trio
 
     gc.disable()
     _examples._native = _threading._native = fuzzer
     _asyncio.attach(asyncio)
     _threading.attach(threading)
+    _greenlet.attach(greenlet)
+    _greenlet.attach_gevent(gevent.hub)
+    _trio._learn(trio)
     descend.__code__ = descend.__code__.replace(co_stacksize=500)
 
     kinds = [str, int, bytes, tuple, list, set, dict, type, functools.partial]
@@ -122,6 +145,11 @@ def build():
         fuzzer.add_landmark(landmark)
     for specimen in objects():
         fuzzer.add_object(specimen)
+
+    for target in in_greenlets, functools.partial(trio.run, in_trio):
+        parked = threading.Event()
+        threading.Thread(target=target, args=(parked,), daemon=True).start()
+        assert parked.wait(60)
 
     parked = threading.Event()
     thread = threading.Thread(target=asyncio.run, args=(main(parked),), daemon=True)

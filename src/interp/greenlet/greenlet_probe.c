@@ -99,54 +99,48 @@ static size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
-const char *greenlet_layout_learn(snapshot *snap, PyObject *dict)
+void greenlet_layout_learn(examples *from, snapshot *snap)
 {
-    examples from = {.dict = dict};
-    PyObject *probe = example(&from, "greenlet");
+    PyObject *probe = example(from, "greenlet");
     uintptr_t state = snapshot_word(snap, ADDRESS(probe), STATE_OFFSET);
-    uintptr_t main_state = snapshot_word(snap, ADDRESS(example(&from, "main")), STATE_OFFSET);
+    uintptr_t main_state = snapshot_word(snap, ADDRESS(example(from, "main")), STATE_OFFSET);
     greenlet_layout found = {
         .state = STATE_OFFSET,
         .vtable = snapshot_word(snap, state, 0),
         .main_vtable = snapshot_word(snap, main_state, 0),
-        .object = offset_of(&from, snap, state, "greenlet"),
-        .main_object = offset_of(&from, snap, main_state, "main"),
-        .context = offset_of(&from, snap, state, "context"),
-        .top_frame = offset_of(&from, snap, state, "frame"),
-        .parent = offset_of(&from, snap, state, "parent"),
-        .main_thread = thread_offset(&from, snap, main_state),
+        .object = offset_of(from, snap, state, "greenlet"),
+        .main_object = offset_of(from, snap, main_state, "main"),
+        .context = offset_of(from, snap, state, "context"),
+        .top_frame = offset_of(from, snap, state, "frame"),
+        .parent = offset_of(from, snap, state, "parent"),
+        .main_thread = thread_offset(from, snap, main_state),
     };
     found.bytes = larger(larger(found.object, found.main_object),
                          larger(found.parent, larger(found.context, found.top_frame))) +
                   WORD_BYTES;
-    greenlet_layout *learnt = from.missing == NULL ? private_malloc(sizeof *learnt) : NULL;
-    if (expect(&from, learnt != NULL, "memory")) {
+    greenlet_layout *learnt = from->missing == NULL ? private_malloc(sizeof *learnt) : NULL;
+    if (expect(from, learnt != NULL, "memory")) {
         found.type = retain((PyObject *)Py_TYPE(probe));
         *learnt = found;
         learnt_greenlet = learnt;
         note_own_thread(ADDRESS(probe), false);
         births_watch_c_class((PyObject *)Py_TYPE(probe), KIND_GREENLET, note_birth);
     }
-    return examples_finish(&from);
 }
 
-const char *greenlet_hubs_learn(snapshot *snap, PyObject *dict)
+void greenlet_hubs_learn(examples *from)
 {
-    (void)snap;
-    examples from = {.dict = dict};
     const greenlet_layout *offsets = learnt_greenlet;
-    if (!expect(&from, offsets != NULL, "greenlet's layout")) {
-        return examples_finish(&from);
+    if (!expect(from, offsets != NULL, "greenlet's layout")) {
+        return;
     }
-    known_code_learn(&from);
-    if (PyType_Check(example(&from, "hub_type"))) {
-        hub_type = retain(example(&from, "hub_type"));
+    if (PyType_Check(example(from, "hub_type"))) {
+        hub_type = retain(example(from, "hub_type"));
     }
-    if (type_in_place_derives_from(Py_TYPE(example(&from, "hub")), offsets->type)) {
-        note_own_thread(ADDRESS(example(&from, "hub")), true);
+    if (type_in_place_derives_from(Py_TYPE(example(from, "hub")), offsets->type)) {
+        note_own_thread(ADDRESS(example(from, "hub")), true);
     }
     has_hubs = true;
-    return examples_finish(&from);
 }
 
 typedef struct {

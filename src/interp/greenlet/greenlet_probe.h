@@ -12,9 +12,8 @@
 #include "base/buffer.h"
 #include "interp/examples.h"
 
-/* Both return NULL, or the name of what they could not find. */
-const char *greenlet_layout_learn(snapshot *snap, struct _object *dict);
-const char *greenlet_hubs_learn(snapshot *snap, struct _object *dict);
+void greenlet_layout_learn(examples *from, snapshot *snap);
+void greenlet_hubs_learn(examples *from);
 
 /* Appends the task_ref of every greenlet, if a library with hubs has been imported. greenlet keeps
  * no list, so this goes through the whole heap. */
