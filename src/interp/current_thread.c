@@ -36,7 +36,7 @@ uintptr_t current_frame_address(void)
     return ADDRESS(thread_top_frame(PyThreadState_Get()));
 }
 
-/* A borrowed reference, here and below: a task cannot end while its thread is in this call. */
+/* A borrowed reference: a task cannot end while its thread is in this call. */
 static PyObject *asyncio_task(const asyncio_layout *asyncio)
 {
     PyObject *task =
@@ -51,14 +51,6 @@ static PyObject *asyncio_task(const asyncio_layout *asyncio)
     return task;
 }
 
-static PyObject *trio_task(const trio_layout *trio)
-{
-    PyObject *task = PyObject_GetAttrString(trio->run_context, "task");
-    bool is_task = task != NULL && ADDRESS(Py_TYPE(task)) == trio->task_type;
-    Py_XDECREF(task);
-    return is_task ? task : NULL;
-}
-
 /* Takes over the reference to `name`, which may be NULL. */
 static void describe(current_task *out, PyObject *task, PyObject *coroutine, PyObject *name)
 {
@@ -68,6 +60,16 @@ static void describe(current_task *out, PyObject *task, PyObject *coroutine, PyO
                          ? string_to_utf8(name, out->name.bytes, sizeof out->name.bytes)
                          : 0;
     Py_XDECREF(name);
+}
+
+static void find_trio_task(const trio_layout *trio, current_task *out)
+{
+    PyObject *task = PyObject_GetAttrString(trio->run_context, "task");
+    if (task != NULL && ADDRESS(Py_TYPE(task)) == trio->task_type) {
+        describe(out, task, (PyObject *)word_at(task, trio->coroutine),
+                 Py_XNewRef((PyObject *)word_at(task, trio->name)));
+    }
+    Py_XDECREF(task);
 }
 
 /* It calls no method that a subclass could override: that would run application code in our hook.
@@ -89,9 +91,8 @@ bool current_task_find(current_task *out)
         describe(out, task, coroutine,
                  PyObject_GenericGetAttr(task, (PyObject *)asyncio->python.name.key.address));
         Py_XDECREF(coroutine);
-    } else if (trio != NULL && !PyErr_Occurred() && (task = trio_task(trio)) != NULL) {
-        describe(out, task, (PyObject *)word_at(task, trio->coroutine),
-                 Py_XNewRef((PyObject *)word_at(task, trio->name)));
+    } else if (trio != NULL && !PyErr_Occurred()) {
+        find_trio_task(trio, out);
     }
     PyErr_Clear();
     return out->address != 0;

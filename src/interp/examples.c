@@ -4,14 +4,6 @@
 
 #include <structmember.h>
 
-bool expect(examples *from, bool condition, const char *what)
-{
-    if (!condition && from->missing == NULL) {
-        from->missing = what;
-    }
-    return condition;
-}
-
 PyObject *example(examples *from, const char *name)
 {
     PyObject *object = PyDict_GetItemString(from->dict, name);

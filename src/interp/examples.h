@@ -9,7 +9,14 @@ typedef struct {
     const char *missing; /* the first thing that was not found */
 } examples;
 
-bool expect(examples *from, bool condition, const char *what); /* returns `condition` */
+/* Returns `condition`. */
+static inline bool expect(examples *from, bool condition, const char *what)
+{
+    if (!condition && from->missing == NULL) {
+        from->missing = what;
+    }
+    return condition;
+}
 
 /* A borrowed reference, or None. */
 struct _object *example(examples *from, const char *name);

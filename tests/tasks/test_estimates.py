@@ -192,7 +192,8 @@ def test_the_classes_whose_instances_are_noted_behave_as_before():
             class Late(asyncio.Task):
                 def __new__(cls, *args):
                     return super().__new__(cls)
-            assert await Late(asyncio.sleep(0, 1)) == await asyncio.tasks._PyTask(asyncio.sleep(0, 1))
+            for kind in Late, asyncio.tasks._PyTask:
+                assert await kind(asyncio.sleep(0, 7)) == 7
 
         def describe():
             kinds = asyncio.Task, asyncio.tasks._PyTask, greenlet.greenlet, trio.lowlevel.Task

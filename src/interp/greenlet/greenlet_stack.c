@@ -60,9 +60,9 @@ static bool insert_driven(snapshot *snap, code_cache *codes, py_stack *stack)
         }
         /* Three reversals move the new frames from the end to their place. */
         stack_frame *frames = stack->frames;
-        reverse(&frames[i - 1], &frames[depth]);
-        reverse(&frames[depth], &frames[stack->depth]);
-        reverse(&frames[i - 1], &frames[stack->depth]);
+        reverse(&frames[i - 1], frames + depth);
+        reverse(frames + depth, frames + stack->depth);
+        reverse(&frames[i - 1], frames + stack->depth);
     }
     return true;
 }
