@@ -6,6 +6,7 @@
 #include "interp/greenlet/greenlet_probe.h"
 #include "os/clock.h"
 #include "profile/window_import.h"
+#include "sampler/task_change.h"
 
 #include <math.h>
 
@@ -90,7 +91,7 @@ static void add_births(task_table *table, tick_state *tick)
             task_page *page;
             sampled_task *earlier = task_pages_find(sets[i], task, &page);
             if (earlier != NULL) {
-                task_visit_end(&table->visitor, tick, earlier, page, sets[i] == &table->idle);
+                task_change_end(&table->visitor, tick, earlier, page, sets[i] == &table->idle);
                 task_pages_remove(sets[i], page, earlier);
             }
         }

@@ -1,0 +1,108 @@
+#include "sampler/task_change.h"
+
+#include "os/clock.h"
+
+task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
+{
+    task_change c = {.task = t, .seen_at = later_of(page->seen_at, t->moved_at)};
+    elapsed gap = time_between(c.seen_at, now);
+    int64_t ticks = is_idle ? gap.tick / 2 : 0;
+    c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
+    c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
+    return c;
+}
+
+/* Charges what the task was doing up to its change. */
+static void end_state(task_visitor *visitor, tick_state *tick, const task_change *c, bool is_gone)
+{
+    sampled_task *t = c->task;
+    if (!t->is_newborn) {
+        if (t->state.found == FOUND_NOT_READ) {
+            visitor->lost = time_add(visitor->lost, time_between(t->charged_until, c->changed_at));
+        }
+        sampled_task_charge(t, tick, c->seen_at);
+        sampled_task_estimate(t, tick, c->changed_at,
+                              LABELS_WITHOUT_SPAN | (is_gone ? LABELS_WITHOUT_TASK : 0));
+    }
+    t->state = (task_state){.found = is_gone ? FOUND_GONE : FOUND_NOT_READ};
+}
+
+void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
+                     const task_page *page, bool is_idle)
+{
+    task_change c = task_change_of(t, page, is_idle, tick->now);
+    end_state(visitor, tick, &c, true);
+}
+
+/* An idle task that has moved becomes active. This visit also stands for half of the time to the
+ * next, as it would have done; otherwise brief wakes would get half of their due. Returns that
+ * time, which the caller charges. */
+static elapsed note_move(const visit *v, const task_change *c)
+{
+    sampled_task *t = c->task;
+    t->moved_at = v->tick->now;
+    t->has_woken = true;
+    if (c->before.tick > 0 && c->before.tick <= UINT16_MAX) {
+        t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
+        t->overlap_ticks = (uint16_t)c->before.tick;
+    }
+    return v->plan->is_closing ? (elapsed){0} : time_between(c->seen_at, c->changed_at);
+}
+
+void task_change_apply(const visit *v, const task_change *c, const task_reading *reading)
+{
+    sampled_task *t = c->task;
+    tick_state *tick = v->tick;
+    const task_state *state = &reading->state;
+    bool is_same = t->state.found == state->found && t->state.stack == state->stack &&
+                   t->state.labels == state->labels;
+    bool is_first = t->state.found == FOUND_NOT_READ && !t->has_moved && state->found != FOUND_GONE;
+    if (is_first) {
+        t->state = *state;
+    } else if (!is_same) {
+        /* A new name may be that of a task which has just been born at this address. */
+        bool has_new_name = t->state.name != 0 && state->name != t->state.name;
+        bool has_new_span = state->span != 0 && state->span != t->state.span && !t->is_newborn;
+        end_state(v->visitor, tick, c, state->found == FOUND_GONE);
+        t->state = *state;
+        if (has_new_name || has_new_span) {
+            sampled_task_estimate(t, tick, tick->previous,
+                                  LABELS_WITHOUT_SPAN | (has_new_name ? LABELS_WITHOUT_TASK : 0));
+        }
+    }
+    t->is_nameless = reading->is_nameless;
+    if (t->has_moved) {
+        elapsed ahead = note_move(v, c);
+        task_state_estimate(state, tick, time_add(c->before, ahead));
+        if (ahead.tick > 0) {
+            sampled_task_charge(t, tick, tick->now);
+            t->charged_until = time_add(t->charged_until, ahead);
+        }
+    }
+    t->read_at = (uint32_t)tick->now.tick;
+    t->is_unsteady = reading->is_unsteady;
+    t->has_moved = t->is_newborn = t->is_joining = t->was_torn = false;
+}
+
+void task_change_postpone(const visit *v, const task_change *c)
+{
+    if (c->task->state.span != 0 && c->seen_at.tick < v->tick->previous.tick) {
+        sampled_task_charge(c->task, v->tick, c->seen_at);
+        sampled_task_estimate(c->task, v->tick, v->tick->now, LABELS_WITHOUT_SPAN);
+    }
+}
+
+elapsed task_change_pass_on(const visit *v, const task_change *c)
+{
+    sampled_task *t = c->task;
+    elapsed ahead = {0};
+    if (t->has_moved) {
+        end_state(v->visitor, v->tick, c, false);
+        ahead = note_move(v, c);
+    }
+    moment until = time_add(v->tick->now, ahead);
+    elapsed owed = time_add(c->before, time_between(t->charged_until, until));
+    t->charged_until = later_of(until, t->charged_until);
+    t->has_moved = t->is_newborn = t->is_joining = false;
+    return owed;
+}

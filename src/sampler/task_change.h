@@ -1,0 +1,28 @@
+/* task_change.h: divides the time since a task was last seen between its old state and its new. */
+#pragma once
+
+#include "sampler/task_visitor.h"
+
+typedef struct {
+    sampled_task *task;
+    moment seen_at;    /* until when it is known to have been as we have it */
+    moment changed_at; /* from when it is taken to be as it is now */
+    elapsed before;    /* the part of an active visit's time before the task was active, or alive */
+} task_change;
+
+/* Call before the page counts as seen at `now`. */
+task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now);
+
+/* For a task that has been read, or that needs no read. */
+void task_change_apply(const visit *v, const task_change *c, const task_reading *reading);
+
+/* For a task that is running, or was torn. Its last state stands for the time since, though the
+ * span may be long over. */
+void task_change_postpone(const visit *v, const task_change *c);
+
+/* For a task that is not read. Returns the time that others must stand for. */
+elapsed task_change_pass_on(const visit *v, const task_change *c);
+
+/* For a task at whose address another has been born. */
+void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
+                     const task_page *page, bool is_idle);

@@ -1,0 +1,113 @@
+#include "sampler/task_probes.h"
+
+#include "base/hash.h"
+#include "interp/tasks/task_kinds.h"
+#include "sampler/task_change.h"
+
+enum {
+    PAGES_PER_FETCH = 32
+};
+
+static void probe_task(const visit *v, task_page *page, sampled_task *t, const void *copy)
+{
+    task_reader *reader = &v->visitor->reader;
+    uint64_t failures = snapshot_failures(reader->reader->snap);
+    task_probe probe = task_probe_of(reader->reader->snap, reader->reader->asyncio, t->ref, copy);
+    if (snapshot_failures(reader->reader->snap) != failures) {
+        t->has_moved = page->has_moved = true;
+        return;
+    }
+    const task_loop *loop =
+        probe.finding == PROBE_WAITING ? task_loops_get(&reader->loops, probe.loop) : NULL;
+    uint32_t fingerprint =
+        loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
+    t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
+                    probe.finding == PROBE_GONE || t->is_unsteady;
+    t->fingerprint = fingerprint;
+    page->has_moved |= t->has_moved;
+    bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
+    if (needs_no_read && t->has_moved && !is_charged(v, t)) {
+        task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
+        task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
+        task_change_apply(v, &c, &(task_reading){.state.found = found});
+    }
+}
+
+static void find_range(task_page *page, const asyncio_layout *asyncio)
+{
+    uintptr_t end = 0;
+    page->start = UINTPTR_MAX;
+    for (size_t i = 0; i < page->count; i++) {
+        uintptr_t address = ref_address(page->tasks[i].ref);
+        uintptr_t after = address + task_probe_bytes(asyncio, ref_kind(page->tasks[i].ref));
+        page->start = address < page->start ? address : page->start;
+        end = after > end ? after : end;
+    }
+    page->size = (uint32_t)(end - page->start);
+}
+
+/* Fletcher's, which is several times as fast as a hash. */
+static uint32_t checksum_of(const uint64_t *words, size_t count, uint64_t seed)
+{
+    uint64_t sum = 0;
+    uint64_t sum_of_sums = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += words[i];
+        sum_of_sums += sum;
+    }
+    return (uint32_t)hash_mix(hash_mix(seed, sum), sum_of_sums) | 1;
+}
+
+static bool may_have_changed(const visit *v, const task_page *page)
+{
+    return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
+}
+
+/* Most idle pages are as they were to the last byte, and then their tasks need not be touched. */
+static void probe_page(const visit *v, task_page *page)
+{
+    const task_reader *reader = &v->visitor->reader;
+    const char *copy = snapshot_get(reader->reader->snap, page->start, page->size, 0);
+    uint32_t before = page->checksum;
+    page->checksum =
+        copy != NULL && v->plan->is_idle
+            ? checksum_of((const void *)copy, page->size / sizeof(uint64_t), reader->loops.stamp)
+            : 0;
+    for (size_t i = 0; (before == 0 || page->checksum != before) && i < page->count; i++) {
+        sampled_task *t = &page->tasks[i];
+        size_t offset = ref_address(t->ref) - page->start;
+        /* Its library may have been learnt, or learnt again, since the range was found. */
+        bool is_in_copy =
+            copy != NULL &&
+            offset + task_probe_bytes(reader->reader->asyncio, ref_kind(t->ref)) <= page->size;
+        probe_task(v, page, t, is_in_copy ? copy + offset : NULL);
+    }
+}
+
+static void probe_pages(const visit *v, task_page **pages, size_t count)
+{
+    stack_reader *reader = v->visitor->reader.reader;
+    snapshot_reset(reader->snap, false);
+    for (size_t i = 0; i < count; i++) {
+        if (may_have_changed(v, pages[i])) {
+            if (pages[i]->start == 0) {
+                find_range(pages[i], reader->asyncio);
+            }
+            snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (may_have_changed(v, pages[i])) {
+            pages[i]->is_unread = true;
+            probe_page(v, pages[i]);
+        }
+    }
+}
+
+void task_probes_take(const visit *v)
+{
+    for (size_t at = 0; at < v->plan->page_count; at += PAGES_PER_FETCH) {
+        size_t left = v->plan->page_count - at;
+        probe_pages(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
+    }
+}

@@ -1,0 +1,57 @@
+/* task_visitor.h: what the steps of a visit share. task_visit.h has the contract. */
+#pragma once
+
+#include "sampler/task_batch.h"
+#include "sampler/task_pages.h"
+
+enum {
+    MAX_NAMED_TASKS = 32768,
+    STAND_INS = 64,
+};
+
+/* Each list is sampled by itself, so that a crowd in one cannot hide the few in another. */
+typedef enum {
+    LIST_YOUNG,
+    LIST_MOVED,
+    LIST_MOVED_UNREAD,
+    LIST_UNREAD,
+    LIST_STALE,
+    LISTS
+} read_list;
+
+typedef struct {
+    task_reader reader;
+    int64_t changed_at; /* the last tick at which any task may have changed */
+    size_t named;       /* in this window */
+    uint64_t random;
+
+    buffer lists[LISTS]; /* of candidates for a read */
+    buffer states;       /* of task_state: those that stand for others */
+
+    /* The time of tasks that moved or ended before they were read, and some of their kind. */
+    elapsed lost;
+    task_state stand_ins[STAND_INS];
+    size_t stand_ins_seen;
+} task_visitor;
+
+typedef struct {
+    task_page **pages;
+    size_t page_count;
+    /* Idle tasks are visited rarely, so a change is taken to have come half way between two visits.
+     * For active ones a visit stands for all the time since the last. */
+    bool is_idle;
+    bool is_closing;                           /* no time may be left for later */
+    size_t moved_reads, first_reads, rechecks; /* at most, from each list */
+} visit_plan;
+
+typedef struct {
+    task_visitor *visitor;
+    tick_state *tick;
+    const visit_plan *plan;
+} visit;
+
+/* Its time at this tick is in its thread's sample, or in an estimate. */
+static inline bool is_charged(const visit *v, const sampled_task *t)
+{
+    return t->is_running || t->charged_until.tick >= v->tick->now.tick;
+}
