@@ -27,7 +27,8 @@ def attach(module: "Any") -> None:
         example.switch()
         fields = {"frame": example.gr_frame, "context": example.gr_context}
         greenlets = {"greenlet": example, "parent": example.parent}
-        learn("greenlet", fields | greenlets | {"main": main, "current": current})
+        thread = {"main": main, "current": current, "get_current": module.getcurrent}
+        learn("greenlet", fields | greenlets | thread)
     finally:
         example.parent = current
         example.switch()

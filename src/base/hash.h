@@ -30,6 +30,19 @@ static inline uint64_t hash_bytes(const void *bytes, size_t size)
     return hash_mix(hash, word);
 }
 
+/* Fletcher's, which is several times as fast as that. `bytes` is aligned for whole words. */
+static inline uint64_t checksum_words(const void *bytes, size_t size)
+{
+    const uint64_t *words = bytes;
+    uint64_t sum = 0;
+    uint64_t sum_of_sums = 0;
+    for (size_t i = 0; i < size / sizeof *words; i++) {
+        sum += words[i];
+        sum_of_sums += sum;
+    }
+    return hash_mix(hash_mix(0, sum), sum_of_sums);
+}
+
 /* For jitter. rand() would disturb the application's sequence. Any state is a good seed. */
 static inline uint64_t random_next(uint64_t *state)
 {

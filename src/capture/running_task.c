@@ -4,10 +4,10 @@
 #include "interp/tasks/task_kinds.h"
 #include "interp/trio/trio_tasks.h"
 
-bool capture_greenlets(stack_reader *reader, snapshot *snap, thread_capture *capture)
+bool capture_greenlets(stack_reader *reader, thread_capture *capture)
 {
-    return greenlet_stack_complete(snap, reader->codes, &capture->thread, reader->stack_storage,
-                                   &capture->greenlets);
+    return greenlet_stack_complete(reader->snap, reader->codes, &capture->thread,
+                                   reader->stack_storage, &capture->greenlets);
 }
 
 static uint64_t hash_root_frames(const py_stack *stack, size_t count)

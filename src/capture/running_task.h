@@ -7,7 +7,7 @@
 
 /* Call first, with `thread` and `stack` set; the stack is the reader's own. False if the thread
  * switched greenlets meanwhile. */
-bool capture_greenlets(stack_reader *reader, snapshot *snap, thread_capture *capture);
+bool capture_greenlets(stack_reader *reader, thread_capture *capture);
 
 /* Fills in the loop and the task. Returns 0, or a fingerprint of the mismatch if a coroutine is
  * running that is not the current task's. */

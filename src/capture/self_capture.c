@@ -126,22 +126,22 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
 {
     stack_reader *reader = &c->reader;
     snapshot *own = reader->spare_snap;
-    if (capture->stack->depth > 0) {
-        capture_greenlets(reader, own, capture);
-    }
-    read_job_and_flags(own, capture);
-    if (capture->thread.context == 0 && capture->greenlets.scheduled == 0) {
-        return;
-    }
+    const thread_state *thread = &capture->thread;
     /* A context's variables are in an immutable tree, so they can be read in place. Tasks cannot:
-     * we may be inside the realloc() of a list of callbacks that still points at its old block. */
-    bool is_in_step =
-        capture->greenlets.scheduled != 0 || current_context_is_entered(own, &capture->thread);
-    bool needs_copies = is_in_step || !self.holds_gil;
+     * we may be inside the realloc() of a list of callbacks that still points at its old block.
+     * Nor can greenlets, as a hub may have been freed. */
+    bool uses_greenlets =
+        capture->stack->depth > 0 && greenlet_threads_find(thread->ident, thread->id).main != 0;
+    bool is_in_step = thread->context != 0 && current_context_is_entered(own, thread);
+    bool needs_copies = uses_greenlets || is_in_step || (thread->context != 0 && !self.holds_gil);
     if (needs_copies) {
         snapshot_replay(reader->snap, &c->hints.plan);
     }
-    if (is_in_step) {
+    if (uses_greenlets) {
+        capture_greenlets(reader, capture);
+    }
+    read_job_and_flags(own, capture);
+    if (is_in_step || capture->greenlets.scheduled != 0) {
         reader->asyncio = learnt_asyncio;
         capture_running_task(reader, &c->hints, capture);
     }
@@ -207,7 +207,7 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
     if (!stopped_stack_read(snap, reader->codes, &capture->thread, reader->stack_storage)) {
         return false;
     }
-    capture_greenlets(reader, snap, capture);
+    capture_greenlets(reader, capture);
     at->job = read_job_and_flags(snap, capture);
     reader->asyncio = learnt_asyncio;
     if (capture->thread.context != 0 || capture->greenlets.scheduled != 0) {

@@ -107,7 +107,7 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
         }
         /* Near the limit, a true stack is worth having even without its parents or its task. */
         bool is_last_chance = retry_is_nearly_exhausted(retry);
-        if ((!capture_greenlets(reader, reader->snap, out) && !is_last_chance) ||
+        if ((!capture_greenlets(reader, out) && !is_last_chance) ||
             !find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
             continue;
         }

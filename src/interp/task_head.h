@@ -39,6 +39,7 @@ typedef struct {
     bool is_pending;
     bool is_task;
     uintptr_t waiter;    /* for a greenlet, its innermost frame object */
+    uintptr_t innermost; /* and that object's frame */
     uintptr_t coroutine; /* 0 in a task that is still being made */
     uintptr_t name;
     uintptr_t context;

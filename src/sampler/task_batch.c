@@ -1,6 +1,7 @@
 #include "sampler/task_batch.h"
 
 #include "base/hash.h"
+#include "interp/greenlet/greenlets.h"
 
 enum {
     FEW_TASKS = 4,
@@ -18,6 +19,7 @@ static void fetch_contexts(snapshot *snap, const task_node *const *nodes, size_t
             request_context unused;
             if (nodes[i]->status == TASK_SUSPENDED && task_is_leaf(nodes[i])) {
                 request_context_read(snap, nodes[i]->head.context, &unused);
+                greenlet_frames_checksum(snap, nodes[i]->head.innermost);
             }
         }
     } while (snapshot_deferrals(snap) != deferrals);
@@ -50,6 +52,10 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
 {
     const task_loop *loop = task_loops_get(&tasks->loops, task->head.loop);
     reading->is_torn = !is_final(task, stays);
+    reading->frames_checksum =
+        task->status == TASK_SUSPENDED
+            ? greenlet_frames_checksum(tasks->reader->snap, task->head.innermost)
+            : 0;
     /* A job can start, or call async_to_sync() in a program that uses that. */
     reading->is_unsteady =
         task->awaited.kind == AWAITS_QUEUED_JOB ||

@@ -22,7 +22,8 @@ typedef struct {
     bool was_torn; /* at its last read */
 
     bool is_torn;
-    bool is_unsteady; /* its state can change with no step of its own */
+    bool is_unsteady;         /* its state can change with no step of its own */
+    uint32_t frames_checksum; /* of a greenlet */
     task_state state;
 } task_reading;
 

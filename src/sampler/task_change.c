@@ -4,7 +4,10 @@
 
 task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
 {
-    task_change c = {.task = t, .seen_at = later_of(page->seen_at, t->moved_at)};
+    moment seen_at = t->has_moved_in_place ? page->frames_seen_at : page->seen_at;
+    task_change c = {.task = t,
+                     .frames_seen_at = page->frames_seen_at,
+                     .seen_at = later_of(seen_at, t->moved_at)};
     elapsed gap = time_between(c.seen_at, now);
     int64_t ticks = is_idle ? gap.tick / 2 : 0;
     c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
@@ -18,7 +21,8 @@ static void end_state(task_visitor *visitor, tick_state *tick, const task_change
     sampled_task *t = c->task;
     if (!t->is_newborn) {
         if (t->state.found == FOUND_NOT_READ) {
-            visitor->lost = time_add(visitor->lost, time_between(t->charged_until, c->changed_at));
+            elapsed *lost = &visitor->lost[t->has_had_turns].length;
+            *lost = time_add(*lost, time_between(t->charged_until, c->changed_at));
         }
         sampled_task_charge(t, tick, c->seen_at);
         sampled_task_estimate(t, tick, c->changed_at,
@@ -42,6 +46,8 @@ static elapsed note_move(const visit *v, const task_change *c)
     sampled_task *t = c->task;
     t->moved_at = v->tick->now;
     t->has_woken = true;
+    t->has_had_turns |= !t->is_newborn;
+    t->has_moved_in_place = false;
     if (c->before.tick > 0 && c->before.tick <= UINT16_MAX) {
         t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
         t->overlap_ticks = (uint16_t)c->before.tick;

@@ -17,7 +17,7 @@ sampled_task *task_pages_find(const task_pages *set, task_ref task, task_page **
     return NULL;
 }
 
-static task_page *add_page(task_pages *set, uintptr_t number, moment seen_at)
+static task_page *add_page(task_pages *set, uintptr_t number)
 {
     task_page *page = private_malloc(sizeof *page);
     if (page == NULL || !buffer_reserve(&set->pages, sizeof(task_page *)) ||
@@ -25,7 +25,7 @@ static task_page *add_page(task_pages *set, uintptr_t number, moment seen_at)
         private_free(page);
         return NULL;
     }
-    *page = (task_page){.number = number, .seen_at = seen_at};
+    *page = (task_page){.number = number};
     buffer_append(&set->pages, (const void *)&page, sizeof(task_page *));
     return page;
 }
@@ -33,7 +33,7 @@ static task_page *add_page(task_pages *set, uintptr_t number, moment seen_at)
 bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
 {
     task_page *page = addr_map_get(&set->by_number, task->ref / PAGE);
-    page = page != NULL ? page : add_page(set, task->ref / PAGE, seen_at);
+    page = page != NULL ? page : add_page(set, task->ref / PAGE);
     if (page == NULL) {
         return false;
     }
@@ -46,7 +46,11 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
         page->tasks = tasks;
         page->capacity = capacity;
     }
-    page->seen_at = page->count == 0 ? seen_at : page->seen_at;
+    if (page->count == 0) {
+        page->seen_at = page->frames_seen_at = seen_at;
+    }
+    page->has_greenlets |= ref_kind(task->ref) == KIND_GREENLET;
+    page->lacks_checksums |= ref_kind(task->ref) == KIND_GREENLET && task->frames_checksum == 0;
     page->tasks[page->count++] = *task;
     page->has_moved = true;
     page->start = page->checksum = 0;

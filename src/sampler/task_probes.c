@@ -1,6 +1,7 @@
 #include "sampler/task_probes.h"
 
 #include "base/hash.h"
+#include "interp/greenlet/greenlets.h"
 #include "interp/tasks/task_kinds.h"
 #include "sampler/task_change.h"
 
@@ -23,6 +24,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
         loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
     t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
                     probe.finding == PROBE_GONE || t->is_unsteady;
+    t->frames_checksum = fingerprint == t->fingerprint ? t->frames_checksum : 0;
     t->fingerprint = fingerprint;
     page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
@@ -46,21 +48,10 @@ static void find_range(task_page *page, const asyncio_layout *asyncio)
     page->size = (uint32_t)(end - page->start);
 }
 
-/* Fletcher's, which is several times as fast as a hash. */
-static uint32_t checksum_of(const uint64_t *words, size_t count, uint64_t seed)
-{
-    uint64_t sum = 0;
-    uint64_t sum_of_sums = 0;
-    for (size_t i = 0; i < count; i++) {
-        sum += words[i];
-        sum_of_sums += sum;
-    }
-    return (uint32_t)hash_mix(hash_mix(seed, sum), sum_of_sums) | 1;
-}
-
 static bool may_have_changed(const visit *v, const task_page *page)
 {
-    return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
+    return page->count > 0 &&
+           (page->seen_at.tick < v->visitor->changed_at || are_frames_due(v, page));
 }
 
 /* Most idle pages are as they were to the last byte, and then their tasks need not be touched. */
@@ -71,7 +62,7 @@ static void probe_page(const visit *v, task_page *page)
     uint32_t before = page->checksum;
     page->checksum =
         copy != NULL && v->plan->is_idle
-            ? checksum_of((const void *)copy, page->size / sizeof(uint64_t), reader->loops.stamp)
+            ? (uint32_t)hash_mix(reader->loops.stamp, checksum_words(copy, page->size)) | 1
             : 0;
     for (size_t i = 0; (before == 0 || page->checksum != before) && i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
@@ -84,7 +75,35 @@ static void probe_page(const visit *v, task_page *page)
     }
 }
 
-static void probe_pages(const visit *v, task_page **pages, size_t count)
+/* The innermost frame of a greenlet that is waiting, or 0. */
+static uintptr_t innermost_frame(const task_page *page, const char *copy, const sampled_task *t)
+{
+    greenlet_head head;
+    size_t offset = ref_address(t->ref) - page->start;
+    return copy != NULL && ref_kind(t->ref) == KIND_GREENLET && t->fingerprint != 0 &&
+                   offset + task_probe_bytes(NULL, KIND_GREENLET) <= page->size &&
+                   greenlet_of_copy(copy + offset, ref_address(t->ref), &head)
+               ? head.innermost
+               : 0;
+}
+
+static void probe_frames(snapshot *snap, task_page *page, bool only_want)
+{
+    const char *copy = snapshot_get(snap, page->start, page->size, 0);
+    for (size_t i = 0; i < page->count; i++) {
+        sampled_task *t = &page->tasks[i];
+        uintptr_t frame = innermost_frame(page, copy, t);
+        if (frame != 0 && only_want) {
+            greenlet_frames_want(snap, frame);
+        } else if (frame != 0) {
+            sampled_task_check_frames(t, greenlet_frames_checksum(snap, frame));
+            page->has_moved |= t->has_moved;
+        }
+    }
+}
+
+/* Returns the work of the frames. */
+static int64_t probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
     snapshot_reset(reader->snap, false);
@@ -102,12 +121,24 @@ static void probe_pages(const visit *v, task_page **pages, size_t count)
             probe_page(v, pages[i]);
         }
     }
+    int64_t work_before = reader->memory.work;
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            if (pages[i]->count > 0 && are_frames_due(v, pages[i])) {
+                probe_frames(reader->snap, pages[i], pass == 0);
+            }
+        }
+    }
+    return reader->memory.work - work_before;
 }
 
-void task_probes_take(const visit *v)
+int64_t task_probes_take(const visit *v)
 {
+    int64_t work = 0;
     for (size_t at = 0; at < v->plan->page_count; at += PAGES_PER_FETCH) {
         size_t left = v->plan->page_count - at;
-        probe_pages(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
+        work +=
+            probe_pages(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
     }
+    return work;
 }

@@ -25,14 +25,17 @@ enum {
     ALWAYS_ACTIVE = 16,    /* so few cost no more to read than to set apart */
     READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
     READS_AT_CLOSING = 8192,
-    IDLE_MOVED_READS = 32,   /* at each tick, whatever the debt */
-    LEAST_WAKING_PAGES = 32, /* for each tick */
-    MOST_IDLE_PAGES = 256,
+    IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
+    USUAL_PAGES = 36, /* for each tick: the most while no idle task wakes, and else the least */
+    MOST_WAKING_PAGES = 256,
+    MOST_ACTIVE_FRAMES =
+        4096, /* more active greenlets than this have their frames probed as idle ones do */
     SMOOTHED_TICKS = 32,
 };
 
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
-#define IDLE_ROUND_NS (1500 * NS_PER_MS)
+#define IDLE_ROUND_NS (500 * NS_PER_MS)
+#define WAKING_LASTS_NS (1500 * NS_PER_MS)
 #define WAKING_ROUND_NS (250 * NS_PER_MS)
 
 static bool is_known(const task_table *table, task_ref task)
@@ -132,10 +135,12 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
         task_ref task = threads_in(threads)[i]->loop.running_task;
         task_page *page;
         sampled_task *t = task_pages_find(&table->active, task, &page);
-        t = t != NULL ? t : task_pages_find(&table->idle, task, &page);
+        bool is_active = t != NULL;
+        t = is_active ? t : task_pages_find(&table->idle, task, &page);
         if (t == NULL) {
             continue;
         }
+        table->woken_at_ns = is_active ? table->woken_at_ns : tick->now.ns;
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
             t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
@@ -195,6 +200,19 @@ static void pause_active(task_table *table, const tick_state *tick, int64_t work
     table->active_seen_at = tick->now;
 }
 
+/* Where one idle task has woken others often do, and only a quick round has enough of them. */
+static bool are_waking(const task_table *table, const tick_state *tick)
+{
+    return tick->now.ns - table->woken_at_ns < WAKING_LASTS_NS;
+}
+
+/* Greenlets need no rechecks, so their frames get that work, and more while idle ones wake. */
+static int64_t ticks_between_frames(const task_table *table, const tick_state *tick)
+{
+    int64_t each_tick = table->budget->idle_work * (are_waking(table, tick) ? 4 : 1);
+    return (int64_t)(table->active.task_count + table->idle.task_count) / each_tick;
+}
+
 static void visit_active(task_table *table, tick_state *tick, bool closing)
 {
     task_visitor *visitor = &table->visitor;
@@ -212,27 +230,29 @@ static void visit_active(task_table *table, tick_state *tick, bool closing)
                        .is_closing = closing,
                        .moved_reads = reads,
                        .first_reads = closing ? reads : table->budget->reads / 2,
-                       .rechecks = table->budget->rechecks};
-    const int64_t *work = &visitor->reader.reader->memory.work;
-    int64_t work_before = *work;
-    int64_t reading_work = task_visit(visitor, tick, &plan);
+                       .rechecks = table->budget->rechecks,
+                       .ticks_between_frames = table->active.task_count <= MOST_ACTIVE_FRAMES
+                                                   ? 0
+                                                   : ticks_between_frames(table, tick)};
+    visit_work work = task_visit(visitor, tick, &plan);
     pause_active(table, tick,
-                 *work - work_before - (is_first || closing ? reading_work : 0) +
-                     (int64_t)(plan.page_count / 4));
+                 work.pages + (int64_t)(plan.page_count / 4) +
+                     (is_first || closing ? 0 : work.reads) +
+                     (plan.ticks_between_frames == 0 ? work.frames : 0));
     for (size_t i = 0; i < plan.page_count; i++) {
         sort_page(table, tick, &table->active, plan.pages[i]);
     }
     task_pages_trim(&table->active, &(size_t){0});
 }
 
-/* Where one idle task has woken others often do, and only a quick round has enough of them. */
 static size_t idle_pages_due(const task_table *table, const tick_state *tick)
 {
-    bool are_waking = tick->now.ns - table->woken_at_ns < IDLE_ROUND_NS;
-    size_t round_ns = are_waking ? WAKING_ROUND_NS : IDLE_ROUND_NS;
+    bool is_quick = are_waking(table, tick);
+    size_t round_ns = is_quick ? WAKING_ROUND_NS : IDLE_ROUND_NS;
     size_t due = page_count(&table->idle) * (size_t)tick->period_ns / round_ns;
-    size_t least = are_waking ? LEAST_WAKING_PAGES : table->budget->idle_pages;
-    return due < least ? least : due > MOST_IDLE_PAGES ? MOST_IDLE_PAGES : due;
+    size_t least = is_quick ? USUAL_PAGES : table->budget->idle_pages;
+    size_t most = is_quick ? MOST_WAKING_PAGES : USUAL_PAGES;
+    return due < least ? least : due > most ? most : due;
 }
 
 /* The turn moves on whether or not there is anything to do. If it waited for a change, the pages
@@ -257,10 +277,11 @@ static void visit_idle(task_table *table, tick_state *tick, bool closing)
                        .is_closing = closing,
                        .moved_reads = reads > IDLE_MOVED_READS ? reads : IDLE_MOVED_READS,
                        .first_reads = reads,
-                       .rechecks = reads > 0 ? table->budget->rechecks : 0};
-    int64_t reading_work = task_visit(&table->visitor, tick, &plan);
+                       .rechecks = reads > 0 ? table->budget->rechecks : 0,
+                       .ticks_between_frames = ticks_between_frames(table, tick)};
+    visit_work work = task_visit(&table->visitor, tick, &plan);
     /* Tasks that keep waking must not leave the others unread for ever. */
-    table->idle_debt = reads > 0 && !closing ? reading_work : table->idle_debt;
+    table->idle_debt = reads > 0 && !closing ? work.reads : table->idle_debt;
     table->idle_turn += plan.page_count;
     for (size_t i = 0; i < plan.page_count; i++) {
         if (plan.pages[i]->was_examined) {

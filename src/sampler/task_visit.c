@@ -29,7 +29,9 @@ static read_list list_for(const visit *v, const sampled_task *t)
         return LIST_UNREAD;
     }
     bool is_stale = (int32_t)((uint32_t)v->visitor->changed_at - t->read_at) > 0;
-    return t->fingerprint != 0 && is_stale ? LIST_STALE : LISTS;
+    /* A greenlet has no parents. All that can change while it waits is that its span ends. */
+    bool can_change = ref_kind(t->ref) != KIND_GREENLET || t->state.span != 0;
+    return t->fingerprint != 0 && is_stale && can_change ? LIST_STALE : LISTS;
 }
 
 static size_t most_reads(const visit_plan *plan, read_list list)
@@ -117,6 +119,14 @@ static void read_batch(const visit *v, batch *b)
             c->task->was_torn = true;
             continue;
         }
+        if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
+            *c = task_change_of(c->task, &(task_page){.frames_seen_at = c->frames_seen_at}, true,
+                                v->tick->now);
+        }
+        if (c->task->state.found == FOUND_NOT_READ && !c->task->has_moved) {
+            lost_time *lost = &visitor->lost[c->task->has_had_turns];
+            lost->stand_ins[lost->stand_ins_seen++ % STAND_INS] = b->readings[i].state;
+        }
         task_change_apply(v, c, &b->readings[i]);
         c->task = NULL;
         read_group *group = b->groups[i];
@@ -162,21 +172,15 @@ static void estimate_rest(const visit *v, const read_group *group)
     }
 }
 
-static void remember_stand_ins(task_visitor *visitor, const read_group *group)
-{
-    for (size_t i = 0; i < group->state_count; i++) {
-        visitor->stand_ins[visitor->stand_ins_seen++ % STAND_INS] =
-            BUFFER_ITEMS(visitor->states, task_state)[group->first_state + i];
-    }
-}
-
 static void estimate_lost(task_visitor *visitor, tick_state *tick)
 {
-    if (visitor->stand_ins_seen > 0 && visitor->lost.tick > 0) {
-        share_out(visitor->stand_ins,
-                  visitor->stand_ins_seen < STAND_INS ? visitor->stand_ins_seen : STAND_INS, tick,
-                  visitor->lost);
-        visitor->lost = (elapsed){0};
+    for (size_t i = 0; i < 2; i++) {
+        lost_time *lost = &visitor->lost[i];
+        size_t count = lost->stand_ins_seen < STAND_INS ? lost->stand_ins_seen : STAND_INS;
+        if (count > 0 && lost->length.tick > 0) {
+            share_out(lost->stand_ins, count, tick, lost->length);
+            lost->length = (elapsed){0};
+        }
     }
 }
 
@@ -207,23 +211,28 @@ static void read_candidates(const visit *v)
     for (read_list list = 0; list < LIST_STALE; list++) {
         estimate_rest(v, &groups[list]);
     }
-    remember_stand_ins(visitor, &groups[LIST_UNREAD]);
     estimate_lost(visitor, v->tick);
 }
 
-int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan)
+visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan)
 {
     visit v = {visitor, tick, plan};
-    task_probes_take(&v);
+    const int64_t *done = &visitor->reader.reader->memory.work;
+    int64_t at_start = *done;
+    visit_work work = {.frames = task_probes_take(&v)};
+    work.pages = *done - at_start - work.frames;
     for (size_t i = 0; i < plan->page_count; i++) {
         task_page *page = plan->pages[i];
         page->was_examined = page->has_moved || (page->is_unread && plan->first_reads > 0);
         if (page->was_examined) {
             list_candidates(&v, page);
         }
+        if (are_frames_due(&v, page) || page->frames_seen_at.tick >= visitor->changed_at) {
+            page->frames_seen_at = tick->now;
+            page->lacks_checksums = false;
+        }
         page->seen_at = tick->now;
     }
-    int64_t work_before = visitor->reader.reader->memory.work;
     read_candidates(&v);
     for (read_list list = 0; list < LISTS; list++) {
         visitor->lists[list].size = 0;
@@ -231,18 +240,23 @@ int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *pl
             buffer_free(&visitor->lists[list]);
         }
     }
-    return visitor->reader.reader->memory.work - work_before;
+    work.reads = *done - at_start - work.frames - work.pages;
+    return work;
 }
 
 void task_visitor_close_window(task_visitor *visitor, tick_state *tick)
 {
     estimate_lost(visitor, tick);
-    if (visitor->lost.tick > 0) {
-        tick->overflowed++;
-        task_time_add_marker(tick, MARKER_OVERFLOW, visitor->lost);
+    for (size_t i = 0; i < 2; i++) {
+        lost_time *lost = &visitor->lost[i];
+        if (lost->length.tick > 0) {
+            tick->overflowed++;
+            task_time_add_marker(tick, MARKER_OVERFLOW, lost->length);
+        }
+        lost->length = (elapsed){0};
+        lost->stand_ins_seen = 0;
     }
-    visitor->lost = (elapsed){0};
-    visitor->stand_ins_seen = visitor->named = 0;
+    visitor->named = 0;
 }
 
 void task_visitor_free(task_visitor *visitor)

@@ -15,9 +15,13 @@
 
 #include "sampler/task_visitor.h"
 
-/* Tasks that have ended are left as FOUND_GONE, and those that have moved have `moved_at` set.
- * Returns the work of the reads, as in safe_reader, without that of the probes. */
-int64_t task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan);
+/* In the units of safe_reader. */
+typedef struct {
+    int64_t pages, frames, reads;
+} visit_work;
+
+/* Tasks that have ended are left as FOUND_GONE, and those that have moved have `has_woken` set. */
+visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan);
 
 /* Charges the lost time, and forgets the window's ids. */
 void task_visitor_close_window(task_visitor *visitor, tick_state *tick);

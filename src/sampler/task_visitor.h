@@ -19,6 +19,13 @@ typedef enum {
     LISTS
 } read_list;
 
+/* The time of tasks that moved or ended before they were read, and some of their kind. */
+typedef struct {
+    elapsed length;
+    task_state stand_ins[STAND_INS];
+    size_t stand_ins_seen;
+} lost_time;
+
 typedef struct {
     task_reader reader;
     int64_t changed_at; /* the last tick at which any task may have changed */
@@ -28,10 +35,7 @@ typedef struct {
     buffer lists[LISTS]; /* of candidates for a read */
     buffer states;       /* of task_state: those that stand for others */
 
-    /* The time of tasks that moved or ended before they were read, and some of their kind. */
-    elapsed lost;
-    task_state stand_ins[STAND_INS];
-    size_t stand_ins_seen;
+    lost_time lost[2]; /* by `has_had_turns`, as tasks that move are unlike those that never do */
 } task_visitor;
 
 typedef struct {
@@ -42,6 +46,7 @@ typedef struct {
     bool is_idle;
     bool is_closing;                           /* no time may be left for later */
     size_t moved_reads, first_reads, rechecks; /* at most, from each list */
+    int64_t ticks_between_frames;              /* as probing those costs a read for each greenlet */
 } visit_plan;
 
 typedef struct {
@@ -54,4 +59,12 @@ typedef struct {
 static inline bool is_charged(const visit *v, const sampled_task *t)
 {
     return t->is_running || t->charged_until.tick >= v->tick->now.tick;
+}
+
+/* Whether this visit also probes the frames of the page's greenlets. */
+static inline bool are_frames_due(const visit *v, const task_page *page)
+{
+    bool has_turn = v->tick->now.tick - page->frames_seen_at.tick >= v->plan->ticks_between_frames;
+    return (page->lacks_checksums && v->plan->is_idle) ||
+           (page->has_greenlets && has_turn && page->frames_seen_at.tick < v->visitor->changed_at);
 }

@@ -205,6 +205,7 @@ def test_the_classes_whose_instances_are_noted_behave_as_before():
                 asyncio.run(main())
                 assert Early(lambda: 7).switch() == 7
                 assert describe() == before
+                asyncio.Future.__new__(asyncio.Task)._log_destroy_pending = False
                 object.__new__(asyncio.tasks._PyTask)._log_destroy_pending = False
         asyncio.run(main())
         trio.run(trio.sleep, 0)

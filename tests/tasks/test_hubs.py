@@ -90,6 +90,8 @@ with Timed() as timed:
     requests = seen.profile.filter(function="request")
     assert wall(requests) == pytest.approx(seen.facts["waited"], rel=0.1)
     assert len(label_values(requests, "task id") - {None}) == 5
+    main = seen.profile.filter(labels={"task name": "main greenlet"}, awaiting=True)
+    assert wall(main) > seen.facts["waited"] / 5
 
 
 @HUBS
@@ -217,3 +219,75 @@ with Timed() as timed:
     seen = observe(tmp_path, SLEEPERS + source, LIBRARIES["gevent"])
 
     seen.check_lasts_throughout(seen.profile.filter(function="query"))
+
+
+def test_a_child_of_a_profiled_process_has_the_greenlets_that_it_inherits(tmp_path):
+    source = """
+import os
+with Timed():
+    sleeper = spawn(view, 0)
+    sleep(0.01)
+    if pid := os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    with Timed() as timed:
+        keep_turning(timed.recording)
+"""
+    first = "import warnings; warnings.simplefilter('ignore')\n" + LIBRARIES["gevent"]
+    seen = observe(tmp_path, SLEEPERS + source, first)
+
+    seen.check_lasts_throughout(seen.profile.filter(function="query"))
+    assert seen.profile.filter(function="keep_turning", awaiting=True).samples
+
+
+def test_greenlets_that_wait_again_at_the_same_depth_are_seen_to_have_moved(tmp_path):
+    source = """
+from gevent.event import Event
+
+def first():
+    go.wait()
+
+def other():
+    never.wait()
+
+def work():
+    first()
+    other()
+
+go, never = Event(), Event()
+greenlets = [spawn(work) for _ in range(3000)]
+sleep(0.01)
+with Timed() as timed:
+    keep_turning(timed.recording, 700)
+    go.set()
+    sleep(0.01)
+    began = time.monotonic_ns()
+    keep_turning(timed.recording, 300)
+    facts["other"] = time.monotonic_ns() - began
+"""
+    seen = observe(tmp_path, SLEEPERS + source, LIBRARIES["gevent"])
+
+    assert wall(seen.profile.filter(function="other")) / 3000 > 0.9 * seen.facts["other"]
+    assert (
+        wall(seen.profile.filter(function="first")) / 3000
+        < seen.most_ns - 0.9 * seen.facts["other"]
+    )
+
+
+def test_a_hub_that_has_been_freed_is_not_followed(tmp_path):
+    source = """
+import gc, gevent, weakref
+with Timed(memory=True) as timed:
+    sleep(0.01)
+    gevent.wait()
+    hub = weakref.ref(gevent.get_hub())
+    hub().destroy(destroy_loop=True)
+    gc.collect()
+    word = (1 << 20).to_bytes(8, "little")
+    kept = [word * (3 + number % 5) for number in range(300_000)]
+    burn_ticks(timed.recording)
+facts["is_freed"] = hub() is None
+"""
+    seen = observe(tmp_path, source, LIBRARIES["gevent"])
+
+    assert seen.facts["is_freed"]
+    assert label_values(seen.profile.filter(function="burn_ticks"), "task id") == {None}

@@ -174,9 +174,12 @@ static void check_running_loop(examples *from, snapshot *snap, const asyncio_lay
     Py_DECREF(before);
 }
 
-static void note_birth(PyObject *task)
+/* Futures have the wrapper too, or Future.__new__(Task) would be refused as unsafe. */
+static void note_birth(PyObject *future)
 {
-    births_add(ref_of(ADDRESS(task), KIND_ASYNCIO));
+    if (type_in_place_derives_from(Py_TYPE(future), learnt_asyncio->task_type)) {
+        births_add(ref_of(ADDRESS(future), KIND_ASYNCIO));
+    }
 }
 
 void asyncio_layout_learn(examples *from, snapshot *snap)
@@ -198,6 +201,6 @@ void asyncio_layout_learn(examples *from, snapshot *snap)
     }
     learnt->superseded = learnt_asyncio;
     learnt_asyncio = learnt;
-    births_watch_c_class((PyObject *)learnt->task_type, KIND_ASYNCIO, note_birth);
+    births_watch_c_class((PyObject *)learnt->future_type, KIND_ASYNCIO, note_birth);
     births_watch_python_class((PyObject *)learnt->python_task_type, KIND_ASYNCIO);
 }

@@ -9,6 +9,7 @@
 #include "interp/greenlet/greenlets.h"
 #include "interp/known_code.h"
 #include "interp/threads.h"
+#include "os/self.h"
 
 enum {
     BYTES_SEARCHED = 384,
@@ -18,6 +19,7 @@ enum {
 
 static _Atomic uintptr_t hub_type; /* gevent's. Those of eventlet are plain greenlets */
 static _Atomic bool has_hubs;
+static _Atomic int32_t listed_in_process;
 
 /* For a greenlet that cannot be freed meanwhile. All zeros if it is being freed already. */
 static greenlet_head head_in_place(uintptr_t object)
@@ -55,6 +57,9 @@ static void note_own_thread(uintptr_t greenlet, bool is_hub)
     if (thread.main != 0) {
         greenlet_threads_note(self->thread_id, self->id, thread);
     }
+    if (thread.main != 0 && is_hub) { /* it is a task from now on, and was made by no tp_new */
+        births_add(ref_of(head_in_place(thread.main).state, KIND_GREENLET));
+    }
 }
 
 /* Until __init__, a new greenlet's parent is the one that makes it. */
@@ -70,15 +75,21 @@ static void note_birth(PyObject *made)
     }
 }
 
-/* The offset of the first pointer to an example. A later one may be in the next object. */
-static size_t offset_of(examples *from, snapshot *snap, uintptr_t state, const char *field)
+/* The offset of the first pointer to something. A later one may be in the next object. */
+static size_t offset_of_value(examples *from, snapshot *snap, uintptr_t state, uintptr_t value,
+                              const char *field)
 {
     for (size_t at = WORD_BYTES; at < BYTES_SEARCHED; at += WORD_BYTES) {
-        if (snapshot_word(snap, state + at, 0) == ADDRESS(example(from, field))) {
+        if (snapshot_word(snap, state + at, 0) == value) {
             return at;
         }
     }
     return expect(from, false, field);
+}
+
+static size_t offset_of(examples *from, snapshot *snap, uintptr_t state, const char *field)
+{
+    return offset_of_value(from, snap, state, ADDRESS(example(from, field)), field);
 }
 
 /* greenlet's state for a thread starts with its main greenlet and its current one. */
@@ -112,14 +123,20 @@ void greenlet_layout_learn(examples *from, snapshot *snap)
         .main_object = offset_of(from, snap, main_state, "main"),
         .context = offset_of(from, snap, state, "context"),
         .top_frame = offset_of(from, snap, state, "frame"),
+        .innermost = offset_of_value(from, snap, state,
+                                     object_field(snap, ADDRESS(example(from, "frame")),
+                                                  &PyFrame_Type, offsetof(PyFrameObject, f_frame)),
+                                     "the innermost frame"),
         .parent = offset_of(from, snap, state, "parent"),
         .main_thread = thread_offset(from, snap, main_state),
     };
     found.bytes = larger(larger(found.object, found.main_object),
-                         larger(found.parent, larger(found.context, found.top_frame))) +
+                         larger(found.parent,
+                                larger(found.context, larger(found.top_frame, found.innermost)))) +
                   WORD_BYTES;
     greenlet_layout *learnt = from->missing == NULL ? private_malloc(sizeof *learnt) : NULL;
     if (expect(from, learnt != NULL, "memory")) {
+        found.get_current = Py_NewRef(example(from, "get_current"));
         found.type = retain((PyObject *)Py_TYPE(probe));
         *learnt = found;
         learnt_greenlet = learnt;
@@ -140,6 +157,7 @@ void greenlet_hubs_learn(examples *from)
     if (type_in_place_derives_from(Py_TYPE(example(from, "hub")), offsets->type)) {
         note_own_thread(ADDRESS(example(from, "hub")), true);
     }
+    listed_in_process = process_id();
     has_hubs = true;
 }
 
@@ -184,9 +202,32 @@ static void note_hub(snapshot *snap, greenlet_thread thread)
     }
 }
 
+/* For a child that has just been forked. Most only exec, and must not pay for a walk of the heap.
+ */
+static void list_recent(snapshot *snap, buffer *refs)
+{
+    uint64_t cursor = 0;
+    uint64_t lost = 0;
+    for (task_ref ref; (ref = births_read(&cursor, &lost)) != 0;) {
+        if (ref_kind(ref) == KIND_GREENLET) {
+            buffer_append(refs, &ref, sizeof ref);
+        }
+    }
+    const PyThreadState *self = PyThreadState_Get();
+    greenlet_head main;
+    snapshot_reset(snap, false);
+    if (greenlet_read(snap, greenlet_threads_find(self->thread_id, self->id).main, &main)) {
+        buffer_append(refs, &(task_ref){ref_of(main.state, KIND_GREENLET)}, sizeof(task_ref));
+    }
+}
+
 void greenlets_list(snapshot *snap, buffer *refs)
 {
     if (!has_hubs) {
+        return;
+    }
+    if (atomic_exchange(&listed_in_process, process_id()) != process_id()) {
+        list_recent(snap, refs);
         return;
     }
     found_greenlets found = {.refs = refs};
@@ -205,7 +246,13 @@ uintptr_t current_greenlet_caller(uintptr_t *greenlet)
         return 0;
     }
     if (*greenlet == 0) {
-        *greenlet = word_at((const void *)thread.state, WORD_BYTES);
+        PyObject *current = PyObject_CallNoArgs(learnt_greenlet->get_current);
+        if (current == NULL) {
+            PyErr_Clear();
+            return 0;
+        }
+        *greenlet = ADDRESS(current);
+        Py_DECREF(current);
     }
     uintptr_t parent = *greenlet != thread.hub ? head_in_place(*greenlet).parent : 0;
     uintptr_t top = parent != 0 && parent != thread.hub ? head_in_place(parent).top_frame : 0;

@@ -16,7 +16,8 @@ void greenlet_layout_learn(examples *from, snapshot *snap);
 void greenlet_hubs_learn(examples *from);
 
 /* Appends the task_ref of every greenlet, if a library with hubs has been imported. greenlet keeps
- * no list, so this goes through the whole heap. */
+ * no list, so this goes through the whole heap; but the first call after a fork takes only those in
+ * births.h. */
 void greenlets_list(snapshot *snap, buffer *refs);
 
 /* The innermost frame of the greenlet on which the running one stands, or 0. *greenlet starts as 0,

@@ -46,17 +46,20 @@ static entry *claim(uint64_t ident)
             oldest = e;
         }
     }
+    uint64_t evicted = oldest->ident;
     oldest->last_id = 0;
-    oldest->ident = ident;
-    return oldest;
+    return atomic_compare_exchange_strong(&oldest->ident, &evicted, ident) ? oldest : NULL;
 }
 
 void greenlet_threads_note(uint64_t ident, uint64_t id, greenlet_thread thread)
 {
     entry *e = find(ident);
     e = e != NULL ? e : claim(ident);
+    if (e == NULL) {
+        return;
+    }
     if (e->main != thread.main || e->state != thread.state || e->last_id < id) {
-        e->hub = e->main == thread.main && e->state == thread.state ? e->hub : 0;
+        e->hub = 0;
         e->main = thread.main;
         e->state = thread.state;
         e->last_id = id;

@@ -2,10 +2,12 @@
 
 #include "interp/greenlet/greenlets.h"
 
+#include "base/hash.h"
 #include "interp/stack/stack_checks.h"
 
 enum {
     PAGE = 4096,
+    CALLERS_BYTES = 1024,
     SAVED_WORDS = 8, /* from the context on: the top frame, the depths and the data stack */
 };
 
@@ -21,6 +23,7 @@ bool greenlet_of_copy(const void *copy, uintptr_t state, greenlet_head *out)
         .state = state,
         .parent = is_main ? 0 : word_at(copy, offsets->parent),
         .top_frame = word_at(copy, offsets->top_frame),
+        .innermost = word_at(copy, offsets->innermost),
         .context = word_at(copy, offsets->context),
     };
     return is_main || word_at(copy, 0) == offsets->vtable;
@@ -35,6 +38,32 @@ uint64_t greenlet_fingerprint(const void *copy)
         sum = (sum * 31) + word_at(copy, offsets->context + (i * WORD_BYTES));
     }
     return sum;
+}
+
+static size_t callers_bytes(uintptr_t frame)
+{
+    return frame % PAGE < CALLERS_BYTES ? frame % PAGE : CALLERS_BYTES;
+}
+
+void greenlet_frames_want(snapshot *snap, uintptr_t innermost)
+{
+    size_t before = callers_bytes(innermost);
+    snapshot_want_exactly(snap, innermost - before, before + FRAME_COPY_BYTES);
+}
+
+uint32_t greenlet_frames_checksum(snapshot *snap, uintptr_t innermost)
+{
+    size_t before = callers_bytes(innermost);
+    const char *copy = innermost != 0
+                           ? snapshot_get(snap, innermost - before, before + FRAME_COPY_BYTES, 0)
+                           : NULL;
+    if (copy == NULL) {
+        return 0;
+    }
+    /* What lies below a generator's frame is not its callers. */
+    size_t skipped =
+        ((const py_frame *)(copy + before))->owner == FRAME_OWNED_BY_GENERATOR ? before : 0;
+    return (uint32_t)checksum_words(copy + skipped, before - skipped + FRAME_COPY_BYTES) | 1;
 }
 
 bool greenlet_read_state(snapshot *snap, uintptr_t state, greenlet_head *out)
@@ -63,6 +92,7 @@ bool greenlet_read_as_task(snapshot *snap, uintptr_t state, task_head *out)
                        .is_pending = true,
                        .is_task = true,
                        .waiter = greenlet.top_frame,
+                       .innermost = greenlet.innermost,
                        .context = greenlet.context};
     return true;
 }

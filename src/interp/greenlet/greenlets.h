@@ -19,7 +19,8 @@ typedef struct {
     size_t state; /* in the Python object; the other offsets are in the C++ one */
     uintptr_t vtable, main_vtable;
     size_t bytes; /* up to the last field that we read */
-    size_t object, main_object, context, top_frame, parent, main_thread;
+    size_t object, main_object, context, top_frame, innermost, parent, main_thread;
+    struct _object *get_current;
 } greenlet_layout;
 
 extern _Atomic(const greenlet_layout *) learnt_greenlet; /* NULL until it has been learnt */
@@ -29,7 +30,9 @@ typedef struct {
     uintptr_t state;     /* the C++ object */
     uintptr_t parent;    /* 0 for a thread's main greenlet */
     uintptr_t top_frame; /* a frame object; 0 unless it is suspended in Python code */
-    uintptr_t context;   /* only while it is suspended */
+    uintptr_t
+        innermost; /* that object's frame; this and the next hold only while it is suspended */
+    uintptr_t context;
 } greenlet_head;
 
 bool greenlet_read(snapshot *snap, uintptr_t object, greenlet_head *out);
@@ -38,8 +41,12 @@ bool greenlet_read_state(snapshot *snap, uintptr_t state, greenlet_head *out);
 /* The same, from a copy of `bytes` bytes of the C++ object. It does not check `object`. */
 bool greenlet_of_copy(const void *copy, uintptr_t state, greenlet_head *out);
 
-/* Changes nearly whenever a suspended greenlet has run. */
+/* Changes when a suspended greenlet has run, unless it waits again at the same depth. */
 uint64_t greenlet_fingerprint(const void *copy);
+
+/* A checksum of its innermost frames, which tells those waits apart too, for one more read. */
+void greenlet_frames_want(snapshot *snap, uintptr_t innermost);
+uint32_t greenlet_frames_checksum(snapshot *snap, uintptr_t innermost); /* 0 if unreadable */
 
 /* As a task, a greenlet has its parent for a loop: a hub is the parent of all that it schedules.
  * The main greenlet is the hub's own parent, so it has a value that is no object's address. */
