@@ -39,19 +39,19 @@ static task_state render_wait(task_reader *tasks, window *win, sampled_thread *t
     };
 }
 
-/* A task that stays executing is beneath the running one, which is eager or in a nested loop. Its
- * time is in the thread's sample. */
-static bool is_final(const task_node *task, bool stays)
+/* A task that is executing while its loop stands still is beneath the running one, which is eager
+ * or in a nested loop. Its time is in the thread's sample. */
+static bool is_final(const task_node *task, bool stood_still)
 {
     return task_was_read_whole(task) || task->status == TASK_GONE ||
-           task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stays);
+           task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stood_still);
 }
 
 static void report(task_reader *tasks, window *win, task_reading *reading, const task_node *task,
-                   bool stays)
+                   bool stood_still)
 {
     const task_loop *loop = task_loops_get(&tasks->loops, task->head.loop);
-    reading->is_torn = !is_final(task, stays);
+    reading->is_torn = !is_final(task, stood_still);
     reading->frames_checksum =
         task->status == TASK_SUSPENDED
             ? greenlet_frames_checksum(tasks->reader->snap, task->head.innermost)
@@ -76,7 +76,6 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
 {
     stack_reader *reader = tasks->reader;
     const task_node *task = NULL;
-    int executing = 0;
     for (int attempt = 0; attempt < ATTEMPTS_ALONE && (task == NULL || !is_final(task, false));
          attempt++) {
         snapshot_replay(reader->snap, &tasks->plan);
@@ -87,9 +86,8 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
             task_graph_confirm(reader->graph, reader->asyncio);
             snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
         }
-        executing += task->status == TASK_EXECUTING;
     }
-    report(tasks, win, reading, task, reading->was_torn && executing == ATTEMPTS_ALONE);
+    report(tasks, win, reading, task, false);
 }
 
 void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count)

@@ -2,7 +2,8 @@
 
 #include "os/clock.h"
 
-task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
+task_change task_change_of(const task_visitor *visitor, sampled_task *t, const task_page *page,
+                           bool is_idle, moment now)
 {
     moment seen_at = t->has_moved_in_place ? page->frames_seen_at : page->seen_at;
     task_change c = {.task = t,
@@ -11,6 +12,9 @@ task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle,
     elapsed gap = time_between(c.seen_at, now);
     int64_t ticks = is_idle ? gap.tick / 2 : 0;
     c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
+    if (is_idle && !t->has_moved_in_place) {
+        c.changed_at = later_of(c.changed_at, visitor->wakes_began_at);
+    }
     c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
     return c;
 }
@@ -34,7 +38,7 @@ static void end_state(task_visitor *visitor, tick_state *tick, const task_change
 void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
                      const task_page *page, bool is_idle)
 {
-    task_change c = task_change_of(t, page, is_idle, tick->now);
+    task_change c = task_change_of(visitor, t, page, is_idle, tick->now);
     end_state(visitor, tick, &c, true);
 }
 
@@ -52,7 +56,9 @@ static elapsed note_move(const visit *v, const task_change *c)
         t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
         t->overlap_ticks = (uint16_t)c->before.tick;
     }
-    return v->plan->is_closing ? (elapsed){0} : time_between(c->seen_at, c->changed_at);
+    elapsed old = time_between(c->seen_at, c->changed_at);
+    elapsed new = time_between(c->changed_at, v->tick->now);
+    return v->plan->is_closing ? (elapsed){0} : old.tick <= new.tick ? old : new;
 }
 
 void task_change_apply(const visit *v, const task_change *c, const task_reading *reading)

@@ -12,7 +12,8 @@ typedef struct {
 } task_change;
 
 /* Call before the page counts as seen at `now`. */
-task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now);
+task_change task_change_of(const task_visitor *visitor, sampled_task *t, const task_page *page,
+                           bool is_idle, moment now);
 
 /* For a task that has been read, or that needs no read. */
 void task_change_apply(const visit *v, const task_change *c, const task_reading *reading);

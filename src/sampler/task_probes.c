@@ -29,7 +29,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
     if (needs_no_read && t->has_moved && !is_charged(v, t)) {
-        task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
+        task_change c = task_change_of(v->visitor, t, page, v->plan->is_idle, v->tick->now);
         task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
         task_change_apply(v, &c, &(task_reading){.state.found = found});
     }

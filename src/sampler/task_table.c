@@ -127,6 +127,22 @@ static void list_tasks(task_table *table, tick_state *tick)
     add_unknown(table, tick, &list.tasks);
 }
 
+/* Where one idle task has woken others often do, and only a quick round has enough of them. */
+static bool are_waking(const task_table *table, const tick_state *tick)
+{
+    return tick->now.ns - table->woken_at_ns < WAKING_LASTS_NS;
+}
+
+static void note_wake(task_table *table, const tick_state *tick)
+{
+    if (!are_waking(table, tick)) {
+        int64_t ticks = WAKING_ROUND_NS / 2 / (tick->period_ns + 1);
+        table->visitor.wakes_began_at =
+            time_add(tick->now, (elapsed){-ticks * tick->period_ns, -ticks});
+    }
+    table->woken_at_ns = tick->now.ns;
+}
+
 /* A running task's time at this tick is already in its thread's sample. */
 static void mark_running_tasks(task_table *table, const tick_state *tick, bool is_running)
 {
@@ -140,7 +156,9 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
         if (t == NULL) {
             continue;
         }
-        table->woken_at_ns = is_active ? table->woken_at_ns : tick->now.ns;
+        if (!is_active) {
+            note_wake(table, tick);
+        }
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
             t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
@@ -156,7 +174,7 @@ static void promote(task_table *table, const tick_state *tick, sampled_task *t)
 {
     t->moved_at = later_of(tick->now, t->charged_until);
     t->is_joining = t->has_moved = true;
-    table->woken_at_ns = tick->now.ns;
+    note_wake(table, tick);
 }
 
 static void demote(const tick_state *tick, sampled_task *t)
@@ -198,12 +216,6 @@ static void pause_active(task_table *table, const tick_state *tick, int64_t work
     table->active_cost += weight * ((double)work - table->active_cost);
     table->active_debt = (int64_t)table->active_cost;
     table->active_seen_at = tick->now;
-}
-
-/* Where one idle task has woken others often do, and only a quick round has enough of them. */
-static bool are_waking(const task_table *table, const tick_state *tick)
-{
-    return tick->now.ns - table->woken_at_ns < WAKING_LASTS_NS;
 }
 
 /* Greenlets need no rechecks, so their frames get that work, and more while idle ones wake. */

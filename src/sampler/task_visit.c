@@ -52,7 +52,7 @@ static void list_candidates(const visit *v, task_page *page)
         if (list == LISTS || most_reads(v->plan, list) == 0) {
             continue;
         }
-        task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
+        task_change c = task_change_of(v->visitor, t, page, v->plan->is_idle, v->tick->now);
         if (is_charged(v, t)) {
             task_change_postpone(v, &c);
         } else {
@@ -120,7 +120,8 @@ static void read_batch(const visit *v, batch *b)
             continue;
         }
         if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
-            *c = task_change_of(c->task, &(task_page){.frames_seen_at = c->frames_seen_at}, true,
+            *c = task_change_of(v->visitor, c->task,
+                                &(task_page){.frames_seen_at = c->frames_seen_at}, true,
                                 v->tick->now);
         }
         if (c->task->state.found == FOUND_NOT_READ && !c->task->has_moved) {

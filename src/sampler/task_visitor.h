@@ -29,7 +29,9 @@ typedef struct {
 typedef struct {
     task_reader reader;
     int64_t changed_at; /* the last tick at which any task may have changed */
-    size_t named;       /* in this window */
+    /* A sign of waking brings the next visits forward, so half way to them would be too early. */
+    moment wakes_began_at;
+    size_t named; /* in this window */
     uint64_t random;
 
     buffer lists[LISTS]; /* of candidates for a read */

@@ -172,7 +172,9 @@ def test_idle_tasks_keep_their_names_and_stacks_from_window_to_window(profiler, 
 
     tasks = asyncio.run(main())
 
-    third = Profile.load(sorted(tmp_path.glob("p.*.pprof"))[2])
+    third = Profile.load(
+        sorted(tmp_path.glob("p.*.pprof"), key=lambda path: int(path.suffixes[-2][1:]))[2]
+    )
     sleepers = inside(third, idle)
     assert label_values(sleepers, "task id") == set(map(id, tasks))
     elapsed = wall(third.filter(labels={"thread name": "MainThread"}, awaiting=False))

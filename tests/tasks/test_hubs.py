@@ -224,7 +224,7 @@ with Timed() as timed:
 def test_a_child_of_a_profiled_process_has_the_greenlets_that_it_inherits(tmp_path):
     source = """
 import os
-with Timed():
+with ddprof_native.record():
     sleeper = spawn(view, 0)
     sleep(0.01)
     if pid := os.fork():

@@ -367,7 +367,7 @@ def test_a_route_stands_under_starlettes_middleware_which_has_no_wait_beside_it(
 
     timed = observe(visit())
 
-    waits = timed.profile.filter(awaiting=True)
+    waits = timed.profile.filter(function=visit.__qualname__)
     assert chains(waits) == {("visit", "audit", "audit", "route", "park")}
     timed.check_lasts_throughout(waits, copies=2)
 
