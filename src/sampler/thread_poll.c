@@ -127,7 +127,6 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     sample seen = {.stack = render_thread(shared->renderer, capture, &t->loop.prefix),
                    .labels = labels};
     if (gain.weight_ns > 0 && thread_activity_is_on_cpu(&t->activity, &capture->gil, cpu)) {
-        tick->sightings++;
         int64_t weight_ns =
             thread_timer_take_sighting(&t->timer, tick, t->labels.tid, t->cpu_ns, gain.weight_ns);
         if (weight_ns > 0) {

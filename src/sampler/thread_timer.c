@@ -165,12 +165,13 @@ int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread th
 /* Long work waits for a core more than short work does, which scaling does not mend. So a thread
  * that is seen too often counts only when the kernel confirms that it had a core. So does one of
  * many that are seen at once, as when an event wakes them all. */
-int64_t thread_timer_take_sighting(thread_timer *t, const tick_state *tick, int32_t tid,
-                                   int64_t clock_ns, int64_t weight_ns)
+int64_t thread_timer_take_sighting(thread_timer *t, tick_state *tick, int32_t tid, int64_t clock_ns,
+                                   int64_t weight_ns)
 {
     bool is_seen_too_often =
         is_calibrated(t, tick) && t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
     t->sampled_ns += t->offered_ns;
+    tick->sightings++;
     if (t->timer != NULL || (!is_seen_too_often && tick->sightings <= SIGHTINGS_TRUSTED)) {
         t->unconfirmed_ns = 0;
         return weight_ns;

@@ -40,8 +40,8 @@ void thread_timer_forbid(thread_timer *t);
 
 /* For a thread that seems to be on a core. `clock_ns` is its CPU clock at this tick, and
  * `weight_ns` is from _update(). Returns the weight that the sighting has after a closer look. */
-int64_t thread_timer_take_sighting(thread_timer *t, const tick_state *tick, int32_t tid,
-                                   int64_t clock_ns, int64_t weight_ns);
+int64_t thread_timer_take_sighting(thread_timer *t, tick_state *tick, int32_t tid, int64_t clock_ns,
+                                   int64_t weight_ns);
 
 void thread_timer_note_signal(thread_timer *t, int64_t weight_ns);
 bool thread_timer_is_current(const thread_timer *t, int64_t interval_ns); /* has signalled lately */

@@ -117,12 +117,10 @@ static bool walk_frames(snapshot *snap, const thread_state *thread, chunk curren
     return address != 0 || has_valid_root(stack, thread);
 }
 
-/* A frame that C is still entering may have a stale link, and so pass for the root. A real root has
- * no frame below it in the chunk. */
+/* A frame that C is still entering may have a stale link, and so pass for the root. */
 static bool is_false_root(const stack_frame *frame, const thread_state *thread)
 {
-    return !frame_has_started(frame) && frame->address > thread->chunk + sizeof(_PyStackChunk) &&
-           frame->address < thread->chunk_limit;
+    return !frame_has_started(frame) && has_frame_below(frame->address, thread);
 }
 
 static bool resolve_positions(snapshot *snap, code_cache *codes, const thread_state *thread,

@@ -205,7 +205,7 @@ void check_frame(py_stack *stack, const thread_state *thread, const stack_frame 
 void check_root(py_stack *stack, const thread_state *thread, uintptr_t next_in_chunk)
 {
     if (stack->reaches_root &&
-        (next_in_chunk > thread->chunk + sizeof(_PyStackChunk) ||
+        (has_frame_below(next_in_chunk, thread) ||
          (stack->depth > 0 && stack->frames[stack->depth - 1].in_generator))) {
         mark_unconfirmed(stack, stack->depth);
     }

@@ -40,6 +40,13 @@ static inline bool frame_has_started(const stack_frame *frame)
     return frame->in_generator || frame->at.unit >= (int64_t)frame->at.code->first_traceable;
 }
 
+/* Whether the frame at `address` is in the thread's newest chunk, and is not the first there. That
+ * is never so of a real root. */
+static inline bool has_frame_below(uintptr_t address, const thread_state *thread)
+{
+    return address > thread->chunk + sizeof(_PyStackChunk) && address < thread->chunk_limit;
+}
+
 /* From 3.13, the caller of __init__ can be a shim frame that by design never starts. */
 static inline bool is_constructor_shim(const code_info *code)
 {
