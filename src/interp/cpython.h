@@ -48,6 +48,11 @@ enum {
     CODE_UNIT_BYTES = 2,
     FRAME_HEAD_BYTES = offsetof(py_frame, localsplus),
     GENERATOR_FRAME_OFFSET = offsetof(PyGenObject, gi_iframe),
+#if PY_AT_LEAST(13)
+    FRAME_INSTRUCTION_OFFSET = offsetof(py_frame, instr_ptr),
+#else
+    FRAME_INSTRUCTION_OFFSET = offsetof(py_frame, prev_instr),
+#endif
 };
 
 static inline uintptr_t word_at(const void *copy, size_t offset)
@@ -74,11 +79,7 @@ static inline uintptr_t frame_code(const py_frame *frame)
 
 static inline uintptr_t frame_instruction(const py_frame *frame)
 {
-#if PY_AT_LEAST(13)
-    return ADDRESS(frame->instr_ptr);
-#else
-    return ADDRESS(frame->prev_instr);
-#endif
+    return word_at(frame, FRAME_INSTRUCTION_OFFSET);
 }
 
 /* Whether this is the shim that CPython pushes when C code enters the interpreter. It is not a

@@ -221,6 +221,19 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
     return 0;
 }
 
+size_t safe_read_words(safe_reader *reader, const uintptr_t *addresses, size_t count,
+                       uintptr_t *out)
+{
+    struct iovec pieces[SAFE_READ_MAX_WORDS];
+    for (size_t i = 0; i < count; i++) {
+        pieces[i] = (struct iovec){(void *)addresses[i], sizeof *out};
+        /* The kernel would wait for each miss of the TLB in turn, and take four times as long. A
+         * prefetch cannot fault. */
+        __builtin_prefetch(pieces[i].iov_base);
+    }
+    return count > 0 ? safe_read(reader, pieces, count, out) : 0;
+}
+
 /* An application's thread may fork between two reads, in a finalizer or a signal handler. `tid`
  * then names the parent, which the child would write to. Our own threads never fork. */
 static void prefer_writev(safe_reader *reader)

@@ -16,6 +16,7 @@
 
 enum {
     SAFE_READ_MAX_PIECES = 512,
+    SAFE_READ_MAX_WORDS = 128,
     WORK_PER_CALL = 10,
 };
 
@@ -76,3 +77,7 @@ void safe_reader_enter_handler(safe_reader *reader, int32_t tid);
 /* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
  * `count` if one is unreadable, and maybe none at all if one lies outside user space. */
 size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out);
+
+/* The same for up to SAFE_READ_MAX_WORDS words that lie far apart and are in no cache. */
+size_t safe_read_words(safe_reader *reader, const uintptr_t *addresses, size_t count,
+                       uintptr_t *out);

@@ -10,6 +10,7 @@
 #include "sampler/cpu_accounts.h"
 #include "sampler/stall_detector.h"
 #include "sampler/thread_activity.h"
+#include "sampler/thread_rest.h"
 #include "sampler/thread_timer.h"
 
 /* What a thread's suspended tasks need to know about it. */
@@ -41,6 +42,7 @@ typedef struct {
     int64_t cpu_ns; /* its clock at the last reading */
     int64_t ran_at_ns;
     open_sample open;
+    thread_rest rest;
 
     account_id account;            /* ACCOUNT_NONE until it has used CPU in this window */
     int64_t jobs_charged_until_ns; /* on its clock */

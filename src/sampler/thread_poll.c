@@ -83,6 +83,7 @@ static cpu_gain charge_cpu(sampled_thread *t, const tick_state *tick, threads_sh
 static void switch_sample(sampled_thread *t, tick_state *tick, const loop_step *step,
                           const sample *seen)
 {
+    thread_rest_add_estimate(&t->rest, &t->open, tick, seen);
     open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
     labels_id labels = stall_note_step(&t->stall, tick->win, &t->open, step, seen->labels);
     open_sample_switch(&t->open, tick->win, seen->stack, labels);
@@ -238,6 +239,7 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
         }
         return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
     }
+    thread_rest_note_read(&t->rest, &shared->reader->memory, &capture);
     bool has_frames = capture.stack != NULL && capture.stack->depth > 0;
     bool is_first = !t->has_begun;
     if (is_first && !has_frames) {

@@ -6,18 +6,7 @@
 #include "sampler/thread_cpu.h"
 #include "sampler/thread_poll.h"
 
-enum {
-    COLD_POLLS_PER_TICK = 2,
-    FEW_COLD_THREADS = 6,          /* so few are cheaper to poll than to search */
-    SEARCH_CREDIT_PER_TICK = 4,    /* polls that may be spent on searches that find nothing */
-    TICKS_BETWEEN_CPU_CHECKS = 16, /* for a thread that wakes in C, without taking the GIL */
-    THREAD_CLOCKS_PER_TICK = 160,
-    CLOCK_READS_IN_A_ROW = 4,
-};
-
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
-#define MIN_WAKEUP_CPU_NS (6 * NS_PER_US)
-#define CPU_OF_REAL_WORK_NS (250 * NS_PER_US)
 #define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* less is only skew between clocks */
 
 static buffer *list_of(thread_table *table, const sampled_thread *t)
@@ -85,7 +74,8 @@ static void charge_ended_jobs(thread_table *table, const tick_state *tick)
 static void remove_thread(thread_table *table, tick_state *tick, sampled_thread *t)
 {
     charge_ended_jobs(table, tick); /* while it is known how much of its last job is charged */
-    sampled_thread_flush(t, tick, &table->shared, tick->previous);
+    sampled_thread_flush(t, tick, &table->shared,
+                         thread_rest_estimate_end(&t->rest, &t->open, tick));
     account_note_ended(&table->shared.accounts, t->account);
     sampled_thread_save_clock(t, &table->shared);
     table->tasks_may_have_changed |= t->loop.address != 0 || t->ring.head != 0;
@@ -174,105 +164,58 @@ void thread_table_start(thread_table *table, tick_state *tick)
     table->shared.clocks_are_fine = clock_cpu_is_fine();
     table->jobs_read = ended_jobs_count();
     find_new_threads(table, tick);
-    table->foreign_cpu_ns = table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
+    wake_search_start(&table->search, tick);
+    table->reported_foreign_cpu_ns = foreign_cpu_ns(table);
 }
 
+static bool has_rested(const tick_state *tick, const sampled_thread *t)
+{
+    return tick->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
+           (t->activity.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
+           t->ring.head == 0;
+}
+
+/* The GIL's last holder stays hot, as it can take the GIL again without that counting as a switch.
+ */
 static bool may_cool(const thread_table *table, const tick_state *tick, const sampled_thread *t)
 {
-    return table->shared.clocks_are_fine && tick->now.ns - t->ran_at_ns > COOLS_AFTER_NS &&
-           (t->activity.state == STATE_BLOCKED || !t->has_begun) && t->loop.address == 0 &&
-           t->ring.head == 0 && !t->read_has_failed;
+    return table->shared.clocks_are_fine && has_rested(tick, t) && !t->read_has_failed &&
+           t->address != table->shared.gil.last_holder;
 }
 
 /* The thread may leave its list, and the last one of that list take its slot. */
-static poll_result poll_thread(thread_table *table, tick_state *tick, sampled_thread *t)
+static void poll_thread(thread_table *table, tick_state *tick, sampled_thread *t)
 {
-    if (t->polled_at == tick->now.tick) {
-        return POLL_IDLE;
+    poll_result result = POLL_IDLE;
+    if (t->polled_at != tick->now.tick) {
+        t->polled_at = tick->now.tick;
+        thread_before before = wake_search_before_poll(&table->search, t, has_rested(tick, t));
+        result = thread_poll(t, tick, &table->shared);
+        wake_search_learn(&table->search, tick, &before, t, result);
     }
-    t->polled_at = tick->now.tick;
-    poll_result result = thread_poll(t, tick, &table->shared);
     table->tasks_may_have_changed |= t->tasks_may_have_changed;
     t->tasks_may_have_changed = false;
     if (result == POLL_GONE) {
         remove_thread(table, tick, t);
     } else {
+        t->rest.one_in = t->rest.one_in_if_tripped = 0;
         move(table, t, may_cool(table, tick, t));
     }
-    return result;
 }
 
-/* Polls up to `count` cold threads, in turn, until they have explained `enough_ns` of CPU. Returns
- * whether any had run. */
-static bool poll_cold(thread_table *table, tick_state *tick, size_t count, int64_t enough_ns)
+static void search_cold(thread_table *table, tick_state *tick)
 {
-    bool found = false;
-    int64_t before_ns = table->shared.charged_cpu_ns;
-    for (;
-         count > 0 && table->cold.size > 0 && table->shared.charged_cpu_ns - before_ns < enough_ns;
-         count--) {
-        table->cold_turn %= thread_count(&table->cold);
-        size_t size = table->cold.size;
-        found |= poll_thread(table, tick, threads_in(&table->cold)[table->cold_turn]) != POLL_IDLE;
-        table->cold_turn += table->cold.size == size;
+    threads_shared *shared = &table->shared;
+    search_pass pass =
+        wake_search_begin(&table->search, tick, &shared->gil, thread_count(&table->cold));
+    while (pass.left > 0) {
+        sampled_thread *picked[SEARCH_BATCH];
+        size_t count =
+            wake_search_next(&pass, &shared->reader->memory, threads_in(&table->cold), picked);
+        for (size_t i = 0; i < count; i++) {
+            poll_thread(table, tick, picked[i]);
+        }
     }
-    return found;
-}
-
-/* A thread must take the GIL to change its stack, and CPython counts each time that the GIL changes
- * hands. Reading the process's clock has the kernel visit every thread, so it has a budget. */
-static bool is_cpu_check_due(thread_table *table, const tick_state *tick)
-{
-    const gil_state *gil = &table->shared.gil;
-    int64_t count = (int64_t)table->by_address.count;
-    int64_t debt = table->clock_debt - THREAD_CLOCKS_PER_TICK;
-    table->clock_debt = debt > 0 ? debt : 0;
-    int64_t quiet_ticks = tick->now.tick - table->cpu_checked_at;
-    bool is_due = !gil->enabled || gil->switches != table->searched_switches ||
-                  table->suspects_a_wakeup ||
-                  (quiet_ticks >= TICKS_BETWEEN_CPU_CHECKS &&
-                   quiet_ticks >= count / TICKS_BETWEEN_CPU_CHECKS);
-    if (!is_due || table->clock_debt > CLOCK_READS_IN_A_ROW * count) {
-        return false;
-    }
-    table->searched_switches = gil->switches;
-    table->cpu_checked_at = tick->now.tick;
-    table->clock_debt += count;
-    return true;
-}
-
-/* After a search that finds nothing, the next one must wait. Threads that Python does not know,
- * such as a BLAS pool's, would otherwise start one at every tick. Large and small amounts of
- * unexplained CPU have separate budgets, so that noise cannot hide real work. */
-static void check_cold(thread_table *table, tick_state *tick)
-{
-    poll_cold(table, tick, COLD_POLLS_PER_TICK, INT64_MAX);
-    int64_t count = (int64_t)thread_count(&table->cold);
-    for (int i = 0; i < 2; i++) {
-        table->search_debt[i] -= table->search_debt[i] > 0 ? SEARCH_CREDIT_PER_TICK : 0;
-    }
-    if (!is_cpu_check_due(table, tick)) {
-        return;
-    }
-    int64_t foreign_ns = foreign_cpu_ns(table);
-    int64_t unexplained_ns = foreign_ns - table->foreign_cpu_ns - MIN_WAKEUP_CPU_NS;
-    bool is_much = unexplained_ns > CPU_OF_REAL_WORK_NS;
-    /* A small amount may be a hot thread's, used after we read its clock. So it must show twice. */
-    bool is_certain = is_much || table->suspects_a_wakeup;
-    table->suspects_a_wakeup = unexplained_ns > 0 && !is_certain;
-    if (unexplained_ns < -2 * MIN_WAKEUP_CPU_NS) {
-        table->foreign_cpu_ns = foreign_ns; /* a thread that was taken for foreign has been found */
-    }
-    if (unexplained_ns <= 0 || !is_certain || table->search_debt[is_much] > 0) {
-        return;
-    }
-    int64_t charged_ns = table->shared.charged_cpu_ns;
-    if (!poll_cold(table, tick, (size_t)count, unexplained_ns)) {
-        table->search_debt[is_much] = count;
-    }
-    /* What a complete search leaves unexplained belongs to threads that we do not know. */
-    int64_t left_ns = foreign_ns - (table->shared.charged_cpu_ns - charged_ns);
-    table->foreign_cpu_ns = left_ns > table->foreign_cpu_ns ? left_ns : table->foreign_cpu_ns;
 }
 
 /* Oldest first, so that an ended state saves its clock before its thread's next state is read. */
@@ -288,7 +231,6 @@ static void poll_hot(thread_table *table, tick_state *tick)
 bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
 {
     table->tasks_may_have_changed = false;
-    everyone |= thread_count(&table->cold) <= FEW_COLD_THREADS;
     while (everyone && table->cold.size > 0) {
         move(table, threads_in(&table->cold)[0], false);
     }
@@ -301,7 +243,7 @@ bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
     }
     poll_hot(table, tick);
     if (!everyone) {
-        check_cold(table, tick);
+        search_cold(table, tick);
     }
     charge_ended_jobs(table, tick);
     return table->tasks_may_have_changed;

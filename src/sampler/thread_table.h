@@ -1,7 +1,7 @@
 /* thread_table.h: finds the threads, and decides which of them to poll at each tick.
  *
- * A thread that has run lately is hot, and is polled at every tick. Cold threads are polled in
- * turn, and are all searched at once when the process has used CPU that no hot thread explains.
+ * A thread that has run lately is hot, and is polled at every tick. The others are cold, and are
+ * polled when wake_search.h picks them.
  *
  * Ownership: the table owns its sampled_threads. All zeros is an empty table.
  * Threads:   one sampler.
@@ -11,7 +11,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "sampler/sampled_thread.h"
+#include "sampler/wake_search.h"
 
 enum {
     MAX_THREADS = 16384
@@ -27,14 +27,8 @@ typedef struct {
     uint64_t newest_id;
 
     uint64_t jobs_read;
-    size_t cold_turn;
-    uint64_t searched_switches;
-    int64_t foreign_cpu_ns; /* the process's CPU that is neither ours nor a sampled thread's */
-    int64_t reported_foreign_cpu_ns;
-    int64_t cpu_checked_at; /* the tick at which the process's clock was last read */
-    int64_t clock_debt;     /* the cost of those reads, which each tick pays down */
-    int64_t search_debt[2]; /* likewise for failed searches: for little CPU, and for much */
-    bool suspects_a_wakeup;
+    wake_search search;
+    int64_t reported_foreign_cpu_ns; /* foreign CPU is neither ours nor a sampled thread's */
 } thread_table;
 
 /* The owner first sets the reader, renderer and threshold in `shared`. This notes every thread's

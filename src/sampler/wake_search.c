@@ -1,0 +1,158 @@
+#include "sampler/wake_search.h"
+
+#include "base/hash.h"
+#include "os/clock.h"
+
+/* A clock costs about as much as ten wires. */
+enum {
+    QUIET_CLOCKS_PER_TICK = 8,
+    ALERT_CLOCKS_PER_TICK = 16,
+    QUIET_WIRES_PER_TICK = 64,
+    TICKS_OF_TRIAL = 8,
+};
+
+#define ALERT_NS (3 * NS_PER_S) /* after a wake-up, and for a watched place after a move */
+
+void wake_search_start(wake_search *search, const tick_state *tick)
+{
+    *search = (wake_search){.random = (uint64_t)tick->now.ns, .woke_at_ns = tick->now.ns};
+}
+
+static size_t stride_for(size_t count, size_t most)
+{
+    return count <= most ? 1 : (count + most - 1) / most;
+}
+
+search_pass wake_search_begin(wake_search *search, const tick_state *tick, const gil_state *gil,
+                              size_t cold_count)
+{
+    search->may_have_missed |= !gil->enabled || gil->switches - search->switches > 1;
+    search->switches = gil->switches;
+    bool is_alert = tick->now.ns - search->woke_at_ns < ALERT_NS;
+
+    size_t stride = stride_for(cold_count, QUIET_WIRES_PER_TICK);
+    search_pass pass = {.reads_wires = search->may_have_missed};
+    if (is_alert || !search->may_have_missed ||
+        tick->now.tick - search->complete_at >= (int64_t)stride) {
+        stride = 1;
+        search->complete_at = search->may_have_missed ? tick->now.tick : search->complete_at;
+        search->may_have_missed = false;
+    }
+    size_t clocks = is_alert ? ALERT_CLOCKS_PER_TICK : QUIET_CLOCKS_PER_TICK;
+    pass.clock_stride = stride * stride_for(cold_count, clocks * stride);
+    pass.stride = pass.reads_wires ? stride : pass.clock_stride;
+    search->polls_everyone = cold_count <= QUIET_CLOCKS_PER_TICK;
+    pass.first_slot = random_next(&search->random) % pass.clock_stride;
+    pass.left = (cold_count + pass.stride - 1 - (pass.first_slot % pass.stride)) / pass.stride;
+
+    for (size_t i = 0; i < WATCHED_PLACES; i++) {
+        if (search->places[i].until_ns > tick->now.ns) {
+            pass.places[pass.place_count++] = search->places[i].place;
+        }
+    }
+    return pass;
+}
+
+static bool is_watched(const search_pass *pass, const sampled_thread *t)
+{
+    for (size_t i = 0; i < pass->place_count; i++) {
+        if (pass->places[i] == t->activity.place) {
+            return true;
+        }
+    }
+    return false;
+}
+
+size_t wake_search_next(search_pass *pass, safe_reader *memory, sampled_thread *const *cold,
+                        sampled_thread *picked[SEARCH_BATCH])
+{
+    size_t count = pass->left < SEARCH_BATCH ? pass->left : SEARCH_BATCH;
+    pass->left -= count;
+    size_t start = (pass->left * pass->stride) + (pass->first_slot % pass->stride);
+    uintptr_t addresses[SEARCH_BATCH] = {0};
+    uintptr_t values[SEARCH_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        addresses[i] = cold[start + (i * pass->stride)]->rest.wire.address;
+    }
+    size_t whole = pass->reads_wires ? safe_read_words(memory, addresses, count, values) : 0;
+
+    size_t picked_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t slot = start + (i * pass->stride);
+        thread_rest *rest = &cold[slot]->rest;
+        bool is_suspect = pass->reads_wires && (i >= whole || values[i] != rest->wire.value ||
+                                                is_watched(pass, cold[slot]));
+        if (is_suspect || slot % pass->clock_stride == pass->first_slot) {
+            rest->one_in = (uint16_t)(is_suspect ? pass->stride : pass->clock_stride);
+            /* If the GIL ruled out a move, then any that shows was made since, and is not late. */
+            rest->one_in_if_tripped = (uint16_t)(pass->reads_wires ? pass->stride : 1);
+            picked[picked_count++] = cold[slot];
+        }
+    }
+    return picked_count;
+}
+
+thread_before wake_search_before_poll(const wake_search *search, sampled_thread *t, bool had_rested)
+{
+    bool was_blocked = t->activity.state == STATE_BLOCKED && t->may_repeat;
+    /* Hot threads show where wires fail too, and sooner. */
+    if (was_blocked && t->rest.one_in == 0 && !search->polls_everyone) {
+        t->rest.one_in = 1;
+    }
+    return (thread_before){
+        .was_blocked = was_blocked,
+        .had_rested = had_rested,
+        .place = t->activity.place,
+        .stack = t->open.current.stack,
+        .labels = t->open.current.labels,
+    };
+}
+
+/* Its entry, or else a new one instead of that which was watched longest ago. */
+static watched_place *entry_of(wake_search *search, uint64_t place)
+{
+    watched_place *oldest = search->places;
+    for (watched_place *entry = oldest; entry < search->places + WATCHED_PLACES; entry++) {
+        if (entry->place == place) {
+            return entry;
+        }
+        oldest = entry->until_ns < oldest->until_ns ? entry : oldest;
+    }
+    *oldest = (watched_place){.place = place};
+    return oldest;
+}
+
+/* With `for_ns` 0, this only puts off a trial. */
+static void watch(wake_search *search, watched_place *entry, const tick_state *tick, int64_t for_ns)
+{
+    search->may_have_missed |= for_ns > 0 && entry->until_ns <= tick->now.ns;
+    if (entry->until_ns < tick->now.ns + for_ns) {
+        entry->until_ns = tick->now.ns + for_ns;
+    }
+}
+
+void wake_search_learn(wake_search *search, const tick_state *tick, const thread_before *before,
+                       const sampled_thread *t, poll_result result)
+{
+    if (before->had_rested && result != POLL_IDLE) {
+        search->woke_at_ns = tick->now.ns;
+    }
+    if (result != POLL_RAN || !before->was_blocked || !t->may_repeat || search->polls_everyone) {
+        return;
+    }
+    bool is_blocked = t->activity.state == STATE_BLOCKED;
+    bool has_moved = t->open.current.stack != before->stack ||
+                     (is_blocked && t->open.current.labels != before->labels);
+    if (has_moved && t->rest.is_untripped) {
+        watch(search, entry_of(search, before->place), tick, ALERT_NS);
+    } else if (has_moved && before->had_rested) {
+        watch(search, entry_of(search, before->place), tick, 0); /* wires work there */
+    } else if (!has_moved && is_blocked && t->rest.one_in > 1) {
+        /* It has been somewhere unseen. That is usually just a timeout, but to wait until one of a
+         * few random polls catches it elsewhere could take seconds. So try the place out. */
+        watched_place *entry = entry_of(search, before->place);
+        if (tick->now.ns - entry->until_ns > ALERT_NS) {
+            watch(search, entry, tick, TICKS_OF_TRIAL * tick->period_ns);
+        }
+    }
+}
