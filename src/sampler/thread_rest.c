@@ -30,8 +30,8 @@ static moment estimate_move(int64_t one_in, const open_sample *open, const tick_
     if (ticks <= 0) {
         return tick->previous;
     }
-    /* By the mean period: the last one was drawn at random, and N times that would be noisy. */
-    moment moved = {tick->previous.ns - (ticks * tick->period_ns), tick->previous.tick - ticks};
+    int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
+    moment moved = {tick->previous.ns - (ticks * elapsed_ns), tick->previous.tick - ticks};
     bool is_possible = moved.tick > open->charged_until.tick && moved.ns > open->charged_until.ns;
     return is_possible ? moved : open->charged_until;
 }

@@ -6,6 +6,11 @@
 #include "sampler/thread_cpu.h"
 #include "sampler/thread_poll.h"
 
+enum {
+    WALKS_PER_TICK = 3, /* of a list that keeps changing */
+    ROUNDS_TO_CATCH_UP = 3,
+};
+
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
 #define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* less is only skew between clocks */
 
@@ -116,8 +121,9 @@ static bool add(thread_table *table, tick_state *tick, const thread_state *state
     return true;
 }
 
-/* New threads join at the head of the list, so the walk ends at the first one that we know. */
-static void discover(thread_table *table, tick_state *tick, const thread_list *list)
+/* New threads join at the head of the list, so the walk ends at the first one that we know.
+ * False if the list changed under us, or a read failed. */
+static bool discover(thread_table *table, tick_state *tick, const thread_list *list)
 {
     uint64_t newest_id = table->newest_id;
     thread_state newer = {.id = UINT64_MAX};
@@ -127,13 +133,13 @@ static void discover(thread_table *table, tick_state *tick, const thread_list *l
         snapshot_reset(table->shared.reader->snap, false);
         if (!thread_state_read(table->shared.reader->snap, address, &state) ||
             state.id >= newer.id || state.newer != newer.address) {
-            return; /* the list changed under us, or a read failed: the next tick walks it again */
+            return false;
         }
         if (state.id <= table->newest_id) {
             break;
         }
         if (!add(table, tick, &state)) {
-            return;
+            return false;
         }
         newest_id = state.id > newest_id ? state.id : newest_id;
         newer = state;
@@ -141,15 +147,18 @@ static void discover(thread_table *table, tick_state *tick, const thread_list *l
     }
     table->newest_id = newest_id;
     table->known = *list;
+    return true;
 }
 
 static void find_new_threads(thread_table *table, tick_state *tick)
 {
-    threads_shared *shared = &table->shared;
-    thread_list list;
-    interpreter_peek(&list, &shared->gil);
-    if (list.newest != table->known.newest || list.last_id != table->known.last_id) {
-        discover(table, tick, &list);
+    for (int i = 0; i < WALKS_PER_TICK; i++) {
+        thread_list list;
+        interpreter_peek(&list, &table->shared.gil);
+        if ((list.newest == table->known.newest && list.last_id == table->known.last_id) ||
+            discover(table, tick, &list)) {
+            return;
+        }
     }
 }
 
@@ -228,6 +237,24 @@ static void poll_hot(thread_table *table, tick_state *tick)
     }
 }
 
+/* Threads start and end while others are being read. Going from the newest, a tick finds too few
+ * short-lived ones. Going from the oldest until it has caught up, it finds as many too many. So
+ * ticks take turns: the others leave the new threads to poll_hot(). */
+static void catch_up_with_new_threads(thread_table *table, tick_state *tick)
+{
+    for (int round = 0; round < ROUNDS_TO_CATCH_UP; round++) {
+        size_t known = thread_count(&table->hot);
+        find_new_threads(table, tick);
+        size_t count = thread_count(&table->hot);
+        for (size_t i = count; i > known; i--) {
+            poll_thread(table, tick, threads_in(&table->hot)[i - 1]);
+        }
+        if (count <= known + 1) {
+            return;
+        }
+    }
+}
+
 bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
 {
     table->tasks_may_have_changed = false;
@@ -236,7 +263,11 @@ bool thread_table_tick(thread_table *table, tick_state *tick, bool everyone)
     }
     poll_hot(table, tick);
 
-    find_new_threads(table, tick);
+    if (tick->now.tick % 2 == 0) {
+        catch_up_with_new_threads(table, tick);
+    } else {
+        find_new_threads(table, tick);
+    }
     sampled_thread *holder = addr_map_get(&table->by_address, table->shared.gil.last_holder);
     if (holder != NULL) {
         move(table, holder, false);
