@@ -262,7 +262,7 @@ def test_a_thread_that_wakes_among_300_idle_ones_is_seen_at_once(idle_threads):
     timed.check_lasts_throughout(inside(timed.profile, idle), copies=len(idle_threads))
 
 
-def share_seen_of_a_second_wait():
+def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
     def second_wait():
         arrived.set()
         release.wait(TIMEOUT)
@@ -277,18 +277,8 @@ def share_seen_of_a_second_wait():
             wait_ticks(recording, 200)
             since = time.monotonic_ns() - moved
         release.set()
-    return wall(inside(recording.profile, second_wait)) / since
 
-
-def test_a_thread_that_only_moves_from_one_wait_to_another_is_followed(idle_threads):
-    """Noise in the CPU clocks comes in bursts, in which searches fail and use up their budget.
-
-    With no search, one move in five would be seen in time, and hardly ever four in a row.
-    """
-    shares = []
-    while len(shares) < 4 or min(shares[-4:]) <= 0.85:
-        assert len(shares) < 40, shares
-        shares.append(share_seen_of_a_second_wait())
+    assert wall(inside(recording.profile, second_wait)) > 0.85 * since
 
 
 def test_an_idle_thread_is_one_sample_however_many_ticks_pass():
