@@ -11,11 +11,14 @@ enum {
     TICKS_OF_TRIAL = 8,
 };
 
-#define ALERT_NS (3 * NS_PER_S) /* after a wake-up, and for a watched place after a move */
+/* Each wake-up buys a little time, so that one thread with a heartbeat does not keep us alert. */
+#define ALERT_PER_WAKEUP_NS (200 * NS_PER_MS)
+#define LONGEST_ALERT_NS (3 * NS_PER_S)
+#define WATCH_NS (3 * NS_PER_S) /* after a move that tripped no wire; and between trials */
 
 void wake_search_start(wake_search *search, const tick_state *tick)
 {
-    *search = (wake_search){.random = (uint64_t)tick->now.ns, .woke_at_ns = tick->now.ns};
+    *search = (wake_search){.random = (uint64_t)tick->now.ns};
 }
 
 static size_t stride_for(size_t count, size_t most)
@@ -28,7 +31,7 @@ search_pass wake_search_begin(wake_search *search, const tick_state *tick, const
 {
     search->may_have_missed |= !gil->enabled || gil->switches - search->switches > 1;
     search->switches = gil->switches;
-    bool is_alert = tick->now.ns - search->woke_at_ns < ALERT_NS;
+    bool is_alert = tick->now.ns < search->alert_until_ns;
 
     size_t stride = stride_for(cold_count, QUIET_WIRES_PER_TICK);
     search_pass pass = {.reads_wires = search->may_have_missed};
@@ -131,11 +134,18 @@ static void watch(wake_search *search, watched_place *entry, const tick_state *t
     }
 }
 
+static void extend_alert(wake_search *search, int64_t now_ns)
+{
+    int64_t left_ns = search->alert_until_ns > now_ns ? search->alert_until_ns - now_ns : 0;
+    left_ns += ALERT_PER_WAKEUP_NS;
+    search->alert_until_ns = now_ns + (left_ns < LONGEST_ALERT_NS ? left_ns : LONGEST_ALERT_NS);
+}
+
 void wake_search_learn(wake_search *search, const tick_state *tick, const thread_before *before,
                        const sampled_thread *t, poll_result result)
 {
     if (before->had_rested && result != POLL_IDLE) {
-        search->woke_at_ns = tick->now.ns;
+        extend_alert(search, tick->now.ns);
     }
     if (result != POLL_RAN || !before->was_blocked || !t->may_repeat || search->polls_everyone) {
         return;
@@ -144,14 +154,14 @@ void wake_search_learn(wake_search *search, const tick_state *tick, const thread
     bool has_moved = t->open.current.stack != before->stack ||
                      (is_blocked && t->open.current.labels != before->labels);
     if (has_moved && t->rest.is_untripped) {
-        watch(search, entry_of(search, before->place), tick, ALERT_NS);
+        watch(search, entry_of(search, before->place), tick, WATCH_NS);
     } else if (has_moved && before->had_rested) {
         watch(search, entry_of(search, before->place), tick, 0); /* wires work there */
     } else if (!has_moved && is_blocked && t->rest.one_in > 1) {
         /* It has been somewhere unseen. That is usually just a timeout, but to wait until one of a
          * few random polls catches it elsewhere could take seconds. So try the place out. */
         watched_place *entry = entry_of(search, before->place);
-        if (tick->now.ns - entry->until_ns > ALERT_NS) {
+        if (tick->now.ns - entry->until_ns > WATCH_NS) {
             watch(search, entry, tick, TICKS_OF_TRIAL * tick->period_ns);
         }
     }

@@ -34,11 +34,11 @@ typedef struct {
 
 typedef struct {
     uint64_t random;
-    int64_t woke_at_ns;   /* when a thread that had rested was last found to have run */
-    uint64_t switches;    /* of the GIL, at the last search */
-    bool may_have_missed; /* a move, since every wire was last read */
-    int64_t complete_at;  /* the tick at which they were */
-    bool polls_everyone;
+    int64_t alert_until_ns; /* threads are waking, so every wire is read */
+    uint64_t switches;      /* of the GIL, at the last search */
+    bool may_have_missed;   /* a move, since every wire was last read */
+    int64_t complete_at;    /* the tick at which they were */
+    bool polls_everyone;    /* as so few are cold */
     watched_place places[WATCHED_PLACES];
 } wake_search;
 
@@ -47,8 +47,8 @@ typedef struct {
 typedef struct {
     bool reads_wires;
     size_t stride;       /* it visits one slot in this many */
-    size_t clock_stride; /* a multiple of that; it polls one in this many for no reason */
-    size_t first_slot;   /* of those that it polls so */
+    size_t clock_stride; /* a multiple of that; one in this many is polled in any case */
+    size_t first_slot;   /* of those */
     size_t left;         /* slots yet to visit */
     uint64_t places[WATCHED_PLACES];
     size_t place_count;
