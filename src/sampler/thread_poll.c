@@ -92,6 +92,7 @@ static cpu_gain charge_cpu(sampled_thread *t, const tick_state *tick, threads_sh
 static void switch_sample(sampled_thread *t, tick_state *tick, const loop_step *step,
                           const sample *seen)
 {
+    thread_rest_add_estimate(&t->rest, &t->open, tick, seen);
     open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
     labels_id labels = stall_note_step(&t->stall, tick->win, &t->open, step, seen->labels);
     open_sample_switch(&t->open, tick->win, seen->stack, labels);
@@ -135,7 +136,6 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     sample seen = {.stack = render_thread(shared->renderer, capture, &t->loop.prefix),
                    .labels = labels};
     if (gain.weight_ns > 0 && thread_activity_is_on_cpu(&t->activity, &capture->gil, cpu)) {
-        tick->sightings++;
         int64_t weight_ns =
             thread_timer_take_sighting(&t->timer, tick, t->labels.tid, t->cpu_ns, gain.weight_ns);
         if (weight_ns > 0) {
@@ -245,6 +245,7 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
         }
         return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
     }
+    thread_rest_note_read(&t->rest, &shared->reader->memory, &capture);
     bool has_frames = capture.stack != NULL && capture.stack->depth > 0;
     bool is_first = !t->has_begun;
     if (is_first && !has_frames) {
