@@ -1,8 +1,8 @@
 """Shows the sampler greenlets, the hubs that schedule them, and the coroutines that drive them."""
 
 import sys
-from _contextvars import Context
 
+from .. import _native
 from ._examples import learn, role
 from ._imports import once_per_module
 
@@ -19,9 +19,13 @@ def attach(module: "Any") -> None:
     main = current = module.getcurrent()
     while main.parent is not None:
         main = main.parent
+
+    def suspend() -> None:
+        _native.SPAN.set(None)  # which gives it a context
+        current.switch()
+
     # With the main greenlet for a parent, two of its fields would have the same value.
-    example = module.greenlet(lambda: current.switch(), parent=module.greenlet())
-    example.gr_context = Context()
+    example = module.greenlet(suspend, parent=module.greenlet())
     tracer = module.settrace(None)
     try:
         example.switch()

@@ -9,13 +9,14 @@ enum {
     PAGES_PER_FETCH = 32
 };
 
-static void probe_task(const visit *v, task_page *page, sampled_task *t, const void *copy)
+static void probe_task(const visit *v, task_page *page, sampled_task *t, const void *copy,
+                       uint64_t failures)
 {
     task_reader *reader = &v->visitor->reader;
-    uint64_t failures = snapshot_failures(reader->reader->snap);
     task_probe probe = task_probe_of(reader->reader->snap, reader->reader->asyncio, t->ref, copy);
-    if (snapshot_failures(reader->reader->snap) != failures) {
+    if (snapshot_failures(reader->reader->snap) != failures) { /* it would seem gone */
         t->has_moved = page->has_moved = true;
+        page->checksum = 0;
         return;
     }
     const task_loop *loop =
@@ -55,7 +56,7 @@ static bool may_have_changed(const visit *v, const task_page *page)
 }
 
 /* Most idle pages are as they were to the last byte, and then their tasks need not be touched. */
-static void probe_page(const visit *v, task_page *page)
+static void probe_page(const visit *v, task_page *page, uint64_t failures)
 {
     const task_reader *reader = &v->visitor->reader;
     const char *copy = snapshot_get(reader->reader->snap, page->start, page->size, 0);
@@ -64,14 +65,15 @@ static void probe_page(const visit *v, task_page *page)
         copy != NULL && v->plan->is_idle
             ? (uint32_t)hash_mix(reader->loops.stamp, checksum_words(copy, page->size)) | 1
             : 0;
-    for (size_t i = 0; (before == 0 || page->checksum != before) && i < page->count; i++) {
+    bool is_same = before != 0 && page->checksum == before;
+    for (size_t i = 0; !is_same && i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
         size_t offset = ref_address(t->ref) - page->start;
         /* Its library may have been learnt, or learnt again, since the range was found. */
         bool is_in_copy =
             copy != NULL &&
             offset + task_probe_bytes(reader->reader->asyncio, ref_kind(t->ref)) <= page->size;
-        probe_task(v, page, t, is_in_copy ? copy + offset : NULL);
+        probe_task(v, page, t, is_in_copy ? copy + offset : NULL, failures);
     }
 }
 
@@ -106,6 +108,7 @@ static void probe_frames(snapshot *snap, task_page *page, bool only_want)
 static int64_t probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
+    uint64_t failures = snapshot_failures(reader->snap);
     snapshot_reset(reader->snap, false);
     for (size_t i = 0; i < count; i++) {
         if (may_have_changed(v, pages[i])) {
@@ -118,7 +121,7 @@ static int64_t probe_pages(const visit *v, task_page **pages, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (may_have_changed(v, pages[i])) {
             pages[i]->is_unread = true;
-            probe_page(v, pages[i]);
+            probe_page(v, pages[i], failures);
         }
     }
     int64_t work_before = reader->memory.work;

@@ -49,7 +49,7 @@ static void list_candidates(const visit *v, task_page *page)
         read_list list = list_for(v, t);
         page->has_moved |= list < LIST_UNREAD;
         page->is_unread |= list != LISTS;
-        if (list == LISTS || most_reads(v->plan, list) == 0) {
+        if (list >= LISTS || most_reads(v->plan, list) == 0) {
             continue;
         }
         task_change c = task_change_of(v->visitor, t, page, v->plan->is_idle, v->tick->now);

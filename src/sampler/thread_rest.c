@@ -27,13 +27,16 @@ void thread_rest_note_read(thread_rest *rest, safe_reader *memory, const thread_
 static moment estimate_move(int64_t one_in, const open_sample *open, const tick_state *tick)
 {
     int64_t ticks = one_in <= MOST_TICKS_ESTIMATED ? one_in - 1 : MOST_TICKS_ESTIMATED;
+    int64_t rested = tick->previous.tick - open->charged_until.tick;
     if (ticks <= 0) {
         return tick->previous;
     }
-    int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
-    moment moved = {tick->previous.ns - (ticks * elapsed_ns), tick->previous.tick - ticks};
-    bool is_possible = moved.tick > open->charged_until.tick && moved.ns > open->charged_until.ns;
-    return is_possible ? moved : open->charged_until;
+    if (ticks >= rested) {
+        return open->charged_until;
+    }
+    /* Not the length of this tick, which may have come late. */
+    int64_t each_ns = (tick->previous.ns - open->charged_until.ns) / rested;
+    return (moment){tick->previous.ns - (ticks * each_ns), tick->previous.tick - ticks};
 }
 
 void thread_rest_add_estimate(const thread_rest *rest, open_sample *open, tick_state *tick,

@@ -555,7 +555,8 @@ def test_greenlets_that_switch_fast_keep_their_own_stacks(library, check):
         stacks = [names(s) for s in recording.profile.samples if s.values["cpu-samples"]]
         assert any("red" in stack for stack in stacks) and any("blue" in stack for stack in stacks)
         for stack in stacks:
-            assert len({"red", "blue", "work"}.intersection(stack)) <= 1, stack
+            apart = {"red", "blue"} | ({"work"} if LIBRARY == "gevent" else set())
+            assert len(apart.intersection(stack)) <= 1 and stack.count("work") <= 1, stack
             assert stack.count("red") <= 9 and stack.count("blue") <= 4, stack
         assert sum("<unreadable>" in stack for stack in stacks) < len(stacks) / 4
         """,

@@ -97,7 +97,7 @@ def test_tasks_are_seen_although_the_first_inspection_of_asyncio_was_interrupted
         from unittest import mock
         from ddprof_native import _native, record
 
-        with mock.patch.object(_native, "learn_asyncio", side_effect=KeyboardInterrupt):
+        with mock.patch.object(_native, "learn_layout", side_effect=KeyboardInterrupt):
             with contextlib.suppress(KeyboardInterrupt), record():
                 raise SystemExit("the start was not interrupted")
 

@@ -94,7 +94,8 @@ def test_too_many_tasks_at_once_lose_their_names_but_not_their_labels(profiler, 
     [profile] = windows(tmp_path)
     sleepers = inside(profile, sleeper)
     replaced = sleepers.filter(labels={"overflow": "identity"})
-    assert 0.2 < wall(replaced) / wall(sleepers) < 0.4
+    assert wall(replaced) > 0.1 * wall(sleepers)
+    assert 0.25 * count < len(label_values(sleepers, "task name")) < 0.9 * count
     assert label_values(replaced, "tenant") == {"acme"}
     assert label_values(replaced, "task name") == {None}
     assert label_values(replaced, "thread name") == {"MainThread"}

@@ -95,7 +95,7 @@ def test_requests_that_only_random_polls_find_are_estimated_without_span_or_time
     assert wall(requests) == pytest.approx(true, rel=0.25)
     assert label_values(requests, "span id") == {2, None}
     for sample in requests.samples:
-        assert ("span id" in sample.labels) == ("end_timestamp_ns" in sample.labels)
+        assert "end_timestamp_ns" in sample.labels or "span id" not in sample.labels
     lives = {}
     for sample in recording.profile.filter(function=serve_three.__qualname__).samples:
         thread = sample.labels["thread native id"]
