@@ -13,7 +13,7 @@ from support import TIMEOUT
 
 from ddprof_native import record, set_trace_context
 
-pytestmark = [pytest.mark.interpreter, pytest.mark.slow]
+pytestmark = [pytest.mark.interpreter, pytest.mark.slow, pytest.mark.timing]
 
 NOTHING = queue.SimpleQueue()
 
