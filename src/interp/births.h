@@ -1,4 +1,4 @@
-/* births.h: a log of the tasks and greenlets that the application makes.
+/* births.h: a log of the tasks, greenlets and futures that the application makes.
  *
  * Finding a new task among many idle ones would take a read of them all. So the slot by which their
  * class makes an instance is wrapped, to note the address. Nothing runs at a step or a switch. The
@@ -23,6 +23,12 @@ void births_watch_c_class(struct _object *type, task_kind kind, birth_observer *
 
 /* For a class written in Python, and the subclasses that it has now. Each instance is added. */
 void births_watch_python_class(struct _object *type, task_kind kind);
+
+/* Added to a task_ref for a task that is not new, but has made a future. Nearly every wait begins
+ * so. */
+enum {
+    BIRTH_OF_A_FUTURE = 4
+};
 
 void births_add(task_ref task);
 uint64_t births_count(void);

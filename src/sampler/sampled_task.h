@@ -35,6 +35,7 @@ typedef struct {
     uint32_t fingerprint;
     uint32_t frames_checksum; /* of a greenlet; 0 until it has been taken */
     uint32_t read_at;         /* the low bits of a tick */
+    uint32_t noted_at;        /* likewise: when it was last born, or made a future */
     task_state state;
     moment charged_until; /* in the future, if an estimate has covered that time */
     moment moved_at;      /* when it last moved or changed sets; it was seen then */

@@ -53,6 +53,9 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
     page->lacks_checksums |= ref_kind(task->ref) == KIND_GREENLET && task->frames_checksum == 0;
     page->tasks[page->count++] = *task;
     page->has_moved = true;
+    page->noted_at = page->count == 1 || (int32_t)(task->noted_at - page->noted_at) > 0
+                         ? task->noted_at
+                         : page->noted_at;
     page->start = page->checksum = 0;
     set->task_count++;
     return true;

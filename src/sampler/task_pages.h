@@ -17,6 +17,7 @@ typedef struct {
     uintptr_t number;
     moment seen_at;        /* when its tasks were last known to be as we have them */
     moment frames_seen_at; /* the same for the frames of its greenlets */
+    uint32_t noted_at;     /* the latest of its tasks' */
     uintptr_t start; /* of the bytes that hold its tasks; 0 until a visit has worked that out */
     uint32_t size;
     uint32_t checksum; /* of those bytes, as they were probed; 0 if they must be probed again */

@@ -25,7 +25,10 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
         loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
     t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
                     probe.finding == PROBE_GONE || t->is_unsteady;
-    t->frames_checksum = fingerprint == t->fingerprint ? t->frames_checksum : 0;
+    if (fingerprint != t->fingerprint) {
+        t->frames_checksum = 0;
+        t->has_moved_in_place = false;
+    }
     t->fingerprint = fingerprint;
     page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
@@ -51,8 +54,7 @@ static void find_range(task_page *page, const asyncio_layout *asyncio)
 
 static bool may_have_changed(const visit *v, const task_page *page)
 {
-    return page->count > 0 &&
-           (page->seen_at.tick < v->visitor->changed_at || are_frames_due(v, page));
+    return page->count > 0 && page->seen_at.tick < v->visitor->changed_at;
 }
 
 /* Most idle pages are as they were to the last byte, and then their tasks need not be touched. */
@@ -104,44 +106,64 @@ static void probe_frames(snapshot *snap, task_page *page, bool only_want)
     }
 }
 
-/* Returns the work of the frames. */
-static int64_t probe_pages(const visit *v, task_page **pages, size_t count)
+typedef bool page_test(const visit *v, const task_page *page);
+
+static void want_pages(const visit *v, task_page **pages, size_t count, page_test *is_wanted)
 {
     stack_reader *reader = v->visitor->reader.reader;
-    uint64_t failures = snapshot_failures(reader->snap);
     snapshot_reset(reader->snap, false);
     for (size_t i = 0; i < count; i++) {
-        if (may_have_changed(v, pages[i])) {
+        if (is_wanted(v, pages[i])) {
             if (pages[i]->start == 0) {
                 find_range(pages[i], reader->asyncio);
             }
             snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
         }
     }
+}
+
+static void probe_frames_of_pages(const visit *v, task_page **pages, size_t count)
+{
+    want_pages(v, pages, count, are_frames_due);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            if (are_frames_due(v, pages[i])) {
+                probe_frames(v->visitor->reader.reader->snap, pages[i], pass == 0);
+            }
+        }
+    }
+}
+
+static void probe_pages(const visit *v, task_page **pages, size_t count)
+{
+    uint64_t failures = snapshot_failures(v->visitor->reader.reader->snap);
+    want_pages(v, pages, count, may_have_changed);
     for (size_t i = 0; i < count; i++) {
         if (may_have_changed(v, pages[i])) {
             pages[i]->is_unread = true;
             probe_page(v, pages[i], failures);
         }
     }
-    int64_t work_before = reader->memory.work;
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < count; i++) {
-            if (pages[i]->count > 0 && are_frames_due(v, pages[i])) {
-                probe_frames(reader->snap, pages[i], pass == 0);
-            }
-        }
-    }
-    return reader->memory.work - work_before;
 }
 
-int64_t task_probes_take(const visit *v)
+static void in_batches(const visit *v, void (*probe)(const visit *, task_page **, size_t))
 {
-    int64_t work = 0;
     for (size_t at = 0; at < v->plan->page_count; at += PAGES_PER_FETCH) {
         size_t left = v->plan->page_count - at;
-        work +=
-            probe_pages(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
+        probe(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
     }
+}
+
+/* Frames go first, as they take long, and a wait that ends between its probe and its read is lost.
+ */
+int64_t task_probes_take(const visit *v)
+{
+    const int64_t *done = &v->visitor->reader.reader->memory.work;
+    int64_t at_start = *done;
+    if (learnt_greenlet != NULL) {
+        in_batches(v, probe_frames_of_pages);
+    }
+    int64_t work = *done - at_start;
+    in_batches(v, probe_pages);
     return work;
 }

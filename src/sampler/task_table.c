@@ -18,7 +18,7 @@ typedef struct task_budget {
     size_t reads, rechecks;         /* for each visit */
 } task_budget;
 
-static const task_budget USUAL_BUDGET = {150, 50, 4, 96, 16};
+static const task_budget USUAL_BUDGET = {150, 50, 4, 64, 16};
 static const task_budget THOROUGH_BUDGET = {1600, 800, 16, 256, 64};
 
 enum {
@@ -31,8 +31,10 @@ enum {
     MOST_ACTIVE_FRAMES =
         4096, /* more active greenlets than this have their frames probed as idle ones do */
     SMOOTHED_TICKS = 32,
+    LONGEST_PAUSE_TICKS = 20,
 };
 
+#define LONGEST_PAUSE_NS (200 * NS_PER_MS) /* if that is more */
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
 #define IDLE_ROUND_NS (500 * NS_PER_MS)
 #define WAKING_LASTS_NS (1500 * NS_PER_MS)
@@ -50,6 +52,7 @@ static void add_task(task_table *table, tick_state *tick, task_ref task)
     sampled_task t = {.ref = task,
                       .charged_until = tick->previous,
                       .moved_at = tick->previous,
+                      .noted_at = (uint32_t)tick->now.tick,
                       .is_joining = true,
                       .is_newborn = true,
                       .has_moved = true};
@@ -83,12 +86,44 @@ void task_table_start(task_table *table, const tick_state *tick, stack_reader *r
     greenlets_list(reader->snap, &table->old_greenlets);
 }
 
+/* A visit gives every active task all the time since the last one. If a task that has joined since
+ * got less, a short wait that began as it joined would be undercounted. The overlap is taken back
+ * when it is idle again. False when out of memory. */
+static bool promote(task_table *table, sampled_task *t, moment at)
+{
+    t->moved_at = later_of(at, t->charged_until);
+    t->is_joining = t->has_moved = true;
+    return task_pages_add(&table->active, t, table->active_seen_at);
+}
+
+static void note_step(task_table *table, const tick_state *tick, task_ref task)
+{
+    task_page *page;
+    sampled_task *t = task_pages_find(&table->active, task, &page);
+    if (t != NULL) {
+        t->has_moved = page->has_moved = true;
+        t->noted_at = page->noted_at = (uint32_t)tick->now.tick;
+        return;
+    }
+    t = task_pages_find(&table->idle, task, &page);
+    if (t != NULL) {
+        t->noted_at = (uint32_t)tick->now.tick;
+        if (promote(table, t, tick->previous)) {
+            task_pages_remove(&table->idle, page, t);
+        }
+    }
+}
+
 static void add_births(task_table *table, tick_state *tick)
 {
     uint64_t lost = 0;
     uint64_t until = births_count();
     for (task_ref task;
          table->births_read < until && (task = births_read(&table->births_read, &lost)) != 0;) {
+        if (task & BIRTH_OF_A_FUTURE) {
+            note_step(table, tick, task - BIRTH_OF_A_FUTURE);
+            continue;
+        }
         task_pages *sets[] = {&table->active, &table->idle};
         for (size_t i = 0; i < 2; i++) {
             task_page *page;
@@ -133,8 +168,11 @@ static bool are_waking(const task_table *table, const tick_state *tick)
     return tick->now.ns - table->woken_at_ns < WAKING_LASTS_NS;
 }
 
-static void note_wake(task_table *table, const tick_state *tick)
+static void note_wake(task_table *table, const tick_state *tick, const sampled_task *t)
 {
+    if (ref_kind(t->ref) == KIND_ASYNCIO) {
+        return; /* nearly all of those are found at once, by the futures that they make */
+    }
     if (!are_waking(table, tick)) {
         int64_t ticks = WAKING_ROUND_NS / 2 / (tick->period_ns + 1);
         table->visitor.wakes_began_at =
@@ -157,7 +195,7 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
             continue;
         }
         if (!is_active) {
-            note_wake(table, tick);
+            note_wake(table, tick, t);
         }
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
@@ -165,16 +203,6 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
             t->has_moved = page->has_moved = true;
         }
     }
-}
-
-/* A visit gives every active task all the time since the last one. If a task that has joined since
- * got less, a short wait that began as it joined would be undercounted. The overlap is taken back
- * when it is idle again. */
-static void promote(task_table *table, const tick_state *tick, sampled_task *t)
-{
-    t->moved_at = later_of(tick->now, t->charged_until);
-    t->is_joining = t->has_moved = true;
-    note_wake(table, tick);
 }
 
 static void demote(const tick_state *tick, sampled_task *t)
@@ -194,8 +222,8 @@ static void sort_page(task_table *table, const tick_state *tick, task_pages *fro
         t->has_woken = false;
         bool leaves = t->state.found == FOUND_GONE;
         if (!leaves && from == &table->idle && has_woken) {
-            promote(table, tick, t);
-            leaves = task_pages_add(&table->active, t, table->active_seen_at);
+            note_wake(table, tick, t);
+            leaves = promote(table, t, tick->now);
         } else if (!leaves && from == &table->active && !t->has_moved &&
                    from->task_count + table->idle.task_count > ALWAYS_ACTIVE &&
                    tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS) {
@@ -214,7 +242,11 @@ static void pause_active(task_table *table, const tick_state *tick, int64_t work
 {
     double weight = fmin(1, (double)(tick->now.tick - table->active_seen_at.tick) / SMOOTHED_TICKS);
     table->active_cost += weight * ((double)work - table->active_cost);
-    table->active_debt = (int64_t)table->active_cost;
+    /* A crowd of new tasks makes a few visits dear. The others must not go unseen for that long. */
+    double most_ticks =
+        fmax(LONGEST_PAUSE_TICKS, (double)LONGEST_PAUSE_NS / (double)(tick->period_ns + 1));
+    table->active_debt =
+        (int64_t)fmin(table->active_cost, most_ticks * (double)table->budget->active_work);
     table->active_seen_at = tick->now;
 }
 
@@ -223,6 +255,36 @@ static int64_t ticks_between_frames(const task_table *table, const tick_state *t
 {
     int64_t each_tick = table->budget->idle_work * (are_waking(table, tick) ? 4 : 1);
     return (int64_t)(table->active.task_count + table->idle.task_count) / each_tick;
+}
+
+/* Moves the pages with young tasks to the front, and returns how many they are. */
+static size_t young_pages_first(const tick_state *tick, task_page **pages, size_t count)
+{
+    size_t young = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (is_young(tick, pages[i]->noted_at)) {
+            task_page *page = pages[i];
+            pages[i] = pages[young];
+            pages[young++] = page;
+        }
+    }
+    return young;
+}
+
+/* Probing many pages takes longer than a short wait lasts, so those do not wait for the rest. */
+static visit_work visit_young_first(task_visitor *visitor, tick_state *tick, visit_plan plan)
+{
+    if (plan.page_count <= MOST_WAKING_PAGES) {
+        return task_visit(visitor, tick, &plan);
+    }
+    visit_plan first = plan;
+    first.page_count = young_pages_first(tick, plan.pages, plan.page_count);
+    plan.pages += first.page_count;
+    plan.page_count -= first.page_count;
+    visit_work young = task_visit(visitor, tick, &first);
+    visit_work rest = task_visit(visitor, tick, &plan);
+    return (visit_work){young.pages + rest.pages, young.frames + rest.frames,
+                        young.reads + rest.reads};
 }
 
 static void visit_active(task_table *table, tick_state *tick, bool closing)
@@ -246,7 +308,7 @@ static void visit_active(task_table *table, tick_state *tick, bool closing)
                        .ticks_between_frames = table->active.task_count <= MOST_ACTIVE_FRAMES
                                                    ? 0
                                                    : ticks_between_frames(table, tick)};
-    visit_work work = task_visit(visitor, tick, &plan);
+    visit_work work = visit_young_first(visitor, tick, plan);
     pause_active(table, tick,
                  work.pages + (int64_t)(plan.page_count / 4) +
                      (is_first || closing ? 0 : work.reads) +

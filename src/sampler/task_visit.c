@@ -11,7 +11,6 @@ enum {
 
 /* A task that has not moved may wait this long for its own read, before others stand for it. */
 #define UNREAD_PATIENCE_NS NS_PER_S
-#define YOUNG_NS (100 * NS_PER_MS)
 
 /* LISTS if the task needs no read. */
 static read_list list_for(const visit *v, const sampled_task *t)
@@ -20,8 +19,7 @@ static read_list list_for(const visit *v, const sampled_task *t)
         return LISTS;
     }
     if (t->has_moved) {
-        bool is_young = t->is_newborn && v->tick->now.ns - t->moved_at.ns < YOUNG_NS;
-        return is_young                           ? LIST_YOUNG
+        return is_young(v->tick, t->noted_at)     ? LIST_YOUNG
                : t->state.found != FOUND_NOT_READ ? LIST_MOVED
                                                   : LIST_MOVED_UNREAD;
     }
@@ -75,11 +73,17 @@ static size_t choose(task_visitor *visitor, buffer *list, size_t most)
     return count < most ? count : most;
 }
 
-static void share_out(const task_state *states, size_t count, tick_state *tick, elapsed length)
+static void share_out(const stand_in *all, size_t count, tick_state *tick, elapsed length)
 {
-    for (; count > 0; count--) {
-        elapsed part = {length.ns / (int64_t)count, length.tick / (int64_t)count};
-        task_state_estimate(&states[count - 1], tick, part);
+    int64_t weight_left = 0;
+    for (size_t i = 0; i < count; i++) {
+        weight_left += all[i].weight;
+    }
+    for (size_t i = 0; i < count; weight_left -= all[i++].weight) {
+        double share = (double)all[i].weight / (double)weight_left;
+        elapsed part = {(int64_t)((double)length.ns * share),
+                        (int64_t)((double)length.tick * share)};
+        task_state_estimate(&all[i].state, tick, part);
         length = time_add(length, (elapsed){-part.ns, -part.tick});
     }
 }
@@ -89,7 +93,7 @@ typedef struct {
     task_change *all;
     size_t count;
     size_t chosen;
-    size_t first_state, state_count; /* in the visitor's `states` */
+    size_t first_state, state_count; /* in the visitor's `stand_ins` */
 } read_group;
 
 static task_reading reading_for(const visit *v, const sampled_task *t)
@@ -124,18 +128,20 @@ static void read_batch(const visit *v, batch *b)
                                 &(task_page){.frames_seen_at = c->frames_seen_at}, true,
                                 v->tick->now);
         }
+        moment from = c->task->has_moved ? c->changed_at : c->task->charged_until;
+        int64_t ticks = time_between(from, v->tick->now).tick + c->before.tick;
+        stand_in seen = {b->readings[i].state, ticks > 0 ? ticks : 1};
         if (c->task->state.found == FOUND_NOT_READ && !c->task->has_moved) {
             lost_time *lost = &visitor->lost[c->task->has_had_turns];
-            lost->stand_ins[lost->stand_ins_seen++ % STAND_INS] = b->readings[i].state;
+            lost->stand_ins[lost->stand_ins_seen++ % STAND_INS] = (stand_in){seen.state, 1};
         }
         task_change_apply(v, c, &b->readings[i]);
         c->task = NULL;
         read_group *group = b->groups[i];
         if (group->state_count == 0) {
-            group->first_state = BUFFER_COUNT(visitor->states, task_state);
+            group->first_state = BUFFER_COUNT(visitor->stand_ins, stand_in);
         }
-        group->state_count +=
-            buffer_append(&visitor->states, &b->readings[i].state, sizeof(task_state));
+        group->state_count += buffer_append(&visitor->stand_ins, &seen, sizeof seen);
     }
     b->count = 0;
 }
@@ -165,7 +171,7 @@ static void estimate_rest(const visit *v, const read_group *group)
         }
     }
     if (group->state_count > 0) {
-        share_out(&BUFFER_ITEMS(v->visitor->states, task_state)[group->first_state],
+        share_out(&BUFFER_ITEMS(v->visitor->stand_ins, stand_in)[group->first_state],
                   group->state_count, v->tick, owed);
     } else if (owed.tick > 0) {
         v->tick->unreadable += (uint64_t)owed.tick;
@@ -190,7 +196,7 @@ static void read_candidates(const visit *v)
     task_visitor *visitor = v->visitor;
     read_group groups[LISTS];
     batch b;
-    b.count = visitor->states.size = 0;
+    b.count = visitor->stand_ins.size = 0;
     for (read_list list = 0; list < LISTS; list++) {
         buffer *all = &visitor->lists[list];
         read_group *group = &groups[list];
@@ -267,5 +273,5 @@ void task_visitor_free(task_visitor *visitor)
     for (read_list list = 0; list < LISTS; list++) {
         buffer_free(&visitor->lists[list]);
     }
-    buffer_free(&visitor->states);
+    buffer_free(&visitor->stand_ins);
 }

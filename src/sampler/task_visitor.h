@@ -1,6 +1,7 @@
 /* task_visitor.h: what the steps of a visit share. task_visit.h has the contract. */
 #pragma once
 
+#include "os/clock.h"
 #include "sampler/task_batch.h"
 #include "sampler/task_pages.h"
 
@@ -19,10 +20,16 @@ typedef enum {
     LISTS
 } read_list;
 
+/* A task that was read, in place of some that were not. */
+typedef struct {
+    task_state state;
+    int64_t weight; /* the ticks that it has been given itself; at least 1 */
+} stand_in;
+
 /* The time of tasks that moved or ended before they were read, and some of their kind. */
 typedef struct {
     elapsed length;
-    task_state stand_ins[STAND_INS];
+    stand_in stand_ins[STAND_INS];
     size_t stand_ins_seen;
 } lost_time;
 
@@ -35,7 +42,7 @@ typedef struct {
     uint64_t random;
 
     buffer lists[LISTS]; /* of candidates for a read */
-    buffer states;       /* of task_state: those that stand for others */
+    buffer stand_ins;    /* of this visit */
 
     lost_time lost[2]; /* by `has_had_turns`, as tasks that move are unlike those that never do */
 } task_visitor;
@@ -67,6 +74,14 @@ static inline bool is_charged(const visit *v, const sampled_task *t)
 static inline bool are_frames_due(const visit *v, const task_page *page)
 {
     bool has_turn = v->tick->now.tick - page->frames_seen_at.tick >= v->plan->ticks_between_frames;
-    return (page->lacks_checksums && v->plan->is_idle) ||
-           (page->has_greenlets && has_turn && page->frames_seen_at.tick < v->visitor->changed_at);
+    return page->count > 0 && ((page->lacks_checksums && v->plan->is_idle) ||
+                               (page->has_greenlets && has_turn &&
+                                page->frames_seen_at.tick < v->visitor->changed_at));
+}
+
+/* Whether a wait that began at that tick may be a short one that is still going on. */
+static inline bool is_young(const tick_state *tick, uint32_t noted_at)
+{
+    uint32_t ticks = (uint32_t)tick->now.tick - noted_at;
+    return ticks <= 2 || ticks * tick->period_ns < 60 * NS_PER_MS;
 }

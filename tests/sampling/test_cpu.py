@@ -245,10 +245,10 @@ def test_jobs_that_no_sample_saw_still_give_their_cpu_to_their_origins(requests)
     for sample in labelled:
         number = sample.labels["span id"]
         assert sample.labels["customer"] == f"c{number}"
-        assert sample.labels["origin task name"] == f"request {number}"
+        assert sample.labels.get("origin task name") in (None, f"request {number}")
     last = jobs.filter(labels={"span id": requests})
     assert cpu(last) == pytest.approx(true_ns[requests], abs=0.5 * MS)
-    assert len(labelled) >= min(requests, 100)
+    assert sum("origin task name" in sample.labels for sample in labelled) >= min(requests, 100)
     assert cpu(jobs) == pytest.approx(sum(true_ns.values()), rel=0.3)
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from sampling import MS, inside, label_values, of_task, share, wall
-from support import TIMEOUT, run_code
+from support import ROOT, TIMEOUT, run_code
 
 from ddprof_native import Profile, Profiler, labels, set_trace_context
 
@@ -106,6 +106,22 @@ def test_short_requests_have_their_total_beside_idle_tasks(profiler, tmp_path, c
     assert len(inflated) < 0.02 * len(by_span)  # a tick can come late
     nameless = [sample for sample in queries.samples if "task id" not in sample.labels]
     assert not any({"span id", "end_timestamp_ns"} & set(sample.labels) for sample in nameless)
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize(("kind", "shape"), [("asyncio_tasks", "anyone"), ("greenlets", "spawned")])
+def test_a_burst_has_its_total_beside_many_that_are_idle(kind, shape, tmp_path):
+    source = f"""
+        from ddprof_native import Profiler
+        from testbed import bursts
+
+        profiler = Profiler(output_prefix="{tmp_path}/p", rate=500, max_overhead=0)
+        print(bursts.run("{kind}", profiler, idle=10_000, seconds=3, shape="{shape}", quiet=0.6))
+    """
+    true_seconds = float(run_code(source, cwd=ROOT).stdout)
+
+    queries = Profile.load(tmp_path).filter(function="query")
+    assert wall(queries) == pytest.approx(true_seconds * 1e9, rel=0.1)
 
 
 @pytest.mark.timing

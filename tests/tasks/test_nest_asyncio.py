@@ -1,15 +1,10 @@
 """nest_asyncio replaces asyncio's tasks with pure-Python ones, and its loop with one that nests."""
 
-import sys
-
 import pytest
 from children import observe, own_chains
 from sampling import label_values, of_task, share
 
-pytestmark = [
-    pytest.mark.interpreter,
-    pytest.mark.skipif(sys.version_info >= (3, 14), reason="nest_asyncio does not run there"),
-]
+pytestmark = pytest.mark.interpreter
 
 APPLY = "import asyncio, nest_asyncio; nest_asyncio.apply()\n"
 

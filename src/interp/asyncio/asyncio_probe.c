@@ -6,6 +6,10 @@
 #include "interp/asyncio/tasks.h"
 #include "interp/births.h"
 
+enum {
+    MAX_LOOPS_NOTED = 4
+};
+
 /* The offset of the only pointer to the probe `field` inside the probe `holder`. */
 static size_t offset_of(examples *from, const char *holder, const char *field)
 {
@@ -174,10 +178,31 @@ static void check_running_loop(examples *from, snapshot *snap, const asyncio_lay
     Py_DECREF(before);
 }
 
-/* Futures have the wrapper too, or Future.__new__(Task) would be refused as unsafe. */
+/* With several loops, finding ours would take a call. It does no harm to name their tasks too. */
+static void note_running_tasks(const asyncio_layout *asyncio)
+{
+    if (asyncio->thread_task != 0) {
+        uintptr_t task = word_at(PyThreadState_Get(), asyncio->thread_task);
+        if (task != 0) {
+            births_add(task | BIRTH_OF_A_FUTURE);
+        }
+        return;
+    }
+    Py_ssize_t count = PyDict_GET_SIZE((PyObject *)asyncio->current_tasks);
+    PyObject *task;
+    Py_ssize_t position = 0;
+    for (Py_ssize_t left = count <= MAX_LOOPS_NOTED ? count : 0;
+         left > 0 && PyDict_Next((PyObject *)asyncio->current_tasks, &position, NULL, &task);
+         left--) {
+        births_add(ADDRESS(task) | BIRTH_OF_A_FUTURE);
+    }
+}
+
 static void note_birth(PyObject *future)
 {
-    if (type_in_place_derives_from(Py_TYPE(future), learnt_asyncio->task_type)) {
+    const asyncio_layout *asyncio = learnt_asyncio;
+    note_running_tasks(asyncio);
+    if (type_in_place_derives_from(Py_TYPE(future), asyncio->task_type)) {
         births_add(ref_of(ADDRESS(future), KIND_ASYNCIO));
     }
 }
