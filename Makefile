@@ -100,6 +100,7 @@ copy_tree = mkdir -p $(1) && cp -a ddprof_native src tests testbed examples docs
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 # The C units bring their own sanitizers. Leaks are not checked: the interpreter's would drown ours.
+# The C++ library is preloaded for the exceptions that greenlet throws.
 # Chromium does not start under the preload, and the copy is no git repository to install from.
 NOT_SANITIZED := tests/c tests/reports/test_html_page.py tests/project/test_install.py
 test-sanitized: build go
@@ -107,7 +108,7 @@ test-sanitized: build go
 	cd build/sanitized && CFLAGS="-O1 -g $(SANITIZE)" LDFLAGS="$(SANITIZE)" \
 		$(CURDIR)/$(PYTHON) setup.py --quiet build_ext --inplace
 	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 		$(CURDIR)/$(PYTHON) -m pytest --capture=sys $(addprefix --ignore ,$(NOT_SANITIZED)) $(ARGS)
 
 # CPython's private layouts move between patch releases, and one wheel must serve them all.

@@ -59,14 +59,14 @@ class Requests:
         self.lives[number] = 0
         with labels(endpoint="/orders"), set_trace_context(number, number):
             began = time.monotonic_ns()
-            await asyncio.sleep(self.random.uniform(0.002, 0.006))
+            await asyncio.sleep(self.random.uniform(0.01, 0.02))
             self.lives[number] = time.monotonic_ns() - began
 
     async def client(self, end, has_own_task):
         while not end.done():
             name = f"request {len(self.lives) + 1}"
             await (asyncio.create_task(self.query(), name=name) if has_own_task else self.query())
-            await asyncio.sleep(self.random.random() * 0.01)
+            await asyncio.sleep(self.random.random() * 0.03)
 
 
 def totals_by(profile, key):
