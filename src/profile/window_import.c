@@ -41,7 +41,7 @@ stack_id window_import_stack(window_importer *importer, window *to, const window
     }
     size_t depth;
     const frame_id *theirs = window_stack_at(from, id, &depth);
-    frame_id ours[MAX_STACK_DEPTH];
+    frame_id ours[depth + 1]; /* the caller of stop() may have little stack */
     for (size_t i = 0; i < depth; i++) {
         ours[i] = import_frame(importer, to, from, theirs[i]);
     }

@@ -255,11 +255,13 @@ static bool close_part(sampler *s)
     if (next == NULL) {
         return false;
     }
+    /* Only our own CPU: a wait for a core must not put off the next part. */
+    int64_t cpu_before_ns = clock_own_cpu_ns();
     take_closing_tick(s);
     switch_window(s, next);
-    window_append(s->parts.whole, part);
+    s->parts.closing_took_ns = clock_own_cpu_ns() - cpu_before_ns;
     s->parts.closed_at_ns = s->tick.now.ns;
-    s->parts.closing_took_ns = clock_monotonic_ns() - s->tick.now.ns;
+    window_append(s->parts.whole, part);
     return true;
 }
 
