@@ -4,7 +4,7 @@
 #include "interp/greenlet/greenlets.h"
 
 enum {
-    FEW_TASKS = 4,
+    MOST_RETRIED = 16,
     ATTEMPTS_ALONE = 8,
     SPARE_RANGES = 96,
 };
@@ -110,11 +110,13 @@ void task_batch_read(task_reader *tasks, window *win, task_reading *readings, si
     for (size_t i = 0; i < count; i++) {
         report(tasks, win, &readings[i], nodes[i], stood_still);
     }
-    /* With many tasks, one that is moving can wait for its next turn. */
-    bool retries_all = overfull || stood_still || count <= FEW_TASKS;
-    for (size_t i = 0; i < count && snapshot_failures(reader->snap) == failures; i++) {
-        if (readings[i].is_torn && (retries_all || readings[i].was_torn)) {
+    /* Tasks that step often are the ones that tear, so others could not stand for them fairly. */
+    size_t retries = overfull ? count : MOST_RETRIED;
+    for (size_t i = 0; i < count && retries > 0 && snapshot_failures(reader->snap) == failures;
+         i++) {
+        if (readings[i].is_torn) {
             read_alone(tasks, win, &readings[i]);
+            retries--;
         }
     }
     for (size_t i = 0; i < count; i++) {

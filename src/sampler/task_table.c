@@ -32,6 +32,8 @@ enum {
         4096, /* more active greenlets than this have their frames probed as idle ones do */
     SMOOTHED_TICKS = 32,
     LONGEST_PAUSE_TICKS = 20,
+    FEW_TASKS_PAUSE_TICKS = 3,
+    TASKS_PER_PAUSE_TICK = 16,
 };
 
 #define LONGEST_PAUSE_NS (200 * NS_PER_MS) /* if that is more */
@@ -245,6 +247,10 @@ static void pause_active(task_table *table, const tick_state *tick, int64_t work
     /* A crowd of new tasks makes a few visits dear. The others must not go unseen for that long. */
     double most_ticks =
         fmax(LONGEST_PAUSE_TICKS, (double)LONGEST_PAUSE_NS / (double)(tick->period_ns + 1));
+    /* Deep stacks make a visit dear too, and a few tasks give too few samples unless visited often.
+     */
+    most_ticks = fmin(most_ticks, fmax(FEW_TASKS_PAUSE_TICKS,
+                                       (double)table->active.task_count / TASKS_PER_PAUSE_TICK));
     table->active_debt =
         (int64_t)fmin(table->active_cost, most_ticks * (double)table->budget->active_work);
     table->active_seen_at = tick->now;
