@@ -103,6 +103,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
     """Groups tasks by their name's pattern, or by the submitting code if the name is a default."""
     works: dict[tuple[str, str], _Work] = defaultdict(_Work)
     submits: dict[tuple[_Task, str], str] = {}
+    by_place: dict[tuple[str, str], str] = {}  # for estimates, which have no task
 
     @functools.lru_cache(maxsize=1 << 10)  # a request's rows lie close together
     def request(label_set: int, task_id: str, task_name: str) -> tuple[str, str, _Task]:
@@ -116,6 +117,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         if not origin:
             origin = " > ".join(calls) or _UNNAMED
             submits[task, calls[-1] if calls else ""] = origin
+        by_place[endpoint, calls[-1] if calls else _UNNAMED] = origin
         work = works[endpoint, origin]
         work.cpu += cpu
         work.wall += wall
@@ -130,6 +132,8 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         if not origin:
             function = calls[-1] if calls else _UNNAMED
             origin = submits.get((task, function)) or submits.get((task, ""), "")
+            if task[1] is None:
+                origin = by_place.get((endpoint, function), origin)
             origin = origin or by_function.get(function, function)
         work = works[endpoint, origin]
         work.queued += queued
