@@ -49,8 +49,7 @@ typedef struct {
     bool is_running : 1;         /* at this tick */
     bool has_moved_in_place : 1; /* only its frames have shown that */
     bool has_had_turns : 1;      /* it has been found to move since its first visit */
-    bool was_torn : 1;
-    bool is_unsteady : 1; /* so it is read at every visit */
+    bool is_unsteady : 1;        /* so it is read at every visit */
     bool is_nameless : 1;
 } sampled_task;
 

@@ -17,9 +17,8 @@ typedef struct {
 } task_reader;
 
 typedef struct {
-    task_ref task; /* the caller sets these three */
+    task_ref task; /* the caller sets these two */
     bool is_nameless;
-    bool was_torn; /* at its last read */
 
     bool is_torn;
     bool is_unsteady;         /* its state can change with no step of its own */

@@ -93,7 +93,7 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
     }
     t->read_at = (uint32_t)tick->now.tick;
     t->is_unsteady = reading->is_unsteady;
-    t->has_moved = t->is_newborn = t->is_joining = t->was_torn = false;
+    t->has_moved = t->is_newborn = t->is_joining = false;
 }
 
 void task_change_postpone(const visit *v, const task_change *c)

@@ -74,17 +74,15 @@ static void free_page(task_page *page)
     private_free(page);
 }
 
-void task_pages_trim(task_pages *set, size_t *cursor)
+void task_pages_trim(task_pages *set)
 {
     task_page **pages = pages_of(set);
     size_t kept = 0;
-    size_t at = *cursor;
     for (size_t i = 0; i < page_count(set); i++) {
         if (pages[i]->count > 0) {
             pages[kept++] = pages[i];
             continue;
         }
-        *cursor -= i < at;
         addr_map_remove(&set->by_number, pages[i]->number);
         free_page(pages[i]);
     }

@@ -45,8 +45,8 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at);
 /* The page's last task takes its place. */
 void task_pages_remove(task_pages *set, task_page *page, sampled_task *task);
 
-/* Frees the empty pages. The rest keep their order, and *cursor stays at the same one. */
-void task_pages_trim(task_pages *set, size_t *cursor);
+/* Frees the empty pages. The rest keep their order. */
+void task_pages_trim(task_pages *set);
 void task_pages_free(task_pages *set);
 
 static inline size_t page_count(const task_pages *set)

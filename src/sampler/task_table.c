@@ -322,7 +322,7 @@ static void visit_active(task_table *table, tick_state *tick, bool closing)
     for (size_t i = 0; i < plan.page_count; i++) {
         sort_page(table, tick, &table->active, plan.pages[i]);
     }
-    task_pages_trim(&table->active, &(size_t){0});
+    task_pages_trim(&table->active);
 }
 
 static size_t idle_pages_due(const task_table *table, const tick_state *tick)
@@ -340,7 +340,7 @@ static size_t idle_pages_due(const task_table *table, const tick_state *tick)
 static void visit_idle(task_table *table, tick_state *tick, bool closing)
 {
     if (closing || table->idle_turn >= page_count(&table->idle)) {
-        task_pages_trim(&table->idle, &table->idle_turn);
+        task_pages_trim(&table->idle);
         table->idle_turn = 0;
     }
     size_t left = page_count(&table->idle) - table->idle_turn;

@@ -103,7 +103,7 @@ static task_reading reading_for(const visit *v, const sampled_task *t)
     bool is_nameless =
         is_first ? visitor->named++ >= MAX_NAMED_TASKS : t->is_nameless && !t->has_moved;
     v->tick->overflowed += is_first && is_nameless;
-    return (task_reading){t->ref, is_nameless, .was_torn = t->was_torn};
+    return (task_reading){.task = t->ref, .is_nameless = is_nameless};
 }
 
 typedef struct {
@@ -120,7 +120,6 @@ static void read_batch(const visit *v, batch *b)
     for (size_t i = 0; i < b->count; i++) {
         task_change *c = b->candidates[i];
         if (b->readings[i].is_torn) {
-            c->task->was_torn = true;
             continue;
         }
         if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
