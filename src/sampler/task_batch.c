@@ -82,6 +82,7 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
         task_graph_reset(reader->graph);
         task = task_graph_add(reader->graph, reading->task);
         task_graph_read(reader->graph, reader->snap, reader->asyncio);
+        fetch_contexts(reader->snap, &task, 1); /* now, so that the second look covers it too */
         if (snapshot_late_reads(reader->snap) > 0) {
             task_graph_confirm(reader->graph, reader->asyncio);
             snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
