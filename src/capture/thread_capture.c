@@ -2,10 +2,13 @@
 
 #include "capture/running_task.h"
 #include "capture/stable_stack.h"
+#include "interp/contexts.h"
 #include "interp/gc_watch.h"
+#include "interp/stack/copy_order.h"
 
 enum {
-    REPEATS_TO_ACCEPT = 3
+    REPEATS_TO_ACCEPT = 3,
+    CONTEXT_RETRIES = 3, /* few, or code that often sets variables would be undercounted */
 };
 
 running_job job_in_stack(const job_list *list, const py_stack *stack, size_t *callee_depth)
@@ -73,10 +76,25 @@ static bool is_acceptable(uint64_t mismatch, mismatches *so_far)
     return mismatch == 0 || so_far->times >= REPEATS_TO_ACCEPT;
 }
 
-static void read_context(stack_reader *reader, capture_hints *hints, thread_capture *capture)
+/* False if a variable was set between the stack's copy and those of the span and the labels. That
+ * is not rare, as the kernel often ends a thread's sleep and ours with one interrupt. */
+static bool read_request(stack_reader *reader, thread_capture *capture)
 {
     snapshot *snap = reader->snap;
-    request_context_read(snap, capture->thread.context, &capture->request);
+    uintptr_t context = capture->thread.context;
+    size_t late_reads = snapshot_late_reads(snap);
+    snapshot_enter_phase(snap, PHASE_INTERPRETER);
+    uintptr_t tree = context_tree(snap, context);
+    snapshot_enter_phase(snap, PHASE_OTHER);
+    request_context_read(snap, context, &capture->request);
+    return tree == 0 || (context_had_tree(snap, context, tree) &&
+                         (snapshot_late_reads(snap) == late_reads ||
+                          context_has_tree(&reader->memory, context, tree)));
+}
+
+static void read_activity(stack_reader *reader, capture_hints *hints, thread_capture *capture)
+{
+    snapshot *snap = reader->snap;
     capture->handles_exception = stack_handles_exception(capture->stack, &capture->thread);
     capture->is_in_gc = thread_is_in_gc(snap, &capture->thread, capture->stack);
     capture_step(snap, hints, capture);
@@ -98,6 +116,7 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
                                  thread_capture *out)
 {
     mismatches so_far = {0};
+    int context_retries = 0;
     read_attempt attempt;
     for (;;) {
         const py_stack *stack = stable_stack_read(reader, retry, &attempt);
@@ -116,7 +135,10 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
         if (!has_right_task && !is_last_chance) {
             continue;
         }
-        read_context(reader, hints, out);
+        if (!read_request(reader, out) && context_retries++ < CONTEXT_RETRIES && !is_last_chance) {
+            continue;
+        }
+        read_activity(reader, hints, out);
         out->job = timed_job_of(&attempt.jobs_after).group;
         if (is_in_same_job(&attempt) || is_last_chance) {
             retry_save_plan(reader, retry);

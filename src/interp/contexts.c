@@ -39,10 +39,8 @@ static uintptr_t find_in_collision_node(snapshot *snap, uintptr_t node, uintptr_
 
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
 {
-    const PyContext *copy = bitmap_node_type != 0 ? copy_context(snap, context) : NULL;
-    uintptr_t node =
-        copy != NULL ? snapshot_word(snap, ADDRESS(copy->ctx_vars), offsetof(PyHamtObject, h_root))
-                     : 0;
+    uintptr_t tree = bitmap_node_type != 0 ? context_tree(snap, context) : 0;
+    uintptr_t node = snapshot_word(snap, tree, offsetof(PyHamtObject, h_root));
     uint32_t hash = (uint32_t)variable.hash ^ (uint32_t)(variable.hash >> 32);
     hash -= hash == UINT32_MAX;
     for (unsigned shift = 0; shift < 32 + BITS_PER_LEVEL; shift += BITS_PER_LEVEL) {
@@ -72,6 +70,24 @@ uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable)
         node = value;
     }
     return 0;
+}
+
+uintptr_t context_tree(snapshot *snap, uintptr_t context)
+{
+    const PyContext *copy = copy_context(snap, context);
+    return copy != NULL ? ADDRESS(copy->ctx_vars) : 0;
+}
+
+bool context_had_tree(snapshot *snap, uintptr_t context, uintptr_t tree)
+{
+    return snapshot_word(snap, context + offsetof(PyContext, ctx_vars), 0) == tree;
+}
+
+bool context_has_tree(safe_reader *reader, uintptr_t context, uintptr_t tree)
+{
+    uintptr_t field = context + offsetof(PyContext, ctx_vars);
+    uintptr_t now = 0;
+    return safe_read_words(reader, &field, 1, &now) == 1 && now == tree;
 }
 
 bool contexts_learn(snapshot *snap, PyObject *variable)

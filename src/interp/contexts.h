@@ -13,6 +13,15 @@ bool contexts_learn(snapshot *snap, struct _object *variable);
 
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable);
 
+/* The tree that context_value() walks. Setting any variable replaces it, and frees the old one. */
+uintptr_t context_tree(snapshot *snap, uintptr_t context);
+
+/* Whether it still had that tree in a second copy, which a plan makes after the walk's. */
+bool context_had_tree(snapshot *snap, uintptr_t context, uintptr_t tree);
+
+/* The same by a read that is made now. */
+bool context_has_tree(safe_reader *reader, uintptr_t context, uintptr_t tree);
+
 enum {
     MAX_CONTEXT_DEPTH = 8
 };

@@ -5,6 +5,7 @@ import contextvars
 import gc
 import sys
 import threading
+import time
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 import uvloop
 from processes import switched_on
 from sampling import (
+    after_ticks,
     burn_seen,
     burn_ticks,
     current_labels,
@@ -22,7 +24,7 @@ from sampling import (
     share,
     wait_ticks,
 )
-from support import IS_SANITIZED, TIMEOUT, burn, run_code
+from support import IS_SANITIZED, TIMEOUT, burn, run_code, until
 
 from ddprof_native import Profile, clear_trace_context, labels, record, set_trace_context
 
@@ -381,6 +383,24 @@ def test_cpu_splits_by_label_within_one_function(ddprof):
 
 
 @interpreter
+def test_labels_end_with_their_block_though_it_ends_as_the_sampler_wakes(ddprof):
+    def within():
+        time.sleep(0.0001)
+
+    def after():
+        time.sleep(0.0001)
+
+    for _ in until(after_ticks(ddprof, 3000)):
+        for _ in range(20):
+            with labels(part="within"):
+                within()
+            after()
+
+    profile = ddprof.stop()
+    assert share(inside(profile, within), lambda s: "part" not in s.labels, "wall-samples") < 0.003
+    assert share(inside(profile, after), lambda s: "part" in s.labels, "wall-samples") < 0.003
+
+
 def test_a_forked_child_keeps_its_context_and_can_set_another(ddprof_agent):
     source = """
         import os, sys
