@@ -43,7 +43,8 @@ def attach(module: "Any") -> None:
 def attach_gevent(hub_module: "Any") -> None:
     """A hub of gevent's is known by its class."""
     hub = sys.modules["gevent._hub_local"].get_hub_if_exists()
-    learn("hubs", {"hub_type": hub_module.Hub, "hub": hub})
+    waits = [hub_module.Waiter, sys.modules["gevent.timeout"].Timeout]
+    learn("hubs", {"hub_type": hub_module.Hub, "hub": hub, "waits": waits})
 
 
 @once_per_module
@@ -52,7 +53,10 @@ def attach_eventlet(hub_module: "Any") -> None:
     base = hub_module.BaseHub
     functions = [*role("MAKES_HUB", base.__init__), *role("MAKES_HUB", base.ensure_greenlet)]
     hub = getattr(getattr(sys.modules["eventlet.hubs"], "_threadlocal", None), "hub", None)
-    learn("hubs", {"functions": functions, "hub_type": None, "hub": hub and hub.greenlet})
+    queue = sys.modules.get("eventlet.queue")
+    waits = [hub_module.FdListener, hub_module.timer.Timer, getattr(queue, "Waiter", None)]
+    hubs = {"hub_type": None, "hub": hub and hub.greenlet}
+    learn("hubs", hubs | {"functions": functions, "waits": waits})
 
 
 @once_per_module

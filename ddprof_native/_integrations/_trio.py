@@ -43,6 +43,8 @@ def _learn(trio: "Any") -> None:
         "task_type": task,
         "runner_tasks": (core.Runner, "tasks"),
         "run_context": core.GLOBAL_RUN_CONTEXT,
+        "task_attribute": "task",
+        "wait": core.WaitTaskRescheduled,
         "functions": functions,
         "groups": [(2, nursery, (nursery, "_children"), [(nursery, "_parent_task")])],
         "wrappers": wrappers(),

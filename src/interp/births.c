@@ -8,11 +8,19 @@ enum {
     RECORDS = 1 << 16,
     LAP_SHIFT = 56, /* no address has these bits */
     STUCK_AFTER = 256,
+    RECENT_WAITS_BITS = 10,
 };
 
 /* Each record has the number of its lap, so that one store both writes and publishes it. */
 static _Atomic uint64_t records[RECORDS];
 static _Atomic uint64_t written;
+
+static _Atomic uint32_t open_readers;
+/* A task can wait thousands of times between two ticks, and would fill the log. */
+static _Atomic uint64_t recent_waits[1 << RECENT_WAITS_BITS];
+static _Atomic uint64_t reads_so_far;
+
+#define GOLDEN_RATIO UINT64_C(0x9E3779B97F4A7C15)
 
 static uint64_t lap_of(uint64_t number)
 {
@@ -26,25 +34,58 @@ void births_add(task_ref task)
                           memory_order_release);
 }
 
-uint64_t births_count(void)
+bool births_wants_waits(void)
 {
-    return written;
+    return atomic_load_explicit(&open_readers, memory_order_relaxed) > 0;
 }
 
-task_ref births_read(uint64_t *cursor, uint64_t *lost)
+void births_add_wait(task_ref task)
 {
-    for (uint64_t end; *cursor < (end = written); ++*cursor, ++*lost) {
-        if (end - *cursor > RECORDS) {
-            *lost += end - *cursor - RECORDS;
-            *cursor = end - RECORDS;
+    _Atomic uint64_t *recent = &recent_waits[(task * GOLDEN_RATIO) >> (64 - RECENT_WAITS_BITS)];
+    uint64_t key =
+        task + (atomic_load_explicit(&reads_so_far, memory_order_relaxed) * GOLDEN_RATIO);
+    if (task != 0 && atomic_load_explicit(recent, memory_order_relaxed) != key) {
+        atomic_store_explicit(recent, key, memory_order_relaxed);
+        births_add(task | BIRTH_OF_A_WAIT);
+    }
+}
+
+void births_open(births_reader *reader)
+{
+    open_readers++;
+    *reader = (births_reader){.next = written, .is_open = true};
+    births_catch_up(reader);
+}
+
+void births_close(births_reader *reader)
+{
+    open_readers -= reader->is_open;
+    reader->is_open = false;
+}
+
+/* In this order, a wait that is left out has a record that is read after it began. */
+void births_catch_up(births_reader *reader)
+{
+    reader->lost = 0;
+    reader->end = written;
+    reads_so_far++;
+}
+
+task_ref births_read(births_reader *reader)
+{
+    for (; reader->next < reader->end; reader->next++, reader->lost++) {
+        uint64_t behind = written - reader->next;
+        if (behind > RECORDS) {
+            reader->lost += behind - RECORDS;
+            reader->next += behind - RECORDS;
         }
-        uint64_t record = records[*cursor % RECORDS];
-        if (record >> LAP_SHIFT == lap_of(*cursor)) {
-            ++*cursor;
+        uint64_t record = records[reader->next % RECORDS];
+        if (record >> LAP_SHIFT == lap_of(reader->next)) {
+            reader->next++;
             return record & ((UINT64_C(1) << LAP_SHIFT) - 1);
         }
         /* Its writer is between its two steps. If that is for long, go on without it. */
-        if (end - *cursor < STUCK_AFTER) {
+        if (behind < STUCK_AFTER) {
             break;
         }
     }
@@ -94,6 +135,27 @@ static PyObject *allocate_trio_task(PyTypeObject *type, Py_ssize_t items)
     return allocate(KIND_TRIO, type, items);
 }
 
+static _Atomic(running_task_finder *) finders[TASK_KINDS];
+
+static PyObject *allocate_for_wait(task_kind kind, PyTypeObject *type, Py_ssize_t items)
+{
+    /* An exception's instance may be made while another is set. */
+    if (births_wants_waits() && PyErr_Occurred() == NULL) {
+        births_add_wait(finders[kind]());
+    }
+    return PyType_GenericAlloc(type, items);
+}
+
+static PyObject *allocate_for_greenlet(PyTypeObject *type, Py_ssize_t items)
+{
+    return allocate_for_wait(KIND_GREENLET, type, items);
+}
+
+static PyObject *allocate_for_trio_task(PyTypeObject *type, Py_ssize_t items)
+{
+    return allocate_for_wait(KIND_TRIO, type, items);
+}
+
 /* A new reference to a list of the class and all that derive from it, or NULL. */
 static PyObject *family_of(PyObject *type)
 {
@@ -128,14 +190,27 @@ void births_watch_c_class(PyObject *type, task_kind kind, birth_observer *observ
 }
 
 /* Not tp_new here: object.__new__() refuses arguments unless it is the class's own. */
-void births_watch_python_class(PyObject *type, task_kind kind)
+static void wrap_allocation(PyObject *type, allocfunc wrapper)
 {
     PyObject *family = family_of(type);
     for (Py_ssize_t i = 0; family != NULL && i < PyList_GET_SIZE(family); i++) {
         PyTypeObject *member = (PyTypeObject *)PyList_GET_ITEM(family, i);
         if (member->tp_alloc == PyType_GenericAlloc) {
-            member->tp_alloc = kind == KIND_TRIO ? allocate_trio_task : allocate_asyncio_task;
+            member->tp_alloc = wrapper;
         }
     }
     Py_XDECREF(family);
+}
+
+void births_watch_python_class(PyObject *type, task_kind kind)
+{
+    wrap_allocation(type, kind == KIND_TRIO ? allocate_trio_task : allocate_asyncio_task);
+}
+
+void births_watch_waits(PyObject *type, task_kind kind, running_task_finder *finder)
+{
+    finders[kind] = finder;
+    if (PyType_Check(type)) {
+        wrap_allocation(type, kind == KIND_TRIO ? allocate_for_trio_task : allocate_for_greenlet);
+    }
 }

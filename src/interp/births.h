@@ -1,8 +1,9 @@
-/* births.h: a log of the tasks, greenlets and futures that the application makes.
+/* births.h: a log of the tasks and greenlets that the application makes, and of their waits.
  *
  * Finding a new task among many idle ones would take a read of them all. So the slot by which their
- * class makes an instance is wrapped, to note the address. Nothing runs at a step or a switch. The
- * class stays the same object, and the wrapper stays for good, as subclasses copy it.
+ * class makes an instance is wrapped, to note the address. So is that of the objects with which
+ * nearly every wait begins, such as futures. Nothing runs at a step or a switch. The class stays
+ * the same object, and the wrapper stays for good, as subclasses copy it.
  *
  * Ownership: one per process. It holds no reference, so a task may be gone when it is read. One may
  *            also be unfinished, as its __init__ comes later.
@@ -24,14 +25,34 @@ void births_watch_c_class(struct _object *type, task_kind kind, birth_observer *
 /* For a class written in Python, and the subclasses that it has now. Each instance is added. */
 void births_watch_python_class(struct _object *type, task_kind kind);
 
-/* Added to a task_ref for a task that is not new, but has made a future. Nearly every wait begins
- * so. */
-enum {
-    BIRTH_OF_A_FUTURE = 4
-};
+/* Returns the task that the calling thread is running, or 0. It leaves no exception set. */
+typedef task_ref running_task_finder(void);
+
+/* For a class of which a greenlet or a task of Trio's makes an instance when it begins to wait. A
+ * kind has one finder. */
+void births_watch_waits(struct _object *type, task_kind kind, running_task_finder *finder);
 
 void births_add(task_ref task);
-uint64_t births_count(void);
 
-/* 0 when there is no more for now. */
-task_ref births_read(uint64_t *cursor, uint64_t *lost);
+/* Waits are logged only while some reader is open, and a task's only once between two reads. */
+bool births_wants_waits(void);
+void births_add_wait(task_ref task);
+
+/* Added to a task_ref for a task that is not new, but has begun a wait. */
+enum {
+    BIRTH_OF_A_WAIT = 4
+};
+
+/* All zeros is a reader that starts at the oldest record, and asks for no waits. */
+typedef struct {
+    uint64_t next, end;
+    uint64_t lost; /* since _catch_up() */
+    bool is_open;
+} births_reader;
+
+void births_open(births_reader *reader); /* it starts at the end of the log */
+void births_close(births_reader *reader);
+
+/* _read() then gives all that has been logged so far, and after that 0. */
+void births_catch_up(births_reader *reader);
+task_ref births_read(births_reader *reader);

@@ -33,23 +33,23 @@ typedef moment elapsed;
 typedef struct {
     task_ref ref;
     uint32_t fingerprint;
-    uint32_t frames_checksum; /* of a greenlet; 0 until it has been taken */
+    uint32_t frames_checksum; /* of a greenlet, when it was read */
     uint32_t read_at;         /* the low bits of a tick */
-    uint32_t noted_at;        /* likewise: when it was last born, or made a future */
+    uint32_t noted_at;        /* likewise: when it was last born, or began a wait */
     task_state state;
     moment charged_until; /* in the future, if an estimate has covered that time */
     moment moved_at;      /* when it last moved or changed sets; it was seen then */
     /* Its first visit as an active task stood for this much time before it became one. */
     uint32_t overlap_us;
     uint16_t overlap_ticks;
-    bool is_joining : 1;         /* that visit is yet to come */
-    bool is_newborn : 1;         /* no visit has settled its time yet */
-    bool has_moved : 1;          /* since it was last read */
-    bool has_woken : 1;          /* a visit has found that it moved; the table clears it */
-    bool is_running : 1;         /* at this tick */
-    bool has_moved_in_place : 1; /* only its frames have shown that */
-    bool has_had_turns : 1;      /* it has been found to move since its first visit */
-    bool is_unsteady : 1;        /* so it is read at every visit */
+    bool is_joining : 1; /* that visit is yet to come */
+    bool is_newborn : 1; /* no visit has settled its time yet */
+    bool has_moved : 1;  /* since it was last read */
+    bool has_woken : 1;  /* a visit has found that it moved; the table clears it */
+    bool is_running : 1; /* at this tick */
+    bool is_listed : 1;  /* it was found in a list, and has not been idle or begun a wait since */
+    bool has_had_turns : 1; /* it has been found to move since its first visit */
+    bool is_unsteady : 1;   /* so it is read at every visit */
     bool is_nameless : 1;
 } sampled_task;
 
@@ -71,9 +71,6 @@ static inline moment later_of(moment a, moment b)
 {
     return a.tick > b.tick ? a : b;
 }
-
-/* Notes whether a greenlet that seemed not to have moved has done so. Returns that. */
-bool sampled_task_check_frames(sampled_task *t, uint32_t checksum);
 
 /* Charges the time up to `until` to the task's state, which has been read. */
 void sampled_task_charge(sampled_task *t, tick_state *tick, moment until);

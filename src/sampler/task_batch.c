@@ -4,7 +4,6 @@
 #include "interp/greenlet/greenlets.h"
 
 enum {
-    MOST_RETRIED = 16,
     ATTEMPTS_ALONE = 8,
     SPARE_RANGES = 96,
 };

@@ -6,7 +6,8 @@
 #include "sampler/task_loops.h"
 
 enum {
-    TASKS_PER_BATCH = 64
+    TASKS_PER_BATCH = 64,
+    MOST_RETRIED = 16, /* in a batch */
 };
 
 typedef struct {

@@ -2,19 +2,12 @@
 
 #include "os/clock.h"
 
-task_change task_change_of(const task_visitor *visitor, sampled_task *t, const task_page *page,
-                           bool is_idle, moment now)
+task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
 {
-    moment seen_at = t->has_moved_in_place ? page->frames_seen_at : page->seen_at;
-    task_change c = {.task = t,
-                     .frames_seen_at = page->frames_seen_at,
-                     .seen_at = later_of(seen_at, t->moved_at)};
+    task_change c = {.task = t, .seen_at = later_of(page->seen_at, t->moved_at)};
     elapsed gap = time_between(c.seen_at, now);
     int64_t ticks = is_idle ? gap.tick / 2 : 0;
     c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
-    if (is_idle && !t->has_moved_in_place) {
-        c.changed_at = later_of(c.changed_at, visitor->wakes_began_at);
-    }
     c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
     return c;
 }
@@ -38,7 +31,7 @@ static void end_state(task_visitor *visitor, tick_state *tick, const task_change
 void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
                      const task_page *page, bool is_idle)
 {
-    task_change c = task_change_of(visitor, t, page, is_idle, tick->now);
+    task_change c = task_change_of(t, page, is_idle, tick->now);
     end_state(visitor, tick, &c, true);
 }
 
@@ -51,7 +44,6 @@ static elapsed note_move(const visit *v, const task_change *c)
     t->moved_at = v->tick->now;
     t->has_woken = true;
     t->has_had_turns |= !t->is_newborn;
-    t->has_moved_in_place = false;
     if (c->before.tick > 0 && c->before.tick <= UINT16_MAX) {
         t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
         t->overlap_ticks = (uint16_t)c->before.tick;
@@ -92,6 +84,7 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
         }
     }
     t->read_at = (uint32_t)tick->now.tick;
+    t->frames_checksum = reading->frames_checksum;
     t->is_unsteady = reading->is_unsteady;
     t->has_moved = t->is_newborn = t->is_joining = false;
 }

@@ -25,15 +25,11 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
         loop != NULL ? (uint32_t)hash_mix(loop->stamp, probe.fingerprint) | 1 : 0;
     t->has_moved |= fingerprint != t->fingerprint || probe.finding == PROBE_UNCLEAR ||
                     probe.finding == PROBE_GONE || t->is_unsteady;
-    if (fingerprint != t->fingerprint) {
-        t->frames_checksum = 0;
-        t->has_moved_in_place = false;
-    }
     t->fingerprint = fingerprint;
     page->has_moved |= t->has_moved;
     bool needs_no_read = loop == NULL && probe.finding != PROBE_UNCLEAR;
     if (needs_no_read && t->has_moved && !is_charged(v, t)) {
-        task_change c = task_change_of(v->visitor, t, page, v->plan->is_idle, v->tick->now);
+        task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
         task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
         task_change_apply(v, &c, &(task_reading){.state.found = found});
     }
@@ -79,91 +75,67 @@ static void probe_page(const visit *v, task_page *page, uint64_t failures)
     }
 }
 
-/* The innermost frame of a greenlet that is waiting, or 0. */
-static uintptr_t innermost_frame(const task_page *page, const char *copy, const sampled_task *t)
+/* The innermost frame of a greenlet that seems to be as it was read, or 0. */
+static uintptr_t frame_to_probe(snapshot *snap, const task_page *page, const sampled_task *t)
 {
+    if (t->frames_checksum == 0 || t->has_moved || t->state.found != FOUND_AWAITING) {
+        return 0;
+    }
     greenlet_head head;
+    const char *copy = snapshot_get(snap, page->start, page->size, 0);
     size_t offset = ref_address(t->ref) - page->start;
-    return copy != NULL && ref_kind(t->ref) == KIND_GREENLET && t->fingerprint != 0 &&
-                   offset + task_probe_bytes(NULL, KIND_GREENLET) <= page->size &&
+    return copy != NULL && offset + task_probe_bytes(NULL, KIND_GREENLET) <= page->size &&
                    greenlet_of_copy(copy + offset, ref_address(t->ref), &head)
                ? head.innermost
                : 0;
 }
 
+/* A greenlet that waits again at the same depth changes none of its own bytes. */
 static void probe_frames(snapshot *snap, task_page *page, bool only_want)
 {
-    const char *copy = snapshot_get(snap, page->start, page->size, 0);
     for (size_t i = 0; i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
-        uintptr_t frame = innermost_frame(page, copy, t);
+        uintptr_t frame = frame_to_probe(snap, page, t);
         if (frame != 0 && only_want) {
             greenlet_frames_want(snap, frame);
-        } else if (frame != 0) {
-            sampled_task_check_frames(t, greenlet_frames_checksum(snap, frame));
-            page->has_moved |= t->has_moved;
-        }
-    }
-}
-
-typedef bool page_test(const visit *v, const task_page *page);
-
-static void want_pages(const visit *v, task_page **pages, size_t count, page_test *is_wanted)
-{
-    stack_reader *reader = v->visitor->reader.reader;
-    snapshot_reset(reader->snap, false);
-    for (size_t i = 0; i < count; i++) {
-        if (is_wanted(v, pages[i])) {
-            if (pages[i]->start == 0) {
-                find_range(pages[i], reader->asyncio);
-            }
-            snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
-        }
-    }
-}
-
-static void probe_frames_of_pages(const visit *v, task_page **pages, size_t count)
-{
-    want_pages(v, pages, count, are_frames_due);
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < count; i++) {
-            if (are_frames_due(v, pages[i])) {
-                probe_frames(v->visitor->reader.reader->snap, pages[i], pass == 0);
-            }
+        } else if (frame != 0 && greenlet_frames_checksum(snap, frame) != t->frames_checksum) {
+            t->has_moved = page->has_moved = true;
         }
     }
 }
 
 static void probe_pages(const visit *v, task_page **pages, size_t count)
 {
-    uint64_t failures = snapshot_failures(v->visitor->reader.reader->snap);
-    want_pages(v, pages, count, may_have_changed);
+    stack_reader *reader = v->visitor->reader.reader;
+    uint64_t failures = snapshot_failures(reader->snap);
+    task_page *due[PAGES_PER_FETCH];
+    size_t due_count = 0;
+    snapshot_reset(reader->snap, false);
     for (size_t i = 0; i < count; i++) {
         if (may_have_changed(v, pages[i])) {
-            pages[i]->is_unread = true;
-            probe_page(v, pages[i], failures);
+            if (pages[i]->start == 0) {
+                find_range(pages[i], reader->asyncio);
+            }
+            snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
+            due[due_count++] = pages[i];
+        }
+    }
+    for (size_t i = 0; i < due_count; i++) {
+        due[i]->is_unread = true;
+        probe_page(v, due[i], failures);
+    }
+    bool are_frames_due = !v->plan->is_idle || v->tick->now.ns < v->visitor->frames_due_until_ns;
+    for (int pass = 0; pass < 2 && are_frames_due; pass++) {
+        for (size_t i = 0; i < due_count; i++) {
+            probe_frames(reader->snap, due[i], pass == 0);
         }
     }
 }
 
-static void in_batches(const visit *v, void (*probe)(const visit *, task_page **, size_t))
+void task_probes_take(const visit *v)
 {
     for (size_t at = 0; at < v->plan->page_count; at += PAGES_PER_FETCH) {
         size_t left = v->plan->page_count - at;
-        probe(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
+        probe_pages(v, v->plan->pages + at, left < PAGES_PER_FETCH ? left : PAGES_PER_FETCH);
     }
-}
-
-/* Frames go first, as they take long, and a wait that ends between its probe and its read is lost.
- */
-int64_t task_probes_take(const visit *v)
-{
-    const int64_t *done = &v->visitor->reader.reader->memory.work;
-    int64_t at_start = *done;
-    if (learnt_greenlet != NULL) {
-        in_batches(v, probe_frames_of_pages);
-    }
-    int64_t work = *done - at_start;
-    in_batches(v, probe_pages);
-    return work;
 }

@@ -3,6 +3,5 @@
 
 #include "sampler/task_visitor.h"
 
-/* Sets `has_moved` in those tasks and their pages, and settles the ones that need no read. Returns
- * the work that went on the frames of greenlets. */
-int64_t task_probes_take(const visit *v);
+/* Sets `has_moved` in those tasks and their pages, and settles the ones that need no read. */
+void task_probes_take(const visit *v);

@@ -2,54 +2,36 @@
 
 #include "base/hash.h"
 #include "context/queued_jobs.h"
-#include "interp/births.h"
 #include "interp/greenlet/greenlet_probe.h"
 #include "os/clock.h"
 #include "profile/window_import.h"
 #include "sampler/task_change.h"
 
-#include <math.h>
-
-/* Work is in the units of safe_reader. Reading a task that is five coroutines deep takes about 10.
- * It is saved up and done in bursts, as a cold cache costs more than the reads. */
-typedef struct task_budget {
-    int64_t active_work, idle_work; /* for each tick */
-    size_t idle_pages;              /* likewise, at least */
-    size_t reads, rechecks;         /* for each visit */
-} task_budget;
-
-static const task_budget USUAL_BUDGET = {150, 50, 4, 64, 16};
-static const task_budget THOROUGH_BUDGET = {1600, 800, 16, 256, 64};
-
 enum {
-    ALWAYS_ACTIVE = 16,    /* so few cost no more to read than to set apart */
-    READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
-    READS_AT_CLOSING = 8192,
-    IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
-    USUAL_PAGES = 36, /* for each tick: the most while no idle task wakes, and else the least */
-    MOST_WAKING_PAGES = 256,
-    MOST_ACTIVE_FRAMES =
-        4096, /* more active greenlets than this have their frames probed as idle ones do */
-    SMOOTHED_TICKS = 32,
-    LONGEST_PAUSE_TICKS = 20,
-    FEW_TASKS_PAUSE_TICKS = 3,
-    TASKS_PER_PAUSE_TICK = 16,
+    ALWAYS_ACTIVE = 16,       /* so few cost no more to read than to set apart */
+    PAGES_IN_ONE_VISIT = 256, /* probing more takes longer than a short wait lasts */
 };
 
-#define LONGEST_PAUSE_NS (200 * NS_PER_MS) /* if that is more */
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
-#define IDLE_ROUND_NS (500 * NS_PER_MS)
-#define WAKING_LASTS_NS (1500 * NS_PER_MS)
-#define WAKING_ROUND_NS (250 * NS_PER_MS)
 
-static bool is_known(const task_table *table, task_ref task)
-{
+typedef struct {
+    sampled_task *task; /* NULL if it is in neither set */
     task_page *page;
-    return task_pages_find(&table->active, task, &page) != NULL ||
-           task_pages_find(&table->idle, task, &page) != NULL;
+    task_pages *set;
+} task_place;
+
+static task_place find_task(task_table *table, task_ref task)
+{
+    task_place at = {.set = &table->active};
+    at.task = task_pages_find(at.set, task, &at.page);
+    if (at.task == NULL) {
+        at.set = &table->idle;
+        at.task = task_pages_find(at.set, task, &at.page);
+    }
+    return at;
 }
 
-static void add_task(task_table *table, tick_state *tick, task_ref task)
+static void add_task(task_table *table, tick_state *tick, task_ref task, bool is_listed)
 {
     sampled_task t = {.ref = task,
                       .charged_until = tick->previous,
@@ -57,10 +39,11 @@ static void add_task(task_table *table, tick_state *tick, task_ref task)
                       .noted_at = (uint32_t)tick->now.tick,
                       .is_joining = true,
                       .is_newborn = true,
+                      .is_listed = is_listed,
                       .has_moved = true};
     table->visitor.changed_at = tick->previous.tick + 1;
     if (table->active.task_count + table->idle.task_count >= MAX_TASKS ||
-        !task_pages_add(&table->active, &t, table->active_seen_at)) {
+        !task_pages_add(&table->active, &t, table->pace.active_seen_at)) {
         tick->overflowed++;
         table->full_since = table->full_since.ns != 0 ? table->full_since : tick->previous;
     }
@@ -69,8 +52,8 @@ static void add_task(task_table *table, tick_state *tick, task_ref task)
 static void add_unknown(task_table *table, tick_state *tick, buffer *tasks)
 {
     for (size_t i = 0; i < BUFFER_COUNT(*tasks, task_ref); i++) {
-        if (!is_known(table, BUFFER_ITEMS(*tasks, task_ref)[i])) {
-            add_task(table, tick, BUFFER_ITEMS(*tasks, task_ref)[i]);
+        if (find_task(table, BUFFER_ITEMS(*tasks, task_ref)[i]).task == NULL) {
+            add_task(table, tick, BUFFER_ITEMS(*tasks, task_ref)[i], true);
         }
     }
     buffer_free(tasks);
@@ -82,9 +65,8 @@ void task_table_start(task_table *table, const tick_state *tick, stack_reader *r
     table->visitor.reader.reader = reader;
     table->visitor.reader.renderer = renderer;
     table->visitor.random = (uint64_t)tick->now.ns;
-    table->budget = is_thorough ? &THOROUGH_BUDGET : &USUAL_BUDGET;
-    table->active_seen_at = tick->now;
-    table->births_read = births_count();
+    table->pace = task_pace_start(tick, is_thorough);
+    births_open(&table->births);
     greenlets_list(reader->snap, &table->old_greenlets);
 }
 
@@ -95,50 +77,48 @@ static bool promote(task_table *table, sampled_task *t, moment at)
 {
     t->moved_at = later_of(at, t->charged_until);
     t->is_joining = t->has_moved = true;
-    return task_pages_add(&table->active, t, table->active_seen_at);
+    return task_pages_add(&table->active, t, table->pace.active_seen_at);
 }
 
-static void note_step(task_table *table, const tick_state *tick, task_ref task)
+static void note_wait(task_table *table, const tick_state *tick, task_ref task)
 {
-    task_page *page;
-    sampled_task *t = task_pages_find(&table->active, task, &page);
-    if (t != NULL) {
-        t->has_moved = page->has_moved = true;
-        t->noted_at = page->noted_at = (uint32_t)tick->now.tick;
+    task_place at = find_task(table, task);
+    if (at.task == NULL) {
         return;
     }
-    t = task_pages_find(&table->idle, task, &page);
-    if (t != NULL) {
-        t->noted_at = (uint32_t)tick->now.tick;
-        if (promote(table, t, tick->previous)) {
-            task_pages_remove(&table->idle, page, t);
-        }
+    at.task->noted_at = (uint32_t)tick->now.tick;
+    at.task->is_listed = false;
+    if (at.set == &table->active) {
+        at.task->has_moved = at.page->has_moved = true;
+        at.page->noted_at = at.task->noted_at;
+    } else if (promote(table, at.task, tick->previous)) {
+        task_pages_remove(at.set, at.page, at.task);
     }
 }
 
-static void add_births(task_table *table, tick_state *tick)
+static void note_birth(task_table *table, tick_state *tick, task_ref task)
 {
-    uint64_t lost = 0;
-    uint64_t until = births_count();
-    for (task_ref task;
-         table->births_read < until && (task = births_read(&table->births_read, &lost)) != 0;) {
-        if (task & BIRTH_OF_A_FUTURE) {
-            note_step(table, tick, task - BIRTH_OF_A_FUTURE);
-            continue;
-        }
-        task_pages *sets[] = {&table->active, &table->idle};
-        for (size_t i = 0; i < 2; i++) {
-            task_page *page;
-            sampled_task *earlier = task_pages_find(sets[i], task, &page);
-            if (earlier != NULL) {
-                task_change_end(&table->visitor, tick, earlier, page, sets[i] == &table->idle);
-                task_pages_remove(sets[i], page, earlier);
-            }
-        }
-        add_task(table, tick, task);
+    task_place earlier = find_task(table, task);
+    if (earlier.task != NULL) {
+        task_change_end(&table->visitor, tick, earlier.task, earlier.page,
+                        earlier.set == &table->idle);
+        task_pages_remove(earlier.set, earlier.page, earlier.task);
     }
-    tick->overflowed += lost;
-    table->listed_sources = lost > 0 ? 0 : table->listed_sources;
+    add_task(table, tick, task, false);
+}
+
+static void read_births(task_table *table, tick_state *tick)
+{
+    births_catch_up(&table->births);
+    for (task_ref task; (task = births_read(&table->births)) != 0;) {
+        if (task & BIRTH_OF_A_WAIT) {
+            note_wait(table, tick, task - BIRTH_OF_A_WAIT);
+        } else {
+            note_birth(table, tick, task);
+        }
+    }
+    tick->overflowed += table->births.lost;
+    table->listed_sources = table->births.lost > 0 ? 0 : table->listed_sources;
 }
 
 /* Finds the tasks that are older than the sampler, or whose births it has missed. */
@@ -150,13 +130,13 @@ static void list_tasks(task_table *table, tick_state *tick)
     for (size_t i = 0; i < BUFFER_COUNT(*sources, task_ref); i++) {
         hash += 2 * hash_mix(0, BUFFER_ITEMS(*sources, task_ref)[i]);
     }
-    if (hash == table->listed_sources || table->list_debt > 0) {
+    if (hash == table->listed_sources || table->pace.list_debt > 0) {
         return;
     }
     int64_t work_before = reader->memory.work;
     task_list list = task_list_read(reader->snap, reader->asyncio, BUFFER_ITEMS(*sources, task_ref),
                                     BUFFER_COUNT(*sources, task_ref));
-    table->list_debt = reader->memory.work - work_before;
+    table->pace.list_debt = reader->memory.work - work_before;
     table->listed_sources = list.is_complete || list.hit_limit ? hash : 0;
     if (list.hit_limit && table->full_since.ns == 0) {
         table->full_since = tick->previous;
@@ -164,52 +144,36 @@ static void list_tasks(task_table *table, tick_state *tick)
     add_unknown(table, tick, &list.tasks);
 }
 
-/* Where one idle task has woken others often do, and only a quick round has enough of them. */
-static bool are_waking(const task_table *table, const tick_state *tick)
-{
-    return tick->now.ns - table->woken_at_ns < WAKING_LASTS_NS;
-}
-
-static void note_wake(task_table *table, const tick_state *tick, const sampled_task *t)
-{
-    if (ref_kind(t->ref) == KIND_ASYNCIO) {
-        return; /* nearly all of those are found at once, by the futures that they make */
-    }
-    if (!are_waking(table, tick)) {
-        int64_t ticks = WAKING_ROUND_NS / 2 / (tick->period_ns + 1);
-        table->visitor.wakes_began_at =
-            time_add(tick->now, (elapsed){-ticks * tick->period_ns, -ticks});
-    }
-    table->woken_at_ns = tick->now.ns;
-}
-
 /* A running task's time at this tick is already in its thread's sample. */
 static void mark_running_tasks(task_table *table, const tick_state *tick, bool is_running)
 {
     const buffer *threads = &table->visitor.reader.loops.threads;
     for (size_t i = 0; i < thread_count(threads); i++) {
-        task_ref task = threads_in(threads)[i]->loop.running_task;
-        task_page *page;
-        sampled_task *t = task_pages_find(&table->active, task, &page);
-        bool is_active = t != NULL;
-        t = is_active ? t : task_pages_find(&table->idle, task, &page);
+        task_place at = find_task(table, threads_in(threads)[i]->loop.running_task);
+        sampled_task *t = at.task;
         if (t == NULL) {
             continue;
-        }
-        if (!is_active) {
-            note_wake(table, tick, t);
         }
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
             t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
-            t->has_moved = page->has_moved = true;
+            t->has_moved = at.page->has_moved = true;
         }
     }
+}
+
+/* To be new to us is no sign of life in a task that is older than the sampler. */
+static bool has_come_to_rest(const task_table *table, const tick_state *tick, const sampled_task *t)
+{
+    return !t->has_moved && table->active.task_count + table->idle.task_count > ALWAYS_ACTIVE &&
+           (tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS ||
+            (t->is_listed && t->state.found == FOUND_NOT_READ));
 }
 
 static void demote(const tick_state *tick, sampled_task *t)
 {
     t->moved_at = tick->now;
+    t->is_listed = false;
     t->charged_until =
         time_add(t->charged_until, (elapsed){t->overlap_us * NS_PER_US, t->overlap_ticks});
     t->overlap_us = t->overlap_ticks = 0;
@@ -224,11 +188,8 @@ static void sort_page(task_table *table, const tick_state *tick, task_pages *fro
         t->has_woken = false;
         bool leaves = t->state.found == FOUND_GONE;
         if (!leaves && from == &table->idle && has_woken) {
-            note_wake(table, tick, t);
             leaves = promote(table, t, tick->now);
-        } else if (!leaves && from == &table->active && !t->has_moved &&
-                   from->task_count + table->idle.task_count > ALWAYS_ACTIVE &&
-                   tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS) {
+        } else if (!leaves && from == &table->active && has_come_to_rest(table, tick, t)) {
             demote(tick, t);
             leaves = task_pages_add(&table->idle, t, tick->now);
         }
@@ -236,31 +197,6 @@ static void sort_page(task_table *table, const tick_state *tick, task_pages *fro
             task_pages_remove(from, page, t);
         }
     }
-}
-
-/* The pause goes by the cost of many visits. If an expensive one were followed by a long pause, the
- * short wait that made it expensive would be over by the next, and lose its time. */
-static void pause_active(task_table *table, const tick_state *tick, int64_t work)
-{
-    double weight = fmin(1, (double)(tick->now.tick - table->active_seen_at.tick) / SMOOTHED_TICKS);
-    table->active_cost += weight * ((double)work - table->active_cost);
-    /* A crowd of new tasks makes a few visits dear. The others must not go unseen for that long. */
-    double most_ticks =
-        fmax(LONGEST_PAUSE_TICKS, (double)LONGEST_PAUSE_NS / (double)(tick->period_ns + 1));
-    /* Deep stacks make a visit dear too, and a few tasks give too few samples unless visited often.
-     */
-    most_ticks = fmin(most_ticks, fmax(FEW_TASKS_PAUSE_TICKS,
-                                       (double)table->active.task_count / TASKS_PER_PAUSE_TICK));
-    table->active_debt =
-        (int64_t)fmin(table->active_cost, most_ticks * (double)table->budget->active_work);
-    table->active_seen_at = tick->now;
-}
-
-/* Greenlets need no rechecks, so their frames get that work, and more while idle ones wake. */
-static int64_t ticks_between_frames(const task_table *table, const tick_state *tick)
-{
-    int64_t each_tick = table->budget->idle_work * (are_waking(table, tick) ? 4 : 1);
-    return (int64_t)(table->active.task_count + table->idle.task_count) / each_tick;
 }
 
 /* Moves the pages with young tasks to the front, and returns how many they are. */
@@ -277,10 +213,9 @@ static size_t young_pages_first(const tick_state *tick, task_page **pages, size_
     return young;
 }
 
-/* Probing many pages takes longer than a short wait lasts, so those do not wait for the rest. */
 static visit_work visit_young_first(task_visitor *visitor, tick_state *tick, visit_plan plan)
 {
-    if (plan.page_count <= MOST_WAKING_PAGES) {
+    if (plan.page_count <= PAGES_IN_ONE_VISIT) {
         return task_visit(visitor, tick, &plan);
     }
     visit_plan first = plan;
@@ -289,80 +224,27 @@ static visit_work visit_young_first(task_visitor *visitor, tick_state *tick, vis
     plan.page_count -= first.page_count;
     visit_work young = task_visit(visitor, tick, &first);
     visit_work rest = task_visit(visitor, tick, &plan);
-    return (visit_work){young.pages + rest.pages, young.frames + rest.frames,
-                        young.reads + rest.reads};
+    return (visit_work){young.probes + rest.probes, young.reads + rest.reads};
 }
 
 static void visit_active(task_table *table, tick_state *tick, bool closing)
 {
-    task_visitor *visitor = &table->visitor;
-    if (page_count(&table->active) == 0) {
-        pause_active(table, tick, 0);
+    visit_plan plan;
+    if (!task_pace_plan_active(&table->pace, &table->active, closing, &plan)) {
         return;
     }
-    if (table->active_debt > 0 && !closing) {
-        return;
-    }
-    bool is_first = table->active_seen_at.tick == 0;
-    size_t reads = closing ? READS_AT_CLOSING : is_first ? READS_AT_START : table->budget->reads;
-    visit_plan plan = {.pages = pages_of(&table->active),
-                       .page_count = page_count(&table->active),
-                       .is_closing = closing,
-                       .moved_reads = reads,
-                       .first_reads = closing ? reads : table->budget->reads / 2,
-                       .rechecks = table->budget->rechecks,
-                       .ticks_between_frames = table->active.task_count <= MOST_ACTIVE_FRAMES
-                                                   ? 0
-                                                   : ticks_between_frames(table, tick)};
-    visit_work work = visit_young_first(visitor, tick, plan);
-    pause_active(table, tick,
-                 work.pages + (int64_t)(plan.page_count / 4) +
-                     (is_first || closing ? 0 : work.reads) +
-                     (plan.ticks_between_frames == 0 ? work.frames : 0));
+    visit_work work = visit_young_first(&table->visitor, tick, plan);
+    task_pace_note_active(&table->pace, tick, &table->active, &plan, work);
     for (size_t i = 0; i < plan.page_count; i++) {
         sort_page(table, tick, &table->active, plan.pages[i]);
     }
     task_pages_trim(&table->active);
 }
 
-static size_t idle_pages_due(const task_table *table, const tick_state *tick)
-{
-    bool is_quick = are_waking(table, tick);
-    size_t round_ns = is_quick ? WAKING_ROUND_NS : IDLE_ROUND_NS;
-    size_t due = page_count(&table->idle) * (size_t)tick->period_ns / round_ns;
-    size_t least = is_quick ? USUAL_PAGES : table->budget->idle_pages;
-    size_t most = is_quick ? MOST_WAKING_PAGES : USUAL_PAGES;
-    return due < least ? least : due > most ? most : due;
-}
-
-/* The turn moves on whether or not there is anything to do. If it waited for a change, the pages
- * just ahead of it would always be the first to be seen. */
 static void visit_idle(task_table *table, tick_state *tick, bool closing)
 {
-    if (closing || table->idle_turn >= page_count(&table->idle)) {
-        task_pages_trim(&table->idle);
-        table->idle_turn = 0;
-    }
-    size_t left = page_count(&table->idle) - table->idle_turn;
-    if (left == 0) {
-        return;
-    }
-    size_t due = closing ? left : idle_pages_due(table, tick);
-    size_t reads = closing                 ? READS_AT_CLOSING
-                   : table->idle_debt == 0 ? table->budget->reads / 2
-                                           : 0;
-    visit_plan plan = {.pages = pages_of(&table->idle) + table->idle_turn,
-                       .page_count = due < left ? due : left,
-                       .is_idle = true,
-                       .is_closing = closing,
-                       .moved_reads = reads > IDLE_MOVED_READS ? reads : IDLE_MOVED_READS,
-                       .first_reads = reads,
-                       .rechecks = reads > 0 ? table->budget->rechecks : 0,
-                       .ticks_between_frames = ticks_between_frames(table, tick)};
-    visit_work work = task_visit(&table->visitor, tick, &plan);
-    /* Tasks that keep waking must not leave the others unread for ever. */
-    table->idle_debt = reads > 0 && !closing ? work.reads : table->idle_debt;
-    table->idle_turn += plan.page_count;
+    visit_plan plan = task_pace_plan_idle(&table->pace, tick, &table->idle, closing);
+    task_pace_note_idle(&table->pace, &plan, task_visit(&table->visitor, tick, &plan));
     for (size_t i = 0; i < plan.page_count; i++) {
         if (plan.pages[i]->was_examined) {
             sort_page(table, tick, &table->idle, plan.pages[i]);
@@ -400,13 +282,8 @@ static void close_window(task_table *table, tick_state *tick)
     }
     task_visitor_close_window(&table->visitor, tick);
     table->full_since = (moment){0};
-    table->active_debt = table->idle_debt = table->list_debt = 0;
+    task_pace_close_window(&table->pace);
     table->listed_sources = 0;
-}
-
-static int64_t paid_down(int64_t debt, int64_t work)
-{
-    return debt > work ? debt - work : 0;
 }
 
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,
@@ -414,12 +291,10 @@ void task_table_tick(task_table *table, tick_state *tick, const thread_table *th
 {
     task_visitor *visitor = &table->visitor;
     uint64_t failures = snapshot_failures(visitor->reader.reader->snap);
-    table->active_debt = paid_down(table->active_debt, table->budget->active_work);
-    table->idle_debt = paid_down(table->idle_debt, table->budget->idle_work);
-    table->list_debt = paid_down(table->list_debt, table->budget->idle_work);
+    task_pace_pay(&table->pace);
     task_loops_find(&visitor->reader.loops, threads);
     note_changes(table, tick, may_have_changed);
-    add_births(table, tick);
+    read_births(table, tick);
     add_unknown(table, tick, &table->old_greenlets);
     if (visitor->reader.loops.threads.size > 0) {
         list_tasks(table, tick);
@@ -474,6 +349,7 @@ void task_table_checkpoint(const task_table *table, tick_state *tick)
 
 void task_table_free(task_table *table)
 {
+    births_close(&table->births);
     task_pages_free(&table->active);
     task_pages_free(&table->idle);
     buffer_free(&table->old_greenlets);

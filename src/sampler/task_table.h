@@ -13,25 +13,19 @@
  */
 #pragma once
 
+#include "interp/births.h"
 #include "interp/tasks/task_list.h"
-#include "sampler/task_visit.h"
+#include "sampler/task_pace.h"
 
 typedef struct {
     task_visitor visitor;
-    const struct task_budget *budget;
+    task_pace pace;
     task_pages active;
     task_pages idle;
-    int64_t active_debt; /* work that ticks must pay off before any more is done */
-    int64_t idle_debt;
-    moment active_seen_at;
-    double active_cost; /* of a visit, lately */
-    size_t idle_turn;
-    int64_t woken_at_ns; /* when an idle task was last found to have moved */
 
     buffer old_greenlets; /* from the start until the first tick */
-    uint64_t births_read;
+    births_reader births;
     uint64_t listed_sources; /* a hash; 0 if tasks may have been missed */
-    int64_t list_debt;
     uint64_t outside_version;
     moment full_since; /* all zeros unless a task has been refused in this window */
 } task_table;

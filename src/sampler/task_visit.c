@@ -12,6 +12,9 @@ enum {
 /* A task that has not moved may wait this long for its own read, before others stand for it. */
 #define UNREAD_PATIENCE_NS NS_PER_S
 
+/* Where one idle greenlet has moved unnoticed, others often have. This covers a round of them. */
+#define FRAMES_DUE_FOR_NS (4 * NS_PER_S)
+
 /* LISTS if the task needs no read. */
 static read_list list_for(const visit *v, const sampled_task *t)
 {
@@ -27,8 +30,8 @@ static read_list list_for(const visit *v, const sampled_task *t)
         return LIST_UNREAD;
     }
     bool is_stale = (int32_t)((uint32_t)v->visitor->changed_at - t->read_at) > 0;
-    /* A greenlet has no parents. All that can change while it waits is that its span ends. */
-    bool can_change = ref_kind(t->ref) != KIND_GREENLET || t->state.span != 0;
+    /* A greenlet has no parents, and while it is active its frames are probed. */
+    bool can_change = ref_kind(t->ref) != KIND_GREENLET || t->state.span != 0 || v->plan->is_idle;
     return t->fingerprint != 0 && is_stale && can_change ? LIST_STALE : LISTS;
 }
 
@@ -50,7 +53,7 @@ static void list_candidates(const visit *v, task_page *page)
         if (list >= LISTS || most_reads(v->plan, list) == 0) {
             continue;
         }
-        task_change c = task_change_of(v->visitor, t, page, v->plan->is_idle, v->tick->now);
+        task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
         if (is_charged(v, t)) {
             task_change_postpone(v, &c);
         } else {
@@ -122,10 +125,10 @@ static void read_batch(const visit *v, batch *b)
         if (b->readings[i].is_torn) {
             continue;
         }
-        if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
-            *c = task_change_of(v->visitor, c->task,
-                                &(task_page){.frames_seen_at = c->frames_seen_at}, true,
-                                v->tick->now);
+        if (!c->task->has_moved && c->task->state.found == FOUND_AWAITING &&
+            c->task->frames_checksum != b->readings[i].frames_checksum) {
+            c->task->has_moved = true;
+            visitor->frames_due_until_ns = v->tick->now.ns + FRAMES_DUE_FOR_NS;
         }
         moment from = c->task->has_moved ? c->changed_at : c->task->charged_until;
         int64_t ticks = time_between(from, v->tick->now).tick + c->before.tick;
@@ -149,21 +152,25 @@ static void read_batch(const visit *v, batch *b)
 static void estimate_rest(const visit *v, const read_group *group)
 {
     elapsed owed = {0};
+    size_t torn = group->chosen - group->state_count;
     for (size_t i = 0; i < group->count; i++) {
         const task_change *c = &group->all[i];
         sampled_task *t = c->task;
         if (t == NULL) {
             continue;
         }
-        /* One that was torn is more like its own last state than like other tasks. */
-        bool keeps_state = i < group->chosen && t->state.found != FOUND_NOT_READ;
+        /* One that was torn is more like its own last state than like other tasks. If it has none,
+         * the next visit can read it, unless so many were torn that they had no retries. */
+        bool can_be_read_later = !v->plan->is_closing && torn <= MOST_RETRIED;
+        bool is_postponed =
+            i < group->chosen && (t->state.found != FOUND_NOT_READ || can_be_read_later);
         bool has_stood_still =
             !t->has_moved && (v->plan->is_idle || c->seen_at.tick >= v->visitor->changed_at);
         bool can_wait =
             !v->plan->is_closing &&
             (group->state_count == 0 ||
              (has_stood_still && v->tick->now.ns - t->charged_until.ns < UNREAD_PATIENCE_NS));
-        if (keeps_state) {
+        if (is_postponed) {
             task_change_postpone(v, c);
         } else if (!can_wait) {
             owed = time_add(owed, task_change_pass_on(v, c));
@@ -222,20 +229,19 @@ static void read_candidates(const visit *v)
 
 visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan *plan)
 {
+    if (plan->page_count == 0) {
+        return (visit_work){0};
+    }
     visit v = {visitor, tick, plan};
     const int64_t *done = &visitor->reader.reader->memory.work;
     int64_t at_start = *done;
-    visit_work work = {.frames = task_probes_take(&v)};
-    work.pages = *done - at_start - work.frames;
+    task_probes_take(&v);
+    visit_work work = {.probes = *done - at_start};
     for (size_t i = 0; i < plan->page_count; i++) {
         task_page *page = plan->pages[i];
         page->was_examined = page->has_moved || (page->is_unread && plan->first_reads > 0);
         if (page->was_examined) {
             list_candidates(&v, page);
-        }
-        if (are_frames_due(&v, page) || page->frames_seen_at.tick >= visitor->changed_at) {
-            page->frames_seen_at = tick->now;
-            page->lacks_checksums = false;
         }
         page->seen_at = tick->now;
     }
@@ -246,7 +252,7 @@ visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan 
             buffer_free(&visitor->lists[list]);
         }
     }
-    work.reads = *done - at_start - work.frames - work.pages;
+    work.reads = *done - at_start - work.probes;
     return work;
 }
 

@@ -17,7 +17,7 @@
 
 /* In the units of safe_reader. */
 typedef struct {
-    int64_t pages, frames, reads;
+    int64_t probes, reads;
 } visit_work;
 
 /* Tasks that have ended are left as FOUND_GONE, and those that have moved have `has_woken` set. */

@@ -182,10 +182,7 @@ static void check_running_loop(examples *from, snapshot *snap, const asyncio_lay
 static void note_running_tasks(const asyncio_layout *asyncio)
 {
     if (asyncio->thread_task != 0) {
-        uintptr_t task = word_at(PyThreadState_Get(), asyncio->thread_task);
-        if (task != 0) {
-            births_add(task | BIRTH_OF_A_FUTURE);
-        }
+        births_add_wait(word_at(PyThreadState_Get(), asyncio->thread_task));
         return;
     }
     Py_ssize_t count = PyDict_GET_SIZE((PyObject *)asyncio->current_tasks);
@@ -194,14 +191,16 @@ static void note_running_tasks(const asyncio_layout *asyncio)
     for (Py_ssize_t left = count <= MAX_LOOPS_NOTED ? count : 0;
          left > 0 && PyDict_Next((PyObject *)asyncio->current_tasks, &position, NULL, &task);
          left--) {
-        births_add(ADDRESS(task) | BIRTH_OF_A_FUTURE);
+        births_add_wait(ADDRESS(task));
     }
 }
 
 static void note_birth(PyObject *future)
 {
     const asyncio_layout *asyncio = learnt_asyncio;
-    note_running_tasks(asyncio);
+    if (births_wants_waits()) {
+        note_running_tasks(asyncio);
+    }
     if (type_in_place_derives_from(Py_TYPE(future), asyncio->task_type)) {
         births_add(ref_of(ADDRESS(future), KIND_ASYNCIO));
     }

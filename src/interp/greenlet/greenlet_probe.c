@@ -14,6 +14,7 @@
 enum {
     BYTES_SEARCHED = 384,
     MAX_PARENTS = 256,
+    MAX_WAIT_CLASSES = 8,
     STATE_OFFSET = sizeof(PyObject) + (2 * WORD_BYTES), /* after the weak references and the dict */
 };
 
@@ -145,6 +146,23 @@ void greenlet_layout_learn(examples *from, snapshot *snap)
     }
 }
 
+/* The result is borrowed. */
+static uintptr_t current_greenlet(void)
+{
+    PyObject *current = PyObject_CallNoArgs(learnt_greenlet->get_current);
+    if (current == NULL) {
+        PyErr_Clear();
+    }
+    Py_XDECREF(current);
+    return ADDRESS(current);
+}
+
+static task_ref running_greenlet(void)
+{
+    uintptr_t current = current_greenlet();
+    return current != 0 ? ref_of(word_at((const void *)current, STATE_OFFSET), KIND_GREENLET) : 0;
+}
+
 void greenlet_hubs_learn(examples *from)
 {
     const greenlet_layout *offsets = learnt_greenlet;
@@ -156,6 +174,9 @@ void greenlet_hubs_learn(examples *from)
     }
     if (type_in_place_derives_from(Py_TYPE(example(from, "hub")), offsets->type)) {
         note_own_thread(ADDRESS(example(from, "hub")), true);
+    }
+    for (size_t i = 0; i < example_count(from, "waits", MAX_WAIT_CLASSES); i++) {
+        births_watch_waits(example_item(from, "waits", i), KIND_GREENLET, running_greenlet);
     }
     listed_in_process = process_id();
     has_hubs = true;
@@ -206,9 +227,10 @@ static void note_hub(snapshot *snap, greenlet_thread thread)
  */
 static void list_recent(snapshot *snap, buffer *refs)
 {
-    uint64_t cursor = 0;
-    uint64_t lost = 0;
-    for (task_ref ref; (ref = births_read(&cursor, &lost)) != 0;) {
+    births_reader births = {0};
+    births_catch_up(&births);
+    for (task_ref ref; (ref = births_read(&births)) != 0;) {
+        ref &= ~(task_ref)BIRTH_OF_A_WAIT;
         if (ref_kind(ref) == KIND_GREENLET) {
             buffer_append(refs, &ref, sizeof ref);
         }
@@ -245,14 +267,9 @@ uintptr_t current_greenlet_caller(uintptr_t *greenlet)
     if (thread.main == 0) {
         return 0;
     }
+    *greenlet = *greenlet != 0 ? *greenlet : current_greenlet();
     if (*greenlet == 0) {
-        PyObject *current = PyObject_CallNoArgs(learnt_greenlet->get_current);
-        if (current == NULL) {
-            PyErr_Clear();
-            return 0;
-        }
-        *greenlet = ADDRESS(current);
-        Py_DECREF(current);
+        return 0;
     }
     uintptr_t parent = *greenlet != thread.hub ? head_in_place(*greenlet).parent : 0;
     uintptr_t top = parent != 0 && parent != thread.hub ? head_in_place(parent).top_frame : 0;

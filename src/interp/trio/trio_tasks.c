@@ -15,6 +15,18 @@ static size_t slot_of(examples *from, const char *name)
     return slot;
 }
 
+static task_ref running_task(void)
+{
+    const trio_layout *trio = learnt_trio;
+    PyObject *task = PyObject_GetAttr(trio->run_context, trio->task_attribute);
+    if (task == NULL) {
+        PyErr_Clear();
+        return 0;
+    }
+    Py_DECREF(task);
+    return ref_of(ADDRESS(task), KIND_TRIO);
+}
+
 void trio_layout_learn(examples *from)
 {
     PyObject *type = example(from, "task_type");
@@ -28,6 +40,7 @@ void trio_layout_learn(examples *from)
         .abort = slot_of(from, "abort"),
         .runner_tasks = member_of(from, example(from, "runner_tasks")),
         .run_context = example(from, "run_context"),
+        .task_attribute = example(from, "task_attribute"),
     };
     expect(from, PyType_Check(type), "task_type");
     trio_layout *learnt = from->missing == NULL ? private_malloc(sizeof *learnt) : NULL;
@@ -35,9 +48,11 @@ void trio_layout_learn(examples *from)
         found.task_type = retain(type);
         found.task_bytes = (size_t)((PyTypeObject *)type)->tp_basicsize;
         retain(found.run_context);
+        retain(found.task_attribute);
         *learnt = found;
         learnt_trio = learnt;
         births_watch_python_class(type, KIND_TRIO);
+        births_watch_waits(example(from, "wait"), KIND_TRIO, running_task);
     }
 }
 

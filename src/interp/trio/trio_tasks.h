@@ -17,7 +17,8 @@ typedef struct {
     size_t task_bytes;
     size_t runner, coroutine, name, context, nursery, steps, abort; /* a task's slots */
     object_member runner_tasks;
-    struct _object *run_context; /* a threading.local */
+    struct _object *run_context;    /* a threading.local */
+    struct _object *task_attribute; /* under which it has the running task */
 } trio_layout;
 
 extern _Atomic(const trio_layout *) learnt_trio; /* NULL until it has been learnt */
