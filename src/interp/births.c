@@ -16,7 +16,6 @@ static _Atomic uint64_t records[RECORDS];
 static _Atomic uint64_t written;
 
 static _Atomic uint32_t open_readers;
-/* A task can wait thousands of times between two ticks, and would fill the log. */
 static _Atomic uint64_t recent_waits[1 << RECENT_WAITS_BITS];
 static _Atomic uint64_t reads_so_far;
 
@@ -39,15 +38,16 @@ bool births_wants_waits(void)
     return atomic_load_explicit(&open_readers, memory_order_relaxed) > 0;
 }
 
-void births_add_wait(task_ref task)
+bool births_is_first_wait(uintptr_t key)
 {
-    _Atomic uint64_t *recent = &recent_waits[(task * GOLDEN_RATIO) >> (64 - RECENT_WAITS_BITS)];
-    uint64_t key =
-        task + (atomic_load_explicit(&reads_so_far, memory_order_relaxed) * GOLDEN_RATIO);
-    if (task != 0 && atomic_load_explicit(recent, memory_order_relaxed) != key) {
-        atomic_store_explicit(recent, key, memory_order_relaxed);
-        births_add(task | BIRTH_OF_A_WAIT);
+    _Atomic uint64_t *recent = &recent_waits[(key * GOLDEN_RATIO) >> (64 - RECENT_WAITS_BITS)];
+    uint64_t dated =
+        key + (atomic_load_explicit(&reads_so_far, memory_order_relaxed) * GOLDEN_RATIO);
+    if (atomic_load_explicit(recent, memory_order_relaxed) == dated) {
+        return false;
     }
+    atomic_store_explicit(recent, dated, memory_order_relaxed);
+    return true;
 }
 
 void births_open(births_reader *reader)
@@ -135,13 +135,12 @@ static PyObject *allocate_trio_task(PyTypeObject *type, Py_ssize_t items)
     return allocate(KIND_TRIO, type, items);
 }
 
-static _Atomic(running_task_finder *) finders[TASK_KINDS];
+static _Atomic(wait_observer *) wait_observers[TASK_KINDS];
 
 static PyObject *allocate_for_wait(task_kind kind, PyTypeObject *type, Py_ssize_t items)
 {
-    /* An exception's instance may be made while another is set. */
-    if (births_wants_waits() && PyErr_Occurred() == NULL) {
-        births_add_wait(finders[kind]());
+    if (births_wants_waits()) {
+        wait_observers[kind]();
     }
     return PyType_GenericAlloc(type, items);
 }
@@ -207,9 +206,9 @@ void births_watch_python_class(PyObject *type, task_kind kind)
     wrap_allocation(type, kind == KIND_TRIO ? allocate_trio_task : allocate_asyncio_task);
 }
 
-void births_watch_waits(PyObject *type, task_kind kind, running_task_finder *finder)
+void births_watch_waits(PyObject *type, task_kind kind, wait_observer *observer)
 {
-    finders[kind] = finder;
+    wait_observers[kind] = observer;
     if (PyType_Check(type)) {
         wrap_allocation(type, kind == KIND_TRIO ? allocate_for_trio_task : allocate_for_greenlet);
     }

@@ -25,18 +25,20 @@ void births_watch_c_class(struct _object *type, task_kind kind, birth_observer *
 /* For a class written in Python, and the subclasses that it has now. Each instance is added. */
 void births_watch_python_class(struct _object *type, task_kind kind);
 
-/* Returns the task that the calling thread is running, or 0. It leaves no exception set. */
-typedef task_ref running_task_finder(void);
+/* What to do as a wait begins, which may call births_add(). It leaves exceptions as they were. */
+typedef void wait_observer(void);
 
 /* For a class of which a greenlet or a task of Trio's makes an instance when it begins to wait. A
- * kind has one finder. */
-void births_watch_waits(struct _object *type, task_kind kind, running_task_finder *finder);
+ * kind has one observer, which is called only while _wants_waits(). */
+void births_watch_waits(struct _object *type, task_kind kind, wait_observer *observer);
+
+bool births_wants_waits(void); /* whether any reader is open */
+
+/* A task can wait thousands of times between two ticks, and would fill the log. This is true only
+ * the first time since a reader caught up. `key` is an address that no other live task has. */
+bool births_is_first_wait(uintptr_t key);
 
 void births_add(task_ref task);
-
-/* Waits are logged only while some reader is open, and a task's only once between two reads. */
-bool births_wants_waits(void);
-void births_add_wait(task_ref task);
 
 /* Added to a task_ref for a task that is not new, but has begun a wait. */
 enum {

@@ -19,7 +19,7 @@ enum {
     READS_AT_CLOSING = 8192,
     IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
     SMOOTHED_TICKS = 32,
-    LONGEST_PAUSE_TICKS = 20,
+    LONGEST_PAUSE_TICKS = 10,
     FEW_TASKS_PAUSE_TICKS = 3,
     TASKS_PER_PAUSE_TICK = 16,
     VISITS_PER_WAIT = 8,
@@ -87,8 +87,8 @@ void task_pace_note_active(task_pace *pace, const tick_state *tick, const task_p
     /* So do deep stacks, and a few tasks give too few samples unless they are visited often. */
     most_ticks = fmin(
         most_ticks, fmax(FEW_TASKS_PAUSE_TICKS, (double)active->task_count / TASKS_PER_PAUSE_TICK));
-    pace->active_debt =
-        (int64_t)fmin(pace->active_cost, most_ticks * (double)pace->budget->active_work);
+    pace->active_cost = fmin(pace->active_cost, most_ticks * (double)pace->budget->active_work);
+    pace->active_debt = (int64_t)pace->active_cost;
     pace->active_seen_at = tick->now;
 }
 
@@ -123,6 +123,12 @@ static size_t take_due_pages(task_pace *pace, const tick_state *tick, const task
 visit_plan task_pace_plan_idle(task_pace *pace, const tick_state *tick, task_pages *idle,
                                bool closing)
 {
+    /* A wait that began during a long visit to the active tasks is not in the log that this tick
+     * read. It would be taken for one that the log misses, and stand for many. */
+    if (!closing && pace->active_seen_at.tick == tick->now.tick &&
+        pace->active_debt > pace->budget->active_work) {
+        return (visit_plan){0};
+    }
     if (closing || pace->idle_turn >= page_count(idle)) {
         task_pages_trim(idle);
         pace->idle_turn = 0;

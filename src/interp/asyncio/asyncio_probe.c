@@ -178,11 +178,18 @@ static void check_running_loop(examples *from, snapshot *snap, const asyncio_lay
     Py_DECREF(before);
 }
 
+static void note_wait(uintptr_t task)
+{
+    if (task != 0 && births_is_first_wait(task)) {
+        births_add(task | BIRTH_OF_A_WAIT);
+    }
+}
+
 /* With several loops, finding ours would take a call. It does no harm to name their tasks too. */
 static void note_running_tasks(const asyncio_layout *asyncio)
 {
     if (asyncio->thread_task != 0) {
-        births_add_wait(word_at(PyThreadState_Get(), asyncio->thread_task));
+        note_wait(word_at(PyThreadState_Get(), asyncio->thread_task));
         return;
     }
     Py_ssize_t count = PyDict_GET_SIZE((PyObject *)asyncio->current_tasks);
@@ -191,7 +198,7 @@ static void note_running_tasks(const asyncio_layout *asyncio)
     for (Py_ssize_t left = count <= MAX_LOOPS_NOTED ? count : 0;
          left > 0 && PyDict_Next((PyObject *)asyncio->current_tasks, &position, NULL, &task);
          left--) {
-        births_add_wait(ADDRESS(task));
+        note_wait(ADDRESS(task));
     }
 }
 

@@ -157,10 +157,19 @@ static uintptr_t current_greenlet(void)
     return ADDRESS(current);
 }
 
-static task_ref running_greenlet(void)
+/* Asking for the current greenlet would add 3% to a trip through the hub, so it is done only once
+ * between two ticks. Each has a data stack of its own. */
+static void note_wait(void)
 {
+    if (!births_is_first_wait(ADDRESS(PyThreadState_Get()->datastack_chunk)) ||
+        PyErr_Occurred() != NULL) {
+        return;
+    }
     uintptr_t current = current_greenlet();
-    return current != 0 ? ref_of(word_at((const void *)current, STATE_OFFSET), KIND_GREENLET) : 0;
+    if (current != 0) {
+        uintptr_t state = word_at((const void *)current, STATE_OFFSET);
+        births_add(ref_of(state, KIND_GREENLET) | BIRTH_OF_A_WAIT);
+    }
 }
 
 void greenlet_hubs_learn(examples *from)
@@ -176,7 +185,7 @@ void greenlet_hubs_learn(examples *from)
         note_own_thread(ADDRESS(example(from, "hub")), true);
     }
     for (size_t i = 0; i < example_count(from, "waits", MAX_WAIT_CLASSES); i++) {
-        births_watch_waits(example_item(from, "waits", i), KIND_GREENLET, running_greenlet);
+        births_watch_waits(example_item(from, "waits", i), KIND_GREENLET, note_wait);
     }
     listed_in_process = process_id();
     has_hubs = true;

@@ -15,16 +15,16 @@ static size_t slot_of(examples *from, const char *name)
     return slot;
 }
 
-static task_ref running_task(void)
+static void note_wait(void)
 {
     const trio_layout *trio = learnt_trio;
     PyObject *task = PyObject_GetAttr(trio->run_context, trio->task_attribute);
     if (task == NULL) {
         PyErr_Clear();
-        return 0;
+    } else if (births_is_first_wait(ADDRESS(task))) {
+        births_add(ref_of(ADDRESS(task), KIND_TRIO) | BIRTH_OF_A_WAIT);
     }
-    Py_DECREF(task);
-    return ref_of(ADDRESS(task), KIND_TRIO);
+    Py_XDECREF(task);
 }
 
 void trio_layout_learn(examples *from)
@@ -52,7 +52,7 @@ void trio_layout_learn(examples *from)
         *learnt = found;
         learnt_trio = learnt;
         births_watch_python_class(type, KIND_TRIO);
-        births_watch_waits(example(from, "wait"), KIND_TRIO, running_task);
+        births_watch_waits(example(from, "wait"), KIND_TRIO, note_wait);
     }
 }
 
