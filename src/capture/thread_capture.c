@@ -8,6 +8,8 @@
 
 enum {
     REPEATS_TO_ACCEPT = 3,
+    SWITCHES_PER_HOPELESS_ATTEMPT = 4,
+    HOPELESS_ATTEMPTS = 2,
     CONTEXT_RETRIES = 3, /* few, or code that often sets variables would be undercounted */
 };
 
@@ -112,10 +114,26 @@ static bool is_in_same_job(const read_attempt *attempt)
     return now.entries == attempt->jobs_before.entries && now.count == attempt->jobs_before.count;
 }
 
+typedef struct {
+    uint64_t last; /* count of switches, or 0 */
+    int hopeless;  /* attempts in a row */
+} switch_rate;
+
+/* A hub can switch greenlets faster than a thread can be copied. Retries would then all fail, and
+ * each slows the thread, by taking from its cache the memory that it writes. */
+static bool switches_too_fast(const thread_capture *capture, switch_rate *rate)
+{
+    uint64_t switches = capture->thread.context_switches;
+    bool is_hopeless = rate->last != 0 && switches - rate->last >= SWITCHES_PER_HOPELESS_ATTEMPT;
+    *rate = (switch_rate){switches, is_hopeless ? rate->hopeless + 1 : 0};
+    return capture->greenlets.thread.hub != 0 && rate->hopeless >= HOPELESS_ATTEMPTS;
+}
+
 static void capture_with_retries(stack_reader *reader, retry_state *retry, capture_hints *hints,
                                  thread_capture *out)
 {
     mismatches so_far = {0};
+    switch_rate rate = {0};
     int context_retries = 0;
     read_attempt attempt;
     for (;;) {
@@ -124,9 +142,10 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
         if (stack == NULL) {
             return;
         }
+        bool has_greenlets = capture_greenlets(reader, out);
         /* Near the limit, a true stack is worth having even without its parents or its task. */
-        bool is_last_chance = retry_is_nearly_exhausted(retry);
-        if ((!capture_greenlets(reader, out) && !is_last_chance) ||
+        bool is_last_chance = switches_too_fast(out, &rate) || retry_is_nearly_exhausted(retry);
+        if ((!has_greenlets && !is_last_chance) ||
             !find_origin(reader->snap, &attempt.jobs_before, &attempt.jobs_after, out)) {
             continue;
         }

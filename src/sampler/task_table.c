@@ -166,8 +166,7 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
 static bool has_come_to_rest(const task_table *table, const tick_state *tick, const sampled_task *t)
 {
     return !t->has_moved && table->active.task_count + table->idle.task_count > ALWAYS_ACTIVE &&
-           (tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS ||
-            (t->is_listed && t->state.found == FOUND_NOT_READ));
+           (t->is_listed || tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS);
 }
 
 static void demote(const tick_state *tick, sampled_task *t)
