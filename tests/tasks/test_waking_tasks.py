@@ -1,0 +1,126 @@
+"""One of many idle tasks that begins a brief wait is seen at once, long before its page's turn."""
+
+import json
+
+import pytest
+from sampling import label_values
+from support import WITH_HELPERS, run_code
+
+from ddprof_native import Profile
+
+pytestmark = pytest.mark.interpreter
+
+PRELUDE = """
+import json, random, sys, warnings
+warnings.simplefilter("ignore")
+import ddprof_native
+from support import until
+
+profiler = ddprof_native.Profiler(output_prefix="p", rate=200, max_overhead=0)
+chosen, woken = random.Random(1).sample(range(10_000), 12), []
+
+def ticks(count):
+    goal = profiler.stats()["ticks"] + count
+    return until(lambda: profiler.stats()["ticks"] >= goal)
+"""
+
+GREENLETS = """
+near, far = socketpair()
+messages = Queue()
+
+def brief():
+    {wait}
+
+def connection(wake):
+    wake.wait()
+    woken.append(id(getcurrent()))
+    brief()
+    Event().wait()
+
+wakes = [Event() for _ in range(10_000)]
+greenlets = [spawn(connection, wake) for wake in wakes]
+started = Event()
+spawn(getattr(started, SET))  # they start in order
+started.wait()
+with profiler:
+    for number in chosen:
+        for _ in ticks(4):
+            sleep(0.005)
+        getattr(wakes[number], SET)()
+        for _ in ticks(10):
+            sleep(0.005)
+        {release}
+    sleep(0.01)
+print(json.dumps(woken))
+"""
+
+HUBS = {
+    "gevent": """
+from gevent import getcurrent, sleep, spawn
+from gevent.event import Event
+from gevent.queue import Queue
+from gevent.socket import socketpair
+SET = "set"
+""",
+    "eventlet": """
+import socket
+from eventlet import Event, Queue, getcurrent, sleep, spawn
+from eventlet.greenio import GreenSocket
+socketpair = lambda: map(GreenSocket, socket.socketpair())
+SET = "send"
+""",
+}
+
+WAITS = {
+    "sleep": {"wait": "for _ in ticks(10): sleep(0.02)", "release": "pass"},
+    "socket": {"wait": "near.recv(1)", "release": "far.send(b'x')"},
+    "queue": {"wait": "messages.get()", "release": "messages.put(None)"},
+}
+
+TASKS = """
+import anyio
+
+async def brief(release):
+    await release.wait()
+
+async def connection(wake, release):
+    await wake.wait()
+    woken.append(anyio.get_current_task().id)
+    await brief(release)
+    await anyio.sleep_forever()
+
+async def main():
+    events = [(anyio.Event(), anyio.Event()) for _ in range(10_000)]
+    async with anyio.create_task_group() as group:
+        for pair in events:
+            group.start_soon(connection, *pair)
+        await anyio.wait_all_tasks_blocked()
+        with profiler:
+            for number in chosen:
+                for event, pause in zip(events[number], (4, 10)):
+                    for _ in ticks(pause):
+                        await anyio.sleep(0.005)
+                    event.set()
+        print(json.dumps(woken), flush=True)
+        import os; os._exit(0)  # cancelling them all takes seconds
+
+anyio.run(main, backend="{backend}")
+"""
+
+
+def check_each_brief_wait_is_seen(source, folder):
+    woken = json.loads(run_code(PRELUDE + source, cwd=folder, env=WITH_HELPERS).stdout)
+
+    seen = label_values(Profile.load(folder).filter(function="brief", awaiting=True), "task id")
+    assert [each in seen for each in woken] == [True] * 12
+
+
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize("hub", HUBS)
+def test_a_greenlet_is_seen_at_once(hub, wait, tmp_path):
+    check_each_brief_wait_is_seen(HUBS[hub] + GREENLETS.format(**WAITS[wait]), tmp_path)
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_task_is_seen_at_once(backend, tmp_path):
+    check_each_brief_wait_is_seen(TASKS.format(backend=backend), tmp_path)
