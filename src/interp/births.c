@@ -196,6 +196,7 @@ static void wrap_allocation(PyObject *type, allocfunc wrapper)
         PyTypeObject *member = (PyTypeObject *)PyList_GET_ITEM(family, i);
         if (member->tp_alloc == PyType_GenericAlloc) {
             member->tp_alloc = wrapper;
+            PyType_Modified(member); /* from 3.13, code that has run often bypasses the slot */
         }
     }
     Py_XDECREF(family);
