@@ -53,10 +53,15 @@ def attach_eventlet(hub_module: "Any") -> None:
     base = hub_module.BaseHub
     functions = [*role("MAKES_HUB", base.__init__), *role("MAKES_HUB", base.ensure_greenlet)]
     hub = getattr(getattr(sys.modules["eventlet.hubs"], "_threadlocal", None), "hub", None)
-    queue = sys.modules.get("eventlet.queue")
-    waits = [hub_module.FdListener, hub_module.timer.Timer, getattr(queue, "Waiter", None)]
+    waits = [hub_module.FdListener, hub_module.timer.Timer]
     hubs = {"hub_type": None, "hub": hub and hub.greenlet}
     learn("hubs", hubs | {"functions": functions, "waits": waits})
+
+
+@once_per_module
+def attach_eventlet_queue(module: "Any") -> None:
+    """A wait for a queue makes neither a timer nor a listener."""
+    learn("waits", {"waits": [module.Waiter]})
 
 
 @once_per_module

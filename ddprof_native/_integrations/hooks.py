@@ -30,6 +30,7 @@ _ATTACH = {
     "greenlet": _greenlet.attach,
     "gevent.hub": _greenlet.attach_gevent,
     "eventlet.hubs.hub": _greenlet.attach_eventlet,
+    "eventlet.queue": _greenlet.attach_eventlet_queue,
     "sqlalchemy.util.concurrency": _greenlet.attach_sqlalchemy,
     "sqlalchemy.util._concurrency_py3k": _greenlet.attach_sqlalchemy,  # before 2.1
     "opentelemetry.trace": _opentelemetry.attach_api,

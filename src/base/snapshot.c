@@ -11,6 +11,8 @@ enum {
     SMALL_BYTES = 128 << 10,
     FIRST_INDEX_SLOTS = 256,
     WORD = 8,
+    CACHE_LINE = 64,
+    PREFETCHED_BYTES = 512,
     PAGE = 4096, /* no system has smaller ones */
 };
 
@@ -237,6 +239,15 @@ void snapshot_fetch(snapshot *snap)
     }
 }
 
+/* The kernel would wait for each range's misses of the TLB and the cache in turn. A prefetch cannot
+ * fault. */
+static void prefetch(uintptr_t address, size_t size)
+{
+    for (size_t at = 0; at < size && at < PREFETCHED_BYTES; at += CACHE_LINE) {
+        __builtin_prefetch((const void *)(address + at));
+    }
+}
+
 void snapshot_want(snapshot *snap, uintptr_t address, size_t size)
 {
     find_or_add(snap, address, WORD, size);
@@ -245,6 +256,7 @@ void snapshot_want(snapshot *snap, uintptr_t address, size_t size)
 void snapshot_want_exactly(snapshot *snap, uintptr_t address, size_t size)
 {
     find_or_add(snap, address, size, 0);
+    prefetch(address, size);
 }
 
 const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t ahead)
@@ -259,6 +271,7 @@ const void *snapshot_get(snapshot *snap, uintptr_t address, size_t size, size_t 
     if (found->state == RANGE_WANTED) {
         snap->misses++;
         if (snap->defer) {
+            prefetch(address, found->size);
             return NULL;
         }
         snapshot_fetch(snap);

@@ -12,8 +12,10 @@ enum {
 };
 
 /* Each record has the number of its lap, so that one store both writes and publishes it. */
-static _Atomic uint64_t records[RECORDS];
-static _Atomic uint64_t written;
+static struct {
+    _Atomic uint64_t written;
+    _Atomic uint64_t records[RECORDS];
+} logs[LOGS];
 
 static _Atomic uint32_t open_readers;
 static _Atomic uint64_t recent_waits[1 << RECENT_WAITS_BITS];
@@ -26,11 +28,21 @@ static uint64_t lap_of(uint64_t number)
     return ((number / RECORDS) + 1) & 0xFF;
 }
 
+static void add_record(births_log log, task_ref task)
+{
+    uint64_t number = atomic_fetch_add_explicit(&logs[log].written, 1, memory_order_relaxed);
+    atomic_store_explicit(&logs[log].records[number % RECORDS], lap_of(number) << LAP_SHIFT | task,
+                          memory_order_release);
+}
+
 void births_add(task_ref task)
 {
-    uint64_t number = atomic_fetch_add_explicit(&written, 1, memory_order_relaxed);
-    atomic_store_explicit(&records[number % RECORDS], lap_of(number) << LAP_SHIFT | task,
-                          memory_order_release);
+    add_record(LOG_OF_BIRTHS, task);
+}
+
+void births_add_wait(task_ref task)
+{
+    add_record(LOG_OF_WAITS, task);
 }
 
 bool births_wants_waits(void)
@@ -53,8 +65,11 @@ bool births_is_first_wait(uintptr_t key)
 void births_open(births_reader *reader)
 {
     open_readers++;
-    *reader = (births_reader){.next = written, .is_open = true};
     births_catch_up(reader);
+    for (births_log log = 0; log < LOGS; log++) {
+        reader->logs[log].next = reader->logs[log].end;
+    }
+    reader->is_open = true;
 }
 
 void births_close(births_reader *reader)
@@ -63,25 +78,34 @@ void births_close(births_reader *reader)
     reader->is_open = false;
 }
 
-/* In this order, a wait that is left out has a record that is read after it began. */
+void births_forget_readers(void)
+{
+    open_readers = 0;
+}
+
+/* In this order, a task's birth is read no later than its first wait, and a wait that is left out
+ * has a record that is read after it began. */
 void births_catch_up(births_reader *reader)
 {
-    reader->lost = 0;
-    reader->end = written;
+    reader->logs[LOG_OF_WAITS].end = logs[LOG_OF_WAITS].written;
+    reader->logs[LOG_OF_BIRTHS].end = logs[LOG_OF_BIRTHS].written;
+    reader->logs[LOG_OF_WAITS].lost = reader->logs[LOG_OF_BIRTHS].lost = 0;
     reads_so_far++;
 }
 
-task_ref births_read(births_reader *reader)
+task_ref births_read(births_reader *reader, births_log log)
 {
-    for (; reader->next < reader->end; reader->next++, reader->lost++) {
-        uint64_t behind = written - reader->next;
+    uint64_t *next = &reader->logs[log].next;
+    uint64_t *lost = &reader->logs[log].lost;
+    for (; *next < reader->logs[log].end; ++*next, ++*lost) {
+        uint64_t behind = logs[log].written - *next;
         if (behind > RECORDS) {
-            reader->lost += behind - RECORDS;
-            reader->next += behind - RECORDS;
+            *lost += behind - RECORDS;
+            *next += behind - RECORDS;
         }
-        uint64_t record = records[reader->next % RECORDS];
-        if (record >> LAP_SHIFT == lap_of(reader->next)) {
-            reader->next++;
+        uint64_t record = logs[log].records[*next % RECORDS];
+        if (record >> LAP_SHIFT == lap_of(*next)) {
+            ++*next;
             return record & ((UINT64_C(1) << LAP_SHIFT) - 1);
         }
         /* Its writer is between its two steps. If that is for long, go on without it. */

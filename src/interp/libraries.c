@@ -26,6 +26,8 @@ const char *library_layout_learn(snapshot *snap, PyObject *arguments)
         greenlet_layout_learn(&from, snap);
     } else if (strcmp(name, "hubs") == 0) {
         greenlet_hubs_learn(&from);
+    } else if (strcmp(name, "waits") == 0) {
+        greenlet_waits_learn(&from);
     } else {
         expect(&from, strcmp(name, "library") == 0, "a layout of that name");
     }

@@ -3,6 +3,7 @@
 #include "context/running_jobs.h"
 #include "events/cpu_events.h"
 #include "export/http/curl_guard.h"
+#include "interp/births.h"
 #include "memory/alloc_hooks.h"
 #include "os/clock.h"
 #include "os/command.h"
@@ -57,6 +58,7 @@ static void in_child(void)
 {
     interpreter_in_child();
     recorders_abandon();
+    births_forget_readers();
     profiler_threads_in_child();
     curl_guard_in_child();
     running_jobs_forget();

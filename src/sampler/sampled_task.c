@@ -16,6 +16,15 @@ static void add_sample(const task_state *state, tick_state *tick, elapsed length
     tick->samples += (uint64_t)length.tick;
 }
 
+bool sampled_task_check_frames(sampled_task *t, uint32_t checksum)
+{
+    bool is_news = !t->has_moved && t->frames_checksum != 0 && checksum != t->frames_checksum;
+    t->has_moved_in_place |= is_news;
+    t->has_moved |= is_news;
+    t->frames_checksum = checksum;
+    return is_news;
+}
+
 static elapsed take_time(sampled_task *t, moment until)
 {
     elapsed length = time_between(t->charged_until, until);

@@ -33,7 +33,7 @@ typedef moment elapsed;
 typedef struct {
     task_ref ref;
     uint32_t fingerprint;
-    uint32_t frames_checksum; /* of a greenlet, when it was read */
+    uint32_t frames_checksum; /* of a greenlet, or 0 if none has been taken since it moved */
     uint32_t read_at;         /* the low bits of a tick */
     uint32_t noted_at;        /* likewise: when it was last born, or began a wait */
     task_state state;
@@ -48,8 +48,9 @@ typedef struct {
     bool has_woken : 1;  /* a visit has found that it moved; the table clears it */
     bool is_running : 1; /* at this tick */
     bool is_listed : 1;  /* it was found in a list, and has not been idle or begun a wait since */
-    bool has_had_turns : 1; /* it has been found to move since its first visit */
-    bool is_unsteady : 1;   /* so it is read at every visit */
+    bool has_moved_in_place : 1; /* only its frames have shown that */
+    bool has_had_turns : 1;      /* it has been found to move since its first visit */
+    bool is_unsteady : 1;        /* so it is read at every visit */
     bool is_nameless : 1;
 } sampled_task;
 
@@ -71,6 +72,9 @@ static inline moment later_of(moment a, moment b)
 {
     return a.tick > b.tick ? a : b;
 }
+
+/* Notes whether a greenlet that seemed not to have moved has done so. Returns that. */
+bool sampled_task_check_frames(sampled_task *t, uint32_t checksum);
 
 /* Charges the time up to `until` to the task's state, which has been read. */
 void sampled_task_charge(sampled_task *t, tick_state *tick, moment until);

@@ -2,14 +2,26 @@
 
 #include "os/clock.h"
 
+static void date_change(task_change *c, moment seen_at, bool is_idle, moment now)
+{
+    c->seen_at = later_of(seen_at, c->task->moved_at);
+    elapsed gap = time_between(c->seen_at, now);
+    int64_t ticks = is_idle ? gap.tick / 2 : 0;
+    c->changed_at =
+        time_add(c->seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
+}
+
 task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
 {
-    task_change c = {.task = t, .seen_at = later_of(page->seen_at, t->moved_at)};
-    elapsed gap = time_between(c.seen_at, now);
-    int64_t ticks = is_idle ? gap.tick / 2 : 0;
-    c.changed_at = time_add(c.seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
+    task_change c = {.task = t, .frames_seen_at = page->frames_seen_at};
+    date_change(&c, t->has_moved_in_place ? page->frames_seen_at : page->seen_at, is_idle, now);
     c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
     return c;
+}
+
+void task_change_date_by_frames(const visit *v, task_change *c)
+{
+    date_change(c, c->frames_seen_at, v->plan->is_idle, v->tick->now);
 }
 
 /* Charges what the task was doing up to its change. */
@@ -43,6 +55,7 @@ static elapsed note_move(const visit *v, const task_change *c)
     sampled_task *t = c->task;
     t->moved_at = v->tick->now;
     t->has_woken = true;
+    t->has_moved_in_place = false;
     t->has_had_turns |= !t->is_newborn;
     if (c->before.tick > 0 && c->before.tick <= UINT16_MAX) {
         t->overlap_us = (uint32_t)(c->before.ns / NS_PER_US);
@@ -84,7 +97,6 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
         }
     }
     t->read_at = (uint32_t)tick->now.tick;
-    t->frames_checksum = reading->frames_checksum;
     t->is_unsteady = reading->is_unsteady;
     t->has_moved = t->is_newborn = t->is_joining = false;
 }
@@ -104,6 +116,7 @@ elapsed task_change_pass_on(const visit *v, const task_change *c)
     if (t->has_moved) {
         end_state(v->visitor, v->tick, c, false);
         ahead = note_move(v, c);
+        t->frames_checksum = 0;
     }
     moment until = time_add(v->tick->now, ahead);
     elapsed owed = time_add(c->before, time_between(t->charged_until, until));

@@ -5,13 +5,17 @@
 
 typedef struct {
     sampled_task *task;
-    moment seen_at;    /* until when it is known to have been as we have it */
-    moment changed_at; /* from when it is taken to be as it is now */
-    elapsed before;    /* the part of an active visit's time before the task was active, or alive */
+    moment frames_seen_at; /* of its page */
+    moment seen_at;        /* until when it is known to have been as we have it */
+    moment changed_at;     /* from when it is taken to be as it is now */
+    elapsed before; /* the part of an active visit's time before the task was active, or alive */
 } task_change;
 
 /* Call before the page counts as seen at `now`. */
 task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now);
+
+/* For a greenlet that only its read has shown to have moved. */
+void task_change_date_by_frames(const visit *v, task_change *c);
 
 /* For a task that has been read, or that needs no read. */
 void task_change_apply(const visit *v, const task_change *c, const task_reading *reading);

@@ -140,7 +140,9 @@ visit_plan task_pace_plan_idle(task_pace *pace, const tick_state *tick, task_pag
                         .is_closing = closing,
                         .moved_reads = reads > IDLE_MOVED_READS ? reads : IDLE_MOVED_READS,
                         .first_reads = reads,
-                        .rechecks = reads > 0 ? pace->budget->rechecks : 0};
+                        .rechecks = reads > 0 ? pace->budget->rechecks : 0,
+                        .ticks_between_frames =
+                            (int64_t)idle->task_count / pace->budget->idle_work};
 }
 
 /* Only a visit that had a budget adds to the debt, so tasks that keep waking cannot leave the

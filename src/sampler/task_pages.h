@@ -15,15 +15,18 @@
 
 typedef struct {
     uintptr_t number;
-    moment seen_at;       /* when its tasks were last known to be as we have them */
-    int64_t joined_at_ns; /* the same when it last gained one */
-    uint32_t noted_at;    /* the latest of its tasks' */
+    moment seen_at;        /* when its tasks were last known to be as we have them */
+    moment frames_seen_at; /* the same for the frames of its greenlets */
+    int64_t joined_at_ns;  /* when it last gained a task */
+    uint32_t noted_at;     /* the latest of its tasks' */
     uintptr_t start; /* of the bytes that hold its tasks; 0 until a visit has worked that out */
     uint32_t size;
     uint32_t checksum; /* of those bytes, as they were probed; 0 if they must be probed again */
-    bool has_moved;    /* some task of it */
-    bool is_unread;    /* some task is, or was read before the last change */
-    bool was_examined; /* its last visit looked at its tasks */
+    bool has_greenlets;
+    bool lacks_checksums; /* of the frames of some of them */
+    bool has_moved;       /* some task of it */
+    bool is_unread;       /* some task is, or was read before the last change */
+    bool was_examined;    /* its last visit looked at its tasks */
     sampled_task *tasks;
     uint16_t count;
     uint16_t capacity;

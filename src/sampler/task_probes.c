@@ -75,31 +75,33 @@ static void probe_page(const visit *v, task_page *page, uint64_t failures)
     }
 }
 
-/* The innermost frame of a greenlet that seems to be as it was read, or 0. */
-static uintptr_t frame_to_probe(snapshot *snap, const task_page *page, const sampled_task *t)
+/* The innermost frame of a greenlet that is waiting and seems not to have moved, or 0. An active
+ * one that has not been read will soon be read, or idle. */
+static uintptr_t frame_to_probe(const visit *v, const task_page *page, const char *copy,
+                                const sampled_task *t)
 {
-    if (t->frames_checksum == 0 || t->has_moved || t->state.found != FOUND_AWAITING) {
-        return 0;
-    }
     greenlet_head head;
-    const char *copy = snapshot_get(snap, page->start, page->size, 0);
     size_t offset = ref_address(t->ref) - page->start;
-    return copy != NULL && offset + task_probe_bytes(NULL, KIND_GREENLET) <= page->size &&
+    return ref_kind(t->ref) == KIND_GREENLET && t->fingerprint != 0 && !t->has_moved &&
+                   (v->plan->is_idle || t->state.found != FOUND_NOT_READ) &&
+                   offset + task_probe_bytes(NULL, KIND_GREENLET) <= page->size &&
                    greenlet_of_copy(copy + offset, ref_address(t->ref), &head)
                ? head.innermost
                : 0;
 }
 
 /* A greenlet that waits again at the same depth changes none of its own bytes. */
-static void probe_frames(snapshot *snap, task_page *page, bool only_want)
+static void probe_frames(const visit *v, task_page *page, bool only_want)
 {
-    for (size_t i = 0; i < page->count; i++) {
+    snapshot *snap = v->visitor->reader.reader->snap;
+    const char *copy = snapshot_get(snap, page->start, page->size, 0);
+    for (size_t i = 0; copy != NULL && i < page->count; i++) {
         sampled_task *t = &page->tasks[i];
-        uintptr_t frame = frame_to_probe(snap, page, t);
+        uintptr_t frame = frame_to_probe(v, page, copy, t);
         if (frame != 0 && only_want) {
             greenlet_frames_want(snap, frame);
-        } else if (frame != 0 && greenlet_frames_checksum(snap, frame) != t->frames_checksum) {
-            t->has_moved = page->has_moved = true;
+        } else if (frame != 0) {
+            page->has_moved |= sampled_task_check_frames(t, greenlet_frames_checksum(snap, frame));
         }
     }
 }
@@ -108,26 +110,26 @@ static void probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
     uint64_t failures = snapshot_failures(reader->snap);
-    task_page *due[PAGES_PER_FETCH];
-    size_t due_count = 0;
     snapshot_reset(reader->snap, false);
     for (size_t i = 0; i < count; i++) {
-        if (may_have_changed(v, pages[i])) {
+        if (may_have_changed(v, pages[i]) || are_frames_due(v, pages[i])) {
             if (pages[i]->start == 0) {
                 find_range(pages[i], reader->asyncio);
             }
             snapshot_want_exactly(reader->snap, pages[i]->start, pages[i]->size);
-            due[due_count++] = pages[i];
         }
     }
-    for (size_t i = 0; i < due_count; i++) {
-        due[i]->is_unread = true;
-        probe_page(v, due[i], failures);
+    for (size_t i = 0; i < count; i++) {
+        if (may_have_changed(v, pages[i])) {
+            pages[i]->is_unread = true;
+            probe_page(v, pages[i], failures);
+        }
     }
-    bool are_frames_due = !v->plan->is_idle || v->tick->now.ns < v->visitor->frames_due_until_ns;
-    for (int pass = 0; pass < 2 && are_frames_due; pass++) {
-        for (size_t i = 0; i < due_count; i++) {
-            probe_frames(reader->snap, due[i], pass == 0);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            if (are_frames_due(v, pages[i])) {
+                probe_frames(v, pages[i], pass == 0);
+            }
         }
     }
 }

@@ -110,15 +110,15 @@ static void note_birth(task_table *table, tick_state *tick, task_ref task)
 static void read_births(task_table *table, tick_state *tick)
 {
     births_catch_up(&table->births);
-    for (task_ref task; (task = births_read(&table->births)) != 0;) {
-        if (task & BIRTH_OF_A_WAIT) {
-            note_wait(table, tick, task - BIRTH_OF_A_WAIT);
-        } else {
-            note_birth(table, tick, task);
-        }
+    for (task_ref task; (task = births_read(&table->births, LOG_OF_BIRTHS)) != 0;) {
+        note_birth(table, tick, task);
     }
-    tick->overflowed += table->births.lost;
-    table->listed_sources = table->births.lost > 0 ? 0 : table->listed_sources;
+    for (task_ref task; (task = births_read(&table->births, LOG_OF_WAITS)) != 0;) {
+        note_wait(table, tick, task);
+    }
+    uint64_t lost = table->births.logs[LOG_OF_BIRTHS].lost; /* probes make up for lost waits */
+    tick->overflowed += lost;
+    table->listed_sources = lost > 0 ? 0 : table->listed_sources;
 }
 
 /* Finds the tasks that are older than the sampler, or whose births it has missed. */

@@ -12,9 +12,6 @@ enum {
 /* A task that has not moved may wait this long for its own read, before others stand for it. */
 #define UNREAD_PATIENCE_NS NS_PER_S
 
-/* Where one idle greenlet has moved unnoticed, others often have. This covers a round of them. */
-#define FRAMES_DUE_FOR_NS (4 * NS_PER_S)
-
 /* LISTS if the task needs no read. */
 static read_list list_for(const visit *v, const sampled_task *t)
 {
@@ -30,8 +27,9 @@ static read_list list_for(const visit *v, const sampled_task *t)
         return LIST_UNREAD;
     }
     bool is_stale = (int32_t)((uint32_t)v->visitor->changed_at - t->read_at) > 0;
-    /* A greenlet has no parents, and while it is active its frames are probed. */
-    bool can_change = ref_kind(t->ref) != KIND_GREENLET || t->state.span != 0 || v->plan->is_idle;
+    /* A greenlet has no parents, and its frames are probed. All else that can change is its span.
+     */
+    bool can_change = ref_kind(t->ref) != KIND_GREENLET || t->state.span != 0;
     return t->fingerprint != 0 && is_stale && can_change ? LIST_STALE : LISTS;
 }
 
@@ -125,10 +123,8 @@ static void read_batch(const visit *v, batch *b)
         if (b->readings[i].is_torn) {
             continue;
         }
-        if (!c->task->has_moved && c->task->state.found == FOUND_AWAITING &&
-            c->task->frames_checksum != b->readings[i].frames_checksum) {
-            c->task->has_moved = true;
-            visitor->frames_due_until_ns = v->tick->now.ns + FRAMES_DUE_FOR_NS;
+        if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
+            task_change_date_by_frames(v, c);
         }
         moment from = c->task->has_moved ? c->changed_at : c->task->charged_until;
         int64_t ticks = time_between(from, v->tick->now).tick + c->before.tick;
@@ -242,6 +238,10 @@ visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan 
         page->was_examined = page->has_moved || (page->is_unread && plan->first_reads > 0);
         if (page->was_examined) {
             list_candidates(&v, page);
+        }
+        if (are_frames_due(&v, page) || page->frames_seen_at.tick >= visitor->changed_at) {
+            page->lacks_checksums = false;
+            page->frames_seen_at = tick->now;
         }
         page->seen_at = tick->now;
     }

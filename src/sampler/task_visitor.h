@@ -35,9 +35,8 @@ typedef struct {
 
 typedef struct {
     task_reader reader;
-    int64_t changed_at;          /* the last tick at which any task may have changed */
-    int64_t frames_due_until_ns; /* since a recheck has found a greenlet that had moved */
-    size_t named;                /* in this window */
+    int64_t changed_at; /* the last tick at which any task may have changed */
+    size_t named;       /* in this window */
     uint64_t random;
 
     buffer lists[LISTS]; /* of candidates for a read */
@@ -54,6 +53,7 @@ typedef struct {
     bool is_idle;
     bool is_closing;                           /* no time may be left for later */
     size_t moved_reads, first_reads, rechecks; /* at most, from each list */
+    int64_t ticks_between_frames;              /* as probing those costs a read for each greenlet */
 } visit_plan;
 
 typedef struct {
@@ -66,6 +66,15 @@ typedef struct {
 static inline bool is_charged(const visit *v, const sampled_task *t)
 {
     return t->is_running || t->charged_until.tick >= v->tick->now.tick;
+}
+
+/* Whether this visit also probes the frames of the page's greenlets. */
+static inline bool are_frames_due(const visit *v, const task_page *page)
+{
+    bool has_turn = v->tick->now.tick - page->frames_seen_at.tick >= v->plan->ticks_between_frames;
+    return page->count > 0 &&
+           (page->lacks_checksums || (page->has_greenlets && has_turn &&
+                                      page->frames_seen_at.tick < v->visitor->changed_at));
 }
 
 /* Whether a wait that began at that tick may be a short one that is still going on. */

@@ -224,9 +224,14 @@ with Timed() as timed:
 def test_a_child_of_a_profiled_process_has_the_greenlets_that_it_inherits(tmp_path):
     source = """
 import os
-with ddprof_native.record():
+with ddprof_native.record() as recording:
     sleeper = spawn(view, 0)
-    sleep(0.01)
+    def wait_often():
+        while True:
+            sleep(0)
+    busy = [spawn(wait_often) for _ in range(1000)]
+    keep_turning(recording, 300)  # for more waits than a log holds
+    import gevent; gevent.killall(busy)
     if pid := os.fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     with Timed() as timed:

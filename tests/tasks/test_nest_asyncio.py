@@ -11,14 +11,19 @@ APPLY = "import asyncio, nest_asyncio; nest_asyncio.apply()\n"
 
 def test_a_task_has_its_waits_its_jobs_and_its_stalls(tmp_path):
     source = """
-    def job():
+    import threading
+
+    def job(suspended):
+        suspended.wait()  # or the task could wait for the GIL all along, inside submit()
         burn_ticks(timed.recording, 300)
 
     def blocks():
         time.sleep(0.3)
 
     async def fetch():
-        await asyncio.to_thread(job)
+        suspended = threading.Event()
+        asyncio.get_running_loop().call_soon(suspended.set)
+        await asyncio.to_thread(job, suspended)
         blocks()
 
     async def main():

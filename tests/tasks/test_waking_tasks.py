@@ -1,9 +1,10 @@
 """One of many idle tasks that begins a brief wait is seen at once, long before its page's turn."""
 
 import json
+import textwrap
 
 import pytest
-from sampling import label_values
+from sampling import label_values, wall
 from support import WITH_HELPERS, run_code
 
 from ddprof_native import Profile
@@ -11,7 +12,7 @@ from ddprof_native import Profile
 pytestmark = pytest.mark.interpreter
 
 PRELUDE = """
-import json, random, sys, warnings
+import json, random, time, warnings
 warnings.simplefilter("ignore")
 import ddprof_native
 from support import until
@@ -119,6 +120,43 @@ def check_each_brief_wait_is_seen(source, folder):
 @pytest.mark.parametrize("hub", HUBS)
 def test_a_greenlet_is_seen_at_once(hub, wait, tmp_path):
     check_each_brief_wait_is_seen(HUBS[hub] + GREENLETS.format(**WAITS[wait]), tmp_path)
+
+
+def test_so_is_one_whose_library_is_imported_under_a_profiler(tmp_path):
+    imports = "with ddprof_native.record():" + textwrap.indent(HUBS["eventlet"], "    ")
+    check_each_brief_wait_is_seen(imports + GREENLETS.format(**WAITS["queue"]), tmp_path)
+
+
+def test_greenlets_that_begin_a_wait_unnoted_and_at_the_same_depth_are_found(tmp_path):
+    source = """
+def first():
+    go.wait()
+
+def other():
+    never.wait()
+
+def connection(moves):
+    if moves:
+        first()
+        other()
+    never.wait()
+
+go, never = Event(), Event()
+greenlets = [spawn(connection, number % 100 == 0) for number in range(10_000)]
+spawn(int).join()
+with profiler:
+    for _ in ticks(300):
+        sleep(0.005)
+    go.set()
+    began = time.monotonic_ns()
+    for _ in ticks(400):
+        sleep(0.005)
+    print(time.monotonic_ns() - began)
+"""
+    result = run_code(PRELUDE + HUBS["gevent"] + source, cwd=tmp_path, env=WITH_HELPERS)
+
+    each = wall(Profile.load(tmp_path).filter(function="other")) / 100
+    assert each == pytest.approx(int(result.stdout), rel=0.25)
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])

@@ -181,7 +181,7 @@ static void check_running_loop(examples *from, snapshot *snap, const asyncio_lay
 static void note_wait(uintptr_t task)
 {
     if (task != 0 && births_is_first_wait(task)) {
-        births_add(task | BIRTH_OF_A_WAIT);
+        births_add_wait(task);
     }
 }
 

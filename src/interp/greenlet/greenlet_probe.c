@@ -146,15 +146,18 @@ void greenlet_layout_learn(examples *from, snapshot *snap)
     }
 }
 
-/* The result is borrowed. */
+/* A borrowed reference, or 0. While the interpreter shuts down, greenlet may answer None. */
 static uintptr_t current_greenlet(void)
 {
-    PyObject *current = PyObject_CallNoArgs(learnt_greenlet->get_current);
+    const greenlet_layout *offsets = learnt_greenlet;
+    PyObject *current = PyObject_CallNoArgs(offsets->get_current);
     if (current == NULL) {
         PyErr_Clear();
+        return 0;
     }
-    Py_XDECREF(current);
-    return ADDRESS(current);
+    bool is_greenlet = type_in_place_derives_from(Py_TYPE(current), offsets->type);
+    Py_DECREF(current);
+    return is_greenlet ? ADDRESS(current) : 0;
 }
 
 /* Asking for the current greenlet would add 3% to a trip through the hub, so it is done only once
@@ -168,7 +171,15 @@ static void note_wait(void)
     uintptr_t current = current_greenlet();
     if (current != 0) {
         uintptr_t state = word_at((const void *)current, STATE_OFFSET);
-        births_add(ref_of(state, KIND_GREENLET) | BIRTH_OF_A_WAIT);
+        births_add_wait(ref_of(state, KIND_GREENLET));
+    }
+}
+
+void greenlet_waits_learn(examples *from)
+{
+    for (size_t i = 0;
+         learnt_greenlet != NULL && i < example_count(from, "waits", MAX_WAIT_CLASSES); i++) {
+        births_watch_waits(example_item(from, "waits", i), KIND_GREENLET, note_wait);
     }
 }
 
@@ -184,9 +195,7 @@ void greenlet_hubs_learn(examples *from)
     if (type_in_place_derives_from(Py_TYPE(example(from, "hub")), offsets->type)) {
         note_own_thread(ADDRESS(example(from, "hub")), true);
     }
-    for (size_t i = 0; i < example_count(from, "waits", MAX_WAIT_CLASSES); i++) {
-        births_watch_waits(example_item(from, "waits", i), KIND_GREENLET, note_wait);
-    }
+    greenlet_waits_learn(from);
     listed_in_process = process_id();
     has_hubs = true;
 }
@@ -238,8 +247,7 @@ static void list_recent(snapshot *snap, buffer *refs)
 {
     births_reader births = {0};
     births_catch_up(&births);
-    for (task_ref ref; (ref = births_read(&births)) != 0;) {
-        ref &= ~(task_ref)BIRTH_OF_A_WAIT;
+    for (task_ref ref; (ref = births_read(&births, LOG_OF_BIRTHS)) != 0;) {
         if (ref_kind(ref) == KIND_GREENLET) {
             buffer_append(refs, &ref, sizeof ref);
         }

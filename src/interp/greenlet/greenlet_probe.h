@@ -14,6 +14,7 @@
 
 void greenlet_layout_learn(examples *from, snapshot *snap);
 void greenlet_hubs_learn(examples *from);
+void greenlet_waits_learn(examples *from); /* the classes that begin them */
 
 /* Appends the task_ref of every greenlet, if a library with hubs has been imported. greenlet keeps
  * no list, so this goes through the whole heap; but the first call after a fork takes only those in

@@ -18,11 +18,14 @@ static size_t slot_of(examples *from, const char *name)
 static void note_wait(void)
 {
     const trio_layout *trio = learnt_trio;
+    if (PyErr_Occurred() != NULL) {
+        return;
+    }
     PyObject *task = PyObject_GetAttr(trio->run_context, trio->task_attribute);
     if (task == NULL) {
         PyErr_Clear();
     } else if (births_is_first_wait(ADDRESS(task))) {
-        births_add(ref_of(ADDRESS(task), KIND_TRIO) | BIRTH_OF_A_WAIT);
+        births_add_wait(ref_of(ADDRESS(task), KIND_TRIO));
     }
     Py_XDECREF(task);
 }
