@@ -16,6 +16,12 @@ task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle,
     task_change c = {.task = t, .frames_seen_at = page->frames_seen_at};
     date_change(&c, t->has_moved_in_place ? page->frames_seen_at : page->seen_at, is_idle, now);
     c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
+    /* A new task may end before the next visit, so nothing can be left to be made up later. If it
+     * waits now, it stands for the whole time, even what it ran of it. If it runs, for none. */
+    if (t->is_newborn) {
+        elapsed ran = time_between(c.seen_at, t->charged_until);
+        c.before = time_add(c.before, ran);
+    }
     return c;
 }
 
@@ -103,6 +109,9 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
 
 void task_change_postpone(const visit *v, const task_change *c)
 {
+    if (c->task->is_newborn && c->task->is_running) {
+        c->task->charged_until = v->tick->now;
+    }
     if (c->task->state.span != 0 && c->seen_at.tick < v->tick->previous.tick) {
         sampled_task_charge(c->task, v->tick, c->seen_at);
         sampled_task_estimate(c->task, v->tick, v->tick->now, LABELS_WITHOUT_SPAN);

@@ -8,7 +8,8 @@ typedef struct {
     moment frames_seen_at; /* of its page */
     moment seen_at;        /* until when it is known to have been as we have it */
     moment changed_at;     /* from when it is taken to be as it is now */
-    elapsed before; /* the part of an active visit's time before the task was active, or alive */
+    elapsed before; /* the part of an active visit's time before the task was active or alive, or
+                     * for which a new one ran */
 } task_change;
 
 /* Call before the page counts as seen at `now`. */
