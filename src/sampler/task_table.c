@@ -33,10 +33,12 @@ static task_place find_task(task_table *table, task_ref task)
 
 static void add_task(task_table *table, tick_state *tick, task_ref task, bool is_listed)
 {
+    /* Were an old one taken for young, it could stand for the brief tasks that are. */
+    uint32_t age = is_listed ? INT32_MAX / 2 : 0;
     sampled_task t = {.ref = task,
                       .charged_until = tick->previous,
                       .moved_at = tick->previous,
-                      .noted_at = (uint32_t)tick->now.tick,
+                      .noted_at = (uint32_t)tick->now.tick - age,
                       .is_joining = true,
                       .is_newborn = true,
                       .is_listed = is_listed,
