@@ -237,14 +237,13 @@ def test_tasks_that_switch_quickly_have_their_own_frames_once(run):
     timed.check_lasts_throughout(of_thread(timed.profile, threading.main_thread()))
 
 
-@LOOPS
-def test_under_churn_no_task_has_more_time_than_has_passed(run):
+async def churn_until(done):
     choices = random.Random(1)
 
     async def child():
         await asyncio.sleep(choices.choice([0, 0.001, 0.01]))
 
-    async def churn(done):
+    async def churn():
         while not done():
             tasks = [asyncio.create_task(child()) for _ in range(20)]
             await asyncio.sleep(0)
@@ -252,11 +251,26 @@ def test_under_churn_no_task_has_more_time_than_has_passed(run):
                 task.cancel()
             await asyncio.wait(tasks)
 
+    await asyncio.gather(*(churn() for _ in range(4)))
+
+
+def test_tasks_that_are_older_than_the_recording_do_not_stand_for_new_ones():
+    async def main():
+        steady = [await parked("steady") for _ in range(10)]
+        for _ in range(30):  # each has one first tick, at which all are new to the sampler
+            with Timed() as timed:
+                await churn_until(after_ticks(timed.recording, 8))
+            assert label_values(inside(timed.profile, park), "task id") == set(map(id, steady))
+
+    asyncio.run(main())
+
+
+@LOOPS
+def test_under_churn_no_task_has_more_time_than_has_passed(run):
     async def main():
         steady = [await parked("steady") for _ in range(10)]
         with Timed() as timed:
-            done = after_ticks(timed.recording, 300)
-            await asyncio.gather(*(churn(done) for _ in range(4)))
+            await churn_until(after_ticks(timed.recording, 300))
         return timed, steady
 
     timed, steady = run(main())
