@@ -16,9 +16,9 @@ import asyncio, contextlib, ctypes, os, signal, sys, threading
 from errno import EACCES, EAGAIN, EMFILE, ENOMEM
 from ddprof_native import labels, record
 from sampling import burn_seen, cpu, idle, inside, of_task, of_thread, running, stats
-from sampling import wait_ticks, wait_until_idle
+from sampling import after_ticks, wait_ticks, wait_until_idle
 from seccomp import refuse
-from support import wait_until
+from support import until, wait_until
 signal.alarm(30)
 
 def variable(name, kind=ctypes.c_int):
@@ -47,8 +47,10 @@ def after(recording):
     return burn_seen(recording, 0.2)
 
 def check_sampled(recording):
-    used = after(recording)
-    assert cpu(inside(recording.stop(), after)) > 0.8 * used
+    # A budget may have lowered the rate, and a few samples would leave the share to chance.
+    used = sum(after(recording) for _ in until(after_ticks(recording, 40)))
+    found = cpu(inside(recording.stop(), after))
+    assert found > 0.8 * used, (found, used, stats(recording))
 
 def mem_descriptors():
     found = []
@@ -152,6 +154,8 @@ def test_a_task_of_a_sleeping_loop_outlives_failed_reads(address, run):
     """)
 
 
+# Its CPU is seen at a few ticks, and a shortage of cores then shifts it between the two phases.
+@pytest.mark.timing
 @pytest.mark.parametrize("action", ["os.close(fd)", "os.dup2(zeros, fd)", "os.dup2(pipe, fd)"])
 def test_threads_outlive_the_loss_of_the_descriptor_in_mid_tick(action, run):
     run(f"""
