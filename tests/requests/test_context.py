@@ -401,6 +401,7 @@ def test_labels_end_with_their_block_though_it_ends_as_the_sampler_wakes(ddprof)
     assert share(inside(profile, after), lambda s: "part" in s.labels, "wall-samples") < 0.003
 
 
+@interpreter
 def test_a_forked_child_keeps_its_context_and_can_set_another(ddprof_agent):
     source = """
         import os, sys
