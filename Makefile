@@ -151,4 +151,4 @@ cpython-suite: env
 clean:
 	rm -rf build ddprof_native/*.so
 
-include make/bench.mk packaging/wheels.mk
+include make/backends.mk make/bench.mk make/libraries.mk make/platforms.mk packaging/wheels.mk

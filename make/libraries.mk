@@ -1,0 +1,1 @@
+# The part of the Makefile that tests against other versions of libraries.

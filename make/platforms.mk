@@ -1,0 +1,1 @@
+# The part of the Makefile that tests on other platforms.
