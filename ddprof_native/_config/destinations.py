@@ -16,6 +16,10 @@ ADDRESS_SETTINGS = {
     "pyroscope": "pyroscope_url",
 }
 
+# Grafana counts a whole profile in the 15 s step in which it starts, so a longer one reads as more
+# cores than were used. It also looks for a span's samples only in profiles that start near it.
+_INTERVALS = {"otlp": 15.0, "pyroscope": 15.0}
+
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _GENERAL_OTLP_ENDPOINT = Variable(f"{_OTLP}ENDPOINT")
 
@@ -23,7 +27,8 @@ _GENERAL_OTLP_ENDPOINT = Variable(f"{_OTLP}ENDPOINT")
 def choose(settings: Settings) -> dict[str, str]:
     """The address of each destination that is on, by its name in `export`.
 
-    An address may hold a password. Adds to the settings' problems, or raises ValueError.
+    An address may hold a password. Completes the settings that depend on the destinations, and adds
+    to their problems, or raises ValueError.
     """
     values, sources = settings.values, settings.sources
     export = values["export"] or _implied_export(sources)
@@ -54,7 +59,15 @@ def choose(settings: Settings) -> dict[str, str]:
         except ValueError as error:  # the user did not ask to bypass the proxy
             _report_disabled(settings, f"{error}; the destination {name} is off")
             del addresses[name]
+    _fit_interval(settings, addresses)
     return addresses
+
+
+def _fit_interval(settings: Settings, addresses: dict[str, str]) -> None:
+    interval, source = settings.values["upload_interval"], settings.sources["upload_interval"]
+    if source == DEFAULT:
+        interval = min((_INTERVALS.get(name, interval) for name in addresses), default=interval)
+    settings.values["upload_interval"] = interval
 
 
 def _report_disabled(settings: Settings, message: str) -> None:

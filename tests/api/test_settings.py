@@ -216,6 +216,29 @@ def test_where_profiles_go(keywords, variables, expected):
     assert destinations.choose(Settings(keywords, environment(variables))) == expected
 
 
+PYROSCOPE = "http://pyroscope.invalid:1"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "variables", "seconds"),
+    [
+        ({"agent_url": AGENT, "output_prefix": "/p"}, "", 60),
+        ({"pyroscope_url": PYROSCOPE}, "", 15),
+        ({"otlp_endpoint": OTLP}, "", 15),
+        ({"export": "otlp"}, GENERAL_OTLP, 15),
+        ({"agent_url": AGENT, "pyroscope_url": PYROSCOPE}, "", 15),
+        ({"output_prefix": "/p", "pyroscope_url": PYROSCOPE, "export": "file"}, "", 60),
+        ({"pyroscope_url": PYROSCOPE, "upload_interval": 60}, "", 60),
+        ({"pyroscope_url": PYROSCOPE}, "DD_PROFILING_UPLOAD_INTERVAL=30min", 1800),
+        ({"otlp_endpoint": OTLP, "upload_interval": "2h"}, "", 7200),
+    ],
+)
+def test_the_interval_suits_the_destinations(keywords, variables, seconds):
+    settings = Settings(keywords, environment(variables))
+    destinations.choose(settings)
+    assert (settings.values["upload_interval"], settings.warnings) == (seconds, [])
+
+
 def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
     default_socket.touch()
     assert destinations.choose(Settings({}, {})) == {"datadog": f"unix://{default_socket}"}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import pytest
-from receivers import outcomes
+from receivers import Receiver, outcomes
 from support import (
     TIMEOUT,
     burn_until_sampled,
@@ -85,6 +85,12 @@ def test_windows_are_sent_unasked_and_follow_one_another(ddprof_agent):
     with Profiler(agent_url=ddprof_agent.url, upload_interval="50ms"):
         first, second, third = (u.event for u in ddprof_agent.wait(3, TIMEOUT)[:3])
     assert first["start"] < second["start"] < third["start"]
+
+
+def test_the_recorder_has_the_shortest_interval_of_its_destinations(ddprof_agent):
+    with Receiver() as pyroscope, Profiler(agent_url=ddprof_agent.url, pyroscope_url=pyroscope.url):
+        pass
+    assert ddprof_agent.wait()[0].event["info"]["profiler"]["settings"]["upload_interval"] == 15
 
 
 def test_flush_returns_once_the_window_has_arrived(ddprof_agent):
