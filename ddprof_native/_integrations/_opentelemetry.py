@@ -23,13 +23,48 @@ def attach_api(trace: "Any") -> None:
     """Hooks the object that context.attach() calls, as callers have imported that function."""
     global _api
     _api = None
-    _tracer.require(__import__("opentelemetry.version").version.__version__, 1)
-    _api = trace
-    runtime = sys.modules["opentelemetry.context"]._RUNTIME_CONTEXT
+    version = __import__("opentelemetry.version").version.__version__
+    _tracer.require(version, 1)
+    context = sys.modules["opentelemetry.context"]
+    if getattr(context, "_RUNTIME_CONTEXT", None) is not None:
+        _api = trace
+        _follow_runtime(context._RUNTIME_CONTEXT)
+        _tracer.guarded(_follow_current_span)()
+    elif hasattr(context, "_RUNTIME_CONTEXT_LOCK"):
+        _api = trace
+        _patches.replace(context, "_RUNTIME_CONTEXT_LOCK", _FirstUse(context))
+    else:
+        raise RuntimeError(f"OpenTelemetry {version} keeps its context in a way we do not know")
+
+
+def _follow_runtime(runtime: object) -> None:
     follow_current = _tracer.guarded(_follow_current_span)
     _patches.follow(runtime, "attach", follow_current)
     _patches.follow(runtime, "detach", follow_current)
-    follow_current()
+
+
+class _FirstUse:
+    """Stands in for the lock under which the API before 1.25 makes its runtime, at first use.
+
+    We must not cause that use. The application may yet set OTEL_PYTHON_CONTEXT, and we may be
+    called from an import that the API makes while it holds the lock.
+    """
+
+    def __init__(self, context: "Any") -> None:
+        self._context = context
+        self._lock = context._RUNTIME_CONTEXT_LOCK
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        context = self._context
+        try:
+            if context._RUNTIME_CONTEXT is not None and context._RUNTIME_CONTEXT_LOCK is self:
+                context._RUNTIME_CONTEXT_LOCK = self._lock
+                _tracer.guarded(_follow_runtime)(context._RUNTIME_CONTEXT)
+        finally:
+            self._lock.release()
 
 
 def attach_sdk(trace: "Any") -> None:

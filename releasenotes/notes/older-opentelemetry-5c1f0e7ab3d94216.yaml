@@ -1,0 +1,4 @@
+---
+fixes:
+  - |
+    Samples are linked to spans with OpenTelemetry's API before 1.25 too.
