@@ -8,12 +8,19 @@ from ._spans import Tracer, finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # Attributes that we set on the SDK's spans: our Span, the local root, and whether it has ended.
 _RECORD = "_ddprof_native_record"
 _ROOT = "_ddprof_native_root"
 _ENDED = "_ddprof_native_ended"
+
+# Grafana offers a span's flame graph only if it has this attribute, and queries with its value.
+_PROFILE_ID = "pyroscope.profile.id"
+
+# The running recorders that send to Pyroscope. Without one, spans get no attribute.
+pyroscope_recorders: set[object] = set()
 
 _tracer = Tracer("OpenTelemetry")
 _api: "Any" = None
@@ -72,6 +79,33 @@ def attach_sdk(trace: "Any") -> None:
     if _api is not None:
         _patches.follow(trace.Span, "start", _tracer.guarded(_note_root))
         _patches.follow(trace.Span, "end", _tracer.guarded(_note_end))
+        _patches.replace(trace.Span, "end", _with_profile_id(trace.Span.end))
+
+
+def _with_profile_id(end: "Callable[..., object]") -> "Callable[..., object]":
+    from functools import wraps  # the SDK has imported it
+
+    set_profile_id = _tracer.guarded(_set_profile_id)
+
+    @wraps(end)
+    def hook(self: object, *args: object, **kwargs: object) -> object:
+        if pyroscope_recorders:
+            set_profile_id(self)
+        return end(self, *args, **kwargs)
+
+    return hook
+
+
+def _set_profile_id(span: "Any") -> None:
+    """Runs last, as only then is it known that there is room: a full span drops its oldest."""
+    if not _is_root(span) or span.end_time is not None:
+        return
+    attributes = span._attributes
+    value = f"{span.get_span_context().span_id:016x}"
+    most, longest = getattr(attributes, "maxlen", None), getattr(attributes, "max_value_len", None)
+    fits = (most is None or len(attributes) < most) and (longest is None or len(value) <= longest)
+    if fits and _PROFILE_ID not in attributes:
+        span.set_attribute(_PROFILE_ID, value)
 
 
 def _note_root(span: "Any", start_time: object = None, parent_context: object = None) -> None:
@@ -97,7 +131,8 @@ def _record_of(span: "Any") -> Span:
         ids, root = span.get_span_context(), _root_of(span)
         root_id = None if root is None else root.get_span_context().span_id
         root_record = None if root is None or root is span else _record_of(root)
-        record = Span(ids.trace_id, ids.span_id, root_id, root_record, None)
+        # A task or a job that outlives its span still works for the request, while that lasts.
+        record = Span(ids.trace_id, ids.span_id, root_id, root_record, root_record)
         setattr(span, _RECORD, record)
         if span.end_time is not None:
             record.finish()

@@ -16,6 +16,8 @@ from . import (
     _trio,
 )
 
+pyroscope_recorders = _opentelemetry.pyroscope_recorders
+
 _ATTACH = {
     "_posixsubprocess": _native.hook_builtins,
     "_signal": _native.hook_builtins,

@@ -34,6 +34,8 @@ def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _
         # One C call creates the recorder and stores it, so no signal handler can run in between.
         made.extend(map(partial.__call__, [partial(_native.Recorder, **settings)]))
         _hook_users.add(made[0])
+        if "pyroscope" in settings:
+            hooks.pyroscope_recorders.add(made[0])
         return made[0]
     except (OSError, RuntimeError) as error:
         raise ProfilerError(f"cannot start profiling: {error}") from error
@@ -46,6 +48,7 @@ def stop(recorder: _native.Recorder, flush: bool) -> bytes | None:
     """Stops a recorder, and returns its profile if it has no destination. Safe to repeat."""
     _native.catch_up_with_fork()
     try:
+        hooks.pyroscope_recorders.discard(recorder)
         return recorder.stop(flush)
     finally:
         _hook_users.discard(recorder)
@@ -72,6 +75,7 @@ def _forget_parents_recorders() -> None:
     global _lock, _is_updating
     _lock, _is_updating = _thread.RLock(), False
     _hook_users.clear()
+    hooks.pyroscope_recorders.clear()
 
 
 process.register_recorders(forget=_forget_parents_recorders, update_hooks=_update_hooks)

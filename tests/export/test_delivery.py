@@ -52,7 +52,7 @@ def no_network_settings_from_the_shell(monkeypatch):
 @contextlib.contextmanager
 def one_profile(destination, url, **settings):
     """A profiler that has made one window, and a first attempt to deliver it."""
-    settings = {"upload_interval": "1h", "upload_timeout": TIMEOUT} | settings
+    settings = {"upload_interval": "30m", "upload_timeout": TIMEOUT} | settings
     profiler = Profiler(**address(destination, url), **settings)
     profiler.start()
     try:
@@ -142,7 +142,7 @@ def test_a_stalled_destination_keeps_16_profiles_and_holds_up_no_other(destinati
         to = {}
         for each in SETTING_OF:
             to |= address(each, stalled.url if each == destination else healthy.url)
-        settings = {"upload_interval": "1h", "upload_timeout": TIMEOUT}
+        settings = {"upload_interval": "30m", "upload_timeout": TIMEOUT}
         profiler = Profiler(**to, **settings, output_prefix=tmp_path / "out")
         profiler.start()
         try:

@@ -5,22 +5,20 @@ import sys
 from collections import Counter
 
 import pytest
-from exported import SPANS, TRACE, be_sampled, names_of, one_window
+from exported import ROOT_SPAN, SPANS, TRACE, be_sampled, names_of, one_window
+from grafana import ALLOCATED, CPU, IN_USE, WALL, Pyroscope
 from oracles.pyroscope import PUSH_PATH, read_request
 from receivers import Receiver, outcomes, status
 from support import TIMEOUT, messages
 
 from ddprof_native import Profile, Profiler, labels, set_trace_context
 
-CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
-WALL = "wall:wall:nanoseconds:wall:nanoseconds"
-ALLOCATED = "memory:alloc_space:bytes:space:bytes"
 TYPES = {
     CPU: "cpu-time",
     WALL: "wall-time",
     ALLOCATED: "alloc-space",
     "memory:alloc_objects:count:space:bytes": "alloc-samples",
-    "memory:inuse_space:bytes:space:bytes": "heap-space",
+    IN_USE: "heap-space",
     "memory:inuse_objects:count:space:bytes": "heap-live-samples",
 }
 
@@ -41,7 +39,7 @@ def test_every_stack_and_span_has_the_pprofs_value(kind, window):
     series, pprof = window
     expected, found = Counter(), Counter()
     for s in pprof.samples:
-        span = f"{s.labels['span id'] % 2**64:016x}" if "span id" in s.labels else None
+        span = ROOT_SPAN if "span id" in s.labels else None
         key = names_of(s), span, s.labels.get("tenant"), s.labels.get("thread state")
         expected[key] += s.values[TYPES[kind]]
     for s in samples_of(series, kind):
@@ -58,7 +56,7 @@ def test_no_label_differs_from_task_to_task_but_the_span(window):
     }
     samples = [sample for each in series for sample in each.samples]
     assert {key for s in samples for key in s.labels} == {"span_id", "tenant", "thread_state"}
-    assert {s.labels.get("span_id") for s in samples} == {None, *SPANS}
+    assert {s.labels.get("span_id") for s in samples} == {None, ROOT_SPAN}
 
 
 def test_memory_has_the_interval_as_its_period_and_is_not_cumulative(window):
@@ -114,32 +112,59 @@ def test_a_deep_stack_keeps_its_leaf_end(tmp_path):
     }
 
 
-def test_a_large_window_is_split_and_a_retry_repeats_no_part(tmp_path):
-    """Each sampled allocation has a span, and so a row, of its own."""
-    with (
-        Receiver(status(200), status(503)) as receiver,
-        Profiler(
-            pyroscope_url=receiver.url,
-            output_prefix=tmp_path / "same",
-            memory=True,
-            memory_interval=4096,
-            upload_interval="1h",
-            upload_timeout=TIMEOUT,
-        ) as profiler,
-    ):
-        for span in range(1, 20_001):
+def one_large_window(server, folder, spans):
+    """Each sampled allocation has a span, and so a row, of its own. Returns the file's profile."""
+    with Profiler(
+        pyroscope_url=server.url,
+        output_prefix=folder / "same",
+        memory=True,
+        memory_interval=4096,
+        upload_interval="30m",
+        upload_timeout=TIMEOUT,
+    ) as profiler:
+        kept = []
+        for span in range(1, spans + 1):
             with set_trace_context(TRACE, span):
-                bytes(100_000)
+                block = bytes(100_000)
             if span % 200 == 0:
+                kept.append(block)
                 be_sampled(profiler, ticks=1)
-        profiler.flush()
-    assert outcomes(profiler) == (4, 0, 0)
-    accepted = [receiver.requests[0], *receiver.requests[2:]]
-    series = [each for request in accepted for each in read_request(request)]
-    # The server takes two profiles of one series and one millisecond for duplicates.
-    parts = [(each.labels["__name__"], each.start_ms) for each in series]
-    assert len(set(parts)) == len(parts)
-    samples = samples_of(series, ALLOCATED)
-    assert len(samples) > 16000
-    pprof = Profile.load(*tmp_path.iterdir())
-    assert sum(sample.values[ALLOCATED] for sample in samples) == pprof.total("alloc-space")
+    assert outcomes(profiler) == (2, 0, 0)
+    return Profile.load(*folder.iterdir())
+
+
+def check_totals(server, pprof):
+    """profiles() also checks that no part has arrived twice."""
+    kinds = CPU, WALL, ALLOCATED
+    assert [server.total(kind) for kind in kinds] == [pprof.total(TYPES[kind]) for kind in kinds]
+
+
+def test_a_window_of_many_samples_is_split_and_its_heap_reads_whole(tmp_path):
+    with Pyroscope() as server:
+        pprof = one_large_window(server, tmp_path, spans=20_000)
+    check_totals(server, pprof)
+    parts = server.profiles(IN_USE)
+    assert sum(len(each.samples) for each in parts) > 16000
+    assert sum(any(s.values[IN_USE] for s in each.samples) for each in parts) > 1
+    assert server.steps(IN_USE, parts[-1].start_ms) == [pprof.total("heap-space")]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_last_window_waits_for_a_shared_limit_and_repeats_only_what_was_refused(is_old, tmp_path):
+    with Pyroscope(is_old=is_old, is_crowded=True) as server:
+        pprof = one_large_window(server, tmp_path, spans=200)
+    assert len(server.requests) == 2 and server.refused
+    assert is_old or len(server.refused) < len(server.taken)
+    check_totals(server, pprof)
+
+
+def test_an_exit_does_not_wait_for_a_quota_that_is_used_up():
+    message = b'{"code":"resource_exhausted","message":"limit of 1.0 GiB/day reached"}'
+    with (
+        Receiver(otherwise=status(429, message)) as receiver,
+        Profiler(pyroscope_url=receiver.url, upload_timeout=TIMEOUT) as profiler,
+    ):
+        pass
+    assert "1.0 GiB/day reached" in profiler.stats()["last_error"]
+    assert outcomes(profiler) == (0, 0, 1)
+    assert len(receiver.requests) <= 5

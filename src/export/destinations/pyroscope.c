@@ -1,8 +1,10 @@
 /* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof each for CPU, wall time
- * and memory. A profile beyond the server's default limits is split into several, which the server
- * adds up again. So a body holds one or more requests, each preceded by its size. */
+ * and memory. A long window is sent as several slices of time, and a profile beyond the server's
+ * default limits as several parts. The server adds them up again. */
 #include "base/unique_bits.h"
 #include "export/destinations/destination.h"
+#include "export/destinations/pyroscope_sender.h"
+#include "export/destinations/pyroscope_slices.h"
 #include "export/destinations/pyroscope_split.h"
 #include "export/encode/protobuf.h"
 #include "os/clock.h"
@@ -17,20 +19,18 @@ enum {
     MAX_SAMPLES = 16000,
     MAX_SERIES_LABELS = 30, /* including a sample's own labels */
     MAX_GIVEN_LABELS = 20,
-    MAX_REQUEST_BYTES = 2000000, /* uncompressed; the server's rate limiter refuses more */
-    MAX_PROFILE_BYTES = 1500000, /* leaves room for the sample that crosses this limit */
+    MAX_PROFILE_BYTES = 1500000, /* with the sample that crosses it, within the server's burst */
     MAX_BODY_BYTES = 64 << 20,
     STEP_ROWS = 256,
 };
 
 typedef struct {
+    int slice;
     sample_type_list types; /* of the profile that is being written */
     size_t next_row;
     int64_t parts_done; /* of that profile */
     pyroscope_part part;
     pprof_encoder *encoder; /* set once the part is full */
-    buffer request;
-    size_t request_bytes; /* before compression */
     buffer body;
 } push_encoder;
 
@@ -40,6 +40,7 @@ typedef struct {
     Pyroscope__LabelPair labels[MAX_GIVEN_LABELS + 2]; /* __name__, __delta__, and the user's */
     size_t label_count;
     push_encoder encoding; /* all zeros between windows */
+    pyroscope_sender sender;
 } pyroscope_destination;
 
 static Pyroscope__LabelPair label_pair(const char *name, const char *value)
@@ -48,34 +49,39 @@ static Pyroscope__LabelPair label_pair(const char *name, const char *value)
                                   .value = (char *)value};
 }
 
-static bool append_series(pyroscope_destination *server, const char *name, const buffer *profile)
+/* The last four bytes of a gzip stream hold it. */
+static size_t size_before_compression(const buffer *gzip)
 {
-    char uuid[37];
+    const uint8_t *last = gzip->bytes + gzip->size - 4;
+    return last[0] | ((size_t)last[1] << 8) | ((size_t)last[2] << 16) | ((size_t)last[3] << 24);
+}
+
+static bool append_series(pyroscope_destination *server, const char *name, const buffer *pprof)
+{
+    pyroscope_profile profile = {.cost = size_before_compression(pprof)};
     uint64_t high = unique_bits();
     uint64_t low = unique_bits();
-    snprintf(uuid, sizeof uuid,
+    snprintf(profile.id, sizeof profile.id,
              "%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-8%03" PRIx64 "-%012" PRIx64, high >> 32,
              (high >> 16) & 0xFFFF, high & 0xFFF, low >> 52, low & 0xFFFFFFFFFFFF);
-    Pyroscope__RawSample raw = {MESSAGE(pyroscope__raw_sample), .id = uuid};
-    raw.raw_profile = protobuf_bytes(buffer_text(profile));
+    Pyroscope__RawSample raw = {MESSAGE(pyroscope__raw_sample), .id = profile.id};
+    raw.raw_profile = protobuf_bytes(buffer_text(pprof));
 
     server->labels[0] = label_pair("__name__", name);
     Pyroscope__LabelPair *labels[MAX_GIVEN_LABELS + 2];
     for (size_t i = 0; i < server->label_count; i++) {
         labels[i] = &server->labels[i];
+        profile.cost += strlen(labels[i]->name) + strlen(labels[i]->value);
     }
     Pyroscope__Series series = {MESSAGE(pyroscope__series), .n_labels = server->label_count,
                                 .labels = labels, ONE(samples, &raw)};
     Pyroscope__PushRequest piece = {MESSAGE(pyroscope__push_request), ONE(series, &series)};
-    return protobuf_append(&server->encoding.request, &piece.base);
-}
-
-static bool end_request(push_encoder *enc)
-{
-    size_t size = enc->request.size;
-    enc->request.size = enc->request_bytes = 0;
-    return size == 0 || (buffer_append(&enc->body, &size, sizeof size) &&
-                         buffer_append(&enc->body, enc->request.bytes, size));
+    buffer packed = {0};
+    bool ok = protobuf_append(&packed, &piece.base);
+    profile.size = packed.size;
+    ok = ok && pyroscope_body_append(&server->encoding.body, &profile, packed.bytes);
+    buffer_free(&packed);
+    return ok;
 }
 
 static bool is_full(const pyroscope_part *part)
@@ -103,9 +109,15 @@ static sample_type_list next_profile(const window *win, int previous)
 static int fill_part(pyroscope_destination *server, const window *win)
 {
     push_encoder *enc = &server->encoding;
-    /* The server keeps one profile per series and millisecond, so each part starts 1 ms later. */
-    pyroscope_part_plan plan = {win, enc->types, MAX_SERIES_LABELS - server->label_count,
-                                enc->parts_done * NS_PER_MS};
+    int64_t offset_ns = pyroscope_slice_offset_ns(win, enc->slice);
+    pyroscope_part_plan plan = {
+        .source = win,
+        .types = enc->types,
+        .max_labels = MAX_SERIES_LABELS - server->label_count,
+        /* The server keeps one profile per series and millisecond, so each part starts later. */
+        .delay_ns = offset_ns + (enc->parts_done * NS_PER_MS),
+        .duration_ns = pyroscope_slice_offset_ns(win, enc->slice + 1) - offset_ns,
+    };
     if (enc->part.win == NULL && !pyroscope_part_open(&enc->part, plan)) {
         return ENOMEM;
     }
@@ -113,7 +125,7 @@ static int fill_part(pyroscope_destination *server, const window *win)
         if (i == STEP_ROWS) {
             return EAGAIN;
         }
-        sample_row row = window_row_at(win, enc->next_row++);
+        sample_row row = pyroscope_slice_row(win, enc->slice, enc->next_row++);
         pyroscope_part_add(&enc->part, &row);
     }
     return 0;
@@ -129,11 +141,8 @@ static int encode_part(pyroscope_destination *server)
     buffer profile = {0};
     int error = pprof_encode_step(&enc->encoder, enc->part.win, &options, &profile);
     if (error == 0) {
-        size_t bytes = pyroscope_part_bytes(&enc->part);
         bool ok =
-            (enc->request_bytes + bytes <= MAX_REQUEST_BYTES || end_request(enc)) &&
             append_series(server, SAMPLE_TYPES[enc->types.ids[0]].pyroscope_profile, &profile);
-        enc->request_bytes += bytes;
         error = !ok ? ENOMEM : enc->body.size > MAX_BODY_BYTES ? EFBIG : 0;
     }
     buffer_free(&profile);
@@ -159,11 +168,8 @@ static int step(pyroscope_destination *server, const window *win, buffer *body)
     enc->parts_done = 0;
     enc->next_row = 0;
     enc->types = next_profile(win, enc->types.ids[enc->types.count - 1]);
-    if (enc->types.count > 0) {
+    if (enc->types.count > 0 || ++enc->slice < pyroscope_slice_count(win)) {
         return EAGAIN;
-    }
-    if (!end_request(enc)) {
-        return ENOMEM;
     }
     *body = buffer_take(&enc->body);
     return 0;
@@ -174,7 +180,6 @@ static void end_encoding(pyroscope_destination *server)
     push_encoder *enc = &server->encoding;
     pprof_encoder_free(enc->encoder);
     pyroscope_part_close(&enc->part);
-    buffer_free(&enc->request);
     buffer_free(&enc->body);
     *enc = (push_encoder){0};
 }
@@ -191,25 +196,17 @@ static int pyroscope_encode(destination *self, const window *win, const delivery
     return error;
 }
 
-/* A delivered request is removed from the body, so that a retry does not send it twice. */
 static attempt_state pyroscope_send(destination *self, buffer *body, attempt_details *details)
 {
-    size_t size;
-    memcpy(&size, body->bytes, sizeof size);
-    attempt_state state = http_post(self->client, body->bytes + sizeof size, size, details);
-    size_t taken = sizeof size + size;
-    if (state != ATTEMPT_DELIVERED || taken == body->size) {
-        return state;
-    }
-    body->size -= taken;
-    memmove(body->bytes, body->bytes + taken, body->size);
-    return ATTEMPT_PROGRESSING;
+    pyroscope_destination *server = (pyroscope_destination *)self;
+    return pyroscope_sender_step(&server->sender, self->client, body, details);
 }
 
 static void pyroscope_close(destination *self)
 {
     pyroscope_destination *server = (pyroscope_destination *)self;
     end_encoding(server);
+    pyroscope_sender_close(&server->sender);
     buffer_free(&server->label_strings);
 }
 
@@ -231,7 +228,7 @@ static int pyroscope_open(destination *self, const exporter_config *config)
     const char *headers[] = {"Content-Type: application/proto", "Connect-Protocol-Version: 1",
                              NULL};
     http_target target = {&config->pyroscope.route, "/push.v1.PusherService/Push", headers,
-                          http_classify_by_status};
+                          pyroscope_classify};
     return destination_open_http(self, "Pyroscope", config, &target);
 }
 

@@ -20,7 +20,8 @@ bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan)
         const window_summary *whole = window_summary_of(plan.source);
         sample_group group = SAMPLE_TYPES[plan.types.ids[0]].group;
         window_summary part = {.start_unix_ns = whole->start_unix_ns + plan.delay_ns,
-                               .duration_ns = whole->duration_ns};
+                               .duration_ns =
+                                   plan.duration_ns != 0 ? plan.duration_ns : whole->duration_ns};
         part.periods[group] = whole->periods[group];
         window_close(self->win, &part);
     }
@@ -58,7 +59,9 @@ static labels_id copy_labels(pyroscope_part *self, labels_id id)
     size_t count = labels->count < room ? labels->count : room;
     char span_id[17];
     if (labels->span_id != 0) {
-        snprintf(span_id, sizeof span_id, "%016" PRIx64, labels->span_id);
+        /* Grafana asks for the local root's id, and expects all of the request's samples. */
+        snprintf(span_id, sizeof span_id, "%016" PRIx64,
+                 labels->root_id != 0 ? labels->root_id : labels->span_id);
         labels->labels[count++] = (label){.key = TEXT("span_id"), .string = text_of(span_id)};
     }
     return id_memo_put(&self->label_sets, id,

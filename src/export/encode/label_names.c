@@ -93,14 +93,15 @@ static void add_unless_repeated(translated_labels *out, label added)
 static void translate(label each, label_format to, translated_labels *out)
 {
     const label_name *name = built_in(each.key);
+    bool is_root = text_equal(each.key, TEXT(LABEL_ROOT_SPAN));
+    out->root_id = is_root ? (uint64_t)each.number : out->root_id;
     if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {
         out->span_id = (uint64_t)each.number;
     } else if (text_equal(each.key, TEXT(LABEL_TRACE_ID))) {
         trace_id_unpack(each.string, out->trace_id);
     } else if (name != NULL && name->theirs[to] != NULL) {
-        if (text_equal(each.key, TEXT(LABEL_ROOT_SPAN))) { /* in hex, like other span ids */
-            snprintf(out->root_span_id, sizeof out->root_span_id, "%016" PRIx64,
-                     (uint64_t)each.number);
+        if (is_root) { /* in hex, like other span ids */
+            snprintf(out->root_span_id, sizeof out->root_span_id, "%016" PRIx64, out->root_id);
             each.string = text_of(out->root_span_id);
         }
         each.key = text_of(name->theirs[to]);
@@ -116,7 +117,7 @@ void translate_labels(const window *win, labels_id id, label_format to, translat
     stored_label stored[MAX_STORED_LABELS];
     size_t count = window_labels_at(win, id, stored);
     out->count = 0;
-    out->span_id = out->trace_id[0] = out->trace_id[1] = 0;
+    out->span_id = out->root_id = out->trace_id[0] = out->trace_id[1] = 0;
     for (size_t i = 0; i < count; i++) {
         translate(window_label_info(win, stored[i]), to, out);
     }

@@ -24,6 +24,7 @@ typedef struct {
     label labels[MAX_STORED_LABELS]; /* keys are distinct; excludes the span and trace ids */
     size_t count;
     uint64_t span_id;     /* 0 outside a span */
+    uint64_t root_id;     /* of the local root span; 0 if that is not known */
     uint64_t trace_id[2]; /* high half first */
     char keys[MAX_STORED_LABELS][TRANSLATED_KEY_BYTES];
     char root_span_id[17];

@@ -26,11 +26,7 @@ def read_request(request):
     """Each profile, with its types spelt as in a query."""
     assert request.path.endswith(PUSH_PATH)
     assert request.headers["Content-Type"] == "application/proto"
-    found = [
-        _read_profile([(pair.name, pair.value) for pair in series.labels], raw)
-        for series in PushRequest.FromString(request.content).series
-        for raw in series.samples
-    ]
+    found = [read_series(series) for series in PushRequest.FromString(request.content).series]
     assert found and sum(series.size for series in found) <= 2 << 20  # the rate limiter's burst
     return found
 
@@ -43,8 +39,9 @@ def _checked(labels):
     return dict(labels)
 
 
-def _read_profile(pairs, raw):
-    labels = _checked(pairs)
+def read_series(series):
+    [raw] = series.samples
+    labels = _checked([(pair.name, pair.value) for pair in series.labels])
     assert labels["service_name"] and (not raw.id or uuid.UUID(raw.id))
     is_gzipped = raw.raw_profile.startswith(b"\x1f\x8b")
     content = gzip.decompress(raw.raw_profile) if is_gzipped else raw.raw_profile
@@ -69,6 +66,6 @@ def _read_profile(pairs, raw):
         assert len(labels | dict(own)) <= 30 and len(sample.location_id) <= 1000
         assert re.fullmatch(r"[0-9a-f]{16}", dict(own).get("span_id", "0" * 16))
         values = dict(zip(types, sample.value, strict=True))
-        stack = tuple(names[each] for each in reversed(sample.location_id))
+        stack = tuple(map(names.__getitem__, sample.location_id[::-1]))
         samples.append(Sample(stack, dict(own), values))
     return Series(labels, types, profile.period, samples, len(content), profile.time_nanos // 10**6)
