@@ -22,6 +22,7 @@
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
 #   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
 #   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
+#   make test-gvisor      run the tests of coarse CPU clocks under gVisor; needs root
 #   make test-patches     test a build made on each version's first release on its latest
 #   make wheels     build a source archive, and from it a self-contained wheel for each interpreter
 #   make test-wheels      test them, also on a minimal Debian; needs root
@@ -54,7 +55,7 @@ unexport DDPROF_NATIVE_ENABLED DD_PROFILING_ENABLED
 .DEFAULT_GOAL := demo
 include make/env.mk
 
-.PHONY: demo test test-quick build lint format test-all test-sanitized test-patches
+.PHONY: demo test test-quick build lint format test-all test-sanitized test-gvisor test-patches
 .PHONY: fuzz screenshot soak cpython-suite clean
 .NOTPARALLEL:
 
@@ -110,6 +111,10 @@ test-sanitized: build go
 	cd build/sanitized && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 		$(CURDIR)/$(PYTHON) -m pytest --capture=sys $(addprefix --ignore ,$(NOT_SANITIZED)) $(ARGS)
+
+test-gvisor: build gvisor
+	runsc --network=none --ignore-cgroups do $(PYTHON) -m pytest -p no:cacheprovider \
+		tests/sampling/test_coarse_clocks.py $(ARGS)
 
 # CPython's private layouts move between patch releases, and one wheel must serve them all.
 test-patches: $(addprefix test-patches-,$(INTERPRETERS))

@@ -1,8 +1,8 @@
 # The part of the Makefile that runs benchmarks/.
 
-.PHONY: bench bench-reports bench-page accuracy programs bench-env
+.PHONY: bench bench-reports bench-page accuracy programs bench-env gvisor
 
-bench: build/floor.so
+bench: build/floor.so build/coarse_clocks.so gvisor
 	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
 	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python -m benchmarks.cost $(ARGS)
@@ -29,6 +29,9 @@ bench-env: .envs/bench-$(PY)/.peers
 	$(PIP) --python $(@D)/bin/python install --group bench
 	@touch $@
 
-build/floor.so: benchmarks/cost/floor.c | system-packages
+build/%.so: benchmarks/cost/%.c | system-packages
 	@mkdir -p build
-	@$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
+	@$(CC) -O2 -D_GNU_SOURCE -Wall -Wextra -Werror -shared -fPIC -pthread -o $@ $<
+
+gvisor:
+	@command -v runsc >/dev/null || $(APT_INSTALL) runsc >&2

@@ -16,6 +16,7 @@ from benchmarks.cost.cases import (
     hooks,
     idle,
     memory,
+    sandbox,
     startup,
     switches,
     throughput,
@@ -38,6 +39,7 @@ CASES = {
     "memory": memory.run,
     "startup": startup.run,
     "idle": idle.run,
+    "sandbox": sandbox.run,
 }
 
 

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     pace wanted;
+    bool is_coarse;
     int64_t period_ns;
     int64_t deadline_ns;
     uint64_t random;
@@ -25,12 +26,17 @@ typedef struct {
     pacer_mark newer;
     double measured_rate; /* over the last one to two seconds */
     pacer_mark adjusted;
+    int64_t asked_at_ns; /* when it last took our CPU */
     double tick_cost_ns;
     double saved_ns;
 } pacer;
 
-void pacer_start(pacer *p, pace wanted, int64_t now_ns);
+/* `is_coarse` if CPU clocks are; see clock_cpu_is_fine(). */
+void pacer_start(pacer *p, pace wanted, bool is_coarse, int64_t now_ns);
 
 /* Call after each tick. `cpu_ns` is our total CPU so far, and is used only if _needs_cpu(). */
 bool pacer_needs_cpu(const pacer *p, int64_t now_ns);
 void pacer_advance(pacer *p, int64_t now_ns, int64_t cpu_ns);
+
+/* Call after a freeze. The process may run for less than an interval before the next. */
+void pacer_resume(pacer *p, int64_t now_ns);

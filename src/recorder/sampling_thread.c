@@ -97,6 +97,11 @@ static int64_t step(void *owner)
         }
         publish_stats(st);
     }
+    int64_t frozen_ns = sampler_frozen_ns(st->sampler);
+    if (frozen_ns != st->frozen_ns) {
+        st->frozen_ns = frozen_ns;
+        pacer_resume(&st->pacer, clock_monotonic_ns());
+    }
     return st->pacer.deadline_ns < st->upload_at_ns ? st->pacer.deadline_ns : st->upload_at_ns;
 }
 
@@ -140,7 +145,7 @@ void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace w
     st->upload_interval_ns = upload_interval_ns;
     st->upload_at_ns = upload_interval_ns > 0 ? now_ns + upload_interval_ns : INT64_MAX;
     st->checkpoints = checkpoint_timer_start(exp, upload_interval_ns == 0, is_forked, now_ns);
-    pacer_start(&st->pacer, wanted, now_ns);
+    pacer_start(&st->pacer, wanted, !clock_cpu_is_fine(), now_ns);
 }
 
 void sampling_thread_abandon(sampling_thread *st)

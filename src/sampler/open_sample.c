@@ -20,7 +20,7 @@ void open_sample_charge(open_sample *open, tick_state *tick, moment until)
     until.ns = until.ns > open->charged_until.ns ? until.ns : open->charged_until.ns;
     open->current.values[VALUE_WALL_TIME] += until.ns - open->charged_until.ns;
     open->current.values[VALUE_WALL_SAMPLES] += ticks;
-    open->current.end_unix_ns = until.ns + tick->unix_minus_monotonic_ns;
+    open->current.end_unix_ns = until.ns + tick->unix_offset_ns;
     open->charged_until = until;
     tick->samples += (uint64_t)ticks;
 }

@@ -35,7 +35,7 @@ static elapsed take_time(sampled_task *t, moment until)
 void sampled_task_charge(sampled_task *t, tick_state *tick, moment until)
 {
     add_sample(&t->state, tick, take_time(t, until), 0,
-               t->is_nameless ? 0 : until.ns + tick->unix_minus_monotonic_ns);
+               t->is_nameless ? 0 : until.ns + tick->unix_offset_ns);
 }
 
 void sampled_task_estimate(sampled_task *t, tick_state *tick, moment until, labels_id without)

@@ -107,7 +107,7 @@ bool sampled_thread_begin(sampled_thread *t, const tick_state *tick, const threa
     t->cpu_ns = cpu_ns;
 
     /* A C library's thread may be old, and have only just called into Python. */
-    int64_t most_ns = clock_monotonic_ns() - t->ran_at_ns;
+    int64_t most_ns = tick_clock_ns(tick) - t->ran_at_ns;
     *used_ns = cpu_ns - before_ns < most_ns ? cpu_ns - before_ns : most_ns;
     if (t->jobs_charged_until_ns < cpu_ns - *used_ns) {
         t->jobs_charged_until_ns = cpu_ns - *used_ns;

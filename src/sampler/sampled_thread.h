@@ -43,6 +43,7 @@ typedef struct {
 
     int64_t cpu_ns; /* its clock at the last reading */
     int64_t ran_at_ns;
+    uint64_t gil_switches; /* at its last poll, if clocks are coarse */
     open_sample open;
     thread_rest rest;
 
@@ -93,6 +94,13 @@ typedef struct {
     int64_t charged_cpu_ns; /* over all threads, ever */
     saved_clock saved_clocks[SAVED_CLOCKS];
 } threads_shared;
+
+/* As under an old gVisor, where each word that is read takes a system call of tens of microseconds.
+ */
+static inline bool reads_are_slow(const threads_shared *shared)
+{
+    return !shared->clocks_are_fine && shared->reader->memory.method == READ_BY_PROC_MEM;
+}
 
 /* For a thread that is older than the sampler: only its CPU from now on counts. */
 void sampled_thread_start_clock(sampled_thread *t, const thread_state *state);

@@ -1,5 +1,6 @@
 #include "sampler/sampler.h"
 
+#include "base/log.h"
 #include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "context/ended_requests.h"
@@ -13,6 +14,7 @@
 #include "os/self.h"
 #include "profile/window_merge.h"
 #include "sampler/checkpoint.h"
+#include "sampler/freeze_watch.h"
 #include "sampler/task_table.h"
 #include "sampler/thread_rechecks.h"
 
@@ -29,6 +31,8 @@ struct sampler {
     bool timeline;
     bool is_finalizing;
     tick_state tick;
+    freeze_watch freezes;
+    int64_t new_freeze_ns; /* of one that has just been found; dates are still from before it */
     thread_table threads;
     thread_rechecks rechecks;
     task_table tasks;
@@ -41,6 +45,7 @@ struct sampler {
     uint64_t requests_ended; /* when the events were last drained */
     struct {
         moment at;
+        int64_t unix_ns;
         uint64_t unreadable;
         int64_t cpu_ns;
     } window_start;
@@ -62,7 +67,8 @@ static void use_window(sampler *s, window *win)
 /* Once for each window, so that the timestamps of all its parts agree. */
 static void read_date(sampler *s)
 {
-    s->tick.unix_minus_monotonic_ns = clock_unix_ns() - clock_monotonic_ns();
+    s->tick.unix_offset_ns = clock_unix_ns() - tick_clock_ns(&s->tick);
+    s->window_start.unix_ns = s->window_start.at.ns + s->tick.unix_offset_ns;
 }
 
 static bool start_events(sampler *s, const sampler_config *config, const safe_reader *model)
@@ -90,7 +96,6 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
         return NULL;
     }
     use_window(s, window_new(config->timeline));
-    read_date(s);
     if (!stack_reader_open(&s->reader, *reader) || s->tick.win == NULL ||
         !start_events(s, config, reader)) {
         sampler_free(s);
@@ -105,6 +110,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
 
     moment start = {.ns = clock_monotonic_ns()};
     s->tick.now = s->tick.previous = s->window_start.at = start;
+    read_date(s);
     s->rechecks.names_checked_at_ns = start.ns;
     task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, config->is_thorough);
     s->threads.shared = (threads_shared){.reader = &s->reader,
@@ -112,6 +118,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
                                          .cpu_events = s->cpu_events,
                                          .stall_threshold_ns = config->stall_threshold_ns};
     thread_table_start(&s->threads, &s->tick);
+    freeze_watch_start(&s->freezes, 0);
     return s;
 }
 
@@ -146,6 +153,7 @@ void sampler_adopt(sampler *s)
     safe_reader_adopt(&s->reader.memory);
     safe_reader_recheck(&s->reader.memory);
     sched_wake_promptly(s->reader.memory.safe_calls);
+    freeze_watch_start(&s->freezes, s->threads.shared.charged_cpu_ns);
 }
 
 static void handle_event(void *context, const event *drained, const window *source)
@@ -190,7 +198,9 @@ static void take_tick(sampler *s, bool closing)
     tick_state *tick = &s->tick;
     tick->previous = tick->now;
     tick->sightings = 0;
-    tick->now = (moment){clock_monotonic_ns(), tick->now.tick + 1};
+    /* The stacks at a freeze are no fair sample, so the tick that ends one stands for no time. */
+    int64_t now_ns = s->new_freeze_ns > 0 ? tick->previous.ns + 1 : tick_clock_ns(tick);
+    tick->now = (moment){now_ns, tick->now.tick + 1};
     safe_reader_recheck(&s->reader.memory);
     code_cache_trim(s->reader.codes);
     s->reader.asyncio = learnt_asyncio;
@@ -202,6 +212,20 @@ static void take_tick(sampler *s, bool closing)
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
     note_ended_requests(s, requests_ended);
+    freeze_watch_after_tick(&s->freezes, s->threads.shared.charged_cpu_ns);
+}
+
+static void check_for_freeze(sampler *s)
+{
+    bool was_tick_due = s->reader.memory.method != READ_REFUSED;
+    s->new_freeze_ns = was_tick_due ? freeze_watch_check(&s->freezes, s->tick.period_ns,
+                                                         s->threads.shared.charged_cpu_ns)
+                                    : 0;
+    s->tick.frozen_ns += s->new_freeze_ns;
+    if (s->new_freeze_ns > 0) {
+        log_message(LOG_DEBUG, NULL, "the process was frozen for %.2f s, which no stack is charged",
+                    (double)s->new_freeze_ns / NS_PER_S);
+    }
 }
 
 /* Takes a tick that leaves all time so far in the open window. */
@@ -238,8 +262,9 @@ static bool stall_may_have_begun(const sampler *s)
 static bool is_part_due(const sampler *s)
 {
     window_fullness fullness = window_fullness_of(s->tick.win);
-    int64_t age_ns = s->tick.now.ns - s->parts.closed_at_ns;
-    if (fullness == WINDOW_NEARLY_FULL) {
+    int64_t age_ns = s->tick.now.ns + s->new_freeze_ns - s->parts.closed_at_ns;
+    /* On the timeline, a sample must not reach across a freeze. */
+    if (fullness == WINDOW_NEARLY_FULL || (s->new_freeze_ns > 0 && s->timeline)) {
         return age_ns >= TIME_PER_URGENT_CLOSING * s->parts.closing_took_ns;
     }
     return fullness == WINDOW_HALF_FULL && age_ns >= TIME_PER_CLOSING * s->parts.closing_took_ns &&
@@ -276,6 +301,7 @@ static void merge_a_little(sampler *s)
 bool sampler_tick(sampler *s, int64_t period_ns)
 {
     s->tick.period_ns = period_ns;
+    check_for_freeze(s);
     /* Reading a finalized interpreter is useless but safe, so this need not be checked at every
      * tick. The flag is in a page that a tick does not otherwise touch. */
     if (s->is_finalizing || s->tick.now.tick % 16 == 0) {
@@ -285,6 +311,7 @@ bool sampler_tick(sampler *s, int64_t period_ns)
         take_tick(s, false);
         merge_a_little(s);
     }
+    s->tick.unix_offset_ns += s->new_freeze_ns;
     return s->reader.memory.method != READ_REFUSED;
 }
 
@@ -302,13 +329,13 @@ static uint64_t process_identity(void)
 
 static void summarise(sampler *s, window *win, int64_t cpu_ns)
 {
-    int64_t duration_ns = s->tick.now.ns - s->window_start.at.ns;
+    int64_t sampled_ns = s->tick.now.ns - s->window_start.at.ns;
     int64_t ticks = s->tick.now.tick - s->window_start.at.tick;
     uint64_t process = process_identity();
     window_summary summary = {
-        .start_unix_ns = s->window_start.at.ns + s->tick.unix_minus_monotonic_ns,
-        .duration_ns = duration_ns,
-        .periods[GROUP_TIME] = duration_ns / ticks,
+        .start_unix_ns = s->window_start.unix_ns,
+        .duration_ns = s->tick.now.ns + s->tick.unix_offset_ns - s->window_start.unix_ns,
+        .periods[GROUP_TIME] = sampled_ns > ticks ? sampled_ns / ticks : s->tick.period_ns,
         .ticks = (uint64_t)ticks,
         .unreadable = s->tick.unreadable - s->window_start.unreadable,
         .sampler_cpu_ns = cpu_ns - s->window_start.cpu_ns,
@@ -338,6 +365,7 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last)
     if (next == NULL && !last) {
         return NULL;
     }
+    check_for_freeze(s);
     take_closing_tick(s);
     window *win = s->tick.win;
     summarise(s, win, cpu_ns);
@@ -386,4 +414,9 @@ sampler_counts sampler_count(const sampler *s)
                       (s->events != NULL ? event_queue_dropped(s->events) : 0),
         .handlers_ns = cpu_events_handlers_ns(s->cpu_events),
     };
+}
+
+int64_t sampler_frozen_ns(const sampler *s)
+{
+    return s->tick.frozen_ns;
 }

@@ -53,3 +53,6 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
 window *sampler_checkpoint(sampler *s, int64_t cpu_ns);
 
 sampler_counts sampler_count(const sampler *s);
+
+/* How long the whole process has been found to be frozen so far; see freeze_watch.h. */
+int64_t sampler_frozen_ns(const sampler *s);

@@ -1,7 +1,6 @@
 #include "sampler/stall_detector.h"
 
 #include "capture/labels.h"
-#include "os/clock.h"
 
 enum {
     MAX_HELD_SAMPLES = 4096
@@ -17,16 +16,17 @@ void stall_release_samples(stall_detector *d, window *win, open_sample *open)
     open->held = NULL;
 }
 
-labels_id stall_note_step(stall_detector *d, window *win, open_sample *open, const loop_step *step,
-                          labels_id labels)
+labels_id stall_note_step(stall_detector *d, const tick_state *tick, open_sample *open,
+                          const loop_step *step, labels_id labels)
 {
+    window *win = tick->win;
     bool is_new = !is_same_step(&d->step, step);
     if (is_new || d->held.size >= MAX_HELD_SAMPLES * sizeof(sample)) {
         stall_release_samples(d, win, open);
     }
     if (is_new) {
         /* Not the tick's time: we may have been delayed since then, before the step began. */
-        d->first_seen_ns = clock_monotonic_ns();
+        d->first_seen_ns = tick_clock_ns(tick);
         d->first_switches = step->context_switches;
         d->number = 0;
     }

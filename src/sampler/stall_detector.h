@@ -25,8 +25,8 @@ typedef struct {
 
 /* Call for a thread that has been seen in `step`, before its sample is switched. Returns `labels`,
  * with the stall's label if the step is already a stall. */
-labels_id stall_note_step(stall_detector *d, window *win, open_sample *open, const loop_step *step,
-                          labels_id labels);
+labels_id stall_note_step(stall_detector *d, const tick_state *tick, open_sample *open,
+                          const loop_step *step, labels_id labels);
 
 /* Call after the switch. Holds back the samples of a step that may yet become a stall. */
 void stall_hold_samples(stall_detector *d, open_sample *open);

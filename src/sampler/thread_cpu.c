@@ -85,12 +85,14 @@ void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_sh
     window *win = tick->win;
     labels_id first =
         labels_of_thread(win, &t->labels, at->runs_python ? STATE_RUNNING : STATE_NATIVE);
-    int64_t at_ns = at->at_ns < tick->now.ns ? at->at_ns : tick->now.ns;
+    int64_t at_ns = at->at_ns - tick->frozen_ns; /* too early, if it is from before a freeze */
+    at_ns = at_ns < tick->previous.ns ? tick->previous.ns : at_ns;
+    at_ns = at_ns < tick->now.ns ? at_ns : tick->now.ns;
     self_sample taken = {
         .row = {.stack = drained->stack,
                 .labels = window_import_labels_onto(win, source, drained->labels, first),
                 .values = {[VALUE_CPU_TIME] = (int64_t)drained->weight, [VALUE_CPU_SAMPLES] = 1},
-                .end_unix_ns = at_ns + tick->unix_minus_monotonic_ns,
+                .end_unix_ns = at_ns + tick->unix_offset_ns,
                 .account = thread_cpu_account(t, win, shared, at->job)},
         .context_switches = at->context_switches,
     };

@@ -12,6 +12,9 @@ enum {
     WORK_PER_SLEEP = 4,
 };
 
+/* A GIL waiter's brief wakes do not move a coarse clock, but within this it has had its turn. */
+#define COARSE_DOUBT_NS (90 * NS_PER_MS)
+
 /* A thread has no labels until its first whole stack, so earlier ticks are recorded only now. */
 static void record_unreadable_ticks(sampled_thread *t, tick_state *tick)
 {
@@ -79,7 +82,8 @@ typedef struct {
 static cpu_gain charge_cpu(sampled_thread *t, const tick_state *tick, threads_shared *shared,
                            int64_t gained_ns)
 {
-    if (gained_ns <= 0) {
+    /* A coarse clock seldom moves for short work, which must not lose its samples for that. */
+    if (gained_ns < 0 || (gained_ns == 0 && shared->clocks_are_fine)) {
         return (cpu_gain){0};
     }
     thread_cpu_charge(t, tick->win, shared, gained_ns);
@@ -94,11 +98,19 @@ static void switch_sample(sampled_thread *t, tick_state *tick, const loop_step *
 {
     thread_rest_add_estimate(&t->rest, &t->open, tick, seen);
     open_sample_charge(&t->open, tick, tick->previous); /* the ticks at which it was not read */
-    labels_id labels = stall_note_step(&t->stall, tick->win, &t->open, step, seen->labels);
+    labels_id labels = stall_note_step(&t->stall, tick, &t->open, step, seen->labels);
     open_sample_switch(&t->open, tick->win, seen->stack, labels);
     stall_hold_samples(&t->stall, &t->open);
     open_sample_add_cpu(&t->open, tick->win, seen->account, seen->values[VALUE_CPU_TIME]);
     open_sample_charge(&t->open, tick, tick->now);
+}
+
+/* Whether a thread whose coarse clock stands still may have stopped or started where it was. */
+static bool may_have_new_state(const sampled_thread *t, const thread_capture *capture)
+{
+    return t->activity.has_state &&
+           ((t->activity.state != STATE_BLOCKED && !t->activity.is_guess) ||
+            thread_runs_python(&capture->thread, &capture->gil));
 }
 
 static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *shared,
@@ -106,6 +118,9 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
 {
     window *win = tick->win;
     cpu_reading cpu = {t->cpu_ns, gain.gained_ns, tick->now.ns - tick->previous.ns};
+    if (!shared->clocks_are_fine && cpu.gained_ns == 0 && may_have_new_state(t, capture)) {
+        cpu.gained_ns = 1;
+    }
     thread_activity_update(&t->activity, capture, cpu);
     if (t->activity.was_exposed) {
         thread_timer_forbid(&t->timer);
@@ -266,11 +281,31 @@ static poll_result read_thread(sampled_thread *t, tick_state *tick, threads_shar
     if (t->has_new_name && has_frames) {
         sampled_thread_update_name(t, shared->reader->snap, tick->now.ns, &capture.thread);
     }
+    sample before = t->open.current;
+    bool may_compare = t->may_repeat; /* its ids are of this window */
     take_sample(t, tick, shared, &capture, gain);
+    bool has_moved_unclocked =
+        !shared->clocks_are_fine && may_compare &&
+        (t->open.current.stack != before.stack || t->open.current.labels != before.labels);
     /* The first reading of its clock came after its stack, so it may have moved in between. And a
      * failed read must not stand for as long as the thread sleeps. */
     t->must_read = (is_first && gain.gained_ns > 0) || capture.stack == NULL;
-    return gain.gained_ns > 0 ? POLL_RAN : POLL_IDLE;
+    return gain.gained_ns > 0 || has_moved_unclocked ? POLL_RAN : POLL_IDLE;
+}
+
+/* For a thread whose clock has not moved. A coarse clock hides short work, but the thread must have
+ * taken the GIL to change its stack. */
+static bool has_slept_on(sampled_thread *t, const tick_state *tick, const threads_shared *shared,
+                         const gil_state *gil)
+{
+    int64_t still_ns =
+        tick->now.ns - t->ran_at_ns - (shared->clocks_are_fine ? 0 : COARSE_DOUBT_NS);
+    if (thread_activity_expire_guess(&t->activity, still_ns, &shared->gil)) {
+        return false;
+    }
+    return shared->clocks_are_fine ||
+           (gil->enabled && gil->switches == t->gil_switches && gil->last_holder != t->address &&
+            t->activity.state == STATE_BLOCKED);
 }
 
 poll_result thread_poll(sampled_thread *t, tick_state *tick, threads_shared *shared)
@@ -284,10 +319,13 @@ poll_result thread_poll(sampled_thread *t, tick_state *tick, threads_shared *sha
         gain = charge_cpu(t, tick, shared, cpu_ns - t->cpu_ns);
         t->cpu_ns = cpu_ns;
     }
-    bool is_unchanged =
-        t->has_begun && gain.gained_ns == 0 && shared->clocks_are_fine && !t->must_read &&
-        !t->read_has_failed &&
-        !thread_activity_expire_guess(&t->activity, tick->now.ns - t->ran_at_ns, &shared->gil);
+    gil_state gil = {0};
+    if (!shared->clocks_are_fine) {
+        interpreter_peek(&(thread_list){0}, &gil);
+    }
+    bool is_unchanged = t->has_begun && gain.gained_ns == 0 && !t->must_read &&
+                        !t->read_has_failed && has_slept_on(t, tick, shared, &gil);
+    t->gil_switches = gil.switches;
     uint64_t failures = snapshot_failures(shared->reader->snap);
     poll_result result = POLL_IDLE;
     if (repeat_self_sample(t, tick, shared, gain)) {

@@ -10,16 +10,16 @@ enum {
 #define NAME_ROUND_NS (600 * NS_PER_MS)
 #define NAME_STEP_NS (200 * NS_PER_MS)
 
-static void check_name_batch(thread_rechecks *state, thread_table *table, int64_t now_ns,
-                             size_t due)
+/* Takes the next `due` of the table's first `among` threads, of which the hot come first. */
+static void check_name_batch(size_t *turn, thread_table *table, int64_t now_ns, size_t due,
+                             size_t among)
 {
     snapshot *snap = table->shared.reader->snap;
     sampled_thread *batch[NAME_BATCH];
     snapshot_reset(snap, true);
-    size_t all = table->by_address.count;
     for (size_t i = 0; i < due; i++) {
         /* From the end, as a renamed thread gives its slot to the last, which has had its turn. */
-        batch[i] = nth_thread(table, all - 1 - (state->name_turn++ % all));
+        batch[i] = nth_thread(table, among - 1 - ((*turn)++ % among));
         snapshot_want(snap, batch[i]->name_slot.place, sizeof(uintptr_t));
     }
     snapshot_fetch(snap);
@@ -48,7 +48,8 @@ static void check_name_batch(thread_rechecks *state, thread_table *table, int64_
 void recheck_names(thread_rechecks *state, thread_table *table, int64_t now_ns)
 {
     int64_t elapsed_ns = now_ns - state->names_checked_at_ns;
-    size_t all = table->by_address.count;
+    bool is_slow = reads_are_slow(&table->shared);
+    size_t all = is_slow ? thread_count(&table->hot) : table->by_address.count;
     if (elapsed_ns < (all <= NAME_BATCH / 8 ? NAME_ROUND_NS : NAME_STEP_NS)) {
         return;
     }
@@ -56,7 +57,10 @@ void recheck_names(thread_rechecks *state, thread_table *table, int64_t now_ns)
     size_t due = elapsed_ns >= NAME_ROUND_NS ? all : 1 + (all * (size_t)elapsed_ns / NAME_ROUND_NS);
     for (size_t count; due > 0; due -= count) {
         count = due < NAME_BATCH ? due : NAME_BATCH;
-        check_name_batch(state, table, now_ns, count);
+        check_name_batch(&state->name_turn, table, now_ns, count, all);
+    }
+    if (is_slow && table->cold.size > 0) {
+        check_name_batch(&state->slow_name_turn, table, now_ns, 1, table->by_address.count);
     }
 }
 

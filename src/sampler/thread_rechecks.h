@@ -9,6 +9,7 @@
 typedef struct {
     int64_t names_checked_at_ns;
     size_t name_turn;
+    size_t slow_name_turn; /* where reads are slow, cold threads are checked one at a time */
     size_t span_turn;
     size_t spans_unchecked;
     uint64_t spans_version;

@@ -188,7 +188,7 @@ static bool has_rested(const tick_state *tick, const sampled_thread *t)
  */
 static bool may_cool(const thread_table *table, const tick_state *tick, const sampled_thread *t)
 {
-    return table->shared.clocks_are_fine && has_rested(tick, t) && !t->read_has_failed &&
+    return has_rested(tick, t) && !t->read_has_failed &&
            t->address != table->shared.gil.last_holder;
 }
 
@@ -215,8 +215,7 @@ static void poll_thread(thread_table *table, tick_state *tick, sampled_thread *t
 static void search_cold(thread_table *table, tick_state *tick)
 {
     threads_shared *shared = &table->shared;
-    search_pass pass =
-        wake_search_begin(&table->search, tick, &shared->gil, thread_count(&table->cold));
+    search_pass pass = wake_search_begin(&table->search, tick, shared, thread_count(&table->cold));
     while (pass.left > 0) {
         sampled_thread *picked[SEARCH_BATCH];
         size_t count =

@@ -121,6 +121,11 @@ static bool is_calibrated(const thread_timer *t, const tick_state *tick)
     return t->sampled_ns >= LEAST_PERIODS_TO_CALIBRATE * tick->period_ns;
 }
 
+static bool is_late(const tick_state *tick)
+{
+    return tick->now.ns - tick->previous.ns > 2 * tick->period_ns;
+}
+
 /* A tick cannot cheaply tell a thread that it has preempted from one that was waiting for a core.
  * So on a busy machine sightings are scaled down, or they would outweigh the samples of timers. */
 static int64_t weigh_sighting(thread_timer *t, const tick_state *tick, int64_t gained_ns)
@@ -129,15 +134,16 @@ static int64_t weigh_sighting(thread_timer *t, const tick_state *tick, int64_t g
     int64_t elapsed_ns = tick->now.ns - tick->previous.ns;
     int64_t most_ns = gained_ns > 2 * tick->period_ns ? gained_ns : 2 * tick->period_ns;
     t->offered_ns = elapsed_ns < most_ns ? elapsed_ns : most_ns;
-    double scale =
-        is_calibrated(t, tick) ? fmin((double)t->clocked_ns / (double)t->sampled_ns, 1) : 1;
+    double scale = is_calibrated(t, tick) ? (double)t->clocked_ns / (double)t->sampled_ns
+                   : is_late(tick)        ? (double)gained_ns / (double)t->offered_ns
+                                          : 1;
     if (t->sampled_ns > MOST_PERIODS_TO_CALIBRATE * tick->period_ns) {
         t->clocked_ns /= 2;
         t->sampled_ns /= 2;
     }
     t->clocked_ns += gained_ns;
     t->unconfirmed_ns += gained_ns;
-    return (int64_t)ceil(scale * (double)t->offered_ns);
+    return (int64_t)ceil(fmin(scale, 1) * (double)t->offered_ns);
 }
 
 int64_t thread_timer_update(thread_timer *t, cpu_events *events, timed_thread thread,
@@ -172,7 +178,10 @@ int64_t thread_timer_take_sighting(thread_timer *t, tick_state *tick, int32_t ti
         is_calibrated(t, tick) && t->sampled_ns > t->clocked_ns + (t->clocked_ns / 8);
     t->sampled_ns += t->offered_ns;
     tick->sightings++;
-    if (t->timer != NULL || (!is_seen_too_often && tick->sightings <= SIGHTINGS_TRUSTED)) {
+    /* A CPU quota holds back the thread and the tick together, so the kernel can confirm nothing.
+     */
+    if (t->timer != NULL ||
+        ((!is_seen_too_often || is_late(tick)) && tick->sightings <= SIGHTINGS_TRUSTED)) {
         t->unconfirmed_ns = 0;
         return weight_ns;
     }
@@ -182,11 +191,12 @@ int64_t thread_timer_take_sighting(thread_timer *t, tick_state *tick, int32_t ti
     if (!is_running && !sched_time_off_core(tid, &waited_ns)) {
         return weight_ns;
     }
-    if (llabs(waited_ns) <= clock_monotonic_ns() - tick->now.ns + WAKING_NS) {
+    if (llabs(waited_ns) <= tick_clock_ns(tick) - tick->now.ns + WAKING_NS) {
         t->unconfirmed_ns = 0;
         return t->offered_ns;
     }
-    /* Under a small CPU quota every tick comes as the process resumes, and none is confirmed. */
+    /* A quota with a short period makes no tick late, yet every tick comes as the process resumes.
+     */
     return t->unconfirmed_ns > MOST_PERIODS_UNCONFIRMED * tick->period_ns ? weight_ns : 0;
 }
 

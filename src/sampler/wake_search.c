@@ -3,13 +3,32 @@
 #include "base/hash.h"
 #include "os/clock.h"
 
-/* A clock costs about as much as ten wires. */
+#include <math.h>
+
 enum {
-    QUIET_CLOCKS_PER_TICK = 8,
-    ALERT_CLOCKS_PER_TICK = 16,
-    QUIET_WIRES_PER_TICK = 64,
-    TICKS_OF_TRIAL = 8,
+    TICKS_OF_TRIAL = 8
 };
+
+/* How many cold threads a tick looks at, while they are quiet and while they are waking. */
+typedef struct {
+    double quiet_clocks;
+    double alert_clocks;
+    double quiet_wires;
+    double alert_wires;
+} search_budget;
+
+/* A clock costs about as much as ten wires. A coarse one proves nothing, so the thread's stack has
+ * to be read as well. The longest stride must fit in 16 bits. */
+static const search_budget USUAL_BUDGET = {8, 16, 64, UINT16_MAX};
+static const search_budget COARSE_CLOCKS_BUDGET = {1, 2, 64, UINT16_MAX};
+static const search_budget SLOW_READS_BUDGET = {0.34, 1, 1, 16};
+
+static const search_budget *budget_for(const threads_shared *shared)
+{
+    return shared->clocks_are_fine  ? &USUAL_BUDGET
+           : reads_are_slow(shared) ? &SLOW_READS_BUDGET
+                                    : &COARSE_CLOCKS_BUDGET;
+}
 
 /* Each wake-up buys a little time, so that one thread with a heartbeat does not keep us alert. */
 #define ALERT_PER_WAKEUP_NS (200 * NS_PER_MS)
@@ -21,30 +40,31 @@ void wake_search_start(wake_search *search, const tick_state *tick)
     *search = (wake_search){.random = (uint64_t)tick->now.ns};
 }
 
-static size_t stride_for(size_t count, size_t most)
+static size_t stride_for(size_t count, double most)
 {
-    return count <= most ? 1 : (count + most - 1) / most;
+    return (double)count <= most ? 1 : (size_t)ceil((double)count / most);
 }
 
-search_pass wake_search_begin(wake_search *search, const tick_state *tick, const gil_state *gil,
-                              size_t cold_count)
+search_pass wake_search_begin(wake_search *search, const tick_state *tick,
+                              const threads_shared *shared, size_t cold_count)
 {
+    const gil_state *gil = &shared->gil;
+    const search_budget *budget = budget_for(shared);
     search->may_have_missed |= !gil->enabled || gil->switches - search->switches > 1;
     search->switches = gil->switches;
     bool is_alert = tick->now.ns < search->alert_until_ns;
 
-    size_t stride = stride_for(cold_count, QUIET_WIRES_PER_TICK);
+    size_t stride = stride_for(cold_count, is_alert ? budget->alert_wires : budget->quiet_wires);
     search_pass pass = {.reads_wires = search->may_have_missed};
-    if (is_alert || !search->may_have_missed ||
-        tick->now.tick - search->complete_at >= (int64_t)stride) {
+    if (!search->may_have_missed || tick->now.tick - search->complete_at >= (int64_t)stride) {
         stride = 1;
         search->complete_at = search->may_have_missed ? tick->now.tick : search->complete_at;
         search->may_have_missed = false;
     }
-    size_t clocks = is_alert ? ALERT_CLOCKS_PER_TICK : QUIET_CLOCKS_PER_TICK;
-    pass.clock_stride = stride * stride_for(cold_count, clocks * stride);
+    double clocks = is_alert ? budget->alert_clocks : budget->quiet_clocks;
+    pass.clock_stride = stride * stride_for(cold_count, clocks * (double)stride);
     pass.stride = pass.reads_wires ? stride : pass.clock_stride;
-    search->polls_everyone = cold_count <= QUIET_CLOCKS_PER_TICK;
+    search->polls_everyone = (double)cold_count <= budget->quiet_clocks;
     pass.first_slot = random_next(&search->random) % pass.clock_stride;
     pass.left = (cold_count + pass.stride - 1 - (pass.first_slot % pass.stride)) / pass.stride;
 

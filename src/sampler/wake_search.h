@@ -11,7 +11,7 @@
  *
  * A few more are polled in any case, and while no cold thread is waking, most ticks read only some
  * of the wires. Both are picked at random, so that what they find can be weighted: see
- * thread_rest.h.
+ * thread_rest.h. In a sandbox with coarse CPU clocks, where polls cost far more, fewer are picked.
  *
  * Ownership: the thread table has one.
  * Threads:   one sampler.
@@ -66,8 +66,8 @@ typedef struct {
 void wake_search_start(wake_search *search, const tick_state *tick);
 
 /* Call once the GIL's last holder, and the one of the tick before, have been polled. */
-search_pass wake_search_begin(wake_search *search, const tick_state *tick, const gil_state *gil,
-                              size_t cold_count);
+search_pass wake_search_begin(wake_search *search, const tick_state *tick,
+                              const threads_shared *shared, size_t cold_count);
 
 /* Call while `pass->left` is not 0. Returns how many of the next batch are to be polled, and sets
  * their odds in `rest`. Poll them before the next call, or a short request may be over. */

@@ -17,7 +17,7 @@ typedef struct {
 static simulation start(double rate, double max_overhead)
 {
     simulation s = {.now_ns = NS_PER_S};
-    pacer_start(&s.pacer, (pace){rate, max_overhead}, s.now_ns);
+    pacer_start(&s.pacer, (pace){rate, max_overhead}, false, s.now_ns);
     return s;
 }
 
@@ -28,7 +28,8 @@ static outcome run_for(simulation *s, int seconds, int64_t tick_us)
     for (; s->pacer.deadline_ns < end_ns; ticks += 1) {
         s->now_ns = s->pacer.deadline_ns + (tick_us * NS_PER_US);
         s->cpu_ns += tick_us * NS_PER_US;
-        pacer_advance(&s->pacer, s->now_ns, s->cpu_ns);
+        int64_t step_ns = s->pacer.is_coarse ? 10 * NS_PER_MS : 1;
+        pacer_advance(&s->pacer, s->now_ns, s->cpu_ns / step_ns * step_ns);
     }
     return (outcome){ticks / seconds, ticks * (double)tick_us / 1e6 / seconds};
 }
@@ -65,6 +66,29 @@ static void test_the_rate_never_falls_below_20_hz_or_rises_to_it(void)
     CHECK(is_near(run_for(&s, 200, 5000).rate, 5));
 }
 
+static void test_the_budget_holds_with_coarse_clocks_whatever_a_tick_costs(void)
+{
+    for (int64_t tick_us = 50; tick_us < 15000; tick_us += tick_us / 2) {
+        simulation s = {.now_ns = NS_PER_S};
+        pacer_start(&s.pacer, (pace){100, 0.02}, true, s.now_ns);
+        run_for(&s, 15, tick_us);
+        outcome settled = run_for(&s, 200, tick_us);
+        CHECK(settled.overhead < 0.021);
+        CHECK(settled.rate > 95 || settled.overhead > 0.018);
+    }
+}
+
+static void test_after_a_freeze_even_a_brief_run_gets_its_share_of_ticks(void)
+{
+    simulation s = start(100, 0);
+    double ticks = 0;
+    for (int i = 0; i < 100000; i++) {
+        pacer_resume(&s.pacer, s.now_ns);
+        ticks += s.pacer.deadline_ns < s.now_ns + (2 * NS_PER_MS);
+    }
+    CHECK(is_near(ticks, 20000));
+}
+
 static void test_no_budget_holds_the_rate(void)
 {
     simulation s = start(100, 0);
@@ -91,6 +115,8 @@ int main(void)
     RUN(test_cheap_ticks_come_at_the_rate);
     RUN(test_the_rate_gives_way_to_the_budget_and_recovers);
     RUN(test_the_rate_never_falls_below_20_hz_or_rises_to_it);
+    RUN(test_the_budget_holds_with_coarse_clocks_whatever_a_tick_costs);
+    RUN(test_after_a_freeze_even_a_brief_run_gets_its_share_of_ticks);
     RUN(test_no_budget_holds_the_rate);
     RUN(test_one_dear_tick_costs_no_rate);
     RUN(test_a_pause_is_not_made_up_for);

@@ -129,3 +129,26 @@ def test_a_tick_that_is_held_up_makes_no_stall_of_the_short_step_that_it_then_fi
             time.sleep(0.2)
             assert say(process, "step") == "stepping"
         assert process.communicate() == ("True\n", "")
+
+
+@pytest.mark.slow
+def test_time_for_which_only_the_sampler_is_frozen_is_charged():
+    source = """
+        from ddprof_native import record
+        from sampling import inside, wall
+        def work():
+            burn(0.8)
+            print("worked")
+            input()
+            burn_until_sampled(0.001)
+        with record() as recording:
+            print("started")
+            input()
+            work()
+        print(wall(inside(recording.profile, work)) / 0.8e9)
+    """
+    with started_code(source, env=WITH_HELPERS) as process:
+        assert process.stdout.readline() == "started\n"
+        with frozen_sampler(process):
+            assert say(process, "") == "worked"
+        assert float(say(process, "")) > 0.9

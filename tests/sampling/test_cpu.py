@@ -115,7 +115,7 @@ def test_without_timers_a_throttled_thread_keeps_its_cpu_samples():
             time.sleep(0.03)
             process.send_signal(signal.SIGCONT)
             time.sleep(0.003)
-        assert int(process.stdout.read()) > 50 * MS
+        assert int(process.stdout.read()) > 75 * MS
 
 
 @needs_timers
