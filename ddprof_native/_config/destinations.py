@@ -19,6 +19,8 @@ ADDRESS_SETTINGS = {
 # Grafana counts a whole profile in the 15 s step in which it starts, so a longer one reads as more
 # cores than were used. It also looks for a span's samples only in profiles that start near it.
 _INTERVALS = {"otlp": 15.0, "pyroscope": 15.0}
+# Pyroscope refuses a profile that started over an hour ago. The other half is left for retries.
+_MAX_PYROSCOPE_INTERVAL = 1800.0
 
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _GENERAL_OTLP_ENDPOINT = Variable(f"{_OTLP}ENDPOINT")
@@ -67,6 +69,11 @@ def _fit_interval(settings: Settings, addresses: dict[str, str]) -> None:
     interval, source = settings.values["upload_interval"], settings.sources["upload_interval"]
     if source == DEFAULT:
         interval = min((_INTERVALS.get(name, interval) for name in addresses), default=interval)
+    elif "pyroscope" in addresses and interval > _MAX_PYROSCOPE_INTERVAL:
+        interval = _MAX_PYROSCOPE_INTERVAL
+        name = "upload_interval" if source == KEYWORD else source
+        text = f"{name} is too long for Pyroscope, which refuses profiles an hour old"
+        settings.problems.append(Problem(f"{text}; using {interval / 60:g} minutes"))
     settings.values["upload_interval"] = interval
 
 

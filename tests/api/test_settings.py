@@ -239,6 +239,15 @@ def test_the_interval_suits_the_destinations(keywords, variables, seconds):
     assert (settings.values["upload_interval"], settings.warnings) == (seconds, [])
 
 
+@pytest.mark.parametrize("typed", ["59min", "1h", "24h"])
+def test_an_interval_that_pyroscope_would_refuse_is_shortened_aloud(typed):
+    settings = Settings({"pyroscope_url": PYROSCOPE}, {"DD_PROFILING_UPLOAD_INTERVAL": typed})
+    destinations.choose(settings)
+    [warning] = settings.warnings
+    assert warning.startswith("DD_PROFILING_UPLOAD_INTERVAL is too long for Pyroscope")
+    assert settings.values["upload_interval"] == 1800
+
+
 def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
     default_socket.touch()
     assert destinations.choose(Settings({}, {})) == {"datadog": f"unix://{default_socket}"}
