@@ -3,11 +3,13 @@
 import os
 
 from .http_routes import make_ca_paths_absolute, proxy_for
+from .parsers import trim
 from .settings import DEFAULT, KEYWORD, Problem, Settings, Variable
 from .urls import base_url
 
 AGENT_SOCKET = "/var/run/datadog/apm.socket"
 AGENT_URL = "http://localhost:8126"
+OTLP_URL = "http://localhost:4318"
 
 ADDRESS_SETTINGS = {
     "datadog": "agent_url",
@@ -34,8 +36,11 @@ def choose(settings: Settings) -> dict[str, str]:
     """
     values, sources = settings.values, settings.sources
     export = values["export"] or _implied_export(sources)
+    if "otlp" in export and _is_otel_disabled(settings):
+        export = export - {"otlp"}
     if "otlp" in export:
-        _apply_general_otlp_variables(settings)
+        _find_otlp_endpoint(settings)
+        _check_otlp_protocol(settings)
     else:  # those variables are then meant for a tracer, so their mistakes are not ours to report
         settings.problems = [p for p in settings.problems if not p.variable.startswith(_OTLP)]
 
@@ -93,24 +98,41 @@ def _default_agent() -> str:
     return f"unix://{AGENT_SOCKET}" if os.path.exists(AGENT_SOCKET) else AGENT_URL
 
 
-def _apply_general_otlp_variables(settings: Settings) -> None:
-    """Falls back on the variables that OpenTelemetry shares among its signals."""
-    protocols = [f"{_OTLP}PROFILES_PROTOCOL"]
-    if settings.sources["otlp_endpoint"] == DEFAULT:
-        protocols.append(f"{_OTLP}PROTOCOL")
-        try:
-            base = _GENERAL_OTLP_ENDPOINT.read(settings.environ, base_url)
-        except ValueError as error:
-            _report_disabled(settings, f"{error}; that destination is off")
-            settings.sources["otlp_endpoint"] = _GENERAL_OTLP_ENDPOINT.name
-            return
-        if base is not None:
-            settings.values["otlp_endpoint"] = f"{base}/v1development/profiles"
-            settings.sources["otlp_endpoint"] = _GENERAL_OTLP_ENDPOINT.name
-    for name in protocols:
-        protocol = Variable(name).read(settings.environ, lambda typed: str(typed).lower())
-        if protocol == "grpc":
-            text = f"{name} is grpc, but profiles go over http/protobuf, whose usual port is 4318"
-            settings.problems.append(Problem(text))
-        if protocol is not None:
-            break
+def _is_otel_disabled(settings: Settings) -> bool:
+    """OpenTelemetry's specification lets no word but `true` do this, and warns of the others."""
+    name = "OTEL_SDK_DISABLED"
+    word = trim(settings.environ.get(name, "")).lower()
+    if word == "true":
+        settings.problems.append(Problem(f"{name} is true; the destination otlp is off"))
+    elif word not in ("", "false"):
+        settings.problems.append(Problem(f"{name} must be true or false; ignoring it"))
+    return word == "true"
+
+
+def _find_otlp_endpoint(settings: Settings) -> None:
+    """Falls back on the endpoint that OpenTelemetry's signals share, and then on its default."""
+    if settings.sources["otlp_endpoint"] != DEFAULT:
+        return
+    try:
+        base = _GENERAL_OTLP_ENDPOINT.read(settings.environ, base_url)
+    except ValueError as error:
+        _report_disabled(settings, f"{error}; that destination is off")
+        settings.sources["otlp_endpoint"] = _GENERAL_OTLP_ENDPOINT.name
+        return
+    settings.values["otlp_endpoint"] = f"{base or OTLP_URL}/v1development/profiles"
+    settings.sources["otlp_endpoint"] = _GENERAL_OTLP_ENDPOINT.name if base else DEFAULT
+
+
+def _check_otlp_protocol(settings: Settings) -> None:
+    """Profiles are still sent, as a Collector usually takes every protocol."""
+    own = f"{_OTLP}PROFILES_PROTOCOL"
+    name = own if trim(settings.environ.get(own, "")) else f"{_OTLP}PROTOCOL"
+    protocol = trim(settings.environ.get(name, "")).lower()
+    if protocol in ("", "http/protobuf"):
+        return
+    if protocol == "grpc":
+        text = f"{name} is grpc, but profiles go over http/protobuf, whose usual port is 4318"
+    else:
+        what = protocol if protocol == "http/json" else "not a protocol that we know"
+        text = f"{name} is {what}, but profiles go over http/protobuf"
+    settings.problems.append(Problem(f"{text}; {own}=http/protobuf silences this"))

@@ -98,7 +98,7 @@ def _otlp(settings: Settings, url: str) -> dict[str, object]:
         "service.instance.id": uuid,
         "host.name": os.uname().nodename,
         "container.id": container.container_id() or "",
-        **_renamed(process_identity.given_tags(settings), _OTLP_NAMES),
+        **_renamed(process_identity.given_tags(settings, for_datadog=False), _OTLP_NAMES),
         "process.runtime.name": "cpython",
         "process.runtime.version": process_identity.PYTHON_VERSION,
         "telemetry.sdk.language": "python",
@@ -115,7 +115,8 @@ def _otlp(settings: Settings, url: str) -> dict[str, object]:
 
 def _pyroscope(settings: Settings, url: str) -> dict[str, object]:
     labels: dict[str, str] = {}
-    for key, value in _renamed(process_identity.given_tags(settings), _PYROSCOPE_NAMES).items():
+    tags = process_identity.given_tags(settings, for_datadog=False)
+    for key, value in _renamed(tags, _PYROSCOPE_NAMES).items():
         name = "".join(char if char.isascii() and char.isalnum() else "_" for char in key)
         labels.setdefault(f"label_{name}" if name[0].isdigit() or name[:2] == "__" else name, value)
     for name in list(labels)[_MAX_PYROSCOPE_LABELS:]:

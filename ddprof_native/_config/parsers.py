@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 # ddprof_native.pth repeats the padding and the false words, as it must not import this module.
 _PADDING = " \t\r\n\"'"
 FALSE_WORDS = ("0", "false", "no", "off")
-_TRUE = ("1", "true", "yes", "on", "auto")
+_DATADOG_TRUE = ("1", "true", "yes", "on")
+_TRUE = (*_DATADOG_TRUE, "auto")
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 HEX_DIGITS = frozenset("0123456789abcdef")
@@ -67,15 +68,42 @@ def boolean(value: object) -> bool:
     return word in _TRUE
 
 
-def _quantity(value: object, units: dict[str, float], low: float, high: float, what: str) -> float:
-    expected = f"must be {what} from {low:g} to {high:g}"
+def datadog_boolean(value: object) -> bool:
+    """As ddtrace reads one: whatever it does not know to be true is false."""
+    return text(value).lower() in _DATADOG_TRUE
+
+
+def may_have_thousands(typed: str) -> bool:
+    """Whether a quantity is like `1.000`, which in much of the world is a thousand."""
+    whole, _, fraction = trim(typed).lower().rstrip(_LETTERS).strip().lstrip("+").partition(".")
+    is_grouped = len(whole) <= 3 and len(fraction) == 3 and whole.strip("0") != ""
+    return is_grouped and (whole + fraction).isdecimal()
+
+
+def _quantity(
+    value: object,
+    units: dict[str, float],
+    low: float,
+    high: float,
+    what: str,
+    *,
+    decimal_from: float = float("inf"),
+) -> float:
+    """`1.000` is refused, except in units from `decimal_from` up, where thousands are unlikely."""
+    expected = f"must be {what} from {low / units['']:.12g} to {high / units['']:.12g}"
     if isinstance(value, str):
         typed = trim(value).lower()
         digits = typed.rstrip(_LETTERS)
         try:
-            value = float(digits) * units[typed[len(digits) :]]
+            unit = units[typed[len(digits) :]]
+            value = float(digits) * unit
         except (KeyError, ValueError):
+            groups = "".join(" " if mark in ",.'\u2019" else mark for mark in digits).split()
+            if len(groups) > 1 and "".join(groups).isdecimal():
+                expected = "must have no separator of thousands, and a point for decimals"
             raise ValueError(expected) from None
+        if unit < decimal_from and may_have_thousands(typed):
+            raise ValueError("must not have a point before three digits, which may mean thousands")
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(expected)
     if not low <= value <= high:
@@ -92,13 +120,14 @@ def hertz(low: float, high: float) -> "Parser":
 def percent(value: object) -> float:
     """A share of one core, such as 2 or `0.5%`."""
     number = trim(value).removesuffix("%") if isinstance(value, str) else value
-    return _quantity(number, {"": 1.0}, 0, 100, "a percentage")
+    return _quantity(number, {"": 1.0}, 0, 100, "a percentage", decimal_from=1)
 
 
 def seconds(low: float, high: float, *, bare_unit: str = "s") -> "Parser":
     """A duration such as `30s` or `500ms`, in seconds. A bare number in text is in `bare_unit`."""
     units = {**_SECONDS, "": _SECONDS[bare_unit]}
-    return lambda value: _quantity(value, units, low, high, "a duration, in seconds")
+    what = f"a duration, in {'milliseconds' if bare_unit == 'ms' else 'seconds'}"
+    return lambda value: _quantity(value, units, low, high, what, decimal_from=1)
 
 
 def size(low: int, high: int) -> "Parser":
@@ -147,13 +176,39 @@ def some_of(*words: str) -> "Parser":
     return parse
 
 
+def is_json(typed: str) -> bool:
+    """Whether a list of items was written as an array or an object."""
+    return trim(typed).startswith(("[", "{"))
+
+
+def split_tags(typed: str, *, as_ddtrace: bool) -> list[tuple[str, str]]:
+    """Splits on commas if there are any, else on spaces; then each item into its key and value."""
+    spaces, marks = (" ", ":") if as_ddtrace else (None, ":=")
+    typed = typed.strip()
+    if typed[:1] in ('"', "'") and typed.find(typed[0], 1) == len(typed) - 1:
+        typed = typed[1:-1]
+    pairs = []
+    for item in filter(str.strip, typed.split("," if "," in typed else spaces)):
+        end = min((item.index(mark) for mark in marks if mark in item), default=len(item))
+        pairs.append((item[:end].strip(), item[end + 1 :].strip()))
+    return pairs
+
+
+def _whole_tags(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    return {key: tag for key, tag in dict(pairs).items() if key and tag}
+
+
+def datadog_tags(value: object) -> dict[str, str]:
+    """`key:value` items, exactly as ddtrace reads them. doubts.py says where that may surprise."""
+    return _whole_tags(split_tags(str(value), as_ddtrace=True))
+
+
 def tags(value: object) -> dict[str, str]:
-    """A mapping, or `key:value` items: split on commas if there are any, otherwise on spaces."""
+    """A mapping, or `key:value` or `key=value` items."""
     if isinstance(value, str):
-        items = value.split(",") if "," in value else value.split()
-        parts = [item.partition(":" if ":" in item else "=") for item in items]
-        found = {trim(key): trim(tag) for key, _, tag in parts if trim(key) and trim(tag)}
-        if not found:
+        if is_json(value):
+            raise ValueError("must be key:value pairs, not JSON")
+        if not (found := _whole_tags(split_tags(value, as_ddtrace=False))):
             raise ValueError("must be key:value pairs, with commas or spaces between them")
         return found
     if not hasattr(value, "items"):
@@ -164,18 +219,26 @@ def tags(value: object) -> dict[str, str]:
     return {key: str(tag) for key, tag in pairs}
 
 
+def split_attributes(typed: str) -> list[tuple[str, str]]:
+    """Splits `key=value,...`, and leaves the values percent-encoded."""
+    parts = [item.partition("=") for item in typed.split(",") if trim(item)]
+    if is_json(typed) or not all(trim(key) and equals for key, equals, _ in parts):
+        raise ValueError("must be key=value pairs, with commas between them")
+    return [(trim(key), trim(content)) for key, _, content in parts]
+
+
 def otel_attributes(value: object) -> dict[str, str]:
     """OpenTelemetry's percent-encoded `key=value,...`, under Datadog's names where they differ."""
-    parts = [item.partition("=") for item in text(value).split(",") if trim(item)]
-    if not all(trim(key) and equals for key, equals, _ in parts):
-        raise ValueError("must be key=value pairs, with commas between them")
-    return {_OTEL_TAG_NAMES.get(trim(k), trim(k)): unquote(trim(v)) for k, _, v in parts}
+    found = dict(split_attributes(text(value)))
+    if "deployment.environment.name" in found:
+        found.pop("deployment.environment", None)  # its older name
+    return {_OTEL_TAG_NAMES.get(key, key): unquote(content) for key, content in found.items()}
 
 
 def headers(value: object) -> dict[str, str]:
     """A mapping, or OpenTelemetry's percent-encoded `name=value,...`. `Name: value` works too."""
     if isinstance(value, str):
-        pairs = [_header_item(trim(item)) for item in trim(value).split(",") if trim(item)]
+        pairs = [(name, unquote(content)) for name, content in split_headers(value)]
     elif hasattr(value, "items"):
         pairs = [(name, content) for name, content in value.items() if content is not None]
     else:
@@ -194,11 +257,13 @@ def headers(value: object) -> dict[str, str]:
     return found
 
 
-def _header_item(item: str) -> tuple[str, str]:
-    name, mark, content = item.partition(":" if ":" in item.partition("=")[0] else "=")
-    if not mark:
+def split_headers(typed: str) -> list[tuple[str, str]]:
+    """Splits `name=value,...`, and leaves the values percent-encoded."""
+    items = filter(None, map(trim, typed.split(",")))
+    parts = [item.partition(":" if ":" in item.partition("=")[0] else "=") for item in items]
+    if is_json(typed) or not all(mark for _, mark, _ in parts):
         raise ValueError("must be name=value pairs, with commas between them; write a comma as %2C")
-    return trim(name), unquote(trim(content))
+    return [(trim(name), trim(content)) for name, _, content in parts]
 
 
 def unquote(quoted: str) -> str:

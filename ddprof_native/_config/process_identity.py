@@ -4,7 +4,8 @@ import os
 import sys
 
 from .._version import VERSION
-from .parsers import FALSE_WORDS, trim
+from . import ddtrace_service, hosting
+from .parsers import trim
 from .settings import Settings
 
 PYTHON_VERSION = sys.version.split()[0]
@@ -12,6 +13,9 @@ GIT_URL = "git.repository_url"
 GIT_COMMIT = "git.commit.sha"
 
 _UNNAMED = "unnamed-python-service"
+_NAMES = ("service", "env", "version")
+_OTEL_SERVICE = "OTEL_SERVICE_NAME"
+_OTEL_ATTRIBUTES = "OTEL_RESOURCE_ATTRIBUTES"
 _MAX_TAG_BYTES = 200
 _MAX_PROCESS_TAG_LENGTH = 100
 
@@ -37,20 +41,54 @@ def program_name() -> str | None:
     return name.removesuffix(".py").strip(".") or None
 
 
-def given_tags(settings: Settings) -> dict[str, str]:
-    """The user's tags, which go to every destination. There is always a `service` tag."""
-    values = settings.values
-    named = {name: values[name] for name in ("service", "env", "version") if values[name]}
-    tags = {"service": program_name() or _UNNAMED}
-    for key, value in (values["tags"] | named).items():
-        if _clean(key) and _clean(value):
-            tags[key.strip()] = value.strip()
+def chosen_tags(settings: Settings, *, for_datadog: bool) -> dict[str, str]:
+    """The tags that the user gave, with `service`, `env` and `version`.
+
+    A profile must have the names that its traces have. So OpenTelemetry's variables beat Datadog's
+    except at Datadog, though neither beats our own.
+    """
+    values, sources, environ = settings.values, settings.sources, settings.environ
+    named = [(name, values[name], sources[name]) for name in _NAMES]
+    named += [("service", trim(environ.get(_OTEL_SERVICE, "")), _OTEL_SERVICE)]
+    given = [each for each in named if each[1]]
+    given += [
+        (k.strip(), v, source) for tags, source in settings.layers["tags"] for k, v in tags.items()
+    ]
+    if for_datadog and "DD_TAGS" in environ and ddtrace_service.is_present(environ):
+        # ddtrace then does not look at the attributes.
+        given = [each for each in given if each[0] not in _NAMES or each[2] != _OTEL_ATTRIBUTES]
+    tags = {key.strip(): "" for key in values["tags"]}  # in their usual order
+    winners: dict[str, str] = {}
+    for key, value, source in given:
+        is_otels_turn = not for_datadog and source.startswith("OTEL_")
+        if key not in winners or (is_otels_turn and winners[key].startswith("DD_")):
+            tags[key], winners[key] = value.strip(), source
+    return {key: value for key, value in tags.items() if _clean(key) and _clean(value)}
+
+
+def given_tags(settings: Settings, *, for_datadog: bool) -> dict[str, str]:
+    """The tags that say what is being profiled. There is always a `service` tag."""
+    tags = chosen_tags(settings, for_datadog=for_datadog)
+    tags = {"service": tags.get("service") or _inferred_service(settings, for_datadog)} | tags
     if GIT_URL in tags:
         tags[GIT_URL] = _without_credentials(tags[GIT_URL])
-    switch = trim(settings.environ.get("DD_TRACE_GIT_METADATA_ENABLED", "")).lower()
-    if switch in FALSE_WORDS:
-        return {key: tags[key] for key in tags if key not in (GIT_URL, GIT_COMMIT)}
-    return tags
+    left_out = () if settings.has_git_tags else (GIT_URL, GIT_COMMIT)
+    return {key: tags[key] for key in tags if key not in left_out}
+
+
+def _inferred_service(settings: Settings, for_datadog: bool) -> str:
+    """Decided once, as the application may change its folder or arguments before it forks."""
+    environ, known = settings.environ, settings.inferred_services
+    if for_datadog not in known:
+        name = hosting.function_name(environ)
+        if for_datadog and ddtrace_service.is_present(environ):
+            name = (
+                ddtrace_service.chosen() or name or ddtrace_service.infer(program_name(), environ)
+            )
+        else:
+            name = name or program_name()
+        known[for_datadog] = name or _UNNAMED
+    return known[for_datadog]
 
 
 def upload_tags(settings: Settings) -> str:
@@ -58,6 +96,7 @@ def upload_tags(settings: Settings) -> str:
     usual = {
         "python_main_package": main_package(settings) or "",
         "functionname": settings.environ.get("AWS_LAMBDA_FUNCTION_NAME", ""),
+        **hosting.azure_tags(settings.environ),
     }
     is_musl = "musl" in getattr(sys.implementation, "_multiarch", "")
     fixed = {
@@ -71,7 +110,7 @@ def upload_tags(settings: Settings) -> str:
     }
     tags = {
         _clean(key).replace(":", "_"): _clean(value)
-        for key, value in (usual | given_tags(settings) | fixed).items()
+        for key, value in (usual | given_tags(settings, for_datadog=True) | fixed).items()
     }
     joined = (
         truncate(f"{key}:{value}", _MAX_TAG_BYTES).rstrip(": ") for key, value in tags.items()
@@ -93,10 +132,10 @@ def process_tags(settings: Settings) -> str:
         "entrypoint.type": "module" if is_module else "script",
         "entrypoint.workdir": os.path.basename(folder),
     }
-    if settings.values["service"] or settings.values["tags"].get("service"):
+    if "service" in chosen_tags(settings, for_datadog=True):
         tags["svc.user"] = "true"
     else:
-        tags["svc.auto"] = program_name() or _UNNAMED
+        tags["svc.auto"] = _inferred_service(settings, True)
     plain = {
         key: "".join(c if c.isalnum() or c in "/._-" else "_" for c in value.lower())
         for key, value in tags.items()

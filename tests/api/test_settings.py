@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from ddprof_native._config import destinations, process_identity
+from ddprof_native._config import datadog_files, destinations, process_identity
 from ddprof_native._config.settings import TABLE, Settings
 
 AGENT = "http://agent.invalid:1"
 HEADERS = {"a": "x,y z", "b": "c=="}
+BASIC = {"Authorization": "Basic a=b"}
 
 
 def environment(text):
@@ -74,7 +75,16 @@ def default_socket(tmp_path, monkeypatch):
         ("OTEL_EXPORTER_OTLP_TIMEOUT=2500", "otlp_timeout", 2.5),
         ("OTEL_EXPORTER_OTLP_PROFILES_COMPRESSION=None", "otlp_compression", "none"),
         ("DD_TAGS=a:1 b:x:y", "tags", {"a": "1", "b": "x:y"}),
-        ("DD_TAGS=a:1 b:2, c : 3,,bare,d:", "tags", {"a": "1 b:2", "c": "3"}),
+        ("DD_TAGS=owner:Ann Lee, c : 3,,", "tags", {"owner": "Ann Lee", "c": "3"}),
+        ("DD_TAGS='a:1,url:http://x?q=1'\r", "tags", {"a": "1", "url": "http://x?q=1"}),
+        ("DDPROF_NATIVE_TAGS=url=http://x,b=2", "tags", {"url": "http://x", "b": "2"}),
+        ("DDPROF_NATIVE_TAGS=a:1\nb:2\n", "tags", {"a": "1", "b": "2"}),
+        ("DDPROF_NATIVE_RATE=1000.000", "rate", 1000),
+        ("DDPROF_NATIVE_MAX_OVERHEAD=1.125%", "max_overhead", 1.125),
+        ("DDPROF_NATIVE_STALL_THRESHOLD=0.125", "stall_threshold", 0.125),
+        ("DD_TRACE_AGENT_HOSTNAME=a;DD_AGENT_HOST=b;DD_AGENT_PORT=9", "agent_url", "http://a:9"),
+        ("DD_AGENT_HOST=a;DD_AGENT_PORT=tcp://10.0.0.1:8125", "agent_url", "http://a:8126"),
+        ("OTEL_EXPORTER_OTLP_HEADERS=Authorization=Basic a=b", "otlp_headers", BASIC),
         ("OTEL_RESOURCE_ATTRIBUTES=a=x%20%C3%A9, b=5%", "tags", {"a": "x é", "b": "5%"}),
     ],
 )
@@ -100,11 +110,11 @@ def test_keyword_beats_our_variable_which_beats_the_conventional_ones():
             for typed in ["fast", "0", "-5", "nan", "inf", "1e9", "9s"]
         ),
         ("DD_PROFILING_MAX_FRAMES", "1.5", "max_frames"),
-        ("DD_PROFILING_TIMELINE_ENABLED", "maybe", "timeline"),
+        ("DDPROF_NATIVE_TIMELINE", "maybe", "timeline"),
         ("DD_PROFILING_UPLOAD_INTERVAL", "3 weeks", "upload_interval"),
         ("DDPROF_NATIVE_EXPORT", "fax", "export"),
         ("DDPROF_NATIVE_LOG_LEVEL", "loud", "log_level"),
-        ("DD_TAGS", "nonsense", "tags"),
+        ("DDPROF_NATIVE_TAGS", "nonsense", "tags"),
         ("OTEL_RESOURCE_ATTRIBUTES", "nonsense", "tags"),
     ],
 )
@@ -116,9 +126,62 @@ def test_a_bad_variable_gives_one_warning_and_the_default(variable, typed, name)
 
 
 @pytest.mark.parametrize(
+    ("assignment", "name", "value", "cause"),
+    [
+        ('DD_TAGS=["a:1"]', "tags", {'["a': '1"]'}, "JSON"),
+        ('DD_TAGS={"a":"1"}', "tags", {'{"a"': '"1"}'}, "JSON"),
+        ("DD_TAGS=a:1;b:2", "tags", {"a": "1;b:2"}, "semicolon in item 1"),
+        ("DD_TAGS=a:1 b:2,", "tags", {"a": "1 b:2"}, "several items in item 1"),
+        ("DD_TAGS=a:1\nb:2", "tags", {"a": "1\nb:2"}, "several items in item 1"),
+        ("DD_TAGS=owner:Ann Lee", "tags", {"owner": "Ann"}, "item 2, which is left out; with no"),
+        ("DD_TAGS=url=http://x,b=2", "tags", {"url=http": "//x"}, "= in item 1"),
+        ("DD_TAGS=a:1,:2", "tags", {"a": "1"}, "no key in item 2"),
+        ("DD_TAGS=a:1,a:2", "tags", {"a": "2"}, "repeats a key in item 2"),
+        ('DD_PROFILING_TAGS=a:"1"', "tags", {"a": '"1"'}, "quotes in item 1"),
+        ('DDPROF_NATIVE_TAGS={"a":"1"}', "tags", {}, "not JSON"),
+        ("DDPROF_NATIVE_TAGS=a:1,b", "tags", {"a": "1"}, "no value in item 2"),
+        ("OTEL_RESOURCE_ATTRIBUTES=a=1;b=2", "tags", {"a": "1;b=2"}, "several items"),
+        ("OTEL_RESOURCE_ATTRIBUTES=a=1 b=2", "tags", {"a": "1 b=2"}, "several items"),
+        ('OTEL_RESOURCE_ATTRIBUTES=["a=1"]', "tags", {}, "must be key=value"),
+        ("OTEL_EXPORTER_OTLP_HEADERS=a=1;b=2", "otlp_headers", {"a": "1;b=2"}, "several items"),
+        ("OTEL_EXPORTER_OTLP_HEADERS=a=1,a=2", "otlp_headers", {"a": "2"}, "repeats a key"),
+        ("DD_SERVICE=shop # ours", "service", "shop # ours", "looks like a comment"),
+        ("DD_ENV=prod\nDD_VERSION=2", "env", "prod\nDD_VERSION=2", "a line break"),
+        ("DDPROF_NATIVE_RATE=50  # Hz", "rate", 100, "no comment after it"),
+        ("DDPROF_NATIVE_RATE=1.000", "rate", 100, "may mean thousands"),
+        ("DDPROF_NATIVE_RATE=1.000 Hz", "rate", 100, "may mean thousands"),
+        ("DDPROF_NATIVE_RATE=1,000", "rate", 100, "no separator of thousands"),
+        ("DDPROF_NATIVE_RATE=1\u202f000", "rate", 100, "no separator of thousands"),
+        ("DDPROF_NATIVE_MAX_OVERHEAD=0,5", "max_overhead", 2, "a point for decimals"),
+        ("DD_PROFILING_MAX_FRAMES=1.024", "max_frames", 256, "may mean thousands"),
+        ("DD_PROFILING_HEAP_SAMPLE_SIZE=64.000", "memory_interval", 524288, "may mean thousands"),
+        ("DD_PROFILING_API_TIMEOUT_MS=5.000", "upload_timeout", 10, "may mean thousands"),
+        ("DD_PROFILING_UPLOAD_INTERVAL=1.200", "upload_interval", 1.2, "as a decimal point"),
+        ("DD_PROFILING_TIMELINE_ENABLED=maybe", "timeline", False, "as false, as ddtrace does"),
+        ("DD_PROFILING_API_TIMEOUT_MS=0", "upload_timeout", 10, "milliseconds from 1 to 3600000;"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT=-1", "otlp_timeout", None, "milliseconds from 0 to 3600000;"),
+        ("DDPROF_NATIVE_UPLOAD_TIMEOUT=0", "upload_timeout", 10, " seconds from 0.001 to 3600;"),
+        ("DDPROF_NATIVE_MEMORY_INTERVAL=0", "memory_interval", 524288, "from 1 to 1073741824;"),
+    ],
+)
+def test_text_that_is_dropped_or_ambiguous_has_its_cause_named(assignment, name, value, cause):
+    variable, _, typed = assignment.partition("=")
+    settings = Settings({}, {variable: typed})
+    [warning] = settings.warnings
+    assert warning.startswith(f"{variable} ") and cause in warning
+    assert settings.values[name] == value
+
+
+def test_a_keyword_in_text_gets_the_same_warning():
+    [warning] = Settings({"tags": "owner:Ann Lee"}, {}).warnings
+    assert warning.startswith("tags has no value in item 2")
+
+
+@pytest.mark.parametrize(
     ("name", "value", "error"),
     [
         ("rate", 0, ValueError),
+        ("rate", "1.000", ValueError),
         ("rate", 10_001, ValueError),
         ("rate", 10**400, ValueError),
         ("rate", float("nan"), ValueError),
@@ -162,6 +225,8 @@ def test_a_bad_keyword_raises_naming_it(name, value, error):
         ("DDPROF_NATIVE_AGENT_URL", "unix:///" + "x" * 107),
         ("DD_AGENT_HOST", "$(HOST_IP)"),
         ("DD_TRACE_AGENT_PORT", "tcp://agent:8126"),
+        ("DD_TRACE_AGENT_HOSTNAME", "$(HOST_IP)"),
+        ("DD_AGENT_PORT", "8.126"),
     ],
 )
 def test_a_bad_address_turns_its_destination_off_and_is_not_repeated(variable, typed):
@@ -182,6 +247,7 @@ OTLP = "http://collector.invalid:1/v1development/profiles"
 TO_AGENT = {"datadog": AGENT}
 TO_FILE = {"file": "/p"}
 TO_OTLP = {"otlp": OTLP}
+PROTOCOL, OWN_PROTOCOL = "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_PROFILES_PROTOCOL"
 GENERAL_OTLP = "OTEL_EXPORTER_OTLP_ENDPOINT=http://collector.invalid:1/"
 
 
@@ -206,7 +272,11 @@ GENERAL_OTLP = "OTEL_EXPORTER_OTLP_ENDPOINT=http://collector.invalid:1/"
         ({"export": "otlp"}, GENERAL_OTLP, TO_OTLP),
         ({"export": "otlp", "otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_ENDPOINT=bad", TO_OTLP),
         ({"export": "otlp"}, "OTEL_EXPORTER_OTLP_ENDPOINT=collector:4318", {}),
-        ({}, "DDPROF_NATIVE_EXPORT=otlp", {}),
+        ({}, "DDPROF_NATIVE_EXPORT=otlp", {"otlp": "http://localhost:4318/v1development/profiles"}),
+        ({"otlp_endpoint": OTLP}, "OTEL_SDK_DISABLED= TRUE", {}),
+        ({"otlp_endpoint": OTLP}, "OTEL_SDK_DISABLED=false", TO_OTLP),
+        ({"otlp_endpoint": OTLP}, "OTEL_SDK_DISABLED=1", TO_OTLP),
+        ({"export": "otlp,datadog", "agent_url": AGENT}, "OTEL_SDK_DISABLED=true", TO_AGENT),
         ({}, "DDPROF_NATIVE_OTLP_ENDPOINT=bad", {}),
         ({}, "DDPROF_NATIVE_PYROSCOPE_URL=bad", {}),
         ({}, "DDPROF_NATIVE_PYROSCOPE_URL=https://u:p@p/", {"pyroscope": "https://u:p@p"}),
@@ -258,7 +328,20 @@ def test_the_default_agent_is_its_socket_where_that_exists(default_socket):
     [
         ({}, "OTEL_EXPORTER_OTLP_COMPRESSION=zstd", None),
         ({"otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_COMPRESSION=zstd", "COMPRESSION must"),
-        ({"otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", None),
+        ({"otlp_endpoint": OTLP}, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "is grpc, but"),
+        ({"otlp_endpoint": OTLP}, f"{PROTOCOL}=HTTP/JSON", "is http/json, but"),
+        ({"otlp_endpoint": OTLP}, f"{PROTOCOL}=thrift", "is not a protocol that we know"),
+        ({"otlp_endpoint": OTLP}, f"{PROTOCOL}=http/protobuf", None),
+        ({"otlp_endpoint": OTLP}, f"{PROTOCOL}=grpc;{OWN_PROTOCOL}=http/protobuf", None),
+        ({"export": "otlp"}, f"{PROTOCOL}=http/protobuf;{OWN_PROTOCOL}=grpc", f"{OWN_PROTOCOL} is"),
+        ({"export": "otlp"}, f"{OWN_PROTOCOL}=http/json", f"{OWN_PROTOCOL} is http/json"),
+        ({}, f"{PROTOCOL}=grpc;OTEL_SDK_DISABLED=true", None),
+        (
+            {"export": "otlp"},
+            f"{PROTOCOL}=grpc;OTEL_SDK_DISABLED=true",
+            "OTEL_SDK_DISABLED is true",
+        ),
+        ({"export": "otlp"}, "OTEL_SDK_DISABLED=1", "OTEL_SDK_DISABLED must be true or false"),
         ({"export": "otlp"}, f"{GENERAL_OTLP};OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "4318"),
     ],
 )
@@ -296,6 +379,63 @@ def test_tags_merge_and_the_strongest_source_wins_each_key():
     )
     expected = "service=otel;env=otel;version=2;a=otel;b=dd;c=profiling;d=keyword;shard=7"
     assert environment(expected).items() <= found.items()
+
+
+BOTH_NAMES = "DD_SERVICE=dd;OTEL_SERVICE_NAME=otel"
+
+
+@pytest.mark.parametrize(
+    ("variables", "key", "at_datadog", "elsewhere"),
+    [
+        (BOTH_NAMES, "service", "dd", "otel"),
+        (f"{BOTH_NAMES};OTEL_RESOURCE_ATTRIBUTES=service.name=weak", "service", "dd", "otel"),
+        (f"{BOTH_NAMES};DDPROF_NATIVE_SERVICE=ours", "service", "ours", "ours"),
+        ("DD_SERVICE=dd;OTEL_RESOURCE_ATTRIBUTES=service.name=otel", "service", "dd", "otel"),
+        ("DD_SERVICE=dd;DDPROF_NATIVE_TAGS=service:weak", "service", "dd", "dd"),
+        ("OTEL_SERVICE_NAME=otel;DD_TAGS=service:weak", "service", "otel", "otel"),
+        ("DD_ENV=dd;OTEL_RESOURCE_ATTRIBUTES=deployment.environment=otel", "env", "dd", "otel"),
+        ("AWS_LAMBDA_FUNCTION_NAME=resize", "service", "resize", "resize"),
+    ],
+)
+def test_each_destination_has_the_names_of_its_traces(variables, key, at_datadog, elsewhere):
+    settings = Settings({}, environment(variables))
+    found = [process_identity.given_tags(settings, for_datadog=each) for each in (True, False)]
+    assert [each[key] for each in found] == [at_datadog, elsewhere]
+
+
+@pytest.fixture
+def datadog_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(datadog_files, "LOCAL", str(tmp_path / "local.yaml"))
+    monkeypatch.setattr(datadog_files, "MANAGED", str(tmp_path / "managed.yaml"))
+    return lambda name, text: (tmp_path / f"{name}.yaml").write_text(text)
+
+
+def test_the_environment_beats_the_local_file_but_not_the_managed_one(datadog_file):
+    start = "apm_configuration_default:\n"
+    datadog_file("local", f"{start}  DD_ENV: local\n  DD_VERSION: local\n  DD_SERVICE: local\n")
+    datadog_file("managed", f"{start}  DD_SERVICE: managed\n")
+    found = tags("DD_SERVICE=shell;DD_ENV=shell")
+    assert (found["service"], found["env"], found["version"]) == ("managed", "shell", "local")
+    assert tags("DDPROF_NATIVE_SERVICE=ours")["service"] == "ours"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("apm_configuration_default: {DD_ENV: prod}", "line 1 of"),
+        ('{"apm_configuration_default": {"DD_ENV": "prod"}}', "line 1 of"),
+        ("apm_configuration_default:\n  DD_ENV: >\n    prod", "line 2 of"),
+        ("config_id: a\nrules:\n- configuration:\n    DD_ENV: prod", "line 2 of"),
+        ("#" * (2 << 20), "over 1 MiB"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_yaml_that_we_do_not_read_is_named(text, cause, datadog_file):
+    datadog_file("local", text)
+    settings = Settings({}, {})
+    [warning] = settings.warnings
+    assert cause in warning and "local.yaml" in warning
+    assert settings.values["env"] is None
 
 
 def test_tags_identify_this_process_whatever_the_user_says():

@@ -54,6 +54,7 @@ def test_it_shows_every_setting_with_its_source_and_sends_nothing(ddprof_agent):
     assert settings["rate"] == ["100 Hz", "default"]
     warnings = [text for [text] in section(output, "Warnings")]
     assert [text.split()[0].removeprefix("DDPROF_NATIVE_") for text in warnings] == [
+        "OTEL_SERVICE_NAME",
         "PYROSCOPE_URL",
         "RATE",
         "MAX_FRAME",
@@ -198,3 +199,8 @@ def test_it_says_how_cpu_is_sampled_and_why():
     assert section(check(DDPROF_NATIVE_CPU_TIMERS="0"), "CPU is sampled") == [
         ["by ticks", "cpu_timers is false (DDPROF_NATIVE_CPU_TIMERS)"]
     ]
+
+
+def test_it_shows_the_service_of_each_destination():
+    settings = section(check(DD_SERVICE="one", OTEL_SERVICE_NAME="other"), "Settings")
+    assert ["service", "one; other for OTLP and Pyroscope", "DD_SERVICE"] in settings

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import pytest
-from receivers import Receiver, outcomes
+from oracles import otlp, pyroscope
+from receivers import OTLP_PATH, Receiver, outcomes
 from support import (
     TIMEOUT,
     burn_until_sampled,
@@ -88,9 +89,21 @@ def test_windows_are_sent_unasked_and_follow_one_another(ddprof_agent):
 
 
 def test_the_recorder_has_the_shortest_interval_of_its_destinations(ddprof_agent):
-    with Receiver() as pyroscope, Profiler(agent_url=ddprof_agent.url, pyroscope_url=pyroscope.url):
+    with Receiver() as server, Profiler(agent_url=ddprof_agent.url, pyroscope_url=server.url):
         pass
     assert ddprof_agent.wait()[0].event["info"]["profiler"]["settings"]["upload_interval"] == 15
+
+
+def test_each_destination_gets_the_service_that_its_traces_have(ddprof_agent, monkeypatch):
+    monkeypatch.setenv("DD_SERVICE", "for-datadog")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "for-otel")
+    with Receiver() as collector, Receiver() as server:
+        others = {"otlp_endpoint": collector.url + OTLP_PATH, "pyroscope_url": server.url}
+        with Profiler(agent_url=ddprof_agent.url, upload_timeout=TIMEOUT, **others):
+            burn_until_sampled()
+    assert ddprof_agent.wait()[0].tags["service"] == "for-datadog"
+    assert otlp.read_request(collector.requests[0]).resource["service.name"] == "for-otel"
+    assert pyroscope.read_request(server.requests[0])[0].labels["service_name"] == "for-otel"
 
 
 def test_flush_returns_once_the_window_has_arrived(ddprof_agent):

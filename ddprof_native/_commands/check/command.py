@@ -7,8 +7,8 @@ import platform
 import sys
 import sysconfig
 
-from ..._config import destinations, urls
-from ..._config.settings import BY_NAME, DEFAULT, PREFIX, TABLE, Settings
+from ..._config import ddtrace_service, destinations, hosting, process_identity, urls
+from ..._config.settings import DEFAULT, PREFIX, TABLE, Settings
 from ..._errors import ProfilerError
 from ..._run import reexec
 from ..._runtime import env_switch
@@ -73,13 +73,29 @@ def _setting(settings: Settings, name: str) -> list[str]:
         text = ", ".join(sorted(value))
     else:
         text = str(value or "")
-    if name == "service" and source == DEFAULT:
-        text = settings.values["tags"].get("service", "(the script's name)")
-        source = "tags" if "service" in settings.values["tags"] else source
-    row = BY_NAME[name]
-    if row.merged and source != DEFAULT:
-        source = ", ".join(given for _, given in row.given_values(None, os.environ, []))
-    return [name, text or "-", source]
+    sources = [each for _, each in settings.layers.get(name, [(value, source)])]
+    if name == "service":
+        text = _service(settings)
+        if source == DEFAULT and "service" in settings.values["tags"]:
+            sources = ["tags"]
+    files = {settings.files[n] for each in sources for n in each.split() if n in settings.files}
+    return [name, text or "-", ", ".join(sources) + "".join(f" (in {f})" for f in sorted(files))]
+
+
+def _service(settings: Settings) -> str:
+    """A name that comes from the command line cannot be shown, as this is another program."""
+    function = hosting.function_name(settings.environ)
+    datadog, others = (
+        process_identity.chosen_tags(settings, for_datadog=each).get("service", function)
+        for each in (True, False)
+    )
+    script = "(the script's name)"
+    others = others or script
+    if not datadog:
+        datadog = (
+            "(as ddtrace infers it)" if ddtrace_service.is_present(settings.environ) else script
+        )
+    return datadog if datadog == others else f"{datadog}; {others} for OTLP and Pyroscope"
 
 
 def _unknown_variables() -> list[str]:
