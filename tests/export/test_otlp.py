@@ -1,46 +1,27 @@
 """OTLP requests, read by the official package, beside the pprof file of the same window."""
 
+import ctypes
 import os
 import platform
+import threading
+import time
 import uuid
 from collections import Counter
 from importlib.metadata import version
 
 import pytest
-from exported import ROOT_SPAN, SPANS, TRACE, be_sampled, one_window
+from exported import ROOT_SPAN, SPANS, TRACE, be_sampled, one_window, serve
 from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
     ExportProfilesServiceRequest,
     ExportProfilesServiceResponse,
 )
 from oracles.otlp import decode, read_request
+from otlp_values import MEMORY_TYPES, TIME_TYPES, assert_same_values, many_functions, one_flush
 from receivers import OTLP_PATH, Receiver, address, outcomes, status
-from support import TIMEOUT, messages, run_code
+from support import TIMEOUT, messages, run_code, wait_until
 
 from ddprof_native import Profiler, labels, set_trace_context
 
-TIME_TYPES = {
-    "cpu": ("cpu-time", "nanoseconds"),
-    "samples": ("cpu-samples", "count"),
-    "wall": ("wall-time", "nanoseconds"),
-    "wall_samples": ("wall-samples", "count"),
-}
-MEMORY_TYPES = {
-    "alloc_space": ("alloc-space", "bytes"),
-    "alloc_objects": ("alloc-samples", "count"),
-    "inuse_space": ("heap-space", "bytes"),
-    "inuse_objects": ("heap-live-samples", "count"),
-}
-ATTRIBUTES = {
-    "thread id": "thread.id",
-    "thread name": "thread.name",
-    "thread native id": "python.thread.native_id",
-    "thread state": "python.thread.state",
-    "task id": "python.task.id",
-    "task name": "python.task.name",
-    "origin task id": "python.origin_task.id",
-    "origin task name": "python.origin_task.name",
-    "tenant": "tenant",
-}
 NO_LINK = ("0" * 32, "0" * 16)
 
 
@@ -52,26 +33,111 @@ def window(tmp_path_factory):
     return request, read_request(request), pprof
 
 
-def link_of(sample):
-    if "span id" not in sample.labels:
-        return None
-    return sample.labels["trace id"], f"{sample.labels['span id'] % 2**64:016x}"
-
-
 @pytest.mark.parametrize("name", TIME_TYPES | MEMORY_TYPES)
 def test_every_stack_label_and_link_has_the_pprofs_value(name, window):
     _, export, pprof = window
-    column, unit = (TIME_TYPES | MEMORY_TYPES)[name]
-    expected, found = Counter(), Counter()
-    for s in pprof.samples:
-        stack = tuple((f.name, f.file, f.first_line, f.line, f.column) for f in s.frames)
-        expected[stack, *map(s.labels.get, ATTRIBUTES), link_of(s)] += s.values[column]
-    for s in export.profiles[name].samples:
-        stack = tuple((f.name, f.file, f.first_line, f.line, f.column) for f in s.frames)
-        found[stack, *map(s.attributes.get, ATTRIBUTES.values()), s.link] += s.value
-    assert found == +expected
-    assert (found.total(), export.profiles[name].unit) == (pprof.total(column), unit)
-    assert found.total() > 0
+    assert_same_values(name, [export], pprof)
+
+
+def test_columns_count_from_1_and_a_marker_has_none(tmp_path):
+    def work(profiler):
+        code = compile("wait(profiler)\nif 1:\n    x = wait(profiler)", "columns.py", "exec")
+        exec(code, {"wait": be_sampled, "profiler": profiler})
+
+    [request], _ = one_window("otlp", tmp_path, lambda p: (work(p), serve(p)))
+    frames = {f for s in read_request(request).profiles["wall"].samples for f in s.frames}
+    assert {(f.line, f.column) for f in frames if f.file == "columns.py"} >= {(1, 1), (3, 9)}
+    assert {(f.line, f.column) for f in frames if f.name == "<executor>"} == {(0, 0)}
+
+
+def by_period(export):
+    """CPU time as Pyroscope reads it, and as it is: both by leaf."""
+    counts, read, true = export.profiles["samples"], Counter(), Counter()
+    for s in counts.samples:
+        read[s.frames[-1].name] += s.value * counts.period[2]
+    for s in export.profiles["cpu"].samples:
+        true[s.frames[-1].name] += s.value
+    return read, true
+
+
+def test_samples_times_their_period_are_the_cpu_time(window):
+    counts, cpu = window[1].profiles["samples"], window[1].profiles["cpu"]
+    read, true = by_period(window[1])
+    rounding = sum(s.value for s in counts.samples)
+    rounding += counts.period[2] * sum(s.value >= 10**8 for s in cpu.samples)
+    assert abs(read.total() - true.total()) <= rounding
+
+
+def test_much_cpu_that_no_sample_saw_has_samples_of_its_own(tmp_path):
+    def spin_in_a_native_thread(profiler):
+        libc, lock, thread = ctypes.CDLL(None), ctypes.byref(ctypes.c_int()), ctypes.c_ulong()
+        be_sampled(profiler)
+        libc.pthread_spin_init(lock, 0)
+        libc.pthread_spin_lock(lock)
+        assert libc.pthread_create(ctypes.byref(thread), None, libc.pthread_spin_lock, lock) == 0
+        try:
+            wait_until(lambda: time.clock_gettime(time.pthread_getcpuclockid(thread.value)) > 0.4)
+        finally:
+            libc.pthread_spin_unlock(lock)
+            libc.pthread_join(thread, None)
+
+    [request], pprof = one_window("otlp", tmp_path, spin_in_a_native_thread)
+    export = read_request(request)
+    read, true = by_period(export)
+    assert pprof.filter(function="<other threads>").total("cpu-samples") == 0
+    assert true["<other threads>"] > 10**8
+    assert (
+        abs(read["<other threads>"] - true["<other threads>"])
+        <= export.profiles["samples"].period[2]
+    )
+
+
+@pytest.fixture(scope="module")
+def large():
+    """A workload whose names alone come to 4 MB."""
+    return many_functions(stacks=200, depth=20, module="m" * 1000)
+
+
+def test_a_large_window_is_split_and_a_retry_sends_only_what_is_missing(large, tmp_path):
+    with Receiver(status(200), status(503)) as receiver:
+        counts, pprof = one_flush(receiver.url, tmp_path, large, serve)
+    failed = receiver.requests.pop(1)
+    assert (counts, failed.body) == ((2, 0, 0), receiver.requests[1].body)
+    exports = list(map(read_request, receiver.requests))
+    for name in TIME_TYPES | MEMORY_TYPES:
+        assert_same_values(name, exports, pprof)
+    assert max(len(request.content) for request in receiver.requests) < 2_000_000
+    starts = [export.profiles["cpu"].start for export in exports]
+    assert starts == [starts[0] + n * 10**6 for n in range(len(exports))]
+
+
+def test_no_profile_has_more_samples_than_pyroscope_takes(tmp_path):
+    def allocate(profiler):
+        for n in range(17_000):
+            with labels(n=str(n)):
+                bytes(100_000)
+            if n % 200 == 0:
+                be_sampled(profiler, ticks=2)  # so that the queue of events has room
+
+    def in_a_shallow_stack(profiler):
+        (thread := threading.Thread(target=allocate, args=(profiler,))).start()
+        thread.join()
+
+    with Receiver() as receiver:
+        one_flush(receiver.url, tmp_path, in_a_shallow_stack)
+    requests = [ExportProfilesServiceRequest.FromString(r.content) for r in receiver.requests]
+    profiles = [each.resource_profiles[0].scope_profiles[0].profiles for each in requests]
+    assert max(len(p.samples) for each in profiles for p in each) <= 16_000
+    assert sum(len(each[len(TIME_TYPES)].samples) for each in profiles) > 16_000
+
+
+def test_a_refused_request_fails_its_window_but_the_others_are_sent(large, tmp_path, capfd):
+    with Receiver(partial(1, "too old")) as receiver:
+        counts, pprof = one_flush(receiver.url, tmp_path, large)
+    assert counts == (1, 1, 0) and len(receiver.requests) > 2
+    assert_same_values("alloc_space", list(map(read_request, receiver.requests)), pprof)
+    [said] = messages(capfd.readouterr().err)
+    assert said.endswith("rejected 1 of the profiles: too old")
 
 
 def test_spans_are_links_and_not_attributes(window):

@@ -1,11 +1,19 @@
-/* otlp.c: the destination that posts OTLP profiles, as protobuf over HTTP. */
+/* otlp.c: the destination that posts OTLP profiles, as protobuf over HTTP. A body holds the
+ * requests of one window, each after a request_header. */
 #include "export/destinations/destination.h"
+#include "export/encode/gzip.h"
 #include "export/encode/otlp_encoder.h"
 #include "otlp.pb-c.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdio.h>
+
+typedef struct {
+    size_t size;
+    bool follows_refusal; /* of an earlier request of this window */
+} request_header;
 
 typedef struct {
     destination base;
@@ -13,6 +21,7 @@ typedef struct {
     buffer version;
     otlp_options options;
     otlp_encoder *encoder;
+    buffer body; /* of the window that is being encoded */
 } otlp_destination;
 
 /* A partial success is never retried. If nothing was rejected, its message is a warning. */
@@ -49,23 +58,71 @@ static attempt_state classify(const http_reply *reply, char explanation[CAUSE_BY
     return is_transient ? ATTEMPT_FAILED : ATTEMPT_REFUSED;
 }
 
+static int append_request(buffer *body, const buffer *request)
+{
+    if (body->size + request->size > GZIP_MAX_BYTES) {
+        return EFBIG;
+    }
+    request_header header = {.size = request->size};
+    bool ok = buffer_append(body, &header, sizeof header) &&
+              buffer_append(body, request->bytes, request->size);
+    return ok ? 0 : ENOMEM;
+}
+
+static void end_encoding(otlp_destination *receiver)
+{
+    otlp_encoder_free(receiver->encoder);
+    receiver->encoder = NULL;
+    buffer_free(&receiver->body);
+}
+
 static int otlp_encode(destination *self, const window *win, const delivery_stats *so_far,
                        buffer *body)
 {
     (void)so_far;
     otlp_destination *receiver = (otlp_destination *)self;
-    return otlp_encode_step(&receiver->encoder, win, &receiver->options, body);
+    buffer request = {0};
+    int error = otlp_encode_step(&receiver->encoder, win, &receiver->options, &request);
+    error = error == 0 ? append_request(&receiver->body, &request) : error;
+    buffer_free(&request);
+    if (error == EAGAIN || (error == 0 && receiver->encoder != NULL)) {
+        return EAGAIN;
+    }
+    if (error == 0) {
+        *body = buffer_take(&receiver->body);
+    }
+    end_encoding(receiver);
+    return error;
 }
 
+/* A request that was answered for good is removed from the body, so that a retry does not send it
+ * twice. After a refusal the others are still sent, but the window counts as failed. */
 static attempt_state otlp_send(destination *self, buffer *body, attempt_details *details)
 {
-    return http_post(self->client, body->bytes, body->size, details);
+    request_header sent;
+    memcpy(&sent, body->bytes, sizeof sent);
+    attempt_state state = http_post(self->client, body->bytes + sizeof sent, sent.size, details);
+    if (state != ATTEMPT_DELIVERED && state != ATTEMPT_REFUSED) {
+        return state;
+    }
+    bool has_loss = state == ATTEMPT_REFUSED || sent.follows_refusal;
+    size_t taken = sizeof sent + sent.size;
+    if (state == ATTEMPT_DELIVERED && (has_loss || taken < body->size)) {
+        details->cause[0] = '\0'; /* a mere warning, which the queue would report as a failure */
+    }
+    if (taken == body->size) {
+        return has_loss ? ATTEMPT_REFUSED : ATTEMPT_DELIVERED;
+    }
+    body->size -= taken;
+    memmove(body->bytes, body->bytes + taken, body->size);
+    memcpy(body->bytes + offsetof(request_header, follows_refusal), &has_loss, sizeof has_loss);
+    return ATTEMPT_PROGRESSING;
 }
 
 static void otlp_close(destination *self)
 {
     otlp_destination *receiver = (otlp_destination *)self;
-    otlp_encoder_free(receiver->encoder);
+    end_encoding(receiver);
     buffer_free(&receiver->resource);
     buffer_free(&receiver->version);
 }

@@ -80,7 +80,9 @@ static int32_t location_of(otlp_dictionary *dict, frame_id id)
         return (int32_t)known;
     }
     const stored_frame *frame = window_frame_at(dict->win, id);
-    Otlp__Line line = {MESSAGE(otlp__line), .line = frame->line, .column = frame->column};
+    Otlp__Line line = {MESSAGE(otlp__line), .line = frame->line};
+    /* Python counts columns from 0. OTLP counts them from 1, and has 0 for none. */
+    line.column = frame->line > 0 && frame->column >= 0 ? (int64_t)frame->column + 1 : 0;
     line.function_index = function_of(dict, frame);
     Otlp__Location entry = {MESSAGE(otlp__location), ONE(lines, &line)};
     int32_t type;
