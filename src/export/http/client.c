@@ -116,6 +116,18 @@ static bool set_readable(void *multi, bool is_readable)
 #endif
 }
 
+/* libcurl 8.23 has a second wakeup descriptor, which no call of ours can make readable. It names
+ * that one at the first step of a transfer, as one on which a handle of its own listens. */
+static int adopt_internal(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
+{
+    (void)unused;
+    http_client *client = context;
+    if (easy != client->easy && what == CURL_POLL_IN) {
+        descriptor_set_add(&client->descriptors, fd);
+    }
+    return 0;
+}
+
 /* Every multi handle opens wakeup descriptors, which libcurl neither reveals nor lets us turn off.
  * Unless we find them, they leak into a forked child, and with libcurl 7 across exec too. */
 static void open_multi_handle(http_client *client)
@@ -126,6 +138,8 @@ static void open_multi_handle(http_client *client)
     client->socket_error = client->multi == NULL ? errno : 0;
     if (client->multi != NULL) {
         hidden_pipe_adopt(&client->descriptors, ends, set_readable, client->multi);
+        curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, adopt_internal);
+        curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
     }
 }
 
@@ -209,6 +223,16 @@ static bool is_transient(CURLcode result)
     }
 }
 
+/* With TLS 1.3 our side of the handshake is over before the server has judged our certificate. */
+static bool was_cut_off_after_handshake(const http_client *client, CURLcode result)
+{
+    double handshake_s = 0;
+    curl_easy_getinfo(client->easy, CURLINFO_APPCONNECT_TIME, &handshake_s);
+    return handshake_s > 0 && client->reply_bytes == 0 &&
+           (result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR ||
+            result == CURLE_GOT_NOTHING);
+}
+
 static attempt_state classify_result(http_client *client, CURLcode result, attempt_details *details)
 {
     /* A status decides the outcome, even if the rest of the reply was cut off. */
@@ -231,6 +255,8 @@ static attempt_state classify_result(http_client *client, CURLcode result, attem
     if (result == CURLE_SSL_CONNECT_ERROR) {
         summary =
             "the TLS handshake failed; the port may speak plain HTTP, or want a client certificate";
+    } else if (was_cut_off_after_handshake(client, result)) {
+        summary = "the server hung up after the TLS handshake; it may want a client certificate";
     }
     if (error == 0 || result == CURLE_OPERATION_TIMEDOUT || !is_transient(result)) {
         snprintf(details->cause, CAUSE_BYTES, "%s", summary);
