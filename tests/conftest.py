@@ -2,12 +2,13 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("oracles", "reporting", "sampling", "support")
+pytest.register_assert_rewrite("oracles", "otlp_values", "reporting", "sampling", "support")
 
 from reporting import command  # noqa: E402, F401
 from support import is_setting  # noqa: E402
 
 pytest_plugins = ["scheduling"]
+collect_ignore = ["backends"]  # `make backends` builds what they need, and names their files
 
 
 @pytest.fixture(autouse=True)
