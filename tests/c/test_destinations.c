@@ -145,11 +145,11 @@ static void test_pyroscope_gets_every_total_once_in_several_requests(void)
     exporter *exp = start((exporter_config){
         .pyroscope = {.route.url = server.url, .labels = TEXT("service_name\0shop\0")}});
     int64_t totals[SAMPLE_TYPE_COUNT] = {0};
-    exporter_submit(exp, random_window(1, 3000, totals));
+    exporter_submit(exp, random_window(1, 4000, totals));
     int requests = 0;
     while (totals[TYPE_ALLOC_SPACE] > 0) {
         requests++;
-        subtract_push(&server, requests % 5 != 0 ? 429 : 200, totals);
+        subtract_push(&server, requests % 5 != 0 ? 503 : 200, totals);
     }
     CHECK(requests > 5); /* each part needs all its attempts */
     CHECK(totals[TYPE_CPU_TIME] == 0 && totals[TYPE_WALL_TIME] == 0 &&
