@@ -18,6 +18,7 @@ enum {
 };
 
 #define DEFAULT_FIRST_RETRY_NS (500 * NS_PER_MS)
+#define QUERY_POLL_NS (2 * NS_PER_MS)
 #define STOP_GRACE_NS (200 * NS_PER_MS)
 
 typedef struct {
@@ -78,15 +79,17 @@ static bool merge_step(exporter *exp)
     return has_merged;
 }
 
-static void encode_step(exporter *exp, uint64_t evicted)
+/* Returns when the next step is due. */
+static int64_t encode_step(exporter *exp, uint64_t evicted, bool is_hurried)
 {
     retry_queue *queue = &exp->queues[exp->encoding_for];
     delivery_stats so_far = queue->stats;
     so_far.dropped += evicted;
     buffer body = {0};
+    queue->to->is_hurried = is_hurried;
     int error = queue->to->kind->encode(queue->to, exp->encoding.win, &so_far, &body);
-    if (error == EAGAIN) {
-        return;
+    if (error == EAGAIN || error == EINPROGRESS) {
+        return error == EAGAIN ? 0 : clock_monotonic_ns() + QUERY_POLL_NS;
     }
     if (error == 0) {
         retry_queue_add(queue, &body, exp->encoding.drains_seen, exp->encoding.is_checkpoint);
@@ -100,6 +103,7 @@ static void encode_step(exporter *exp, uint64_t evicted)
         exp->encoding.win = NULL;
         exp->encoding_for = 0;
     }
+    return 0;
 }
 
 /* Returns when the next step is due. */
@@ -111,14 +115,12 @@ static int64_t encode_and_send(exporter *exp)
     }
     uint64_t drains = exp->drains;
     uint64_t evicted = exp->evicted;
+    bool is_hurried = exp->window_count > 0;
     pthread_mutex_unlock(&exp->lock);
 
     int64_t due_ns = NEVER;
     if (exp->encoding.win != NULL) {
-        if (!merge_step(exp)) {
-            encode_step(exp, evicted);
-        }
-        due_ns = 0;
+        due_ns = merge_step(exp) ? 0 : encode_step(exp, evicted, is_hurried);
     }
     for (size_t i = 0; i < exp->destinations; i++) {
         int64_t queue_due_ns = retry_queue_step(&exp->queues[i], drains);
@@ -381,6 +383,9 @@ void exporter_abandon(exporter *exp)
         destination *to = exp->queues[i].to;
         if (to != NULL && to->client != NULL) {
             http_client_abandon(to->client);
+        }
+        if (to != NULL && to->query_client != NULL) {
+            http_client_abandon(to->query_client);
         }
     }
 }

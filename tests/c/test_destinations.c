@@ -146,6 +146,14 @@ static void test_pyroscope_gets_every_total_once_in_several_requests(void)
         .pyroscope = {.route.url = server.url, .labels = TEXT("service_name\0shop\0")}});
     int64_t totals[SAMPLE_TYPE_COUNT] = {0};
     exporter_submit(exp, random_window(1, 4000, totals));
+    int query = agent_accept(&server); /* for the version, as there are trace ids */
+    CHECK(has_input(query, MAX_WAIT_NS));
+    char line[512];
+    CHECK(read(query, line, sizeof line) > 4 && memcmp(line, "GET ", 4) == 0);
+    const char *version = "{\"version\":\"2.2.0\"}";
+    CHECK(dprintf(query, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\n\r\n%s", strlen(version),
+                  version) > 0);
+    close(query);
     int requests = 0;
     while (totals[TYPE_ALLOC_SPACE] > 0) {
         requests++;

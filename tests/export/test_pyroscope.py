@@ -1,6 +1,7 @@
 """Pushes to a receiver that enforces Pyroscope's rules, beside the pprof of the same window."""
 
 import base64
+import json
 import sys
 from collections import Counter
 
@@ -8,8 +9,8 @@ import pytest
 from exported import ROOT_SPAN, SPANS, TRACE, be_sampled, names_of, one_window
 from grafana import ALLOCATED, CPU, IN_USE, WALL, Pyroscope
 from oracles.pyroscope import PUSH_PATH, read_request
-from receivers import Receiver, outcomes, status
-from support import TIMEOUT, messages
+from receivers import Receiver, outcomes, stall, status
+from support import TIMEOUT, messages, wait_until
 
 from ddprof_native import Profile, Profiler, labels, set_trace_context
 
@@ -72,6 +73,7 @@ def test_tenant_and_basic_authentication():
         with Profiler(pyroscope_url=url, pyroscope_headers=headers, upload_timeout=TIMEOUT):
             pass
     [request] = receiver.requests
+    assert receiver.queries == []  # there are no trace ids
     assert (request.path, request.headers["X-Scope-OrgID"]) == (f"/base{PUSH_PATH}", "team")
     assert request.headers["Authorization"] == f"Basic {base64.b64encode(b'123:p@ss').decode()}"
     assert [kind for each in read_request(request) for kind in each.types] == [CPU, WALL]
@@ -110,6 +112,74 @@ def test_a_deep_stack_keeps_its_leaf_end(tmp_path):
     assert {(len(names), names[0].endswith(" frames omitted>")) for names in deepest} == {
         (1000, True)
     }
+
+
+def build_info(version, indent=None, **more):
+    data = {**more, "version": version, "revision": "0123abc", "goVersion": "go1.26.1"}
+    return status(200, json.dumps({"status": "success", "data": data}, indent=indent).encode())
+
+
+def trace_ids_of_two_windows(*answers, timeout=TIMEOUT):
+    """Returns the receiver, and the ids in each window."""
+    with Receiver(answers=answers) as receiver:
+        url = receiver.url.replace("//", "//user:key@") + "/base"
+        profiler = Profiler(pyroscope_url=url, upload_interval="30m", upload_timeout=timeout)
+        most = {f"key{n}": "x" for n in range(32)}
+        with set_trace_context(TRACE, SPANS[0]), labels(most), profiler:
+            be_sampled(profiler, ticks=3)
+            profiler.flush()
+            be_sampled(profiler, ticks=3)
+    assert (outcomes(profiler), profiler.stats()["last_error"]) == ((2, 0, 0), None)
+    windows = (samples_of(read_request(request), WALL) for request in receiver.requests)
+    return receiver, [{s.labels.get("trace_id") for s in each} - {None} for each in windows]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (build_info("2.2.0"), {TRACE}),
+        (build_info("v2.10.1", indent=2), {TRACE}),
+        (build_info("3.0.0-rc.1"), {TRACE}),
+        (build_info("2.0.3"), set()),
+        (build_info("1.21.0"), set()),
+        (build_info("main-31415926"), set()),
+        (build_info(""), set()),
+        (build_info("3.0.1", application="Grafana Mimir"), set()),
+        (status(200), set()),
+        (status(401), set()),
+    ],
+)
+def test_trace_ids_go_only_to_a_server_that_makes_no_series_of_them(answer, expected):
+    receiver, found = trace_ids_of_two_windows(answer)
+    assert found == [expected, expected]
+    [query] = receiver.queries
+    assert query.path == "/base/api/v1/status/buildinfo" and query.headers["Authorization"]
+
+
+def test_a_server_that_cannot_say_its_version_now_is_asked_again():
+    _, found = trace_ids_of_two_windows(status(503), build_info("2.2.0"))
+    assert found == [set(), {TRACE}]
+
+
+@pytest.mark.slow
+def test_a_server_that_never_says_its_version_still_gets_the_profile():
+    _, found = trace_ids_of_two_windows(stall, timeout=20)
+    assert found == [set(), set()]
+
+
+def test_waiting_for_the_version_holds_up_no_later_window(tmp_path):
+    """The question would time out after six minutes."""
+    settings = {"upload_interval": "50ms", "upload_timeout": "1h", "output_prefix": tmp_path / "p"}
+    with Receiver(answers=[stall]) as receiver, set_trace_context(TRACE, SPANS[0]):
+        profiler = Profiler(pyroscope_url=receiver.url, **settings)
+        profiler.start()
+        try:
+            wait_until(lambda: receiver.queries)
+            receiver.wait(len(receiver.requests) + 3)
+            files = len(list(tmp_path.glob("*.pprof")))
+            wait_until(lambda: len(list(tmp_path.glob("*.pprof"))) >= files + 3)
+        finally:
+            profiler.stop(flush=False)
 
 
 def one_large_window(server, folder, spans):

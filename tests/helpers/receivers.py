@@ -103,22 +103,29 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     do_CONNECT = do_POST
 
+    def do_GET(self):
+        self.server.answer(Request(self.command, self.path, self.headers, b"", time.monotonic()))(
+            self
+        )
+
     def log_message(self, *arguments):
         pass
 
 
 class Receiver(http.server.ThreadingHTTPServer):
-    """Gives `replies` in turn, and then `otherwise`."""
+    """Gives `replies` in turn, and then `otherwise`. A GET has `answers`, and then 404."""
 
     daemon_threads = False
 
-    def __init__(self, *replies, otherwise=None, tls=None):
+    def __init__(self, *replies, otherwise=None, tls=None, answers=()):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.requests = []
+        self.queries = []
         self.connections = 0
         self._tls = tls
         self._replies = iter(replies)
+        self._answers = iter(answers)
         self._otherwise = otherwise or status(200)
         self._changed = threading.Condition()
 
@@ -143,6 +150,10 @@ class Receiver(http.server.ThreadingHTTPServer):
             self.requests.append(request)
             self._changed.notify_all()
             return next(self._replies, self._otherwise)
+
+    def answer(self, query):
+        self.queries.append(query)
+        return next(self._answers, status(404))
 
     def wait(self, count=1):
         with self._changed:

@@ -28,11 +28,15 @@ void destination_join_threads(destination *self)
     if (self->client != NULL) {
         http_client_join_threads(self->client);
     }
+    if (self->query_client != NULL) {
+        http_client_join_threads(self->query_client);
+    }
 }
 
 void destination_free(destination *self)
 {
     http_client_free(self->client);
+    http_client_free(self->query_client);
     blocking_call_drop(self->call);
     pprof_encoder_free(self->encoder);
     if (self->kind->close != NULL) {

@@ -28,8 +28,9 @@ typedef struct {
     size_t size; /* of the structure that embeds `destination` */
     int (*open)(destination *self, const exporter_config *config); /* 0 or an errno value */
 
-    /* Works for about a millisecond. Returns EAGAIN while there is more to do on this window. Then
-     * it returns 0, with the bytes to send in `body`; or ENOMEM or EFBIG. */
+    /* Works for about a millisecond. Returns EAGAIN while there is more to do on this window, or
+     * EINPROGRESS while it waits for `query_client`, unless `is_hurried`. Then it returns 0, with
+     * the bytes to send in `body`; or ENOMEM or EFBIG. */
     int (*encode)(destination *self, const window *win, const delivery_stats *so_far, buffer *body);
 
     /* Starts an attempt or continues it, with the same `body` until it is over. It may remove from
@@ -46,6 +47,7 @@ struct destination {
     const destination_kind *kind;
     char name[300]; /* shown in messages, so it has no credentials */
     bool module_names;
+    bool is_hurried; /* another window waits to be encoded, for the other destinations too */
 
     /* Only files take checkpoints: copies of the window that is still open. */
     bool is_sending_checkpoint;
@@ -53,6 +55,7 @@ struct destination {
 
     /* Each is NULL unless the kind is using it. */
     http_client *client;
+    http_client *query_client; /* asks the server what it takes */
     pprof_encoder *encoder;
     blocking_call *call;
     pausable_thread *thread; /* which the exporter pauses and resumes with its own */

@@ -6,6 +6,7 @@
 #include "export/destinations/pyroscope_sender.h"
 #include "export/destinations/pyroscope_slices.h"
 #include "export/destinations/pyroscope_split.h"
+#include "export/destinations/pyroscope_version.h"
 #include "export/encode/protobuf.h"
 #include "os/clock.h"
 #include "pyroscope.pb-c.h"
@@ -25,6 +26,7 @@ enum {
 };
 
 typedef struct {
+    bool has_begun;
     int slice;
     sample_type_list types; /* of the profile that is being written */
     size_t next_row;
@@ -41,6 +43,7 @@ typedef struct {
     size_t label_count;
     push_encoder encoding; /* all zeros between windows */
     pyroscope_sender sender;
+    pyroscope_version version;
 } pyroscope_destination;
 
 static Pyroscope__LabelPair label_pair(const char *name, const char *value)
@@ -113,6 +116,7 @@ static int fill_part(pyroscope_destination *server, const window *win)
     pyroscope_part_plan plan = {
         .source = win,
         .types = enc->types,
+        .has_trace_ids = server->version.takes_trace_ids,
         .max_labels = MAX_SERIES_LABELS - server->label_count,
         /* The server keeps one profile per series and millisecond, so each part starts later. */
         .delay_ns = offset_ns + (enc->parts_done * NS_PER_MS),
@@ -189,6 +193,11 @@ static int pyroscope_encode(destination *self, const window *win, const delivery
 {
     (void)so_far;
     pyroscope_destination *server = (pyroscope_destination *)self;
+    if (!server->encoding.has_begun &&
+        !pyroscope_version_update(&server->version, self->query_client, win) && !self->is_hurried) {
+        return EINPROGRESS;
+    }
+    server->encoding.has_begun = true;
     int error = step(server, win, body);
     if (error != EAGAIN) {
         end_encoding(server);
@@ -224,6 +233,12 @@ static int pyroscope_open(destination *self, const exporter_config *config)
     while (rest.size > 0 && server->label_count < MAX_GIVEN_LABELS + 2) {
         const char *name = string_list_take(&rest);
         server->labels[server->label_count++] = label_pair(name, string_list_take(&rest));
+    }
+    /* The last window waits for the answer, and must still have time to be sent. */
+    http_target query = pyroscope_version_target(&config->pyroscope.route);
+    self->query_client = http_client_new(&query, config->version, config->timeout_ns / 10);
+    if (self->query_client == NULL) {
+        return ENOMEM;
     }
     const char *headers[] = {"Content-Type: application/proto", "Connect-Protocol-Version: 1",
                              NULL};

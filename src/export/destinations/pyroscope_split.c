@@ -55,7 +55,7 @@ static labels_id copy_labels(pyroscope_part *self, labels_id id)
     }
     translated_labels *labels = &self->labels;
     translate_labels(self->plan.source, id, LABEL_FORMAT_PYROSCOPE, labels);
-    size_t room = self->plan.max_labels - 1; /* one is reserved for the span id */
+    size_t room = self->plan.max_labels - (self->plan.has_trace_ids ? 2 : 1); /* for the ids */
     size_t count = labels->count < room ? labels->count : room;
     char span_id[17];
     if (labels->span_id != 0) {
@@ -63,6 +63,12 @@ static labels_id copy_labels(pyroscope_part *self, labels_id id)
         snprintf(span_id, sizeof span_id, "%016" PRIx64,
                  labels->root_id != 0 ? labels->root_id : labels->span_id);
         labels->labels[count++] = (label){.key = TEXT("span_id"), .string = text_of(span_id)};
+    }
+    char trace_id[33];
+    if (self->plan.has_trace_ids && (labels->trace_id[0] | labels->trace_id[1]) != 0) {
+        snprintf(trace_id, sizeof trace_id, "%016" PRIx64 "%016" PRIx64, labels->trace_id[0],
+                 labels->trace_id[1]);
+        labels->labels[count++] = (label){.key = TEXT("trace_id"), .string = text_of(trace_id)};
     }
     return id_memo_put(&self->label_sets, id,
                        window_labels(self->win, LABELS_NONE, labels->labels, count));

@@ -19,6 +19,7 @@ typedef struct {
     size_t max_labels;
     int64_t delay_ns;    /* added to the source's start time */
     int64_t duration_ns; /* 0 for the source's */
+    bool has_trace_ids;
 } pyroscope_part_plan;
 
 typedef struct {

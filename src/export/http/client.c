@@ -100,7 +100,8 @@ static bool set_route(http_client *client)
 static bool set_exchange(http_client *client, const void *body, size_t size)
 {
     return SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           SET(POSTFIELDSIZE_LARGE, (curl_off_t)size) && SET(POSTFIELDS, body) &&
+           (body == NULL ||
+            (SET(POSTFIELDSIZE_LARGE, (curl_off_t)size) && SET(POSTFIELDS, body))) &&
            SET(WRITEFUNCTION, keep_reply) && SET(WRITEDATA, client) &&
            SET(HEADERFUNCTION, count_reply) && SET(HEADERDATA, client);
 }

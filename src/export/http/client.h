@@ -1,4 +1,4 @@
-/* client.h: POSTs to one URL through libcurl, without ever blocking.
+/* client.h: makes requests to one URL through libcurl, without ever blocking.
  *
  * Ownership: the target is copied. A body is borrowed until its attempt is over.
  * Threads:   one at a time. _new() lets the libraries read the environment, so it should run where
@@ -22,3 +22,9 @@ void http_client_abandon(http_client *client);
 /* Starts an attempt or continues it. Pass the same body until the attempt is over. */
 attempt_state http_post(http_client *client, const void *body, size_t size,
                         attempt_details *details);
+
+/* Likewise. Only the target's classifier sees the reply. */
+static inline attempt_state http_get(http_client *client, attempt_details *details)
+{
+    return http_post(client, NULL, 0, details);
+}
