@@ -31,7 +31,7 @@ def one_window(destination, folder, work=serve, **settings):
     settings = {"rate": 1000, "max_overhead": 0, "upload_timeout": TIMEOUT} | settings
     with Receiver() as receiver:
         to = address(destination, receiver.url)
-        with Profiler(**to, output_prefix=folder / "same", upload_interval="1h", **settings) as p:
+        with Profiler(**to, output_prefix=folder / "same", upload_interval="30m", **settings) as p:
             kept = work(p)
         del kept
     assert outcomes(p) == (2, 0, 0)
