@@ -16,6 +16,8 @@
 #   make tracers    install ddtrace and OpenTelemetry, likewise
 #   make peers      install those, Datadog's test agent and pyroscope-io, to compare uploads
 #   make browser    install headless Chromium and its driver, likewise
+#   make backends   test against a real Collector, speedscope, libcurl 8.23 and Datadog's Agent proxy
+#   make backends-build   only build them; BACKENDS="collector speedscope libcurl agent" chooses
 #   make screenshot   make docs/report.png again
 #   make bench-page   time the HTML report in Chromium, at up to a million samples
 #   make soak       long runs, one against a bad Agent, and many repetitions; SOAK_SECONDS=600
