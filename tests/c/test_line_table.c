@@ -30,9 +30,9 @@ static void test_every_kind_of_entry(void)
     check_units(0, 1, 10, 19);
     check_units(2, 2, 12, 100);
     check_units(3, 3, 0, 0);
-    check_units(4, 11, 9, 0);
+    check_units(4, 11, 9, -1);
     check_units(12, 12, 109, 300);
-    check_units(13, 13, 109, 0);
+    check_units(13, 13, 109, -1);
     check_units(14, 20, 0, 0);
 }
 

@@ -50,6 +50,25 @@ def test_columns_count_from_1_and_a_marker_has_none(tmp_path):
     assert {(f.line, f.column) for f in frames if f.name == "<executor>"} == {(0, 0)}
 
 
+def test_code_that_has_no_columns_is_given_none():
+    with Receiver() as receiver:
+        source = f"""
+            import ddprof_native
+            with ddprof_native.Profiler(otlp_endpoint="{receiver.url}", upload_timeout={TIMEOUT}):
+                burn_until_sampled()
+        """
+        run_code(source, env={"PYTHONNODEBUGRANGES": 1})
+    walls = [read_request(request).profiles["wall"] for request in receiver.requests]
+    frames = {
+        f
+        for wall in walls
+        for s in wall.samples
+        for f in s.frames
+        if f.file == "<string>" and f.line
+    }
+    assert {frame.column for frame in frames} == {0}
+
+
 def by_period(export):
     """CPU time as Pyroscope reads it, and as it is: both by leaf."""
     counts, read, true = export.profiles["samples"], Counter(), Counter()

@@ -83,7 +83,9 @@ def test_the_decoder_agrees_with_co_positions_on_the_whole_standard_library(tmp_
     for module in standard_library():
         for code in code_objects(module):
             expected = [
-                n or 0 for line, _, column, _ in code.co_positions() for n in (line, column)
+                n
+                for line, _, column, _ in code.co_positions()
+                for n in ((0, 0) if line is None else (line, -1 if column is None else column))
             ]
             table, count = code.co_linetable, len(expected) // 2
             packed = array.array("i", expected).tobytes()

@@ -181,7 +181,8 @@ static void write_location(pprof_encoder *enc, uint64_t id, Pprof__Line *line,
 static void write_frame(pprof_encoder *enc, frame_id id)
 {
     stored_frame frame = *window_frame_at(enc->win, id);
-    Pprof__Line line = {MESSAGE(pprof__line), .line = frame.line, .column = frame.column};
+    Pprof__Line line = {MESSAGE(pprof__line), .line = frame.line};
+    line.column = frame.column > 0 ? frame.column : 0;
     frame.line = frame.column = 0;
     bool is_new;
     line.function_id = intern_id(enc, &enc->functions, &frame, sizeof frame, &is_new);

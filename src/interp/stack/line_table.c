@@ -47,7 +47,7 @@ source_position line_table_find(const uint8_t *table, size_t size, int32_t first
     for (size_t covered = 0; c.next < c.end;) {
         uint32_t head = take_byte(&c);
         uint32_t kind = (head >> 3) & 15;
-        uint32_t column = 0;
+        uint32_t column = UINT32_MAX;
         if (kind < KIND_ONE_LINE) {
             column = (kind << 3) | ((take_byte(&c) >> 4) & 7);
         } else if (kind < KIND_NO_COLUMNS) {
@@ -59,8 +59,7 @@ source_position line_table_find(const uint8_t *table, size_t size, int32_t first
         }
         if (kind == KIND_LONG) {
             take_varint(&c); /* the end line */
-            column = take_varint(&c);
-            column -= column > 0;
+            column = take_varint(&c) - 1;
             take_varint(&c); /* the end column */
         }
         covered += (head & 7) + 1;

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As co_positions() gives them, with 0 for None. */
+/* As co_positions() gives them, with 0 for None. A line that has no column has -1 for it. */
 typedef struct {
     int32_t line;
     int32_t column;
