@@ -59,6 +59,7 @@ struct exporter {
     _Atomic uint64_t lost_in_merging;
     _Atomic bool discards_checkpoint;
     _Atomic bool is_stopped;
+    _Atomic int64_t hurried_until_ns;
 };
 
 static queued_window take_oldest(exporter *exp)
@@ -117,6 +118,7 @@ static int64_t encode_and_send(exporter *exp)
     uint64_t evicted = exp->evicted;
     bool is_hurried = exp->window_count > 0;
     pthread_mutex_unlock(&exp->lock);
+    is_hurried |= clock_monotonic_ns() < exp->hurried_until_ns;
 
     int64_t due_ns = NEVER;
     if (exp->encoding.win != NULL) {
@@ -342,6 +344,11 @@ bool exporter_wait(exporter *exp, uint64_t ticket, int64_t deadline_ns)
 bool exporter_is_encoding(const exporter *exp)
 {
     return exp->unencoded > 0;
+}
+
+void exporter_hurry(exporter *exp)
+{
+    exp->hurried_until_ns = clock_monotonic_ns() + NS_PER_S;
 }
 
 pausable_thread *exporter_thread(exporter *exp)

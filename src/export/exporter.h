@@ -33,6 +33,7 @@ void exporter_discard_checkpoint(exporter *exp); /* has _stop() remove the parti
 uint64_t exporter_drain(exporter *exp);
 bool exporter_wait(exporter *exp, uint64_t ticket, int64_t deadline_ns);
 bool exporter_is_encoding(const exporter *exp);
+void exporter_hurry(exporter *exp); /* for the next second, encoding waits for no server */
 
 pausable_thread *exporter_thread(exporter *exp); /* only to wake it */
 

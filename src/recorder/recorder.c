@@ -404,6 +404,18 @@ bool recorders_continue_flush(ending_flush *flush, int64_t until_ns)
     return is_over;
 }
 
+void recorders_hurry(void)
+{
+    unlocked_readers++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        recorder *rec = exporting_recorder(i);
+        if (rec != NULL) {
+            exporter_hurry(rec->exporter);
+        }
+    }
+    unlocked_readers--;
+}
+
 bool recorders_are_encoding(ending_flush *flush)
 {
     bool is_encoding = false;

@@ -75,3 +75,4 @@ bool recorders_have_something_to_send(void);
 void recorders_close_windows(void);                                   /* does not wait */
 bool recorders_continue_flush(ending_flush *flush, int64_t until_ns); /* true once it is over */
 bool recorders_are_encoding(ending_flush *flush);
+void recorders_hurry(void); /* see exporter_hurry() */

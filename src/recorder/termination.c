@@ -29,6 +29,7 @@ static struct {
 static bool has_kept_handler_long_enough(void)
 {
     int64_t now_ns = clock_monotonic_ns();
+    recorders_hurry();
     if (recorders_are_encoding(&progress.flush)) {
         progress.encoded_at_ns = now_ns;
     }

@@ -2,8 +2,8 @@
  * container, or a serverless platform between two invocations.
  *
  * The only sign of a freeze is that the sampler comes late. But it is also late when it has to wait
- * for a core, or is held up while the application runs on, and that time is real. So only the part
- * of a delay that neither explains is a freeze.
+ * for a core, or is held up while the application runs on, and that time is real. So a delay is
+ * a freeze only if neither explains it.
  *
  * Ownership: the sampler has one.
  * Threads:   the sampler's, which calls _start() whenever it is a new thread.
@@ -13,18 +13,18 @@
  */
 #pragma once
 
-#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct {
     int64_t at_ns;
-    int64_t uncharged_cpu_ns;
-    int64_t core_wait_ns; /* -1 if unknown */
+    int64_t value_ns;
 } freeze_reading;
 
 typedef struct {
-    int64_t checked_at_ns;
-    freeze_reading last;
+    int64_t checked_at_ns; /* the time of the tick: a later reading could be from after a freeze */
+    freeze_reading uncharged_cpu;
+    freeze_reading core_wait; /* -1 if unknown */
 } freeze_watch;
 
 /* In all of these, `charged_cpu_ns` is the CPU that ticks have found on threads' clocks so far. */
@@ -33,4 +33,4 @@ void freeze_watch_start(freeze_watch *watch, int64_t charged_cpu_ns);
 /* Call before each tick. Returns the length of a freeze since the last call, or 0. */
 int64_t freeze_watch_check(freeze_watch *watch, int64_t period_ns, int64_t charged_cpu_ns);
 
-void freeze_watch_after_tick(freeze_watch *watch, int64_t charged_cpu_ns);
+void freeze_watch_after_tick(freeze_watch *watch, int64_t charged_cpu_ns, size_t threads);

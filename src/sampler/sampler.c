@@ -199,7 +199,8 @@ static void take_tick(sampler *s, bool closing)
     tick->previous = tick->now;
     tick->sightings = 0;
     /* The stacks at a freeze are no fair sample, so the tick that ends one stands for no time. */
-    int64_t now_ns = s->new_freeze_ns > 0 ? tick->previous.ns + 1 : tick_clock_ns(tick);
+    int64_t now_ns =
+        s->new_freeze_ns > 0 ? tick->previous.ns + 1 : s->freezes.checked_at_ns - tick->frozen_ns;
     tick->now = (moment){now_ns, tick->now.tick + 1};
     safe_reader_recheck(&s->reader.memory);
     code_cache_trim(s->reader.codes);
@@ -212,15 +213,16 @@ static void take_tick(sampler *s, bool closing)
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
     note_ended_requests(s, requests_ended);
-    freeze_watch_after_tick(&s->freezes, s->threads.shared.charged_cpu_ns);
+    freeze_watch_after_tick(&s->freezes, s->threads.shared.charged_cpu_ns,
+                            s->threads.by_address.count);
 }
 
 static void check_for_freeze(sampler *s)
 {
+    int64_t frozen_ns =
+        freeze_watch_check(&s->freezes, s->tick.period_ns, s->threads.shared.charged_cpu_ns);
     bool was_tick_due = s->reader.memory.method != READ_REFUSED;
-    s->new_freeze_ns = was_tick_due ? freeze_watch_check(&s->freezes, s->tick.period_ns,
-                                                         s->threads.shared.charged_cpu_ns)
-                                    : 0;
+    s->new_freeze_ns = was_tick_due ? frozen_ns : 0;
     s->tick.frozen_ns += s->new_freeze_ns;
     if (s->new_freeze_ns > 0) {
         log_message(LOG_DEBUG, NULL, "the process was frozen for %.2f s, which no stack is charged",

@@ -207,6 +207,20 @@ def test_the_applications_handler_does_not_wait_for_a_silent_agent(handler, prea
         assert terminate_when_ready(preamble + source, env) == (9, "")
 
 
+def test_nor_for_pyroscope_to_say_its_version(preamble):
+    """The question is asked only for a window with spans, and would time out after six minutes."""
+    source = """
+import ddprof_native
+span = ddprof_native.set_trace_context(1, 2)
+handlers.set_count(); after(); print('ready')
+while not calls.value: pass
+ctypes.CDLL(None)._exit(9)
+"""
+    with silent_agent() as url:
+        env = switched_on("", pyroscope_url=url, export="pyroscope", upload_timeout="1h")
+        assert terminate_when_ready(preamble + source, env) == (9, "")
+
+
 @pytest.mark.parametrize(
     "setup",
     [

@@ -47,7 +47,7 @@ struct destination {
     const destination_kind *kind;
     char name[300]; /* shown in messages, so it has no credentials */
     bool module_names;
-    bool is_hurried; /* another window waits to be encoded, for the other destinations too */
+    bool is_hurried; /* another window, or the application, waits for this one to be encoded */
 
     /* Only files take checkpoints: copies of the window that is still open. */
     bool is_sending_checkpoint;

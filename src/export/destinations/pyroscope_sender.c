@@ -158,8 +158,9 @@ static attempt_state end_request(pyroscope_sender *self, buffer *body, attempt_s
     self->refilled_at_ns =
         (self->refilled_at_ns > now_ns ? self->refilled_at_ns : now_ns) + refill_ns(cost);
 
+    int64_t limited_since_ns = self->limited_since_ns != 0 ? self->limited_since_ns : now_ns;
+    self->limited_since_ns = 0;
     if (state == ATTEMPT_DELIVERED) {
-        self->limited_since_ns = 0;
         if (!is_last) {
             remove_taken(body, count, "");
         }
@@ -173,8 +174,11 @@ static attempt_state end_request(pyroscope_sender *self, buffer *body, attempt_s
         return state;
     }
     self->refilled_at_ns = now_ns + refill_ns(BURST_BYTES) + (int64_t)(unique_bits() % JITTER_NS);
-    self->limited_since_ns = self->limited_since_ns != 0 ? self->limited_since_ns : now_ns;
-    return now_ns - self->limited_since_ns < PATIENCE_NS ? ATTEMPT_PROGRESSING : state;
+    if (now_ns - limited_since_ns >= PATIENCE_NS) {
+        return state;
+    }
+    self->limited_since_ns = limited_since_ns;
+    return ATTEMPT_PROGRESSING;
 }
 
 attempt_state pyroscope_sender_step(pyroscope_sender *self, http_client *client, buffer *body,
