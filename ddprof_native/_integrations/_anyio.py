@@ -2,7 +2,7 @@
 
 import sys
 
-from . import _patches, _pools
+from . import _patches, _pools, _versions
 from ._examples import callback_role, learn, role
 from ._imports import once_per_module
 
@@ -10,12 +10,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_RUN = "run_sync_in_worker_thread"
+
 
 def attach(backend_module: "Any") -> None:
     """AnyIO's workers are where Starlette and FastAPI run each plain `def` route."""
-    backend = backend_module.AsyncIOBackend
-    run = vars(backend)["run_sync_in_worker_thread"].__func__
-    _patches.replace(backend, "run_sync_in_worker_thread", classmethod(_pools.hook(run)))
+    _versions.require("anyio")
+    backend = getattr(backend_module, "AsyncIOBackend", None)
+    if backend is None:  # before 4.0, the module itself is the backend
+        _patches.replace(backend_module, _RUN, _pools.hook(getattr(backend_module, _RUN), 0))
+    else:
+        _patches.replace(backend, _RUN, classmethod(_pools.hook(vars(backend)[_RUN].__func__)))
     _learn(backend_module)
 
 
@@ -23,7 +28,7 @@ def attach(backend_module: "Any") -> None:
 def _learn(module: "Any") -> None:
     group = module.TaskGroup
     stream = sys.modules["anyio.streams.memory"].MemoryObjectReceiveStream
-    run = vars(module.AsyncIOBackend)["run_sync_in_worker_thread"].__func__
+    run = getattr(getattr(module, "AsyncIOBackend", module), _RUN)
     functions = [
         *role("RUNS_IN_THREAD", run),
         *role("WAITS_FOR_WORKER", module.CapacityLimiter.__aenter__),

@@ -1,7 +1,7 @@
 """Follows a request through asgiref's sync_to_async() and async_to_sync(), which Django uses."""
 
 from .. import _native
-from . import _patches, _pools
+from . import _patches, _pools, _versions
 from ._examples import learn, role
 from ._imports import once_per_module
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 def attach(sync: "Any") -> None:
     """asgiref's other executors are ThreadPoolExecutors, which have their hook already."""
+    _versions.require("asgiref")
     executor = sync.CurrentThreadExecutor
     submit = _pools.hook(vars(executor)["submit"], borrows_thread=True)
     _patches.replace(executor, "submit", submit)

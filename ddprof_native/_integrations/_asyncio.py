@@ -6,6 +6,7 @@ No example ever runs.
 import gc
 import sys
 
+from . import _versions
 from ._examples import callback_role, cell, learn, nested, role, wrappers
 from ._imports import once_per_module
 
@@ -61,6 +62,7 @@ def attach(asyncio: "Any") -> None:
 @once_per_module
 def attach_nested(nest_asyncio: "Any") -> None:
     """nest_asyncio runs the loop by functions of its own."""
+    _versions.require("nest_asyncio")
     patch = nest_asyncio._patch_loop
     functions = [
         *role("RUNS_LOOP", nested(patch, "run_forever")),

@@ -3,6 +3,7 @@
 import sys
 
 from .. import _native
+from . import _versions
 from ._examples import learn, role
 from ._imports import once_per_module
 
@@ -14,8 +15,7 @@ if TYPE_CHECKING:
 @once_per_module
 def attach(module: "Any") -> None:
     """Suspends a greenlet of our own as an example. Raises RuntimeError if it cannot be read."""
-    if tuple(map(int, module.__version__.replace("rc", ".").split(".")[:3])) < (3, 0, 3):
-        raise RuntimeError(f"version {module.__version__} is older than 3.0.3")
+    _versions.require("greenlet")
     main = current = module.getcurrent()
     while main.parent is not None:
         main = main.parent
@@ -39,9 +39,17 @@ def attach(module: "Any") -> None:
         module.settrace(tracer)
 
 
+def _can_read(package: str) -> bool:
+    """Raises if the package is too old. An old greenlet beneath it has had its own message."""
+    _versions.require(package)
+    return not _versions.is_too_old("greenlet")
+
+
 @once_per_module
 def attach_gevent(hub_module: "Any") -> None:
     """A hub of gevent's is known by its class."""
+    if not _can_read("gevent"):
+        return
     hub = sys.modules["gevent._hub_local"].get_hub_if_exists()
     waits = [hub_module.Waiter, sys.modules["gevent.timeout"].Timeout]
     learn("hubs", {"hub_type": hub_module.Hub, "hub": hub, "waits": waits})
@@ -50,6 +58,8 @@ def attach_gevent(hub_module: "Any") -> None:
 @once_per_module
 def attach_eventlet(hub_module: "Any") -> None:
     """One of eventlet's is a plain greenlet, known by the function that makes it."""
+    if not _can_read("eventlet"):
+        return
     base = hub_module.BaseHub
     functions = [*role("MAKES_HUB", base.__init__), *role("MAKES_HUB", base.ensure_greenlet)]
     hub = getattr(getattr(sys.modules["eventlet.hubs"], "_threadlocal", None), "hub", None)
@@ -61,11 +71,13 @@ def attach_eventlet(hub_module: "Any") -> None:
 @once_per_module
 def attach_eventlet_queue(module: "Any") -> None:
     """A wait for a queue makes neither a timer nor a listener."""
-    learn("waits", {"waits": [module.Waiter]})
+    if _can_read("eventlet"):
+        learn("waits", {"waits": [module.Waiter]})
 
 
 @once_per_module
 def attach_sqlalchemy(module: "Any") -> None:
     """Its async API runs the synchronous one in a greenlet."""
+    _versions.require("sqlalchemy")
     spawn = getattr(module, "greenlet_spawn", None)
     learn("library", {"functions": role("DRIVES_GREENLET", spawn, "context")})

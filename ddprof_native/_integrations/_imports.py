@@ -4,6 +4,7 @@ import _thread
 import sys
 
 from .. import _log
+from . import _versions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ def _call(callback: "Callback", module: "ModuleType") -> None:
     try:
         callback(module)
     except Exception as error:
-        _log.once(_log.WARNING, f"profiles will lack what comes from {module.__name__}: {error}")
+        library = _versions.describe(module)
+        _log.once(_log.WARNING, f"profiles will lack what comes from {library}: {error}")
 
 
 class _Finder:

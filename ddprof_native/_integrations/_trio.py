@@ -1,6 +1,6 @@
 """Shows the sampler Trio's tasks and nurseries, and links to_thread's jobs to their tasks."""
 
-from . import _patches, _pools
+from . import _patches, _pools, _versions
 from ._examples import learn, role, wrappers
 from ._imports import once_per_module
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 def attach(trio: "Any") -> None:
     """Raises RuntimeError if this Trio is not laid out as we expect."""
+    _versions.require("trio")
     _learn(trio)
     # Not run_sync() itself, which the application may have imported by name already.
     threads = trio._threads
