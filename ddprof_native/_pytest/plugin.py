@@ -1,13 +1,15 @@
 """The pytest options, marker and fixtures.
 
 pytest loads this in every run of every project that has us installed, so the rest is imported only
-when something asks for it, and until then no hook of ours wraps a test.
+when something asks for it, and until then no hook of ours wraps a test. For the same reason
+it must load in any pytest, so annotations that name newer classes are quoted.
 """
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pluggy
 import pytest
 
 if TYPE_CHECKING:
@@ -17,8 +19,10 @@ if TYPE_CHECKING:
 MARKER = "ddprof_limit"
 _PROFILER = "ddprof_native.profiler"
 
+OLDEST = {"pytest": "7.0.0", "pluggy": "1.2.0"}
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+
+def pytest_addoption(parser: "pytest.Parser") -> None:
     """Each option has an ini key, and overrides it."""
     group = parser.getgroup("ddprof", "profiling with ddprof-native")
     summary = "profile each test, and list the costliest at the end"
@@ -32,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("ddprof_dir", folder)
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: "pytest.Config") -> None:
     """Declares the marker, and acts on the options."""
     config.addinivalue_line(
         "markers",
@@ -46,7 +50,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if folder is None:
         folder = config.getini("ddprof_dir")
         base = config.inipath.parent if config.inipath else base
-    if summarises or folder:
+    if (summarises or folder) and (cause := _too_old()):
+        config.issue_config_time_warning(pytest.PytestWarning(f"ddprof-native: {cause}"), 2)
+    elif summarises or folder:
         from .results import Results
 
         results = Results(config, summarises, base / Path(folder).expanduser() if folder else None)
@@ -58,10 +64,22 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Runs after the fixtures, as any of them may have added the marker."""
     if item.get_closest_marker(MARKER) and not item.config.pluginmanager.has_plugin(_PROFILER):
+        if cause := _too_old():  # a limit that is not checked must not pass
+            pytest.fail(f"{MARKER}: {cause}", pytrace=False)
         _start_profiling(item.config, every_test=False)
 
 
-def _start_profiling(config: pytest.Config, *, every_test: bool) -> None:
+def _too_old() -> str | None:
+    from .._integrations._versions import numbers
+
+    for library in pytest, pluggy:
+        name, found = library.__name__, library.__version__
+        if (0, 0, 0) < numbers(found) < numbers(OLDEST[name]):
+            return f"{name} {found} is too old to profile tests; we need {OLDEST[name]} or later"
+    return None
+
+
+def _start_profiling(config: "pytest.Config", *, every_test: bool) -> None:
     from .calls import CallProfiler
 
     config.pluginmanager.register(CallProfiler(MARKER, every_test), _PROFILER)
