@@ -295,6 +295,10 @@ def test_the_outer_task_waits_before_and_after_the_view_but_not_beside_it(ddprof
     assert wall(waits(parts["view"].profile, pause)) > 0
 
 
+@pytest.mark.skipif(
+    "args" in inspect.signature(AsyncToSync.main_wrap).parameters,
+    reason="this async_to_sync() calls make_view() on the loop, which this test blocks",
+)
 def test_many_outer_tasks_all_stop_waiting_as_their_views_start():
     """They do not move meanwhile, and are too many to be read again in turn within a few ticks."""
     count = 200
@@ -388,7 +392,7 @@ def observe():
         Service().method(3)[0][1:],
         [frame.name for frame in traceback.extract_tb(failure.tb)],
         inspect.signature(async_to_sync(echo).__call__),
-        inspect.signature(CurrentThreadExecutor(None).submit),
+        inspect.signature(object.__new__(CurrentThreadExecutor).submit),
         [variable for variable in contextvars.copy_context() if "ddprof" in variable.name],
     )
 

@@ -180,7 +180,9 @@ def test_anyios_workers_get_the_origin_the_stack_and_the_context(ddprof, run):
     profile = ddprof.stop()
     submitter, worker = halves(profile)
     assert submitter == [route.__qualname__, "run_sync"]
-    assert worker == ["Thread._bootstrap", "Thread._bootstrap_inner", "WorkerThread.run"]
+    start = ["Thread._bootstrap", "Thread._bootstrap_inner"]
+    in_anyio_3_0 = [*start, "Thread.run", "_thread_pool_worker"]
+    assert worker in ([*start, "WorkerThread.run"], in_anyio_3_0)
     keys = ("origin task name", "tenant", "span id")
     first, second = inside(profile, job), inside(profile, untraced)
     assert [label_values(first, key) for key in keys] == [{"first"}, {"acme"}, {2}]

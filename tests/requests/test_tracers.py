@@ -1,30 +1,15 @@
 """A sample's span is the one that the real tracer calls current. `make tracers` installs them."""
 
-import http.server
 import json
+import re
 import sys
-import threading
 
 import pytest
 from sampling import label_values
 from support import HELPERS, ROOT, messages, run_python
-from tracers import QUIET_DDTRACE, TRACERS, needs_tracers
+from tracers import TRACERS, DdtraceSink, needs_tracers
 
 pytestmark = needs_tracers
-
-
-class TraceSink(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.send_response(200)
-        self.send_header("Content-Length", "2")
-        self.end_headers()
-        self.wfile.write(b"{}")
-
-    do_GET = do_PUT = do_POST
-
-    def log_message(self, *arguments):
-        pass
 
 
 @pytest.fixture
@@ -32,18 +17,15 @@ def traced(ddprof_agent):
     """Runs apps/traced.py, and returns what it printed and the profiler's messages."""
 
     def run(*arguments, launcher=()):
-        env = QUIET_DDTRACE | {
-            "DD_TRACE_AGENT_URL": f"http://127.0.0.1:{sink.server_port}",
+        env = sink.env | {
             "DDPROF_NATIVE_AGENT_URL": ddprof_agent.url,
             "PYTHONPATH": f"{TRACERS}:{HELPERS}",
         }
         result = run_python(*launcher, ROOT / "tests/apps/traced.py", *arguments, env=env)
         return json.loads(result.stdout), messages(result.stderr)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), TraceSink) as sink:
-        threading.Thread(target=sink.serve_forever, args=(0.02,)).start()
+    with DdtraceSink() as sink:
         yield run
-        sink.shutdown()
 
 
 def at(place, key, uploads):
@@ -79,6 +61,9 @@ def check_requests(tracer, truth, uploads):
 @pytest.mark.parametrize("order", ["before", "after"])
 @pytest.mark.parametrize("tracer", ["ddtrace", "otel"])
 def test_requests_their_jobs_and_a_restart(traced, ddprof_agent, tracer, order, pools):
+    can_instrument = tracer == "ddtrace" or (TRACERS / "opentelemetry/instrumentation").exists()
+    if pools == "instrumented" and not can_instrument:
+        pytest.skip("OpenTelemetry before 1.25 has no instrumentation for threads")
     truth, said = traced("requests", tracer, order, pools)
 
     check_requests(tracer, truth, ddprof_agent.wait(2))
@@ -109,7 +94,7 @@ def test_a_forked_child_has_its_spans_and_its_runtime_id(traced, ddprof_agent, t
 def test_an_unknown_version_gives_one_message_and_no_link(traced, ddprof_agent, tracer):
     _, [message] = traced("unknown", tracer, "before", "plain")
 
-    assert "99.0 is not a version we know" in message
+    assert re.search(r"99\.0(: it)? is not a version we know", message)
     assert at("span", "span id", ddprof_agent.wait(2)) == {None}
 
 

@@ -76,7 +76,7 @@ def test_a_wait_for_the_database_stands_under_the_call_that_made_it(run):
             time.sleep(0.002)
 
     def work(session):
-        session.connection().connection.dbapi_connection.create_function("slow", 0, slow)
+        session.connection().connection.create_function("slow", 0, slow)
         query(session)
 
     def query(session):
@@ -150,6 +150,7 @@ def test_other_tasks_never_stand_under_it(run):
 
 
 def test_pytests_limit_on_stalls_sees_into_it(run, tmp_path):
+    loop = "asyncio" if run is asyncio.run else "uvloop"
     (tmp_path / "test_orders.py").write_text(f"""
 import asyncio, time, pytest, uvloop
 from sqlalchemy.util import greenlet_spawn
@@ -159,7 +160,8 @@ def blocks():
 
 @pytest.mark.ddprof_limit(loop_stall="100ms")
 def test_orders():
-    {run.__module__.partition(".")[0]}.run(greenlet_spawn(blocks))
+    with asyncio.Runner(loop_factory={loop}.new_event_loop) as runner:
+        runner.run(greenlet_spawn(blocks))
 """)
     result = run_python("-m", "pytest", "-p", "no:asyncio", cwd=tmp_path, status=1)
 

@@ -333,6 +333,20 @@ def test_a_host_with_a_wait_of_its_own_keeps_it_and_lends_only_its_block(host):
     timed.check_lasts_throughout(root)
 
 
+def test_an_empty_group_does_not_hide_the_one_that_its_host_waits_for():
+    """AnyIO before 4.2 lists the host among a group's tasks."""
+
+    async def host():
+        async with anyio.create_task_group() as group, anyio.create_task_group() as _empty:
+            group.start_soon(park, name="leaf")
+            await anyio.Event().wait()
+
+    timed = observe(host())
+
+    timed.check_lasts_throughout(of_task(timed.profile, "leaf"))
+    assert not of_task(timed.profile, "root").samples
+
+
 def test_a_child_stands_under_a_host_that_is_running():
     async def host():
         async with asyncio.TaskGroup() as group:

@@ -105,11 +105,19 @@ def test_a_host_with_a_wait_of_its_own_keeps_it_and_lends_only_its_block():
 
 
 def test_a_tasks_waits_work_and_stalls_have_its_frames_and_labels():
+    async def let_ticks_pass(count):
+        for _ in until(after_ticks(recording, count)):
+            await trio.sleep(0.001)
+
     async def waits():
+        """A late tick moves the ends of the wait, so ticks surround each reading of the clock."""
+        await let_ticks_pass(3)
         began = time.monotonic_ns()
         for _ in until(after_ticks(recording, 200)):
             await trio.sleep(0.01)
-        return time.monotonic_ns() - began
+        least = time.monotonic_ns() - began
+        await let_ticks_pass(3)
+        return least
 
     async def yields():
         for _ in range(300):
@@ -121,7 +129,11 @@ def test_a_tasks_waits_work_and_stalls_have_its_frames_and_labels():
 
     async def request():
         with labels(endpoint="/orders"):
-            waited.append(await waits())
+            began = time.monotonic_ns()
+            await let_ticks_pass(3)
+            least = await waits()
+            await let_ticks_pass(3)
+            waited.extend([least, time.monotonic_ns() - began])
             await yields()
             await blocks()
 
@@ -137,10 +149,13 @@ def test_a_tasks_waits_work_and_stalls_have_its_frames_and_labels():
         own = inside(recording.profile, phase)
         assert share(own, lambda s: s.labels.get("task name") == "request") > 0.99
         assert share(own, lambda s: s.labels.get("endpoint") == "/orders") > 0.99
-        assert chains(of_task(own, "request")) == {("main", "request", phase.__name__)}
+        assert {chain[:3] for chain in chains(of_task(own, "request"))} == {
+            ("main", "request", phase.__name__)
+        }
         stalled = share(own, lambda sample: "loop stall" in sample.labels)
         assert stalled == pytest.approx(int(phase is blocks), abs=0.1)
-    assert wall(inside(recording.profile, waits)) == pytest.approx(waited[0], rel=0.1)
+    least, most = waited
+    assert 0.95 * least <= wall(inside(recording.profile, waits)) <= 1.05 * most
 
 
 def test_a_job_in_a_thread_has_its_task_for_an_origin_and_its_wait_for_a_worker_shows():

@@ -88,7 +88,7 @@ async def connection(wake, release):
     await wake.wait()
     woken.append(anyio.get_current_task().id)
     await brief(release)
-    await anyio.sleep_forever()
+    await anyio.sleep(float("inf"))
 
 async def main():
     events = [(anyio.Event(), anyio.Event()) for _ in range(10_000)]
