@@ -22,15 +22,15 @@ typedef struct {
 } freeze_reading;
 
 typedef struct {
-    int64_t checked_at_ns; /* the time of the tick: a later reading could be from after a freeze */
+    int64_t checked_at_ns;  /* the time of the tick: a later reading could be from after a freeze */
+    int64_t charged_cpu_ns; /* at that time */
     freeze_reading uncharged_cpu;
     freeze_reading core_wait; /* -1 if unknown */
 } freeze_watch;
 
-/* In all of these, `charged_cpu_ns` is the CPU that ticks have found on threads' clocks so far. */
+/* In both, `charged_cpu_ns` is the CPU that ticks have found on threads' clocks so far. */
 void freeze_watch_start(freeze_watch *watch, int64_t charged_cpu_ns);
 
 /* Call before each tick. Returns the length of a freeze since the last call, or 0. */
-int64_t freeze_watch_check(freeze_watch *watch, int64_t period_ns, int64_t charged_cpu_ns);
-
-void freeze_watch_after_tick(freeze_watch *watch, int64_t charged_cpu_ns, size_t threads);
+int64_t freeze_watch_check(freeze_watch *watch, int64_t period_ns, int64_t charged_cpu_ns,
+                           size_t threads);

@@ -213,14 +213,13 @@ static void take_tick(sampler *s, bool closing)
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
     note_ended_requests(s, requests_ended);
-    freeze_watch_after_tick(&s->freezes, s->threads.shared.charged_cpu_ns,
-                            s->threads.by_address.count);
 }
 
 static void check_for_freeze(sampler *s)
 {
     int64_t frozen_ns =
-        freeze_watch_check(&s->freezes, s->tick.period_ns, s->threads.shared.charged_cpu_ns);
+        freeze_watch_check(&s->freezes, s->tick.period_ns, s->threads.shared.charged_cpu_ns,
+                           s->threads.by_address.count);
     bool was_tick_due = s->reader.memory.method != READ_REFUSED;
     s->new_freeze_ns = was_tick_due ? frozen_ns : 0;
     s->tick.frozen_ns += s->new_freeze_ns;
