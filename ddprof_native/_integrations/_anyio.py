@@ -3,7 +3,7 @@
 import sys
 
 from . import _patches, _pools, _versions
-from ._examples import callback_role, learn, role
+from ._examples import callback_role, code_of, learn, role
 from ._imports import once_per_module
 
 TYPE_CHECKING = False
@@ -39,4 +39,7 @@ def _learn(module: "Any") -> None:
         *role("WAITS_ON_CHANNEL", stream.receive),
     ]
     host = [(group, "cancel_scope"), (module.CancelScope, "_host_task")]
-    learn("library", {"functions": functions, "groups": [(1, group, (group, "_tasks"), host)]})
+    tasks = [(group, "_tasks")]
+    if "_tasks" not in code_of(group.__init__).co_names:  # before 4.2, only the scope lists them
+        tasks = [(group, "cancel_scope"), (module.CancelScope, "_tasks")]
+    learn("library", {"functions": functions, "groups": [(1, group, tasks, host)]})

@@ -122,7 +122,7 @@ def _combinators(asyncio: "Any") -> "dict[str, object]":
         "shield": cell(tasks.shield, "_outer_done_callback", "inner"),
         "job": cell(asyncio.futures._chain_future, "_call_check_cancel", "source"),
         "release_waiter": tasks._release_waiter,
-        "groups": [(0, group, (group, "_tasks"), [(group, "_parent_task")])],
+        "groups": [(0, group, [(group, "_tasks")], [(group, "_parent_task")])],
     }
 
 

@@ -47,7 +47,7 @@ def _learn(trio: "Any") -> None:
         "task_attribute": "task",
         "wait": core.WaitTaskRescheduled,
         "functions": functions,
-        "groups": [(2, nursery, (nursery, "_children"), [(nursery, "_parent_task")])],
+        "groups": [(2, nursery, [(nursery, "_children")], [(nursery, "_parent_task")])],
         "wrappers": wrappers(),
     }
     learn("trio", examples | {field: (task, slot) for field, slot in slots.items()})

@@ -6,6 +6,7 @@ from . import (
     _asgiref,
     _asyncio,
     _ddtrace,
+    _ddtrace_profiler,
     _gc,
     _greenlet,
     _imports,
@@ -38,6 +39,7 @@ _ATTACH = {
     "opentelemetry.trace": _opentelemetry.attach_api,
     "opentelemetry.sdk.trace": _opentelemetry.attach_sdk,
     "ddtrace": _ddtrace.attach,
+    "ddtrace.profiling.scheduler": _ddtrace_profiler.attach,
 }
 
 

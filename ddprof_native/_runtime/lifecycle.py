@@ -12,6 +12,7 @@ from .. import _log, _native
 from .._config import destinations, export_config, process_identity
 from .._config.settings import DEFAULT, Settings
 from .._errors import ProfilerError
+from .._integrations import _ddtrace_profiler
 from .._version import VERSION
 from . import process, recorders
 
@@ -87,6 +88,7 @@ def start(owner: ProfilerState, *, automatic: bool, profiler: object = None) -> 
                 # A flush would delay the application's start for as long as the Agent is slow.
                 _end(other, False)
         _update_sigterm_handler()
+        _ddtrace_profiler.check(_uploads_to_datadog)
     except BaseException:
         _end(run, False)
         raise
@@ -127,6 +129,11 @@ def _stop_all() -> None:
 def _current_run() -> _Run | None:
     live = [run for run in _runs.copy() if not run.is_over]
     return min(live, key=lambda run: run.automatic, default=None)
+
+
+def _uploads_to_datadog() -> bool:
+    run = _current_run()
+    return run is not None and "datadog" in run.owner.addresses
 
 
 def _end(run: _Run, flush: bool) -> None:

@@ -141,7 +141,9 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
         capture_greenlets(reader, capture);
     }
     read_job_and_flags(own, capture);
-    if (is_in_step || capture->greenlets.scheduled != 0) {
+    /* A greenlet in a task may have a copy of the task's context, which nobody has entered. */
+    bool may_be_in_task = is_in_step || (uses_greenlets && thread->context != 0);
+    if (may_be_in_task || capture->greenlets.scheduled != 0) {
         reader->asyncio = learnt_asyncio;
         capture_running_task(reader, &c->hints, capture);
     }

@@ -32,6 +32,9 @@ class Datadog:
     def route(self, span, endpoint):
         span.resource = endpoint
 
+    def end_again(self, span):
+        span.finish()
+
     def current(self):
         return getattr(self.tracer.current_trace_context(), "span_id", None)
 
@@ -39,11 +42,12 @@ class Datadog:
 class OpenTelemetry:
     def __init__(self):
         from opentelemetry import trace, version
-        from opentelemetry.instrumentation.threading import ThreadingInstrumentor
         from opentelemetry.sdk.trace import TracerProvider
 
         self.versioned, self.api, self.tracer = version, trace, TracerProvider().get_tracer("test")
         if truth["instrumented"]:
+            from opentelemetry.instrumentation.threading import ThreadingInstrumentor
+
             ThreadingInstrumentor().instrument()
 
     def span(self, is_request=False):
@@ -52,6 +56,9 @@ class OpenTelemetry:
 
     def route(self, span, endpoint):
         span.update_name(endpoint)
+
+    def end_again(self, span):
+        span.end()
 
     def current(self):
         return self.api.get_current_span().get_span_context().span_id or None
@@ -85,6 +92,7 @@ async def request(letter, pool):
         visit(f"root again {letter}", tracer.current())
         left_behind = contextvars.copy_context()
         tracer.route(root, f"GET /{letter}")
+    tracer.end_again(root)
     visit(f"afterwards {letter}", None)
     left_behind.run(visit, f"ended {letter}", None)
 

@@ -14,13 +14,26 @@ enum {
 };
 
 typedef struct {
+    object_member steps[MAX_PATH];
+    size_t length;
+} member_path;
+
+typedef struct {
     uintptr_t type;
-    object_member tasks;
-    object_member host[MAX_PATH];
-    size_t host_steps;
+    member_path tasks;
+    member_path host;
 } group_layout;
 
 static _Atomic(const group_layout *) layouts[LIBRARIES];
+
+static member_path learn_path(examples *from, PyObject *members)
+{
+    member_path path = {0};
+    for (; path.length < (size_t)PyList_GET_SIZE(members); path.length++) {
+        path.steps[path.length] = member_of(from, PyList_GET_ITEM(members, path.length));
+    }
+    return path;
+}
 
 static void learn_group(examples *from, PyObject *description)
 {
@@ -28,17 +41,16 @@ static void learn_group(examples *from, PyObject *description)
     PyObject *type;
     PyObject *tasks;
     PyObject *host;
-    if (!expect(
-            from,
-            PyArg_ParseTuple(description, "IOOO!", &library, &type, &tasks, &PyList_Type, &host) &&
-                library < LIBRARIES && PyList_GET_SIZE(host) <= MAX_PATH,
-            "a task group")) {
+    if (!expect(from,
+                PyArg_ParseTuple(description, "IOO!O!", &library, &type, &PyList_Type, &tasks,
+                                 &PyList_Type, &host) &&
+                    library < LIBRARIES && PyList_GET_SIZE(tasks) <= MAX_PATH &&
+                    PyList_GET_SIZE(host) <= MAX_PATH,
+                "a task group")) {
         return;
     }
-    group_layout found = {.type = retain(type), .tasks = member_of(from, tasks)};
-    for (; found.host_steps < (size_t)PyList_GET_SIZE(host); found.host_steps++) {
-        found.host[found.host_steps] = member_of(from, PyList_GET_ITEM(host, found.host_steps));
-    }
+    group_layout found = {
+        .type = retain(type), .tasks = learn_path(from, tasks), .host = learn_path(from, host)};
     group_layout *learnt = from->missing == NULL ? private_malloc(sizeof *learnt) : NULL;
     if (expect(from, learnt != NULL, "memory")) {
         *learnt = found;
@@ -69,20 +81,24 @@ static const group_layout *layout_of(snapshot *snap, uintptr_t object, bool may_
     return NULL;
 }
 
+static uintptr_t follow_path(snapshot *snap, uintptr_t object, const member_path *path)
+{
+    for (size_t i = 0; object != 0 && i < path->length; i++) {
+        object = object_member_value(snap, object, path->steps[i]);
+    }
+    return object;
+}
+
 uintptr_t group_host(snapshot *snap, uintptr_t group)
 {
     const group_layout *offsets = layout_of(snap, group, true);
-    uintptr_t object = offsets != NULL ? group : 0;
-    for (size_t i = 0; object != 0 && i < offsets->host_steps; i++) {
-        object = object_member_value(snap, object, offsets->host[i]);
-    }
-    return object;
+    return offsets != NULL ? follow_path(snap, group, &offsets->host) : 0;
 }
 
 uintptr_t group_tasks(snapshot *snap, uintptr_t group)
 {
     const group_layout *offsets = layout_of(snap, group, true);
-    return offsets != NULL ? object_member_value(snap, group, offsets->tasks) : 0;
+    return offsets != NULL ? follow_path(snap, group, &offsets->tasks) : 0;
 }
 
 /* Writes the frame's variables, with the contents of cells in their place. Returns how many. */
@@ -101,9 +117,13 @@ static size_t read_variables(snapshot *snap, const task_frame *frame,
 
 static bool is_open_group_of(snapshot *snap, uintptr_t group, uintptr_t task)
 {
-    uintptr_t size =
-        object_field(snap, group_tasks(snap, group), &PySet_Type, offsetof(PySetObject, used));
-    return group_host(snap, group) == task && size > 0;
+    uintptr_t tasks = group_tasks(snap, group);
+    size_t size = object_field(snap, tasks, &PySet_Type, offsetof(PySetObject, used));
+    uintptr_t only = 0;
+    if (size == 1) {
+        collection_members(snap, tasks, &only, 1, &(size_t){0});
+    }
+    return group_host(snap, group) == task && size > 0 && only != task;
 }
 
 static uintptr_t find_open_group(snapshot *snap, uintptr_t task, const task_frame *frame,

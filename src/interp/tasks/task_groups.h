@@ -15,12 +15,14 @@
 
 #include "interp/tasks/await_chain.h"
 
-/* From the list "groups", of (library's number, class, member with the tasks, [members that lead
- * to the host]). */
+/* From the list "groups", of (library's number, class, [members that lead to the tasks], [members
+ * that lead to the host]). */
 void task_groups_learn(examples *from);
 
 uintptr_t group_host(snapshot *snap, uintptr_t group);
-uintptr_t group_tasks(snapshot *snap, uintptr_t group); /* a set */
+
+/* A set. In AnyIO before 4.2 it holds the host too, until the end of the block. */
+uintptr_t group_tasks(snapshot *snap, uintptr_t group);
 
 typedef struct {
     uintptr_t group;         /* 0 if the task waits for none */
