@@ -26,6 +26,7 @@
 #   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
 #   make test-gvisor      run the tests of coarse CPU clocks under gVisor; needs root
 #   make test-patches     test a build made on each version's first release on its latest
+#   make test-oldest      test the oldest versions of libraries; test-oldest-quick is CI's share
 #   make wheels     build a source archive, and from it a self-contained wheel for each interpreter
 #   make test-wheels      test them, also on a minimal Debian; needs root
 #   make clean      remove build products, but keep the environments
