@@ -22,6 +22,7 @@ class Recorder:
         timeline: bool,
         task_markers: bool = False,
         stitch: bool = True,
+        endpoint_names: bool = True,
         cpu_timers: bool = True,
         stall_threshold: float = 0.1,
         memory: bool = False,

@@ -256,6 +256,13 @@ TABLE = (
         sampling=True,
     ),
     Setting("stitch", parse.boolean, True, sampling=True),
+    Setting(
+        "endpoint_names",
+        parse.boolean,
+        True,
+        _datadog_boolean("DD_PROFILING_ENDPOINT_COLLECTION_ENABLED"),
+        sampling=True,
+    ),
     Setting("task_markers", parse.boolean, False, sampling=True),
     Setting(
         "stall_threshold", parse.seconds(0.001, 3600), 0.1, sampling=True, doubt=doubts.duration

@@ -16,12 +16,17 @@ typedef struct {
 static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config)
 {
     static char *names[] = {
-        "rate",         "max_frames",      "timeline",       "task_markers",
-        "module_names", "upload_interval", "upload_timeout", "datadog",
-        "otlp",         "output_prefix",   "pyroscope",      "version",
-        "stitch",       "stall_threshold", "max_overhead",   "output_file",
-        "memory",       "memory_interval", "ending_timeout", "cpu_timers",
-        NULL,
+        "rate",           "max_frames",
+        "timeline",       "task_markers",
+        "module_names",   "upload_interval",
+        "upload_timeout", "datadog",
+        "otlp",           "output_prefix",
+        "pyroscope",      "version",
+        "stitch",         "stall_threshold",
+        "max_overhead",   "output_file",
+        "memory",         "memory_interval",
+        "ending_timeout", "cpu_timers",
+        "endpoint_names", NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -31,6 +36,7 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     int stitch = 1;
     int memory = 0;
     int cpu_timers = 1;
+    int endpoint_names = 1;
     long long memory_interval = 512 << 10;
     double stall_threshold = 0.1;
     double overhead_percent = 0;
@@ -40,12 +46,13 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddO&O&O&O&spddO&pLdp", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddO&O&O&O&spddO&pLdpp", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
             &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
             &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
             &export->version, &stitch, &stall_threshold, &overhead_percent, optional_bytes,
-            &export->output_file, &memory, &memory_interval, &ending_timeout, &cpu_timers)) {
+            &export->output_file, &memory, &memory_interval, &ending_timeout, &cpu_timers,
+            &endpoint_names)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
@@ -59,7 +66,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     config->sampling = (sampler_config){
         .capture = {.max_frames = (size_t)max_frames,
                     .task_markers = task_markers,
-                    .stitch = stitch},
+                    .stitch = stitch,
+                    .omits_endpoints = !endpoint_names},
         .timeline = timeline,
         .cpu_timers = cpu_timers,
         .period_ns = (int64_t)((double)NS_PER_S / config->pace.rate),

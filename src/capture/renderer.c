@@ -11,6 +11,9 @@ enum {
 void renderer_use_window(renderer *r, window *win)
 {
     r->win = win;
+    if (win != NULL && r->config.omits_endpoints) {
+        window_omit_endpoints(win);
+    }
     addr_map_clear(&r->frame_ids);
 }
 

@@ -39,12 +39,12 @@ self_capturer *self_capturer_new(capture_config config, const safe_reader *model
     if (c == NULL) {
         return NULL;
     }
+    c->renderer.config = config;
     if (!stack_reader_open(&c->reader, safe_reader_for_app_threads(model)) ||
         !self_capturer_renew(c)) {
         self_capturer_free(c);
         return NULL;
     }
-    c->renderer.config = config;
     c->renderer.codes = c->reader.codes;
     return c;
 }

@@ -129,6 +129,7 @@ void window_visit_accounts(window *win, account_visitor *visit, void *context);
  * `trace endpoint`. With `only_if_named`, a root that has no name yet is left without one. */
 void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named);
 void window_count_requests(window *win, text endpoint, uint64_t count);
+void window_omit_endpoints(window *win); /* from then on, those two do nothing */
 
 void window_close(window *win, const window_summary *summary);
 window_losses window_lost(const window *win);

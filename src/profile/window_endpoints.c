@@ -13,7 +13,7 @@ static string_id add_label_string(window *win, text string)
 
 static void name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
 {
-    if (only_if_named && window_endpoint_of(win, root_span_id) == 0) {
+    if (win->omits_endpoints || (only_if_named && window_endpoint_of(win, root_span_id) == 0)) {
         return;
     }
     if (win->root_key == 0) {
@@ -49,9 +49,17 @@ string_id window_endpoint_of(const window *win, uint64_t root_span_id)
 
 void window_count_requests(window *win, text endpoint, uint64_t count)
 {
+    if (win->omits_endpoints) {
+        return;
+    }
     uint64_t *requests = intern_table_value(&win->tables.endpoints, endpoint.bytes, endpoint.size,
                                             sizeof *requests, ENDPOINTS_CAP);
     *(requests != NULL ? requests : &win->losses.labels) += count;
+}
+
+void window_omit_endpoints(window *win)
+{
+    win->omits_endpoints = true;
 }
 
 uint32_t window_endpoint_count(const window *win)

@@ -58,6 +58,7 @@ enum {
 struct window {
     window_caps caps;
     bool timeline;
+    bool omits_endpoints;
     union {
         window_tables tables;
         intern_table all_tables[WINDOW_TABLES];

@@ -95,13 +95,13 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
         safe_reader_close(reader);
         return NULL;
     }
+    s->renderer.config = config->capture;
     use_window(s, window_new(config->timeline));
     if (!stack_reader_open(&s->reader, *reader) || s->tick.win == NULL ||
         !start_events(s, config, reader)) {
         sampler_free(s);
         return NULL;
     }
-    s->renderer.config = config->capture;
     s->renderer.codes = s->reader.codes;
     s->timeline = config->timeline;
     s->tick.period_ns = config->period_ns;

@@ -32,6 +32,7 @@ SWITCHES = {
     "DD_PROFILING_TIMELINE_ENABLED": "timeline",
     "DD_PROFILING_ENABLE_CODE_PROVENANCE": "code_provenance",
     "DD_PROFILING_MEMORY_ENABLED": "memory",
+    "DD_PROFILING_ENDPOINT_COLLECTION_ENABLED": "endpoint_names",
 }
 ADDRESSES = {
     "DD_TRACE_AGENT_URL": ["http://url.invalid:1"],
@@ -193,6 +194,29 @@ def test_a_profiler_that_starts_before_ddtrace_foresees_its_name(
         env["PYTHONPATH"] = f"{TRACERS}/ddtrace/bootstrap:{TRACERS}"
     theirs = run_python(*command.split(), env=env, cwd=project).stdout.strip() or UNNAMED
     assert ddprof_agent.wait()[0].tags["service"] == theirs == service
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_endpoint_switch_keeps_the_name_out_of_everything(is_on, with_ddtrace, ddprof_agent):
+    source = """
+        import ddtrace, ddprof_native
+        with ddprof_native.Profiler(rate=1000, memory=True, memory_interval=4096):
+            with ddtrace.tracer.trace("request", resource="GET /private", span_type="web"):
+                kept = [bytes(1 << 20) for _ in range(8)]
+                burn_until_sampled()
+    """
+    env = {
+        "DD_PROFILING_ENDPOINT_COLLECTION_ENABLED": is_on,
+        "DDPROF_NATIVE_UPLOAD_TIMEOUT": TIMEOUT,
+    }
+    run_code(source, env=with_ddtrace | env | {"DDPROF_NATIVE_AGENT_URL": ddprof_agent.url})
+    [upload] = ddprof_agent.wait()
+    in_span = [each for each in upload.profile.samples if "span id" in each.labels]
+    assert any(each.values["heap-space"] for each in in_span)
+    names = {each.labels.get("trace endpoint") for each in in_span}
+    assert ("GET /private" in names) if is_on else (names == {None})
+    assert upload.event["endpoint_counts"] == ({"GET /private": 1} if is_on else None)
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ REPORTS = {
 }
 SAMPLING_KEYWORDS = """
     rate max_overhead cpu_timers max_frames timeline stitch task_markers stall_threshold memory
-    memory_interval
+    memory_interval endpoint_names
 """
 OTHER_KEYWORDS = """
     service env version tags agent_url output_prefix export upload_interval upload_timeout
