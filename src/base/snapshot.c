@@ -74,6 +74,11 @@ void snapshot_free(snapshot *snap)
     }
 }
 
+safe_reader *snapshot_reader(const snapshot *snap)
+{
+    return snap->reader;
+}
+
 void snapshot_reset(snapshot *snap, bool defer)
 {
     snap->defer = defer;

@@ -36,6 +36,7 @@ typedef struct {
 
 snapshot *snapshot_new(safe_reader *reader); /* NULL when out of memory */
 void snapshot_free(snapshot *snap);          /* accepts NULL */
+safe_reader *snapshot_reader(const snapshot *snap);
 
 /* Forgets every copy. With `defer`, a miss is queued for _fetch() instead of being read at once. */
 void snapshot_reset(snapshot *snap, bool defer);

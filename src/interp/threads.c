@@ -5,6 +5,7 @@
 #include "interp/asyncio/asyncio_layout.h"
 #include "interp/layout.h"
 #include "interp/stack/copy_order.h"
+#include "os/condition.h"
 
 typedef struct _gil_runtime_state py_gil;
 
@@ -61,11 +62,6 @@ void interpreter_peek(thread_list *list, gil_state *gil)
     *gil = gil_of((const char *)words);
 }
 
-bool gil_owns_futex(uintptr_t futex)
-{
-    return futex - layout.gil < sizeof(py_gil);
-}
-
 bool thread_state_read_head(snapshot *snap, uintptr_t address, thread_state *out)
 {
     size_t size = END_OF(PyThreadState, exc_state);
@@ -80,6 +76,7 @@ bool thread_state_read_head(snapshot *snap, uintptr_t address, thread_state *out
     *out = (thread_state){
         .address = address,
         .copy = copy,
+        .memory = snapshot_reader(snap),
         .newer = ADDRESS(copy->prev),
         .older = ADDRESS(copy->next),
         .id = copy->id,
@@ -136,6 +133,14 @@ gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil)
     (void)thread;
     return WANTS_GIL_MAYBE;
 #endif
+}
+
+bool thread_sleeps_for_gil(const thread_state *thread, uintptr_t futex)
+{
+    const py_gil *gil = (const py_gil *)layout.gil;
+    return futex - layout.gil < sizeof *gil ||
+           condition_owns_futex(thread->memory, &gil->switch_cond, futex) ||
+           condition_owns_futex(thread->memory, &gil->cond, futex);
 }
 
 bool thread_still_has_frames(snapshot *snap, const thread_state *thread)

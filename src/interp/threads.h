@@ -28,6 +28,7 @@ typedef enum {
 typedef struct {
     uintptr_t address;
     const void *copy;
+    safe_reader *memory; /* that made the copy */
     uintptr_t newer;
     uintptr_t older;
     uint64_t id;    /* unlike the address, never reused */
@@ -46,8 +47,6 @@ bool gil_read(snapshot *snap, gil_state *out);
  * anything that they point at, they cannot be unmapped. */
 void interpreter_peek(thread_list *list, gil_state *gil);
 
-bool gil_owns_futex(uintptr_t futex);
-
 /* False if `address` is not a thread state of the main interpreter. A freed one may still pass. */
 bool thread_state_read(snapshot *snap, uintptr_t address, thread_state *out);
 
@@ -59,6 +58,9 @@ bool thread_is_listed(snapshot *snap, const thread_state *thread);
 /* Whether it holds the GIL or, where there is none, is attached. */
 bool thread_runs_python(const thread_state *thread, const gil_state *gil);
 gil_demand thread_wants_gil(const thread_state *thread, const gil_state *gil);
+
+/* For a thread that is asleep on `futex`. With musl, this may take a read for each waiter. */
+bool thread_sleeps_for_gil(const thread_state *thread, uintptr_t futex);
 
 /* These two read the thread's state again instead of using `thread->copy`. A thread that has ended
  * has no frames, but neither has a thread that is starting a greenlet. */

@@ -30,6 +30,18 @@ static sample_state guess_state(thread_activity *activity, uint64_t place, cpu_r
     return is_waiting ? STATE_GIL_WAIT : STATE_UNKNOWN;
 }
 
+/* A waiter wakes every 5 ms and is looked at again, and with musl each answer takes many reads. */
+static bool sleeps_for_gil(thread_activity *activity, const thread_capture *capture, uint64_t place,
+                           uintptr_t futex)
+{
+    uint64_t wait = hash_mix(place, futex);
+    if (wait != activity->gil_wait && !thread_sleeps_for_gil(&capture->thread, futex)) {
+        return false;
+    }
+    activity->gil_wait = wait;
+    return true;
+}
+
 static sample_state find_state(thread_activity *activity, const thread_capture *capture,
                                uint64_t place, cpu_reading cpu)
 {
@@ -60,7 +72,7 @@ static sample_state find_state(thread_activity *activity, const thread_capture *
         activity->awaits_core = !is_at_rest;
         return is_at_rest ? activity->rest_state : STATE_NATIVE;
     case SCHED_ASLEEP_ON_FUTEX:
-        return gil_owns_futex(futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
+        return sleeps_for_gil(activity, capture, place, futex) ? STATE_GIL_WAIT : STATE_BLOCKED;
     case SCHED_ASLEEP_EXPOSED:
         activity->was_exposed = true;
         return STATE_BLOCKED;

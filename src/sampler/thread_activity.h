@@ -17,6 +17,7 @@ typedef struct {
     uint64_t place;      /* where it was last seen */
     uint64_t rest_place; /* where it was last seen off the CPU, and in which state */
     sample_state rest_state;
+    uint64_t gil_wait; /* a hash of the place and the futex where it last slept for the GIL */
 } thread_activity;
 
 typedef struct {

@@ -102,6 +102,46 @@ def test_a_thread_that_is_kept_from_the_gil_waits_for_it_and_uses_no_cpu():
     assert state_share(hogging, "running", "wall-samples") > 0.7
 
 
+@needs_gil
+def test_each_of_many_waiters_is_told_from_those_of_another_condition_variable(tmp_path):
+    """With musl, both kinds sleep on a word of their own stacks."""
+    source = f"""
+        import ctypes, threading
+        from sampling import after_ticks, are_asleep, running
+        from support import until, wait_until
+        from ddprof_native import record
+
+        libc = ctypes.CDLL(None)
+        condition, mutex = (ctypes.c_uint64 * 8)(), (ctypes.c_uint64 * 8)()
+        def in_condition():
+            libc.pthread_mutex_lock(mutex)
+            while True:
+                libc.pthread_cond_wait(condition, mutex)
+        def wants_gil(done):
+            while not go.locked():
+                time.sleep(0.01)
+            while go.locked():
+                pass
+
+        threads = [threading.Thread(target=in_condition, daemon=True) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        wait_until(lambda: are_asleep(threads))
+        go = threading.Lock()
+        with running(*[wants_gil] * 6), go:
+            time.sleep(0.1)
+            with record() as recording:
+                for _ in until(after_ticks(recording, 200)):
+                    sum(range(5_000_000))  # one instruction, so the GIL is not offered
+        recording.profile.save("{tmp_path}/p")
+    """
+    run_code(source, env=WITH_HELPERS)
+
+    profile = Profile.load(tmp_path / "p")
+    assert state_share(profile.filter(function="wants_gil"), "gil-wait", "wall-samples") > 0.6
+    assert state_share(profile.filter(function="in_condition"), "gil-wait") == 0
+
+
 def test_cpu_that_no_tick_saw_is_unattributed_and_not_charged_to_the_sleep_after_it():
     def work_then_rest(done):
         burn(0.01)
