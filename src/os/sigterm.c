@@ -257,7 +257,8 @@ void sigterm_kill(void)
     struct sigaction next = other != NULL ? stand_in(other) : replaced[DEFAULT];
     sigaction(SIGTERM, &next, NULL);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
-    (void)raise(SIGTERM);
+    /* Not raise(): in a vfork() child, musl's would send the signal to the parent. */
+    syscall(SYS_tgkill, getpid(), thread_native_id(), SIGTERM);
 }
 
 /* With raw system calls, as the C library's timer_create() may allocate. */
