@@ -2,6 +2,8 @@
 
 #include "interp/births.h"
 
+#include "os/memory_order.h"
+
 #include <stdatomic.h>
 
 enum {
@@ -123,6 +125,7 @@ static struct {
 
 static PyObject *make_in_c(task_kind kind, PyTypeObject *type, PyObject *args, PyObject *kwargs)
 {
+    order_loads(); /* without a GIL, the slot that led here may have been set a moment ago */
     PyObject *made = c_classes[kind].original(type, args, kwargs);
     if (made != NULL) {
         c_classes[kind].observer(made);
@@ -164,6 +167,7 @@ static _Atomic(wait_observer *) wait_observers[TASK_KINDS];
 static PyObject *allocate_for_wait(task_kind kind, PyTypeObject *type, Py_ssize_t items)
 {
     if (births_wants_waits()) {
+        order_loads(); /* as in make_in_c() */
         wait_observers[kind]();
     }
     return PyType_GenericAlloc(type, items);
@@ -202,6 +206,7 @@ void births_watch_c_class(PyObject *type, task_kind kind, birth_observer *observ
     c_classes[kind].observer = observer;
     atomic_compare_exchange_strong(&c_classes[kind].original, &(newfunc){NULL},
                                    ((PyTypeObject *)type)->tp_new);
+    order_stores();
     PyObject *family = family_of(type);
     for (Py_ssize_t i = 0; family != NULL && i < PyList_GET_SIZE(family); i++) {
         PyTypeObject *member = (PyTypeObject *)PyList_GET_ITEM(family, i);
@@ -234,6 +239,7 @@ void births_watch_python_class(PyObject *type, task_kind kind)
 void births_watch_waits(PyObject *type, task_kind kind, wait_observer *observer)
 {
     wait_observers[kind] = observer;
+    order_stores();
     if (PyType_Check(type)) {
         wrap_allocation(type, kind == KIND_TRIO ? allocate_for_trio_task : allocate_for_greenlet);
     }

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "memory/byte_countdown.h"
 #include "memory/listeners.h"
+#include "os/memory_order.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -36,7 +37,16 @@ typedef int layer_id;
 
 /* Each is set once, while threads without the GIL may be allocating. `ctx` is not used. */
 static PyMemAllocatorEx inner[END_OF_LAYERS];
-#define INNER(layer, function) __atomic_load_n(&inner[layer].function, __ATOMIC_RELAXED)
+
+/* CPython reads a hook's address with a plain load. Where ours may overtake that, it can find NULL
+ * just after the hook was installed. Loading again costs less than a barrier at every block. */
+#define LOAD_INNER(layer, function) __atomic_load_n(&inner[layer].function, __ATOMIC_RELAXED)
+#if LOADS_KEEP_THEIR_ORDER
+#define INNER LOAD_INNER
+#else
+#define INNER(layer, function)                                                                     \
+    (LOAD_INNER(layer, function) ?: (order_loads(), LOAD_INNER(layer, function)))
+#endif
 
 /* A block that passes through two domains, or two layers, belongs to the outer one. */
 static _Thread_local bool is_inside;
@@ -275,6 +285,7 @@ static layer_id layer_for(domain d, PyMemAllocatorEx wrapped)
             __atomic_store_n(&known->realloc, wrapped.realloc, __ATOMIC_RELAXED);
             __atomic_store_n(&known->free, wrapped.free, __ATOMIC_RELAXED);
             __atomic_store_n(&known->malloc, wrapped.malloc, __ATOMIC_RELEASE);
+            order_stores(); /* before CPython's plain stores, which install the hooks */
         }
         if (known->malloc == wrapped.malloc && known->calloc == wrapped.calloc &&
             known->realloc == wrapped.realloc && known->free == wrapped.free) {

@@ -2,6 +2,7 @@
 
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/memory_order.h"
 #include "os/sandbox.h"
 #include "os/self.h"
 
@@ -213,7 +214,10 @@ size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, 
     }
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         size_t whole;
-        if (try_read(reader, pieces, count, out, &whole)) {
+        order_loads();
+        bool is_conclusive = try_read(reader, pieces, count, out, &whole);
+        order_loads(); /* a system call is no barrier */
+        if (is_conclusive) {
             return whole;
         }
     }

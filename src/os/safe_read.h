@@ -75,7 +75,9 @@ void safe_reader_leave(safe_reader *reader);
 void safe_reader_enter_handler(safe_reader *reader, int32_t tid);
 
 /* Copies the pieces, in order and end to end, to `out`. Returns how many were copied: fewer than
- * `count` if one is unreadable, and maybe none at all if one lies outside user space. */
+ * `count` if one is unreadable, and maybe none at all if one lies outside user space. The copy
+ * comes after the caller's earlier loads and before its later ones. On aarch64, neighbouring pieces
+ * may be read out of order. */
 size_t safe_read(safe_reader *reader, const struct iovec *pieces, size_t count, void *out);
 
 /* The same for up to SAFE_READ_MAX_WORDS words that lie far apart and are in no cache. */

@@ -41,6 +41,8 @@ bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
 
 #else
 
+#include "os/memory_order.h"
+
 #include <stdatomic.h>
 
 /* 3.11 has no co_version, and a new code object usually holds the same pointers as the previous one
@@ -61,6 +63,7 @@ static _Atomic uint32_t *counter_of(uintptr_t code)
 static void count_and_free(PyObject *code)
 {
     ++*counter_of(ADDRESS(code));
+    order_stores(); /* or a copy could show the next object here under the old stamp */
     free_code(code);
 }
 
