@@ -31,7 +31,7 @@ $(TOOLS)/.installed: pyproject.toml | env
 
 build/curl-source:
 	@command -v dpkg-source >/dev/null || $(APT_INSTALL) dpkg-dev
-	packaging/fetch-curl.sh $@
+	packaging/fetch-source.sh curl $@
 
 $(STATIC)/lib/libcurl.so: packaging/build-libraries.sh | build/curl-source $(TOOLS)/.installed
 	@test -f "$$($(CC) -print-file-name=libssl.a)" || $(APT_INSTALL) libssl-dev

@@ -313,7 +313,7 @@ static size_t string_encode(const void *characters, size_t width, size_t length,
     size_t size = 0;
     size_t cut = 0; /* the last boundary that leaves room for the ellipsis */
     for (size_t i = 0; i < length; i++) {
-        char encoded[4];
+        char encoded[4] = {0};
         size_t more =
             size < capacity ? encode_character(PyUnicode_READ(width, characters, i), encoded) : 1;
         if (size + more > capacity) {

@@ -55,8 +55,8 @@ static void *(*real_mmap)(void *, size_t, int, int, int, off_t);
 static __attribute__((constructor)) void find_real_functions(void)
 {
     real_syscall = (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall");
-    real_open = (int (*)(const char *, int, ...))dlsym(RTLD_NEXT, "open64");
-    real_mmap = (void *(*)(void *, size_t, int, int, int, off_t))dlsym(RTLD_NEXT, "mmap64");
+    real_open = (int (*)(const char *, int, ...))dlsym(RTLD_NEXT, "open");
+    real_mmap = (void *(*)(void *, size_t, int, int, int, off_t))dlsym(RTLD_NEXT, "mmap");
 }
 
 long syscall(long number, long a, long b, long c, long d, long e, long f)

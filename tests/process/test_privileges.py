@@ -2,12 +2,18 @@
 
 import os
 import sys
+import sysconfig
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
 from support import IS_SANITIZED, WITH_HELPERS, run_python
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+# docs/limits.md has this one. Our threads catch up at their next check, so at times it passes.
+fails_on_musl = pytest.mark.xfail(
+    "musl" in sysconfig.get_config_var("HOST_GNU_TYPE"),
+    reason="musl lets no thread prepare for a change of user that C code makes",
+)
 
 CAPABILITIES = """
 import ctypes, glob, re
@@ -42,7 +48,7 @@ def run(ddprof_agent, tmp_path):
 
 @needs_root
 @pytest.mark.interpreter
-@pytest.mark.parametrize("caller", ["os", "libc"])
+@pytest.mark.parametrize("caller", ["os", pytest.param("libc", marks=fails_on_musl)])
 def test_keeping_one_capability_across_a_change_of_user(caller, run):
     run(f"""
 libc.prctl(KEEP, 1, 0, 0, 0)
