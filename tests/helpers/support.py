@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ ROOT = HELPERS.parent.parent
 # Only a hang should reach this, however busy the machine.
 TIMEOUT = 120
 IS_SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+IS_MUSL = "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
 
 WITH_HELPERS = {"PYTHONPATH": HELPERS}  # for a child that imports this folder's modules
 

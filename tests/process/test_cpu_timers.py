@@ -17,7 +17,7 @@ from libraries import build_library
 from oracles.go_pprof import GO
 from processes import started
 from sampling import cpu
-from support import HELPERS, IS_SANITIZED, messages, run, run_python
+from support import HELPERS, IS_MUSL, IS_SANITIZED, messages, run, run_python
 
 from ddprof_native import Profile
 
@@ -89,6 +89,8 @@ def neighbours(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def go_library(tmp_path_factory):
+    if IS_MUSL:
+        pytest.skip("musl cannot load a library that Go has built")
     if not shutil.which(GO) or run(GO, "env", "CGO_ENABLED").stdout.strip() != "1":
         pytest.skip("there is no Go that can build a C library")
     library = tmp_path_factory.mktemp("go") / "go_library.so"

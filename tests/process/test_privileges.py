@@ -2,17 +2,15 @@
 
 import os
 import sys
-import sysconfig
 
 import pytest
 from processes import jobs_by_process, switched_on, with_jobs
-from support import IS_SANITIZED, WITH_HELPERS, run_python
+from support import IS_MUSL, IS_SANITIZED, WITH_HELPERS, run_python
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 # docs/limits.md has this one. Our threads catch up at their next check, so at times it passes.
 fails_on_musl = pytest.mark.xfail(
-    "musl" in sysconfig.get_config_var("HOST_GNU_TYPE"),
-    reason="musl lets no thread prepare for a change of user that C code makes",
+    IS_MUSL, reason="musl lets no thread prepare for a change of user that C code makes"
 )
 
 CAPABILITIES = """
@@ -59,6 +57,7 @@ assert len(set(of_each_thread())) == 1""")
 
 
 @needs_root
+@fails_on_musl
 def test_a_change_that_c_code_makes(run):
     run("""
 from support import wait_until
