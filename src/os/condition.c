@@ -4,7 +4,7 @@
 bool condition_owns_futex(safe_reader *memory, const pthread_cond_t *condition, uintptr_t futex)
 {
     (void)memory;
-    return futex - (uintptr_t)condition < sizeof *condition;
+    return futex - (uintptr_t)condition < sizeof(pthread_cond_t);
 }
 #else
 /* With musl, each thread sleeps on a record on its own stack. The condition variable has the two
@@ -59,6 +59,6 @@ bool condition_owns_futex(safe_reader *memory, const pthread_cond_t *condition, 
             return true;
         }
     }
-    return futex - (uintptr_t)condition < sizeof *condition; /* the list's lock */
+    return futex - (uintptr_t)condition < sizeof(pthread_cond_t); /* the list's lock */
 }
 #endif

@@ -210,14 +210,14 @@ def test_the_child_of_a_recording_is_rid_of_the_hooks():
 @pytest.mark.interpreter
 def test_the_interpreter_ends_under_a_recording_and_threads_without_the_gil():
     source = """
-        import threading, zlib
+        import os, threading, zlib
         from ddprof_native import record
         def churn():
             while True:
                 started.set()
                 zlib.decompress(zlib.compress(bytes(1000)))
         started = threading.Event()
-        threading.stack_size(64 << 10)
+        threading.stack_size(max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
         record(memory=True, memory_interval=64).__enter__()
         for _ in range(3):
             threading.Thread(target=churn, daemon=True).start()
