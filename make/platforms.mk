@@ -4,7 +4,8 @@
 .PHONY: test-musl test-aarch64 musl-packages aarch64-packages
 
 # The tests marked `interpreter`, and those of uploads. Some of test_install.py only have that name.
-PLATFORM_TESTS = $(or $(ARGS),--ignore tests/project -k "interpreter or test_uploads.py or test_delivery.py")
+PLATFORM_TESTS = $(or $(ARGS),--ignore tests/project \
+	-k "interpreter or test_uploads.py or test_delivery.py")
 DEBIAN_PYTHON := /usr/bin/python3
 
 install_missing = @missing=$$(for package in $(1); do \
@@ -56,6 +57,10 @@ ARM := $(CURDIR)/.envs/aarch64
 ARM_PYTHON := $(ARM)/venv/bin/python
 ARM_CC := aarch64-linux-gnu-gcc --sysroot=$(ARM)/root
 
+# These need a faster machine than the guest. docs/install.md has the reasons.
+NOT_EMULATED := tests/requests/test_origins.py::test_short_jobs_of_two_tasks_never_swap_origins \
+	tests/tasks/test_hubs.py::test_a_greenlet_that_holds_up_the_hub_is_a_stall_and_one_that_yields_is_not
+
 # The environment's interpreter is a link to /usr/bin/python3. So it is this machine's while the
 # extension is cross-compiled, and the guest's while that is tested.
 test-aarch64: export PIP_ROOT_USER_ACTION := ignore
@@ -65,7 +70,8 @@ test-aarch64: $(ARM)/.system $(ARM)/.test-tools
 		SETUPTOOLS_EXT_SUFFIX=".$$($(ARM_PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')-aarch64-linux-gnu.so"; \
 		$(call install_tree,build/aarch64,$(ARM_PYTHON))
 	$(ARM_PYTHON) -m compileall -q build/aarch64/ddprof_native build/aarch64/tests/helpers
-	packaging/run-on-arm64.sh $(ARM) build/aarch64 $(ARM_PYTHON) -m pytest --color=no $(PLATFORM_TESTS)
+	packaging/run-on-arm64.sh $(ARM) build/aarch64 $(ARM_PYTHON) -m pytest --color=no \
+		$(if $(ARGS),,-m "not timing" $(addprefix --deselect ,$(NOT_EMULATED))) $(PLATFORM_TESTS)
 
 aarch64-packages: system-packages
 	$(call install_missing,qemu-system-arm gcc-aarch64-linux-gnu python3-dev python3-venv cpio)

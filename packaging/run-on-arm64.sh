@@ -44,9 +44,9 @@ with_parents() {
 } > "$work/initrd"
 
 # With -icount, the guest's clocks count its instructions, so they do not leap when this machine is
-# busy. Pointer authentication would be most of the cost of emulating a newer processor.
+# busy. A newer processor has pointer authentication, which is slow to emulate.
 qemu-system-aarch64 -machine virt -cpu neoverse-n1 -m 4G -nic none -no-reboot \
-    -icount "shift=${SHIFT:-1},sleep=off" -display none -monitor none -serial stdio \
+    -icount shift=1,sleep=off -display none -monitor none -serial stdio \
     -kernel "$system/kernel" -initrd "$work/initrd" \
     -append "console=ttyAMA0 quiet panic=-1 mitigations=off init_on_alloc=0 norandmaps" \
     < /dev/null | tee "$work/console"
