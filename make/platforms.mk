@@ -57,9 +57,11 @@ ARM := $(CURDIR)/.envs/aarch64
 ARM_PYTHON := $(ARM)/venv/bin/python
 ARM_CC := aarch64-linux-gnu-gcc --sysroot=$(ARM)/root
 
-# These need a faster machine than the guest. docs/install.md has the reasons.
-NOT_EMULATED := tests/requests/test_origins.py::test_short_jobs_of_two_tasks_never_swap_origins \
-	tests/tasks/test_hubs.py::test_a_greenlet_that_holds_up_the_hub_is_a_stall_and_one_that_yields_is_not
+# On one core, three need Linux 6.12, and the last needs a faster processor. See docs/install.md.
+NOT_EMULATED := 'tests/requests/test_origins.py::test_short_jobs_of_two_tasks_never_swap_origins' \
+	'tests/sampling/test_cpu.py::test_short_jobs_on_one_core_get_the_cpu_that_their_workers_measured[ticks]' \
+	'tests/sampling/test_cpu.py::test_threads_too_many_to_have_a_sample_each_keep_their_cpu[ticks]' \
+	'tests/tasks/test_hubs.py::test_a_greenlet_that_holds_up_the_hub_is_a_stall_and_one_that_yields_is_not'
 
 # The environment's interpreter is a link to /usr/bin/python3. So it is this machine's while the
 # extension is cross-compiled, and the guest's while that is tested.
