@@ -57,11 +57,12 @@ ARM := $(CURDIR)/.envs/aarch64
 ARM_PYTHON := $(ARM)/venv/bin/python
 ARM_CC := aarch64-linux-gnu-gcc --sysroot=$(ARM)/root
 
-# On one core, three need Linux 6.12, and the last needs a faster processor. See docs/install.md.
+# On one core, three need Linux 6.12, and the last two need a faster processor. See docs/install.md.
 NOT_EMULATED := 'tests/requests/test_origins.py::test_short_jobs_of_two_tasks_never_swap_origins' \
 	'tests/sampling/test_cpu.py::test_short_jobs_on_one_core_get_the_cpu_that_their_workers_measured[ticks]' \
 	'tests/sampling/test_cpu.py::test_threads_too_many_to_have_a_sample_each_keep_their_cpu[ticks]' \
-	'tests/tasks/test_hubs.py::test_a_greenlet_that_holds_up_the_hub_is_a_stall_and_one_that_yields_is_not'
+	'tests/tasks/test_hubs.py::test_a_greenlet_that_holds_up_the_hub_is_a_stall_and_one_that_yields_is_not' \
+	'tests/process/test_non_interference.py::test_many_threads_in_deep_calls_and_generators_with_an_eager_collector'
 
 # The environment's interpreter is a link to /usr/bin/python3. So it is this machine's while the
 # extension is cross-compiled, and the guest's while that is tested.
