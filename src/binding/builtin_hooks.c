@@ -8,6 +8,7 @@
 
 #include "interp/current_thread.h"
 #include "os/command.h"
+#include "os/memory_order.h"
 #include "recorder/process.h"
 #include "recorder/termination.h"
 
@@ -213,6 +214,7 @@ static PyObject *around_namespace(const hooked_call *call)
     static PyObject *entry_of_##name(PyObject *Py_UNUSED(module), PyObject *const *arguments,      \
                                      Py_ssize_t count, PyObject *names)                            \
     {                                                                                              \
+        order_loads();                                                                             \
         return around(&(hooked_call){original_of_##name, arguments, count, names});                \
     }
 
@@ -243,6 +245,7 @@ static int install(hook *row, PyCFunctionObject *function)
     /* Any earlier values belong to an interpreter that has ended. */
     *row->original = original;
     row->target = Py_NewRef(function);
+    order_stores(); /* without a GIL, another thread may call the function at any moment */
     function->m_ml = &row->method;
     function->vectorcall = ((PyCFunctionObject *)model)->vectorcall;
     Py_DECREF(model);

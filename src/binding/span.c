@@ -3,6 +3,7 @@
 
 #include "context/ended_requests.h"
 #include "interp/objects.h"
+#include "os/memory_order.h"
 
 #include <structmember.h>
 
@@ -72,6 +73,7 @@ static Span *span_new(PyObject *trace_id, PyObject *span_id, PyObject *root_span
         span->record = (span_record){
             .trace_id = {trace[0], trace[1]}, .span_id = id[1], .root_span_id = root[1]};
         span->ancestors = 0;
+        order_stores(); /* or a sampler could find the span, but with the ids of an earlier one */
     }
     return span;
 }

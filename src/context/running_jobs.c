@@ -1,5 +1,7 @@
 #include "context/running_jobs.h"
 
+#include "os/memory_order.h"
+
 #include <stdatomic.h>
 
 enum {
@@ -46,6 +48,7 @@ uint64_t running_jobs_enter(uint64_t thread, const running_job *job)
                                   memory_order_release);
             atomic_store_explicit(&s->request_hash, request->hash, memory_order_release);
             atomic_store_explicit(&s->job, number, memory_order_release);
+            order_stores(); /* before the interpreter's, which push the job's frames */
             return number;
         }
     }
@@ -65,6 +68,7 @@ void running_jobs_leave(uint64_t thread, uint64_t job)
         slot *s = &buckets[thread % BUCKETS][i];
         if (s->job == job) {
             free_slot(s);
+            order_stores(); /* likewise, before the frames of what the worker does next */
             return;
         }
     }
