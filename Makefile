@@ -27,6 +27,8 @@
 #   make test-gvisor      run the tests of coarse CPU clocks under gVisor; needs root
 #   make test-patches     test a build made on each version's first release on its latest
 #   make test-oldest      test the oldest versions of libraries; test-oldest-quick is CI's share
+#   make test-musl        test on a CPython that is built for musl
+#   make test-aarch64     test on Debian for arm64, under QEMU
 #   make wheels     build a source archive, and from it a self-contained wheel for each interpreter
 #   make test-wheels      test them, also on a minimal Debian; needs root
 #   make clean      remove build products, but keep the environments
