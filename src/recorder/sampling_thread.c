@@ -42,12 +42,21 @@ static void submit_window(sampling_thread *st, int64_t now_ns)
     st->upload_at_ns = (was_due ? st->upload_at_ns : now_ns) + st->upload_interval_ns;
 }
 
-static void take_tick(sampling_thread *st)
+/* gVisor's CPU clocks also miss much of what its system calls cost, which their duration shows. */
+static int64_t cost_so_far(const sampling_thread *st)
+{
+    int64_t cpu_ns = cpu_so_far(st);
+    return st->pacer.is_coarse && st->ticks_took_ns > cpu_ns ? st->ticks_took_ns : cpu_ns;
+}
+
+static void take_tick(sampling_thread *st, int64_t start_ns)
 {
     static log_limiter limiter;
     if (sampler_tick(st->sampler, st->pacer.period_ns)) {
         int64_t now_ns = clock_monotonic_ns();
-        pacer_advance(&st->pacer, now_ns, pacer_needs_cpu(&st->pacer, now_ns) ? cpu_so_far(st) : 0);
+        st->ticks_took_ns += now_ns - start_ns;
+        pacer_advance(&st->pacer, now_ns,
+                      pacer_needs_cpu(&st->pacer, now_ns) ? cost_so_far(st) : 0);
         return;
     }
     log_message(
@@ -89,7 +98,7 @@ static int64_t step(void *owner)
         st->flushes_done = asked;
         wakeup_notify(&st->flushed);
     } else if (now_ns >= st->pacer.deadline_ns) {
-        take_tick(st);
+        take_tick(st, now_ns);
         sigterm_watch(); /* nothing tells us when C code sets a handler */
         /* A checkpoint takes no tick of its own: those would come at fixed intervals, a bias. */
         if (checkpoint_is_due(&st->checkpoints, now_ns, st->pacer.deadline_ns)) {

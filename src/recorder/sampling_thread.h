@@ -27,6 +27,7 @@ typedef struct {
     _Atomic(sampler *) sampler;
     exporter *exporter;
     pacer pacer;
+    int64_t ticks_took_ns;
     int64_t frozen_ns; /* as far as the pacer knows */
     int64_t upload_interval_ns;
     int64_t upload_at_ns;
