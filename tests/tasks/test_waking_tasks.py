@@ -23,6 +23,11 @@ chosen, woken = random.Random(1).sample(range(10_000), 12), []
 def ticks(count):
     goal = profiler.stats()["ticks"] + count
     return until(lambda: profiler.stats()["ticks"] >= goal)
+
+def brief_wait(number):
+    # Counts from the wait's start, as the thread can be held up for many ticks before that.
+    yield from until(lambda: len(woken) > chosen.index(number))
+    yield from ticks(10)
 """
 
 GREENLETS = """
@@ -48,7 +53,7 @@ with profiler:
         for _ in ticks(4):
             sleep(0.005)
         getattr(wakes[number], SET)()
-        for _ in ticks(10):
+        for _ in brief_wait(number):
             sleep(0.005)
         {release}
     sleep(0.01)
@@ -98,8 +103,8 @@ async def main():
         await anyio.wait_all_tasks_blocked()
         with profiler:
             for number in chosen:
-                for event, pause in zip(events[number], (4, 10)):
-                    for _ in ticks(pause):
+                for event, pause in zip(events[number], (ticks(4), brief_wait(number))):
+                    for _ in pause:
                         await anyio.sleep(0.005)
                     event.set()
         print(json.dumps(woken), flush=True)
