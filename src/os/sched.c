@@ -42,14 +42,18 @@ static bool read_line(int fd, char line[LINE_BYTES])
     return size > 0;
 }
 
-static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+static bool read_and_close(int fd, char line[LINE_BYTES])
 {
-    int fd = open_task_file(tid, name);
     bool was_read = read_line(fd, line);
     if (fd >= 0) {
         close(fd);
     }
     return was_read;
+}
+
+static bool read_task_file(int32_t tid, const char *name, char line[LINE_BYTES])
+{
+    return read_and_close(open_task_file(tid, name), line);
 }
 
 /* Opening the file costs four times as much as reading it. */
@@ -150,6 +154,21 @@ bool sched_time_off_core(int32_t tid, int64_t *out_ns)
     }
     *out_ns = ours_ns - theirs_ns;
     return true;
+}
+
+int64_t sched_core_wait_ns(void)
+{
+    char line[LINE_BYTES];
+    if (!this_thread()->has_private_descriptors ||
+        !read_and_close(open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC), line)) {
+        return -1;
+    }
+    /* Time on a core, time waiting, and the number of turns. A kernel that does not keep these
+     * gives zeros. */
+    char *field = line;
+    (void)strtoll(field, &field, 10);
+    int64_t waited_ns = strtoll(field, &field, 10);
+    return strtoll(field, NULL, 10) > 0 ? waited_ns : -1;
 }
 
 void sched_wake_promptly(unsigned safe_calls)

@@ -24,5 +24,10 @@ bool sched_may_wait_for_a_lock(int32_t tid);
  * arbitrary, as each has its own clock. False if the kernel does not say. Reads /proc twice. */
 bool sched_time_off_core(int32_t tid, int64_t *out_ns);
 
+/* How long the calling thread has been ready to run but without a core, a CPU quota's delays
+ * included; or -1 if unknown. It is also unknown to a thread that shares the application's
+ * descriptors, among which a file should not keep coming and going. */
+int64_t sched_core_wait_ns(void);
+
 /* Asks that the calling thread be woken on time. `safe_calls` is from sandbox_safe_calls(). */
 void sched_wake_promptly(unsigned safe_calls);

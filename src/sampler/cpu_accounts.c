@@ -1,5 +1,6 @@
 #include "sampler/cpu_accounts.h"
 
+#include "base/clamp.h"
 #include "base/hash.h"
 #include "capture/labels.h"
 #include "profile/keys.h"
@@ -133,11 +134,6 @@ void account_note_ended(cpu_accounts *set, account_id id)
         account_at(set, id)->has_ended = true;
         account_at(set, id)->pool = POOL_OF_ENDED;
     }
-}
-
-static int64_t clamp(int64_t value, int64_t low, int64_t high)
-{
-    return value < low ? low : value > high ? high : value;
 }
 
 static void add_totals(totals *to, const totals *more)

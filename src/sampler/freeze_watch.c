@@ -1,7 +1,7 @@
 #include "sampler/freeze_watch.h"
 
 #include "os/clock.h"
-#include "os/core_wait.h"
+#include "os/sched.h"
 
 /* A hypervisor can hold up one core for tens of milliseconds, and nothing inside shows that. */
 #define SHORTEST_FREEZE_NS (250 * NS_PER_MS)
@@ -23,7 +23,7 @@ void freeze_watch_start(freeze_watch *watch, int64_t charged_cpu_ns)
     watch->checked_at_ns = clock_monotonic_ns();
     watch->charged_cpu_ns = charged_cpu_ns;
     watch->uncharged_cpu = (freeze_reading){watch->checked_at_ns, uncharged_cpu_ns(watch)};
-    watch->core_wait = (freeze_reading){watch->checked_at_ns, core_wait_ns()};
+    watch->core_wait = (freeze_reading){watch->checked_at_ns, sched_core_wait_ns()};
 }
 
 static bool is_freeze(const freeze_watch *watch, int64_t late_ns)
@@ -32,7 +32,7 @@ static bool is_freeze(const freeze_watch *watch, int64_t late_ns)
         uncharged_cpu_ns(watch) - watch->uncharged_cpu.value_ns > late_ns / 4) {
         return false;
     }
-    int64_t all_waits_ns = core_wait_ns();
+    int64_t all_waits_ns = sched_core_wait_ns();
     if (all_waits_ns < 0 || watch->core_wait.value_ns < 0) {
         return late_ns >= SHORTEST_UNPROVEN_FREEZE_NS;
     }
@@ -55,7 +55,7 @@ int64_t freeze_watch_check(freeze_watch *watch, int64_t period_ns, int64_t charg
         watch->uncharged_cpu = (freeze_reading){now_ns, uncharged_cpu_ns(watch)};
     }
     if (now_ns - watch->core_wait.at_ns >= READ_CORE_WAIT_EVERY_NS) {
-        watch->core_wait = (freeze_reading){now_ns, core_wait_ns()};
+        watch->core_wait = (freeze_reading){now_ns, sched_core_wait_ns()};
     }
     /* On average, a freeze begins half a period after a tick. */
     return was_frozen ? elapsed_ns - (period_ns / 2) : 0;

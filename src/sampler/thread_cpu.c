@@ -1,5 +1,6 @@
 #include "sampler/thread_cpu.h"
 
+#include "base/clamp.h"
 #include "profile/window_import.h"
 
 account_id thread_cpu_account(sampled_thread *t, window *win, threads_shared *shared, job_group job)
@@ -85,9 +86,8 @@ void thread_cpu_take_event(sampled_thread *t, const tick_state *tick, threads_sh
     window *win = tick->win;
     labels_id first =
         labels_of_thread(win, &t->labels, at->runs_python ? STATE_RUNNING : STATE_NATIVE);
-    int64_t at_ns = at->at_ns - tick->frozen_ns; /* too early, if it is from before a freeze */
-    at_ns = at_ns < tick->previous.ns ? tick->previous.ns : at_ns;
-    at_ns = at_ns < tick->now.ns ? at_ns : tick->now.ns;
+    /* An event from before a freeze would come out too early. */
+    int64_t at_ns = clamp(at->at_ns - tick->frozen_ns, tick->previous.ns, tick->now.ns);
     self_sample taken = {
         .row = {.stack = drained->stack,
                 .labels = window_import_labels_onto(win, source, drained->labels, first),

@@ -1,5 +1,6 @@
 #include "sampler/thread_poll.h"
 
+#include "base/clamp.h"
 #include "base/hash.h"
 #include "capture/running_task.h"
 #include "os/clock.h"
@@ -68,8 +69,7 @@ static void update_busy(sampled_thread *t, const tick_state *tick, const threads
         int64_t most_ns = 2 * cpu_events_interval_ns(shared->cpu_events) * INTERVALS_UNTIL_BUSY;
         int64_t slept_ns =
             t->activity.state == STATE_BLOCKED ? tick->now.ns - tick->previous.ns : 0;
-        int64_t busy_ns = t->busy_ns + gained_ns - (WORK_PER_SLEEP * slept_ns);
-        t->busy_ns = busy_ns < 0 ? 0 : busy_ns > most_ns ? most_ns : busy_ns;
+        t->busy_ns = clamp(t->busy_ns + gained_ns - (WORK_PER_SLEEP * slept_ns), 0, most_ns);
     }
 }
 

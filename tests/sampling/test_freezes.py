@@ -2,13 +2,12 @@
 
 import os
 import signal
-import threading
 import time
 from pathlib import Path
 
 import pytest
 from processes import started_code
-from sampling import MS, Timed, inside, label_values, wait_ticks, wall
+from sampling import MS, Timed, idle, inside, label_values, running, wait_ticks, wall
 from support import WITH_HELPERS, run_code
 
 from ddprof_native import Profile
@@ -96,10 +95,6 @@ def sampler_id():
     return int(task.name)
 
 
-def waits(done):
-    done.wait()
-
-
 def test_time_for_which_the_sampler_only_lacks_a_core_is_charged():
     core = max(os.sched_getaffinity(0))
     rival = f"""
@@ -112,16 +107,9 @@ def test_time_for_which_the_sampler_only_lacks_a_core_is_charged():
         else:
             burn(0.8)
     """
-    done = threading.Event()
-    thread = threading.Thread(target=waits, args=(done,))
-    thread.start()
-    try:
-        with Timed() as timed:
-            wait_ticks(timed.recording, 3)
-            os.sched_setaffinity(sampler_id(), [core])
-            if run_code(rival).stdout:
-                pytest.skip("this user may not take a core from others")
-    finally:
-        done.set()
-        thread.join()
-    timed.check_lasts_throughout(inside(timed.profile, waits))
+    with running(idle), Timed() as timed:
+        wait_ticks(timed.recording, 3)
+        os.sched_setaffinity(sampler_id(), [core])
+        if run_code(rival).stdout:
+            pytest.skip("this user may not take a core from others")
+    timed.check_lasts_throughout(inside(timed.profile, idle))

@@ -1,5 +1,6 @@
 #include "export/destinations/pyroscope_slices.h"
 
+#include "base/clamp.h"
 #include "os/clock.h"
 
 #define SLICE_NS (15 * NS_PER_S)
@@ -7,11 +8,6 @@
 enum {
     MAX_SLICES = 8
 };
-
-static int64_t clamp(int64_t value, int64_t least, int64_t most)
-{
-    return value < least ? least : value > most ? most : value;
-}
 
 int pyroscope_slice_count(const window *win)
 {

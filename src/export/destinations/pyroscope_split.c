@@ -20,8 +20,7 @@ bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan)
         const window_summary *whole = window_summary_of(plan.source);
         sample_group group = SAMPLE_TYPES[plan.types.ids[0]].group;
         window_summary part = {.start_unix_ns = whole->start_unix_ns + plan.delay_ns,
-                               .duration_ns =
-                                   plan.duration_ns != 0 ? plan.duration_ns : whole->duration_ns};
+                               .duration_ns = plan.duration_ns};
         part.periods[group] = whole->periods[group];
         window_close(self->win, &part);
     }

@@ -17,8 +17,8 @@ typedef struct {
     const window *source;
     sample_type_list types; /* all of one group */
     size_t max_labels;
-    int64_t delay_ns;    /* added to the source's start time */
-    int64_t duration_ns; /* 0 for the source's */
+    int64_t delay_ns; /* added to the source's start time */
+    int64_t duration_ns;
     bool has_trace_ids;
 } pyroscope_part_plan;
 
