@@ -10,6 +10,7 @@ from itertools import chain
 
 from .._data import keys
 from .._data.model import Labels, name_of
+from .._data.profile import with_its_endpoints
 from .._data.table import Table, map_frames
 from ..reports import _frames, _terminal
 from ..reports._units import is_memory
@@ -59,12 +60,13 @@ def apply(tables: list[Table], sample_type: str, options: argparse.Namespace) ->
     """Filters the tables. Raises ValueError if a filter matches nothing: it is probably a typo."""
     if is_memory(sample_type) and (options.skip_idle or options.only_idle):
         raise ValueError(f"samples of {sample_type} have no state, so none is idle or busy")
+    kept = tables
     for narrow, explain in _steps(options):
-        narrowed = list(map(narrow, tables))
-        if any(tables) and not any(narrowed):
-            raise ValueError(f"no sample matches {explain(tables)}")
-        tables = narrowed
-    return tables
+        narrowed = list(map(narrow, kept))
+        if any(kept) and not any(narrowed):
+            raise ValueError(f"no sample matches {explain(kept)}")
+        kept = narrowed
+    return list(map(with_its_endpoints, kept, tables))
 
 
 _Step = tuple[Callable[[Table], Table], Callable[[list[Table]], str]]

@@ -32,7 +32,9 @@ ROOT_SPAN_ID = "local root span id"
 TRACE_ID = "trace id"
 TRACE_TYPE = "trace type"
 ENDPOINT = "trace endpoint"
+REQUEST_ID = "request id"
 LOOP_STALL = "loop stall"
+LOOP_WAIT = "loop wait"
 TIMESTAMP = "end_timestamp_ns"
 OVERFLOW = "overflow"
 PROCESS = "process id"  # added when the profiles of several processes are merged
@@ -49,7 +51,10 @@ UNREADABLE = "<unreadable>"
 GC = "<GC>"
 EXECUTOR = "<executor>"
 EXECUTOR_QUEUE = "<executor queue>"
+PROCESS_POOL = "<process pool>"
 TASK_FILE = "<task>"  # the file of a marker that is named after its task
+
+ENDPOINT_COMMENT = "#endpoint"  # the key of the comment that holds one endpoint's latency
 
 # The comments in which a profile counts what it lost at the profiler's caps, and what each counts.
 LOST_LABELS, LOST_TIMESTAMPS, DROPPED_WINDOWS = "lost_labels", "lost_timestamps", "dropped_windows"

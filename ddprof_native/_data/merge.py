@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from . import keys
+from .endpoints import Tallies
 from .model import Frame, Header
 from .pprof.files import errors_in
 from .table import Table, intern, map_frames, zeros
@@ -44,6 +45,7 @@ class Merger:
     def __init__(self) -> None:
         self._first: _Part | None = None  # one table alone needs no work
         self._header: Header | None = None
+        self._endpoints = Tallies()  # kept apart from the header, so that each is parsed once
         self._table = Table(Header(units={}))
         self._frames: dict[Frame, Frame] = {}
         self._stacks: dict[bytes, int] = {}
@@ -59,11 +61,12 @@ class Merger:
         `resolve` gives rows their stacks and labels. It is not called for rows that are dropped.
         """
         part = _Part(rows, path, resolve)
+        header = replace(rows.header, comments=self._endpoints.take(rows.header.comments))
         if self._header is None:
-            self._header, self._first = rows.header, part
+            self._header, self._first = header, part
             return
         with errors_in(path):
-            self._header = _merged_header(self._header, rows.header)
+            self._header = _merged_header(self._header, header)
         if self._first is not None:
             self._add_window(self._first)
             self._first = None
@@ -77,7 +80,9 @@ class Merger:
         while self._snapshots:
             self._append(self._snapshots.pop(next(iter(self._snapshots))).rest)
         self._label_processes()
-        return replace(self._table, header=replace(self._header, label_units=self._label_units))
+        comments = self._header.comments + self._endpoints.comments()
+        header = replace(self._header, label_units=self._label_units, comments=comments)
+        return replace(self._table, header=header)
 
     def _add_window(self, part: _Part) -> None:
         """Keeps only the latest snapshot of a heap, as a sum would count the same blocks again."""

@@ -1,11 +1,14 @@
 """The public Profile class: loading, filtering, totals and saving."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from . import atomic_write, keys
 from .atomic_write import StrPath
+from .endpoints import Endpoint, endpoints_of, has_endpoints, narrow
 from .merge import Merger
 from .model import Collector, Header, Labels, Sample, has_function
 from .pprof import files, reader, writer
@@ -29,6 +32,7 @@ class Profile:
 
     @samples.setter
     def samples(self, samples: list[Sample]) -> None:
+        self._header = _header_after_filter(self._header, self._rows, samples)
         self._rows = samples
 
     @classmethod
@@ -63,6 +67,7 @@ class Profile:
             if value is not None and not isinstance(value, kind):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
         wanted = (labels or {}).items()
+        named = [value for key, value in wanted if key == keys.ENDPOINT]
 
         def passes(each: Labels) -> bool:
             is_awaiting = each.get(keys.THREAD_STATE) == keys.AWAITING
@@ -72,13 +77,21 @@ class Profile:
             table = self._rows.where_labels(passes)
             if function is not None:
                 table = table.where_stack(lambda stack: has_function(stack, function))
-            return Profile(self._header, table)
+            table = with_its_endpoints(table, self._rows, named)
+            return Profile(table.header, table)
         kept = [s for s in self.samples if passes(s.labels)]
         if function is not None:
             stacks = {id(sample.frames): sample.frames for sample in kept}
             matching = {key for key, stack in stacks.items() if has_function(stack, function)}
             kept = [s for s in kept if id(s.frames) in matching]
-        return Profile(self._header, kept)
+        return Profile(_header_after_filter(self._header, self._rows, kept, named), kept)
+
+    def endpoints(self) -> dict[str, Endpoint]:
+        """Each endpoint's measured count and latency, by name. The one with the most time is first.
+
+        A filter drops the endpoints of which it keeps no sample, and changes no other's figures.
+        """
+        return endpoints_of(self._header)
 
     def total(self, sample_type: str) -> int:
         """The sum of one sample type, in its unit. Raises KeyError if the profile lacks it."""
@@ -115,6 +128,34 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile: {len(self._rows)} samples of {', '.join(self._header.units)}>"
+
+
+def with_its_endpoints(kept: Table, whole: Table, named: Iterable[object] = ()) -> Table:
+    """The rows that a filter kept of `whole`, less the endpoints that it dropped."""
+    header = _header_after_filter(whole.header, whole, kept, named)
+    return kept if header is kept.header else replace(kept, header=header)
+
+
+def _header_after_filter(
+    header: Header,
+    whole: list[Sample] | Table,
+    kept: list[Sample] | Table,
+    named: Iterable[object] = (),
+) -> Header:
+    """An endpoint that the filter `named` stays even if it was too quick to have a sample."""
+    if not has_endpoints(header) or (len(kept) == len(whole) and not named):
+        return header
+    after = dict.fromkeys(named, 0) | _count_by_endpoint(kept)
+    return narrow(header, _count_by_endpoint(whole), after)
+
+
+def _count_by_endpoint(rows: list[Sample] | Table) -> Counter[object]:
+    if not isinstance(rows, Table):
+        return Counter(sample.labels.get(keys.ENDPOINT) for sample in rows)
+    counts = Counter[object]()
+    for label_set, count in Counter(rows.label_ids).items():
+        counts[rows.label_sets[label_set].get(keys.ENDPOINT)] += count
+    return counts
 
 
 def load_table(

@@ -3,6 +3,7 @@
 from itertools import compress
 
 from .._data import keys
+from .._data.endpoints import count_damaged
 from .._data.model import has_function
 from .._data.table import Table
 from ._labels import is_awaiting
@@ -15,6 +16,10 @@ def caveats(table: Table) -> list[str]:
     counts = {what: table.header.count(key) for key, what in keys.LOSSES.items()}
     if lost := [f"{count:,} {what}" for what, count in counts.items() if count]:
         lines.append(f"Lost at the profiler's caps: {', '.join(lost)}")
+    if damaged := count_damaged(table.header):
+        lines.append(
+            f"Damaged, and left out: {counted(damaged, 'record')} of an endpoint's latency"
+        )
     if table.header.count(keys.LOST_TIMESTAMPS):
         threads = table.only(keys.WALL_TIME).where_labels(lambda labels: not is_awaiting(labels))
         walls = threads.column(keys.WALL_TIME)

@@ -27,6 +27,7 @@ CLASSES = {
     "Collector": COLLECTOR,
     "Frame": dict.fromkeys(["name", "file", "line", "column", "first_line", "module"]),
     "Profile": {
+        "endpoints": "()",
         "filter": "(*, function=None, labels=None, awaiting=None)",
         "load": "(*paths)",
         "replay": "(collector, skip_idle=False)",
