@@ -140,9 +140,21 @@ class Span:
 
     def finish(self) -> None: ...
 
-def count_request(root_span_id: int, endpoint: str, /) -> None: ...
+def count_request(span: Span | None, span_id: int, endpoint: str, duration_ns: int, /) -> None:
+    """For the end of a root span. If a Request has joined it, that is counted under this name."""
+
+@final
+class Request:
+    """A request that begins now. Until it ends, it labels the contexts whose REQUEST it is."""
+
+    @property
+    def id(self) -> int: ...
+    def name(self, endpoint: str, /) -> None: ...
+    def end(self) -> None:
+        """Counts it, if it has a name."""
 
 SPAN: ContextVar[Span | None]
+REQUEST: ContextVar[Request | None]
 
 def retire_spans() -> None:
     """Marks all spans as stale, and forgets the runtime id. Call it after unhooking the tracers."""

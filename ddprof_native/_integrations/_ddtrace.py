@@ -115,7 +115,9 @@ def _on_activate(provider: "Any", active: "Any") -> None:
 @_tracer.guarded
 def _on_finish(span: "Any") -> None:
     endpoint = _endpoint_of(span) if span._local_root is span else None
-    finish(span._get_ctx_item(_RECORD), span.span_id, span.span_type, endpoint)
+    finish(
+        span._get_ctx_item(_RECORD), span.span_id, span.span_type, endpoint, span.duration_ns or 0
+    )
 
 
 @_tracer.guarded

@@ -157,4 +157,5 @@ def _note_end(span: "Any", end_time: object = None) -> None:
     if not hasattr(span, _ENDED):  # end() may be called twice
         setattr(span, _ENDED, True)
         span_id = span.get_span_context().span_id
-        finish(getattr(span, _RECORD, None), span_id, None, _endpoint_of(span))
+        duration_ns = int((span.end_time or 0) - (span.start_time or 0))
+        finish(getattr(span, _RECORD, None), span_id, None, _endpoint_of(span), duration_ns)

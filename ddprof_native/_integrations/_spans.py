@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 _MAX_LAYERS = 8
 
 
-def finish(record: Span | None, span_id: int, type: str | None, endpoint: str | None) -> None:
+def finish(
+    record: Span | None, span_id: int, type: str | None, endpoint: str | None, duration_ns: int
+) -> None:
     """Records that a span has ended. Only the local root of a request has an `endpoint`."""
     if record is not None:
         record.describe(type, endpoint)
         record.finish()
     if endpoint:
-        _native.count_request(span_id, endpoint)
+        _native.count_request(record, span_id, endpoint, duration_ns)
 
 
 def _is_same(known: Span | None, span: Span | None) -> bool:

@@ -8,7 +8,7 @@ enum {
 
 static _Atomic uint64_t *slot_of(const ring *r, uint64_t number)
 {
-    return &r->words[number % RING_RECORDS * (1 + (r->record_bytes / WORD))];
+    return &r->words[(number & (r->records - 1)) * (1 + (r->record_bytes / WORD))];
 }
 
 void ring_add(ring *r, const void *record, size_t used_bytes)
@@ -27,9 +27,9 @@ void ring_add(ring *r, const void *record, size_t used_bytes)
 bool ring_read(const ring *r, uint64_t *cursor, void *out, uint64_t *lost)
 {
     for (uint64_t end; *cursor < (end = r->written);) {
-        if (end - *cursor >= RING_RECORDS) {
-            *lost += end - *cursor - (RING_RECORDS / 2);
-            *cursor = end - (RING_RECORDS / 2);
+        if (end - *cursor >= r->records) {
+            *lost += end - *cursor - (r->records / 2);
+            *cursor = end - (r->records / 2);
         }
         uint64_t number = *cursor + 1;
         const _Atomic uint64_t *slot = slot_of(r, number);

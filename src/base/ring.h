@@ -3,7 +3,7 @@
  * Ownership: a ring and its words are static, and start as zeros. Each reader has its own cursor.
  * Threads:   any number write and read, and nobody waits.
  * Fork:      a child's readers start at the end of the ring.
- * Limits:    a reader that falls RING_RECORDS behind loses the oldest, and counts them.
+ * Limits:    a reader that falls a whole ring behind loses the oldest, and counts them.
  */
 #pragma once
 
@@ -12,15 +12,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum {
-    RING_RECORDS = 4096
-};
-
 /* Each record follows its number, which counts from 1, and is 0 while it is being written. */
-#define RING_WORDS(type) (RING_RECORDS * (1 + (sizeof(type) / sizeof(uint64_t))))
+#define RING_WORDS(type, records) ((records) * (1 + (sizeof(type) / sizeof(uint64_t))))
 
 typedef struct {
     _Atomic uint64_t *words; /* RING_WORDS() of them */
+    size_t records;          /* a power of two */
     size_t record_bytes;     /* a multiple of 8 */
     _Atomic uint64_t written;
 } ring;

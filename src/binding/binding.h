@@ -15,6 +15,7 @@ extern PyTypeObject JobType;
 extern PyTypeObject CallerHookType;
 extern PyTypeObject CallerType;
 extern PyTypeObject SpanType;
+extern PyTypeObject RequestType;
 extern PyTypeObject LabelsType;
 extern PyTypeObject ScopeType;
 
@@ -68,6 +69,25 @@ void context_variable_announce(int variable, PyTypeObject *type, size_t offset);
 PyObject *scope_of_span(PyObject *span);
 PyObject *scope_of_labels(PyObject *changes);
 PyObject *labels_changed_by(PyObject *changes);
+
+/* Neither sets the variable. Both return NULL, with no exception, when out of memory. A resumed
+ * request is another process's: it labels samples here, and is counted there. */
+PyObject *request_begin(void);
+PyObject *request_resume(uint64_t id, text endpoint);
+
+/* None of these raises. A request that has no name at its end is not counted. */
+void request_set_endpoint(PyObject *request, text name); /* as endpoint_number() takes it */
+void request_stop_clock(PyObject *request); /* the response is out, but work for it goes on */
+void request_end(PyObject *request);        /* may be repeated; freeing it ends it too */
+PyObject *current_request(void);            /* NULL or a new reference; it has not ended */
+const request_record *request_record_of(PyObject *request);
+
+/* Between span.c and request.c. A request takes one root span, which must then leave it, once.
+ * `name` is a str, or NULL to keep the framework's. */
+bool request_join_span(PyObject *request);
+void request_leave_span(PyObject *request, uint64_t root_span_id, PyObject *name);
+void current_root_span_join(PyObject *request);
+PyObject *span_take_request(PyObject *span); /* accepts None; NULL or a new reference */
 
 /* NULL, with no exception, when out of memory. */
 PyObject *job_new(PyObject *callable, bool borrows_thread);

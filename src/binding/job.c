@@ -1,5 +1,5 @@
 /* job.c: wraps a callable that is submitted to a pool, and carries the submitter's task, stack,
- * span and labels to the worker. If anything in here fails, the callable still runs. */
+ * span, labels and request to the worker. If anything in here fails, the callable still runs. */
 #include "binding/binding.h"
 
 #include "base/hash.h"

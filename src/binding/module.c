@@ -183,15 +183,17 @@ static int add_sample_types(PyObject *module)
 
 static int fill_module(PyObject *module)
 {
-    PyTypeObject *types[] = {&RecorderType, &SubmitHookType, &JobType,    &CallerHookType,
-                             &CallerType,   &SpanType,       &LabelsType, &ScopeType};
+    PyTypeObject *types[] = {&RecorderType,   &SubmitHookType, &JobType,
+                             &CallerHookType, &CallerType,     &SpanType,
+                             &LabelsType,     &ScopeType,      &RequestType};
     for (size_t i = 0; i < sizeof types / sizeof(PyTypeObject *); i++) {
         if (PyModule_AddType(module, types[i]) < 0) {
             return -1;
         }
     }
     if (add_sample_types(module) < 0 || !context_variables_create() ||
-        PyModule_AddObjectRef(module, "SPAN", context_variables[SPAN_VARIABLE]) < 0) {
+        PyModule_AddObjectRef(module, "SPAN", context_variables[SPAN_VARIABLE]) < 0 ||
+        PyModule_AddObjectRef(module, "REQUEST", context_variables[REQUEST_VARIABLE]) < 0) {
         return -1;
     }
     return PyModule_AddObjectRef(module, "NEEDS_GC_CALLBACK",

@@ -14,7 +14,7 @@ typedef struct {
 bool context_variables_create(void)
 {
     static const char *const names[] = {"ddprof_native.span", "ddprof_native.labels",
-                                        "ddprof_native.caller"};
+                                        "ddprof_native.request", "ddprof_native.caller"};
     for (int i = 0; i < ALL_CONTEXT_VARIABLES; i++) {
         if (context_variables[i] == NULL) {
             context_variables[i] = PyContextVar_New(names[i], Py_None);

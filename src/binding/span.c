@@ -1,17 +1,18 @@
 /* span.c: set_trace_context(), and the object that holds a span's ids for the sampler. */
 #include "binding/binding.h"
 
-#include "context/ended_requests.h"
 #include "interp/objects.h"
 #include "os/memory_order.h"
 
 #include <structmember.h>
 
-/* It refers only to other spans and to strings, so it can be in no cycle. */
+/* It refers only to other spans, to strings and to a request, so it can be in no cycle. */
 typedef struct {
     PyObject_HEAD
     span_record record;
     int ancestors;
+    _Atomic bool was_offered;    /* a request; only a root is, and only one */
+    _Atomic(PyObject *) request; /* the one that it has joined, until it leaves */
 } Span;
 
 static void register_slot(void)
@@ -73,6 +74,8 @@ static Span *span_new(PyObject *trace_id, PyObject *span_id, PyObject *root_span
         span->record = (span_record){
             .trace_id = {trace[0], trace[1]}, .span_id = id[1], .root_span_id = root[1]};
         span->ancestors = 0;
+        span->was_offered = false;
+        span->request = NULL;
         order_stores(); /* or a sampler could find the span, but with the ids of an earlier one */
     }
     return span;
@@ -156,9 +159,49 @@ static void replace_string(span_name *name, PyObject *string)
     Py_XDECREF((PyObject *)atomic_exchange(&name->string, (uintptr_t)kept));
 }
 
+static bool wants_request(const Span *root)
+{
+    return !root->was_offered && root->record.endpoint.string != 0 && !root->record.has_ended;
+}
+
+static void join(Span *root, PyObject *request)
+{
+    if (!atomic_exchange(&root->was_offered, true) && request_join_span(request)) {
+        root->request = Py_NewRef(request);
+    }
+}
+
+void current_root_span_join(PyObject *request)
+{
+    PyObject *value = NULL;
+    PyContextVar_Get(context_variables[SPAN_VARIABLE], NULL, &value);
+    Span *span = value != NULL && Py_IS_TYPE(value, &SpanType) ? (Span *)value : NULL;
+    Span *root = span != NULL && span->record.root != 0 ? (Span *)span->record.root : span;
+    if (root != NULL && wants_request(root) && root->record.generation == hook_generation()) {
+        join(root, request);
+    }
+    Py_XDECREF(value);
+}
+
+PyObject *span_take_request(PyObject *span)
+{
+    return Py_IS_TYPE(span, &SpanType) ? atomic_exchange(&((Span *)span)->request, NULL) : NULL;
+}
+
+/* For a span that ends with no name, or unseen. */
+static void leave_request(PyObject *self)
+{
+    PyObject *request = span_take_request(self);
+    if (request != NULL) {
+        request_leave_span(request, 0, NULL);
+        Py_DECREF(request);
+    }
+}
+
 static void span_dealloc(PyObject *self)
 {
     span_record *record = &((Span *)self)->record;
+    leave_request(self);
     /* A sampler can still read a freed span, and must not follow it to whatever text comes next. */
     replace_string(&record->type, Py_None);
     replace_string(&record->endpoint, Py_None);
@@ -176,26 +219,20 @@ static PyObject *span_describe(PyObject *self, PyObject *args)
     }
     replace_string(&((Span *)self)->record.type, type);
     replace_string(&((Span *)self)->record.endpoint, endpoint);
+    PyObject *request = wants_request((Span *)self) ? current_request() : NULL;
+    if (request != NULL) {
+        join((Span *)self, request);
+        Py_DECREF(request);
+    }
     Py_RETURN_NONE;
 }
 
 static PyObject *span_finish(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     span_end(&((Span *)self)->record);
-    Py_RETURN_NONE;
-}
-
-PyObject *count_request(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    unsigned long long root_span_id;
-    PyObject *endpoint;
-    if (!PyArg_ParseTuple(args, "KU", &root_span_id, &endpoint)) {
-        return NULL;
+    if (((Span *)self)->record.endpoint.string == 0) { /* otherwise count_request() follows */
+        leave_request(self);
     }
-    ended_request request;
-    request.root_span_id = root_span_id;
-    request.endpoint_size = string_to_utf8(endpoint, request.endpoint, sizeof request.endpoint);
-    ended_requests_add(&request);
     Py_RETURN_NONE;
 }
 

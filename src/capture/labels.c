@@ -57,19 +57,46 @@ void labels_set_origin(thread_labels *thread, const origin *from)
     }
 }
 
-static labels_id with_span(window *win, labels_id labels, const request_context *request)
+static void add_span(label_list *list, window *win, const request_context *request,
+                     char trace_id[PACKED_TRACE_ID_BYTES])
+{
+    add_number(list, TEXT(LABEL_SPAN_ID), request->span_id);
+    add_string(list, TEXT(LABEL_TRACE_ID), trace_id_pack(request->trace_id, trace_id));
+    add_string(list, TEXT(LABEL_TRACE_TYPE), name_text(&request->type));
+    if (request->root_span_id != 0) {
+        add_number(list, TEXT(LABEL_ROOT_SPAN), request->root_span_id);
+    }
+    if (request->endpoint.size > 0) {
+        window_name_endpoint(win, OWNER_ROOT_SPAN, request->root_span_id,
+                             name_text(&request->endpoint));
+    }
+}
+
+static bool has_own_request_id(text pairs)
+{
+    text key;
+    text value;
+    while (string_list_take_pair(&pairs, &key, &value)) {
+        if (text_equal(key, TEXT(LABEL_REQUEST_ID))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The ids of the span and the request share a set, as together they decide the endpoint. */
+static labels_id with_ids(window *win, labels_id labels, const request_context *request)
 {
     char trace_id[PACKED_TRACE_ID_BYTES];
     label_list list;
     list.count = 0;
-    add_number(&list, TEXT(LABEL_SPAN_ID), request->span_id);
-    add_string(&list, TEXT(LABEL_TRACE_ID), trace_id_pack(request->trace_id, trace_id));
-    add_string(&list, TEXT(LABEL_TRACE_TYPE), name_text(&request->type));
-    if (request->root_span_id != 0) {
-        add_number(&list, TEXT(LABEL_ROOT_SPAN), request->root_span_id);
+    if (request->span != 0) {
+        add_span(&list, win, request, trace_id);
     }
-    if (request->endpoint.size > 0) {
-        window_name_endpoint(win, request->root_span_id, name_text(&request->endpoint), false);
+    if (request->request != 0 && !has_own_request_id(request->labels)) {
+        add_number(&list, TEXT(LABEL_REQUEST_ID), request->request_id);
+        window_name_endpoint(win, OWNER_REQUEST, request->request_id,
+                             endpoint_name(request->request_endpoint));
     }
     return window_labels(win, labels, list.labels, list.count);
 }
@@ -106,7 +133,7 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
     add_user_labels(&list, request->labels);
     labels_id first = state != STATE_LEFT_OUT ? labels_of_thread(win, thread, state) : LABELS_NONE;
     labels_id labels = window_labels(win, first, list.labels, list.count);
-    return request->span != 0 ? with_span(win, labels, request) : labels;
+    return with_ids(win, labels, request);
 }
 
 labels_id labels_with_stall(window *win, labels_id labels, int64_t number)

@@ -2,8 +2,12 @@
 
 #include "base/ring.h"
 
-static _Atomic uint64_t words[RING_WORDS(ended_job)];
-static ring jobs = {.words = words, .record_bytes = sizeof(ended_job)};
+enum {
+    RECORDS = 1 << 12
+};
+
+static _Atomic uint64_t words[RING_WORDS(ended_job, RECORDS)];
+static ring jobs = {.words = words, .records = RECORDS, .record_bytes = sizeof(ended_job)};
 
 void ended_jobs_add(const ended_job *job)
 {

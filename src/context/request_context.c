@@ -1,11 +1,12 @@
 #include "context/request_context.h"
 
 #include "base/hash.h"
-#include "context/ended_requests.h"
+#include "base/unique_bits.h"
 #include "interp/contexts.h"
 
 enum {
     AHEAD_BYTES = 256,
+    FIRST_ID_BITS = 52,
     MAX_LABELS_BYTES = MAX_USER_LABELS * (LABEL_KEY_BYTES + LABEL_VALUE_BYTES + 2),
 };
 
@@ -13,6 +14,8 @@ static _Atomic(const context_slot *) announced[ALL_CONTEXT_VARIABLES];
 static _Atomic uint32_t generation = 1;
 static _Atomic uint64_t version;
 static _Atomic uint64_t runtime_id[2];
+static _Atomic uint64_t last_request_id;
+static _Atomic uint32_t forks;
 
 void context_announce(int variable, context_slot slot)
 {
@@ -49,6 +52,37 @@ void caller_return(caller_record *caller)
     version++;
 }
 
+void request_record_end(request_record *request)
+{
+    request->has_ended = true;
+    version++;
+}
+
+uint64_t request_next_id(void)
+{
+    if (last_request_id == 0) {
+        atomic_compare_exchange_strong(&last_request_id, &(uint64_t){0},
+                                       (unique_bits() >> (64 - FIRST_ID_BITS)) | 1);
+    }
+    return ++last_request_id;
+}
+
+uint32_t request_forks(void)
+{
+    return forks;
+}
+
+bool request_is_open(const request_record *request)
+{
+    return !request->has_ended && request->forks == forks;
+}
+
+void requests_forget(void)
+{
+    last_request_id = 0;
+    forks++;
+}
+
 uint64_t spans_version(void)
 {
     return version;
@@ -82,6 +116,13 @@ bool span_has_ended(snapshot *snap, uintptr_t span)
 {
     const span_record *copy = copy_record(snap, announced[SPAN_VARIABLE], span, sizeof *copy);
     return copy != NULL && !is_active(copy);
+}
+
+bool request_has_ended(snapshot *snap, uintptr_t request)
+{
+    const request_record *copy =
+        copy_record(snap, announced[REQUEST_VARIABLE], request, sizeof *copy);
+    return copy != NULL && !request_is_open(copy);
 }
 
 static void read_name(snapshot *snap, const span_name *name, short_name *out)
@@ -133,6 +174,20 @@ static text read_labels(snapshot *snap, const context_slot *slot, uintptr_t addr
     return is_whole ? (text){labels->pairs, size} : TEXT("");
 }
 
+static void read_request(snapshot *snap, const context_slot *slot, uintptr_t address,
+                         bool only_if_open, request_context *out)
+{
+    const request_record *request = copy_record(snap, slot, address, sizeof *request);
+    if (request != NULL && request->id != 0 && (!only_if_open || request_is_open(request))) {
+        out->request = address;
+        out->request_id = request->id;
+        out->request_endpoint = request->endpoint;
+        /* A torn copy may hold any start, and a signed sum must not overflow. */
+        out->slow_at_ns = (int64_t)((uint64_t)request->start_ns +
+                                    (uint64_t)endpoint_slow_after_ns(out->request_endpoint));
+    }
+}
+
 static const origin *read_caller(snapshot *snap, const context_slot *slot, uintptr_t address)
 {
     const caller_record *caller = copy_record(snap, slot, address, sizeof *caller);
@@ -143,7 +198,10 @@ static const origin *read_caller(snapshot *snap, const context_slot *slot, uintp
 
 static void clear(request_context *out)
 {
-    out->span = 0;
+    out->span = out->request = 0;
+    out->request_id = 0;
+    out->request_endpoint = ENDPOINT_NONE;
+    out->slow_at_ns = 0;
     out->type.size = out->endpoint.size = 0;
     out->labels = TEXT("");
     out->caller = NULL;
@@ -153,6 +211,7 @@ void request_context_read(snapshot *snap, uintptr_t context, request_context *ou
 {
     const context_slot *spans = announced[SPAN_VARIABLE];
     const context_slot *labels = announced[LABELS_VARIABLE];
+    const context_slot *requests = announced[REQUEST_VARIABLE];
     const context_slot *callers = announced[CALLER_VARIABLE];
     clear(out);
     if (spans != NULL) {
@@ -160,6 +219,9 @@ void request_context_read(snapshot *snap, uintptr_t context, request_context *ou
     }
     if (labels != NULL) {
         out->labels = read_labels(snap, labels, context_value(snap, context, labels->variable));
+    }
+    if (requests != NULL) {
+        read_request(snap, requests, context_value(snap, context, requests->variable), true, out);
     }
     if (callers != NULL) {
         out->caller = read_caller(snap, callers, context_value(snap, context, callers->variable));
@@ -189,11 +251,15 @@ request_handle request_handle_of(const uintptr_t values[CONTEXT_VARIABLES],
     const labels_record *labels =
         record_in(LABELS_VARIABLE, values[LABELS_VARIABLE], types[LABELS_VARIABLE]);
     bool has_labels = labels != NULL && labels->size > 0;
+    const request_record *request =
+        record_in(REQUEST_VARIABLE, values[REQUEST_VARIABLE], types[REQUEST_VARIABLE]);
+    bool has_request = request != NULL && request_is_open(request);
     return (request_handle){
         .objects = {[SPAN_VARIABLE] = span != NULL ? address : 0,
-                    [LABELS_VARIABLE] = has_labels ? values[LABELS_VARIABLE] : 0},
+                    [LABELS_VARIABLE] = has_labels ? values[LABELS_VARIABLE] : 0,
+                    [REQUEST_VARIABLE] = has_request ? values[REQUEST_VARIABLE] : 0},
         .hash = (span != NULL ? hash_of_ids(span->trace_id, span->span_id) : 0) ^
-                (has_labels ? labels->hash : 0),
+                (has_labels ? labels->hash : 0) ^ (has_request ? hash_mix(0, request->id) : 0),
     };
 }
 
@@ -201,6 +267,7 @@ void request_handle_read(snapshot *snap, const request_handle *handle, request_c
 {
     uintptr_t span = handle->objects[SPAN_VARIABLE];
     uintptr_t labels = handle->objects[LABELS_VARIABLE];
+    uintptr_t request = handle->objects[REQUEST_VARIABLE];
     uint64_t hash = 0;
     clear(out);
     if (span != 0) {
@@ -211,6 +278,10 @@ void request_handle_read(snapshot *snap, const request_handle *handle, request_c
     if (labels != 0) {
         out->labels = read_labels(snap, announced[LABELS_VARIABLE], labels);
         hash ^= hash_bytes(out->labels.bytes, out->labels.size);
+    }
+    if (request != 0) {
+        read_request(snap, announced[REQUEST_VARIABLE], request, false, out);
+        hash ^= hash_mix(0, out->request_id);
     }
     if (hash != handle->hash) {
         clear(out);

@@ -15,19 +15,21 @@
 #define LABEL_TRACE_ID "trace id"
 #define LABEL_TRACE_TYPE "trace type"
 #define LABEL_ENDPOINT "trace endpoint"
+#define LABEL_REQUEST_ID "request id"
 #define LABEL_LOOP_STALL "loop stall"
+#define LABEL_LOOP_WAIT "loop wait"
 #define LABEL_END_TIMESTAMP "end_timestamp_ns"
 #define LABEL_OVERFLOW "overflow"
 
 /* The application's own, which reports take for the endpoint where no tracer has named one. */
 #define LABEL_OWN_ENDPOINT "endpoint"
 
-/* An application may not use these for its own labels. */
+/* An application may not use these for its own labels. It may have its own `request id`. */
 #define ALL_LABEL_KEYS                                                                             \
     LABEL_THREAD_ID, LABEL_THREAD_NATIVE_ID, LABEL_THREAD_NAME, LABEL_THREAD_STATE,                \
         LABEL_HANDLING_EXCEPTION, LABEL_TASK_ID, LABEL_TASK_NAME, LABEL_ORIGIN_TASK_ID,            \
         LABEL_ORIGIN_TASK_NAME, LABEL_SPAN_ID, LABEL_ROOT_SPAN, LABEL_TRACE_ID, LABEL_TRACE_TYPE,  \
-        LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_END_TIMESTAMP, LABEL_OVERFLOW
+        LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_LOOP_WAIT, LABEL_END_TIMESTAMP, LABEL_OVERFLOW
 
 /* Frames that stand for something other than Python code. */
 #define MARKER_UNREADABLE TEXT("<unreadable>")

@@ -6,7 +6,7 @@
 /* Bits, in the order in which they are given up. */
 typedef enum {
     ROLE_TASK = 1,  /* the id or name of a task or an origin task */
-    ROLE_SPAN = 2,  /* the id of a span or a trace */
+    ROLE_SPAN = 2,  /* the id of a span, a trace or a request */
     ROLE_OTHER = 4, /* the application's own, and a few of ours */
     ROLE_GROUP = 8, /* an endpoint or a loop stall */
     ROLE_THREAD = 16,

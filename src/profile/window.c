@@ -69,6 +69,7 @@ void window_free(window *win)
         intern_table_free(&win->all_tables[i]);
     }
     buffer_free(&win->rows);
+    latencies_free(&win->requests);
     window_merge_free(win->merge);
     private_free(win);
 }
@@ -82,9 +83,11 @@ window *window_copy(const window *win)
     *copy = *win;
     copy->tables = (window_tables){0};
     copy->rows = (buffer){0};
+    copy->requests = (latencies){0};
     copy->merge = win->merge != NULL ? window_merge_copy(win->merge) : NULL;
     bool ok = (copy->merge != NULL || win->merge == NULL) &&
-              buffer_append(&copy->rows, win->rows.bytes, win->rows.size);
+              buffer_append(&copy->rows, win->rows.bytes, win->rows.size) &&
+              latencies_add_all(&copy->requests, &win->requests) == 0;
     for (size_t i = 0; ok && i < WINDOW_TABLES; i++) {
         ok = intern_table_copy(&copy->all_tables[i], &win->all_tables[i]);
     }

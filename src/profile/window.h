@@ -11,6 +11,7 @@
 
 #include "base/intern_table.h"
 #include "base/text.h"
+#include "profile/latencies.h"
 #include "profile/sample_types.h"
 
 #include <stdint.h>
@@ -31,7 +32,8 @@ enum {
 };
 
 /* Bits that may be added to a labels_id, for a sample that is an estimate. They leave out the id
- * and name of its task and of its origin, or the ids of its span and trace. The endpoint stays. */
+ * and name of its task and of its origin, or the ids of its span, trace and request. The endpoint
+ * stays. */
 #define LABELS_WITHOUT_TASK (UINT32_C(1) << 30)
 #define LABELS_WITHOUT_SPAN (UINT32_C(1) << 29)
 
@@ -124,12 +126,22 @@ void window_add(window *win, sample_group group, const sample *s);
 typedef void account_visitor(void *context, account_id account, int64_t *values);
 void window_visit_accounts(window *win, account_visitor *visit, void *context);
 
-/* An endpoint is often known only once its request is over, so it is kept apart from the label
- * sets: every sample with the label `local root span id` gets the last name given here as its
- * `trace endpoint`. With `only_if_named`, a root that has no name yet is left without one. */
-void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named);
-void window_count_requests(window *win, text endpoint, uint64_t count);
-void window_omit_endpoints(window *win); /* from then on, those two do nothing */
+/* Whose id a label holds. If a sample has both, the first gives its endpoint. */
+typedef enum {
+    OWNER_ROOT_SPAN,
+    OWNER_REQUEST,
+    ENDPOINT_OWNERS,
+} endpoint_owner;
+
+/* An endpoint is often known only late in its request, so it is kept apart from the label sets:
+ * every sample with the label `local root span id` or `request id` gets the last name given for
+ * that id as its `trace endpoint`. Call _name() before adding such a set, with an empty name if
+ * there is none yet. _finish() gives the last name, and costs no room if the window has no such
+ * set. */
+void window_name_endpoint(window *win, endpoint_owner kind, uint64_t id, text name);
+void window_finish_endpoint(window *win, endpoint_owner kind, uint64_t id, text name);
+void window_count_request(window *win, text endpoint, measured_request request);
+void window_omit_endpoints(window *win); /* from then on, those three do nothing */
 
 void window_close(window *win, const window_summary *summary);
 window_losses window_lost(const window *win);

@@ -1,8 +1,19 @@
-/* window_endpoints.c: the endpoint of each request in a window, and the count for each endpoint. */
+/* window_endpoints.c: the endpoint of each request in a window, and the requests of each endpoint.
+ */
 #include "profile/keys.h"
 #include "profile/window_layout.h"
 
-static const intern_cap ENDPOINTS_CAP = {1024, 128 << 10};
+static const intern_cap LONG_REQUESTS_CAP = {1024, UINT32_MAX};
+
+typedef struct {
+    uint64_t kind;
+    uint64_t id;
+} owner_key;
+
+static text label_of(endpoint_owner kind)
+{
+    return kind == OWNER_ROOT_SPAN ? TEXT(LABEL_ROOT_SPAN) : TEXT(LABEL_REQUEST_ID);
+}
 
 static string_id add_label_string(window *win, text string)
 {
@@ -11,50 +22,128 @@ static string_id add_label_string(window *win, text string)
     return id != INTERN_FULL ? id : 0;
 }
 
-static void name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
+/* NULL if the window has no sample of it. */
+static owned_endpoint *find(const window *win, endpoint_owner kind, uint64_t id)
 {
-    if (win->omits_endpoints || (only_if_named && window_endpoint_of(win, root_span_id) == 0)) {
-        return;
+    uint32_t at = intern_table_find(&win->tables.owners, &(owner_key){kind, id}, sizeof(owner_key));
+    if (at != INTERN_FULL) {
+        return &BUFFER_ITEMS(win->tables.owners.values, owned_endpoint)[at];
     }
-    if (win->root_key == 0) {
+    return id != 0 && id == win->unlisted[kind].id ? (owned_endpoint *)&win->unlisted[kind].endpoint
+                                                   : NULL;
+}
+
+static owned_endpoint *find_or_add(window *win, endpoint_owner kind, uint64_t id)
+{
+    if (win->owner_keys[kind] == 0) {
         win->endpoint_key = add_label_string(win, TEXT(LABEL_ENDPOINT));
-        win->root_key = win->endpoint_key != 0 ? add_label_string(win, TEXT(LABEL_ROOT_SPAN)) : 0;
+        win->owner_keys[kind] = win->endpoint_key != 0 ? add_label_string(win, label_of(kind)) : 0;
     }
-    string_id *endpoint = intern_table_value(&win->tables.roots, &root_span_id, sizeof root_span_id,
-                                             sizeof *endpoint, win->caps.label_sets);
+    owned_endpoint *endpoint =
+        intern_table_value(&win->tables.owners, &(owner_key){kind, id}, sizeof(owner_key),
+                           sizeof *endpoint, win->caps.label_sets);
     if (endpoint == NULL) {
-        win->unlisted_root.root_span_id = root_span_id;
-        endpoint = &win->unlisted_root.endpoint;
+        win->unlisted[kind].id = id;
+        endpoint = &win->unlisted[kind].endpoint;
+        *endpoint = (owned_endpoint){0};
     }
-    *endpoint = add_label_string(win, name);
-    win->losses.labels += *endpoint == 0 || win->root_key == 0;
+    return endpoint;
 }
 
-void window_name_endpoint(window *win, uint64_t root_span_id, text name, bool only_if_named)
+static void set_name(window *win, endpoint_owner kind, owned_endpoint *endpoint, text name)
 {
-    name_endpoint(win, root_span_id, name, only_if_named);
-    for (size_t i = 0; i < window_unmerged_parts(win); i++) {
-        name_endpoint(window_source_at(win, i), root_span_id, name, true);
+    if (name.size > 0) {
+        endpoint->name = add_label_string(win, name);
+        win->losses.labels += endpoint->name == 0 || win->owner_keys[kind] == 0;
     }
 }
 
-string_id window_endpoint_of(const window *win, uint64_t root_span_id)
+void window_name_endpoint(window *win, endpoint_owner kind, uint64_t id, text name)
 {
-    uint32_t id = intern_table_find(&win->tables.roots, &root_span_id, sizeof root_span_id);
-    if (id != INTERN_FULL) {
-        return BUFFER_ITEMS(win->tables.roots.values, string_id)[id];
+    owned_endpoint *endpoint = win->omits_endpoints ? NULL : find_or_add(win, kind, id);
+    if (endpoint != NULL && !endpoint->is_final) {
+        set_name(win, kind, endpoint, name);
     }
-    return root_span_id == win->unlisted_root.root_span_id ? win->unlisted_root.endpoint : 0;
 }
 
-void window_count_requests(window *win, text endpoint, uint64_t count)
+void window_finish_endpoint(window *win, endpoint_owner kind, uint64_t id, text name)
 {
-    if (win->omits_endpoints) {
-        return;
+    for (size_t i = 0; id != 0 && i <= window_unmerged_parts(win); i++) {
+        window *part = i == 0 ? win : window_source_at(win, i - 1);
+        owned_endpoint *endpoint = find(part, kind, id);
+        if (endpoint != NULL) {
+            set_name(part, kind, endpoint, name);
+            endpoint->is_final = true;
+        }
     }
-    uint64_t *requests = intern_table_value(&win->tables.endpoints, endpoint.bytes, endpoint.size,
-                                            sizeof *requests, ENDPOINTS_CAP);
-    *(requests != NULL ? requests : &win->losses.labels) += count;
+}
+
+/* The id in a label of that kind, or 0. */
+static uint64_t owner_in(const window *win, endpoint_owner kind, const stored_label *labels,
+                         size_t count)
+{
+    for (size_t i = 0; win->owner_keys[kind] != 0 && i < count; i++) {
+        if (labels[i].key == win->owner_keys[kind]) {
+            return (uint64_t)labels[i].number;
+        }
+    }
+    return 0;
+}
+
+string_id window_endpoint_of(const window *win, const stored_label *labels, size_t count)
+{
+    for (endpoint_owner kind = 0; kind < ENDPOINT_OWNERS; kind++) {
+        uint64_t id = owner_in(win, kind, labels, count);
+        const owned_endpoint *endpoint = id != 0 ? find(win, kind, id) : NULL;
+        if (endpoint != NULL && endpoint->name != 0) {
+            return endpoint->name;
+        }
+    }
+    return 0;
+}
+
+string_id window_endpoint_of_given(const window *win, const label *labels, size_t count)
+{
+    stored_label owners[ENDPOINT_OWNERS] = {0};
+    for (endpoint_owner kind = 0; kind < ENDPOINT_OWNERS; kind++) {
+        for (size_t i = 0; win->owner_keys[kind] != 0 && i < count; i++) {
+            if (text_equal(labels[i].key, label_of(kind))) {
+                owners[kind] = (stored_label){win->owner_keys[kind], 0, labels[i].number};
+            }
+        }
+    }
+    return window_endpoint_of(win, owners, ENDPOINT_OWNERS);
+}
+
+void window_import_endpoints(window *to, const window *from, labels_id set)
+{
+    stored_label labels[MAX_STORED_LABELS];
+    size_t count = from->endpoint_key != 0 ? window_labels_at(from, set, labels) : 0;
+    for (endpoint_owner kind = 0; kind < ENDPOINT_OWNERS; kind++) {
+        uint64_t id = owner_in(from, kind, labels, count);
+        const owned_endpoint *theirs = id != 0 ? find(from, kind, id) : NULL;
+        const owned_endpoint *ours = theirs != NULL ? find(to, kind, id) : NULL;
+        if (theirs != NULL && (ours == NULL || ours->name == 0)) {
+            window_name_endpoint(to, kind, id,
+                                 window_string_at(from, STRINGS_OF_LABELS, theirs->name));
+        }
+    }
+}
+
+bool window_keeps_request(window *whole, const window *part, uint64_t id, text endpoint)
+{
+    const owned_endpoint *known = find(part, OWNER_REQUEST, id);
+    /* Parts wait before they are merged, so a request that is still open may well prove slow. */
+    intern_cap room = known != NULL && !known->is_final ? LONG_REQUESTS_CAP : (intern_cap){0, 0};
+    return latencies_lists(&whole->requests, endpoint, id) ||
+           intern_table_add(&whole->tables.long_requests, &id, sizeof id, room) != INTERN_FULL;
+}
+
+void window_count_request(window *win, text endpoint, measured_request request)
+{
+    if (!win->omits_endpoints) {
+        win->losses.labels += latencies_add(&win->requests, endpoint, request);
+    }
 }
 
 void window_omit_endpoints(window *win)
@@ -62,15 +151,7 @@ void window_omit_endpoints(window *win)
     win->omits_endpoints = true;
 }
 
-uint32_t window_endpoint_count(const window *win)
+const latencies *window_requests(const window *win)
 {
-    return win->tables.endpoints.count;
-}
-
-text window_endpoint_at(const window *win, uint32_t index, uint64_t *requests)
-{
-    text name;
-    name.bytes = intern_table_key(&win->tables.endpoints, index, &name.size);
-    *requests = BUFFER_ITEMS(win->tables.endpoints.values, uint64_t)[index];
-    return name;
+    return &win->requests;
 }

@@ -59,24 +59,10 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
     return window_labels(to, parent, labels, count);
 }
 
-/* Comes before the sets, as one that has no room for its span takes the name instead. */
-static void import_endpoint(window *to, const window *from, labels_id id)
-{
-    stored_label labels[MAX_STORED_LABELS];
-    size_t count = from->root_key != 0 ? window_labels_at(from, id & ~LABELS_FLAGS, labels) : 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t root = (uint64_t)labels[i].number;
-        string_id name = labels[i].key == from->root_key ? window_endpoint_of(from, root) : 0;
-        if (name != 0 && window_endpoint_of(to, root) == 0) {
-            window_name_endpoint(to, root, window_string_at(from, STRINGS_OF_LABELS, name), false);
-        }
-    }
-}
-
 labels_id window_import_labels(window_importer *importer, window *to, const window *from,
                                labels_id id)
 {
-    import_endpoint(to, from, id);
+    window_import_endpoints(to, from, id & ~LABELS_FLAGS);
     labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
     size_t count = 0;
     labels_id imported = LABELS_NONE;
@@ -98,7 +84,7 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
 
 labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent)
 {
-    import_endpoint(to, from, id);
+    window_import_endpoints(to, from, id & ~LABELS_FLAGS);
     labels_id sets[MAX_LABELS]; /* innermost first */
     size_t count = 0;
     for (labels_id set = id & ~LABELS_FLAGS; set != LABELS_NONE;

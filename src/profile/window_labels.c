@@ -124,15 +124,10 @@ static labels_id refit(window *win, labels_id id, const label *more, size_t coun
 {
     stored_label stored[MAX_STORED_LABELS];
     label_mix mix = {stored, window_labels_at(win, id & ~LABELS_LOSSES, stored), more, count};
-    /* Without the root span's id, its endpoint has to be a label like any other. */
-    for (size_t i = 0; i < count && win->root_key != 0; i++) {
-        string_id endpoint = text_equal(more[i].key, TEXT(LABEL_ROOT_SPAN))
-                                 ? window_endpoint_of(win, (uint64_t)more[i].number)
-                                 : 0;
-        if (endpoint != 0) {
-            stored[mix.stored_count++] = (stored_label){win->endpoint_key, endpoint, 0};
-            break;
-        }
+    /* Without its owner's id, an endpoint has to be a label like any other. */
+    string_id endpoint = window_endpoint_of_given(win, more, count);
+    if (endpoint != 0) {
+        stored[mix.stored_count++] = (stored_label){win->endpoint_key, endpoint, 0};
     }
     return window_fit_labels(win, &mix, most) | (id & LABELS_FLAGS);
 }

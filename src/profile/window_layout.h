@@ -42,13 +42,18 @@ typedef struct {
 } remainder_sum;
 
 typedef struct {
+    string_id name; /* 0 until it is known */
+    bool is_final;  /* its owner has ended */
+} owned_endpoint;
+
+typedef struct {
     intern_table strings[STRING_POOLS];
     intern_table frames;              /* stored_frame */
     intern_table stacks;              /* frame_id[] */
     intern_table label_sets;          /* set_header, then stored_label[] */
     intern_table sums[SAMPLE_GROUPS]; /* from sum_key to sum */
-    intern_table roots;               /* from a root span's id to its endpoint's string_id */
-    intern_table endpoints;           /* from a name to a uint64_t count of requests */
+    intern_table owners;              /* from a root span or a request to an owned_endpoint */
+    intern_table long_requests; /* the ids of those that were still open when they were merged */
 } window_tables;
 
 enum {
@@ -65,13 +70,14 @@ struct window {
     };
     buffer rows; /* sample[] */
     remainder_sum remainders[SAMPLE_GROUPS];
-    string_id root_key; /* both 0 until an endpoint is named */
-    string_id endpoint_key;
+    latencies requests;
+    string_id endpoint_key; /* these are 0 until they are needed */
+    string_id owner_keys[ENDPOINT_OWNERS];
     struct {
-        uint64_t root_span_id;
-        string_id endpoint;
-    } unlisted_root;     /* the last that found `roots` full, for the label set that follows it */
-    window_merge *merge; /* NULL unless it is merged from parts */
+        uint64_t id;
+        owned_endpoint endpoint;
+    } unlisted[ENDPOINT_OWNERS]; /* the last that found `owners` full, for the set that follows */
+    window_merge *merge;         /* NULL unless it is merged from parts */
     window_losses losses;
     window_summary summary;
 };
@@ -109,7 +115,16 @@ static inline const set_header *window_set_at(const window *win, labels_id id, s
     return set;
 }
 
-string_id window_endpoint_of(const window *win, uint64_t root_span_id); /* 0 if it has none */
+/* The endpoint of the root span or the request among these labels, or 0. */
+string_id window_endpoint_of(const window *win, const stored_label *labels, size_t count);
+string_id window_endpoint_of_given(const window *win, const label *labels, size_t count);
+
+/* Call before importing the set, as one that has no room for an id takes the name instead. */
+void window_import_endpoints(window *to, const window *from, labels_id set);
+
+/* Whether the samples that `part` has of this request are to be merged with all their detail. */
+bool window_keeps_request(window *whole, const window *part, uint64_t id, text endpoint);
+
 sample window_sample_at(const window *win, size_t row, sample_group *group);
 
 /* How much of a label set is kept. */

@@ -104,6 +104,7 @@ window *window_new_whole(const window *model)
     if (whole == NULL) {
         return NULL;
     }
+    whole->omits_endpoints = model->omits_endpoints;
     whole->merge = private_calloc(1, sizeof *whole->merge);
     if (whole->merge == NULL) {
         window_free(whole);
@@ -181,11 +182,8 @@ void window_append(window *whole, window *part)
     whole->losses.labels += part->losses.labels;
     whole->losses.identities += part->losses.identities;
     whole->losses.timestamps += part->losses.timestamps;
-    for (uint32_t i = 0; i < window_endpoint_count(part); i++) {
-        uint64_t requests;
-        text endpoint = window_endpoint_at(part, i, &requests);
-        window_count_requests(whole, endpoint, requests);
-    }
+    whole->losses.labels += latencies_add_all(&whole->requests, &part->requests);
+    latencies_free(&part->requests);
 }
 
 /* Moves the samples of the whole into `spare`, an empty window, which is then merged first. */
@@ -194,12 +192,15 @@ static void remake(window *whole, window *spare)
     window full = *whole;
     *whole = *spare;
     whole->merge = full.merge;
+    whole->omits_endpoints = full.omits_endpoints;
     whole->summary = full.summary;
     whole->losses = full.losses;
-    whole->tables.endpoints = full.tables.endpoints;
+    whole->requests = full.requests;
+    whole->tables.long_requests = full.tables.long_requests;
     *spare = full;
     spare->merge = NULL;
-    spare->tables.endpoints = (intern_table){0};
+    spare->requests = (latencies){0};
+    spare->tables.long_requests = (intern_table){0};
 
     window_merge *merge = whole->merge;
     memmove(merge->sources + 1, merge->sources, merge->count++ * sizeof(source));
@@ -233,6 +234,21 @@ static bool make_room(window *whole)
     return false;
 }
 
+static bool is_of_a_slow_request(window *whole, const window *from, const label *labels,
+                                 size_t count)
+{
+    uint64_t id = 0;
+    text endpoint = TEXT("");
+    for (size_t i = 0; i < count; i++) {
+        if (text_equal(labels[i].key, TEXT(LABEL_REQUEST_ID))) {
+            id = (uint64_t)labels[i].number;
+        } else if (text_equal(labels[i].key, TEXT(LABEL_ENDPOINT))) {
+            endpoint = labels[i].string;
+        }
+    }
+    return id != 0 && window_keeps_request(whole, from, id, endpoint);
+}
+
 static merged_set merge_set(window *whole, const window *from, labels_id id)
 {
     stored_label stored[MAX_STORED_LABELS];
@@ -241,7 +257,9 @@ static merged_set merge_set(window *whole, const window *from, labels_id id)
     for (size_t i = 0; i < count; i++) {
         labels[i] = window_label_info(from, stored[i]);
     }
-    merged_set set = {.traits = thinning_filter_labels(&whole->merge->thin, labels, &count),
+    bool is_slow = is_of_a_slow_request(whole, from, labels, count);
+    merged_set set = {.traits =
+                          thinning_filter_labels(&whole->merge->thin, is_slow, labels, &count),
                       .is_known = true};
     set.id =
         window_fit_labels(whole, &(label_mix){.given = labels, .given_count = count}, DETAIL_ALL);

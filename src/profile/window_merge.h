@@ -7,8 +7,8 @@
  * Merging takes tenths of a second, during which the sampler would see no stall. So it is done in
  * steps, and whoever is handed the window takes the steps that are left.
  *
- * Ownership: the whole owns its parts. window_copy(), _free(), _bytes() and _name_endpoint() take
- *            them in. Nothing else may be read of it until it is merged, but for its summary.
+ * Ownership: the whole owns its parts. window_copy(), _free(), _bytes() and _finish_endpoint()
+ *            take them in. Nothing else may be read of it until it is merged, but for its summary.
  * Threads:   one at a time.
  * Fork:      the child abandons it.
  * Limits:    four windows wait to be merged, and a few more while it is being made again.

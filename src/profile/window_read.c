@@ -9,7 +9,7 @@ const window_summary *window_summary_of(const window *win)
 
 static size_t own_bytes(const window *win)
 {
-    size_t bytes = sizeof *win + win->rows.size;
+    size_t bytes = sizeof *win + win->rows.size + latencies_bytes(&win->requests);
     for (size_t i = 0; i < WINDOW_TABLES; i++) {
         bytes += intern_table_bytes(&win->all_tables[i]);
     }
@@ -88,12 +88,9 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
     for (; own > 0; set = window_set_at(win, set->parent, &own)) {
         memcpy(out + set->inherited, set + 1, own * sizeof *out);
     }
-    for (size_t i = 0; i < count && win->root_key != 0; i++) {
-        string_id endpoint =
-            out[i].key == win->root_key ? window_endpoint_of(win, (uint64_t)out[i].number) : 0;
-        if (endpoint != 0) {
-            out[count++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
-        }
+    string_id endpoint = window_endpoint_of(win, out, count);
+    if (endpoint != 0) {
+        out[count++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
     }
     if (id & (LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)) {
         count = leave_out(win, id, out, count);

@@ -72,6 +72,4 @@ size_t window_row_count(const window *win);
 size_t window_time_row_count(const window *win); /* without the other groups' sums */
 sample_row window_row_at(const window *win, size_t index);
 
-/* The endpoints at which requests ended in this window, and how many at each. */
-uint32_t window_endpoint_count(const window *win);
-text window_endpoint_at(const window *win, uint32_t index, uint64_t *requests);
+const latencies *window_requests(const window *win); /* those that ended in it */

@@ -29,6 +29,7 @@ static bool is_unique_key(const thinning *thin, text key)
 
 /* A sample goes with the first of these that it has. A job and its origin task have one hash. */
 enum {
+    BY_REQUEST,
     BY_TRACE,
     BY_ORIGIN,
     BY_TASK,
@@ -40,7 +41,9 @@ static int identifies_by(const thinning *thin, text key)
 {
     switch (label_role_of(key)) {
     case ROLE_SPAN:
-        return text_equal(key, TEXT(LABEL_TRACE_ID)) ? BY_TRACE : BY_OTHER;
+        return text_equal(key, TEXT(LABEL_REQUEST_ID)) ? BY_REQUEST
+               : text_equal(key, TEXT(LABEL_TRACE_ID)) ? BY_TRACE
+                                                       : BY_OTHER;
     case ROLE_TASK:
         return text_equal(key, TEXT(LABEL_TASK_ID)) || text_equal(key, TEXT(LABEL_TASK_NAME))
                    ? BY_TASK
@@ -57,9 +60,10 @@ static int rank_of_identity(uint64_t identity)
     return sieve_rank((uint32_t)(identity >> 32), 1);
 }
 
-set_traits thinning_filter_labels(const thinning *thin, label *labels, size_t *count)
+set_traits thinning_filter_labels(const thinning *thin, bool is_of_slow_request, label *labels,
+                                  size_t *count)
 {
-    set_traits traits = {0};
+    set_traits traits = {.is_of_slow_request = is_of_slow_request};
     int by[MAX_STORED_LABELS];
     int first = BY_NOTHING;
     for (size_t i = 0; i < *count; i++) {
@@ -78,7 +82,8 @@ set_traits thinning_filter_labels(const thinning *thin, label *labels, size_t *c
             identity += hash_mix(hash_text(labels[i].string), (uint64_t)labels[i].number);
         }
     }
-    if (traits.is_stall || sieve_passes(&thin->identities, rank_of_identity(identity))) {
+    if (traits.is_stall || is_of_slow_request ||
+        sieve_passes(&thin->identities, rank_of_identity(identity))) {
         traits.identity = identity | 1;
         return traits;
     }
@@ -104,11 +109,17 @@ static int rank_of_moment(const sample *s, int64_t slice_ns, uint64_t offset)
 
 bool thinning_take_sample(thinning *thin, set_traits traits, const sample *s)
 {
-    if (traits.identity != 0 && !traits.is_stall) {
+    if (traits.identity != 0 && !traits.is_stall && !traits.is_of_slow_request) {
         sieve_keep(&thin->identities, rank_of_identity(traits.identity));
     }
     if (s->end_unix_ns == 0) {
         return false;
+    }
+    /* By its identity, so that a request keeps all of its timestamps for as long as it keeps any.
+     */
+    if (traits.is_of_slow_request && traits.identity != 0 &&
+        sieve_keep(&thin->rows[ROWS_OF_SLOW_REQUESTS], rank_of_identity(traits.identity))) {
+        return true;
     }
     if (traits.is_stall) {
         return sieve_keep(&thin->rows[ROWS_OF_STALLS], rank_of_moment(s, THREAD_SLICE_NS, 0));

@@ -62,6 +62,7 @@ static void in_child(void)
     profiler_threads_in_child();
     curl_guard_in_child();
     running_jobs_forget();
+    requests_forget();
     alloc_hooks_forget();
     cpu_signal_forget();
     termination_forget();

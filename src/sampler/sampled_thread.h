@@ -60,8 +60,10 @@ typedef struct {
     uintptr_t object; /* its threading.Thread, if known */
     object_slot name_slot;
     int64_t named_at_ns;
-    bool has_new_name; /* its next read will take it */
-    uintptr_t span;    /* the one that its open sample is labelled with */
+    bool has_new_name;  /* its next read will take it */
+    uintptr_t span;     /* the one that its open sample is labelled with */
+    uintptr_t request;  /* likewise */
+    int64_t slow_at_ns; /* of that request */
     thread_labels labels;
     stall_detector stall;
     thread_activity activity;

@@ -41,8 +41,8 @@ struct sampler {
     heap_profile *heap;      /* NULL unless memory is sampled */
     uint64_t earlier_losses; /* of closed windows */
     uint64_t job_overflows_at_start;
-    uint64_t requests_read;
-    uint64_t requests_ended; /* when the events were last drained */
+    requests_cursor requests_read;
+    requests_cursor requests_ended; /* when the events were last drained */
     struct {
         moment at;
         int64_t unix_ns;
@@ -106,7 +106,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->timeline = config->timeline;
     s->tick.period_ns = config->period_ns;
     s->job_overflows_at_start = job_overflows;
-    s->requests_read = ended_requests_count();
+    s->requests_read = s->requests_ended = ended_requests_end();
 
     moment start = {.ns = clock_monotonic_ns()};
     s->tick.now = s->tick.previous = s->window_start.at = start;
@@ -166,12 +166,12 @@ static void handle_event(void *context, const event *drained, const window *sour
     }
 }
 
-/* Returns how many of the ended requests have all their events in the window. A request's final
+/* Returns up to where the ended requests have all their events in the window. A request's final
  * endpoint name reaches only the samples that are already there. */
-static uint64_t drain_events(sampler *s, bool closing)
+static requests_cursor drain_events(sampler *s, bool closing)
 {
-    uint64_t earlier = s->requests_ended;
-    s->requests_ended = ended_requests_count();
+    requests_cursor earlier = s->requests_ended;
+    s->requests_ended = ended_requests_end();
     if (s->heap != NULL) {
         alloc_hooks_watch();
     }
@@ -179,16 +179,29 @@ static uint64_t drain_events(sampler *s, bool closing)
     return is_empty ? s->requests_ended : earlier;
 }
 
-static void note_ended_requests(sampler *s, uint64_t until)
+static void finish_endpoints(window *win, const ended_request *ended, text endpoint)
 {
-    ended_request request;
-    while (s->requests_read < until &&
-           ended_requests_read(&s->requests_read, &request, &s->tick.overflowed)) {
-        text endpoint = {request.endpoint, request.endpoint_size};
-        window_name_endpoint(s->tick.win, request.root_span_id, endpoint, true);
-        window_count_requests(s->tick.win, endpoint, 1);
+    window_finish_endpoint(win, OWNER_ROOT_SPAN, ended->root_span_id, endpoint);
+    window_finish_endpoint(win, OWNER_REQUEST, ended->request.id, endpoint);
+}
+
+static void note_ended_requests(sampler *s, requests_cursor until)
+{
+    /* The whole must know the slowest so far, to keep them whole as it merges its parts. */
+    window *counter = s->parts.whole != NULL ? s->parts.whole : s->tick.win;
+    int64_t to_unix_ns = s->tick.unix_offset_ns + s->new_freeze_ns - s->tick.frozen_ns;
+    ended_request ended;
+    while (ended_requests_read(&s->requests_read, until, &ended, &s->tick.overflowed)) {
+        text endpoint = {ended.endpoint, ended.endpoint_size};
+        timed_request request = ended.request;
+        finish_endpoints(s->tick.win, &ended, endpoint);
         if (s->parts.whole != NULL) {
-            window_name_endpoint(s->parts.whole, request.root_span_id, endpoint, true);
+            finish_endpoints(s->parts.whole, &ended, endpoint);
+        }
+        if (request.duration_ns != NOT_COUNTED) {
+            window_count_request(
+                counter, endpoint,
+                (measured_request){request.id, request.start_ns + to_unix_ns, request.duration_ns});
         }
     }
 }
@@ -207,7 +220,8 @@ static void take_tick(sampler *s, bool closing)
     s->reader.asyncio = learnt_asyncio;
 
     cpu_events_update(s->cpu_events, &s->reader.memory, tick->now.ns, tick->period_ns);
-    uint64_t requests_ended = s->events != NULL ? drain_events(s, closing) : UINT64_MAX;
+    requests_cursor requests_ended =
+        s->events != NULL ? drain_events(s, closing) : ended_requests_end();
     recheck_names(&s->rechecks, &s->threads, tick->now.ns);
     recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);

@@ -159,6 +159,8 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
         }
     }
     t->span = capture->request.span;
+    t->request = capture->request.request;
+    t->slow_at_ns = capture->request.slow_at_ns;
     t->may_repeat = capture->stack != NULL;
     switch_sample(t, tick, &step, &seen);
 }
@@ -238,7 +240,7 @@ static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shar
         return false;
     }
     t->activity.state = STATE_RUNNING;
-    t->activity.place = t->span = 0;
+    t->activity.place = t->span = t->request = 0;
     t->must_read = true;
     loop_step step = t->stall.step;
     switch_sample(t, tick, &step,

@@ -64,6 +64,13 @@ void recheck_names(thread_rechecks *state, thread_table *table, int64_t now_ns)
     }
 }
 
+/* It asks for both, so that one fetch brings them. */
+static bool has_outlived_its_labels(snapshot *snap, const sampled_thread *t)
+{
+    bool has_outlived_span = t->span != 0 && span_has_ended(snap, t->span);
+    return (t->request != 0 && request_has_ended(snap, t->request)) || has_outlived_span;
+}
+
 void recheck_spans(thread_rechecks *state, thread_table *table, int64_t previous_tick_ns)
 {
     snapshot *snap = table->shared.reader->snap;
@@ -82,14 +89,14 @@ void recheck_spans(thread_rechecks *state, thread_table *table, int64_t previous
     for (size_t i = 0; i < SPAN_BATCH && state->spans_unchecked > 0;
          i++, state->spans_unchecked--) {
         sampled_thread *t = nth_thread(table, state->span_turn++);
-        if (t->span != 0 && t->ran_at_ns < previous_tick_ns) {
-            span_has_ended(snap, t->span);
+        if ((t->span != 0 || t->request != 0) && t->ran_at_ns < previous_tick_ns) {
+            has_outlived_its_labels(snap, t);
             batch[count++] = t;
         }
     }
     snapshot_fetch(snap);
     for (size_t i = 0; i < count; i++) {
-        if (span_has_ended(snap, batch[i]->span)) {
+        if (has_outlived_its_labels(snap, batch[i])) {
             thread_table_read_soon(table, batch[i]);
         }
     }

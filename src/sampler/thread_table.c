@@ -9,9 +9,11 @@
 enum {
     WALKS_PER_TICK = 3, /* of a list that keeps changing */
     ROUNDS_TO_CATCH_UP = 3,
+    MOST_HOT_FOR_REQUESTS = 64,
 };
 
 #define COOLS_AFTER_NS (100 * NS_PER_MS)
+#define SLOW_REQUEST_HOT_NS (10 * NS_PER_S) /* or endless streams would take every place */
 #define LEAST_FOREIGN_CPU_REPORTED_NS (200 * NS_PER_US) /* less is only skew between clocks */
 
 static buffer *list_of(thread_table *table, const sampled_thread *t)
@@ -184,12 +186,20 @@ static bool has_rested(const tick_state *tick, const sampled_thread *t)
            t->ring == 0;
 }
 
+/* A request that has slept long enough to cool is slow, or may yet be. */
+static bool is_in_slow_request(const thread_table *table, const tick_state *tick,
+                               const sampled_thread *t)
+{
+    return t->request != 0 && thread_count(&table->hot) <= MOST_HOT_FOR_REQUESTS &&
+           tick->now.ns + tick->frozen_ns - SLOW_REQUEST_HOT_NS < t->slow_at_ns;
+}
+
 /* The GIL's last holder stays hot, as it can take the GIL again without that counting as a switch.
  */
 static bool may_cool(const thread_table *table, const tick_state *tick, const sampled_thread *t)
 {
     return has_rested(tick, t) && !t->read_has_failed &&
-           t->address != table->shared.gil.last_holder;
+           t->address != table->shared.gil.last_holder && !is_in_slow_request(table, tick, t);
 }
 
 /* The thread may leave its list, and the last one of that list take its slot. */

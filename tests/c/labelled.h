@@ -20,7 +20,7 @@ static inline labels_id with_span(window *win, labels_id parent, int64_t id, con
 {
     char trace[32];
     snprintf(trace, sizeof trace, "trace-%ld", (long)id);
-    window_name_endpoint(win, (uint64_t)id, text_of(endpoint), false);
+    window_name_endpoint(win, OWNER_ROOT_SPAN, (uint64_t)id, text_of(endpoint));
     const label labels[] = {{.key = TEXT(LABEL_SPAN_ID), .number = id},
                             {.key = TEXT(LABEL_TRACE_ID), .string = text_of(trace)},
                             {.key = TEXT(LABEL_ROOT_SPAN), .number = id}};

@@ -1,12 +1,10 @@
-/* What application threads publish about requests, and what a window keeps of it. */
+/* What application threads publish about requests. */
 #include "check.h"
 
 #include "context/ended_requests.h"
 #include "context/job_origin.h"
 #include "context/queued_jobs.h"
 #include "context/running_jobs.h"
-#include "profile/keys.h"
-#include "profile/window_read.h"
 
 #include <pthread.h>
 
@@ -85,14 +83,19 @@ static void test_a_job_that_has_started_is_not_queued_whoever_came_first(void)
 /* Each user reads as well, and must meet only whole requests. */
 static void *write_and_read_requests(void *user)
 {
-    uint64_t cursor = 0;
+    requests_cursor cursor = {0};
     uint64_t lost = 0;
+    uint64_t mark = (uintptr_t)user + 1;
     for (uint64_t i = 0; i < ROUNDS / 4; i++) {
-        ended_request request = {.root_span_id = (uintptr_t)user + 1, .endpoint_size = 40};
-        memset(request.endpoint, (int)request.root_span_id, request.endpoint_size);
-        ended_requests_add(&request);
-        while (ended_requests_read(&cursor, &request, &lost)) {
-            CHECK_EQ(request.endpoint[39], request.root_span_id);
+        ended_request ended = {.request.id = mark, .root_span_id = mark, .endpoint_size = 40};
+        memset(ended.endpoint, (int)mark, ended.endpoint_size);
+        if (i % 2 == 0) {
+            ended_requests_add_traced(&ended);
+        } else {
+            ended_requests_add(ended.request, endpoint_number((text){ended.endpoint, 40}));
+        }
+        while (ended_requests_read(&cursor, ended_requests_end(), &ended, &lost)) {
+            CHECK(ended.endpoint_size == 40 && (uint64_t)ended.endpoint[39] == ended.request.id);
         }
     }
     return NULL;
@@ -103,36 +106,17 @@ static void test_each_request_is_read_or_counted_as_lost(void)
     run_users(write_and_read_requests);
     ended_request request = {.root_span_id = 1};
     for (int i = 0; i < ROUNDS; i++) {
-        ended_requests_add(&request);
+        ended_requests_add_traced(&request);
+        ended_requests_add(request.request, ENDPOINT_NONE);
     }
-    uint64_t cursor = 0;
+    requests_cursor cursor = {0};
     uint64_t lost = 0;
     uint64_t seen = 0;
-    while (ended_requests_read(&cursor, &request, &lost)) {
+    while (ended_requests_read(&cursor, ended_requests_end(), &request, &lost)) {
         seen++;
     }
     CHECK(seen > 0 && lost > 0);
-    CHECK_EQ(seen + lost, 2 * ROUNDS);
-}
-
-static void test_a_root_takes_its_last_name_and_requests_are_counted(void)
-{
-    window *win = window_new(true);
-    label root = {.key = TEXT(LABEL_ROOT_SPAN), .number = 7};
-    labels_id labels = window_labels(win, LABELS_NONE, &root, 1);
-    stored_label stored[MAX_STORED_LABELS];
-    window_name_endpoint(win, 7, TEXT("unsampled"), true);
-    CHECK_EQ(window_labels_at(win, labels, stored), 1);
-    window_name_endpoint(win, 7, TEXT("early"), false);
-    window_name_endpoint(win, 7, TEXT("late"), true);
-    CHECK_EQ(window_labels_at(win, labels, stored), 2);
-    CHECK(text_equal(window_string_at(win, STRINGS_OF_LABELS, stored[1].string), TEXT("late")));
-    window_count_requests(win, TEXT("late"), 1);
-    window_count_requests(win, TEXT("late"), 1);
-    uint64_t requests;
-    CHECK(text_equal(window_endpoint_at(win, 0, &requests), TEXT("late")));
-    CHECK(requests == 2 && window_endpoint_count(win) == 1);
-    window_free(win);
+    CHECK_EQ(seen + lost, 3 * ROUNDS);
 }
 
 static void test_threads_share_origins(void)
@@ -146,6 +130,5 @@ int main(void)
     RUN(test_threads_share_origins);
     RUN(test_a_job_that_has_started_is_not_queued_whoever_came_first);
     RUN(test_each_request_is_read_or_counted_as_lost);
-    RUN(test_a_root_takes_its_last_name_and_requests_are_counted);
     return 0;
 }

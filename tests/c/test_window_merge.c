@@ -74,7 +74,7 @@ static void add_request(window *win, workload load, int64_t n)
                          start_of(n + 1),
                          0});
     window_add(win, GROUP_MEMORY, &(sample){stack, running, {n}, 0, 0});
-    window_count_requests(win, text_of(ENDPOINTS[period_of(n)]), 1);
+    window_count_request(win, text_of(ENDPOINTS[period_of(n)]), (measured_request){0});
 }
 
 static window *merged(window *whole)
@@ -136,9 +136,7 @@ static void check_totals(const window *win)
         CHECK_EQ(sums[period][TYPE_CPU_TIME], numbers);
         CHECK_EQ(sums[period][TYPE_ALLOC_SPACE], numbers);
         CHECK_EQ(sums[period][TYPE_WALL_TIME], each * REQUEST_MS * MS);
-        uint64_t requests;
-        window_endpoint_at(win, (uint32_t)period, &requests);
-        CHECK_EQ(requests, each);
+        CHECK_EQ(latencies_at(window_requests(win), (uint32_t)period, &(text){0})->count, each);
     }
     window_losses lost = window_lost(win);
     CHECK(lost.identities > 0 && lost.labels == 0 && lost.stacks == 0);
@@ -244,7 +242,7 @@ static void test_parts_that_fit_lose_nothing_and_take_a_late_name(void)
     window *whole = window_new_whole(part);
     add_request(part, load, 1);
     window_append(whole, part);
-    window_name_endpoint(whole, 1, TEXT("/late"), true);
+    window_finish_endpoint(whole, OWNER_ROOT_SPAN, 1, TEXT("/late"));
     part = window_new(true);
     add_request(part, load, 2);
     window_close(part, &(window_summary){.ticks = 7});

@@ -191,7 +191,7 @@ def test_a_block_gets_the_name_that_its_endpoint_has_in_the_end(tmp_path):
         pause()
         _native.SPAN.reset(token)
         span.finish()
-        _native.count_request(number, f"GET /{number}")
+        _native.count_request(None, number, f"GET /{number}", 0)
 
     kept = []
     with Profiler(output_prefix=tmp_path / "out", memory=True, rate=1) as profiler:

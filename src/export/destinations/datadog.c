@@ -78,11 +78,12 @@ static bool append_diagnostics(buffer *out, const window *win, const delivery_st
 
 static bool append_endpoint_counts(buffer *out, const window *win)
 {
-    uint32_t count = window_endpoint_count(win);
+    uint32_t count = latencies_count(window_requests(win));
     bool ok = buffer_printf(out, ",\"endpoint_counts\":%s", count > 0 ? "{" : "null,");
     for (uint32_t i = 0; ok && i < count; i++) {
-        uint64_t requests;
-        ok = json_append_string(out, window_endpoint_at(win, i, &requests)) &&
+        text endpoint;
+        uint64_t requests = latencies_at(window_requests(win), i, &endpoint)->count;
+        ok = json_append_string(out, endpoint) &&
              buffer_printf(out, ":%" PRIu64 "%s", requests, i + 1 < count ? "," : "},");
     }
     return ok;

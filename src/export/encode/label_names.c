@@ -24,6 +24,8 @@ static const label_name LABEL_NAMES[] = {
     {LABEL_ORIGIN_TASK_ID, {"python.origin_task.id", NULL}},
     {LABEL_ORIGIN_TASK_NAME, {"python.origin_task.name", NULL}},
     {LABEL_LOOP_STALL, {"python.loop_stall", NULL}},
+    {LABEL_LOOP_WAIT, {"python.loop_wait", NULL}},
+    {LABEL_REQUEST_ID, {"python.request.id", NULL}},
     {LABEL_ROOT_SPAN, {"trace.local_root_span_id", NULL}},
     {LABEL_TRACE_TYPE, {"trace.type", NULL}},
     {LABEL_ENDPOINT, {"trace.endpoint", "span_name"}},
@@ -92,7 +94,8 @@ static void add_unless_repeated(translated_labels *out, label added)
 
 static void translate(label each, label_format to, translated_labels *out)
 {
-    const label_name *name = built_in(each.key);
+    bool is_own_request_id = each.string.size > 0 && text_equal(each.key, TEXT(LABEL_REQUEST_ID));
+    const label_name *name = is_own_request_id ? NULL : built_in(each.key);
     bool is_root = text_equal(each.key, TEXT(LABEL_ROOT_SPAN));
     out->root_id = is_root ? (uint64_t)each.number : out->root_id;
     if (text_equal(each.key, TEXT(LABEL_SPAN_ID))) {

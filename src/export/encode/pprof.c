@@ -4,6 +4,7 @@
 
 #include "base/private_heap.h"
 #include "export/encode/gzip.h"
+#include "export/encode/json.h"
 #include "export/encode/label_names.h"
 #include "profile.pb-c.h"
 #include "profile/keys.h"
@@ -20,6 +21,7 @@ enum {
 };
 
 typedef enum {
+    PART_ENDPOINTS,
     PART_FRAME_STRINGS,
     PART_LABEL_STRINGS,
     PART_LOCATIONS,
@@ -138,6 +140,34 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "memory_interval", portable ? 0 : (uint64_t)summary->periods[GROUP_MEMORY]);
     write_comment(enc, "heap_id", summary->heap_id);
     write_comment(enc, "lost_blocks", summary->lost_blocks);
+}
+
+/* pprof does not print a comment that starts with #. */
+static void write_endpoint(pprof_encoder *enc, uint32_t index)
+{
+    text name;
+    const endpoint_latency *at = latencies_at(window_requests(enc->win), index, &name);
+    buffer *out = &enc->scratch;
+    out->size = 0;
+    bool ok = buffer_printf(out, "#endpoint={\"name\":") && json_append_string(out, name) &&
+              buffer_printf(out, ",\"count\":%" PRIu64 ",\"total\":%" PRId64 ",\"buckets\":[",
+                            at->count, at->total_ns);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(at->buckets, latency_bucket); i++) {
+        latency_bucket bucket = BUFFER_ITEMS(at->buckets, latency_bucket)[i];
+        ok = buffer_printf(out, "%s[%" PRIu32 ",%" PRIu32 "]", i > 0 ? "," : "", bucket.index,
+                           bucket.count);
+    }
+    ok = ok && buffer_printf(out, "],\"slowest\":[");
+    for (size_t i = 0; ok && i < latency_listed(at); i++) {
+        measured_request slow = BUFFER_ITEMS(at->slowest, measured_request)[i];
+        ok = buffer_printf(out, "%s[%" PRIu64 ",%" PRId64 ",%" PRId64 "]", i > 0 ? "," : "",
+                           slow.id, slow.start_unix_ns, slow.duration_ns);
+    }
+    if (ok && buffer_printf(out, "]}")) {
+        WRITE_PIECE(enc, ONE(comment, write_string(enc, buffer_text(out))));
+    } else {
+        enc->gzip.error = ENOMEM;
+    }
 }
 
 /* pprof treats a name that equals its system name as C++, and strips what is in angle brackets, so
@@ -287,6 +317,11 @@ static bool write_item(pprof_encoder *enc, size_t index)
             return false;
         }
         write_sample(enc, window_row_at(win, index));
+    } else if (enc->part == PART_ENDPOINTS) {
+        if (enc->options.portable_names || index == latencies_count(window_requests(win))) {
+            return false;
+        }
+        write_endpoint(enc, (uint32_t)index);
     } else if (enc->part == PART_LOCATIONS) {
         if (index == window_frame_count(win)) {
             return false;
