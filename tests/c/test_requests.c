@@ -1,5 +1,6 @@
 /* What application threads publish about requests. */
 #include "check.h"
+#include "random.h"
 
 #include "context/ended_requests.h"
 #include "context/job_origin.h"
@@ -119,6 +120,52 @@ static void test_each_request_is_read_or_counted_as_lost(void)
     CHECK_EQ(seen + lost, 3 * ROUNDS);
 }
 
+static void test_an_endpoint_learns_what_nine_in_ten_of_its_requests_stay_under(void)
+{
+    uint32_t endpoint = endpoint_number(TEXT("GET /"));
+    uint64_t random = 1;
+    int slower = 0;
+    endpoint_note_duration(endpoint, 500000000); /* the first request imports what it needs */
+    for (int i = 0; i < 5200; i++) {
+        int64_t duration_ns = 1000000 + (int64_t)random_below(&random, 9000000);
+        slower += i >= 200 && duration_ns > endpoint_slow_after_ns(endpoint);
+        endpoint_note_duration(endpoint, duration_ns);
+    }
+    CHECK(slower > 400 && slower < 700);
+}
+
+static void *number_endpoints(void *user)
+{
+    static _Atomic uint32_t numbers[MAX_ENDPOINTS];
+    for (uintptr_t i = 0; i < MAX_ENDPOINTS / 8; i++) {
+        uintptr_t route = (i + ((uintptr_t)user / 2)) % (MAX_ENDPOINTS / 8);
+        char name[32];
+        snprintf(name, sizeof name, "GET /%d", (int)route);
+        uint32_t number = endpoint_number(text_of(name));
+        uint32_t before = atomic_exchange(&numbers[route], number);
+        CHECK(text_equal(endpoint_name(number), text_of(name)) &&
+              (before == 0 || before == number));
+    }
+    return NULL;
+}
+
+static void test_a_name_has_one_number_and_those_beyond_the_cap_share_one(void)
+{
+    run_users(number_endpoints);
+    char name[ENDPOINT_BYTES + 8];
+    memset(name, 'x', sizeof name);
+    name[ENDPOINT_BYTES - 1] = '\xC3'; /* an e with an accent, across the limit */
+    name[ENDPOINT_BYTES] = '\xA9';
+    CHECK_EQ(endpoint_name(endpoint_number((text){name, sizeof name})).size, ENDPOINT_BYTES - 1);
+    for (int i = 0; i < MAX_ENDPOINTS; i++) {
+        snprintf(name, sizeof name, "PUT /%d", i);
+        endpoint_number(text_of(name));
+    }
+    CHECK(text_equal(endpoint_name(endpoint_number(TEXT("one more"))), TEXT("<other>")));
+    CHECK(text_equal(endpoint_name(endpoint_number(TEXT("GET /1"))), TEXT("GET /1")));
+    CHECK_EQ(endpoint_name(UINT32_MAX).size, 0);
+}
+
 static void test_threads_share_origins(void)
 {
     run_users(make_origins);
@@ -130,5 +177,7 @@ int main(void)
     RUN(test_threads_share_origins);
     RUN(test_a_job_that_has_started_is_not_queued_whoever_came_first);
     RUN(test_each_request_is_read_or_counted_as_lost);
+    RUN(test_an_endpoint_learns_what_nine_in_ten_of_its_requests_stay_under);
+    RUN(test_a_name_has_one_number_and_those_beyond_the_cap_share_one);
     return 0;
 }
