@@ -44,7 +44,8 @@ UNSIGNED_LABELS = {THREAD_ID, TASK_ID, ORIGIN_TASK_ID, SPAN_ID, ROOT_SPAN_ID}
 # The values of THREAD_STATE.
 RUNNING, GIL_WAIT, AWAITING, UNKNOWN = "running", "gil-wait", "awaiting", "unknown"
 BUSY_STATES = (RUNNING, "native")
-WAITING_STATES = (GIL_WAIT, "blocked")  # of a thread; a suspended task is AWAITING
+BLOCKED = "blocked"
+WAITING_STATES = (GIL_WAIT, BLOCKED)  # of a thread; a suspended task is AWAITING
 
 # Marker frames, which stand for something other than code.
 UNREADABLE = "<unreadable>"

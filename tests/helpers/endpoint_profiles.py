@@ -37,7 +37,7 @@ def timed(number, start, end):
 def frame(text):
     """`handler:3` is the application's, `asyncio/sleep` a library's, and `<executor>` a marker."""
     if text.startswith("<") and ":" not in text:
-        return Frame(text)
+        return Frame(text.replace("_", " "))
     library, _, place = text.rpartition("/")
     name, _, line = place.partition(":")
     file = f"/venv/site-packages/{library}/code.py" if library else "/srv/app.py"

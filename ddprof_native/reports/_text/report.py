@@ -11,6 +11,7 @@ from .._report import Report
 from .._terminal import Section
 from .._units import amount, counted, duration, is_memory, is_sample_count, share, title_of
 from . import code, gil, requests
+from .endpoints import endpoints
 from .threads import thread_names, thread_states
 from .tree import call_tree
 
@@ -43,6 +44,8 @@ class TextReport(Report):
     def _sections(self, table: Table, sample_type: str) -> Iterator[Section]:
         top, units = self._top, table.header.units
         whole = self._unfiltered or table
+        if not is_memory(sample_type):
+            yield from endpoints(table, whole, top)
         yield _overview(table, whole, sample_type)
 
         # Tasks are shown apart: twenty that await for a second use no time of any thread.
