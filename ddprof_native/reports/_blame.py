@@ -33,7 +33,7 @@ _PLUMBING = {
     *("threading", "queue", "concurrent", "multiprocessing", "selectors", "contextlib"),
     *("socket", "ssl"),
 }
-_PLUMBING_FILES = ("/concurrency.py", "/util/queue.py", "/_concurrency_py3k.py")
+_PLUMBING_FILES = ("/starlette/concurrency.py", "/fastapi/concurrency.py", "/sqlalchemy/util/")
 
 _POOL = "a connection from the pool"
 _AWAITED = {
@@ -46,7 +46,7 @@ _AWAITED = {
 _STAGES = {
     "fastapi.serialize_response": "the response model",
     "fastapi.solve_dependencies": "parameters and dependencies",
-    "fastapi.run_endpoint_function": "a `def` endpoint",
+    "fastapi.run_endpoint_function": "the endpoint's function",
     "starlette.JSONResponse.render": "the response's JSON",
     "starlette.Request.body": "the request's body",
 }
@@ -59,8 +59,8 @@ def qualified(frame: Frame) -> str:
 
 def is_plumbing(frame: Frame) -> bool:
     """Whether it is part of the means by which threads and tasks wait."""
-    library = _frames.library_of(frame)
-    return library in _PLUMBING or bool(library and frame.file.endswith(_PLUMBING_FILES))
+    is_in_file = any(part in frame.file for part in _PLUMBING_FILES)
+    return is_in_file or _frames.library_of(frame) in _PLUMBING
 
 
 def awaited_in(call: Frame | None) -> str:
@@ -84,7 +84,7 @@ def blame(stack: Stack) -> tuple[Frame | None, Frame | None]:
         name = qualified(frame)
         if frame.name in (keys.EXECUTOR, keys.PROCESS_POOL):
             has_left_the_request = False  # the submitter's frames come next
-        elif has_left_the_request or _frames.is_marker(frame):
+        elif has_left_the_request or _frames.is_marker(frame) or _is_generated(frame):
             continue
         elif _frames.is_own(frame):
             return _frames.line_of(frame), _call(stack, below)
@@ -99,6 +99,17 @@ def blame(stack: Stack) -> tuple[Frame | None, Frame | None]:
         line = _frames.function_of(stage)
         return line, None if call == line else call
     return call or (_frames.function_of(stack[-1]) if stack else None), None
+
+
+def stage_at(stack: Stack) -> Frame | None:
+    """The framework's function that is to blame, rather than the middleware above it."""
+    line, _ = blame(stack)
+    return line if stage_of(line) else None
+
+
+def _is_generated(frame: Frame) -> bool:
+    """Such as a dataclass's `__init__`, which has no line to look at. The program of -c has."""
+    return frame.file == "<string>" and frame.module != "__main__"
 
 
 def _call(stack: Stack, below: list[Frame]) -> Frame | None:

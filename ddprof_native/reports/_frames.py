@@ -26,6 +26,7 @@ _LIBRARY_PATHS = [
         r".*(?:^|/)(?:site|dist)-packages/([^/.]+)",
         r"(?:.*/)?lib(?:64)?/python3\.\d+t?/([^/.]+)",
         r"<frozen ([^.>]+)",
+        r"<(\w+) generated ",  # by SQLAlchemy or attrs
         r".*/node_modules/((?:@[^/]+/)?[^/]+)",
         r"(node):",
         r".*/pkg/mod/([^@]+)@",

@@ -273,7 +273,7 @@ class Latency:
         sums: dict[Part, dict[Holder | None, float]] = defaultdict(lambda: defaultdict(float))
         for (source, cause), ns in shares.items():
             line, call = self._accountant.blame(source.stack)
-            if cause.kind != WAIT and not (call and call.name == keys.GC):
+            if cause.kind != (CPU if call and call.name == keys.GC else WAIT):
                 call = None
             sums[Part(cause.kind, line, 0, call, cause.blocks_loop)][cause.holder] += ns * factor
         parts = []

@@ -18,7 +18,8 @@ from .._units import counted, duration
 _SHOWN_SHARE = 0.05  # of any column; smaller parts are summed
 _MAIN_SHARE = 0.01  # of all latency; a quicker endpoint is broken down only if it has slow requests
 _SLOW_NS = 10_000_000
-_MUCH = 0.3
+_MUCH, _MOST = 0.25, 0.8
+_MAX_HOLDERS = 3
 _MAX_PADDING = 40
 _SHORT_OF_CPUS = 0.7
 
@@ -79,7 +80,7 @@ def _overview(table: Table, latency: Latency, means: dict[str, list[Part]]) -> S
         endpoint = latency.endpoints[name]
         each = "?" if latency.is_filtered(name) else duration(cpu[name] // endpoint.count)
         figures = [f"{endpoint.count:,}", duration(endpoint.p50), duration(endpoint.p99), each]
-        wait, place = _largest_wait(parts)
+        wait, place = _largest_wait(latency, name, parts)
         rows.append(Row(figures, f"{_terminal.name(name):{width}}  {wait}", place))
     notes = []
     if rest := list(latency.endpoints.values())[len(means) :]:
@@ -105,16 +106,25 @@ def _doubts(table: Table, cpu: int, latency: Latency) -> Iterator[str]:
         yield f"CPUs were short: requests had a core for only {cpu / running:.0%} of the CPU below."
 
 
-def _largest_wait(parts: list[Part]) -> tuple[str, str]:
-    whole = sum(part.ns for part in parts)
-    if all(part.kind == UNKNOWN for part in parts):
+def _largest_wait(latency: Latency, name: str, mean: list[Part]) -> tuple[str, str]:
+    """With its share of the latency. An endpoint that hardly waits gets its largest CPU."""
+    waits, cpu = Counter[Part](), Counter[Part]()
+    for key, parts in _group(mean).items():
+        if key.kind == CPU:
+            cpu[key] += _ns(parts)
+        elif key.kind != UNKNOWN:
+            waits[key] += _ns(parts)
+    if not waits and not cpu:
         return "(too few samples)", ""
-    waits = {key: group for key, group in _group(parts).items() if key.kind not in (CPU, UNKNOWN)}
-    key = max(waits, key=lambda each: _ns(waits[each]), default=None)
-    if key is None or _ns(waits[key]) < 0.01 * whole:
-        return "-", ""
-    text, place = _describe(key)
-    return f"{_ns(waits[key]) / whole:4.0%} {text}", place
+    has_wait = max(waits.values(), default=0) >= _SHOWN_SHARE * _ns(mean)
+    [(key, ns)] = (waits if has_wait or not cpu else cpu).most_common(1)
+    text = f"{ns / _ns(mean):.0%} {_words(key)}"
+    slowest, count = latency.slowest(name), latency.endpoints[name].count
+    in_slowest = _ns(_group(latency.of_slowest(name)).get(key, [])) * len(slowest)
+    if count >= 100 and in_slowest >= _MOST * ns * count:
+        text += ", in the slowest 1%"
+    place = _frames.place(key.line) if key.line and not stage_of(key.line) else ""
+    return f"little; {text}" if key.kind == CPU else text, place
 
 
 def _ns(parts: list[Part]) -> int:
@@ -125,7 +135,7 @@ def _group(parts: list[Part]) -> dict[Part, list[Part]]:
     """By row. The line at which a request waits for the loop or the GIL is not the one to fix."""
     groups: dict[Part, list[Part]] = defaultdict(list)
     for part in parts:
-        key = replace(part, ns=0, behind=())
+        key = replace(part, ns=0, behind=(), call=part.call if part.kind == WAIT else None)
         groups[Part(part.kind, None, 0) if part.kind in (LOOP, GIL) else key].append(part)
     return groups
 
@@ -141,13 +151,13 @@ def _breakdown(
         return [ns / (total or 1) for ns, total in zip(sums[key], totals, strict=True)]
 
     ranked = sorted((key for key in sums if key.kind != UNKNOWN), key=lambda k: -max(shares(k)))
-    shown = [key for key in ranked[:top] if max(shares(key)) >= _SHOWN_SHARE]
+    # A blocking call costs every other request on the loop too, so a small one is worth a row.
+    least = {False: _SHOWN_SHARE, True: _SHOWN_SHARE / 5}
+    shown = [key for key in ranked if max(shares(key)) >= least[key.blocks_loop]][:top]
     rows = [Row(list(map(duration, totals)), "in all")]
     for key in sorted(shown, key=lambda each: -sums[each][0]):
-        text, place = _describe(key)
-        rows.append(Row(_figures(sums[key]), text, place))
-        main = shares(key).index(max(shares(key)))
-        rows += _behind(key, [each.get(key, []) for each in groups], main)
+        rows.append(Row(_figures(sums[key]), _words(key), _place(key.line, key.call)))
+        rows += _details(key, [each.get(key, []) for each in groups], totals)
     for text, kinds in (
         ("other CPU", (CPU,)),
         ("other waits", (GIL, QUEUE, LOOP, WAIT)),
@@ -162,38 +172,44 @@ def _figures(sums: list[int]) -> list[str]:
     return [duration(ns) if ns else "-" for ns in sums]
 
 
-def _describe(key: Part) -> tuple[str, str]:
-    """In words, and then as a place in the code."""
-    text = "blocking the event loop" if key.blocks_loop else _VERBS[key.kind]
-    if awaited := awaited_in(key.call) or awaited_in(key.line):
+def _words(part: Part) -> str:
+    text = "blocking the event loop" if part.blocks_loop else _VERBS[part.kind]
+    if awaited := awaited_in(part.call) or awaited_in(part.line):
         text += f" for {awaited}"
-    if key.line is None:
-        return text, ""
-    name, place = _name_and_place(key.line)
-    if key.call and key.call.name == keys.GC:
-        return f"{text}, collecting garbage in {name}", place
-    if key.call:
-        library = _terminal.name(_frames.library_of(key.call))
-        place += f", in {library}'s {_terminal.name(key.call.name)}"
-    return f"{text} {'for' if stage_of(key.line) else 'in'} {name}", place
+    if stage := stage_of(part.line):
+        text += {QUEUE: " thread, to run ", CPU: " for "}.get(part.kind, " in ") + stage
+    elif part.line:
+        text += f" in {_terminal.name(part.line.name)}"
+    return text
 
 
-def _name_and_place(line: Frame) -> tuple[str, str]:
-    name, place = _terminal.name(line.name), _frames.place(line)
-    return (stage, f"{name} {place}") if (stage := stage_of(line)) else (name, place)
+def _place(line: Frame | None, call: Frame | None = None) -> str:
+    """What the words leave out."""
+    if line is None:
+        return ""
+    place = _function(line) if stage_of(line) else _frames.place(line)
+    return f"{place}, in {_function(call)}" if call else place
 
 
-def _behind(key: Part, columns: list[list[Part]], main: int) -> Iterator[Row]:
-    """Names the code that held the loop, if it did for much of this wait."""
-    held = Counter[Holder]()
-    for part in columns[main]:
-        held.update(dict(part.behind))
-    whole = _ns(columns[main])
-    if held.total() < _MUCH * whole:
-        return
-    [(holder, ns)] = held.most_common(1)
-    name, place = _name_and_place(holder.line or _frames.NO_FRAME)
-    text = "behind" if key.kind == LOOP else "while the loop was held by"
-    text = f"  {ns / whole:.0%} of it {text} {name}"
-    text += f" of {holder.endpoint}" * bool(holder.endpoint)
-    yield Row([""] * len(columns), text, place)
+def _function(frame: Frame) -> str:
+    return _terminal.name(f"{_frames.library_of(frame)}'s {frame.name}")
+
+
+def _details(key: Part, columns: list[list[Part]], totals: list[int]) -> Iterator[Row]:
+    """Rows for the collector, and for code that held the loop, where they took much of a row."""
+
+    def is_much(sums: list[int]) -> bool:
+        return any(
+            ns >= max(_MUCH * _ns(parts), _SHOWN_SHARE * total, 1)
+            for ns, parts, total in zip(sums, columns, totals, strict=True)
+        )
+
+    if key.kind == CPU and is_much(sums := [_ns([p for p in each if p.call]) for each in columns]):
+        yield Row(_figures(sums), "  of which collecting garbage")
+    held = [sum((Counter(dict(p.behind)) for p in each), Counter[Holder]()) for each in columns]
+    for holder, _ in sum(held, Counter[Holder]()).most_common(_MAX_HOLDERS):
+        if is_much(sums := [each[holder] for each in held]):
+            name = stage_of(holder.line) or _terminal.name((holder.line or _frames.NO_FRAME).name)
+            how = "behind" if key.kind == LOOP else "while the loop was held by"
+            text = f"  of which {how} {name}" + f" of {holder.endpoint}" * bool(holder.endpoint)
+            yield Row(_figures(sums), text, _place(holder.line))

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import compress
-from operator import attrgetter
 
 from ..._data import keys
-from ..._data.model import Frame
+from ..._data.model import Frame, Stack
 from ..._data.table import Table, zeros
 from .. import _frames, _labels, _terminal
+from .._blame import stage_at
 from .._terminal import Row, Section
 from .._units import duration, share
 
 _HOLDERS_PER_WAITER = 3
 _NEGLIGIBLE = 0.01
 _INT64_MAX = (1 << 63) - 1
-_identify = attrgetter("name", "file", "first_line")
 
 
 def gil_waits(table: Table, whole: Table, names: list[str], top: int) -> Iterator[Section]:
@@ -65,6 +64,11 @@ def _of_thread(table: Table, names: list[str], name: str) -> Table:
     return table.where(table.label_ids, bytes(map(name.__eq__, names)))
 
 
+def _function_to_blame(stack: Stack) -> tuple[str, str, int]:
+    frame = stage_at(stack) or _frames.innermost(stack)
+    return frame.name, frame.file, frame.first_line
+
+
 class _GilHistory:
     """When each thread was `running`. A sample lasts for its wall time, up to its timestamp."""
 
@@ -72,7 +76,7 @@ class _GilHistory:
         running = table.only(keys.WALL_TIME).where_state(keys.RUNNING)
         self._table = running
         self._process_of = [labels.get(keys.PROCESS) for labels in table.label_sets]
-        self._function_at = cache(lambda stack: _identify(_frames.innermost(table.stacks[stack])))
+        self._function_at = cache(lambda stack: _function_to_blame(table.stacks[stack]))
         rows: dict[object, list[int]] = defaultdict(list)
         for row in compress(range(len(running)), running.ends):
             rows[self._process_of[running.label_ids[row]]].append(row)
