@@ -104,6 +104,26 @@ class CallerHook:
     def __new__(cls, function: object, /) -> CallerHook: ...
 
 @final
+class RequestHook:
+    """Wraps a function of a web framework. _integrations/_requests.py describes the rules."""
+
+    is_active: bool
+    @property
+    def __wrapped__(self) -> object: ...
+    def __new__(
+        cls, function: object, rules: tuple[object, ...], looks_after: bool, /
+    ) -> RequestHook: ...
+
+@final
+class RequestCoroutine:
+    """What a RequestHook returns for a coroutine. One that is made by hand is only an example."""
+
+    def __new__(cls, coroutine: object, /) -> RequestCoroutine: ...
+
+def set_body_aside(is_complete: bool, /) -> None:
+    """Takes a request whose WSGI body is unread out of this context. A complete one also ends."""
+
+@final
 class Scope:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...

@@ -256,6 +256,7 @@ TABLE = (
         sampling=True,
     ),
     Setting("stitch", parse.boolean, True, sampling=True),
+    Setting("requests", parse.boolean, True, sampling=True),
     Setting(
         "endpoint_names",
         parse.boolean,

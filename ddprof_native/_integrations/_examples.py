@@ -86,6 +86,7 @@ def wrappers() -> "list[tuple[object, object]]":
         (close, generator),
         (coroutine.__await__(), coroutine),
         (anext(Iterator(), None), coroutine),  # type: ignore[call-overload]
+        (_native.RequestCoroutine(coroutine), coroutine),
     ]
     send.close()  # otherwise they warn that they were never awaited
     close.close()

@@ -34,6 +34,11 @@ def when_imported(name: str, callback: "Callback") -> None:
         _call(callback, module)
 
 
+def forget(name: str) -> None:
+    """Undoes one when_imported()."""
+    _callbacks.pop(name, None)
+
+
 def stop_waiting() -> None:
     """Undoes every when_imported()."""
     _callbacks.clear()

@@ -1,24 +1,42 @@
 """Patches other libraries and undoes the patches. Others may patch the same things after us."""
 
+import _thread
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    Undo = list[Callable[[], object]]
+
 _ABSENT = object()
-_undo: "list[Callable[[], object]]" = []
+_undo: "Undo" = []
+_kept_apart: "dict[int, Undo]" = {}  # by the thread that is attaching
 
 
 def on_removal(undo: "Callable[[], object]") -> None:
     """Calls `undo` when the last profiler stops."""
-    _undo.append(undo)
+    _kept_apart.get(_thread.get_ident(), _undo).append(undo)
 
 
-def undo_all() -> None:
+def apart(undo: "Undo", attach: "Callable[[Any], None]") -> "Callable[[Any], None]":
+    """Wraps `attach`, so that its patches go on a list of their own, to be undone sooner."""
+
+    def call(module: object) -> None:
+        try:
+            _kept_apart[_thread.get_ident()] = undo
+            attach(module)
+        finally:
+            _kept_apart.pop(_thread.get_ident(), None)
+
+    return call
+
+
+def undo_all(patches: "Undo" = _undo) -> None:
     """Undoes the latest patch first, so that each one is the outermost when it is undone."""
     while True:
         try:
-            undo = _undo.pop()  # with no test first: a signal handler's fork could empty the list
+            undo = patches.pop()  # with no test first: a signal handler's fork could empty the list
         except IndexError:
             return
         undo()

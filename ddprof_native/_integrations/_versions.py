@@ -10,16 +10,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-# By package: the library's name, and its oldest version in docs/requests.md.
+# By package: the library's name, and its oldest version in docs/requests.md or endpoints.md.
 OLDEST = {
+    "aiohttp": ("aiohttp", "3.8.3"),
     "anyio": ("AnyIO", "3.0.0"),
     "asgiref": ("asgiref", "3.8.0"),
     "ddtrace": ("ddtrace", "2.0.0"),
+    "django": ("Django", "3.2.0"),
     "eventlet": ("eventlet", "0.33.0"),
+    "flask": ("Flask", "2.0.0"),
     "gevent": ("gevent", "23.9.0"),
     "greenlet": ("greenlet", "3.0.3"),
     "nest_asyncio": ("nest_asyncio", "1.4.3"),
     "sqlalchemy": ("SQLAlchemy", "1.4.3"),
+    "starlette": ("Starlette", "0.17.1"),
     "trio": ("Trio", "0.19.0"),
 }
 

@@ -2,17 +2,22 @@
 
 from .. import _native
 from . import (
+    _aiohttp,
     _anyio,
     _asgiref,
     _asyncio,
     _ddtrace,
     _ddtrace_profiler,
+    _django,
+    _flask,
     _gc,
     _greenlet,
     _imports,
     _opentelemetry,
     _patches,
     _pools,
+    _spawns,
+    _starlette,
     _threading,
     _trio,
 )
@@ -42,6 +47,23 @@ _ATTACH = {
     "ddtrace.profiling.scheduler": _ddtrace_profiler.attach,
 }
 
+# These only with the setting `requests`. No module can be in both tables.
+_ATTACH_FOR_REQUESTS = {
+    "starlette.applications": _starlette.attach,
+    "fastapi.routing": _starlette.attach_fastapi,
+    "django.core.handlers.base": _django.attach,
+    "django.core.handlers.wsgi": _django.attach_wsgi,
+    "django.core.handlers.asgi": _django.attach_asgi,
+    "django.test.client": _django.attach_test_client,
+    "flask.app": _flask.attach,
+    "werkzeug.middleware.dispatcher": _flask.attach_dispatcher,
+    "werkzeug.test": _flask.attach_test_client,
+    "aiohttp.web": _aiohttp.attach,
+    "gevent": _spawns.attach_gevent,
+    "eventlet": _spawns.attach_eventlet,
+}
+_request_patches: "_patches.Undo" = []
+
 
 def install() -> None:
     """Attaches to each module, now or when the application imports it."""
@@ -51,8 +73,19 @@ def install() -> None:
         _imports.when_imported(name, attach)
 
 
+def recognise_requests(is_wanted: bool) -> None:
+    """Adds or removes the frameworks' hooks, and leaves the others as they are."""
+    for name in _ATTACH_FOR_REQUESTS:
+        _imports.forget(name)
+    _patches.undo_all(_request_patches)
+    if is_wanted:
+        for name, attach in _ATTACH_FOR_REQUESTS.items():
+            _imports.when_imported(name, _patches.apart(_request_patches, attach))
+
+
 def remove() -> None:
     """Removes the hooks. Safe to repeat."""
     _imports.stop_waiting()
+    _patches.undo_all(_request_patches)
     _patches.undo_all()
     _native.retire_spans()

@@ -12,35 +12,37 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_hook_users: set[object] = set()  # running recorders, and starts that are in progress
+# Running recorders, and starts that are in progress, each with its setting `requests`.
+_hook_users: dict[object, bool] = {}
 _lock = _thread.RLock()  # guards the hooks; never held while waiting for a recorder
 _is_updating = False
 _is_hooked: bool | None = False  # None if a change was interrupted
+_has_requests: bool | None = False  # likewise
 
 
 def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _native.Recorder:
-    """Takes the keywords of Recorder. Raises ProfilerError, naming the cause, if it cannot.
+    """Takes `requests` and the keywords of Recorder. Raises ProfilerError, naming the cause.
 
     KeyboardInterrupt can be raised as any call returns, which loses the result. A caller that must
     survive this passes an empty list as `made`, and after any exception stops the recorder in it.
     """
     _native.catch_up_with_fork()
     made = [] if made is None else made
-    starting = object()
+    starting, requests = object(), settings.pop("requests", True)
     try:
         _native.check_interpreter()
-        _hook_users.add(starting)
+        _hook_users[starting] = requests
         _update_hooks()
         # One C call creates the recorder and stores it, so no signal handler can run in between.
         made.extend(map(partial.__call__, [partial(_native.Recorder, **settings)]))
-        _hook_users.add(made[0])
+        _hook_users[made[0]] = requests
         if "pyroscope" in settings:
             hooks.pyroscope_recorders.add(made[0])
         return made[0]
     except (OSError, RuntimeError) as error:
         raise ProfilerError(f"cannot start profiling: {error}") from error
     finally:
-        _hook_users.discard(starting)
+        _hook_users.pop(starting, None)
         _update_hooks()
 
 
@@ -51,22 +53,31 @@ def stop(recorder: _native.Recorder, flush: bool) -> bytes | None:
         hooks.pyroscope_recorders.discard(recorder)
         return recorder.stop(flush)
     finally:
-        _hook_users.discard(recorder)
+        _hook_users.pop(recorder, None)
         _update_hooks()
 
 
 def _update_hooks() -> None:
     """If a signal handler or a finalizer re-enters this, the outer call's loop makes its change."""
-    global _is_updating, _is_hooked
+    global _is_updating, _is_hooked, _has_requests
     with _lock:
-        while not _is_updating and _is_hooked != (wanted := bool(_hook_users)):
+        while not _is_updating:
+            wanted, wants_requests = bool(_hook_users), True in _hook_users.values()
+            if (_is_hooked, _has_requests) == (wanted, wants_requests):
+                return
             try:
-                _is_updating, _is_hooked = True, None
-                if wanted:
-                    hooks.install()
+                _is_updating = True
+                if _is_hooked != wanted:
+                    _is_hooked = _has_requests = None
+                    if wanted:
+                        hooks.install()
+                    else:
+                        hooks.remove()
+                    _is_hooked, _has_requests = wanted, False
                 else:
-                    hooks.remove()
-                _is_hooked = wanted
+                    _has_requests = None
+                    hooks.recognise_requests(wants_requests)
+                    _has_requests = wants_requests
             finally:
                 _is_updating = False
 

@@ -16,6 +16,10 @@ extern PyTypeObject CallerHookType;
 extern PyTypeObject CallerType;
 extern PyTypeObject SpanType;
 extern PyTypeObject RequestType;
+extern PyTypeObject RequestHookType;
+extern PyTypeObject RequestCoroutineType;
+extern PyTypeObject BodyType;
+extern PyTypeObject SizedBodyType;
 extern PyTypeObject LabelsType;
 extern PyTypeObject ScopeType;
 
@@ -33,6 +37,7 @@ PyObject *set_trace_context(PyObject *module, PyObject *const *args, Py_ssize_t 
                             PyObject *names);
 PyObject *clear_trace_context(PyObject *module, PyObject *nothing);
 PyObject *count_request(PyObject *module, PyObject *args);
+PyObject *set_body_aside(PyObject *module, PyObject *is_complete);
 PyObject *retire_spans(PyObject *module, PyObject *nothing);
 PyObject *set_runtime_id(PyObject *module, PyObject *digits);
 PyObject *column_sums(PyObject *module, PyObject *args);

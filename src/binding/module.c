@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #include "base/log.h"
+#include "binding/exchange.h"
 #include "events/cpu_events.h"
 #include "interp/gc_watch.h"
 #include "interp/libraries.h"
@@ -144,6 +145,7 @@ static PyMethodDef functions[] = {
     {"clear_trace_context", clear_trace_context, METH_NOARGS,
      "clear_trace_context($module, /)\n--\n\nTies this task's samples to no span from here on."},
     {"count_request", count_request, METH_VARARGS, NULL},
+    {"set_body_aside", set_body_aside, METH_O, NULL},
     {"retire_spans", retire_spans, METH_NOARGS, NULL},
     {"set_runtime_id", set_runtime_id, METH_O, NULL},
     {"fork_hooks", fork_hooks, METH_O, NULL},
@@ -183,15 +185,17 @@ static int add_sample_types(PyObject *module)
 
 static int fill_module(PyObject *module)
 {
-    PyTypeObject *types[] = {&RecorderType,   &SubmitHookType, &JobType,
-                             &CallerHookType, &CallerType,     &SpanType,
-                             &LabelsType,     &ScopeType,      &RequestType};
+    PyTypeObject *types[] = {&RecorderType,    &SubmitHookType,       &JobType,
+                             &CallerHookType,  &CallerType,           &SpanType,
+                             &RequestHookType, &RequestCoroutineType, &BodyType,
+                             &SizedBodyType,   &LabelsType,           &ScopeType,
+                             &RequestType};
     for (size_t i = 0; i < sizeof types / sizeof(PyTypeObject *); i++) {
         if (PyModule_AddType(module, types[i]) < 0) {
             return -1;
         }
     }
-    if (add_sample_types(module) < 0 || !context_variables_create() ||
+    if (add_sample_types(module) < 0 || !context_variables_create() || !exchanges_prepare() ||
         PyModule_AddObjectRef(module, "SPAN", context_variables[SPAN_VARIABLE]) < 0 ||
         PyModule_AddObjectRef(module, "REQUEST", context_variables[REQUEST_VARIABLE]) < 0) {
         return -1;

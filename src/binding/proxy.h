@@ -23,8 +23,12 @@ PyObject *proxy_repr(PyObject *self);
 PyObject *proxy_getattro(PyObject *self, PyObject *name);
 int proxy_setattro(PyObject *self, PyObject *name, PyObject *value);
 
+/* These alone serve a proxy for an object that is not callable. */
+#define PROXY_ATTRIBUTE_SLOTS                                                                      \
+    .tp_weaklistoffset = offsetof(Proxy, weak_references), .tp_repr = proxy_repr,                  \
+    .tp_getattro = proxy_getattro, .tp_setattro = proxy_setattro
+
 #define PROXY_SLOTS                                                                                \
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,              \
     .tp_vectorcall_offset = offsetof(Proxy, call), .tp_call = PyVectorcall_Call,                   \
-    .tp_weaklistoffset = offsetof(Proxy, weak_references), .tp_traverse = proxy_traverse,          \
-    .tp_repr = proxy_repr, .tp_getattro = proxy_getattro, .tp_setattro = proxy_setattro
+    .tp_traverse = proxy_traverse, PROXY_ATTRIBUTE_SLOTS

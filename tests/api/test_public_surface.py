@@ -48,7 +48,7 @@ REPORTS = {
 }
 SAMPLING_KEYWORDS = """
     rate max_overhead cpu_timers max_frames timeline stitch task_markers stall_threshold memory
-    memory_interval endpoint_names
+    memory_interval endpoint_names requests
 """
 OTHER_KEYWORDS = """
     service env version tags agent_url output_prefix export upload_interval upload_timeout

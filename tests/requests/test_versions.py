@@ -15,7 +15,7 @@ from ddprof_native._integrations import _versions
 from ddprof_native._pytest import plugin
 
 GROUPS = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
-ONLY_FOR_TESTS = {"dnspython", "pytest-asyncio", "setuptools", "starlette"}
+ONLY_FOR_TESTS = {"dnspython", "pytest-asyncio", "setuptools", "werkzeug"}
 WITHOUT_A_LIMIT = {"opentelemetry-sdk", "uvloop"}
 
 
@@ -27,34 +27,39 @@ def distribution(library):
     return library.lower().replace("_", "-").replace("opentelemetry", "opentelemetry-sdk")
 
 
-def column(number):
-    section = (ROOT / "docs/requests.md").read_text().partition("## Supported versions")[2]
-    _, *rows = re.findall(r"^\| (.*) \|$", section.partition("\n## ")[0], re.MULTILINE)
-    cells = [[cell.strip() for cell in row.split("|")] for row in rows]
-    return {distribution(row[0]): row[number] for row in cells if row[number]}
+def column(title):
+    versions = {}
+    for page in "requests", "endpoints":
+        section = (ROOT / f"docs/{page}.md").read_text().partition("## Supported versions")[2]
+        rows = re.findall(r"^\| (.*) \|$", section.partition("\n## ")[0], re.MULTILINE)
+        head, *cells = ([cell.strip() for cell in row.split("|")] for row in rows)
+        for row in (dict(zip(head, row, strict=True)) for row in cells):
+            if row.get(title):
+                versions[distribution(row["Library"])] = row[title]
+    return versions
 
 
 def test_the_table_is_what_is_tested():
-    oldest, newest = pins("oldest", "oldest-tracers"), pins("test", "tracers")
+    oldest, newest = pins("oldest", "oldest-tracers"), pins("test", "tracers", "servers")
     libraries = oldest.keys() - ONLY_FOR_TESTS
 
-    assert column(1) == {name: oldest[name] for name in libraries}
-    assert column(2) == pins("middle-tracers")
-    assert column(3) == {name: newest[name] for name in libraries}
+    assert column("Oldest") == {name: oldest[name] for name in libraries}
+    assert column("Also tested") == pins("middle-tracers")
+    assert column("Newest") == {name: newest[name] for name in libraries}
 
 
 def test_the_product_refuses_what_is_older_than_the_table():
     limits = dict(_versions.OLDEST.values()) | plugin.OLDEST
 
     assert {distribution(name): limits[name] for name in limits} == {
-        name: version for name, version in column(1).items() if name not in WITHOUT_A_LIMIT
+        name: version for name, version in column("Oldest").items() if name not in WITHOUT_A_LIMIT
     }
 
 
 def test_this_run_has_the_pinned_versions():
     """The oldest libraries are a layer over the newest, which would stand in for a missing one."""
     expected = pins("oldest" if Path(sys.prefix).name == "oldest" else "test")
-    libraries = expected.keys() & column(1).keys()
+    libraries = expected.keys() & column("Oldest").keys()
 
     assert len(libraries) > 10
     assert {name: importlib.metadata.version(name) for name in libraries} == {

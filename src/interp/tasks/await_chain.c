@@ -8,23 +8,39 @@
 #include "interp/stack/stack_checks.h"
 
 enum {
-    MAX_WRAPPER_TYPES = 4,
+    MAX_WRAPPER_TYPES = 5,
     MAX_WRAPPERS_IN_A_ROW = 4,
     MAX_GENERATOR_BYTES = 1 << 18,
 };
 
-static _Atomic uintptr_t wrapper_types[MAX_WRAPPER_TYPES]; /* their first field is what they wrap */
+static struct {
+    _Atomic uintptr_t type;
+    _Atomic size_t offset; /* of what it wraps */
+} wrappers[MAX_WRAPPER_TYPES];
+
+/* 0 if it has no such field. */
+static size_t offset_of_wrapped(PyObject *wrapper, PyObject *wrapped)
+{
+    size_t size = (size_t)Py_TYPE(wrapper)->tp_basicsize;
+    for (size_t at = sizeof(PyObject); at + WORD_BYTES <= size; at += WORD_BYTES) {
+        if (word_at(wrapper, at) == ADDRESS(wrapped)) {
+            return at;
+        }
+    }
+    return 0;
+}
 
 void await_chain_learn(examples *from)
 {
     for (size_t i = 0; i < example_count(from, "wrappers", MAX_WRAPPER_TYPES); i++) {
         PyObject *wrapper;
         PyObject *wrapped;
-        if (expect(from,
-                   PyArg_ParseTuple(example_item(from, "wrappers", i), "OO", &wrapper, &wrapped) &&
-                       word_at(wrapper, sizeof(PyObject)) == ADDRESS(wrapped),
-                   "what an awaitable wraps")) {
-            wrapper_types[i] = retain((PyObject *)Py_TYPE(wrapper));
+        bool is_pair =
+            PyArg_ParseTuple(example_item(from, "wrappers", i), "OO", &wrapper, &wrapped);
+        size_t offset = is_pair ? offset_of_wrapped(wrapper, wrapped) : 0;
+        if (expect(from, offset != 0, "what an awaitable wraps")) {
+            wrappers[i].offset = offset;
+            wrappers[i].type = retain((PyObject *)Py_TYPE(wrapper));
         }
     }
 }
@@ -48,24 +64,43 @@ static bool is_generator(uintptr_t type)
            type == ADDRESS(&PyAsyncGen_Type);
 }
 
-/* The generator that `awaitable` is or wraps. 0 for a future, and for a compiled coroutine. */
-static uintptr_t unwrap(snapshot *snap, uintptr_t awaitable)
+/* 0 if it is no wrapper's type. */
+static size_t wrapped_offset(uintptr_t type)
+{
+    for (size_t i = 0; type != 0 && i < MAX_WRAPPER_TYPES; i++) {
+        if (type == wrappers[i].type) {
+            return wrappers[i].offset;
+        }
+    }
+    return 0;
+}
+
+uintptr_t await_chain_unwrap(snapshot *snap, uintptr_t awaitable)
 {
     for (int depth = 0; depth < MAX_WRAPPERS_IN_A_ROW; depth++) {
         uintptr_t type = object_type(snap, awaitable);
         if (is_generator(type)) {
             return awaitable;
         }
-        bool wraps = false;
-        for (size_t i = 0; i < MAX_WRAPPER_TYPES; i++) {
-            wraps |= type != 0 && type == wrapper_types[i];
-        }
-        if (!wraps) {
+        size_t offset = wrapped_offset(type);
+        if (offset == 0) {
             break;
         }
-        awaitable = snapshot_word(snap, awaitable, sizeof(PyObject));
+        awaitable = snapshot_word(snap, awaitable, offset);
     }
     return 0;
+}
+
+uintptr_t await_chain_unwrap_in_place(uintptr_t awaitable)
+{
+    for (int depth = 0; awaitable != 0 && depth < MAX_WRAPPERS_IN_A_ROW; depth++) {
+        size_t offset = wrapped_offset(ADDRESS(Py_TYPE((PyObject *)awaitable)));
+        if (offset == 0) {
+            break;
+        }
+        awaitable = word_at((const void *)awaitable, offset);
+    }
+    return awaitable;
 }
 
 static chain_link read_link(snapshot *snap, uintptr_t generator)
@@ -160,7 +195,7 @@ task_status await_chain_follow(frame_pool *pool, snapshot *snap, await_chain *ch
             snapshot_deferrals(snap) != deferrals || pool->count == POOL_FRAMES) {
             return TASK_TORN;
         }
-        uintptr_t generator = unwrap(snap, chain->next_link);
+        uintptr_t generator = await_chain_unwrap(snap, chain->next_link);
         chain->lost_frames = generator != 0 && chain->depth >= MAX_CHAIN;
         if (generator == 0 || chain->lost_frames) {
             return TASK_SUSPENDED;

@@ -50,6 +50,12 @@ typedef struct {
 /* From the list "wrappers", of (an awaitable that only forwards to another, that other). */
 void await_chain_learn(examples *from);
 
+/* The generator that `awaitable` is or wraps. 0 for a future, and for a compiled coroutine. */
+uintptr_t await_chain_unwrap(snapshot *snap, uintptr_t awaitable);
+
+/* For a task's coroutine, on that task's own thread. Gives anything but a wrapper back as it is. */
+uintptr_t await_chain_unwrap_in_place(uintptr_t awaitable);
+
 /* Follows the chain until a read is deferred, and resumes from there when it is called again. The
  * status is final only if none was. */
 task_status await_chain_follow(frame_pool *pool, snapshot *snap, await_chain *chain);
