@@ -1,7 +1,7 @@
 from array import array
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, TypedDict, final
 
 @final
@@ -91,8 +91,33 @@ class SubmitHook:
     @property
     def __wrapped__(self) -> object: ...
     def __new__(
-        cls, function: object, position: int, borrows_thread: bool = False, /
+        cls, function: object, position: int, borrows_thread: bool = False, resumer: object = ..., /
     ) -> SubmitHook: ...
+
+@final
+class SentJob:
+    """A callable on its way to a process pool. Its pickle has its origin."""
+
+def resume_job(message: bytes, name: str, function: object, /) -> object:
+    """What a SentJob unpickles through: a Job, or else the function itself."""
+
+def become_worker(root: FrameType, /) -> None:
+    """Forgets this thread's context, its task, and the frames beneath `root`."""
+
+@final
+class TaskRun:
+    """A request from now until end(). With a `frame`, it is also a job inside that frame."""
+
+    def __new__(cls, name: str, message: bytes, frame: FrameType | None, /) -> TaskRun: ...
+    def end(self) -> None: ...
+    @staticmethod
+    def prepare() -> None:
+        """Comes before the first message()."""
+    @staticmethod
+    def message() -> bytes:
+        """This context's ids and labels, for a run in another process."""
+    @staticmethod
+    def is_in_request() -> bool: ...
 
 @final
 class CallerHook:

@@ -6,6 +6,7 @@ from . import (
     _anyio,
     _asgiref,
     _asyncio,
+    _celery,
     _ddtrace,
     _ddtrace_profiler,
     _django,
@@ -23,6 +24,7 @@ from . import (
 )
 
 pyroscope_recorders = _opentelemetry.pyroscope_recorders
+forget_forker = _pools.forget_forker
 
 _ATTACH = {
     "_posixsubprocess": _native.hook_builtins,
@@ -31,6 +33,8 @@ _ATTACH = {
     "threading": _threading.attach,
     "asyncio": _asyncio.attach,
     "concurrent.futures.thread": _pools.attach_futures,
+    "concurrent.futures.process": _pools.attach_process_futures,
+    "multiprocessing.pool": _pools.attach_multiprocessing,
     "nest_asyncio": _asyncio.attach_nested,
     "anyio._backends._asyncio": _anyio.attach,
     "asgiref.sync": _asgiref.attach,
@@ -58,6 +62,7 @@ _ATTACH_FOR_REQUESTS = {
     "flask.app": _flask.attach,
     "werkzeug.middleware.dispatcher": _flask.attach_dispatcher,
     "werkzeug.test": _flask.attach_test_client,
+    "celery.signals": _celery.attach,
     "aiohttp.web": _aiohttp.attach,
     "gevent": _spawns.attach_gevent,
     "eventlet": _spawns.attach_eventlet,

@@ -12,6 +12,8 @@
 extern PyTypeObject RecorderType;
 extern PyTypeObject SubmitHookType;
 extern PyTypeObject JobType;
+extern PyTypeObject SentJobType;
+extern PyTypeObject TaskRunType;
 extern PyTypeObject CallerHookType;
 extern PyTypeObject CallerType;
 extern PyTypeObject SpanType;
@@ -38,6 +40,8 @@ PyObject *set_trace_context(PyObject *module, PyObject *const *args, Py_ssize_t 
 PyObject *clear_trace_context(PyObject *module, PyObject *nothing);
 PyObject *count_request(PyObject *module, PyObject *args);
 PyObject *set_body_aside(PyObject *module, PyObject *is_complete);
+PyObject *resume_job(PyObject *module, PyObject *args);
+PyObject *become_worker(PyObject *module, PyObject *args);
 PyObject *retire_spans(PyObject *module, PyObject *nothing);
 PyObject *set_runtime_id(PyObject *module, PyObject *digits);
 PyObject *column_sums(PyObject *module, PyObject *args);

@@ -1,13 +1,13 @@
 /* job.c: wraps a callable that is submitted to a pool, and carries the submitter's task, stack,
  * span, labels and request to the worker. If anything in here fails, the callable still runs. */
-#include "binding/binding.h"
+#include "binding/job.h"
 
 #include "base/hash.h"
 #include "binding/proxy.h"
 #include "context/ended_jobs.h"
 #include "context/job_origin.h"
 #include "context/queued_jobs.h"
-#include "context/running_jobs.h"
+#include "context/worker_root.h"
 #include "os/clock.h"
 
 enum {
@@ -16,17 +16,16 @@ enum {
 
 typedef struct {
     Proxy proxy;
-    origin *submitted_from;
-    uint64_t submitter;  /* the thread's id */
+    job_context context;
+    uint64_t submitter;  /* the thread's id, or 0 if it is another process's */
     bool borrows_thread; /* it runs on a thread of the application's, which has its own context */
     queue_ticket ticket;
-    PyObject *context_values[CONTEXT_VARIABLES]; /* these refer to no application object */
 } Job;
 
-static PyObject *get_variable(PyObject *variable)
+static PyObject *get_variable(int variable)
 {
     PyObject *value = NULL;
-    PyContextVar_Get(variable, NULL, &value);
+    PyContextVar_Get(context_variables[variable], NULL, &value);
     if (value == Py_None) {
         Py_CLEAR(value);
     }
@@ -34,7 +33,7 @@ static PyObject *get_variable(PyObject *variable)
 }
 
 /* Sets it only if the value differs, so a program with no spans or labels never sees it. */
-static void set_variable(PyObject *variable, PyObject *value)
+void context_variable_set(int variable, PyObject *value)
 {
     PyObject *current = get_variable(variable);
     if (current != value) {
@@ -42,7 +41,7 @@ static void set_variable(PyObject *variable, PyObject *value)
         PyObject *error;
         PyObject *traceback;
         PyErr_Fetch(&type, &error, &traceback);
-        Py_XDECREF(PyContextVar_Set(variable, value != NULL ? value : Py_None));
+        Py_XDECREF(PyContextVar_Set(context_variables[variable], value != NULL ? value : Py_None));
         PyErr_Restore(type, error, traceback);
     }
     Py_XDECREF(current);
@@ -56,15 +55,33 @@ static uint64_t kind_of(const Job *job)
     uintptr_t code = PyFunction_Check(callable)    ? (uintptr_t)PyFunction_GET_CODE(callable)
                      : PyCFunction_Check(callable) ? (uintptr_t)PyCFunction_GET_FUNCTION(callable)
                                                    : (uintptr_t)Py_TYPE(callable);
-    return hash_mix(job->submitted_from != NULL ? job->submitted_from->frames_hash : 0, code) | 1;
+    const origin *from = job->context.from;
+    return hash_mix(from != NULL ? from->frames_hash : 0, code) | 1;
 }
 
-static request_handle request_of(const Job *job)
+void job_context_of_variables(job_context *out)
+{
+    out->from = NULL;
+    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+        out->values[i] = get_variable(i);
+    }
+}
+
+void job_context_release(job_context *context)
+{
+    origin_release(context->from);
+    context->from = NULL;
+    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+        Py_CLEAR(context->values[i]);
+    }
+}
+
+request_handle job_context_handle(const job_context *context)
 {
     uintptr_t values[CONTEXT_VARIABLES];
     uintptr_t types[CONTEXT_VARIABLES];
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        PyObject *value = job->context_values[i];
+        PyObject *value = context->values[i];
         values[i] = (uintptr_t)value;
         types[i] = value != NULL ? (uintptr_t)Py_TYPE(value) : 0;
     }
@@ -73,7 +90,7 @@ static request_handle request_of(const Job *job)
 
 /* A sampler reads an ended job's origin, span and labels at its next tick, by when the request is
  * often over. So those of the latest jobs are kept. */
-static void keep_for_sampler(const Job *job)
+static void keep_for_sampler(const job_context *context)
 {
     static struct {
         _Atomic(origin *) submitted_from;
@@ -81,30 +98,30 @@ static void keep_for_sampler(const Job *job)
     } kept[KEPT_JOBS];
     static _Atomic size_t count;
     size_t oldest = count++ % KEPT_JOBS;
-    origin *from = origin_retain(job->submitted_from);
+    origin *from = origin_retain(context->from);
     origin_release(atomic_exchange(&kept[oldest].submitted_from, from));
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        PyObject *value = Py_XNewRef(job->context_values[i]);
+        PyObject *value = Py_XNewRef(context->values[i]);
         value = atomic_exchange(&kept[oldest].context_values[i], value);
         Py_XDECREF(value);
     }
 }
 
-static running_job describe(const Job *job, uint64_t thread)
+running_job job_enter(const job_context *context, uintptr_t frame, uint64_t kind)
 {
-    const origin *from = job->submitted_from;
-    running_job running = {.frame = current_frame_address(),
-                           .origin = (uintptr_t)from,
-                           .origin_hash = from != NULL ? from->hash : 0};
-    /* Under gevent a job shares its thread, and so its clock, with the submitter and other jobs. */
+    uint64_t thread = current_thread_id();
+    const origin *from = context->from;
+    running_job running = {
+        .frame = frame, .origin = (uintptr_t)from, .origin_hash = from != NULL ? from->hash : 0};
     job_list outer;
     running_jobs_read(thread, &outer);
-    if (thread != job->submitter && outer.count == 0) {
-        running.request = request_of(job);
+    if (kind != 0 && outer.count == 0) {
+        running.request = job_context_handle(context);
         uint64_t submitter = from != NULL ? from->hash : thread;
-        running.group = (job_group){kind_of(job), hash_mix(submitter, running.request.hash)};
+        running.group = (job_group){kind, hash_mix(submitter, running.request.hash)};
         running.cpu_at_start_ns = clock_own_cpu_ns();
     }
+    running.job = running_jobs_enter(thread, &running);
     return running;
 }
 
@@ -113,6 +130,19 @@ static bool is_listed(uint64_t thread, uint64_t number)
     job_list list;
     running_jobs_read(thread, &list);
     return timed_job_of(&list).job == number;
+}
+
+void job_leave(const job_context *context, const running_job *running)
+{
+    uint64_t thread = current_thread_id();
+    /* A sampler must find the job in one place or the other. In the child of a fork it is in
+     * neither, and its samples were its thread's. */
+    if (running->group.kind != 0 && is_listed(thread, running->job)) {
+        ended_jobs_add(
+            &(ended_job){*running, current_thread_address(), thread, clock_own_cpu_ns()});
+        keep_for_sampler(context);
+    }
+    running_jobs_leave(thread, running->job);
 }
 
 static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
@@ -126,23 +156,18 @@ static PyObject *job_call(PyObject *self, PyObject *const *args, size_t count, P
     bool is_on_worker = thread != job->submitter && !job->borrows_thread;
     PyObject *to_restore[CONTEXT_VARIABLES];
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        to_restore[i] = is_on_worker ? NULL : get_variable(context_variables[i]);
-        set_variable(context_variables[i], job->context_values[i]);
+        to_restore[i] = is_on_worker ? NULL : get_variable(i);
+        context_variable_set(i, job->context.values[i]);
     }
-    running_job running = describe(job, thread);
-    uint64_t number = running_jobs_enter(thread, &running);
+    /* Under gevent a job shares its thread, and so its clock, with the submitter and other jobs. */
+    running_job running = job_enter(&job->context, current_frame_address(),
+                                    thread != job->submitter ? kind_of(job) : 0);
 
     PyObject *result = PyObject_Vectorcall(job->proxy.wrapped, args, count, names);
 
-    /* A sampler must find the job in one place or the other. In the child of a fork it is in
-     * neither, and its samples were its thread's. */
-    if (running.group.kind != 0 && is_listed(thread, number)) {
-        ended_jobs_add(&(ended_job){running, current_thread_address(), thread, clock_own_cpu_ns()});
-        keep_for_sampler(job);
-    }
-    running_jobs_leave(thread, number);
+    job_leave(&job->context, &running);
     for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        set_variable(context_variables[i], to_restore[i]);
+        context_variable_set(i, to_restore[i]);
         Py_XDECREF(to_restore[i]);
     }
     return result;
@@ -166,7 +191,7 @@ origin *current_job_origin(uint64_t thread)
 static origin *current_origin(uint64_t thread)
 {
     current_task task;
-    if (!current_task_find(&task)) {
+    if (!submitting_task_find(&task)) {
         return current_job_origin(thread);
     }
     frame_position frames[MAX_ORIGIN_FRAMES];
@@ -186,16 +211,27 @@ PyObject *job_new(PyObject *callable, bool borrows_thread)
     }
     job->submitter = current_thread_id();
     job->borrows_thread = borrows_thread;
-    job->submitted_from = current_origin(job->submitter);
-    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        job->context_values[i] = get_variable(context_variables[i]);
+    job_context_of_variables(&job->context);
+    job->context.from = current_origin(job->submitter);
+    return (PyObject *)job;
+}
+
+PyObject *job_of_context(PyObject *callable, job_context *context)
+{
+    Job *job = (Job *)proxy_new(&JobType, callable, job_call);
+    if (job == NULL) {
+        PyErr_Clear();
+        job_context_release(context);
+        return NULL;
     }
+    job->borrows_thread = true; /* the process's main one */
+    job->context = *context;
     return (PyObject *)job;
 }
 
 void job_set_future(PyObject *job, PyObject *future)
 {
-    if (((Job *)job)->submitted_from != NULL) {
+    if (((Job *)job)->context.from != NULL) {
         queued_jobs_add(&((Job *)job)->ticket, (uintptr_t)future);
     }
 }
@@ -204,10 +240,7 @@ static void job_dealloc(PyObject *self)
 {
     Job *job = (Job *)self;
     queued_jobs_remove(&job->ticket);
-    origin_release(job->submitted_from);
-    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
-        Py_XDECREF(job->context_values[i]);
-    }
+    job_context_release(&job->context);
     proxy_dealloc(self);
 }
 

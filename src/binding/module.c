@@ -146,6 +146,8 @@ static PyMethodDef functions[] = {
      "clear_trace_context($module, /)\n--\n\nTies this task's samples to no span from here on."},
     {"count_request", count_request, METH_VARARGS, NULL},
     {"set_body_aside", set_body_aside, METH_O, NULL},
+    {"resume_job", resume_job, METH_VARARGS, NULL},
+    {"become_worker", become_worker, METH_VARARGS, NULL},
     {"retire_spans", retire_spans, METH_NOARGS, NULL},
     {"set_runtime_id", set_runtime_id, METH_O, NULL},
     {"fork_hooks", fork_hooks, METH_O, NULL},
@@ -185,11 +187,10 @@ static int add_sample_types(PyObject *module)
 
 static int fill_module(PyObject *module)
 {
-    PyTypeObject *types[] = {&RecorderType,    &SubmitHookType,       &JobType,
-                             &CallerHookType,  &CallerType,           &SpanType,
-                             &RequestHookType, &RequestCoroutineType, &BodyType,
-                             &SizedBodyType,   &LabelsType,           &ScopeType,
-                             &RequestType};
+    PyTypeObject *types[] = {
+        &RecorderType,   &SubmitHookType, &JobType,    &SentJobType,     &TaskRunType,
+        &CallerHookType, &CallerType,     &SpanType,   &RequestHookType, &RequestCoroutineType,
+        &BodyType,       &SizedBodyType,  &LabelsType, &ScopeType,       &RequestType};
     for (size_t i = 0; i < sizeof types / sizeof(PyTypeObject *); i++) {
         if (PyModule_AddType(module, types[i]) < 0) {
             return -1;

@@ -1,5 +1,5 @@
 /* user_labels.c: labels(), and the immutable object that holds an application's labels. */
-#include "binding/binding.h"
+#include "binding/job.h"
 
 #include "base/hash.h"
 #include "capture/labels.h"
@@ -141,11 +141,16 @@ static void register_slot(void)
     context_variable_announce(LABELS_VARIABLE, &LabelsType, sizeof(Labels));
 }
 
-PyObject *labels(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
-                 PyObject *names)
+static void announce_variable(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_slot);
+}
+
+PyObject *labels(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                 PyObject *names)
+{
+    announce_variable();
     if (count > 1) {
         return PyErr_Format(PyExc_TypeError,
                             "labels() takes one mapping, but %zd arguments were given", count);
@@ -196,4 +201,29 @@ PyObject *labels_changed_by(PyObject *changes)
     }
     Py_DECREF(current);
     return result;
+}
+
+PyObject *labels_from_pairs(text pairs)
+{
+    /* Receivers refuse a whole profile for one string that is not UTF-8. */
+    PyObject *decoded = PyUnicode_DecodeUTF8(pairs.bytes, (Py_ssize_t)pairs.size, NULL);
+    if (decoded == NULL) {
+        return NULL;
+    }
+    Py_DECREF(decoded);
+    labels_builder builder;
+    builder_clear(&builder);
+    text key;
+    text value;
+    for (text rest = pairs; string_list_take_pair(&rest, &key, &value);) {
+        bool is_valid = key.size <= LABEL_KEY_BYTES && value.size > 0 &&
+                        value.size <= LABEL_VALUE_BYTES && !label_key_is_reserved(key) &&
+                        !has_key((text){builder.pairs, builder.size}, key) &&
+                        builder.count < MAX_USER_LABELS;
+        if (!is_valid || !builder_add(&builder, key, value)) {
+            return NULL;
+        }
+    }
+    announce_variable();
+    return builder.size == pairs.size ? builder_finish(&builder) : NULL;
 }

@@ -50,6 +50,7 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
 void labels_set_origin(thread_labels *thread, const origin *from)
 {
     thread->origin_task = from != NULL ? from->task : 0;
+    thread->origin_process = from != NULL ? from->process : 0;
     if (from != NULL) {
         text name = origin_name(from);
         thread->origin_name.size = name.size;
@@ -129,6 +130,9 @@ labels_id labels_of_sample(window *win, thread_labels *thread, sample_state stat
     if (thread->origin_task != 0 && !is_other_greenlet) {
         add_number(&list, TEXT(LABEL_ORIGIN_TASK_ID), thread->origin_task);
         add_string(&list, TEXT(LABEL_ORIGIN_TASK_NAME), name_text(&thread->origin_name));
+    }
+    if (thread->origin_process != 0 && !is_other_greenlet) {
+        add_number(&list, TEXT(LABEL_ORIGIN_PROCESS_ID), (uint64_t)thread->origin_process);
     }
     add_user_labels(&list, request->labels);
     labels_id first = state != STATE_LEFT_OUT ? labels_of_thread(win, thread, state) : LABELS_NONE;

@@ -31,7 +31,8 @@ typedef struct {
     short_name name;
     /* A cache: LABELS_NONE until needed, and cleared when a field or the window changes. */
     labels_id by_state[STATES];
-    uintptr_t origin_task; /* 0 outside a job */
+    uintptr_t origin_task;  /* 0 outside a job */
+    int32_t origin_process; /* 0 unless the job is another process's */
     short_name origin_name;
 } thread_labels;
 

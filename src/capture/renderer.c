@@ -1,6 +1,8 @@
 #include "capture/renderer.h"
 
+#include "base/hash.h"
 #include "base/private_heap.h"
+#include "context/frame_text.h"
 
 #include <stdio.h>
 
@@ -36,6 +38,14 @@ static frame_id intern_position(renderer *r, code_position at)
     return window_frame(r->win, &frame);
 }
 
+static frame_id remember(renderer *r, uint64_t key, frame_id id)
+{
+    if (r->frame_ids.count == MAX_CACHED_FRAMES) {
+        addr_map_clear(&r->frame_ids);
+    }
+    return id_memo_put(&r->frame_ids, key, id);
+}
+
 static void render_frame(renderer *r, code_position at)
 {
     if (at.code->is_ours) {
@@ -48,10 +58,7 @@ static void render_frame(renderer *r, code_position at)
     uint64_t key = (uint64_t)at.code->serial << 32 | (uint32_t)(at.unit + 1);
     frame_id id;
     if (!id_memo_get(&r->frame_ids, key, &id)) {
-        if (r->frame_ids.count == MAX_CACHED_FRAMES) {
-            addr_map_clear(&r->frame_ids);
-        }
-        id = id_memo_put(&r->frame_ids, key, intern_position(r, at));
+        id = remember(r, key, intern_position(r, at));
     }
     r->stack[r->depth++] = id;
 }
@@ -124,9 +131,33 @@ static void render_frames(renderer *r, const py_stack *stack, size_t from, size_
     }
 }
 
+static void render_remote_frames(renderer *r, const origin *from)
+{
+    text rest = origin_remote_frames(from);
+    named_frame frame = {0};
+    render_marker(r, MARKER_PROCESS_POOL);
+    for (uint64_t i = 0; frame_text_take(&rest, &frame); i++) {
+        if (!has_room(r)) {
+            r->omitted++;
+            continue;
+        }
+        /* This bit is never set in the key of a position. */
+        uint64_t key = hash_mix(from->frames_hash, i) >> 1 | 1U << 31;
+        frame_id id;
+        if (!id_memo_get(&r->frame_ids, key, &id)) {
+            frame_info info = {frame.name,    frame.module,    frame.file, frame.first_line,
+                               frame.at.line, frame.at.column, 0};
+            id = remember(r, key, window_frame(r->win, &info));
+        }
+        r->stack[r->depth++] = id;
+    }
+}
+
 static void render_submitter(renderer *r, const origin *from)
 {
-    render_marker(r, MARKER_EXECUTOR);
+    if (from->process == 0) {
+        render_marker(r, MARKER_EXECUTOR);
+    }
     for (size_t i = 0; i < from->depth; i++) {
         const frame_position *at = &from->frames[i];
         if (is_origin_boundary(at)) {
@@ -139,6 +170,9 @@ static void render_submitter(renderer *r, const origin *from)
         } else {
             render_marker(r, MARKER_UNREADABLE); /* its code has been freed since */
         }
+    }
+    if (from->remote_size > 0) {
+        render_remote_frames(r, from);
     }
     r->omitted += from->omitted;
 }

@@ -4,6 +4,7 @@
 #include "capture/labels.h"
 #include "capture/renderer.h"
 #include "capture/running_task.h"
+#include "context/worker_root.h"
 #include "interp/gc_watch.h"
 #include "interp/stack/current_stack.h"
 #include "interp/thread_names.h"
@@ -140,6 +141,7 @@ static void read_context(self_capturer *c, current_state self, thread_capture *c
     if (uses_greenlets) {
         capture_greenlets(reader, capture);
     }
+    worker_root_trim(reader->stack_storage);
     read_job_and_flags(own, capture);
     /* A greenlet in a task may have a copy of the task's context, which nobody has entered. */
     bool may_be_in_task = is_in_step || (uses_greenlets && thread->context != 0);
@@ -210,6 +212,7 @@ static bool read_interrupted(self_capturer *c, interruption *at, thread_capture 
         return false;
     }
     capture_greenlets(reader, capture);
+    worker_root_trim(reader->stack_storage);
     at->job = read_job_and_flags(snap, capture);
     reader->asyncio = learnt_asyncio;
     if (capture->thread.context != 0 || capture->greenlets.scheduled != 0) {

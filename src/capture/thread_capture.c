@@ -2,6 +2,7 @@
 
 #include "capture/running_task.h"
 #include "capture/stable_stack.h"
+#include "context/worker_root.h"
 #include "interp/contexts.h"
 #include "interp/gc_watch.h"
 #include "interp/stack/copy_order.h"
@@ -143,6 +144,7 @@ static void capture_with_retries(stack_reader *reader, retry_state *retry, captu
             return;
         }
         bool has_greenlets = capture_greenlets(reader, out);
+        worker_root_trim(reader->stack_storage);
         /* Near the limit, a true stack is worth having even without its parents or its task. */
         bool is_last_chance = switches_too_fast(out, &rate) || retry_is_nearly_exhausted(retry);
         if ((!has_greenlets && !is_last_chance) ||

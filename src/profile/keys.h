@@ -10,6 +10,7 @@
 #define LABEL_TASK_NAME "task name"
 #define LABEL_ORIGIN_TASK_ID "origin task id"
 #define LABEL_ORIGIN_TASK_NAME "origin task name"
+#define LABEL_ORIGIN_PROCESS_ID "origin process id"
 #define LABEL_SPAN_ID "span id"
 #define LABEL_ROOT_SPAN "local root span id"
 #define LABEL_TRACE_ID "trace id"
@@ -28,8 +29,9 @@
 #define ALL_LABEL_KEYS                                                                             \
     LABEL_THREAD_ID, LABEL_THREAD_NATIVE_ID, LABEL_THREAD_NAME, LABEL_THREAD_STATE,                \
         LABEL_HANDLING_EXCEPTION, LABEL_TASK_ID, LABEL_TASK_NAME, LABEL_ORIGIN_TASK_ID,            \
-        LABEL_ORIGIN_TASK_NAME, LABEL_SPAN_ID, LABEL_ROOT_SPAN, LABEL_TRACE_ID, LABEL_TRACE_TYPE,  \
-        LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_LOOP_WAIT, LABEL_END_TIMESTAMP, LABEL_OVERFLOW
+        LABEL_ORIGIN_TASK_NAME, LABEL_ORIGIN_PROCESS_ID, LABEL_SPAN_ID, LABEL_ROOT_SPAN,           \
+        LABEL_TRACE_ID, LABEL_TRACE_TYPE, LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_LOOP_WAIT,       \
+        LABEL_END_TIMESTAMP, LABEL_OVERFLOW
 
 /* Frames that stand for something other than Python code. */
 #define MARKER_UNREADABLE TEXT("<unreadable>")
@@ -40,4 +42,5 @@
 #define MARKER_GC TEXT("<GC>")
 #define MARKER_EXECUTOR TEXT("<executor>")
 #define MARKER_EXECUTOR_QUEUE TEXT("<executor queue>")
+#define MARKER_PROCESS_POOL TEXT("<process pool>")
 #define MARKER_TASK_FILE TEXT("<task>") /* the file of a marker that is named after its task */

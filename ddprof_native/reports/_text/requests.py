@@ -1,4 +1,4 @@
-"""The text report's sections on asyncio: the pools' work and queues, and the loop's stalls."""
+"""The text report's sections on concurrency: the pools' work and queues, and the loop's stalls."""
 
 import functools
 from array import array
@@ -29,6 +29,7 @@ class _Work:
     queued: int = 0
     tasks: set[_Task] = field(default_factory=set)
     has_other_tasks: bool = False  # whose samples do not name them
+    is_of_processes: bool = False  # whose queue is not measured
     queued_of_tasks: int = 0
     queued_estimated: int = 0  # it stands for many tasks, which may include those in `tasks`
 
@@ -40,13 +41,15 @@ class _Work:
         self.has_other_tasks |= not is_named
         return is_named
 
-    def per_task(self) -> list[str]:
-        """The number of tasks, and their mean time in the queue."""
+    def queue(self) -> list[str]:
+        """The time in the queue, the number of tasks, and their mean time there."""
+        is_measured = self.queued > 0 or not self.is_of_processes
+        queued = duration(self.queued) if is_measured else "?"
         if not self.tasks:
-            return ["?", "?"]
-        is_known = self.queued_estimated <= _NEGLIGIBLE * self.queued
+            return [queued, "?", "?"]
+        is_known = is_measured and self.queued_estimated <= _NEGLIGIBLE * self.queued
         mean = duration(self.queued_of_tasks // len(self.tasks)) if is_known else "?"
-        return [f"{len(self.tasks):,}" + "+" * self.has_other_tasks, mean]
+        return [queued, f"{len(self.tasks):,}" + "+" * self.has_other_tasks, mean]
 
 
 def pool_work(table: Table, top: int) -> Iterator[Section]:
@@ -62,7 +65,7 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
 
     def row(work: _Work, text: str, detail: str = "") -> Row:
         figures = [duration(work.cpu), share(work.cpu, whole), duration(work.wall)]
-        return Row([*figures, duration(work.queued), *work.per_task()], text, detail)
+        return Row([*figures, *work.queue()], text, detail)
 
     if set(endpoints) == {""}:
         by, rows = "origin task", [row(work, text) for text, work in _largest(endpoints[""], top)]
@@ -83,7 +86,7 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
 
 
 def _is_stitched(stack: Stack) -> bool:
-    return has_function(stack, keys.EXECUTOR)
+    return has_function(stack, keys.EXECUTOR) or has_function(stack, keys.PROCESS_POOL)
 
 
 def _may_lack_jobs(table: Table) -> bool:
@@ -92,11 +95,14 @@ def _may_lack_jobs(table: Table) -> bool:
 
 
 def _jobs(table: Table) -> Iterator[Table]:
-    """The samples of jobs that have an origin, and then of those that lost it at a cap."""
+    """The samples of jobs that a task submitted, and then of other jobs that have an origin."""
     threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
     yield threads.where_labels(lambda labels: keys.ORIGIN_TASK_NAME in labels)
-    cut = threads.where_labels(lambda s: keys.OVERFLOW in s and keys.ORIGIN_TASK_NAME not in s)
-    yield cut.where_stack(_is_stitched)
+    rest = threads.where_labels(lambda labels: keys.ORIGIN_TASK_NAME not in labels)
+    yield rest.where_labels(lambda labels: keys.OVERFLOW in labels).where_stack(_is_stitched)
+    # Not a Celery task's run, which has an origin too.
+    sent = rest.where_labels(lambda s: keys.ORIGIN_PROCESS_ID in s and keys.OVERFLOW not in s)
+    yield sent.where_stack(lambda stack: has_function(stack, keys.PROCESS_POOL))
 
 
 def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
@@ -108,7 +114,10 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
     @functools.lru_cache(maxsize=1 << 10)  # a request's rows lie close together
     def request(label_set: int, task_id: str, task_name: str) -> tuple[str, str, _Task]:
         labels = table.label_sets[label_set]
-        task = (labels.get(keys.PROCESS), labels.get(task_id), labels.get(task_name))
+        process = labels.get(keys.PROCESS)
+        if task_id == keys.ORIGIN_TASK_ID and keys.ORIGIN_PROCESS_ID in labels:
+            process = str(labels[keys.ORIGIN_PROCESS_ID])  # one task's jobs go to many workers
+        task = (process, labels.get(task_id), labels.get(task_name))
         return _labels.endpoint_of(labels), _labels.task_pattern(task[-1]), task
 
     table = table.only(keys.CPU_TIME, keys.WALL_TIME)
@@ -121,6 +130,7 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         work = works[endpoint, origin]
         work.cpu += cpu
         work.wall += wall
+        work.is_of_processes |= keys.ORIGIN_PROCESS_ID in table.label_sets[label_set]
         work.count(task)
 
     # A waiting task's stack starts with its parents' frames, which a job's lacks. So it is named
@@ -159,7 +169,7 @@ def _by_submitter(table: Table) -> Iterator[tuple[tuple[str, ...], int, int, int
 
 def _submitters(stack: Stack) -> tuple[str, ...]:
     """The application's last functions before the pool, or a library's if it has none there."""
-    markers = (keys.EXECUTOR, keys.EXECUTOR_QUEUE)
+    markers = (keys.EXECUTOR, keys.EXECUTOR_QUEUE, keys.PROCESS_POOL)
     steps = [-1, *(depth for depth, name in enumerate(map(name_of, stack)) if name in markers)]
     # Any earlier marker follows the frames of the task's synchronous caller.
     above = stack[steps[-2] + 1 : steps[-1]] if len(steps) > 1 else ()
@@ -182,6 +192,7 @@ def _sum_work(works: Iterable[_Work]) -> _Work:
         whole.queued += work.queued
         whole.tasks |= work.tasks
         whole.has_other_tasks |= work.has_other_tasks
+        whole.is_of_processes |= work.is_of_processes
         whole.queued_of_tasks += work.queued_of_tasks
         whole.queued_estimated += work.queued_estimated
     return whole

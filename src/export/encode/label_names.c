@@ -23,6 +23,7 @@ static const label_name LABEL_NAMES[] = {
     {LABEL_TASK_NAME, {"python.task.name", NULL}},
     {LABEL_ORIGIN_TASK_ID, {"python.origin_task.id", NULL}},
     {LABEL_ORIGIN_TASK_NAME, {"python.origin_task.name", NULL}},
+    {LABEL_ORIGIN_PROCESS_ID, {"python.origin_process.id", NULL}},
     {LABEL_LOOP_STALL, {"python.loop_stall", NULL}},
     {LABEL_LOOP_WAIT, {"python.loop_wait", NULL}},
     {LABEL_REQUEST_ID, {"python.request.id", NULL}},
