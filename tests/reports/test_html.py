@@ -8,9 +8,11 @@ import re
 import zlib
 from html.parser import HTMLParser
 
+import endpoint_profiles
 import pytest
 import uvloop
 from pages import LOOP, SHOP, profile_of, sample, write_page
+from request_pages import SLOW, service
 from sampling import after_ticks, burn_ticks
 
 from ddprof_native import Frame, Sample, record
@@ -89,6 +91,45 @@ def test_it_takes_samples_one_by_one_as_any_collector_does(tmp_path):
     page = Unpacked(tmp_path / "report.html")
     assert sum(page.columns["values0"]) == 5_000_000
     assert page.index["about"] == "Unreadable: 1 of 2 samples (50.0%)"
+
+
+def test_only_listed_requests_keep_an_identity_however_many_there_are(unpack):
+    few, many = unpack(service(100)), unpack(service(1000))
+    assert len(few.columns["sizes"]) == len(many.columns["sizes"])  # the label sets
+    assert "request id" not in dict(many.text["labels"])
+    listed = many.text["requests"]["endpoints"][0]["requests"]
+    assert (len(listed), listed[0]["id"]) == (25, str(SLOW))
+    request_of = [many.columns["requestOf"][each] for each in many.columns["setOf"]]
+    assert request_of.count(listed[0]["number"]) == 5
+
+
+def test_a_filter_leaves_nothing_of_other_endpoints_and_requests(unpack):
+    whole, part = unpack(service()), unpack(service().filter(labels={"request id": SLOW}))
+    for secret in b"export", b"traced", b'"1000"':
+        assert secret in whole.bytes
+        assert secret not in part.bytes + json.dumps(part.index).encode()
+    [endpoint] = part.text["requests"]["endpoints"]
+    assert (endpoint["count"], endpoint["cpu"], endpoint["typical"]) == (100, None, [])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_bar_of_a_histogram_counts_the_requests_between_its_ends(seed, unpack):
+    chance = random.Random(seed)
+    durations = [int(10 ** chance.uniform(2 * seed, 9)) - 1 for _ in range(300)]
+    requests = [(n + 1, endpoint_profiles.EPOCH, each) for n, each in enumerate(durations)]
+    profile = endpoint_profiles.profile_of([], endpoint_profiles.comment("GET /x", requests))
+    bars = unpack(profile).text["requests"]["endpoints"][0]["bars"]
+    assert 10 < len(bars) <= 40
+    assert sum(count for *_, count in bars) == len(durations)
+    for low, high, count in bars:
+        assert count == sum(low <= each < high for each in durations)
+
+
+def test_the_endpoints_beyond_the_limit_are_counted(unpack):
+    comments = [endpoint_profiles.comment(f"GET /{n}", [(n, 1, n)]) for n in range(1, 204)]
+    requests = unpack(endpoint_profiles.profile_of([], *comments)).text["requests"]
+    assert [each["name"] for each in requests["endpoints"]][::199] == ["GET /203", "GET /4"]
+    assert requests["notes"] == ["Not listed: 3 endpoints with less latency in all."]
 
 
 def tasks_of(stacks_by_task):

@@ -5,9 +5,11 @@ import random
 import re
 from collections import Counter
 
+import endpoint_profiles
 import pytest
 from oracles.go_pprof import GO, go_total
 from pages import LOOP, MS, SHOP, TIMES, profile_of, sample, untimed, write_page
+from request_pages import SLOW, service
 from support import ROOT, run, run_python
 
 from ddprof_native import Frame, Profile, Sample
@@ -54,9 +56,9 @@ def frame(page, name):
     return page.locator(f'.frame[aria-label^="{name},"]').first
 
 
-def table(page):
+def table(page, of="#functions"):
     rows = "all => all.map(row => [...row.cells].map(cell => cell.textContent))"
-    return page.eval_on_selector_all("#functions tbody tr", rows)
+    return page.eval_on_selector_all(f"{of} tbody tr", rows)
 
 
 def point(page, row, milliseconds):
@@ -73,9 +75,9 @@ def colour_at(page, selector, x, y):
             copy.drawImage(canvas, -Math.floor(x * canvas.width), -y);
             const [...rgba] = copy.getImageData(0, 0, 1, 1).data;
             const hex = "#" + rgba.slice(0, 3).map(n => n.toString(16).padStart(2, "0")).join("");
-            const names = "running native blocked awaiting queued  stall dimmed".split(" ");
+            const names = "running native blocked awaiting queued loop-wait stall dimmed";
             const style = getComputedStyle(canvas);
-            const name = names.find(each => style.getPropertyValue(`--${each}`) === hex);
+            const name = names.split(" ").find(n => style.getPropertyValue(`--${n}`) === hex);
             return rgba[3] ? (name ?? hex) : null;
         }""",
         [x, y],
@@ -422,6 +424,7 @@ def test_a_profile_of_a_go_program_has_only_the_controls_that_apply(show, tmp_pa
     page = show(profile, "alloc_objects")
     assert total(page) == go_total("alloc_objects", f"{path}.gz") > 0
     assert all(map(page.is_hidden, ("#timeline", "#thread", "#state", "#endpoint", "#kinds")))
+    assert page.is_hidden("#requests")
 
 
 def test_without_states_the_timeline_shows_cpu_and_empty_types_are_left_out(show):
@@ -489,3 +492,98 @@ def test_the_page_has_few_elements_however_much_the_profile_holds(show):
     counts = [page.locator(each).count() for each in (".frame", ".row", "option", "tr")]
     assert all(count <= most for count, most in zip(counts, (2500, 20, 250, 101), strict=True))
     assert total(page) == 3000 * MS
+
+
+def test_an_endpoint_and_then_a_request_narrow_the_page(show):
+    page = show(service())
+    cart, export, traced = table(page, "#endpoints")
+    assert (cart[:2], cart[4]) == (["GET /cart", "100"], "12.4 ms")
+    assert export[:4] == ["GET /export", "1", "100.0 ms", "100.0 ms"]
+    assert "blocking the event loop in export" in export[5]
+    assert page.is_hidden("#slowest")
+
+    page.click(f"#endpoints >> text={traced[0]}")  # which has no sample
+    assert (total(page), page.input_value("#endpoint")) == (0, "GET /traced")
+    assert page.is_visible("#none-slowest")
+    page.select_option("#endpoint", "GET /cart")
+    assert total(page) == 1240 * MS
+    assert page.locator("#histogram div").last.get_attribute("title").startswith("1 request, 3")
+    took, at, largest = table(page, "#slowest")[0]
+    assert (took, at) == ("400.0 ms", "1.00 s")
+    assert re.fullmatch(r"CPU in price .*app\.py:9", largest)
+
+    page.click("#slowest >> text=400.0 ms")
+    assert page.locator("#breakdown th").all_inner_texts()[:3] == [
+        "Typical",
+        "Slowest 1%",
+        "This one",
+    ]
+    parts = [row[2:] for row in table(page, "#breakdown")]
+    assert [time for time, _ in parts] == [
+        *(f"{ms}.0 ms" for ms in (400, 250, 100, 100, 30, 20)),
+        "\N{EN DASH}",
+    ]
+    assert "export of GET /export" in parts[3][1]
+    assert (total(page), total(page, "#awaiting-kind")) == (270 * MS, 380 * MS)
+    assert labels_of(page, ".row") == ["latency, 400.0 ms", "pool_0", "thread-1", "cart, slow"]
+
+    def states(row):
+        """At moments of the request. The view has a margin of 40 ms on each side."""
+        return [state_at(page, row, (40 + ms) / 0.48) for ms in (-20, 10, 35, 200, 350, 420)]
+
+    assert states("latency") == [None, "running", "queued", "running", "loop-wait", None]
+    assert states("cart") == [None, "running", "queued", "awaiting", "loop-wait", None]
+    assert states("thread-1") == ["dimmed", "running", None, None, "dimmed", None]
+    page.mouse.move(*point(page, "latency", 150))
+    assert re.search(rf"queued for a worker\s+Request\s+{SLOW}", page.inner_text("#tooltip"))
+
+    page.select_option("#endpoint", "GET /export")
+    assert (labels_of(page, ".chip"), total(page)) == ([], 100 * MS)
+    assert "thread-3" in labels_of(page, ".row")
+
+
+def test_keys_choose_a_request_and_the_address_remembers_it(show, tab):
+    page = show(service())
+    press(page, "Tab Tab Tab ArrowDown ArrowUp Enter Tab Enter")
+    expect(page).to_have_url(re.compile(rf"#endpoint=GET\+%2Fcart&request={SLOW}$"))
+    press(page, "ArrowDown Enter")
+    assert labels_of(page, ".chip") == ["Remove request: 10.0 ms"]
+    expect(page).to_have_url(re.compile("request=1000$"))
+    page.go_back()
+    expect(page.locator(".chip")).to_contain_text("400.0 ms")
+
+    tab.requests.clear()
+    page.reload()
+    expect(page.locator(".row").first).to_have_attribute("aria-label", "latency, 400.0 ms")
+    assert total(page) == 270 * MS
+    page.focus("#slowest button")
+    press(page, "Escape")
+    assert page.evaluate("location.hash") == "#endpoint=GET+%2Fcart"
+    press(page, "Escape")
+    assert page.is_hidden("#slowest")
+    assert page.evaluate("document.activeElement.textContent") == "GET /cart"
+
+    page.evaluate("location.hash = 'request=5&endpoint=GET /export&%'")
+    expect(page.locator("#endpoint")).to_have_value("GET /export")
+    assert labels_of(page, ".chip") == []
+
+
+def test_any_endpoint_stays_text_and_fits_a_phone_even_with_no_timestamps(show):
+    name = "</script><img src=x>#&request=1+%41 \udc80\u202e" + "x" * 300
+    shown = name.encode("ascii", "backslashreplace").decode()
+    page = show(
+        endpoint_profiles.profile_of(
+            [endpoint_profiles.span("f:1", 0, 50, "running", endpoint=name, timeline=False)],
+            endpoint_profiles.comment(name, [endpoint_profiles.timed(1, 0, 50)]),
+        )
+    )
+    size = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    try:
+        press(page, "Tab Tab Tab Enter Tab Enter")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    finally:
+        page.set_viewport_size(size)
+    assert page.evaluate("new URLSearchParams(location.hash.slice(1)).get('endpoint')") == shown
+    assert (table(page, "#endpoints")[0][0], page.locator("img").count()) == (shown, 0)
+    assert (labels_of(page, ".chip"), total(page)) == (["Remove request: 50.0 ms"], 50 * MS)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -90,9 +90,15 @@ class Stacks:
 
 
 class LabelSets:
-    """Each set has a thread, a task and an origin task, counted from 1, with 0 for none."""
+    """Each set has a thread, a task, an origin task and a request, counted from 1, with 0 for none.
 
-    def __init__(self) -> None:
+    `requests` numbers the requests that the page lists, by id. It keeps no other request's id.
+    """
+
+    def __init__(self, requests: Mapping[int, int]) -> None:
+        self._requests = requests
+        self._request_of = array("q")
+        self._shared: dict[tuple[object, ...], int] = {}  # the sets that have lost their request
         self.values: dict[str, dict[str, int]] = defaultdict(dict)  # by key, each value's number
         self.thread_names: list[str] = []
         self.tasks: dict[tuple[object, object, object], int] = {}
@@ -104,11 +110,28 @@ class LabelSets:
         self._sizes, self._keys, self._texts = array("q"), array("i"), array("i")
 
     def add(self, labels: Labels) -> int:
-        """Returns the number of the new set."""
+        """Returns the number of the set. Those that differ only in an unlisted request are one."""
+        request = labels.get(keys.REQUEST_ID)
+        if not isinstance(request, int):
+            return self._add(labels, 0)
+        labels = {key: value for key, value in labels.items() if key != keys.REQUEST_ID}
+        if request in self._requests:
+            return self._add(labels, self._requests[request])
+        if (items := tuple(labels.items())) not in self._shared:
+            self._shared[items] = self._add(labels, 0)
+        return self._shared[items]
+
+    def number(self, key: str, value: str | int) -> int:
+        """The number of a label's value. A new one becomes a choice of the key's filter."""
+        self._key_ids.setdefault(key, len(self._key_ids))
+        values = self.values[key]
+        return values.setdefault(str(value), len(values))
+
+    def _add(self, labels: Labels, request: int) -> int:
+        self._request_of.append(request)
         for key, value in labels.items():
-            values = self.values[key]
-            self._keys.append(self._key_ids.setdefault(key, len(self._key_ids)))
-            self._texts.append(values.setdefault(str(value), len(values)))
+            self._texts.append(self.number(key, value))
+            self._keys.append(self._key_ids[key])
         self._sizes.append(len(labels))
         self._thread_of.append(self._thread(labels))
         self.task_of.append(self._task(labels, keys.TASK_ID, keys.TASK_NAME))
@@ -128,6 +151,7 @@ class LabelSets:
             "threadOf": self._thread_of,
             "taskOf": self.task_of,
             "originOf": self.origin_of,
+            "requestOf": self._request_of,
         }
 
     def _thread(self, labels: Labels) -> int:

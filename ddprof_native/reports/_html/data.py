@@ -16,10 +16,12 @@ from itertools import chain, compress
 from typing import TypeVar
 
 from ..._data import keys
+from ..._data.endpoints import has_endpoints
 from ..._data.table import Table
 from .. import _caveats, _diff, _labels, _units
 from . import tasks
 from .catalog import LabelSets, Stacks, shown
+from .requests import Requests
 
 _Column = Sequence[int]
 _Entry = TypeVar("_Entry")
@@ -30,11 +32,16 @@ def encode(
 ) -> tuple[dict[str, object], bytes]:
     """The index and the columns. With a `base`, its samples come first, and none has a time."""
     tables = [table] if base is None else [base, table]
-    stacks, sets = Stacks(across_versions=base is not None), LabelSets()
+    origin = min(filter(None, table.ends), default=0)
+    requests = Requests(table, origin) if base is None and has_endpoints(table.header) else None
+    stacks = Stacks(across_versions=base is not None)
+    sets = LabelSets(requests.numbers if requests else {})
     stack_of, set_of = array("q"), array("q")
     for each in tables:
         stack_of.extend(_renumbered(each.stack_ids, each.stacks, stacks.add))
         set_of.extend(_renumbered(each.label_ids, each.label_sets, partial(map, sets.add)))
+    for name in requests.names if requests else ():  # the filter needs those with no sample too
+        sets.number(keys.ENDPOINT, name)
 
     units = table.header.units or {sample_type: "nanoseconds"}
     types = [
@@ -43,7 +50,7 @@ def encode(
         if base is None or name == sample_type or base.header.units.get(name) == unit
     ]
     times = {name: number for number, name in enumerate(types) if units[name] == "nanoseconds"}
-    steps = _steps(table.ends) if base is None else array("q")
+    steps = _steps(table.ends, origin) if base is None else array("q")
     on_timeline: Iterable[tuple[int, int]] = ()
     if steps and keys.THREAD_STATE in sets.values:  # other profilers' task stacks differ
         on_timeline = compress(zip(set_of, stack_of, strict=True), table.column(keys.WALL_TIME))
@@ -59,7 +66,8 @@ def encode(
         columns[f"values{number}"] = sum((each.column(name) for each in tables), array("q"))
 
     labels = [(shown(key), list(map(shown, values))) for key, values in sets.values.items()]
-    text = json.dumps({"labels": labels, "tasks": sets.task_names()}).encode()
+    fields = {"labels": labels, "tasks": sets.task_names()}
+    text = json.dumps(fields | {"requests": requests and requests.fields()}).encode()
     packer = zlib.compressobj(level=4)
     packed, layouts = [packer.compress(text)], []
     for name, column in columns.items():
@@ -90,9 +98,8 @@ def _renumbered(
     return map(numbers.__getitem__, ids)
 
 
-def _steps(ends: _Column) -> _Column:
+def _steps(ends: _Column, first: int) -> _Column:
     """Delta-encodes the timestamps as microseconds. The earliest is 1, and a missing one is 0."""
-    first = min(filter(None, ends), default=0)
     if not first:
         return array("q")
     times = array("q", ((end - first) // 1000 + 1 if end else 0 for end in ends))

@@ -203,6 +203,7 @@ export class Controls {
       if (!inMenus.has(key)) add(`${key}: ${value}`, () => this.#filter(key, null));
     }
     for (const [menu, key] of this.menus) menu.classList.toggle("set", view.labels.has(key));
+    if (view.request) add(`request: ${duration(view.request.duration)}`, without("request"));
     if (view.row) add(`${view.row.ofTasks ? "task" : "thread"}: ${view.row.name}`, without("row"));
     if (view.range) add(`range: ${duration(view.range[1] - view.range[0])}`, without("range"));
     if (view.merged !== null)

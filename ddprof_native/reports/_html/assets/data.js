@@ -3,6 +3,7 @@
 import { byId } from "./dom.js";
 
 export const STATE = "thread state";
+export const ENDPOINT = "trace endpoint";
 
 export async function loadData() {
   const index = JSON.parse(byId("index").textContent);
@@ -58,8 +59,8 @@ function endsOf(steps) {
 /**
  * A sample is an index into `stackOf`, `setOf`, `ends`, `spans` and each type's `values`. In a
  * diff, the first `baseSamples` are the base's. A set of labels is an index into `threadOf`,
- * `taskOf` and `originOf`, which count from 1, with 0 for none. A place in a stack is an index into
- * `functionAt` and `lineAt`.
+ * `taskOf`, `originOf` and `requestOf`, which count from 1, with 0 for none. A place in a stack is
+ * an index into `functionAt` and `lineAt`. requests.py describes `endpoints` and `parts`.
  */
 class Data {
   #labelColumns = new Map();
@@ -85,6 +86,10 @@ class Data {
     this.threadNames = index.threads;
     this.taskNames = text.tasks;
     this.awaits = this.setsWith(STATE, "awaiting");
+    this.endpoints = text.requests?.endpoints ?? [];
+    this.endpointNotes = text.requests?.notes;
+    this.parts = text.requests?.parts;
+    this.kinds = text.requests?.kinds; // of latency, in words
 
     this.length = this.stackOf.length;
     this.ends = endsOf(steps);
@@ -95,6 +100,12 @@ class Data {
   #startAtZero() {
     const [first, last] = this.extent(this.ends.keys());
     for (let i = 0; i < this.ends.length; i++) this.ends[i] -= first;
+    for (const { name, requests } of this.endpoints) {
+      for (const request of requests) {
+        const from = last > first ? request.start - first : Number.NaN;
+        Object.assign(request, { endpoint: name, from, to: from + request.duration });
+      }
+    }
     this.timed = last > first;
     this.duration = this.timed ? last - first : 0;
   }
@@ -144,6 +155,6 @@ class Data {
   }
 
   get endpointKey() {
-    return ["trace endpoint", "endpoint"].find((key) => this.labels.has(key));
+    return [ENDPOINT, "endpoint"].find((key) => this.labels.has(key));
   }
 }

@@ -1,10 +1,11 @@
 // Holds the state of the view. After a change, it recomputes and redraws only what depends on it.
 
 import { Controls } from "./controls.js";
-import { loadData } from "./data.js";
+import { ENDPOINT, loadData } from "./data.js";
 import { byId, hideTooltip, onKeys } from "./dom.js";
 import { Flame } from "./flame.js";
 import { FunctionTable } from "./functions.js";
+import { Requests } from "./requests.js";
 import { Rows } from "./rows.js";
 import { passingSets, Selection } from "./selection.js";
 import { foldLibraries, search } from "./stacks.js";
@@ -20,6 +21,7 @@ class Page {
       type: data.firstType,
       awaiting: false,
       labels: new Map(), // the value that each key must have
+      request: null, // one of the slowest of the endpoint that `labels` has
       row: null, // the timeline's row whose threads or tasks to keep
       range: null, // [from, to], in nanoseconds
       folded: false,
@@ -29,24 +31,29 @@ class Page {
       zoom: [], // a path of functions
       search: "",
     };
+    if (!data.endpoints.length) for (const id of ["requests", "requests-keys"]) byId(id).remove();
     const rows = data.timed ? new Rows(data) : null;
     byId("timeline").hidden = !rows?.shown.length;
     this.timeline = rows?.shown.length ? new Timeline(this, rows) : null;
     this.controls = new Controls(this);
     this.flame = new Flame(this);
     this.table = new FunctionTable(this);
-    this.change(this.view);
+    this.requests = data.endpoints.length ? new Requests(this) : null;
+    this.change({ ...this.view, ...this.requests?.addressed() });
   }
 
   change(changes) {
     const { data, view } = this;
     const changed = (...names) => names.some((name) => name in changes);
-    const filtered = changed("labels", "row");
+    const filtered = changed("labels", "row", "request");
+    const { request } = view;
     const selected = filtered || changed("type", "awaiting", "range");
     const reshaped = changed("folded", "inverted", "merged");
     const rebuilt = selected || reshaped || changed("widths");
     const searched = changed("search", "folded");
     Object.assign(view, changes, reshaped && { zoom: [] });
+    if (view.request?.endpoint !== view.labels.get(ENDPOINT)) view.request = null;
+    if (request && !view.request && !changed("row")) view.row = null; // its rows go with it
 
     if (view.folded) this.#folded ??= foldLibraries(data);
     this.stacks = view.folded ? this.#folded : data.stacks;
@@ -57,6 +64,8 @@ class Page {
     this.top = this.root.descend(view.zoom);
 
     hideTooltip();
+    if (changed("labels", "request")) this.requests?.draw();
+    if (view.request !== request) this.timeline?.showRequest();
     if (selected) this.controls.drawFilters();
     if (rebuilt) this.controls.drawNotes();
     this.controls.drawMatches();

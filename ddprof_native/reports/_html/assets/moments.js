@@ -42,6 +42,22 @@ export function describeMoment({ data, stateOf }, samples) {
   ];
 }
 
+/** What held a request up at one moment. */
+export function describeLatency({ kinds }, { id, from, to, stretches }, time) {
+  const since = time - from;
+  const now = stretches.filter(([start, length]) => start <= since && since < start + length);
+  const states = [...new Set(now.map(([, , kind]) => kinds[kind]))].join("; ");
+  const otherwise =
+    time < from ? "before the request" : time > to ? "after the response" : kinds.unknown;
+  return [
+    element("strong", {}, states || otherwise),
+    facts([
+      ["Request", id],
+      ["Since its start", since >= 0 && duration(since)],
+    ]),
+  ];
+}
+
 /** Names the application's innermost function, as that is the one to fix. */
 export function describeStall(data, { from, length, stack, task }) {
   const frames = data.functionsOf(stack);

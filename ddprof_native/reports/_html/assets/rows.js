@@ -2,15 +2,19 @@
 
 import { offsetsOf, STATE } from "./data.js";
 import { placeOf } from "./details.js";
-import { count, counted } from "./format.js";
+import { count, counted, duration } from "./format.js";
 
-/** In the order that a track stacks them. A `queued` task awaits a job that has no worker yet. */
+/**
+ * In the order that a track stacks them. A `queued` task awaits a job that has no worker yet, and
+ * one in `loop-wait` is ready to run.
+ */
 export const STATES = [
   "running",
   "native",
   "on-cpu",
   "gil-wait",
   "queued",
+  "loop-wait",
   "blocked",
   "off-cpu",
   "awaiting",
@@ -45,6 +49,9 @@ function statesOf(data) {
   }
   const byValue = data.labels.get(STATE)?.values.map(known) ?? [];
   const bySet = data.labelColumn(STATE).map((value) => byValue[value] ?? known("unknown"));
+  for (const [set, isReady] of data.setsWith("loop wait", "true").entries()) {
+    if (isReady) bySet[set] = known("loop-wait");
+  }
   const { offsets, places } = data.stacks;
   const queued = offsets.subarray(1).map((stop) => {
     return data.functions[data.functionAt[places[stop - 1]]].name === "<executor queue>";
@@ -71,8 +78,13 @@ function grouped(items, keyOf) {
   return groups;
 }
 
-/** A row is { name, members, ofTasks }, and has `children` if it can be opened. */
+/**
+ * A row is { name, members, ofTasks }, and has `children` if it can be opened. The row of a
+ * request's latency has no members, but the `request`.
+ */
 export class Rows {
+  #allRows;
+
   constructor(data) {
     this.data = data;
     const threadOf = data.threadOf.map((thread, set) => (data.awaits[set] ? 0 : thread));
@@ -81,15 +93,38 @@ export class Rows {
     this.jobSamples = indexSamples(data, data.originOf, data.taskNames.length);
     this.stateOf = statesOf(data);
     this.stalls = this.#findStalls();
-    const tasks = this.#taskRows().map((row) => [row]);
-    this.topRows = [...this.#busiestFirst(this.#threadRows()), ...this.#busiestFirst(tasks)];
-    this.shown = this.topRows;
+    const numbers = (names) => names.map((_, i) => i + 1);
+    const threads = this.#threadRows(numbers(data.threadNames));
+    const tasks = this.#taskRows(numbers(data.taskNames), hasNamelessTasks(data));
+    this.#allRows = [threads, tasks.map((row) => [row])].flatMap((of) => this.#busiestFirst(of));
+    this.showRequest(null);
+  }
+
+  /** Keeps to the threads and tasks that worked for a request. Null brings back all rows. */
+  showRequest(request) {
+    this.topRows = request ? this.#rowsOf(request) : this.#allRows;
+    this.#listShown();
+  }
+
+  /** A waiting task's thread is among them, as it shows what the loop did meanwhile. */
+  #rowsOf(request) {
+    const { requestOf, threadOf, taskOf, originOf, taskNames } = this.data;
+    const sets = [...requestOf.keys()].filter((set) => requestOf[set] === request.number);
+    const owners = (...columns) =>
+      [...new Set(columns.flatMap((ownerOf) => sets.map((set) => ownerOf[set])))].filter(Boolean);
+    const tasks = this.#taskRows(owners(taskOf, originOf), false).map((row) =>
+      row.members.length > 1
+        ? row
+        : { ...row, children: null, note: taskNames[row.members[0] - 1] },
+    );
+    const latency = { name: "latency", note: duration(request.duration), members: [], request };
+    return [latency, ...this.#threadRows(owners(threadOf)).flat(), ...tasks];
   }
 
   /** A list of rows for each pool. A pool is the threads whose names differ only in numbers. */
-  #threadRows() {
-    const rows = this.data.threadNames
-      .map((_, i) => this.threadRow(i + 1))
+  #threadRows(numbers) {
+    const rows = numbers
+      .map((thread) => this.threadRow(thread))
       .filter(({ members }) => this.threadSamples(members[0]).length);
     const collator = new Intl.Collator("en", { numeric: true });
     rows.sort((a, b) => collator.compare(a.name, b.name));
@@ -103,13 +138,12 @@ export class Rows {
     });
   }
 
-  #taskRows() {
-    const { taskNames, coroutineOf, functions } = this.data;
-    const tasks = taskNames.map((_, i) => i + 1);
+  /** `more` says that there are tasks besides these, which have no names. */
+  #taskRows(tasks, more) {
+    const { coroutineOf, functions } = this.data;
     const seen = tasks.filter(
       (task) => this.taskSamples(task).length || this.jobSamples(task).length,
     );
-    const more = hasNamelessTasks(this.data);
     return [...grouped(seen, (task) => coroutineOf[task - 1])].map(([code, members]) => ({
       name: code
         ? shortName(functions[code - 1].name)
@@ -165,6 +199,10 @@ export class Rows {
     }
     row.open = !row.open;
     for (const child of row.children) child.parent = row;
+    this.#listShown();
+  }
+
+  #listShown() {
     this.shown = this.topRows.flatMap((top) => (top.open ? [top].concat(top.children) : top));
   }
 

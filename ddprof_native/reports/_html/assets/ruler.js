@@ -98,9 +98,21 @@ export class Ruler {
     event.preventDefault();
   }
 
-  /** What the zoom button does: zoom in on the range if it can, and otherwise show everything. */
+  /** The interval of the chosen request, or else of the whole profile. */
+  get #subject() {
+    const { request } = this.page.view;
+    return request ? [request.from, request.to] : [0, this.whole];
+  }
+
+  showSubject() {
+    const [from, to] = this.#subject;
+    const margin = (to - from) / 10;
+    this.show(from - margin, to + margin);
+  }
+
+  /** What the zoom button does: zoom in on the range or the request, or else show everything. */
   #nextView() {
-    const [from, to] = this.page.view.range ?? [0, this.whole];
+    const [from, to] = this.page.view.range ?? this.#subject;
     const margin = (to - from) / 10;
     const closer = Math.max(to - from + 2 * margin, SHORTEST_VIEW) < 0.99 * this.#length;
     if (closer) return { text: "Zoom in", interval: [from - margin, to + margin], possible: true };

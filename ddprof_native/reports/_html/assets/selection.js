@@ -1,14 +1,19 @@
 // Adds up the samples that the filters and the range let through.
 
-import { STATE } from "./data.js";
+import { ENDPOINT, STATE } from "./data.js";
 
 /** For each set of labels, 1 if it passes every filter but the one on the key `except`. */
 export function passingSets(data, view, except) {
   const passing = new Uint8Array(data.setCount).fill(1);
   for (const [key, value] of view.labels) {
-    if (key === except) continue;
+    // A request's samples in a window that closed before it was routed have no endpoint.
+    if (key === except || (key === ENDPOINT && view.request)) continue;
     const having = data.setsWith(key, value);
     for (let set = 0; set < passing.length; set++) passing[set] &= having[set];
+  }
+  if (view.request && except !== ENDPOINT) {
+    const { number } = view.request;
+    for (let set = 0; set < passing.length; set++) passing[set] &= data.requestOf[set] === number;
   }
   if (view.row) {
     const members = new Set(view.row.members);

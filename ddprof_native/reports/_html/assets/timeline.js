@@ -2,7 +2,7 @@
 
 import { byId, element, hideTooltip, onKeys, showTooltip } from "./dom.js";
 import { counted } from "./format.js";
-import { describeMoment, describeStall, samplesAt } from "./moments.js";
+import { describeLatency, describeMoment, describeStall, samplesAt } from "./moments.js";
 import { STATES } from "./rows.js";
 import { Ruler } from "./ruler.js";
 import { paintLinks, paintTrack, ROW_HEIGHT } from "./tracks.js";
@@ -46,7 +46,7 @@ export class Timeline {
   #drawLegend() {
     const names = STATES.filter((_, id) => this.rows.stateOf.includes(id));
     for (const name of this.rows.stalls.length ? [...names, "stall"] : names) {
-      const item = element("li", {}, name);
+      const item = element("li", { class: "swatched" }, name);
       item.style.setProperty("--colour", `var(--${name})`);
       byId("legend").append(item);
     }
@@ -71,6 +71,13 @@ export class Timeline {
       const labels = new Map(stall.whole ? [] : [["loop stall", stall.number]]);
       this.page.change({ range: this.stallRange, row, type, awaiting: false, labels });
     });
+  }
+
+  /** Shows the rows and the interval of the view's request, or all if it has none. */
+  showRequest() {
+    this.rows.showRequest(this.page.view.request);
+    this.#current = this.#list.scrollTop = 0;
+    this.ruler.showSubject();
   }
 
   /** Repaints every track. */
@@ -150,7 +157,7 @@ export class Timeline {
   }
 
   #filter(row) {
-    this.page.change({ row: row === this.page.view.row ? null : row });
+    this.page.change({ row: row === this.page.view.row || row.request ? null : row });
   }
 
   #toggle(index) {
@@ -178,7 +185,7 @@ export class Timeline {
     const jobs = y % ROW_HEIGHT > 14 ? within(this.rows.jobsOf(row)) : [];
     const samples = jobs.length ? jobs : within(this.rows.samplesOf(row));
     const set = data.setOf[samples[0]];
-    return { samples, task: data.taskOf[set] || data.originOf[set] || 0 };
+    return { row, samples, task: data.taskOf[set] || data.originOf[set] || 0 };
   }
 
   #pressed(event) {
@@ -200,15 +207,18 @@ export class Timeline {
       hideTooltip();
       this.ruler.drawRange([press.time, this.ruler.timeAt(event)].sort((a, b) => a - b));
     } else if (event.target.matches("canvas")) {
-      const { samples, task } = this.#under(event);
+      const { row, samples, task } = this.#under(event);
+      const time = this.ruler.timeAt(event);
       // The tooltip goes below the rows, where it covers no link.
       const place = {
         clientX: event.clientX,
         clientY: this.#list.getBoundingClientRect().bottom - 12,
       };
       if (samples.length) showTooltip(place, ...describeMoment(this.rows, samples));
+      else if (row?.request)
+        showTooltip(place, ...describeLatency(this.page.data, row.request, time));
       else hideTooltip();
-      this.#link(task, this.ruler.timeAt(event));
+      this.#link(task, time);
     } else {
       this.#left();
     }

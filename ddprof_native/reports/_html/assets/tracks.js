@@ -1,5 +1,6 @@
 // Paints the timeline's canvases: a row's states, its stalls, and the links from a task to its jobs.
 
+import { STATE_OF_KIND } from "./breakdown.js";
 import { STATES } from "./rows.js";
 
 export const ROW_HEIGHT = 22;
@@ -23,9 +24,8 @@ function prepare(canvas, width, height) {
 
 const colourOf = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
-/** For each layer and pixel, how many threads or tasks were in that state, on average. */
-function occupancy({ data, passing, found }, stateOf, lists, scale) {
-  const { ends, spans, setOf, stackOf } = data;
+/** For each layer and pixel, how many of the lists' intervals were in that layer, on average. */
+function occupancy({ ends, spans }, layerOf, lists, scale) {
   const { pixels } = scale;
   const perTime = pixels / (scale.to - scale.from);
   // Holds each pixel's difference from the one before, so a long sample costs no more to add.
@@ -40,8 +40,7 @@ function occupancy({ data, passing, found }, stateOf, lists, scale) {
       const right = (ends[i] - scale.from) * perTime;
       const left = spans[i] ? right - spans[i] * perTime : right - 1;
       if (right <= 0 || left >= pixels) continue;
-      const lit = passing[setOf[i]] && (!found || found.stacks[stackOf[i]]);
-      const layer = steps[lit ? stateOf[i] : STATES.length];
+      const layer = steps[layerOf(i)];
       stepAt(layer, Math.max(left, 0), 1);
       stepAt(layer, Math.min(right, pixels), -1);
     }
@@ -67,22 +66,40 @@ function paintBand(context, layers, pixels, bottom, height) {
   }
 }
 
-export function paintTrack(canvas, page, rows, row, scale) {
+/** The layers of a request's latency. What holds it up at the same time shares the height. */
+function latencyLayers({ from, stretches }, scale) {
+  const ends = stretches.map(([start, length]) => from + start + length);
+  const spans = stretches.map(([, length]) => length);
+  const layerOf = (i) => STATES.indexOf(STATE_OF_KIND[stretches[i][2]]);
+  const layers = occupancy({ ends, spans }, layerOf, [stretches.keys()], scale);
+  const sums = layers[0].map((_, x) => layers.reduce((sum, layer) => sum + layer[x], 0));
+  return layers.map((layer) => layer.map((value, x) => value / Math.max(sums[x], 1)));
+}
+
+export function paintTrack(canvas, { data, passing, found }, rows, row, scale) {
   const context = prepare(canvas, scale.pixels, ROW_HEIGHT);
   // Paint in device pixels. On a screen with a fractional scale, CSS pixels would leave seams.
   const fine = { ...scale, pixels: canvas.width };
-  const band = (lists, bottom, height) => {
+  const isLit = (i) => passing[data.setOf[i]] && (!found || found.stacks[data.stackOf[i]]);
+  const layersOf = (lists) =>
+    occupancy(data, (i) => (isLit(i) ? rows.stateOf[i] : STATES.length), lists, fine);
+  const band = (layers, bottom, height) => {
     context.save();
     context.setTransform(1, 0, 0, devicePixelRatio, 0, 0);
-    paintBand(context, occupancy(page, rows.stateOf, lists, fine), fine.pixels, bottom, height);
+    paintBand(context, layers, fine.pixels, bottom, height);
     context.restore();
   };
   const jobs = rows.jobsOf(row).filter((samples) => samples.length);
-  if (jobs.length) {
-    band(rows.samplesOf(row), 14, 12);
-    band(jobs, 20, 5);
+  if (row.request) {
+    band(latencyLayers(row.request, fine), 20, 18);
+    const [left, width] = clipped(scale, row.request.from, row.request.to);
+    context.strokeStyle = colourOf("text");
+    context.strokeRect(left, 1.5, width, ROW_HEIGHT - 3);
+  } else if (jobs.length) {
+    band(layersOf(rows.samplesOf(row)), 14, 12);
+    band(layersOf(jobs), 20, 5);
   } else {
-    band(rows.samplesOf(row), 20, 18);
+    band(layersOf(rows.samplesOf(row)), 20, 18);
   }
   const members = new Set(row.members);
   context.fillStyle = context.strokeStyle = colourOf("stall");
@@ -120,7 +137,7 @@ function runsOf({ ends, spans, setOf, threadOf }, samples) {
  */
 export function paintLinks(canvas, rows, { task, time }, scale, { scrollTop, clientHeight }) {
   const context = prepare(canvas, scale.pixels, clientHeight);
-  if (!task) return;
+  if (!task || rows.indexOf(task, true) < 0) return; // a request's rows lack others' tasks
   const during = (runs, others) =>
     runs
       .filter((run) => others.some(({ from, to }) => run.to >= from && run.from <= to))
@@ -144,6 +161,7 @@ export function paintLinks(canvas, rows, { task, time }, scale, { scrollTop, cli
   const taskTop = topOf(task, true);
   for (const run of own) outline(taskTop, run);
   for (const job of during(allJobs, asked.concat(own))) {
+    if (rows.indexOf(job.thread, false) < 0) continue;
     const top = topOf(job.thread, false);
     const left = outline(top, job);
     context.moveTo(left, top + ROW_HEIGHT - 1);
