@@ -31,7 +31,7 @@ def main(picture):
         )
         page = browser.Tab(chromium, width=1280, height=860, device_scale_factor=1.5).open(report)
         page.click("#endpoints >> text=/dashboard")
-        page.click("#slowest tbody tr")
+        page.click("#slowest tbody tr >> nth=2")
         page.click('.row[aria-label^="panel"] .caret')
         page.click("#threads-kind")
         page.mouse.move(0, 0)

@@ -11,11 +11,11 @@ from html.parser import HTMLParser
 import endpoint_profiles
 import pytest
 import uvloop
-from pages import LOOP, SHOP, profile_of, sample, write_page
+from pages import LOOP, SHOP, profile_of, sample, stack, write_page
 from request_pages import SLOW, service
 from sampling import after_ticks, burn_ticks
 
-from ddprof_native import Frame, Sample, record
+from ddprof_native import Frame, Profile, Sample, record
 from ddprof_native.reports._html.report import HtmlReport
 
 
@@ -152,6 +152,21 @@ def test_a_jobs_task_is_known_by_its_own_code_and_not_its_synchronous_callers(un
     stack = "serve <executor> view offload <executor> work"
     job = sample(stack, 0, 1, origin_task_id=1, origin_task_name="a")
     assert unpack(profile_of([job])).task_codes() == {"a": "view"}
+
+
+def test_a_job_in_another_process_is_tied_to_its_task(unpack, tmp_path):
+    job = Sample(
+        (*stack("view offload"), Frame("<process pool>"), *stack("work")),
+        {"cpu-time": 1, "wall-time": 1},
+        sample("", 0, 1, origin_task_id=1, origin_task_name="a", origin_process_id=10).labels,
+    )
+    waits = sample(f"{LOOP} view offload", 0, 1, "awaiting", task_id=1, task_name="a")
+    paths = [tmp_path / "10.pprof", tmp_path / "11.pprof"]
+    for path, each in zip(paths, (waits, job), strict=True):
+        profile_of([each], comments=(f"process={path.stem}:1",)).save(path)
+    page = unpack(Profile.load(*paths))
+    assert page.task_codes() == {"a": "view"}
+    assert (page.columns["taskOf"], page.columns["originOf"]) == ([1, 0], [0, 1])
 
 
 def test_a_task_keeps_its_code_when_another_comes_to_await_it(unpack):

@@ -134,8 +134,12 @@ class LabelSets:
             self._keys.append(self._key_ids[key])
         self._sizes.append(len(labels))
         self._thread_of.append(self._thread(labels))
-        self.task_of.append(self._task(labels, keys.TASK_ID, keys.TASK_NAME))
-        self.origin_of.append(self._task(labels, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME))
+        process = labels.get(keys.PROCESS)
+        self.task_of.append(self._task(process, labels, keys.TASK_ID, keys.TASK_NAME))
+        process = labels.get(keys.ORIGIN_PROCESS_ID, process)
+        self.origin_of.append(
+            self._task(process, labels, keys.ORIGIN_TASK_ID, keys.ORIGIN_TASK_NAME)
+        )
         return len(self._sizes) - 1
 
     def task_names(self) -> list[str]:
@@ -163,9 +167,9 @@ class LabelSets:
             self.thread_names[number - 1] = name  # a renamed thread goes by its latest name
         return number
 
-    def _task(self, labels: Labels, id_key: str, name_key: str) -> int:
+    def _task(self, process: object, labels: Labels, id_key: str, name_key: str) -> int:
         if id_key not in labels and name_key not in labels:
             return 0
-        # An id is reused once its task is freed.
-        identity = labels.get(keys.PROCESS), labels.get(id_key), labels.get(name_key)
+        # An id is reused once its task is freed. A process is text, but an origin's is a number.
+        identity = str(process), labels.get(id_key), labels.get(name_key)
         return self.tasks.setdefault(identity, len(self.tasks) + 1)

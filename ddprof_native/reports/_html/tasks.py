@@ -47,14 +47,14 @@ class _CoroutineFinder:
         self._known_from: dict[int, int] = {}  # by stack, the depth from which its calls are known
 
         named = list(enumerate(stacks.functions))
-        self._executor = next((n for n, f in named if f.name == keys.EXECUTOR), -1)
+        self._pools = {n for n, f in named if f.name in (keys.EXECUTOR, keys.PROCESS_POOL)}
         self._starts = {n for n, f in named if f.name.endswith((*_LOOP_ENTRIES, keys.TASK_FILE))}
 
     def submitter(self, stack: int) -> int:
         """The function, counted from 1, of the task that a job's stack was stitched to, or 0."""
         path = self._stacks.path(self._places[stack])
         # Any marker before the last follows the frames of the task's synchronous caller.
-        steps = [-1, *(depth for depth, each in enumerate(path) if each == self._executor)]
+        steps = [-1, *(depth for depth, each in enumerate(path) if each in self._pools)]
         start, end = (steps[-2] + 1, steps[-1]) if len(steps) > 1 else (0, 0)
         self._calls.update(zip(self._places[stack][start:], path[start + 1 : end], strict=False))
         is_known = start < end and not self._stacks.functions[path[start]].marker

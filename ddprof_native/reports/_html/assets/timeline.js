@@ -1,5 +1,6 @@
 // Draws the visible rows of the timeline, and handles their mouse and key events.
 
+import { STATE_OF_KIND } from "./breakdown.js";
 import { byId, element, hideTooltip, onKeys, showTooltip } from "./dom.js";
 import { counted } from "./format.js";
 import { describeLatency, describeMoment, describeStall, samplesAt } from "./moments.js";
@@ -44,7 +45,10 @@ export class Timeline {
   }
 
   #drawLegend() {
-    const names = STATES.filter((_, id) => this.rows.stateOf.includes(id));
+    const stretches = this.page.view.request?.stretches ?? [];
+    const ofRequest = new Set(stretches.map(([, , kind]) => STATE_OF_KIND[kind]));
+    const names = STATES.filter((name, id) => ofRequest.has(name) || this.rows.stateOf.includes(id));
+    byId("legend").replaceChildren();
     for (const name of this.rows.stalls.length ? [...names, "stall"] : names) {
       const item = element("li", { class: "swatched" }, name);
       item.style.setProperty("--colour", `var(--${name})`);
@@ -77,6 +81,7 @@ export class Timeline {
   showRequest() {
     this.rows.showRequest(this.page.view.request);
     this.#current = this.#list.scrollTop = 0;
+    this.#drawLegend();
     this.ruler.showSubject();
   }
 
