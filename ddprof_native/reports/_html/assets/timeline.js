@@ -47,7 +47,9 @@ export class Timeline {
   #drawLegend() {
     const stretches = this.page.view.request?.stretches ?? [];
     const ofRequest = new Set(stretches.map(([, , kind]) => STATE_OF_KIND[kind]));
-    const names = STATES.filter((name, id) => ofRequest.has(name) || this.rows.stateOf.includes(id));
+    const names = STATES.filter(
+      (name, id) => ofRequest.has(name) || this.rows.stateOf.includes(id),
+    );
     byId("legend").replaceChildren();
     for (const name of this.rows.stalls.length ? [...names, "stall"] : names) {
       const item = element("li", { class: "swatched" }, name);
