@@ -69,7 +69,7 @@ class Tally:
             if rank <= self.buckets[index]:
                 break
             rank -= self.buckets[index]
-        low, high = _start_of(index), _start_of(index + 1)
+        low, high = start_of_bucket(index), start_of_bucket(index + 1)
         listed = [each.duration for each in self.slowest if low <= each.duration < high]
         return listed[-rank] if len(listed) == self.buckets[index] else (low + high) // 2
 
@@ -134,7 +134,8 @@ def narrow(header: Header, before: Mapping[object, int], after: Mapping[object, 
     return replace(header, comments=tallies.others + tallies.comments())
 
 
-def _start_of(bucket: int) -> int:
+def start_of_bucket(bucket: int) -> int:
+    """The least duration that the bucket with this index counts."""
     shift = max(bucket // _BUCKETS_PER_DOUBLING - 1, 0)
     return (bucket - shift * _BUCKETS_PER_DOUBLING) << shift
 

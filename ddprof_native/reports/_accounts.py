@@ -1,8 +1,9 @@
 """Adds up how much of requests' samples was latency, and of which kind."""
 
 import functools
+import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from ._roles import AWAITS, JOINS, Role, Roles
 from ._sweep import CPU, GIL, HAND_OVER, LOOP, QUEUE, WAIT, Activity, Piece, sweep
 
 _USUAL_TICK_NS = 10_000_000
+_MAX_SOURCES = 5_000
 _NEARLY_ALL = 0.9
 _KINDS: dict[object, str] = dict.fromkeys(keys.BUSY_STATES, CPU) | {keys.GIL_WAIT: GIL}
 
@@ -37,6 +39,9 @@ class Cause(NamedTuple):
     blocks_loop: bool = False
     holder: Holder | None = None
 
+
+_PLAIN = {kind: Cause(kind) for kind in (CPU, GIL, QUEUE, LOOP, WAIT)}
+_BLOCKING = Cause(WAIT, blocks_loop=True)
 
 Shares = dict[tuple[Source, Cause], float]
 
@@ -62,7 +67,6 @@ class Accountant:
 
     def __init__(self, table: Table, whole: Table) -> None:
         self.tick = table.header.period if table.header.period > 0 else _USUAL_TICK_NS
-        self.blame = functools.cache(lambda stack: blame(table.stacks[stack]))
         self.walls = table.column(keys.WALL_TIME)
         self._table, self._whole = table, whole
         self._roles = Roles(table)
@@ -91,7 +95,7 @@ class Accountant:
         label_ids, forms = self._table.label_ids, self._forms
         for row in rows:
             alike[stacks[row], forms[label_ids[row]]] += walls[row]
-        for (stack, label_set), wall in alike.items():
+        for (stack, label_set), wall in _at_most(_MAX_SOURCES, alike):
             sums[self._source(stack, label_set)] += wall
         return sums
 
@@ -150,7 +154,7 @@ class Accountant:
         return {(each, self._cause(each, each.kind)): ns for each, ns in shares.items()}
 
     def _cause(self, source: Source, kind: str) -> Cause:
-        return Cause(kind, kind == WAIT and source in self._blocks_loop)
+        return _BLOCKING if kind == WAIT and source in self._blocks_loop else _PLAIN[kind]
 
     @functools.cached_property
     def _forms(self) -> list[int]:
@@ -181,7 +185,7 @@ class Accountant:
             kind = LOOP
         elif frames and frames[-1].name == keys.EXECUTOR_QUEUE:
             kind = QUEUE
-        source = Source(stack, kind, self._roles.of(stack, labels), _labels.is_awaiting(labels))
+        source = Source(stack, kind, self._roles.of(frames, labels), _labels.is_awaiting(labels))
         if keys.TASK_ID in labels and labels.get(keys.THREAD_STATE) == keys.BLOCKED:
             self._blocks_loop.add(source)  # and so do the samples like it that have lost their task
         self._sources[stack, label_set] = source
@@ -191,6 +195,21 @@ class Accountant:
         source, labels, end = self._source_of(row), self.labels(row), self._table.ends[row]
         task, origin = labels.get(keys.TASK_ID), labels.get(keys.ORIGIN_TASK_ID)
         return Activity(row, end - self.walls[row], end, source.kind, source.role, task, origin)
+
+
+def _at_most(most: int, sums: dict[tuple[int, int], int]) -> Iterator[tuple[tuple[int, int], int]]:
+    """Beyond `most`, a few of the small sums stand for the rest, picked by their size."""
+    items = list(sums.items())
+    least = sum(sums.values()) // most if len(items) > most else 0
+    if least:
+        random.Random(0).shuffle(items)  # their order may have a period
+    owed = least // 2
+    for key, ns in items:
+        if ns >= least:
+            yield key, ns
+        elif (owed := owed + ns) >= least:
+            owed -= least
+            yield key, least
 
 
 class Lane(NamedTuple):

@@ -48,6 +48,8 @@ _STAGES = {
     "fastapi.solve_dependencies": "parameters and dependencies",
     "fastapi.run_endpoint_function": "the endpoint's function",
     "starlette.JSONResponse.render": "the response's JSON",
+    "flask.Flask.make_response": "the response's body",
+    "django.SimpleTemplateResponse.render": "the response's body",
     "starlette.Request.body": "the request's body",
 }
 
@@ -81,18 +83,17 @@ def blame(stack: Stack) -> tuple[Frame | None, Frame | None]:
     below: list[Frame] = []  # leaf first
     has_left_the_request = False
     for frame in reversed(stack):
-        name = qualified(frame)
         if frame.name in (keys.EXECUTOR, keys.PROCESS_POOL):
             has_left_the_request = False  # the submitter's frames come next
         elif has_left_the_request or _frames.is_marker(frame) or _is_generated(frame):
             continue
         elif _frames.is_own(frame):
             return _frames.line_of(frame), _call(stack, below)
-        elif name in _ENTRIES:
+        elif qualified(frame) in _ENTRIES:
             has_left_the_request = True
         else:
             below.append(frame)
-            if name in _DISPATCHERS:
+            if qualified(frame) in _DISPATCHERS:
                 break
     call = _call(stack, below)
     if stage := next(filter(stage_of, reversed(below)), None):

@@ -4,15 +4,14 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 
 from .._data import keys
 from .._data.endpoints import Request, Tallies
-from .._data.model import Frame
 from .._data.table import Table
 from ._accounts import Account, Accountant, Lane, Shares, Source, lane_of
-from ._loop_steps import Holder
+from ._lines import Lines, Part
 from ._sweep import CPU, GIL, LOOP, QUEUE, UNKNOWN, WAIT
 
 __all__ = ["CPU", "GIL", "LOOP", "QUEUE", "UNKNOWN", "WAIT", "Lane", "Latency", "Part", "Stretch"]
@@ -23,18 +22,6 @@ _TYPICAL_RATIO = 1.3  # a typical request is within this factor of the median
 _MIN_TICKS = 2.5  # less than this is noise
 _SCALED_GAP = 0.15  # samples that leave more than this unexplained are not scaled up
 _SHUFFLE = 0x9E37_79B9_7F4A_7C15
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """Some of a mean request's time. One line has a part for each thing that it waits in."""
-
-    kind: str
-    line: Frame | None  # the application's or, failing that, a library's function
-    ns: int
-    call: Frame | None = None  # the library function that waits, or `<GC>`
-    blocks_loop: bool = False  # a blocking call on the thread of an event loop
-    behind: tuple[tuple[Holder, int], ...] = ()  # how much lay in others' long steps, most first
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +53,7 @@ class _Study:
     typical: Account = field(default_factory=Account)  # these are in one of the above too
     unswept: Counter[Source] = field(default_factory=Counter)
     swept_slowest: int = 0
+    unswept_shares: Shares = field(default_factory=dict)
 
     def typical_weights(self) -> dict[Source, float]:
         """How much of each unswept source is typical requests', going by the swept ones."""
@@ -89,6 +77,7 @@ class Latency:
         self._tallies = tallies.by_name
         self._table = table
         self._accountant = Accountant(table, whole or table)
+        self._lines = Lines(table.stacks)
         self._studies: dict[str, _Study] = {}
 
     def is_filtered(self, name: str) -> bool:
@@ -105,7 +94,10 @@ class Latency:
 
     def of_endpoint(self, name: str) -> list[Part]:
         """The parts of the mean latency."""
-        endpoint, shares = self.endpoints[name], self._all_shares(name)
+        endpoint, study = self.endpoints[name], self._study(name)
+        shares: Shares = defaultdict(float, study.unswept_shares)
+        for key, ns in chain(study.slowest.shares.items(), study.others.shares.items()):
+            shares[key] += ns
         noise = self._noise(endpoint.total, endpoint.count)
         scale = self._scale(sum(shares.values()), endpoint.total, noise, self.is_filtered(name))
         return self._parts(shares, endpoint.total // endpoint.count, scale)
@@ -115,13 +107,14 @@ class Latency:
         endpoint, study = self.endpoints[name], self._study(name)
         weights = study.typical_weights()
         shares: Shares = defaultdict(float, study.typical.shares)
-        for key, ns in self._unswept_shares(name).items():
+        for key, ns in study.unswept_shares.items():
             shares[key] += ns * weights[key[0]]
 
         # How many requests are typical is not known, so the others' coverage stands for theirs.
-        seen, total = sum(self._all_shares(name).values()), endpoint.total
-        if study.others.sampled or study.unswept:
-            seen, total = seen - sum(study.slowest.shares.values()), total - study.slowest.length
+        seen = sum(study.others.shares.values()) + sum(study.unswept_shares.values())
+        total = endpoint.total - study.slowest.length
+        if not seen:
+            seen, total = sum(study.slowest.shares.values()), endpoint.total
         scale = self._scale(seen, total, self._noise(total, endpoint.count), self.is_filtered(name))
         is_enough = sum(shares.values()) >= _MIN_TICKS * self._accountant.tick
         return self._parts(shares, endpoint.p50, scale * is_enough)
@@ -232,11 +225,11 @@ class Latency:
         if study.typical.length < quicker.length / 4:
             study.typical.add(quicker)
         study.unswept = accountant.sampled(chain.from_iterable(unswept))
+        study.unswept_shares = self._follow_swept(study, endpoint.total)
         return study
 
-    def _unswept_shares(self, name: str) -> Shares:
-        """Each source's time counts as it did in the swept requests."""
-        study = self._study(name)
+    def _follow_swept(self, study: _Study, total: int) -> Shares:
+        """Each unswept source's time counts as it did in the swept requests."""
         shares: Shares = {}
         left = dict(study.unswept)
         for swept in study.others, study.slowest:
@@ -245,15 +238,8 @@ class Latency:
                     shares[source, cause] = ns * left[source] / swept.sampled[source]
             left = {source: ns for source, ns in left.items() if source not in swept.sampled}
         known = (shares, study.others.shares, study.slowest.shares)
-        unexplained = self.endpoints[name].total - sum(sum(each.values()) for each in known)
+        unexplained = total - sum(sum(each.values()) for each in known)
         return shares | self._accountant.guess(left, unexplained)
-
-    def _all_shares(self, name: str) -> Shares:
-        study = self._study(name)
-        shares: Shares = defaultdict(float, self._unswept_shares(name))
-        for key, ns in chain(study.slowest.shares.items(), study.others.shares.items()):
-            shares[key] += ns
-        return shares
 
     def _noise(self, length: int, count: int) -> float:
         """Two standard errors of the sampled time: each request's ends fall between ticks."""
@@ -270,24 +256,7 @@ class Latency:
 
     def _parts(self, shares: Shares, length: int, scale: float) -> list[Part]:
         factor = length * scale / (sum(shares.values()) or math.inf)
-        sums: dict[Part, dict[Holder | None, float]] = defaultdict(lambda: defaultdict(float))
-        for (source, cause), ns in shares.items():
-            line, call = self._accountant.blame(source.stack)
-            if cause.kind != (CPU if call and call.name == keys.GC else WAIT):
-                call = None
-            sums[Part(cause.kind, line, 0, call, cause.blocks_loop)][cause.holder] += ns * factor
-        parts = []
-        for part, by_holder in sums.items():
-            behind = [(holder, int(ns)) for holder, ns in by_holder.items() if holder]
-            behind.sort(key=lambda item: -item[1])
-            parts.append(replace(part, ns=int(sum(by_holder.values())), behind=tuple(behind)))
-        parts = sorted((part for part in parts if part.ns), key=lambda part: -part.ns)
-        rest = length - sum(part.ns for part in parts)
-        if parts and (scale == 1 or rest < 0):  # it is only what was rounded off
-            parts[0] = replace(parts[0], ns=parts[0].ns + rest)
-        elif rest:
-            parts.append(Part(UNKNOWN, None, rest))
-        return sorted(parts, key=lambda part: -part.ns)
+        return self._lines.parts(shares, factor, length, is_whole=scale == 1)
 
 
 def _shuffled(request: object) -> int:

@@ -13,7 +13,7 @@ from ._latency import CPU, GIL, LOOP, QUEUE, UNKNOWN, WAIT, Latency, Part
 from ._loop_steps import Holder
 
 SHOWN_SHARE = 0.05  # of any column; smaller parts are summed
-_MUCH, _MOST = 0.25, 0.8
+MUCH, _MOST = 0.25, 0.8
 _MAX_HOLDERS = 3
 _SHORT_OF_CPUS = 0.7
 
@@ -36,17 +36,16 @@ def doubts(table: Table, cpu: int, latency: Latency) -> Iterator[str]:
         yield "Without `timeline`, work that a request did at the same time counts more than once."
     running = sum(ours.where_state(*keys.BUSY_STATES).column(keys.WALL_TIME))
     if running > 100 * max(table.header.period, 10**6) and 0 < cpu < _SHORT_OF_CPUS * running:
-        yield f"CPUs were short: requests had a core for only {cpu / running:.0%} of the CPU below."
+        lacked = f"{1 - cpu / running:.0%}"
+        yield f"The machine was busy: {lacked} of what is called CPU below was a wait for a core."
 
 
 def largest_wait(latency: Latency, name: str, mean: list[Part]) -> tuple[str, str]:
     """With its share of the latency. An endpoint that hardly waits gets its largest CPU."""
     waits, cpu = Counter[Part](), Counter[Part]()
-    for key, parts in by_row(mean).items():
-        if key.kind == CPU:
-            cpu[key] += ns_of(parts)
-        elif key.kind != UNKNOWN:
-            waits[key] += ns_of(parts)
+    rows = by_row(mean)
+    for key in filter(is_named, rows):
+        (cpu if key.kind == CPU else waits)[key] += ns_of(rows[key])
     if not waits and not cpu:
         return "(too few samples)", ""
     has_wait = max(waits.values(), default=0) >= SHOWN_SHARE * ns_of(mean)
@@ -56,6 +55,10 @@ def largest_wait(latency: Latency, name: str, mean: list[Part]) -> tuple[str, st
     in_slowest = ns_of(by_row(latency.of_slowest(name)).get(key, [])) * len(slowest)
     if count >= 100 and in_slowest >= _MOST * ns * count:
         text += ", in the slowest 1%"
+    if 2 * (held := _held(rows[key])).total() > ns:
+        [(holder, its_part)] = held.most_common(1)
+        is_one = 2 * its_part > ns
+        text += f", mostly {_behind(key, holder) if is_one else 'while others held the loop'}"
     place = _frames.place(key.line) if key.line and not stage_of(key.line) else ""
     return f"little; {text}" if key.kind == CPU else text, place
 
@@ -63,6 +66,11 @@ def largest_wait(latency: Latency, name: str, mean: list[Part]) -> tuple[str, st
 def ns_of(parts: list[Part]) -> int:
     """Their sum."""
     return sum(part.ns for part in parts)
+
+
+def is_named(key: Part) -> bool:
+    """False for the row of time that was not sampled, and for a sum of many small parts."""
+    return key.line is not None or key.kind in (GIL, LOOP)
 
 
 def by_row(parts: list[Part]) -> dict[Part, list[Part]]:
@@ -83,6 +91,8 @@ def words_of(part: Part) -> str:
         text += {QUEUE: " thread, to run ", CPU: " for "}.get(part.kind, " in ") + stage
     elif part.line:
         text += f" in {_terminal.name(part.line.name)}"
+    elif part.kind in (CPU, QUEUE, WAIT):
+        text += " in other places"
     return text
 
 
@@ -105,7 +115,7 @@ def details(
 
     def is_much(sums: list[int]) -> bool:
         return any(
-            ns >= max(_MUCH * ns_of(parts), SHOWN_SHARE * total, 1)
+            ns >= max(MUCH * ns_of(parts), SHOWN_SHARE * total, 1)
             for ns, parts, total in zip(sums, columns, totals, strict=True)
         )
 
@@ -113,13 +123,23 @@ def details(
         sums := [ns_of([p for p in each if p.call]) for each in columns]
     ):
         yield sums, "of which collecting garbage", ""
-    held = [sum((Counter(dict(p.behind)) for p in each), Counter[Holder]()) for each in columns]
-    for holder, _ in sum(held, Counter[Holder]()).most_common(_MAX_HOLDERS):
-        if is_much(sums := [each[holder] for each in held]):
-            name = stage_of(holder.line) or _terminal.name((holder.line or _frames.NO_FRAME).name)
-            how = "behind" if key.kind == LOOP else "while the loop was held by"
-            text = f"of which {how} {name}" + f" of {holder.endpoint}" * bool(holder.endpoint)
-            yield sums, text, place_of(holder.line)
+    held = list(map(_held, columns))
+    if is_much([each.total() for each in held]):
+        in_all = sum(held, Counter[Holder]())
+        for holder, ns in in_all.most_common(_MAX_HOLDERS):
+            if ns >= MUCH / 2 * in_all.total():
+                text = f"of which {_behind(key, holder)}"
+                yield [each[holder] for each in held], text, place_of(holder.line)
+
+
+def _held(parts: list[Part]) -> Counter[Holder]:
+    return sum((Counter(dict(part.behind)) for part in parts), Counter[Holder]())
+
+
+def _behind(key: Part, holder: Holder) -> str:
+    name = stage_of(holder.line) or _terminal.name((holder.line or _frames.NO_FRAME).name)
+    how = "behind" if key.kind == LOOP else "while the loop was held by"
+    return f"{how} {name}" + f" of {holder.endpoint}" * bool(holder.endpoint)
 
 
 def slowest_heading(latency: Latency, name: str) -> str:

@@ -10,7 +10,7 @@ from . import _frames
 from ._blame import is_plumbing, qualified
 
 
-class Role(enum.Enum):
+class Role(enum.StrEnum):  # which hashes many times faster than a plain Enum
     """When a sample's time is part of its request's latency."""
 
     WORKS = "always"
@@ -60,16 +60,10 @@ class Roles:
 
     def __init__(self, table: Table) -> None:
         self._stacks = table.stacks
-        self._known: dict[tuple[int, object, bool], Role] = {}
 
-    def of(self, stack: int, labels: Labels) -> Role:
-        """The role of a sample with that stack id and those labels."""
-        key = stack, labels.get(keys.THREAD_STATE), labels.get(keys.TASK_NAME) == "greenlet"
-        if key not in self._known:
-            self._known[key] = self._find(self._stacks[stack], *key[1:])
-        return self._known[key]
-
-    def _find(self, stack: Stack, state: object, is_greenlet: bool) -> Role:
+    def of(self, stack: Stack, labels: Labels) -> Role:
+        """The role of a sample."""
+        state = labels.get(keys.THREAD_STATE)
         if not _NAMES_ANYWHERE.isdisjoint(map(name_of, stack)):
             for name in map(qualified, stack):
                 if name in _ANYWHERE:
@@ -94,7 +88,8 @@ class Roles:
         if not _frames.is_own(stack[-1]):
             return Role.WORKS
         # gevent's joins are compiled, so they have no frame. Its sleeps and sockets do.
-        is_greenlet |= any(_frames.library_of(frame) == "gevent" for frame in stack)
+        is_greenlet = labels.get(keys.TASK_NAME) == "greenlet"
+        is_greenlet |= "gevent" in map(_frames.library_of, stack)
         return Role.JOINS if is_greenlet else Role.AWAITS_FUTURE
 
     @functools.cached_property

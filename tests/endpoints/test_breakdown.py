@@ -219,6 +219,21 @@ def test_few_requests_are_swept_and_the_rest_follow_them(monkeypatch):
     assert len(swept) == 3 + 10
 
 
+def test_very_many_stacks_give_few_parts_and_the_right_shares():
+    rest = {"request": 0, "timeline": False}
+    samples = [
+        span(f"f{n}", 0, 1, "blocked" if n % 2 else "running", **rest) for n in range(16_000)
+    ]
+    samples.append(span("large", 0, 4000, "gil-wait", **rest))
+    parts = latency_of(samples, (1, 0, 20_000)).of_endpoint(NAME)
+    kinds = Counter()
+    for part in parts:
+        kinds[part.kind] += part.ns / MS
+
+    assert len(parts) <= 102
+    assert kinds == pytest.approx({CPU: 8000, WAIT: 8000, GIL: 4000}, rel=0.05)
+
+
 def test_requests_that_only_a_tracer_saw_go_by_their_root_spans():
     samples, requests = service(200)
     for sample in samples:

@@ -85,6 +85,19 @@ def test_what_a_filter_keeps_is_not_scaled_up_even_once_it_is_saved(profile, com
     assert lines[-1] == "4.0 ms 400.0 ms not sampled, or filtered out"
 
 
+def test_the_table_says_when_a_wait_was_mostly_the_loops_or_the_slowest_requests():
+    samples = [
+        span("handler asyncio/sock_recv", 0, 40, "awaiting", task=1),
+        span("export", 5, 40, "blocked", 2, task=2, endpoint="GET /y"),
+    ]
+    text = text_of(profile_of(samples, comment(NAME, [timed(1, 0, 40)])))
+    assert "waiting in handler, mostly while the loop was held by export of GET /y" in text
+
+    requests = [timed(1, 0, 400), *(timed(n, 0, 0.01) for n in range(2, 101))]
+    text = text_of(profile_of([span("refresh", 0, 400, "blocked")], comment(NAME, requests)))
+    assert "100% waiting in refresh, in the slowest 1%" in text
+
+
 def test_names_stay_text():
     name = "GET /{0:>9}%s\x1b[2J\n\ud800" + "x" * 5000
     sample = span("h\x1b[1m", 0, 50, "blocked", endpoint=name)
@@ -98,4 +111,4 @@ def test_a_machine_that_is_short_of_cpus_is_said_to_be():
     sample = span("handler", 0, 400, "running")
     sample.values["cpu-time"] //= 4
     text = text_of(profile_of([sample], comment(NAME, [timed(1, 0, 400)])))
-    assert "requests had a core for only 25% of" in text
+    assert "75% of what is called CPU below was a wait for a core" in text

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ..._data import keys
-from ..._data.endpoints import Request, Tallies, _start_of
+from ..._data.endpoints import Request, Tallies, start_of_bucket
 from ..._data.table import Table, intern
 from .. import _parts
 from .._latency import Latency, Part
@@ -134,4 +134,7 @@ def _bars(buckets: Counter[int]) -> list[tuple[int, int, int]]:
     counts = Counter[int]()
     for bucket, count in buckets.items():
         counts[bucket - bucket % width] += count
-    return [(_start_of(first), _start_of(first + width), counts[first]) for first in sorted(counts)]
+    return [
+        (start_of_bucket(first), start_of_bucket(first + width), counts[first])
+        for first in sorted(counts)
+    ]
