@@ -2,37 +2,32 @@
 
     ddprof-native run -o shop.pprof examples/shop.py [ROUNDS] > truth.json
 
-docs/requests.md asks the profile the questions to which the printed JSON has the true answers.
+It has no profiler code. docs/requests.md asks the profile the questions to which the printed JSON
+has the true answers.
 """
 
 import asyncio
 import contextlib
 import hashlib
 import http.client
-import itertools
 import json
 import socket
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import anyio
 import uvicorn
 from fastapi import FastAPI
-
-import ddprof_native
 
 POOL = ThreadPoolExecutor(max_workers=2, thread_name_prefix="pool")
 CLIENTS = ["/invoice", "/invoice", "/search", "/dashboard", "/login", "/login", "/login"]
 
 jobs: list[tuple[str, int, int]] = []  # endpoint, time in the queue, CPU
 stalls: list[tuple[str, int]] = []  # task, length
-endpoints: dict[int, str] = {}  # by span id
 results: list[bytes] = []
-span_ids = itertools.count(1)
 
 
 @contextlib.asynccontextmanager
@@ -43,17 +38,6 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
-
-
-async def traced(scope: dict[str, Any], *channels: Callable[..., Any]) -> None:
-    """Middleware: gives each request a span, a label, and a name for its task."""
-    if scope["type"] != "http":
-        return await app(scope, *channels)
-    span = next(span_ids)
-    endpoints[span] = path = scope["path"]
-    asyncio.current_task().set_name(f"{path} {span}")
-    with ddprof_native.set_trace_context(span, span), ddprof_native.labels(endpoint=path):
-        return await app(scope, *channels)
 
 
 def crunch(endpoint: str, milliseconds: int, submitted: int | None = None) -> None:
@@ -74,19 +58,19 @@ async def offload(endpoint: str, milliseconds: int) -> None:
 @app.get("/invoice")
 async def invoice() -> None:
     """One long job."""
-    await offload("/invoice", 40)
+    await offload("GET /invoice", 40)
 
 
 @app.get("/search")
 async def search() -> None:
     """One short job, which queues behind the long ones. Its results are never let go: a leak."""
-    await offload("/search", 10)
+    await offload("GET /search", 10)
     results.extend(map(bytes, [4000] * 250))
 
 
 async def panel() -> None:
     """A task of its own, under /dashboard."""
-    await offload("/dashboard", 15)
+    await offload("GET /dashboard", 15)
 
 
 @app.get("/dashboard")
@@ -98,7 +82,7 @@ async def dashboard() -> None:
 @app.get("/login")
 def login() -> None:
     """FastAPI runs a plain function on one of AnyIO's workers."""
-    crunch("/login", 10)
+    crunch("GET /login", 10)
 
 
 @app.get("/export")
@@ -133,7 +117,7 @@ def housekeeping() -> None:
 
 async def main(rounds: int) -> None:
     """Serves until the clients are done."""
-    server = uvicorn.Server(uvicorn.Config(traced, interface="asgi3", log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         serving = asyncio.create_task(server.serve([listener]))
@@ -151,5 +135,5 @@ if __name__ == "__main__":
     for endpoint, queued, cpu in jobs:
         queue_ns[endpoint] += queued
         cpu_ns[endpoint] += cpu
-    truth = {"cpu": cpu_ns, "queue": +queue_ns, "stalls": dict(stalls), "endpoints": endpoints}
+    truth = {"cpu": cpu_ns, "queue": +queue_ns, "stalls": dict(stalls)}
     print(json.dumps(truth | {"leaked": sum(map(sys.getsizeof, results))}))

@@ -18,7 +18,12 @@ if not find_spec("fastapi"):
 pytestmark = pytest.mark.slow
 
 # AnyIO's stitched stack ends in FastAPI, but the route itself is on the worker's.
-FUNCTIONS = {"/invoice": "invoice", "/search": "search", "/dashboard": "panel", "/login": "login"}
+FUNCTIONS = {
+    "GET /invoice": "invoice",
+    "GET /search": "search",
+    "GET /dashboard": "panel",
+    "GET /login": "login",
+}
 
 
 def run_shop(folder, *rounds):
@@ -38,42 +43,48 @@ def test_the_pools_cpu_by_endpoint_is_within_5_points(shop, endpoint):
     pools = profile.filter(function="<executor>").filter(function="crunch")
     true_share = truth["cpu"][endpoint] / sum(truth["cpu"].values())
     by_stack = cpu(pools.filter(function=FUNCTIONS[endpoint])) / cpu(pools)
-    by_label = cpu(pools.filter(labels={"endpoint": endpoint})) / cpu(pools)
+    by_label = cpu(pools.filter(labels={"trace endpoint": endpoint})) / cpu(pools)
 
     print(f"{endpoint} CPU: {true_share:.1%}, by stack {by_stack:.1%}, by label {by_label:.1%}")
     assert (by_stack, by_label) == pytest.approx((true_share, true_share), abs=0.05)
 
 
-@pytest.mark.parametrize("endpoint", ["/invoice", "/search", "/dashboard"])
+@pytest.mark.parametrize("endpoint", ["GET /invoice", "GET /search", "GET /dashboard"])
 def test_queue_time_by_endpoint_is_within_15_percent(shop, endpoint):
     profile, truth = shop
-    queued = wall(profile.filter(function="<executor queue>", labels={"endpoint": endpoint}))
+    queued = wall(profile.filter(function="<executor queue>", labels={"trace endpoint": endpoint}))
 
     print(f"{endpoint} queue: {truth['queue'][endpoint] / 1e9:.3f} s, seen {queued / 1e9:.3f} s")
     assert queued == pytest.approx(truth["queue"][endpoint], rel=0.15)
 
 
-def test_samples_carry_their_own_span_and_labels(shop):
-    profile, truth = shop
+def test_samples_carry_their_own_request_and_endpoint(shop):
+    profile, _ = shop
     routes = {function: endpoint for endpoint, function in FUNCTIONS.items()}
+    tasks = {}
 
     def route_of(sample):
         return next((routes[name] for name in names(sample) if name in routes), None)
 
     def is_right(sample):
-        route, span = route_of(sample), str(sample.labels.get("span id"))
+        route, request = route_of(sample), sample.labels.get("request id")
         task = sample.labels.get("origin task name", sample.labels.get("task name"))
-        is_its_own = route == "/dashboard" or task == f"{route} {span}"  # panels have no names
-        return is_its_own and route == sample.labels.get("endpoint") == truth["endpoints"].get(span)
+        is_its_own = request is not None and tasks.setdefault(task, request) == request
+        return is_its_own and route == sample.labels.get("trace endpoint")
 
     requests = profile.filter()
     requests.samples = list(filter(route_of, profile.samples))
     right = share(requests, is_right, "wall-samples")
 
-    print(f"own span and labels: {right:.3%} of {requests.total('wall-samples')}")
+    print(f"own request and endpoint: {right:.3%} of {requests.total('wall-samples')}")
     assert right >= 0.995
-    for key in "span id", "endpoint", "origin task id":
+    for key in "request id", "trace endpoint", "origin task id":
         assert label_values(profile.filter(function="housekeeping"), key) == {None}
+
+
+def test_every_request_is_counted(shop):
+    counts = {name: endpoint.count for name, endpoint in shop[0].endpoints().items()}
+    assert counts == dict(zip([*FUNCTIONS, "GET /export"], [50, 25, 25, 75, 3], strict=True))
 
 
 def delay_around_the_stalls(run):
@@ -111,7 +122,8 @@ def test_the_text_report_alone_gives_the_answers(shop):
     profile, truth = shop
     text = text_of(profile)
     rows = section(text, "Pool work by endpoint")[1:]
-    pools = {re.search(r" (/\w+|\(none\))", row)[1]: durations(row) for row in rows}
+    named = ((re.search(r" (GET /\w+|\(none\))", row), row) for row in rows)
+    pools = {found[1]: durations(row) for found, row in named if found}
     whole = sum(pools[endpoint][0] for endpoint in FUNCTIONS)
 
     assert next(iter(pools)) == max(truth["cpu"], key=truth["cpu"].get)
@@ -121,7 +133,7 @@ def test_the_text_report_alone_gives_the_answers(shop):
     for endpoint, queued in truth["queue"].items():
         assert pools[endpoint][2] == pytest.approx(queued, rel=0.15)
     [stalls] = [row for row in section(text, "Loop stalls") if " export " in row]
-    assert re.search(r" 3 .* blocked export \S*shop.py:\d+ for /export$", stalls)
+    assert re.search(r" 3 .* blocked export \S*shop.py:\d+ for GET /export$", stalls)
     assert durations(stalls)[0] == pytest.approx(sum(truth["stalls"].values()), rel=0.15)
 
 
@@ -132,11 +144,13 @@ def test_the_leak_is_found_by_its_label(tmp_path):
     truth = json.loads(run_python(ROOT / "examples/shop.py", 4, env=env).stdout)
     profile = Profile.load(*tmp_path.iterdir())
     alive = {
-        endpoint: profile.filter(labels={"endpoint": endpoint}).total("heap-space")
+        endpoint: profile.filter(labels={"trace endpoint": endpoint}).total("heap-space")
         for endpoint in FUNCTIONS
     }
 
     print(f"leaked by /search: {truth['leaked']:,} bytes; alive: {alive}")
-    leaked = profile.filter(function="search", labels={"endpoint": "/search"}).total("heap-space")
+    leaked = profile.filter(function="search", labels={"trace endpoint": "GET /search"}).total(
+        "heap-space"
+    )
     assert leaked == pytest.approx(truth["leaked"], rel=0.1)
-    assert max(alive, key=alive.get) == "/search"
+    assert max(alive, key=alive.get) == "GET /search"
