@@ -151,7 +151,7 @@ class Accountant:
         waited, left = sum(waits.values()), length - sum(shares.values())
         if waited > 0 and left > 0:
             shares |= {each: ns * min(left / waited, 1) for each, ns in waits.items()}
-        return {(each, self._cause(each, each.kind)): ns for each, ns in shares.items()}
+        return {(each, self._cause(each, _likeliest_kind(each))): ns for each, ns in shares.items()}
 
     def _cause(self, source: Source, kind: str) -> Cause:
         return _BLOCKING if kind == WAIT and source in self._blocks_loop else _PLAIN[kind]
@@ -165,7 +165,7 @@ class Accountant:
                 (
                     labels.get(keys.THREAD_STATE),
                     keys.LOOP_WAIT in labels,
-                    keys.TASK_ID in labels,
+                    _is_on_a_loop(labels),
                     labels.get(keys.TASK_NAME) == "greenlet",
                 ),
                 index,
@@ -186,7 +186,7 @@ class Accountant:
         elif frames and frames[-1].name == keys.EXECUTOR_QUEUE:
             kind = QUEUE
         source = Source(stack, kind, self._roles.of(frames, labels), _labels.is_awaiting(labels))
-        if keys.TASK_ID in labels and labels.get(keys.THREAD_STATE) == keys.BLOCKED:
+        if _is_on_a_loop(labels) and labels.get(keys.THREAD_STATE) == keys.BLOCKED:
             self._blocks_loop.add(source)  # and so do the samples like it that have lost their task
         self._sources[stack, label_set] = source
         return source
@@ -195,6 +195,16 @@ class Accountant:
         source, labels, end = self._source_of(row), self.labels(row), self._table.ends[row]
         task, origin = labels.get(keys.TASK_ID), labels.get(keys.ORIGIN_TASK_ID)
         return Activity(row, end - self.walls[row], end, source.kind, source.role, task, origin)
+
+
+def _likeliest_kind(source: Source) -> str:
+    """A process pool's queue has no marker, and is most of the wait that its jobs do not fill."""
+    return QUEUE if source.role is Role.AWAITS_PROCESS and source.kind == WAIT else source.kind
+
+
+def _is_on_a_loop(labels: Labels) -> bool:
+    """A pool's worker that was forked in a task still has that task, but no loop to block."""
+    return keys.TASK_ID in labels and keys.ORIGIN_PROCESS_ID not in labels
 
 
 def _at_most(most: int, sums: dict[tuple[int, int], int]) -> Iterator[tuple[tuple[int, int], int]]:

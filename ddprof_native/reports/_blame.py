@@ -1,5 +1,8 @@
 """Picks from a request's stack the line to blame, and the library call that explains it."""
 
+from collections.abc import Sequence
+from itertools import filterfalse
+
 from .._data import keys
 from .._data.model import Frame, Stack
 from . import _frames
@@ -50,6 +53,9 @@ _STAGES = {
     "starlette.JSONResponse.render": "the response's JSON",
     "flask.Flask.make_response": "the response's body",
     "django.SimpleTemplateResponse.render": "the response's body",
+    "starlette.BaseHTTPMiddleware.__call__.<locals>.call_next.<locals>.send_no_error": (
+        "the hand-over to middleware"
+    ),
     "starlette.Request.body": "the request's body",
 }
 
@@ -95,11 +101,9 @@ def blame(stack: Stack) -> tuple[Frame | None, Frame | None]:
             below.append(frame)
             if qualified(frame) in _DISPATCHERS:
                 break
-    call = _call(stack, below)
-    if stage := next(filter(stage_of, reversed(below)), None):
-        line = _frames.function_of(stage)
-        return line, None if call == line else call
-    return call or (_frames.function_of(stack[-1]) if stack else None), None
+    stand_in = next(filter(stage_of, reversed(below)), None) or _telling(below or stack[-1:])
+    line, call = stand_in and _frames.function_of(stand_in), _call(stack, below)
+    return line, None if call == line else call
 
 
 def stage_at(stack: Stack) -> Frame | None:
@@ -116,5 +120,10 @@ def _is_generated(frame: Frame) -> bool:
 def _call(stack: Stack, below: list[Frame]) -> Frame | None:
     if stack and stack[-1].name == keys.GC:
         return stack[-1]
-    telling = next((frame for frame in below if not is_plumbing(frame)), None)
-    return _frames.function_of(telling or below[-1]) if below else None
+    telling = _telling(below)
+    return telling and _frames.function_of(telling)
+
+
+def _telling(below: Sequence[Frame]) -> Frame | None:
+    """The innermost that says what the work is, or else the one that was called first."""
+    return next(filterfalse(is_plumbing, below), below[-1] if below else None)

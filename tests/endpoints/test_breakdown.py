@@ -107,6 +107,18 @@ def test_before_a_job_is_its_queue_and_after_it_a_busy_loop():
     assert (holder.line.name, holder.endpoint, ns) == ("other", "GET /other", 20 * MS)
 
 
+@pytest.mark.parametrize("timeline", [True, False])
+def test_a_worker_that_was_forked_in_a_task_has_a_queue_and_blocks_no_loop(timeline):
+    worker = {"origin": 1, "task": 5, "origin_process_id": 1, "process_id": "2"}
+    samples = [
+        span("handler:5", 0, 100, "awaiting", task=1, timeline=timeline),
+        span(f"{SUBMIT} <process_pool> job", 70, 100, "blocked", timeline=timeline, **worker),
+    ]
+    parts = parts_of(samples, 100)
+    assert in_ms(parts) == {(QUEUE, "handler"): 70, (WAIT, "job"): 30}
+    assert not any(part.blocks_loop for part in parts)
+
+
 def test_work_after_the_response_is_not_latency():
     after = f"{SERVER} starlette/BackgroundTask.__call__ anyio/run_sync"
     samples = []
