@@ -23,7 +23,7 @@ VERBS = {
     QUEUE: "queued for a worker",
     LOOP: "ready, but the event loop was busy",
     WAIT: "waiting",
-    UNKNOWN: "not sampled",
+    UNKNOWN: "too few samples to say",
 }
 
 
@@ -69,7 +69,7 @@ def ns_of(parts: list[Part]) -> int:
 
 
 def is_named(key: Part) -> bool:
-    """False for the row of time that was not sampled, and for a sum of many small parts."""
+    """False for the row of time that samples do not explain, and for a sum of many small parts."""
     return key.line is not None or key.kind in (GIL, LOOP)
 
 

@@ -82,7 +82,7 @@ def test_what_a_filter_keeps_is_not_scaled_up_even_once_it_is_saved(profile, com
     profile.filter(awaiting=True).save("x.pprof")
     lines = section(command("report", "x.pprof").out, f"Where the time of {NAME}")
     assert lines[2].startswith("16.0 ms 16.0 ms waiting for a connection")
-    assert lines[-1] == "4.0 ms 400.0 ms not sampled, or filtered out"
+    assert lines[-1] == "4.0 ms 400.0 ms too few samples to say, or filtered out"
 
 
 def test_the_table_says_when_a_wait_was_mostly_the_loops_or_the_slowest_requests():
