@@ -44,18 +44,18 @@ def render(task):
 
 @app.task(name="unlabelled", bind=True)
 def unlabelled(task):
-    work(task, 0.01)
+    work(task, 0.03)
 
 
 @app.task(name="fails", bind=True)
 def fails(task):
-    work(task, 0.01)
+    work(task, 0.03)
     raise KeyError("planned")
 
 
 @app.task(name="retries", bind=True)
 def retries(task):
-    work(task, 0.01)
+    work(task, 0.03)
     if task.request.retries < 2:
         raise task.retry(countdown=0)
 

@@ -12,11 +12,13 @@ from support import burn, burn_until_sampled
 
 from ddprof_native import _native, labels, set_trace_context
 
+# At the coarsest, a CPU timer fires every 10 ms. A task's CPU is exact from eight such periods.
+BRIEFLY = 0.025
 SHORT_JOBS = 100
 truth = {"pid": os.getpid(), "tasks": {}, "requests": {}, "cpu": {}}
 
 
-def crunch(seconds=0.02):
+def crunch(seconds=BRIEFLY):
     start = time.thread_time_ns()
     burn_until_sampled(seconds)
     return time.thread_time_ns() - start
@@ -29,7 +31,7 @@ def brief(seconds):
 
 
 def between_jobs():
-    burn_until_sampled(0.01)
+    burn_until_sampled(BRIEFLY)
 
 
 def leaves_labels_behind():
@@ -47,6 +49,8 @@ async def offload(pool, function, *arguments):
     truth["tasks"][name] = id(asyncio.current_task())
     used = await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)
     truth["cpu"][name] = truth["cpu"].get(name, 0) + (used or 0)
+    if name == "starts_the_worker":
+        burn_until_sampled(BRIEFLY)  # for a sample of its own to compare with
 
 
 async def as_request(endpoint, work):
@@ -60,12 +64,12 @@ async def as_request(endpoint, work):
 
 async def starts_the_worker(pool):
     with labels(tenant="acme"), set_trace_context(1 << 100, 2, 3):
-        await offload(pool, crunch, 0.1)
+        await offload(pool, crunch, 0.12)
 
 
 async def comes_second(pool):
     with labels(plan="é" * 100):
-        await offload(pool, crunch, 0.05)
+        await offload(pool, crunch, 0.12)
 
 
 async def traced(pool):
@@ -77,12 +81,12 @@ async def traced(pool):
 
 async def light(pool):
     for _ in range(SHORT_JOBS):
-        await offload(pool, brief, 0.0005)
+        await offload(pool, brief, 0.0012)
 
 
 async def heavy(pool):
     for _ in range(SHORT_JOBS):
-        await offload(pool, brief, 0.001)
+        await offload(pool, brief, 0.0016)
 
 
 def in_a_thread_job(pool):
@@ -113,18 +117,18 @@ async def serve(pool):
 
 def by_executor_map(pool):
     pool.submit(leaves_labels_behind).result()
-    list(pool.map(crunch, [0.005] * 2, chunksize=2))
+    list(pool.map(crunch, [BRIEFLY] * 2, chunksize=2))
 
 
 WAYS = {
-    "apply": lambda pool: pool.apply(crunch, (0.005,)),
-    "apply_async": lambda pool: pool.apply_async(func=crunch, args=(0.005,)).get(),
-    "map": lambda pool: pool.map(crunch, [0.005]),
-    "map_async": lambda pool: pool.map_async(crunch, [0.005]).get(),
-    "starmap": lambda pool: pool.starmap(crunch, [(0.005,)]),
-    "starmap_async": lambda pool: pool.starmap_async(crunch, [(0.005,)]).get(),
-    "imap": lambda pool: list(pool.imap(crunch, [0.005])),
-    "imap_unordered": lambda pool: list(pool.imap_unordered(crunch, [0.003] * 2, 2)),
+    "apply": lambda pool: pool.apply(crunch, (BRIEFLY,)),
+    "apply_async": lambda pool: pool.apply_async(func=crunch, args=(BRIEFLY,)).get(),
+    "map": lambda pool: pool.map(crunch, [BRIEFLY]),
+    "map_async": lambda pool: pool.map_async(crunch, [BRIEFLY]).get(),
+    "starmap": lambda pool: pool.starmap(crunch, [(BRIEFLY,)]),
+    "starmap_async": lambda pool: pool.starmap_async(crunch, [(BRIEFLY,)]).get(),
+    "imap": lambda pool: list(pool.imap(crunch, [BRIEFLY])),
+    "imap_unordered": lambda pool: list(pool.imap_unordered(crunch, [BRIEFLY] * 2, 2)),
 }
 
 

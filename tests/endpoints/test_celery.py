@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from processes import started
-from sampling import burn_ticks, cpu, inside, label_values
+from sampling import burn_seen, cpu, inside, label_values
 from support import HELPERS, messages, run_code, run_python, wait_until
 from tracers import TRACERS, DdtraceSink, needs_tracers
 
@@ -124,7 +124,7 @@ def counts(recording):
 
 
 def test_an_eager_task_is_a_request_unless_it_is_inside_one(app):
-    task = task_of(app, "eager", lambda: burn_ticks(recording, 5))
+    task = task_of(app, "eager", lambda: burn_seen(recording, 0.03))
     with record() as recording:
         with labels(place="alone"):
             task.delay().get()
@@ -133,11 +133,11 @@ def test_an_eager_task_is_a_request_unless_it_is_inside_one(app):
         with labels(place="inside"):
             task.delay().get()
         with labels(place="after"):
-            burn_ticks(recording, 5)
+            burn_seen(recording, 0.03)
         request.end()
         _native.REQUEST.reset(token)
     assert counts(recording) == {"eager": 1, "GET /": 1}
-    samples = inside(recording.profile, burn_ticks).samples
+    samples = inside(recording.profile, burn_seen).samples
     assert {(s.labels["place"], s.labels["trace endpoint"]) for s in samples} == {
         ("alone", "eager"),
         ("inside", "GET /"),
@@ -190,7 +190,7 @@ REFUSED = [
 
 
 def test_only_a_valid_header_is_accepted(app):
-    task = task_of(app, "task", lambda: burn_ticks(recording, 3))
+    task = task_of(app, "task", lambda: burn_seen(recording, 0.02))
     with record() as recording:
         for number, header in enumerate([message(), *REFUSED]):
             with labels(number=number):
@@ -198,7 +198,7 @@ def test_only_a_valid_header_is_accepted(app):
     assert counts(recording) == {"task": 1 + len(REFUSED)}
     keys = "number", "tenant", "span id", "origin process id", "origin task id"
     assert {
-        tuple(map(s.labels.get, keys)) for s in inside(recording.profile, burn_ticks).samples
+        tuple(map(s.labels.get, keys)) for s in inside(recording.profile, burn_seen).samples
     } == {
         ("0", "acme", 2, 42, 3),
         *((str(n + 1), None, None, None, None) for n in range(len(REFUSED))),
@@ -239,7 +239,7 @@ def test_a_traced_task_counts_once_and_has_its_own_span(tracer):
         app = celery.Celery(broker="memory://")
         @app.task(name="traced")
         def task():
-            burn_until_sampled(0.01)
+            burn_until_sampled()
             return current()
 
         message = {"id": "id", "ddprof_native_origin": os.environ["HEADER"]}

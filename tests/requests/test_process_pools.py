@@ -122,17 +122,25 @@ def test_each_method_of_a_pool(ran):
 
 
 def test_the_report_lists_the_work_under_its_submitter(ran):
-    rows = "\n".join(section(text_of(ran.profile), "Pool work"))
-    assert " ? 1 ? GET /first from starts_the_worker\n" in rows
-    assert " ? 1 ? heavy\n" in rows
+    rows = "\n".join(section(text_of(ran.profile), "Process pool work"))
+    assert " 1 GET /first from starts_the_worker\n" in rows
+    assert " 1 heavy\n" in rows
 
 
 def test_the_report_counts_a_task_once_for_all_its_workers(ran):
-    rows = section(text_of(jobs_of(ran, "nested")), "Pool work")
+    rows = section(text_of(jobs_of(ran, "nested")), "Process pool work")
     assert len(label_values(jobs_of(ran, "nested"), "process id")) == 2
-    assert rows[1].endswith(" ? 1 ? nested")
+    assert rows[1].endswith(" 1 nested")
+
+
+def test_the_report_does_not_add_a_threads_wait_to_the_job_that_it_waits_for(ran):
+    both = ran.profile.filter(labels={"origin task name": "through_threads"})
+    [in_process] = section(text_of(both), "Process pool work")[1:]
+    [in_thread] = section(text_of(both), "Pool work")[1:]
+    assert [in_process] == section(text_of(both.filter(function=STEP)), "Process pool work")[1:]
+    assert in_thread.endswith("through_threads")
 
 
 def test_the_report_names_a_plain_threads_work_after_its_code(ran):
-    rows = section(text_of(ran.profile.filter(function="by_pool")), "Pool work")
-    assert rows[1].endswith(" ? ? ? <module> > by_pool > <lambda>")
+    rows = section(text_of(ran.profile.filter(function="by_pool")), "Process pool work")
+    assert rows[1].endswith(" ? <module> > by_pool > <lambda>")

@@ -2,13 +2,16 @@
 
 import functools
 import multiprocessing.pool
+import os
 import pickle
 import threading
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from sampling import burn_ticks, inside, names
+from exported import be_sampled, one_window
+from oracles import otlp, pyroscope
+from sampling import burn_seen, inside, names
 from support import run_python
 
 from ddprof_native import Profiler, _native, labels, record
@@ -156,18 +159,18 @@ def test_the_hooks_go_at_the_last_stop():
 
 def test_a_deep_stack_is_cut_and_says_by_how_much():
     def descend(depth):
-        return descend(depth - 1) if depth else pickle.dumps(sent(burn_ticks))
+        return descend(depth - 1) if depth else pickle.dumps(sent(burn_seen))
 
     with record(max_frames=1000) as recording:
         message, outer = descend(600), len(traceback.extract_stack())
         job, _ = pickle.loads(message)
-        job(recording)
+        job(recording, 0.03)
     assert len(message) < 8192 + 400
-    for stack in map(names, inside(recording.profile, burn_ticks).samples):
+    for stack in map(names, inside(recording.profile, burn_seen).samples):
         step = stack.index("<process pool>")
         assert stack[step - 1] == "sent"
         assert stack[0] == f"<{outer + 602 - (step - 1)} frames omitted>"
-    assert inside(recording.profile, burn_ticks).samples
+    assert inside(recording.profile, burn_seen).samples
 
 
 def test_a_message_that_is_not_understood_gives_the_plain_callable():
@@ -176,3 +179,20 @@ def test_a_message_that_is_not_understood_gives_the_plain_callable():
         assert _native.resume_job(message, "", echo) is not echo
         for other in (b"", message[:-1], message + b"x", b"\2" + message[1:]):
             assert _native.resume_job(other, "", echo) is echo
+
+
+def run_a_sent_job(profiler):
+    pickle.loads(pickle.dumps(sent(be_sampled)[0]))(profiler)
+
+
+def test_otlp_gets_the_origins_process(tmp_path):
+    [upload], _ = one_window("otlp", tmp_path, run_a_sent_job)
+    samples = otlp.read_request(upload).profiles["wall"].samples
+    assert {s.attributes.get("python.origin_process.id") for s in samples} - {None} == {os.getpid()}
+
+
+def test_pyroscope_gets_no_series_for_each_process(tmp_path):
+    [upload], profile = one_window("pyroscope", tmp_path, run_a_sent_job)
+    assert profile.filter(labels={"origin process id": os.getpid()}).samples
+    samples = [s for series in pyroscope.read_request(upload) for s in series.samples]
+    assert {key for s in samples for key in s.labels} == {"thread_state"}

@@ -29,7 +29,6 @@ class _Work:
     queued: int = 0
     tasks: set[_Task] = field(default_factory=set)
     has_other_tasks: bool = False  # whose samples do not name them
-    is_of_processes: bool = False  # whose queue is not measured
     queued_of_tasks: int = 0
     queued_estimated: int = 0  # it stands for many tasks, which may include those in `tasks`
 
@@ -41,19 +40,28 @@ class _Work:
         self.has_other_tasks |= not is_named
         return is_named
 
-    def queue(self) -> list[str]:
-        """The time in the queue, the number of tasks, and their mean time there."""
-        is_measured = self.queued > 0 or not self.is_of_processes
-        queued = duration(self.queued) if is_measured else "?"
+    def per_task(self) -> list[str]:
+        """The number of tasks, and their mean time in the queue."""
         if not self.tasks:
-            return [queued, "?", "?"]
-        is_known = is_measured and self.queued_estimated <= _NEGLIGIBLE * self.queued
+            return ["?", "?"]
+        is_known = self.queued_estimated <= _NEGLIGIBLE * self.queued
         mean = duration(self.queued_of_tasks // len(self.tasks)) if is_known else "?"
-        return [queued, f"{len(self.tasks):,}" + "+" * self.has_other_tasks, mean]
+        return [f"{len(self.tasks):,}" + "+" * self.has_other_tasks, mean]
 
 
 def pool_work(table: Table, top: int) -> Iterator[Section]:
-    """The time of pool jobs, by endpoint if that is known, and by the task that submitted them."""
+    """The time of pool jobs, by endpoint if that is known, and by the task that submitted them.
+
+    Process pools have a section of their own, as a thread's job may be waiting for one of theirs.
+    """
+    if not any(map(_is_sent, table.stacks)):
+        yield from _pool_section(table, top, of_processes=False)
+        return
+    yield from _pool_section(table.where_stack(lambda s: not _is_sent(s)), top, of_processes=False)
+    yield from _pool_section(table.where_stack(_is_sent), top, of_processes=True)
+
+
+def _pool_section(table: Table, top: int, *, of_processes: bool) -> Iterator[Section]:
     endpoints: dict[str, dict[str, _Work]] = defaultdict(dict)
     for (endpoint, origin), work in _work_by_origin(table).items():
         if len(names := {task[-1] for task in work.tasks}) == 1 and _labels.task_pattern(*names):
@@ -65,7 +73,9 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
 
     def row(work: _Work, text: str, detail: str = "") -> Row:
         figures = [duration(work.cpu), share(work.cpu, whole), duration(work.wall)]
-        return Row([*figures, *work.queue()], text, detail)
+        tasks, mean = work.per_task()
+        figures += [tasks] if of_processes else [duration(work.queued), tasks, mean]
+        return Row(figures, text, detail)
 
     if set(endpoints) == {""}:
         by, rows = "origin task", [row(work, text) for text, work in _largest(endpoints[""], top)]
@@ -80,13 +90,20 @@ def pool_work(table: Table, top: int) -> Iterator[Section]:
             rows.append(row(work, endpoint or "(none)", f"from {only}" if is_useful else ""))
             if len(origins) > 1 and len(sums) <= top // 2:
                 rows += [row(part, f"  {text}") for text, part in _largest(origins, 3)]
+    if of_processes:  # whose queues are not measured
+        yield Section(f"Process pool work by {by}", ["CPU", "", "wall", "tasks", by], rows)
+        return
     headings = ["CPU", "", "wall", "queued", "tasks", "queued each", by]
     notes = ["Without `stitch`, jobs that lost their origin at a cap are left out."]
     yield Section(f"Pool work by {by}", headings, rows, notes=notes * _may_lack_jobs(table))
 
 
+def _is_sent(stack: Stack) -> bool:
+    return has_function(stack, keys.PROCESS_POOL)
+
+
 def _is_stitched(stack: Stack) -> bool:
-    return has_function(stack, keys.EXECUTOR) or has_function(stack, keys.PROCESS_POOL)
+    return has_function(stack, keys.EXECUTOR) or _is_sent(stack)
 
 
 def _may_lack_jobs(table: Table) -> bool:
@@ -100,9 +117,7 @@ def _jobs(table: Table) -> Iterator[Table]:
     yield threads.where_labels(lambda labels: keys.ORIGIN_TASK_NAME in labels)
     rest = threads.where_labels(lambda labels: keys.ORIGIN_TASK_NAME not in labels)
     yield rest.where_labels(lambda labels: keys.OVERFLOW in labels).where_stack(_is_stitched)
-    # Not a Celery task's run, which has an origin too.
-    sent = rest.where_labels(lambda s: keys.ORIGIN_PROCESS_ID in s and keys.OVERFLOW not in s)
-    yield sent.where_stack(lambda stack: has_function(stack, keys.PROCESS_POOL))
+    yield rest.where_labels(lambda labels: keys.OVERFLOW not in labels).where_stack(_is_sent)
 
 
 def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
@@ -130,7 +145,6 @@ def _work_by_origin(table: Table) -> dict[tuple[str, str], _Work]:
         work = works[endpoint, origin]
         work.cpu += cpu
         work.wall += wall
-        work.is_of_processes |= keys.ORIGIN_PROCESS_ID in table.label_sets[label_set]
         work.count(task)
 
     # A waiting task's stack starts with its parents' frames, which a job's lacks. So it is named
@@ -192,7 +206,6 @@ def _sum_work(works: Iterable[_Work]) -> _Work:
         whole.queued += work.queued
         whole.tasks |= work.tasks
         whole.has_other_tasks |= work.has_other_tasks
-        whole.is_of_processes |= work.is_of_processes
         whole.queued_of_tasks += work.queued_of_tasks
         whole.queued_estimated += work.queued_estimated
     return whole
