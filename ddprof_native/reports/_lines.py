@@ -60,8 +60,8 @@ class Lines:
             line, call = self._places[place]
             holders = sorted(held[key].items(), key=lambda item: -item[1])
             behind = tuple((holder, round(its_ns)) for holder, its_ns in holders)
-            if round(ns):
-                parts.append(Part(kind, line, round(ns), call, blocks_loop, behind))
+            if int(ns) > 0:
+                parts.append(Part(kind, line, int(ns), call, blocks_loop, behind))
         rest = length - sum(part.ns for part in parts)
         if parts and (is_whole or rest < 0):  # it is only what was rounded off
             parts[0] = replace(parts[0], ns=parts[0].ns + rest)

@@ -1,9 +1,22 @@
 """What the text report says of endpoints, on profiles whose every sample is known."""
 
+import random
+
 import pytest
-from endpoint_profiles import NAME, comment, profile_of, span, timed
+from endpoint_profiles import EPOCH, MS, NAME, comment, profile_of, span, timed
 from reporting import section, text_of
 
+from ddprof_native.reports import HtmlReport
+from ddprof_native.reports._latency import Latency
+
+LABELS = [
+    "task id",
+    "origin task id",
+    "request id",
+    "loop wait",
+    "local root span id",
+    "process id",
+]
 SERVER = "middleware:2 starlette/Route.handle"
 POOL = "sqlalchemy/QueuePool._do_get sqlalchemy/util/wait_for"
 
@@ -112,3 +125,36 @@ def test_a_machine_that_is_short_of_cpus_is_said_to_be():
     sample.values["cpu-time"] //= 4
     text = text_of(profile_of([sample], comment(NAME, [timed(1, 0, 400)])))
     assert "75% of what is called CPU below was a wait for a core" in text
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_parts_add_up_and_reports_render_whatever_a_file_holds(seed, tmp_path):
+    rng = random.Random(seed)
+    numbers = [0, 1, -5, MS, 30 * MS, 30 * MS, 900 * MS, 2**62]
+    frames = f"{SERVER} {POOL} <executor> <executor_queue> <process_pool> <GC> asyncio/to_thread "
+    frames += "handler concurrent/Future.result starlette/BackgroundTask.__call__"
+    states = ["running", "blocked", "awaiting", "gil-wait", "unknown"]
+    samples = []
+    for _ in range(rng.choice([0, 3, 80])):
+        stack = " ".join(rng.choices(frames.split(), k=rng.randint(0, 5)))
+        sample = span(stack, 0, rng.randint(1, 99), rng.choice(states), rng.randint(0, 4))
+        sample.values["wall-time"] = rng.choice(numbers)
+        for key in rng.sample(LABELS, rng.randint(0, 3)):
+            sample.labels[key] = rng.choice([1, 2, "text"])
+        sample.labels.pop(rng.choice([*sample.labels, None, None]), None)
+        samples.append(sample)
+    requests = [(n, EPOCH, abs(rng.choice(numbers))) for n in range(rng.choice([1, 5, 300]))]
+    figures = comment(NAME, requests, listed=rng.choice([0, 10]))
+    profile = profile_of(samples, figures, tick=rng.choice([0, 1, 10, -1]))
+
+    latency = Latency(profile._table())
+    endpoint = latency.endpoints[NAME]
+    lengths = [(latency.of_endpoint(NAME), endpoint.total // endpoint.count)]
+    lengths += [(latency.of_typical(NAME), endpoint.p50)]
+    lengths += [(latency.of_request(each), each.duration) for each in endpoint.slowest]
+    for parts, length in lengths:
+        assert sum(part.ns for part in parts) == length
+        assert all(part.ns > 0 for part in parts)
+    assert text_of(profile).startswith("Endpoints")
+    profile.replay(page := HtmlReport())
+    page.export(tmp_path / "page.html")
