@@ -4,7 +4,7 @@ Three modules register here: `recorders`, `lifecycle` (the profiler) and `_run/i
 
 At a fork, the extension pauses our threads, and afterwards resumes them in the parent. In the
 child, once os.fork() has returned:
-1. The parent's recorders are forgotten.
+1. The parent's recorders are forgotten. A process pool's new worker also forgets what started it.
 2. Under `run`, the child starts a recorder of its own.
 3. If a profiler was running, it restarts.
 4. If no recorder is running now, the hooks in other libraries are removed.

@@ -87,6 +87,7 @@ def _forget_parents_recorders() -> None:
     _lock, _is_updating = _thread.RLock(), False
     _hook_users.clear()
     hooks.pyroscope_recorders.clear()
+    hooks.forget_forker()
 
 
 process.register_recorders(forget=_forget_parents_recorders, update_hooks=_update_hooks)

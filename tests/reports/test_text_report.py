@@ -366,3 +366,10 @@ def test_names_of_one_family_have_one_pattern(name, pattern):
 )
 def test_a_value_is_shown_in_its_unit(value, unit, text):
     assert _units.amount(value, unit) == text
+
+
+def test_the_overview_says_how_much_wall_time_overlaps_a_submitters_wait():
+    waits, works = sample("main submit", 0, 100, "blocked"), sample("work", 10, 90, thread="worker")
+    frames = (*waits.frames, Frame("<process pool>"), *works.frames)
+    text = report(waits, Sample(frames=frames, values=works.values, labels=works.labels))
+    assert "80.0 ms of that is process pools' jobs, which overlap their submitters' waits" in text

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from reporting import section, text_of
-from sampling import cpu, label_values
+from sampling import cpu, label_values, names
 from support import WITH_HELPERS, messages, run_python
 
 from ddprof_native import Profile
@@ -144,3 +144,18 @@ def test_the_report_does_not_add_a_threads_wait_to_the_job_that_it_waits_for(ran
 def test_the_report_names_a_plain_threads_work_after_its_code(ran):
     rows = section(text_of(ran.profile.filter(function="by_pool")), "Process pool work")
     assert rows[1].endswith(" ? <module> > by_pool > <lambda>")
+
+
+def test_a_worker_keeps_nothing_of_what_started_it(ran):
+    workers = [s for s in ran.profile.samples if s.labels["process id"] != str(ran.pid)]
+    idle = [s for s in workers if "between_jobs" in names(s)]
+    assert len({s.labels["process id"] for s in idle}) == 2
+    assert {key for s in idle for key in s.labels if "thread" not in key} <= {
+        "process id",
+        "end_timestamp_ns",
+    }
+    for sample in workers:
+        own = names(sample)[::-1]
+        own = own[: own.index(STEP)] if STEP in own else own
+        assert not {"starts_the_worker", "serve", "by_pool"} & set(own)
+        assert "task id" not in sample.labels

@@ -122,8 +122,7 @@ def test_the_text_report_alone_gives_the_answers(shop):
     profile, truth = shop
     text = text_of(profile)
     rows = section(text, "Pool work by endpoint")[1:]
-    named = ((re.search(r" (GET /\w+|\(none\))", row), row) for row in rows)
-    pools = {found[1]: durations(row) for found, row in named if found}
+    pools = {re.search(r" (GET /\w+|\(none\))", row)[1]: durations(row) for row in rows}
     whole = sum(pools[endpoint][0] for endpoint in FUNCTIONS)
 
     assert next(iter(pools)) == max(truth["cpu"], key=truth["cpu"].get)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..._data import keys
+from ..._data.model import has_function
 from ..._data.table import Table
 from .. import _frames, _labels, _terminal
 from .._caveats import caveats
@@ -98,6 +99,11 @@ class TextReport(Report):
         )
 
 
+def _in_process_pools(table: Table) -> int:
+    jobs = table.only(keys.WALL_TIME).where_stack(lambda s: has_function(s, keys.PROCESS_POOL))
+    return sum(jobs.column(keys.WALL_TIME))
+
+
 def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     header = table.header
     used = [table.label_sets[index] for index in set(table.label_ids)]
@@ -117,6 +123,11 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
             if name.startswith("wall") and (tasks := table.by_key(name, _labels.is_awaiting)[True]):
                 notes[-1] += f", of which {amount(total - tasks, unit)} in threads"
                 notes[-1] += f" and {amount(tasks, unit)} in awaiting tasks"
+            if name == keys.WALL_TIME and (sent := _in_process_pools(table)):
+                notes.append(
+                    f"{amount(sent, unit)} of that is process pools' jobs, "
+                    "which overlap their submitters' waits"
+                )
     if table is not unfiltered:
         kept = share(*(sum(each.column(sample_type)) for each in (table, unfiltered)))
         notes.append(f"The filters keep {kept} of the profile's {title_of(sample_type)}")

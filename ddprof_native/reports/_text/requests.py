@@ -11,6 +11,7 @@ from ..._data import keys
 from ..._data.model import Frame, Labels, Stack, has_function, name_of
 from ..._data.table import Table
 from .. import _frames, _labels, _terminal
+from .._blame import stage_at
 from .._caveats import may_lack_stalls
 from .._terminal import Row, Section
 from .._units import duration, share
@@ -187,6 +188,8 @@ def _submitters(stack: Stack) -> tuple[str, ...]:
     steps = [-1, *(depth for depth, name in enumerate(map(name_of, stack)) if name in markers)]
     # Any earlier marker follows the frames of the task's synchronous caller.
     above = stack[steps[-2] + 1 : steps[-1]] if len(steps) > 1 else ()
+    if stage := stage_at(above):  # the frames above it are the server's and the middleware's
+        return (_terminal.name(stage.name),)
     own = list(islice(filter(_frames.is_own, reversed(above)), _CALLS_IN_A_NAME))[::-1]
     return tuple(_terminal.name(frame.name) for frame in own or above[:1])
 
@@ -284,6 +287,8 @@ def _stall_sites(table: Table) -> dict[Frame, _StallSite]:
 
 def _step_frame(stack: Stack) -> Frame:
     """The frame to blame for a stall. It skips the frames that started the loop."""
+    if stage := stage_at(stack):
+        return stage
     entries = [i for i, frame in enumerate(stack) if frame.name.endswith("Loop.run_forever")]
     step = stack[entries[-1] + 1 :] if entries else stack
     if any(map(_frames.is_own, step)):

@@ -57,7 +57,7 @@ class _Tree:
         self.libraries = [_frames.library_of(frame) if fold else "" for frame in frames]
         # The step into a pool is one line, with the library's frames on either side of it.
         self.folds = [
-            bool(library) or (fold and frame.name == keys.EXECUTOR)
+            bool(library) or (fold and frame.name in (keys.EXECUTOR, keys.PROCESS_POOL))
             for frame, library in zip(frames, self.libraries, strict=True)
         ]
         below = [(path, 0, value) for path, value in sums.items()]
