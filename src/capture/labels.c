@@ -73,18 +73,6 @@ static void add_span(label_list *list, window *win, const request_context *reque
     }
 }
 
-static bool has_own_request_id(text pairs)
-{
-    text key;
-    text value;
-    while (string_list_take_pair(&pairs, &key, &value)) {
-        if (text_equal(key, TEXT(LABEL_REQUEST_ID))) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* The ids of the span and the request share a set, as together they decide the endpoint. */
 static labels_id with_ids(window *win, labels_id labels, const request_context *request)
 {
@@ -94,7 +82,7 @@ static labels_id with_ids(window *win, labels_id labels, const request_context *
     if (request->span != 0) {
         add_span(&list, win, request, trace_id);
     }
-    if (request->request != 0 && !has_own_request_id(request->labels)) {
+    if (request->request != 0) {
         add_number(&list, TEXT(LABEL_REQUEST_ID), request->request_id);
         window_name_endpoint(win, OWNER_REQUEST, request->request_id,
                              endpoint_name(request->request_endpoint));

@@ -141,7 +141,7 @@ typedef enum {
 void window_name_endpoint(window *win, endpoint_owner kind, uint64_t id, text name);
 void window_finish_endpoint(window *win, endpoint_owner kind, uint64_t id, text name);
 void window_count_request(window *win, text endpoint, measured_request request);
-void window_omit_endpoints(window *win); /* from then on, those three do nothing */
+void window_omit_endpoints(window *win); /* from then on, it keeps no name and no count */
 
 void window_close(window *win, const window_summary *summary);
 window_losses window_lost(const window *win);

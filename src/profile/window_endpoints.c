@@ -52,7 +52,7 @@ static owned_endpoint *find_or_add(window *win, endpoint_owner kind, uint64_t id
 
 static void set_name(window *win, endpoint_owner kind, owned_endpoint *endpoint, text name)
 {
-    if (name.size > 0) {
+    if (name.size > 0 && !win->omits_endpoints) {
         endpoint->name = add_label_string(win, name);
         win->losses.labels += endpoint->name == 0 || win->owner_keys[kind] == 0;
     }
@@ -60,8 +60,8 @@ static void set_name(window *win, endpoint_owner kind, owned_endpoint *endpoint,
 
 void window_name_endpoint(window *win, endpoint_owner kind, uint64_t id, text name)
 {
-    owned_endpoint *endpoint = win->omits_endpoints ? NULL : find_or_add(win, kind, id);
-    if (endpoint != NULL && !endpoint->is_final) {
+    owned_endpoint *endpoint = find_or_add(win, kind, id);
+    if (!endpoint->is_final) {
         set_name(win, kind, endpoint, name);
     }
 }
@@ -83,14 +83,14 @@ static uint64_t owner_in(const window *win, endpoint_owner kind, const stored_la
                          size_t count)
 {
     for (size_t i = 0; win->owner_keys[kind] != 0 && i < count; i++) {
-        if (labels[i].key == win->owner_keys[kind]) {
+        if (labels[i].key == win->owner_keys[kind] && labels[i].string == 0) {
             return (uint64_t)labels[i].number;
         }
     }
     return 0;
 }
 
-string_id window_endpoint_of(const window *win, const stored_label *labels, size_t count)
+static string_id endpoint_of(const window *win, const stored_label *labels, size_t count)
 {
     for (endpoint_owner kind = 0; kind < ENDPOINT_OWNERS; kind++) {
         uint64_t id = owner_in(win, kind, labels, count);
@@ -100,6 +100,25 @@ string_id window_endpoint_of(const window *win, const stored_label *labels, size
         }
     }
     return 0;
+}
+
+size_t window_add_endpoint_label(const window *win, stored_label *labels, size_t count)
+{
+    string_id endpoint = endpoint_of(win, labels, count);
+    /* The application's own `request id` takes the place of ours, which is in a later set. */
+    size_t kept = 0;
+    bool has_id = false;
+    for (size_t i = 0; i < count; i++) {
+        bool is_id = labels[i].key == win->owner_keys[OWNER_REQUEST];
+        if (!is_id || !has_id) {
+            labels[kept++] = labels[i];
+        }
+        has_id |= is_id;
+    }
+    if (endpoint != 0) {
+        labels[kept++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
+    }
+    return kept;
 }
 
 string_id window_endpoint_of_given(const window *win, const label *labels, size_t count)
@@ -112,13 +131,13 @@ string_id window_endpoint_of_given(const window *win, const label *labels, size_
             }
         }
     }
-    return window_endpoint_of(win, owners, ENDPOINT_OWNERS);
+    return endpoint_of(win, owners, ENDPOINT_OWNERS);
 }
 
 void window_import_endpoints(window *to, const window *from, labels_id set)
 {
     stored_label labels[MAX_STORED_LABELS];
-    size_t count = from->endpoint_key != 0 ? window_labels_at(from, set, labels) : 0;
+    size_t count = from->endpoint_key != 0 ? window_stored_labels(from, set, labels) : 0;
     for (endpoint_owner kind = 0; kind < ENDPOINT_OWNERS; kind++) {
         uint64_t id = owner_in(from, kind, labels, count);
         const owned_endpoint *theirs = id != 0 ? find(from, kind, id) : NULL;

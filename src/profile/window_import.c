@@ -62,7 +62,7 @@ static labels_id import_set(window *to, const window *from, labels_id id, labels
 labels_id window_import_labels(window_importer *importer, window *to, const window *from,
                                labels_id id)
 {
-    window_import_endpoints(to, from, id & ~LABELS_FLAGS);
+    window_import_endpoints(to, from, id);
     labels_id unknown[MAX_LABELS]; /* innermost first; each has a label of its own */
     size_t count = 0;
     labels_id imported = LABELS_NONE;
@@ -84,7 +84,7 @@ labels_id window_import_labels(window_importer *importer, window *to, const wind
 
 labels_id window_import_labels_onto(window *to, const window *from, labels_id id, labels_id parent)
 {
-    window_import_endpoints(to, from, id & ~LABELS_FLAGS);
+    window_import_endpoints(to, from, id);
     labels_id sets[MAX_LABELS]; /* innermost first */
     size_t count = 0;
     for (labels_id set = id & ~LABELS_FLAGS; set != LABELS_NONE;

@@ -115,8 +115,12 @@ static inline const set_header *window_set_at(const window *win, labels_id id, s
     return set;
 }
 
-/* The endpoint of the root span or the request among these labels, or 0. */
-string_id window_endpoint_of(const window *win, const stored_label *labels, size_t count);
+/* A set's labels, parents first, as they were added. Returns how many. */
+size_t window_stored_labels(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS]);
+
+/* Both find the endpoint of the root span or the request among the labels. The first appends it,
+ * and returns their new count. The second gives 0 for none. */
+size_t window_add_endpoint_label(const window *win, stored_label *labels, size_t count);
 string_id window_endpoint_of_given(const window *win, const label *labels, size_t count);
 
 /* Call before importing the set, as one that has no room for an id takes the name instead. */

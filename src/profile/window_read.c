@@ -80,7 +80,7 @@ static size_t leave_out(const window *win, labels_id flags, stored_label *labels
     return kept;
 }
 
-size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS])
+size_t window_stored_labels(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS])
 {
     size_t own;
     const set_header *set = window_set_at(win, id, &own);
@@ -88,10 +88,12 @@ size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_ST
     for (; own > 0; set = window_set_at(win, set->parent, &own)) {
         memcpy(out + set->inherited, set + 1, own * sizeof *out);
     }
-    string_id endpoint = window_endpoint_of(win, out, count);
-    if (endpoint != 0) {
-        out[count++] = (stored_label){.key = win->endpoint_key, .string = endpoint};
-    }
+    return count;
+}
+
+size_t window_labels_at(const window *win, labels_id id, stored_label out[MAX_STORED_LABELS])
+{
+    size_t count = window_add_endpoint_label(win, out, window_stored_labels(win, id, out));
     if (id & (LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN)) {
         count = leave_out(win, id, out, count);
     }

@@ -202,7 +202,7 @@ def test_a_request_that_only_a_tracer_saw_has_the_spans_duration():
 def test_the_applications_own_request_id_is_left_as_it_is():
     with record() as recording, request("GET /"), labels({"request id": "abc"}):
         burn_ticks(recording)
-    assert label_values(recording.profile.filter(function="burn_ticks"), "request id") == {"abc"}
+    assert owners(recording.profile, "burn_ticks") == {("abc", "GET /")}
     assert counts(recording.profile) == {"GET /": 1}
 
 
