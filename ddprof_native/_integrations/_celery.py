@@ -11,6 +11,7 @@ from . import _imports, _patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
@@ -18,6 +19,7 @@ _HEADER = "ddprof_native_origin"
 _MAX_HEADER = 4096  # characters
 
 _active: list[bool] = []
+_postrun: "Any" = None  # the signal
 _runs: dict[int, TaskRun] = {}  # by the id of the task's request, which outlasts both signals
 
 
@@ -31,9 +33,18 @@ def attach(signals: "Any") -> None:
 
 @_imports.once_per_module
 def _connect(signals: "Any") -> None:
+    global _postrun
+    _postrun = signals.task_postrun
     signals.before_task_publish.connect(_on_publish, weak=False)
     signals.task_prerun.connect(_on_start, weak=False)
     signals.task_postrun.connect(_on_end, weak=False)
+    _reorder(signals.task_prerun, last_if=lambda receiver: receiver is not _on_start)
+
+
+def _reorder(signal: "Any", last_if: "Callable[[object], bool]") -> None:
+    """Has a run enclose the other receivers, which may set our variables and later restore them."""
+    with signal.lock:  # which each send() takes too
+        signal.receivers[:] = sorted(signal.receivers, key=lambda entry: last_if(entry[1]))
 
 
 def _on_publish(headers: object = None, **_: object) -> None:
@@ -47,6 +58,8 @@ def _on_start(task: "Any" = None, **_: object) -> None:
     request = getattr(task, "request", None)
     if not _active or getattr(request, "called_directly", True):
         return  # or someone else has sent the signal
+    if any(entry[1] is not _on_end for entry in _postrun.receivers[-1:]):
+        _reorder(_postrun, last_if=lambda receiver: receiver is _on_end)
     message = _take_message(request)
     if not task.request.is_eager:
         _runs[id(request)] = TaskRun(str(task.name), message, _frame_of_run())

@@ -96,6 +96,7 @@ const request_record *request_record_of(PyObject *request);
 bool request_join_span(PyObject *request);
 void request_leave_span(PyObject *request, uint64_t root_span_id, PyObject *name);
 void current_root_span_join(PyObject *request);
+void span_refuse_requests(PyObject *span);   /* for a copy of a root that ends in another process */
 PyObject *span_take_request(PyObject *span); /* accepts None; NULL or a new reference */
 
 /* NULL, with no exception, when out of memory. */

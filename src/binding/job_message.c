@@ -276,15 +276,16 @@ static PyObject *span_of(const message_head *head, text type, text endpoint)
         return span_with_id(head, head->span_id, Py_None);
     }
     PyObject *root = span_with_id(head, head->root_span_id, Py_None);
+    if (root == NULL) {
+        return NULL;
+    }
+    span_refuse_requests(root);
     PyObject *described =
-        root != NULL
-            ? PyObject_CallMethod(root, "describe", "s#z#", type.bytes, (Py_ssize_t)type.size,
-                                  endpoint.size > 0 ? endpoint.bytes : NULL,
-                                  (Py_ssize_t)endpoint.size)
-            : NULL;
+        PyObject_CallMethod(root, "describe", "s#z#", type.bytes, (Py_ssize_t)type.size,
+                            endpoint.size > 0 ? endpoint.bytes : NULL, (Py_ssize_t)endpoint.size);
     PyObject *span = described != NULL ? span_with_id(head, head->span_id, root) : NULL;
     Py_XDECREF(described);
-    Py_XDECREF(root);
+    Py_DECREF(root);
     return span;
 }
 

@@ -82,12 +82,24 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+/* cloudpickle would take it for a function that has no name, and send a copy of its globals. */
+static PyObject *sent_job_class(PyObject *self, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(Py_TYPE(self));
+}
+
+static PyGetSetDef properties[] = {
+    {"__class__", sent_job_class, NULL, NULL, NULL},
+    {0},
+};
+
 PyTypeObject SentJobType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "ddprof_native._native.SentJob",
     .tp_basicsize = sizeof(SentJob),
     .tp_dealloc = sent_job_dealloc,
     .tp_methods = methods,
+    .tp_getset = properties,
     PROXY_SLOTS,
 };
 

@@ -183,6 +183,11 @@ void current_root_span_join(PyObject *request)
     Py_XDECREF(value);
 }
 
+void span_refuse_requests(PyObject *span)
+{
+    ((Span *)span)->was_offered = true;
+}
+
 PyObject *span_take_request(PyObject *span)
 {
     return Py_IS_TYPE(span, &SpanType) ? atomic_exchange(&((Span *)span)->request, NULL) : NULL;

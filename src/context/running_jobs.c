@@ -19,8 +19,7 @@ typedef struct {
     _Atomic uint64_t kind;
     _Atomic uint64_t submitter;
     _Atomic int64_t cpu_at_start_ns;
-    _Atomic uintptr_t span;
-    _Atomic uintptr_t labels;
+    _Atomic uintptr_t objects[CONTEXT_VARIABLES];
     _Atomic uint64_t request_hash;
 } slot;
 
@@ -43,9 +42,9 @@ uint64_t running_jobs_enter(uint64_t thread, const running_job *job)
             atomic_store_explicit(&s->submitter, job->group.submitter, memory_order_release);
             atomic_store_explicit(&s->cpu_at_start_ns, job->cpu_at_start_ns, memory_order_release);
             const request_handle *request = &job->request;
-            atomic_store_explicit(&s->span, request->objects[SPAN_VARIABLE], memory_order_release);
-            atomic_store_explicit(&s->labels, request->objects[LABELS_VARIABLE],
-                                  memory_order_release);
+            for (int k = 0; k < CONTEXT_VARIABLES; k++) {
+                atomic_store_explicit(&s->objects[k], request->objects[k], memory_order_release);
+            }
             atomic_store_explicit(&s->request_hash, request->hash, memory_order_release);
             atomic_store_explicit(&s->job, number, memory_order_release);
             order_stores(); /* before the interpreter's, which push the job's frames */
@@ -84,14 +83,16 @@ static size_t find_jobs(uint64_t thread, running_job found[JOBS_PER_THREAD])
         const slot *s = &buckets[thread % BUCKETS][i];
         uint64_t job = s->job;
         if (job != 0 && s->thread == thread) {
-            found[count] = (running_job){
-                job,
-                s->frame,
-                s->origin,
-                s->origin_hash,
-                {s->kind, s->submitter},
-                s->cpu_at_start_ns,
-                {{[SPAN_VARIABLE] = s->span, [LABELS_VARIABLE] = s->labels}, s->request_hash}};
+            found[count] = (running_job){job,
+                                         s->frame,
+                                         s->origin,
+                                         s->origin_hash,
+                                         {s->kind, s->submitter},
+                                         s->cpu_at_start_ns,
+                                         {.hash = s->request_hash}};
+            for (int k = 0; k < CONTEXT_VARIABLES; k++) {
+                found[count].request.objects[k] = s->objects[k];
+            }
             count += s->job == job;
         }
     }

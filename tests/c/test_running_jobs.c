@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
 enum {
     SAME_BUCKET = 512,
@@ -45,6 +46,18 @@ static void test_a_link_lasts_from_enter_to_leave(void)
     CHECK_EQ(count_jobs(1), 0);
     running_jobs_leave(1, enter(1, 10, 20, 30));
     CHECK_EQ(jobs_of(1).entries, list.entries + 1);
+}
+
+static void test_a_job_keeps_each_of_its_variables(void)
+{
+    running_job job = {.request.hash = 9};
+    for (int i = 0; i < CONTEXT_VARIABLES; i++) {
+        job.request.objects[i] = 100 + (uintptr_t)i;
+    }
+    uint64_t number = running_jobs_enter(1, &job);
+    request_handle found = jobs_of(1).jobs[0].request;
+    CHECK(memcmp(&found, &job.request, sizeof found) == 0);
+    running_jobs_leave(1, number);
 }
 
 static void test_jobs_of_one_thread_end_in_any_order(void)
@@ -133,6 +146,7 @@ static void test_a_reader_sees_only_whole_links_of_the_right_thread(void)
 int main(void)
 {
     RUN(test_a_link_lasts_from_enter_to_leave);
+    RUN(test_a_job_keeps_each_of_its_variables);
     RUN(test_jobs_of_one_thread_end_in_any_order);
     RUN(test_a_job_without_room_is_counted_and_harms_no_other);
     RUN(test_leaving_a_forgotten_job_spares_its_successor);

@@ -1,6 +1,7 @@
 """Each run of a Celery task is a request, with its publisher's ids and labels."""
 
 import base64
+import contextvars
 import json
 import random
 import struct
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from processes import started
-from sampling import burn_seen, cpu, inside, label_values
+from sampling import burn_seen, cpu, current_labels, inside, label_values
 from support import HELPERS, messages, run_code, run_python, wait_until
 from tracers import TRACERS, DdtraceSink, needs_tracers
 
@@ -203,6 +204,50 @@ def test_only_a_valid_header_is_accepted(app):
         ("0", "acme", 2, 42, 3),
         *((str(n + 1), None, None, None, None) for n in range(len(REFUSED))),
     }
+
+
+def test_the_applications_receivers_may_set_labels_around_a_run(app):
+    blocks = []
+
+    def enter(**_):
+        blocks.append(labels(own="label"))
+        blocks[-1].__enter__()
+
+    def leave(**_):
+        blocks.pop().__exit__(None, None, None)
+
+    def run_and_look():
+        with record():
+            signals.task_prerun.connect(enter, task)
+            signals.task_postrun.connect(leave, task)
+            during = deliver(task, message())
+        return during, current_labels()
+
+    signals = pytest.importorskip("celery.signals")
+    task = task_of(app, "task", current_labels)
+    during, after = contextvars.Context().run(run_and_look)
+    assert (during["tenant"], during["own"]) == ("acme", "label")
+    assert after == {}
+
+
+def test_receivers_that_are_older_than_the_profiler_also_run_inside_the_request():
+    source = """
+        import celery, celery.signals
+        from ddprof_native import _native, record
+
+        @celery.signals.task_prerun.connect
+        @celery.signals.task_postrun.connect
+        def look(**_):
+            print(_native.TaskRun.is_in_request())
+
+        @celery.Celery().task
+        def task():
+            pass
+
+        with record():
+            task.apply()
+        """
+    assert run_code(source).stdout.split() == ["True", "True"]
 
 
 def test_damaged_headers_never_fail_a_run(app, caplog):

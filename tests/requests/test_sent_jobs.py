@@ -137,6 +137,31 @@ def test_a_callable_still_shares_objects_with_its_arguments():
     assert same == [1]
 
 
+def test_cloudpickle_still_sends_a_function_by_name():
+    cloudpickle = pytest.importorskip("cloudpickle", reason="needs `make servers`")
+    with record():
+        message = cloudpickle.dumps(sent(echo))
+    assert pickle.loads(message) == (echo, ())
+
+
+def serve_a_request():
+    request = _native.Request()
+    request.name("GET /inner")
+    request.end()
+
+
+def test_a_request_inside_a_job_is_not_its_submitters():
+    with record() as recording:
+        root = _native.Span(1, 2, 2, None, None)
+        root.describe("web", "GET /outer")
+        token = _native.SPAN.set(root)
+        message = pickle.dumps(sent(serve_a_request)[0])
+        _native.SPAN.reset(token)
+        (job := pickle.loads(message))()
+    assert job is not serve_a_request
+    assert {name: e.count for name, e in recording.profile.endpoints().items()} == {"GET /inner": 1}
+
+
 def test_a_map_sends_its_origin_once_for_each_chunk():
     with record(), labels(tenant="acme"):
         (outbox := Outbox()).map_async(echo, range(100), chunksize=50)
