@@ -9,11 +9,13 @@ import traceback
 import warnings
 import weakref
 from collections import Counter
+from importlib.util import find_spec
 
 import pytest
+import starlette
 import trio
 import uvloop
-from calls import call_asgi, channel, counts, scope_of
+from calls import run, call_asgi, channel, counts, scope_of
 from sampling import after_ticks, burn_ticks, inside, label_values, names
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -45,9 +47,9 @@ def check_names(app, names):
     async def answers():
         return [await call_asgi(app, target) for target in names]
 
-    expected = asyncio.run(answers())
+    expected = run(answers())
     with record() as recording:
-        assert asyncio.run(answers()) == expected
+        assert run(answers()) == expected
     assert counts(recording) == Counter(names.values())
 
 
@@ -87,8 +89,11 @@ def test_a_request_is_named_by_its_mounts_and_its_route(middleware, tmp_path):
     check_names(Starlette(routes=routes, middleware=middleware), names)
 
 
+@pytest.mark.skipif(not find_spec("fastapi"), reason="needs `make servers`")
+@pytest.mark.skipif(starlette.__version__ < "1", reason="that FastAPI needs a newer Starlette")
 def test_fastapi_adds_the_prefixes_of_included_routers(tmp_path):
-    fastapi = pytest.importorskip("fastapi", reason="needs `make servers`", exc_type=ImportError)
+    import fastapi
+
     app, sub = fastapi.FastAPI(), fastapi.FastAPI()
     outer, inner = fastapi.APIRouter(prefix="/shops/{shop}"), fastapi.APIRouter()
     for each in app, sub, inner:
@@ -131,7 +136,7 @@ def test_a_hundred_thousand_unrouted_urls_make_one_endpoint():
             await call_asgi(app, f"GET /{number}")
 
     with record(rate=100) as recording:
-        asyncio.run(main())
+        run(main())
     assert counts(recording) == {"GET <unmatched>": 100_000}
 
 
@@ -142,7 +147,7 @@ def test_an_error_is_counted_and_has_the_same_traceback(path):
 
     def frames():
         with pytest.raises(KeyError) as raised:
-            asyncio.run(call_asgi(app_of(fails, middleware=[Middleware(Passes)]), f"GET {path}"))
+            run(call_asgi(app_of(fails, middleware=[Middleware(Passes)]), f"GET {path}"))
         return [(frame.filename, frame.lineno) for frame in traceback.extract_tb(raised.tb)]
 
     expected = frames()
@@ -248,7 +253,7 @@ def test_every_stage_of_a_request_has_its_labels():
     answered = []
     with record() as recording:
         start = time.monotonic_ns()
-        asyncio.run(main())
+        run(main())
 
     [request] = recording.profile.endpoints()["GET /in/{id}"].slowest
     assert request.duration < answered[0] - start
@@ -280,7 +285,7 @@ def test_a_request_that_begins_inside_another_is_its_own(caller):
     routes = [Route("/outer", outer), Route("/inner", hello)]
     app = Starlette(routes=routes, middleware=[Middleware(Calls)])
     with record() as recording:
-        asyncio.run(call_asgi(app, "GET /outer"))
+        run(call_asgi(app, "GET /outer"))
     assert counts(recording) == {"GET /outer": 1, "GET /inner": 1}
 
 
@@ -304,7 +309,7 @@ def test_lifespans_and_websockets_are_no_requests_and_inherit_none():
 
     app = Starlette(routes=[Mount("/in", routes=[WebSocketRoute("/socket", socket)])])
     with record() as recording:
-        asyncio.run(main())
+        run(main())
     assert seen == [None, None]
     assert counts(recording) == {"GET /raw/{path}": 1}
 
@@ -361,10 +366,10 @@ def test_the_setting_turns_it_off_and_the_last_stop_leaves_a_wrapped_hook_inert(
             hook = Starlette.__call__
             Starlette.__call__ = lambda *arguments: hook(*arguments)
         try:
-            asyncio.run(call_asgi(app, "GET /1"))
+            run(call_asgi(app, "GET /1"))
             with record() as again:
-                asyncio.run(call_asgi(app, "GET /1"))
+                run(call_asgi(app, "GET /1"))
         finally:
             Starlette.__call__ = original
-        asyncio.run(call_asgi(app, "GET /1"))
+        run(call_asgi(app, "GET /1"))
     assert counts(again) == counts(without) == {"GET /{id}": 1}

@@ -3,6 +3,17 @@
 import asyncio
 import io
 
+import anyio
+
+
+def run(coroutine):
+    """Under asyncio.run(), the oldest AnyIO never stops its worker threads."""
+
+    async def main():
+        return await coroutine
+
+    return anyio.run(main, backend_options={"use_uvloop": False})
+
 
 def scope_of(target, kind="http"):
     method, path = target.split(" ")
