@@ -15,9 +15,11 @@ def attach(app: "Any") -> None:
     """A rule already has its blueprints' prefixes."""
     _versions.require("flask")
     contexts = vars(sys.modules["flask.ctx"])
-    context = contexts.get("RequestContext", contexts["AppContext"])  # one class from 3.2 on
-    routes = (rule("ENTERS_ROUTE", 0, name, "url_rule", "rule") for name in ("_request", "request"))
-    hook(context, "match_request", *routes, after=True)
+    if "RequestContext" in contexts:
+        context, request = contexts["RequestContext"], "request"
+    else:  # from 3.2 on
+        context, request = contexts["AppContext"], "_request"
+    hook(context, "match_request", rule("ENTERS_ROUTE", 0, request, "url_rule", "rule"), after=True)
     hook(app.Flask, "__call__", rule("SERVES_WSGI", 1))
 
 

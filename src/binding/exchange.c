@@ -62,8 +62,10 @@ Exchange *exchange_begin(http_protocol protocol, PyObject *method)
     if (exchange == NULL || exchange->request == NULL ||
         PyDict_SetItem(open_exchanges, exchange->request, (PyObject *)exchange) < 0) {
         PyErr_Clear();
-        Py_CLEAR(exchange);
+        Py_XDECREF(exchange);
+        return NULL;
     }
+    request_variable_set(exchange->request);
     return exchange;
 }
 
@@ -75,7 +77,7 @@ Exchange *exchange_current(void)
     return (Exchange *)exchange;
 }
 
-/* Long enough for every part, so that a name is cut only once, between two characters. */
+/* Long enough for every part. The core cuts a name to its limit. */
 typedef struct {
     size_t size;
     char bytes[2 * ENDPOINT_BYTES + 32];
@@ -96,11 +98,7 @@ static void start_name(name_buffer *name, const Exchange *exchange)
 
 static void set_name(Exchange *exchange, const name_buffer *name)
 {
-    size_t size = name->size < ENDPOINT_BYTES ? name->size : ENDPOINT_BYTES;
-    while (size < name->size && (name->bytes[size] & 0xC0) == 0x80) {
-        size--;
-    }
-    request_set_endpoint(exchange->request, (text){name->bytes, size});
+    request_set_endpoint(exchange->request, (text){name->bytes, name->size});
     exchange->is_named = true;
 }
 
@@ -165,51 +163,34 @@ void exchange_answer(Exchange *exchange)
 
 void exchange_end(Exchange *exchange)
 {
-    PyObject *type;
-    PyObject *error;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    if (PyDict_DelItem(open_exchanges, exchange->request) == 0) {
+    if (!atomic_exchange(&exchange->has_ended, true)) {
         name_if_unmatched(exchange);
         request_end(exchange->request);
+        PyDict_DelItem(open_exchanges, exchange->request); /* it is there, so this cannot fail */
     }
-    PyErr_Restore(type, error, traceback);
 }
 
-static bool variable_holds(PyObject *request)
+void exchange_leave(Exchange *exchange)
 {
     PyObject *value = NULL;
-    PyContextVar_Get(context_variables[REQUEST_VARIABLE], NULL, &value);
+    if (exchange->outer != NULL) {
+        PyContextVar_Get(context_variables[REQUEST_VARIABLE], NULL, &value);
+    }
+    /* It does not if this is another context, as when the collector closes a coroutine. */
+    if (value == exchange->request) {
+        request_variable_set(exchange->outer);
+    }
     Py_XDECREF(value);
-    return value == request;
 }
 
-PyObject *request_variable_set(PyObject *request)
+void request_variable_set(PyObject *request)
 {
-    if (variable_holds(request)) {
-        return NULL;
-    }
-    PyObject *token = PyContextVar_Set(context_variables[REQUEST_VARIABLE], request);
-    if (token == NULL) {
-        PyErr_Clear();
-    }
-    return token;
-}
-
-/* It fails in another context, as when the collector closes a coroutine. The request that stays
- * behind has ended, and so labels nothing. */
-void request_variable_reset(PyObject *request, PyObject *token)
-{
-    if (token == NULL) {
-        return;
-    }
     PyObject *type;
     PyObject *error;
     PyObject *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    if (variable_holds(request)) {
-        PyContextVar_Reset(context_variables[REQUEST_VARIABLE], token);
-    }
-    Py_DECREF(token);
+    PyObject *token =
+        PyContextVar_Set(context_variables[REQUEST_VARIABLE], request != NULL ? request : Py_None);
+    Py_XDECREF(token);
     PyErr_Restore(type, error, traceback);
 }

@@ -34,13 +34,15 @@ typedef struct {
     _Atomic bool is_routed;      /* for good: a later route belongs to a call that a view makes */
     _Atomic bool is_named;
     _Atomic bool is_answered;
+    _Atomic bool has_ended;
     _Atomic size_t prefix_size;
     char prefix[ENDPOINT_BYTES]; /* the templates of the mounts that it has passed */
 } Exchange;
 
 bool exchanges_prepare(void); /* false with an exception */
 
-/* Each gives NULL or a new reference. `method` may be any object, or NULL. */
+/* Each gives NULL or a new reference. _begin() puts the request in this context; its `method` may
+ * be any object, or NULL. */
 Exchange *exchange_begin(http_protocol protocol, PyObject *method);
 Exchange *exchange_current(void);
 
@@ -50,13 +52,14 @@ void exchange_enter_router(Exchange *exchange);
 void exchange_enter_route(Exchange *exchange, PyObject *template);
 
 void exchange_answer(Exchange *exchange); /* the response is out */
-void exchange_end(Exchange *exchange);    /* may be repeated */
 
-/* Puts a request, or None, in this context. Gives a token, or NULL if it was there already. */
-PyObject *request_variable_set(PyObject *request);
+/* May be repeated. The request stays in its context, where it labels nothing from then on: taking
+ * it out would cost as much as putting it in. _leave() brings back one that it has displaced. */
+void exchange_end(Exchange *exchange);
+void exchange_leave(Exchange *exchange);
 
-/* Takes over the token, which may be NULL. Does nothing if the variable has changed since. */
-void request_variable_reset(PyObject *request, PyObject *token);
+/* Puts a request, or None for NULL, in this context. */
+void request_variable_set(PyObject *request);
 
 /* Takes over the coroutine, and returns that itself if it cannot wrap it. One with no method is no
  * request, and only hides the one that its context has inherited. */
@@ -64,7 +67,7 @@ PyObject *request_coroutine_new(PyObject *coroutine, http_protocol protocol, PyO
 
 /* Takes over all but `environ`. Where that or the body is NULL, or the body has to stay itself, it
  * ends the exchange and returns the body. */
-PyObject *response_body_new(PyObject *body, PyObject *environ, Exchange *exchange, PyObject *token);
+PyObject *response_body_new(PyObject *body, PyObject *environ, Exchange *exchange);
 
 #define EXCHANGE_WORDS(X)                                                                          \
     X(app, "app")                                                                                  \

@@ -12,7 +12,7 @@ typedef struct {
     _Atomic bool has_started;
     PyObject *method;
     _Atomic(Exchange *) exchange;
-    _Atomic(PyObject *) token;
+    _Atomic(PyObject *) hidden; /* the request that it has taken out of its context */
 } RequestCoroutine;
 
 PyObject *request_coroutine_new(PyObject *coroutine, http_protocol protocol, PyObject *method)
@@ -30,20 +30,29 @@ PyObject *request_coroutine_new(PyObject *coroutine, http_protocol protocol, PyO
 
 static void start(RequestCoroutine *self)
 {
-    Exchange *exchange = self->method != NULL ? exchange_begin(self->protocol, self->method) : NULL;
-    self->exchange = exchange;
-    self->token = request_variable_set(exchange != NULL ? exchange->request : Py_None);
+    if (self->method != NULL) {
+        self->exchange = exchange_begin(self->protocol, self->method);
+    } else {
+        self->hidden = current_request();
+        request_variable_set(NULL);
+    }
 }
 
-static void finish(RequestCoroutine *self)
+static void finish(RequestCoroutine *self, bool is_in_context)
 {
-    Exchange *exchange = atomic_exchange(&self->exchange, NULL);
+    Exchange *exchange = self->exchange != NULL ? atomic_exchange(&self->exchange, NULL) : NULL;
     if (exchange != NULL) {
         exchange_end(exchange);
+        if (is_in_context) {
+            exchange_leave(exchange);
+        }
+        Py_DECREF(exchange);
     }
-    request_variable_reset(exchange != NULL ? exchange->request : Py_None,
-                           atomic_exchange(&self->token, NULL));
-    Py_XDECREF(exchange);
+    PyObject *hidden = self->hidden != NULL ? atomic_exchange(&self->hidden, NULL) : NULL;
+    if (hidden != NULL && is_in_context) {
+        request_variable_set(hidden);
+    }
+    Py_XDECREF(hidden);
 }
 
 static PySendResult coroutine_step(PyObject *object, PyObject *value, PyObject **result)
@@ -54,7 +63,7 @@ static PySendResult coroutine_step(PyObject *object, PyObject *value, PyObject *
     }
     PySendResult status = PyIter_Send(self->proxy.wrapped, value, result);
     if (status != PYGEN_NEXT) {
-        finish(self);
+        finish(self, true);
     }
     return status;
 }
@@ -96,7 +105,7 @@ static PyObject *coroutine_throw(PyObject *self, PyObject *const *args, Py_ssize
     PyObject *result = throw != NULL ? PyObject_Vectorcall(throw, args, (size_t)count, NULL) : NULL;
     Py_XDECREF(throw);
     if (result == NULL) {
-        finish((RequestCoroutine *)self);
+        finish((RequestCoroutine *)self, true);
     }
     return result;
 }
@@ -104,25 +113,15 @@ static PyObject *coroutine_throw(PyObject *self, PyObject *const *args, Py_ssize
 static PyObject *coroutine_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     PyObject *result = PyObject_CallMethodNoArgs(((Proxy *)self)->wrapped, words.close);
-    finish((RequestCoroutine *)self);
+    finish((RequestCoroutine *)self, false); /* the collector may be what is closing it */
     return result;
 }
 
-static int coroutine_traverse(PyObject *self, visitproc visit, void *arg)
-{
-    Py_VISIT(((RequestCoroutine *)self)->token);
-    return proxy_traverse(self, visit, arg);
-}
-
-/* The token is dropped unused, as the collector may be running in the middle of a change to this
- * very context. */
 static void coroutine_dealloc(PyObject *object)
 {
     RequestCoroutine *self = (RequestCoroutine *)object;
     PyObject_GC_UnTrack(object);
-    PyObject *token = atomic_exchange(&self->token, NULL);
-    Py_XDECREF(token);
-    finish(self);
+    finish(self, false);
     Py_XDECREF(self->method);
     proxy_dealloc(object);
 }
@@ -149,7 +148,7 @@ PyTypeObject RequestCoroutineType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = example_new,
     .tp_dealloc = coroutine_dealloc,
-    .tp_traverse = coroutine_traverse,
+    .tp_traverse = proxy_traverse,
     .tp_as_async = &awaiting,
     .tp_iter = PyObject_SelfIter,
     .tp_iternext = coroutine_next,

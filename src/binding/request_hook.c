@@ -181,8 +181,7 @@ static PyObject *serve_wsgi(const hook_call *call, PyObject *environ, bool has_b
         Py_DECREF(exchange);
         return make_call(call);
     }
-    PyObject *token = request_variable_set(exchange->request);
-    return response_body_new(make_call(call), has_body ? environ : NULL, exchange, token);
+    return response_body_new(make_call(call), has_body ? environ : NULL, exchange);
 }
 
 /* Finds the mount that Werkzeug's dispatcher will choose. The SCRIPT_NAME that it then sets is of
@@ -216,8 +215,7 @@ static void pass_to_greenlet(PyObject *greenlet)
     PyObject *own = request != NULL ? optional_attribute(greenlet, words.gr_context) : NULL;
     PyObject *context = own == Py_None ? PyContext_New() : NULL;
     if (context != NULL && PyContext_Enter(context) == 0) {
-        PyObject *token = request_variable_set(request);
-        Py_XDECREF(token);
+        request_variable_set(request);
         PyContext_Exit(context);
         PyObject_SetAttr(greenlet, words.gr_context, context);
     }
@@ -358,5 +356,14 @@ PyTypeObject RequestHookType = {
     .tp_basicsize = sizeof(RequestHook),
     .tp_new = request_hook_new,
     .tp_free = request_hook_free,
-    HOOK_SLOTS,
+    .tp_dealloc = proxy_dealloc,
+    .tp_descr_get = hook_bind,
+    .tp_methods = hook_methods,
+    .tp_members = hook_members,
+    /* The last flag lets the interpreter call it as a method without binding it first. */
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_vectorcall_offset = offsetof(Proxy, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_traverse = proxy_traverse,
+    PROXY_ATTRIBUTE_SLOTS,
 };

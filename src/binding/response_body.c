@@ -1,6 +1,6 @@
 /* response_body.c: stands for the iterable that a WSGI application returns, until it is closed.
  *
- * The request stays in the server's context from the call until the last chunk, so that writing the
+ * The request stays in the server's context from the call until the close, so that writing the
  * chunks is part of it. A server may also go on in another thread, so each call looks again. */
 #include "binding/exchange.h"
 
@@ -10,17 +10,11 @@ typedef struct Body {
     Proxy proxy;
     struct Body *owner; /* if this is only the iterator of a body */
     Exchange *exchange;
-    _Atomic(PyObject *) token;
 } Body;
 
 static Body *owner_of(PyObject *self)
 {
     return ((Body *)self)->owner != NULL ? ((Body *)self)->owner : (Body *)self;
-}
-
-static void leave_context(Body *body)
-{
-    request_variable_reset(body->exchange->request, atomic_exchange(&body->token, NULL));
 }
 
 /* A server knows its own file wrapper by its class, to send the file by sendfile(). Those of
@@ -57,21 +51,22 @@ static bool has_length(PyObject *body)
     return length != NULL;
 }
 
-PyObject *response_body_new(PyObject *body, PyObject *environ, Exchange *exchange, PyObject *token)
+PyObject *response_body_new(PyObject *body, PyObject *environ, Exchange *exchange)
 {
     Body *self = NULL;
     if (body != NULL && environ != NULL && !must_stay_itself(body, environ)) {
         self = (Body *)proxy_new(has_length(body) ? &SizedBodyType : &BodyType, body, NULL);
-        PyErr_Clear();
+        if (self == NULL) {
+            PyErr_Clear();
+        }
     }
     if (self == NULL) {
         exchange_end(exchange);
-        request_variable_reset(exchange->request, token);
+        exchange_leave(exchange);
         Py_DECREF(exchange);
         return body;
     }
     self->exchange = exchange;
-    self->token = token;
     exchange->is_with_server = true;
     Py_DECREF(body);
     return (PyObject *)self;
@@ -81,12 +76,18 @@ PyObject *response_body_new(PyObject *body, PyObject *environ, Exchange *exchang
 static PyObject *call_inside(PyObject *self, PyObject *(*function)(PyObject *))
 {
     Exchange *exchange = owner_of(self)->exchange;
-    bool is_open = request_is_open(request_record_of(exchange->request));
-    PyObject *token = is_open ? request_variable_set(exchange->request) : NULL;
-    exchange->is_with_server = false;
+    PyObject *current = current_request();
+    bool is_elsewhere = current != exchange->request && !exchange->has_ended;
+    if (is_elsewhere) {
+        request_variable_set(exchange->request);
+    }
+    atomic_store_explicit(&exchange->is_with_server, false, memory_order_relaxed);
     PyObject *result = function(((Proxy *)self)->wrapped);
-    exchange->is_with_server = true;
-    request_variable_reset(exchange->request, token);
+    atomic_store_explicit(&exchange->is_with_server, true, memory_order_relaxed);
+    if (is_elsewhere) {
+        request_variable_set(current);
+    }
+    Py_XDECREF(current);
     return result;
 }
 
@@ -122,7 +123,6 @@ static PyObject *body_next(PyObject *self)
     PyObject *chunk = call_inside(self, next_chunk);
     if (chunk == NULL) {
         exchange_answer(owner_of(self)->exchange);
-        leave_context(owner_of(self));
     }
     return chunk;
 }
@@ -141,7 +141,7 @@ static PyObject *body_close(PyObject *self, PyObject *Py_UNUSED(nothing))
     PyObject *result = call_inside(self, close_if_possible);
     if (body->owner == NULL) {
         exchange_end(body->exchange);
-        leave_context(body);
+        exchange_leave(body->exchange);
     }
     return result;
 }
@@ -153,8 +153,7 @@ PyObject *set_body_aside(PyObject *Py_UNUSED(module), PyObject *is_complete)
         if (is_complete == Py_True) {
             exchange_end(exchange);
         }
-        PyObject *token = request_variable_set(exchange->outer != NULL ? exchange->outer : Py_None);
-        Py_XDECREF(token);
+        request_variable_set(exchange->outer);
     }
     Py_XDECREF(exchange);
     Py_RETURN_NONE;
@@ -163,11 +162,9 @@ PyObject *set_body_aside(PyObject *Py_UNUSED(module), PyObject *is_complete)
 static int body_traverse(PyObject *self, visitproc visit, void *arg)
 {
     Py_VISIT(((Body *)self)->owner);
-    Py_VISIT(((Body *)self)->token);
     return proxy_traverse(self, visit, arg);
 }
 
-/* The token is dropped unused, for the reason that request_coroutine.c gives. */
 static void body_dealloc(PyObject *self)
 {
     Body *body = (Body *)self;
@@ -176,7 +173,6 @@ static void body_dealloc(PyObject *self)
         exchange_end(body->exchange);
     }
     Py_XDECREF(body->exchange);
-    Py_XDECREF(body->token);
     Py_XDECREF(body->owner);
     proxy_dealloc(self);
 }
