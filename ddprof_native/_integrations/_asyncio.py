@@ -50,6 +50,7 @@ def attach(asyncio: "Any") -> None:
             | _futures(accelerator, loop)
             | _registry(asyncio, accelerator)
             | _python_classes(asyncio)
+            | _handles(asyncio)
             | _combinators(asyncio)
             | {"functions": _loop_functions(asyncio) + _waiting_functions(asyncio)}
             | {"wrappers": wrappers()},
@@ -115,6 +116,15 @@ def _python_classes(asyncio: "Any") -> "dict[str, object]":
     )
 
 
+def _handles(asyncio: "Any") -> "dict[str, object]":
+    loop, timer = asyncio.base_events.BaseEventLoop, asyncio.events.TimerHandle
+    return (
+        {"loop_type": loop, "handle_type": asyncio.events.Handle, "timer_type": timer}
+        | {"_ready": (loop, "_ready")}
+        | {field: (timer, field) for field in ("_callback", "_args", "_when")}
+    )
+
+
 def _combinators(asyncio: "Any") -> "dict[str, object]":
     tasks, group = asyncio.tasks, asyncio.TaskGroup
     return {
@@ -143,6 +153,7 @@ def _waiting_functions(asyncio: "Any") -> "list[Function]":
         *callback_role("COMPLETES_FUTURE", tasks.gather, "_done_callback", "outer"),
         *callback_role("COMPLETES_FUTURE", tasks.shield, "_inner_done_callback", "outer"),
         *callback_role("COMPLETES_FUTURE", tasks._wait, "_on_completion", "waiter"),
+        *role("SLEEPS", tasks.sleep, "h"),
         *role("WAITS_ON_ARGUMENT", tasks._wait),
         *role("WAITS_ON_ARGUMENT", tasks.wait_for),
         *role("WAITS_ON_ARGUMENT", tasks._cancel_and_wait),

@@ -4,6 +4,7 @@
  * ends last counts the request, once, under the tracer's name. */
 #include "binding/binding.h"
 
+#include "context/begun_requests.h"
 #include "context/ended_requests.h"
 #include "os/clock.h"
 #include "os/memory_order.h"
@@ -53,6 +54,7 @@ PyObject *request_begin(void)
 {
     PyObject *request = (PyObject *)request_new(request_next_id(), ENDPOINT_NONE, false);
     if (request != NULL) {
+        begun_requests_add(request_record_of(request));
         current_root_span_join(request);
     }
     return request;

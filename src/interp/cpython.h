@@ -49,7 +49,9 @@ enum {
     FRAME_HEAD_BYTES = offsetof(py_frame, localsplus),
     GENERATOR_FRAME_OFFSET = offsetof(PyGenObject, gi_iframe),
     DEQUE_LEFT_BLOCK = sizeof(PyVarObject), /* no header has a deque's layout */
+    DEQUE_RIGHT_BLOCK = DEQUE_LEFT_BLOCK + WORD_BYTES,
     DEQUE_LEFT_INDEX = DEQUE_LEFT_BLOCK + (2 * WORD_BYTES),
+    DEQUE_RIGHT_INDEX = DEQUE_LEFT_INDEX + WORD_BYTES,
 #if PY_AT_LEAST(13)
     FRAME_INSTRUCTION_OFFSET = offsetof(py_frame, instr_ptr),
 #else

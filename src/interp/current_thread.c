@@ -98,6 +98,21 @@ bool current_task_find(current_task *out)
     return out->address != 0;
 }
 
+task_ref current_task_ref(void)
+{
+    if (PyErr_Occurred() != NULL) {
+        return 0;
+    }
+    const asyncio_layout *asyncio = learnt_asyncio;
+    PyObject *task = asyncio != NULL ? asyncio_task(asyncio) : NULL;
+    PyErr_Clear();
+    if (task != NULL) {
+        return ref_of(ADDRESS(task), KIND_ASYNCIO);
+    }
+    task_ref trio_task = learnt_trio != NULL ? trio_current_task() : 0;
+    return trio_task != 0 ? trio_task : greenlet_current_task();
+}
+
 size_t current_task_frames(const current_task *task, frame_position *frames, size_t max)
 {
     size_t count = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "interp/objects.h"
+#include "interp/task_head.h"
 
 enum {
     MAX_HOOK_WALK = 1024
@@ -24,6 +25,9 @@ typedef struct {
 
 /* False unless a task of asyncio's or Trio's is running. */
 bool current_task_find(current_task *out);
+
+/* The running task, or else the running greenlet if a library with hubs is in use; or 0. */
+task_ref current_task_ref(void);
 
 /* A position in a code object. It holds no reference to that object. */
 typedef struct {

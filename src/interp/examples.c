@@ -46,3 +46,10 @@ object_member member_of(examples *from, PyObject *pair)
     Py_XDECREF(descriptor);
     return member;
 }
+
+size_t slot_of(examples *from, const char *name)
+{
+    size_t slot = member_of(from, example(from, name)).slot;
+    expect(from, slot != 0, name);
+    return slot;
+}

@@ -30,3 +30,6 @@ uintptr_t retain(struct _object *object);
 
 /* From a pair of a class and the name of an attribute of its instances. */
 object_member member_of(examples *from, struct _object *pair);
+
+/* The offset, for an example that is such a pair and names one of the class's __slots__. */
+size_t slot_of(examples *from, const char *name);

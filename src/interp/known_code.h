@@ -21,6 +21,7 @@
     ROLE(MAKES_HUB)                                                                                \
     ROLE(DRIVES_GREENLET)     /* the greenlet */                                                   \
     ROLE(AWAITS_FUTURE)       /* __await__ of a pure-Python future */                              \
+    ROLE(SLEEPS)              /* the timer's handle */                                             \
     ROLE(WAKES_TASK)          /* a callback, whose subject is the task */                          \
     ROLE(COMPLETES_FUTURE)    /* ... an outer future */                                            \
     ROLE(LEAVES_GROUP)        /* ... a task group */                                               \

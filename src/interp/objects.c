@@ -8,6 +8,7 @@ enum {
     MAX_DICT_LOG2_SIZE = 28,
     SMALL_KEYS_BYTES = 1024,
     MAX_SET_SLOTS_READ = 256,
+    DEQUE_BLOCK_ITEMS = 64, /* after the link to the block on its left */
 };
 
 static const void *typed_copy(snapshot *snap, uintptr_t object, const void *type, size_t size)
@@ -28,6 +29,15 @@ bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base)
         type = snapshot_word(snap, type, offsetof(PyTypeObject, tp_base));
     }
     return type == base;
+}
+
+bool type_is_named(snapshot *snap, uintptr_t type, const char *name)
+{
+    uintptr_t own = snapshot_word(snap, type, offsetof(PyTypeObject, tp_name));
+    size_t misalignment = own % WORD_BYTES;
+    size_t size = strlen(name) + 1;
+    const char *copy = snapshot_get(snap, own - misalignment, misalignment + size, 0);
+    return copy != NULL && memcmp(copy + misalignment, name, size) == 0;
 }
 
 uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset)
@@ -180,16 +190,37 @@ uintptr_t cell_contents(snapshot *snap, uintptr_t object)
 
 uintptr_t deque_first(snapshot *snap, uintptr_t deque)
 {
-    enum {
-        BLOCK_ITEMS = 64 /* after one link */
-    };
     const PyVarObject *copy = snapshot_get(snap, deque, DEQUE_LEFT_INDEX + WORD_BYTES, 0);
     size_t index =
-        copy != NULL && copy->ob_size > 0 ? word_at(copy, DEQUE_LEFT_INDEX) : BLOCK_ITEMS;
-    return index < BLOCK_ITEMS
+        copy != NULL && copy->ob_size > 0 ? word_at(copy, DEQUE_LEFT_INDEX) : DEQUE_BLOCK_ITEMS;
+    return index < DEQUE_BLOCK_ITEMS
                ? snapshot_word(snap, word_at(copy, DEQUE_LEFT_BLOCK) + ((1 + index) * WORD_BYTES),
                                0)
                : 0;
+}
+
+size_t deque_last_items(snapshot *snap, uintptr_t deque, uintptr_t *items, size_t max)
+{
+    const PyVarObject *copy = snapshot_get(snap, deque, DEQUE_RIGHT_INDEX + WORD_BYTES, 0);
+    if (copy == NULL || word_at(copy, DEQUE_RIGHT_INDEX) >= DEQUE_BLOCK_ITEMS) {
+        return 0;
+    }
+    size_t wanted = (size_t)copy->ob_size < max ? (size_t)copy->ob_size : max;
+    size_t count = 0;
+    uintptr_t block = word_at(copy, DEQUE_RIGHT_BLOCK);
+    for (size_t left = word_at(copy, DEQUE_RIGHT_INDEX) + 1; count < wanted;
+         left = DEQUE_BLOCK_ITEMS) {
+        const uintptr_t *words =
+            snapshot_get(snap, block, (1 + DEQUE_BLOCK_ITEMS) * sizeof *words, 0);
+        if (words == NULL) {
+            break;
+        }
+        for (; left > 0 && count < wanted; left--) {
+            items[count++] = words[left];
+        }
+        block = words[0];
+    }
+    return count;
 }
 
 static size_t list_members(snapshot *snap, const PyListObject *list, uintptr_t *members, size_t max,

@@ -17,6 +17,7 @@ enum {
 
 uintptr_t object_type(snapshot *snap, uintptr_t object);
 bool type_derives_from(snapshot *snap, uintptr_t type, uintptr_t base);
+bool type_is_named(snapshot *snap, uintptr_t type, const char *name); /* by its tp_name */
 
 /* The pointer at `offset` in `object`, or 0 unless the object's type is exactly `type`. */
 uintptr_t object_field(snapshot *snap, uintptr_t object, const void *type, size_t offset);
@@ -42,6 +43,7 @@ uintptr_t object_member_value(snapshot *snap, uintptr_t object,
 uintptr_t cell_contents(snapshot *snap, uintptr_t object);
 
 uintptr_t deque_first(snapshot *snap, uintptr_t deque); /* the caller checks what it gets */
+size_t deque_last_items(snapshot *snap, uintptr_t deque, uintptr_t *items, size_t max); /* so too */
 uintptr_t dict_item(snapshot *snap, uintptr_t dict, dict_key key);
 uintptr_t tuple_item(snapshot *snap, uintptr_t tuple, size_t index);
 

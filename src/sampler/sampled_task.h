@@ -23,8 +23,9 @@ typedef struct {
     task_finding found;
     stack_id stack; /* these three are 0 unless it is awaiting */
     labels_id labels;
-    uint32_t span; /* a hash of its id, or 0 */
+    uint32_t span; /* a hash of the ids of its span and its request, or 0 */
     uint32_t name; /* a hash, or 0 */
+    bool is_ready; /* it waits only for its loop */
 } task_state;
 
 /* A length of time. */
@@ -32,6 +33,8 @@ typedef moment elapsed;
 
 typedef struct {
     task_ref ref;
+    uint64_t trigger; /* see task_readiness.h */
+    uint32_t request; /* the low bits of its id when the task was last read, or 0 */
     uint32_t fingerprint;
     uint32_t frames_checksum; /* of a greenlet, or 0 if none has been taken since it moved */
     uint32_t read_at;         /* the low bits of a tick */
@@ -51,6 +54,7 @@ typedef struct {
     bool has_moved_in_place : 1; /* only its frames have shown that */
     bool has_had_turns : 1;      /* it has been found to move since its first visit */
     bool is_unsteady : 1;        /* so it is read at every visit */
+    bool was_active : 1;         /* before it joined the slow set */
     bool is_nameless : 1;
 } sampled_task;
 

@@ -2,39 +2,70 @@
 
 #include "base/hash.h"
 #include "interp/greenlet/greenlets.h"
+#include "profile/keys.h"
 
 enum {
     ATTEMPTS_ALONE = 8,
     SPARE_RANGES = 96,
 };
 
-static void fetch_contexts(snapshot *snap, const task_node *const *nodes, size_t count)
+/* A parent has no sample, but it may be in a request, and then its children's end matters. */
+static bool needs_context(const task_node *task)
 {
+    return task->status == TASK_SUSPENDED &&
+           (task_is_leaf(task) || context_is_announced(REQUEST_VARIABLE));
+}
+
+static void fetch_context(task_reader *tasks, const task_node *task)
+{
+    stack_reader *reader = tasks->reader;
+    request_context request;
+    request_context_read(reader->snap, task->head.context, &request);
+    greenlet_frames_checksum(reader->snap, task->head.innermost);
+    if (request.request != 0) {
+        task_graph_close_group(reader->graph, reader->snap, reader->asyncio, task->ref);
+        readiness_read(&tasks->readiness, reader, task);
+    }
+}
+
+static void fetch_contexts(task_reader *tasks, const task_node *const *nodes, size_t count)
+{
+    snapshot *snap = tasks->reader->snap;
     size_t deferrals;
     do {
         snapshot_fetch(snap);
         deferrals = snapshot_deferrals(snap);
         for (size_t i = 0; i < count; i++) {
-            request_context unused;
-            if (nodes[i]->status == TASK_SUSPENDED && task_is_leaf(nodes[i])) {
-                request_context_read(snap, nodes[i]->head.context, &unused);
-                greenlet_frames_checksum(snap, nodes[i]->head.innermost);
+            if (needs_context(nodes[i])) {
+                fetch_context(tasks, nodes[i]);
             }
         }
     } while (snapshot_deferrals(snap) != deferrals);
 }
 
-static task_state render_wait(task_reader *tasks, window *win, sampled_thread *thread,
-                              const task_node *task, bool is_nameless)
+static uint32_t hash_of_ids(const request_context *request)
 {
-    request_context request;
-    request_context_read(tasks->reader->snap, task->head.context, &request);
+    uint64_t span_id = request->span != 0 ? request->span_id : 0;
+    return request->span != 0 || request->request != 0
+               ? (uint32_t)hash_mix(request->request_id, span_id) | 1
+               : 0;
+}
+
+static task_state render_wait(task_reader *tasks, window *win, sampled_thread *thread,
+                              const task_node *task, const request_context *request,
+                              const task_reading *reading)
+{
+    labels_id labels =
+        labels_of_sample(win, &thread->labels, STATE_AWAITING, reading->is_nameless ? NULL : task,
+                         task->chain.handles_exception, request);
+    label ready = {.key = TEXT(LABEL_LOOP_WAIT), .string = TEXT("true")};
     return (task_state){
         .found = FOUND_AWAITING,
-        .stack = render_suspended_task(tasks->renderer, task, request.caller, &thread->loop.prefix),
-        .labels = labels_of_sample(win, &thread->labels, STATE_AWAITING, is_nameless ? NULL : task,
-                                   task->chain.handles_exception, &request),
-        .span = request.span != 0 ? (uint32_t)hash_mix(0, request.span_id) | 1 : 0,
+        .stack =
+            render_suspended_task(tasks->renderer, task, request->caller, &thread->loop.prefix),
+        .labels = reading->readiness.is_ready ? window_labels(win, labels, &ready, 1) : labels,
+        .span = hash_of_ids(request),
+        .is_ready = reading->readiness.is_ready,
     };
 }
 
@@ -44,6 +75,15 @@ static bool is_final(const task_node *task, bool stood_still)
 {
     return task_was_read_whole(task) || task->status == TASK_GONE ||
            task->status == TASK_NOT_WAITING || (task->status == TASK_EXECUTING && stood_still);
+}
+
+static void list_awaited(buffer *list, const task_node *task, uint64_t request_id)
+{
+    for (size_t i = 0; i < task->awaited.count; i++) {
+        request_task child = {ref_of(task->awaited.tasks[i], ref_kind(task->ref)),
+                              (uint32_t)request_id};
+        buffer_append(list, &child, sizeof child);
+    }
 }
 
 static void report(task_reader *tasks, window *win, task_reading *reading, const task_node *task,
@@ -59,8 +99,21 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
     reading->is_unsteady =
         task->awaited.kind == AWAITS_QUEUED_JOB ||
         (task->awaited.job_may_start_tasks && context_is_announced(CALLER_VARIABLE));
-    if (task_was_read_whole(task) && task_is_leaf(task) && loop != NULL) {
-        reading->state = render_wait(tasks, win, loop->thread, task, reading->is_nameless);
+    request_context request;
+    bool has_context = task_was_read_whole(task) && loop != NULL && needs_context(task);
+    if (has_context) {
+        request_context_read(tasks->reader->snap, task->head.context, &request);
+    }
+    reading->has_context = has_context;
+    reading->request_id = has_context ? request.request_id : 0;
+    reading->readiness = reading->request_id != 0
+                             ? readiness_read(&tasks->readiness, tasks->reader, task)
+                             : (readiness){0};
+    if (reading->request_id != 0 && tasks->awaited != NULL) {
+        list_awaited(tasks->awaited, task, reading->request_id);
+    }
+    if (has_context && task_is_leaf(task)) {
+        reading->state = render_wait(tasks, win, loop->thread, task, &request, reading);
     } else {
         reading->state =
             (task_state){.found = task->status == TASK_GONE ? FOUND_GONE : FOUND_NO_SAMPLE};
@@ -81,7 +134,7 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
         task_graph_reset(reader->graph);
         task = task_graph_add(reader->graph, reading->task);
         task_graph_read(reader->graph, reader->snap, reader->asyncio);
-        fetch_contexts(reader->snap, &task, 1); /* now, so that the second look covers it too */
+        fetch_contexts(tasks, &task, 1); /* now, so that the second look covers it too */
         if (snapshot_late_reads(reader->snap) > 0) {
             task_graph_confirm(reader->graph, reader->asyncio);
             snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
@@ -101,7 +154,7 @@ void task_batch_read(task_reader *tasks, window *win, task_reading *readings, si
     }
     snapshot_reset(reader->snap, true);
     task_graph_read(reader->graph, reader->snap, reader->asyncio);
-    fetch_contexts(reader->snap, nodes, count);
+    fetch_contexts(tasks, nodes, count);
     bool overfull = snapshot_is_full(reader->snap) || task_graph_is_full(reader->graph);
     bool stood_still = task_loops_stood_still(&tasks->loops, reader->snap);
     if (!stood_still) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sampler/sampled_task.h"
-#include "sampler/task_loops.h"
+#include "sampler/task_readiness.h"
 
 enum {
     TASKS_PER_BATCH = 64,
@@ -11,10 +11,17 @@ enum {
 };
 
 typedef struct {
+    task_ref ref;
+    uint32_t request; /* as in sampled_task */
+} request_task;
+
+typedef struct {
     stack_reader *reader;
     renderer *renderer;
     task_loops loops;
-    read_plan plan; /* from the last task that was read alone */
+    readiness_reader readiness;
+    buffer *awaited; /* if set, it gets a request_task for each task that one in a request awaits */
+    read_plan plan;  /* from the last task that was read alone */
 } task_reader;
 
 typedef struct {
@@ -24,6 +31,9 @@ typedef struct {
     bool is_torn;
     bool is_unsteady;         /* its state can change with no step of its own */
     uint32_t frames_checksum; /* of a greenlet */
+    bool has_context;         /* so the next is known */
+    uint64_t request_id;      /* or 0 */
+    readiness readiness;      /* only in a request */
     task_state state;
 } task_reading;
 

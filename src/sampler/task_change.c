@@ -11,9 +11,9 @@ static void date_change(task_change *c, moment seen_at, bool is_idle, moment now
         time_add(c->seen_at, (elapsed){ticks > 0 ? gap.ns / gap.tick * ticks : 0, ticks});
 }
 
-task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now)
+task_change task_change_of(sampled_task *t, task_page *page, bool is_idle, moment now)
 {
-    task_change c = {.task = t, .frames_seen_at = page->frames_seen_at};
+    task_change c = {.task = t, .page = page, .frames_seen_at = page->frames_seen_at};
     date_change(&c, t->has_moved_in_place ? page->frames_seen_at : page->seen_at, is_idle, now);
     c.before = t->is_joining ? time_between(page->seen_at, t->moved_at) : (elapsed){0};
     /* A new task may end before the next visit, so nothing can be left to be made up later. If it
@@ -43,11 +43,28 @@ static void end_state(task_visitor *visitor, tick_state *tick, const task_change
         sampled_task_estimate(t, tick, c->changed_at,
                               LABELS_WITHOUT_SPAN | (is_gone ? LABELS_WITHOUT_TASK : 0));
     }
+    t->trigger = 0;
     t->state = (task_state){.found = is_gone ? FOUND_GONE : FOUND_NOT_READ};
 }
 
-void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
-                     const task_page *page, bool is_idle)
+void task_change_skip_tick(tick_state *tick, sampled_task *t, task_page *page)
+{
+    /* Charged any later, its last wait would lie on the timeline where it ran. */
+    if (t->state.found == FOUND_AWAITING) {
+        sampled_task_charge(t, tick, task_change_of(t, page, false, tick->now).seen_at);
+    }
+    t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
+}
+
+void task_change_interrupt(task_visitor *visitor, tick_state *tick, sampled_task *t,
+                           task_page *page)
+{
+    task_change c = task_change_of(t, page, false, tick->now);
+    end_state(visitor, tick, &c, false);
+}
+
+void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t, task_page *page,
+                     bool is_idle)
 {
     task_change c = task_change_of(t, page, is_idle, tick->now);
     end_state(visitor, tick, &c, true);
@@ -96,7 +113,8 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
     t->is_nameless = reading->is_nameless;
     if (t->has_moved) {
         elapsed ahead = note_move(v, c);
-        task_state_estimate(state, tick, time_add(c->before, ahead));
+        elapsed before = task_advances_repay(&v->visitor->advances, state, c->before);
+        task_state_estimate(state, tick, time_add(before, ahead));
         if (ahead.tick > 0) {
             sampled_task_charge(t, tick, tick->now);
             t->charged_until = time_add(t->charged_until, ahead);
@@ -104,6 +122,9 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
     }
     t->read_at = (uint32_t)tick->now.tick;
     t->is_unsteady = reading->is_unsteady;
+    t->request = reading->has_context ? (uint32_t)reading->request_id : t->request;
+    t->trigger = reading->readiness.trigger;
+    c->page->may_have_triggers |= t->trigger != 0;
     t->has_moved = t->is_newborn = t->is_joining = false;
 }
 

@@ -5,7 +5,8 @@
 
 typedef struct {
     sampled_task *task;
-    moment frames_seen_at; /* of its page */
+    task_page *page;
+    moment frames_seen_at; /* of that page */
     moment seen_at;        /* until when it is known to have been as we have it */
     moment changed_at;     /* from when it is taken to be as it is now */
     elapsed before; /* the part of an active visit's time before the task was active or alive, or
@@ -13,7 +14,7 @@ typedef struct {
 } task_change;
 
 /* Call before the page counts as seen at `now`. */
-task_change task_change_of(sampled_task *t, const task_page *page, bool is_idle, moment now);
+task_change task_change_of(sampled_task *t, task_page *page, bool is_idle, moment now);
 
 /* For a greenlet that only its read has shown to have moved. */
 void task_change_date_by_frames(const visit *v, task_change *c);
@@ -28,6 +29,13 @@ void task_change_postpone(const visit *v, const task_change *c);
 /* For a task that is not read. Returns the time that others must stand for. */
 elapsed task_change_pass_on(const visit *v, const task_change *c);
 
+/* For a task that is running at this tick, and so is in its thread's sample. */
+void task_change_skip_tick(tick_state *tick, sampled_task *t, task_page *page);
+
+/* For a task that leaves its set between two visits. Its state becomes unknown. */
+void task_change_interrupt(task_visitor *visitor, tick_state *tick, sampled_task *t,
+                           task_page *page);
+
 /* For a task at whose address another has been born. */
-void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t,
-                     const task_page *page, bool is_idle);
+void task_change_end(task_visitor *visitor, tick_state *tick, sampled_task *t, task_page *page,
+                     bool is_idle);

@@ -6,23 +6,25 @@
 
 /* Reading a task that is five coroutines deep takes about 10 units. */
 typedef struct task_budget {
-    int64_t active_work, idle_work; /* for each tick */
-    size_t idle_pages;              /* likewise, at least */
-    size_t reads, rechecks;         /* for each visit */
+    int64_t active_work, idle_work, slow_work; /* for each tick */
+    size_t idle_pages;                         /* likewise, at least */
+    size_t reads, rechecks;                    /* for each visit */
 } task_budget;
 
-static const task_budget USUAL_BUDGET = {150, 50, 4, 64, 16};
-static const task_budget THOROUGH_BUDGET = {1600, 800, 16, 256, 64};
+static const task_budget USUAL_BUDGET = {150, 50, 250, 4, 64, 16};
+static const task_budget THOROUGH_BUDGET = {1600, 800, 1600, 16, 256, 64};
 
 enum {
     READS_AT_START = 1024, /* so that in a short recording too, most tasks have their names */
     READS_AT_CLOSING = 8192,
     IDLE_MOVED_READS = 32, /* at each tick, whatever the debt */
+    FEW_HANDLES = 64,      /* for the visits that come at every tick, whatever they cost */
     SMOOTHED_TICKS = 32,
     LONGEST_PAUSE_TICKS = 10,
     FEW_TASKS_PAUSE_TICKS = 3,
     TASKS_PER_PAUSE_TICK = 16,
     VISITS_PER_WAIT = 8,
+    TICKS_BETWEEN_SLOW_RECHECKS = 16,
 };
 
 #define LONGEST_PAUSE_NS (200 * NS_PER_MS) /* if that is more */
@@ -68,7 +70,8 @@ bool task_pace_plan_active(const task_pace *pace, const task_pages *active, bool
                          .is_closing = closing,
                          .moved_reads = reads,
                          .first_reads = closing ? reads : pace->budget->reads / 2,
-                         .rechecks = pace->budget->rechecks};
+                         .rechecks = pace->budget->rechecks,
+                         .handles = MOST_HANDLES};
     return closing || pace->active_debt == 0 || plan->page_count == 0;
 }
 
@@ -90,6 +93,30 @@ void task_pace_note_active(task_pace *pace, const tick_state *tick, const task_p
     pace->active_cost = fmin(pace->active_cost, most_ticks * (double)pace->budget->active_work);
     pace->active_debt = (int64_t)pace->active_cost;
     pace->active_seen_at = tick->now;
+}
+
+visit_plan task_pace_plan_slow(const tick_state *tick, const task_pages *slow, bool closing)
+{
+    bool rechecks = tick->now.tick % TICKS_BETWEEN_SLOW_RECHECKS == 0;
+    return (visit_plan){.pages = pages_of(slow),
+                        .page_count = page_count(slow),
+                        .is_slow = true,
+                        .is_closing = closing,
+                        .moved_reads = MAX_SLOW_TASKS,
+                        .first_reads = MAX_SLOW_TASKS,
+                        .rechecks = rechecks ? USUAL_BUDGET.rechecks : 0,
+                        .handles = FEW_HANDLES};
+}
+
+void task_pace_note_slow(task_pace *pace, int64_t work)
+{
+    double cost = pace->slow_cost + (((double)work - pace->slow_cost) / SMOOTHED_TICKS);
+    pace->slow_cost = work == 0 && cost < 1 ? 0 : cost; /* denormal numbers are slow */
+}
+
+double task_pace_slow_load(const task_pace *pace)
+{
+    return pace->slow_cost / (double)pace->budget->slow_work;
 }
 
 /* The end of a wait is only known to lie between two visits. The longer the wait has lasted, the
@@ -141,6 +168,7 @@ visit_plan task_pace_plan_idle(task_pace *pace, const tick_state *tick, task_pag
                         .moved_reads = reads > IDLE_MOVED_READS ? reads : IDLE_MOVED_READS,
                         .first_reads = reads,
                         .rechecks = reads > 0 ? pace->budget->rechecks : 0,
+                        .handles = FEW_HANDLES,
                         .ticks_between_frames =
                             (int64_t)idle->task_count / pace->budget->idle_work};
 }

@@ -13,6 +13,7 @@
 
 enum {
     MOST_IDLE_PAGES = 36, /* for each tick */
+    MAX_SLOW_TASKS = 128,
 };
 
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     int64_t list_debt;
     moment active_seen_at;
     double active_cost; /* of a visit, lately */
+    double slow_cost;
     size_t idle_turn;
     task_page *idle_pages[MOST_IDLE_PAGES]; /* of the last plan */
 } task_pace;
@@ -38,6 +40,11 @@ bool task_pace_plan_active(const task_pace *pace, const task_pages *active, bool
                            visit_plan *plan);
 void task_pace_note_active(task_pace *pace, const tick_state *tick, const task_pages *active,
                            const visit_plan *plan, visit_work work);
+
+/* The slow set is visited whatever it costs. Over its budget, it has fewer requests. */
+visit_plan task_pace_plan_slow(const tick_state *tick, const task_pages *slow, bool closing);
+void task_pace_note_slow(task_pace *pace, int64_t work);
+double task_pace_slow_load(const task_pace *pace); /* its cost of late, over its budget */
 
 /* Takes the next idle pages that are due, which may be none, and frees empty ones. */
 visit_plan task_pace_plan_idle(task_pace *pace, const tick_state *tick, task_pages *idle,

@@ -49,6 +49,7 @@ bool task_pages_add(task_pages *set, const sampled_task *task, moment seen_at)
     if (page->count == 0) {
         page->seen_at = page->frames_seen_at = seen_at;
     }
+    page->may_have_triggers |= task->trigger != 0;
     page->has_greenlets |= ref_kind(task->ref) == KIND_GREENLET;
     page->lacks_checksums |= ref_kind(task->ref) == KIND_GREENLET && task->frames_checksum == 0;
     page->joined_at_ns = seen_at.ns;

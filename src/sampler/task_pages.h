@@ -22,6 +22,7 @@ typedef struct {
     uintptr_t start; /* of the bytes that hold its tasks; 0 until a visit has worked that out */
     uint32_t size;
     uint32_t checksum; /* of those bytes, as they were probed; 0 if they must be probed again */
+    bool may_have_triggers;
     bool has_greenlets;
     bool lacks_checksums; /* of the frames of some of them */
     bool has_moved;       /* some task of it */

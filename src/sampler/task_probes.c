@@ -106,6 +106,30 @@ static void probe_frames(const visit *v, task_page *page, bool only_want)
     }
 }
 
+static bool are_triggers_due(const visit *v, const task_page *page)
+{
+    return page->may_have_triggers &&
+           (v->visitor->reader.readiness.may_change || may_have_changed(v, page));
+}
+
+static void probe_triggers(const visit *v, task_page *page, bool only_want)
+{
+    task_reader *reader = &v->visitor->reader;
+    page->may_have_triggers = false;
+    for (size_t i = 0; i < page->count; i++) {
+        sampled_task *t = &page->tasks[i];
+        page->may_have_triggers |= t->trigger != 0;
+        if (t->trigger == 0 || t->has_moved) {
+            continue;
+        }
+        if (only_want) {
+            trigger_want(reader->reader->snap, t->trigger);
+        } else if (trigger_may_have_fired(&reader->readiness, reader->reader, t->trigger)) {
+            t->has_moved = page->has_moved = true;
+        }
+    }
+}
+
 static void probe_pages(const visit *v, task_page **pages, size_t count)
 {
     stack_reader *reader = v->visitor->reader.reader;
@@ -129,6 +153,9 @@ static void probe_pages(const visit *v, task_page **pages, size_t count)
         for (size_t i = 0; i < count; i++) {
             if (are_frames_due(v, pages[i])) {
                 probe_frames(v, pages[i], pass == 0);
+            }
+            if (are_triggers_due(v, pages[i])) {
+                probe_triggers(v, pages[i], pass == 0);
             }
         }
     }

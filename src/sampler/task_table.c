@@ -14,23 +14,6 @@ enum {
 
 #define IDLE_AFTER_NS (500 * NS_PER_MS)
 
-typedef struct {
-    sampled_task *task; /* NULL if it is in neither set */
-    task_page *page;
-    task_pages *set;
-} task_place;
-
-static task_place find_task(task_table *table, task_ref task)
-{
-    task_place at = {.set = &table->active};
-    at.task = task_pages_find(at.set, task, &at.page);
-    if (at.task == NULL) {
-        at.set = &table->idle;
-        at.task = task_pages_find(at.set, task, &at.page);
-    }
-    return at;
-}
-
 static void add_task(task_table *table, tick_state *tick, task_ref task, bool is_listed)
 {
     /* Were an old one taken for young, it could stand for the brief tasks that are. */
@@ -44,8 +27,8 @@ static void add_task(task_table *table, tick_state *tick, task_ref task, bool is
                       .is_listed = is_listed,
                       .has_moved = true};
     table->visitor.changed_at = tick->previous.tick + 1;
-    if (table->active.task_count + table->idle.task_count >= MAX_TASKS ||
-        !task_pages_add(&table->active, &t, table->pace.active_seen_at)) {
+    if (task_sets_count(&table->sets) >= MAX_TASKS ||
+        !task_pages_add(&table->sets.of[SET_ACTIVE], &t, table->pace.active_seen_at)) {
         tick->overflowed++;
         table->full_since = table->full_since.ns != 0 ? table->full_since : tick->previous;
     }
@@ -54,7 +37,7 @@ static void add_task(task_table *table, tick_state *tick, task_ref task, bool is
 static void add_unknown(task_table *table, tick_state *tick, buffer *tasks)
 {
     for (size_t i = 0; i < BUFFER_COUNT(*tasks, task_ref); i++) {
-        if (find_task(table, BUFFER_ITEMS(*tasks, task_ref)[i]).task == NULL) {
+        if (task_sets_find(&table->sets, BUFFER_ITEMS(*tasks, task_ref)[i]).task == NULL) {
             add_task(table, tick, BUFFER_ITEMS(*tasks, task_ref)[i], true);
         }
     }
@@ -68,43 +51,34 @@ void task_table_start(task_table *table, const tick_state *tick, stack_reader *r
     table->visitor.reader.renderer = renderer;
     table->visitor.random = (uint64_t)tick->now.ns;
     table->pace = task_pace_start(tick, is_thorough);
+    table->slow.requests.cursor = begun_requests_end();
     births_open(&table->births);
     greenlets_list(reader->snap, &table->old_greenlets);
 }
 
-/* A visit gives every active task all the time since the last one. If a task that has joined since
- * got less, a short wait that began as it joined would be undercounted. The overlap is taken back
- * when it is idle again. False when out of memory. */
-static bool promote(task_table *table, sampled_task *t, moment at)
-{
-    t->moved_at = later_of(at, t->charged_until);
-    t->is_joining = t->has_moved = true;
-    return task_pages_add(&table->active, t, table->pace.active_seen_at);
-}
-
 static void note_wait(task_table *table, const tick_state *tick, task_ref task)
 {
-    task_place at = find_task(table, task);
+    task_place at = task_sets_find(&table->sets, task);
     if (at.task == NULL) {
         return;
     }
     at.task->noted_at = (uint32_t)tick->now.tick;
     at.task->is_listed = false;
-    if (at.set == &table->active) {
+    if (at.set != SET_IDLE) {
         at.task->has_moved = at.page->has_moved = true;
         at.page->noted_at = at.task->noted_at;
-    } else if (promote(table, at.task, tick->previous)) {
-        task_pages_remove(at.set, at.page, at.task);
+    } else if (task_sets_promote(&table->sets, at.task, tick->previous,
+                                 table->pace.active_seen_at)) {
+        task_pages_remove(&table->sets.of[at.set], at.page, at.task);
     }
 }
 
 static void note_birth(task_table *table, tick_state *tick, task_ref task)
 {
-    task_place earlier = find_task(table, task);
+    task_place earlier = task_sets_find(&table->sets, task);
     if (earlier.task != NULL) {
-        task_change_end(&table->visitor, tick, earlier.task, earlier.page,
-                        earlier.set == &table->idle);
-        task_pages_remove(earlier.set, earlier.page, earlier.task);
+        task_change_end(&table->visitor, tick, earlier.task, earlier.page, earlier.set == SET_IDLE);
+        task_pages_remove(&table->sets.of[earlier.set], earlier.page, earlier.task);
     }
     add_task(table, tick, task, false);
 }
@@ -147,18 +121,18 @@ static void list_tasks(task_table *table, tick_state *tick)
 }
 
 /* A running task's time at this tick is already in its thread's sample. */
-static void mark_running_tasks(task_table *table, const tick_state *tick, bool is_running)
+static void mark_running_tasks(task_table *table, tick_state *tick, bool is_running)
 {
     const buffer *threads = &table->visitor.reader.loops.threads;
     for (size_t i = 0; i < thread_count(threads); i++) {
-        task_place at = find_task(table, threads_in(threads)[i]->loop.running_task);
+        task_place at = task_sets_find(&table->sets, threads_in(threads)[i]->loop.running_task);
         sampled_task *t = at.task;
         if (t == NULL) {
             continue;
         }
         t->is_running = is_running;
         if (is_running && t->charged_until.tick < tick->now.tick) {
-            t->charged_until = time_add(t->charged_until, time_between(tick->previous, tick->now));
+            task_change_skip_tick(tick, t, at.page);
             t->has_moved = at.page->has_moved = true;
         }
     }
@@ -167,35 +141,27 @@ static void mark_running_tasks(task_table *table, const tick_state *tick, bool i
 /* To be new to us is no sign of life in a task that is older than the sampler. */
 static bool has_come_to_rest(const task_table *table, const tick_state *tick, const sampled_task *t)
 {
-    return !t->has_moved && table->active.task_count + table->idle.task_count > ALWAYS_ACTIVE &&
+    return !t->has_moved && task_sets_count(&table->sets) > ALWAYS_ACTIVE &&
            (t->is_listed || tick->now.ns - t->moved_at.ns >= IDLE_AFTER_NS);
 }
 
-static void demote(const tick_state *tick, sampled_task *t)
-{
-    t->moved_at = tick->now;
-    t->is_listed = false;
-    t->charged_until =
-        time_add(t->charged_until, (elapsed){t->overlap_us * NS_PER_US, t->overlap_ticks});
-    t->overlap_us = t->overlap_ticks = 0;
-}
-
 /* Removes the tasks that have ended, and moves the others to the set that they now belong in. */
-static void sort_page(task_table *table, const tick_state *tick, task_pages *from, task_page *page)
+static void sort_page(task_table *table, const tick_state *tick, task_set from, task_page *page)
 {
     for (size_t i = page->count; i > 0; i--) {
         sampled_task *t = &page->tasks[i - 1];
         bool has_woken = t->has_woken;
         t->has_woken = false;
         bool leaves = t->state.found == FOUND_GONE;
-        if (!leaves && from == &table->idle && has_woken) {
-            leaves = promote(table, t, tick->now);
-        } else if (!leaves && from == &table->active && has_come_to_rest(table, tick, t)) {
-            demote(tick, t);
-            leaves = task_pages_add(&table->idle, t, tick->now);
+        if (!leaves && from == SET_IDLE && has_woken) {
+            leaves = task_sets_promote(&table->sets, t, tick->now, table->pace.active_seen_at);
+        } else if (!leaves && from == SET_ACTIVE) {
+            leaves = slow_tasks_adopt(&table->slow, &table->sets, t, tick->now) ||
+                     (has_come_to_rest(table, tick, t) &&
+                      task_sets_demote(&table->sets, t, SET_IDLE, tick->now));
         }
         if (leaves) {
-            task_pages_remove(from, page, t);
+            task_pages_remove(&table->sets.of[from], page, t);
         }
     }
 }
@@ -230,25 +196,26 @@ static visit_work visit_young_first(task_visitor *visitor, tick_state *tick, vis
 
 static void visit_active(task_table *table, tick_state *tick, bool closing)
 {
+    task_pages *active = &table->sets.of[SET_ACTIVE];
     visit_plan plan;
-    if (!task_pace_plan_active(&table->pace, &table->active, closing, &plan)) {
+    if (!task_pace_plan_active(&table->pace, active, closing, &plan)) {
         return;
     }
     visit_work work = visit_young_first(&table->visitor, tick, plan);
-    task_pace_note_active(&table->pace, tick, &table->active, &plan, work);
+    task_pace_note_active(&table->pace, tick, active, &plan, work);
     for (size_t i = 0; i < plan.page_count; i++) {
-        sort_page(table, tick, &table->active, plan.pages[i]);
+        sort_page(table, tick, SET_ACTIVE, plan.pages[i]);
     }
-    task_pages_trim(&table->active);
+    task_pages_trim(active);
 }
 
 static void visit_idle(task_table *table, tick_state *tick, bool closing)
 {
-    visit_plan plan = task_pace_plan_idle(&table->pace, tick, &table->idle, closing);
+    visit_plan plan = task_pace_plan_idle(&table->pace, tick, &table->sets.of[SET_IDLE], closing);
     task_pace_note_idle(&table->pace, &plan, task_visit(&table->visitor, tick, &plan));
     for (size_t i = 0; i < plan.page_count; i++) {
         if (plan.pages[i]->was_examined) {
-            sort_page(table, tick, &table->idle, plan.pages[i]);
+            sort_page(table, tick, SET_IDLE, plan.pages[i]);
         }
     }
 }
@@ -261,6 +228,11 @@ static void note_changes(task_table *table, const tick_state *tick, bool changed
         table->visitor.changed_at = tick->now.tick;
     }
     table->outside_version = outside_version;
+    readiness_reader *readiness = &table->visitor.reader.readiness;
+    readiness_begin_tick(readiness, &table->visitor.reader.loops, tick);
+    if (readiness->may_change) {
+        table->visitor.busy_at = tick->now.tick;
+    }
 }
 
 static void charge_all(const task_pages *set, tick_state *tick, bool keeps_time)
@@ -276,8 +248,9 @@ static void charge_all(const task_pages *set, tick_state *tick, bool keeps_time)
 
 static void close_window(task_table *table, tick_state *tick)
 {
-    charge_all(&table->active, tick, false);
-    charge_all(&table->idle, tick, false);
+    for (task_set set = 0; set < TASK_SETS; set++) {
+        charge_all(&table->sets.of[set], tick, false);
+    }
     if (table->full_since.ns != 0) {
         task_time_add_marker(tick, MARKER_OVERFLOW, time_between(table->full_since, tick->now));
     }
@@ -301,8 +274,10 @@ void task_table_tick(task_table *table, tick_state *tick, const thread_table *th
         list_tasks(table, tick);
     }
     mark_running_tasks(table, tick, true);
+    slow_tasks_visit(&table->slow, &table->sets, visitor, &table->pace, tick, closing);
     visit_active(table, tick, closing);
     visit_idle(table, tick, closing);
+    slow_tasks_release(&table->slow, &table->sets, tick->now, table->pace.active_seen_at);
     mark_running_tasks(table, tick, false);
     if (snapshot_failures(visitor->reader.reader->snap) != failures) {
         visitor->changed_at =
@@ -337,22 +312,24 @@ static void move_all(task_visitor *visitor, task_pages *set, window_importer *im
 void task_table_move(task_table *table, const window *from, window *to)
 {
     window_importer importer = {0};
-    move_all(&table->visitor, &table->active, &importer, from, to);
-    move_all(&table->visitor, &table->idle, &importer, from, to);
+    for (task_set set = 0; set < TASK_SETS; set++) {
+        move_all(&table->visitor, &table->sets.of[set], &importer, from, to);
+    }
     window_importer_reset(&importer);
 }
 
 void task_table_checkpoint(const task_table *table, tick_state *tick)
 {
-    charge_all(&table->active, tick, true);
-    charge_all(&table->idle, tick, true);
+    for (task_set set = 0; set < TASK_SETS; set++) {
+        charge_all(&table->sets.of[set], tick, true);
+    }
 }
 
 void task_table_free(task_table *table)
 {
     births_close(&table->births);
-    task_pages_free(&table->active);
-    task_pages_free(&table->idle);
+    task_sets_free(&table->sets);
+    slow_tasks_free(&table->slow);
     buffer_free(&table->old_greenlets);
     task_visitor_free(&table->visitor);
 }

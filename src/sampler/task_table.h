@@ -4,7 +4,8 @@
  * Tasks that are new or have moved lately are active, and are all visited together: at every tick
  * if they are few, and otherwise as often as their budget allows. The rest are idle, and have a
  * budget of their own, so they cannot crowd out the active ones. Their pages are visited in turn.
- * While no loop takes a step, nothing is read twice.
+ * The tasks of a few slow requests are a third set: see task_slow.h. While no loop takes a step,
+ * nothing is read twice, unless a request's task has become ready.
  *
  * Ownership: the table owns its tasks. All zeros is an empty table.
  * Threads:   one sampler. _start() needs the GIL.
@@ -15,13 +16,13 @@
 
 #include "interp/births.h"
 #include "interp/tasks/task_list.h"
-#include "sampler/task_pace.h"
+#include "sampler/task_slow.h"
 
 typedef struct {
     task_visitor visitor;
     task_pace pace;
-    task_pages active;
-    task_pages idle;
+    task_sets sets;
+    slow_tasks slow;
 
     buffer old_greenlets; /* from the start until the first tick */
     births_reader births;

@@ -74,7 +74,8 @@ static size_t choose(task_visitor *visitor, buffer *list, size_t most)
     return count < most ? count : most;
 }
 
-static void share_out(const stand_in *all, size_t count, tick_state *tick, elapsed length)
+static void share_out(task_visitor *visitor, const stand_in *all, size_t count, tick_state *tick,
+                      elapsed length)
 {
     int64_t weight_left = 0;
     for (size_t i = 0; i < count; i++) {
@@ -84,7 +85,8 @@ static void share_out(const stand_in *all, size_t count, tick_state *tick, elaps
         double share = (double)all[i].weight / (double)weight_left;
         elapsed part = {(int64_t)((double)length.ns * share),
                         (int64_t)((double)length.tick * share)};
-        task_state_estimate(&all[i].state, tick, part);
+        task_state_estimate(&all[i].state, tick,
+                            task_advances_repay(&visitor->advances, &all[i].state, part));
         length = time_add(length, (elapsed){-part.ns, -part.tick});
     }
 }
@@ -126,6 +128,9 @@ static void read_batch(const visit *v, batch *b)
         if (sampled_task_check_frames(c->task, b->readings[i].frames_checksum)) {
             task_change_date_by_frames(v, c);
         }
+        /* It has not been ready for all the time that it went unread. */
+        c->task->has_moved |=
+            b->readings[i].readiness.is_ready && c->task->state.found == FOUND_NOT_READ;
         moment from = c->task->has_moved ? c->changed_at : c->task->charged_until;
         int64_t ticks = time_between(from, v->tick->now).tick + c->before.tick;
         stand_in seen = {b->readings[i].state, ticks > 0 ? ticks : 1};
@@ -161,7 +166,8 @@ static void estimate_rest(const visit *v, const read_group *group)
         bool is_postponed =
             i < group->chosen && (t->state.found != FOUND_NOT_READ || can_be_read_later);
         bool has_stood_still =
-            !t->has_moved && (v->plan->is_idle || c->seen_at.tick >= v->visitor->changed_at);
+            !t->has_moved && (v->plan->is_idle || (c->seen_at.tick >= v->visitor->changed_at &&
+                                                   c->seen_at.tick >= v->visitor->busy_at));
         bool can_wait =
             !v->plan->is_closing &&
             (group->state_count == 0 ||
@@ -173,7 +179,7 @@ static void estimate_rest(const visit *v, const read_group *group)
         }
     }
     if (group->state_count > 0) {
-        share_out(&BUFFER_ITEMS(v->visitor->stand_ins, stand_in)[group->first_state],
+        share_out(v->visitor, &BUFFER_ITEMS(v->visitor->stand_ins, stand_in)[group->first_state],
                   group->state_count, v->tick, owed);
     } else if (owed.tick > 0) {
         v->tick->unreadable += (uint64_t)owed.tick;
@@ -187,7 +193,7 @@ static void estimate_lost(task_visitor *visitor, tick_state *tick)
         lost_time *lost = &visitor->lost[i];
         size_t count = lost->stand_ins_seen < STAND_INS ? lost->stand_ins_seen : STAND_INS;
         if (count > 0 && lost->length.tick > 0) {
-            share_out(lost->stand_ins, count, tick, lost->length);
+            share_out(visitor, lost->stand_ins, count, tick, lost->length);
             lost->length = (elapsed){0};
         }
     }
@@ -231,6 +237,8 @@ visit_work task_visit(task_visitor *visitor, tick_state *tick, const visit_plan 
     visit v = {visitor, tick, plan};
     const int64_t *done = &visitor->reader.reader->memory.work;
     int64_t at_start = *done;
+    visitor->reader.readiness.most_handles = plan->handles;
+    visitor->reader.awaited = plan->is_slow ? &visitor->awaited : NULL;
     task_probes_take(&v);
     visit_work work = {.probes = *done - at_start};
     for (size_t i = 0; i < plan->page_count; i++) {
@@ -269,14 +277,17 @@ void task_visitor_close_window(task_visitor *visitor, tick_state *tick)
         lost->stand_ins_seen = 0;
     }
     visitor->named = 0;
+    visitor->advances = (task_advances){0};
 }
 
 void task_visitor_free(task_visitor *visitor)
 {
     task_loops_free(&visitor->reader.loops);
+    readiness_free(&visitor->reader.readiness);
     read_plan_free(&visitor->reader.plan);
     for (read_list list = 0; list < LISTS; list++) {
         buffer_free(&visitor->lists[list]);
     }
     buffer_free(&visitor->stand_ins);
+    buffer_free(&visitor->awaited);
 }

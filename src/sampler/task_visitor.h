@@ -2,6 +2,7 @@
 #pragma once
 
 #include "os/clock.h"
+#include "sampler/task_advances.h"
 #include "sampler/task_batch.h"
 #include "sampler/task_pages.h"
 
@@ -36,12 +37,16 @@ typedef struct {
 typedef struct {
     task_reader reader;
     int64_t changed_at; /* the last tick at which any task may have changed */
+    int64_t busy_at;    /* the last at which a request's task may have become ready */
     size_t named;       /* in this window */
     uint64_t random;
 
     buffer lists[LISTS]; /* of candidates for a read */
     buffer stand_ins;    /* of this visit */
 
+    buffer awaited; /* of request_task, from visits to the slow set */
+
+    task_advances advances;
     lost_time lost[2]; /* by `has_had_turns`, as tasks that move are unlike those that never do */
 } task_visitor;
 
@@ -51,8 +56,10 @@ typedef struct {
     /* Idle tasks are visited rarely, so a change is taken to have come half way between two visits.
      * For active ones a visit stands for all the time since the last. */
     bool is_idle;
+    bool is_slow;
     bool is_closing;                           /* no time may be left for later */
     size_t moved_reads, first_reads, rechecks; /* at most, from each list */
+    size_t handles;                            /* at most, of each loop's ready queue */
     int64_t ticks_between_frames;              /* as probing those costs a read for each greenlet */
 } visit_plan;
 

@@ -30,7 +30,7 @@ from sampling import (
 )
 from support import TIMEOUT, burn
 
-from ddprof_native import Profile, Profiler
+from ddprof_native import Profile, Profiler, record
 
 pytestmark = pytest.mark.interpreter
 
@@ -350,3 +350,28 @@ def test_many_sleeping_tasks_keep_their_totals_and_do_not_hide_a_busy_one(count)
     assert rares == pytest.approx(0.1 * count, abs=0.002 * count + 5 * standard_error)
     assert cpu(of_task(profile, "busy")) > 0.8 * used
     assert len(profile.samples) < 2 * count + 3 * stats(timed.recording)["ticks"]
+
+
+def test_a_wait_lies_on_the_timeline_before_the_step_that_follows_it():
+    async def waits(event):
+        await event.wait()
+
+    async def works(recording, event):
+        await waits(event)
+        wait_ticks(recording)
+
+    async def main(recording):
+        event = asyncio.Event()
+        task = asyncio.create_task(works(recording, event))
+        await sleep_ticks(recording, 10)
+        event.set()
+        await task
+
+    with record() as recording:
+        asyncio.run(main(recording))
+
+    def ends(profile):
+        return [sample.labels.get("end_timestamp_ns", 0) for sample in profile.samples]
+
+    own = inside(recording.profile, works)
+    assert 0 < max(ends(inside(own, waits))) < max(ends(own.filter(function="wait_ticks")))

@@ -39,6 +39,10 @@ typedef struct asyncio_layout {
     object_member results_queue, unfinished_results; /* of the iterator of as_completed() */
     object_member queue_getters;
 
+    uintptr_t loop_type, handle_type, timer_type;
+    object_member ready_queue;
+    size_t handle_callback, handle_arguments, timer_when;
+
     size_t thread_bytes, thread_loop;           /* from 3.13 */
     size_t thread_task, thread_ring, task_node; /* from 3.14 */
     uintptr_t orphans_ring;            /* from 3.14: the tasks of threads that have ended */

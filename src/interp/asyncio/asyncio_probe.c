@@ -106,6 +106,17 @@ static void learn_python_objects(examples *from, asyncio_layout *out)
     expect(from, PyDict_CheckExact(example(from, "current_tasks")), "current_tasks");
 }
 
+static void learn_handles(examples *from, asyncio_layout *out)
+{
+    out->loop_type = retain(example(from, "loop_type"));
+    out->handle_type = retain(example(from, "handle_type"));
+    out->timer_type = retain(example(from, "timer_type"));
+    out->ready_queue = member(from, "_ready");
+    out->handle_callback = slot_of(from, "_callback");
+    out->handle_arguments = slot_of(from, "_args");
+    out->timer_when = slot_of(from, "_when");
+}
+
 static void learn_functions(examples *from, asyncio_layout *out)
 {
     out->shield = link_of(from, example(from, "shield"));
@@ -221,6 +232,7 @@ void asyncio_layout_learn(examples *from, snapshot *snap)
     }
     learn_objects(from, learnt);
     learn_python_objects(from, learnt);
+    learn_handles(from, learnt);
     learn_functions(from, learnt);
     learn_registry(from, snap, learnt);
     if (from->missing == NULL) {

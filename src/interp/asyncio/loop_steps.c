@@ -55,14 +55,9 @@ static uintptr_t find_iteration_clock(snapshot *snap, uintptr_t loop)
  * calls of the same function in the same context and iteration. */
 static uintptr_t find_ready_queue(snapshot *snap, uintptr_t loop)
 {
-    static const char wanted[] = "collections.deque";
     for (size_t i = 1; i <= QUEUE_WORDS_SEARCHED; i++) {
         uintptr_t field = snapshot_word(snap, loop, i * WORD_BYTES);
-        uintptr_t name =
-            snapshot_word(snap, object_type(snap, field), offsetof(PyTypeObject, tp_name));
-        size_t misalignment = name % WORD_BYTES;
-        const char *copy = snapshot_get(snap, name - misalignment, misalignment + sizeof wanted, 0);
-        if (copy != NULL && memcmp(copy + misalignment, wanted, sizeof wanted) == 0) {
+        if (type_is_named(snap, object_type(snap, field), "collections.deque")) {
             return field;
         }
     }

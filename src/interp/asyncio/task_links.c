@@ -197,12 +197,21 @@ static bool add_arguments(snapshot *snap, const asyncio_layout *asyncio, worklis
            add_members(snap, list, unfinished_results(snap, asyncio, caller));
 }
 
+static void add_future(awaited_set *awaited, uintptr_t future)
+{
+    if (awaited->future_count < MAX_AWAITED_FUTURES) {
+        awaited->futures[awaited->future_count] = future;
+    }
+    awaited->future_count++;
+}
+
 awaited_set task_find_awaited(snapshot *snap, const asyncio_layout *asyncio, const task_head *task,
                               const task_frame *innermost, queued_test is_queued)
 {
     awaited_set awaited = {.kind = AWAITS_OTHER};
     task_head future;
     if (!future_read(snap, asyncio, task->waiter, &future) || !future.is_pending) {
+        awaited.is_over = task_is_scheduled(snap, asyncio, task);
         return awaited;
     }
     worklist inners;
@@ -210,10 +219,14 @@ awaited_set task_find_awaited(snapshot *snap, const asyncio_layout *asyncio, con
     worklist_add(&inners, task->waiter);
     bool has_unseen = add_arguments(snap, asyncio, &inners, innermost);
     bool saw_finished_task = false;
-    bool saw_plain_future = false; /* that is pending, and wraps no other */
+    bool saw_finished = false;
     for (size_t i = 0; i < inners.count; i++) {
-        if (!future_read(snap, asyncio, inners.futures[i], &future) || !future.is_pending) {
-            saw_finished_task |= future.address == inners.futures[i] && future.is_task;
+        if (!future_read(snap, asyncio, inners.futures[i], &future)) {
+            continue;
+        }
+        if (!future.is_pending) {
+            saw_finished = true;
+            saw_finished_task |= future.is_task;
         } else if (future.is_task && awaited.count == MAX_AWAITED_TASKS) {
             has_unseen = true;
             break;
@@ -226,14 +239,24 @@ awaited_set task_find_awaited(snapshot *snap, const asyncio_layout *asyncio, con
             uintptr_t shielded = inner_future(snap, &future, &asyncio->shield);
             uintptr_t job = inner_future(snap, &future, &asyncio->job);
             worklist_add(&inners, shielded);
-            saw_plain_future |= i > 0 && shielded == 0;
+            if (i > 0 && shielded == 0) {
+                add_future(&awaited, future.address);
+            }
             awaited.kind = job != 0 && is_queued(job) ? AWAITS_QUEUED_JOB : awaited.kind;
         }
     }
+    bool saw_plain_future = awaited.future_count > 0;
     /* If no pending member is in our sample, assume they are tasks, like the finished ones. */
     if (awaited.count > 0 || (has_unseen && saw_finished_task && !saw_plain_future)) {
         awaited.kind = AWAITS_TASK;
     }
     awaited.is_complete = awaited.count > 0 && !has_unseen && !saw_plain_future;
+    bool has_no_members = awaited.count == 0 && !saw_plain_future;
+    awaited.is_over = has_no_members && saw_finished && !has_unseen;
+    if (has_no_members && !awaited.is_over) {
+        add_future(&awaited, task->waiter);
+    } else if (has_unseen) {
+        awaited.future_count = MAX_AWAITED_FUTURES + 1;
+    }
     return awaited;
 }

@@ -11,7 +11,8 @@
 
 enum {
     MAX_PARENTS = 64,
-    MAX_AWAITED_TASKS = 4,
+    MAX_AWAITED_TASKS = 16,
+    MAX_AWAITED_FUTURES = 4,
 };
 
 typedef struct {
@@ -30,7 +31,12 @@ typedef struct {
     } kind;
     uintptr_t tasks[MAX_AWAITED_TASKS];
     size_t count;
+    /* The other pending futures, but for those that only stand for more. It may count more. */
+    uintptr_t futures[MAX_AWAITED_FUTURES];
+    size_t future_count;
+    bool is_over;             /* all that it awaits is done, so its loop has only to run it */
     bool is_complete;         /* it awaits those tasks, and nothing else */
+    bool is_whole_group;      /* it waits for a task group to end, and those are all of its tasks */
     bool job_may_start_tasks; /* so `kind` can change while the task does not move */
 } awaited_set;
 

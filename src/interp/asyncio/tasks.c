@@ -68,6 +68,13 @@ bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t addres
     return copy != NULL;
 }
 
+bool task_is_scheduled(snapshot *snap, const asyncio_layout *asyncio, const task_head *task)
+{
+    task_head waiter;
+    return task->waiter == 0 ||
+           (future_read(snap, asyncio, task->waiter, &waiter) && !waiter.is_pending);
+}
+
 uintptr_t task_root_frame(const task_head *task)
 {
     return task->coroutine + GENERATOR_FRAME_OFFSET;

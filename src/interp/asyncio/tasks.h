@@ -15,6 +15,9 @@ bool future_read(snapshot *snap, const asyncio_layout *asyncio, uintptr_t addres
 task_head future_of_copy(const asyncio_layout *asyncio, const void *copy, uintptr_t address,
                          bool is_task);
 
+/* Whether the loop has the next step of this suspended task in its queue. */
+bool task_is_scheduled(snapshot *snap, const asyncio_layout *asyncio, const task_head *task);
+
 /* The address of the frame of the task's outermost coroutine. A compiled (Cython) one has none. */
 uintptr_t task_root_frame(const task_head *task);
 bool task_is_compiled(snapshot *snap, const task_head *task);

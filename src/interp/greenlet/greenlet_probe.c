@@ -160,6 +160,17 @@ static uintptr_t current_greenlet(void)
     return is_greenlet ? ADDRESS(current) : 0;
 }
 
+static task_ref ref_of_current(void)
+{
+    uintptr_t current = current_greenlet();
+    return current != 0 ? ref_of(word_at((const void *)current, STATE_OFFSET), KIND_GREENLET) : 0;
+}
+
+task_ref greenlet_current_task(void)
+{
+    return has_hubs ? ref_of_current() : 0;
+}
+
 /* Asking for the current greenlet would add 3% to a trip through the hub, so it is done only once
  * between two ticks. Each has a data stack of its own. */
 static void note_wait(void)
@@ -168,10 +179,9 @@ static void note_wait(void)
         PyErr_Occurred() != NULL) {
         return;
     }
-    uintptr_t current = current_greenlet();
+    task_ref current = ref_of_current();
     if (current != 0) {
-        uintptr_t state = word_at((const void *)current, STATE_OFFSET);
-        births_add_wait(ref_of(state, KIND_GREENLET));
+        births_add_wait(current);
     }
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/buffer.h"
 #include "interp/examples.h"
+#include "interp/task_head.h"
 
 void greenlet_layout_learn(examples *from, snapshot *snap);
 void greenlet_hubs_learn(examples *from);
@@ -20,6 +21,9 @@ void greenlet_waits_learn(examples *from); /* the classes that begin them */
  * no list, so this goes through the whole heap; but the first call after a fork takes only those in
  * births.h. */
 void greenlets_list(snapshot *snap, buffer *refs);
+
+/* The running greenlet, if a library with hubs has been imported; or 0. No exception may be set. */
+task_ref greenlet_current_task(void);
 
 /* The innermost frame of the greenlet on which the running one stands, or 0. *greenlet starts as 0,
  * and moves on to that parent, so that the next call gives the frame below it in turn. */

@@ -10,6 +10,7 @@ enum {
     MAX_NODES = 1024,
     MAX_ANCESTORS = 64,
     MAX_CYCLE = 32,
+    MAX_AWAITED_IN_CYCLE = 4, /* by each task, as those are all read to find it */
 };
 
 /* In the order in which they are read. */
@@ -175,15 +176,19 @@ static awaited_set find_awaited(const task_graph *graph, snapshot *snap,
         return (awaited_set){.kind = AWAITS_OTHER};
     }
     if (waits_for_worker(node->chain.innermost)) {
-        return (awaited_set){.kind = AWAITS_QUEUED_JOB};
+        bool is_over =
+            ref_kind(node->ref) == KIND_ASYNCIO && task_is_scheduled(snap, asyncio, &node->head);
+        return (awaited_set){.kind = AWAITS_QUEUED_JOB, .is_over = is_over};
     }
-    uintptr_t group = group_awaited_by(snap, node->head.address, &node->chain).group;
-    if (group != 0) {
+    group_wait wait = group_awaited_by(snap, node->head.address, &node->chain);
+    if (wait.group != 0) {
         awaited_set awaited = {.kind = AWAITS_TASK};
         size_t total;
-        awaited.count = collection_members(snap, group_tasks(snap, group), awaited.tasks,
+        awaited.count = collection_members(snap, group_tasks(snap, wait.group), awaited.tasks,
                                            MAX_AWAITED_TASKS, &total);
         awaited.is_complete = awaited.count == total;
+        awaited.is_whole_group = awaited.is_complete &&
+                                 code_has_role(wait.frame->at.code->address, ROLE_WAITS_FOR_GROUP);
         return awaited;
     }
     return ref_kind(node->ref) == KIND_ASYNCIO
@@ -207,11 +212,12 @@ static void read_awaited(task_graph *graph, snapshot *snap, const asyncio_layout
         return;
     }
     node->awaited = awaited;
+    node->awaited.is_complete &= awaited.count <= MAX_AWAITED_IN_CYCLE;
     if (awaited.kind != AWAITS_TASK && node->is_wanted) {
         seek_parents(node);
     }
     /* They may lead back to it. Half of the nodes are left for ancestors. */
-    for (size_t i = 0; awaited.is_complete && i < awaited.count; i++) {
+    for (size_t i = 0; node->awaited.is_complete && i < awaited.count; i++) {
         if (graph->node_count < MAX_NODES / 2) {
             find_or_add(graph, related(node, awaited.tasks[i]),
                         PART_HEAD | PART_NAME | PART_CHAIN | PART_AWAITED);
@@ -385,6 +391,26 @@ void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *as
         if (graph->nodes[i].status != TASK_EXECUTING) {
             graph->nodes[i].status = TASK_TORN; /* a missing copy would look like the chain's end */
         }
+    }
+}
+
+void task_graph_close_group(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio,
+                            task_ref host)
+{
+    task_node *node = addr_map_get(&graph->by_ref, host);
+    if (node == NULL || ref_kind(host) != KIND_ASYNCIO || !node->awaited.is_whole_group) {
+        return;
+    }
+    awaited_set *awaited = &node->awaited;
+    bool are_done = true;
+    for (size_t i = 0; i < awaited->count; i++) {
+        task_head member;
+        are_done &= future_read(snap, asyncio, awaited->tasks[i], &member) && !member.is_pending;
+    }
+    if (are_done) {
+        *awaited = (awaited_set){.kind = AWAITS_OTHER, .is_over = true};
+        seek_parents(node);
+        read_all_parts(graph, snap, asyncio);
     }
 }
 

@@ -49,6 +49,11 @@ task_node *task_graph_add_running(task_graph *graph, task_ref task, const task_h
 /* Finds ancestors for the running task and for leaves. `asyncio` may be NULL, here and below. */
 void task_graph_read(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio);
 
+/* A task stays in its group for one more callback after it has ended. If all have, this makes their
+ * host a leaf whose wait is over. Repeat it if a read is deferred. */
+void task_graph_close_group(task_graph *graph, snapshot *snap, const asyncio_layout *asyncio,
+                            task_ref host);
+
 /* If so, some tasks may be torn only for want of room. */
 bool task_graph_is_full(const task_graph *graph);
 

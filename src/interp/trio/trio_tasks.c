@@ -8,26 +8,24 @@
 
 _Atomic(const trio_layout *) learnt_trio;
 
-static size_t slot_of(examples *from, const char *name)
+task_ref trio_current_task(void)
 {
-    size_t slot = member_of(from, example(from, name)).slot;
-    expect(from, slot != 0, name);
-    return slot;
+    const trio_layout *trio = learnt_trio;
+    PyObject *task = PyObject_GetAttr(trio->run_context, trio->task_attribute);
+    if (task == NULL) {
+        PyErr_Clear();
+        return 0;
+    }
+    Py_DECREF(task);
+    return ref_of(ADDRESS(task), KIND_TRIO);
 }
 
 static void note_wait(void)
 {
-    const trio_layout *trio = learnt_trio;
-    if (PyErr_Occurred() != NULL) {
-        return;
+    task_ref task = PyErr_Occurred() == NULL ? trio_current_task() : 0;
+    if (task != 0 && births_is_first_wait(ref_address(task))) {
+        births_add_wait(task);
     }
-    PyObject *task = PyObject_GetAttr(trio->run_context, trio->task_attribute);
-    if (task == NULL) {
-        PyErr_Clear();
-    } else if (births_is_first_wait(ADDRESS(task))) {
-        births_add_wait(ref_of(ADDRESS(task), KIND_TRIO));
-    }
-    Py_XDECREF(task);
 }
 
 void trio_layout_learn(examples *from)
@@ -83,6 +81,11 @@ uint64_t trio_task_fingerprint(const void *copy)
     const trio_layout *trio = learnt_trio;
     return (((word_at(copy, trio->steps) * 31) + word_at(copy, trio->abort)) * 31) +
            word_at(copy, trio->nursery);
+}
+
+bool trio_task_is_scheduled(const task_head *task)
+{
+    return task->waiter == ADDRESS(Py_None); /* Trio drops the function that would end its wait */
 }
 
 bool trio_task_read(snapshot *snap, uintptr_t address, task_head *out)

@@ -23,13 +23,16 @@ typedef struct {
 
 extern _Atomic(const trio_layout *) learnt_trio; /* NULL until it has been learnt */
 
-void trio_layout_learn(examples *from); /* needs the GIL */
+/* These need the GIL. The second is for once the layout is learnt, with no exception set. */
+void trio_layout_learn(examples *from);
+task_ref trio_current_task(void);
 
 bool trio_task_read(snapshot *snap, uintptr_t address, task_head *out);
 
 /* The same, from a copy of `task_bytes` bytes. */
 bool trio_task_of_copy(const void *copy, uintptr_t address, task_head *out);
 uint64_t trio_task_fingerprint(const void *copy);
+bool trio_task_is_scheduled(const task_head *task); /* for one that is suspended */
 
 typedef struct {
     uintptr_t runner; /* 0 if the thread is not in trio.run() */
