@@ -18,6 +18,7 @@ PyObject *hook_bind(PyObject *self, PyObject *instance, PyObject *type);
 extern PyMethodDef hook_methods[];
 extern PyMemberDef hook_members[];
 
+/* The flag lets the interpreter call it as a method without binding it first. */
 #define HOOK_SLOTS                                                                                 \
     .tp_dealloc = proxy_dealloc, .tp_descr_get = hook_bind, .tp_methods = hook_methods,            \
-    .tp_members = hook_members, PROXY_SLOTS
+    .tp_members = hook_members, PROXY_SLOTS_WITH(Py_TPFLAGS_METHOD_DESCRIPTOR)

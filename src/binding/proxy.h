@@ -28,7 +28,9 @@ int proxy_setattro(PyObject *self, PyObject *name, PyObject *value);
     .tp_weaklistoffset = offsetof(Proxy, weak_references), .tp_repr = proxy_repr,                  \
     .tp_getattro = proxy_getattro, .tp_setattro = proxy_setattro
 
-#define PROXY_SLOTS                                                                                \
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,              \
+#define PROXY_SLOTS_WITH(flags)                                                                    \
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | (flags),    \
     .tp_vectorcall_offset = offsetof(Proxy, call), .tp_call = PyVectorcall_Call,                   \
     .tp_traverse = proxy_traverse, PROXY_ATTRIBUTE_SLOTS
+
+#define PROXY_SLOTS PROXY_SLOTS_WITH(0)

@@ -356,14 +356,5 @@ PyTypeObject RequestHookType = {
     .tp_basicsize = sizeof(RequestHook),
     .tp_new = request_hook_new,
     .tp_free = request_hook_free,
-    .tp_dealloc = proxy_dealloc,
-    .tp_descr_get = hook_bind,
-    .tp_methods = hook_methods,
-    .tp_members = hook_members,
-    /* The last flag lets the interpreter call it as a method without binding it first. */
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-    .tp_vectorcall_offset = offsetof(Proxy, call),
-    .tp_call = PyVectorcall_Call,
-    .tp_traverse = proxy_traverse,
-    PROXY_ATTRIBUTE_SLOTS,
+    HOOK_SLOTS,
 };
