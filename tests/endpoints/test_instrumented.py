@@ -22,7 +22,9 @@ from ddprof_native import Profile
 def test_the_tracers_name_wins_and_each_request_counts_once(tracer, first, tmp_path):
     with DdtraceSink() as sink:
         env = sink.env | {"PYTHONPATH": f"{ROOT}:{TRACERS}:{HELPERS}"}
-        result = run_python(ROOT / "tests/apps/instrumented.py", tracer, first, env=env, cwd=tmp_path)
+        result = run_python(
+            ROOT / "tests/apps/instrumented.py", tracer, first, env=env, cwd=tmp_path
+        )
 
     assert not messages(result.stderr)
     for framework, names in json.loads(result.stdout).items():

@@ -15,7 +15,7 @@ import pytest
 import starlette
 import trio
 import uvloop
-from calls import run, call_asgi, channel, counts, scope_of
+from calls import call_asgi, channel, counts, run, scope_of
 from sampling import after_ticks, burn_ticks, inside, label_values, names
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
-from calls import run, call_asgi, call_wsgi, counts, environ_of
+from calls import call_asgi, call_wsgi, counts, environ_of, run
 from children import observe
 from sampling import burn_ticks, inside, label_values
 
@@ -174,7 +174,9 @@ def test_a_request_counts_once_however_it_ends(ending, flask, app):
         if ending != "dropped":
             body.close()
             body.close()
-        assert ending not in ("closed", "unread") or _native.REQUEST not in contextvars.copy_context()
+        assert (
+            ending not in ("closed", "unread") or _native.REQUEST not in contextvars.copy_context()
+        )
 
     app.add_url_rule("/streams", "streams", lambda: flask.Response(chunks()))
     with record() as recording:

@@ -32,7 +32,9 @@ def run(options: Options) -> Iterator[Target]:
             result = subprocesses.call(program, "cost.children.requests.cost", *arguments, env=env)
             base = 1e6 * result["base"]
             added, low, high = (base * (result[key] - 1) for key in ("ratio", "low", "high"))
-            rows.append([name, python, tables.number(base), f"{added:.2f} ({low:.2f} to {high:.2f})"])
+            rows.append(
+                [name, python, tables.number(base), f"{added:.2f} ({low:.2f} to {high:.2f})"]
+            )
             yield Target(f"a request of {name}", python, added, " µs", high=3, interval=(low, high))
     header = ["Framework", "Python", "A request, µs", "Added, µs (95% interval)"]
     tables.show("Recognising a request", header, rows)
