@@ -3,7 +3,7 @@
 .PHONY: bench bench-reports bench-page accuracy programs bench-env gvisor
 
 bench: build/floor.so build/coarse_clocks.so gvisor
-	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build bench-env PY=$$py >&2; done
+	@set -e; for py in 3.11 3.14; do $(MAKE) --silent build programs bench-env PY=$$py >&2; done
 	@$(MAKE) --silent env PY=3.15 >&2
 	@.envs/3.11/bin/python -m benchmarks.cost $(ARGS)
 

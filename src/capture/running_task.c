@@ -81,9 +81,12 @@ static void read_task(stack_reader *reader, thread_capture *capture, task_ref ta
     task_graph_read(reader->graph, reader->snap, reader->asyncio);
 }
 
-static size_t depth_of_task(const py_stack *stack, const task_head *task)
+static size_t depth_of_task(snapshot *snap, const py_stack *stack, const task_head *task)
 {
-    size_t root = stack_find_frame(stack, task_root_frame(task));
+    size_t root = stack_find_frame(stack, coroutine_frame(task->coroutine));
+    if (root == stack->depth) { /* only now, as it takes one more read */
+        root = stack_find_frame(stack, coroutine_frame(await_chain_unwrap(snap, task->coroutine)));
+    }
     return root < stack->depth ? root + 1 : 0;
 }
 
@@ -104,7 +107,7 @@ static uint64_t find_asyncio_task(stack_reader *reader, capture_hints *hints,
     task_head head;
     uintptr_t task = thread_running_task(snap, reader->asyncio, &capture->thread, capture->loop);
     bool has_task = future_read(snap, reader->asyncio, task, &head) && head.is_task;
-    capture->task_depth = has_task ? depth_of_task(stack, &head) : 0;
+    capture->task_depth = has_task ? depth_of_task(snap, stack, &head) : 0;
     bool is_compiled = has_task && capture->task_depth == 0 && task_is_compiled(snap, &head);
     uint64_t known_base = hints->loop_base_hash;
     find_loop_base(hints, capture,
@@ -131,8 +134,9 @@ static uint64_t find_trio_task(stack_reader *reader, thread_capture *capture, ru
     capture->is_trio = true;
     capture->loop = trio.runner;
     capture->loop_base = trio.base;
-    capture->task_depth =
-        trio_task_read(reader->snap, trio.task, &head) ? depth_of_task(capture->stack, &head) : 0;
+    capture->task_depth = trio_task_read(reader->snap, trio.task, &head)
+                              ? depth_of_task(reader->snap, capture->stack, &head)
+                              : 0;
     if (capture->task_depth == 0) {
         return mismatch_of(capture);
     }

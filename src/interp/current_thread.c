@@ -6,6 +6,7 @@
 #include "interp/greenlet/greenlet_probe.h"
 #include "interp/known_code.h"
 #include "interp/stack/code_identity.h"
+#include "interp/tasks/await_chain.h"
 #include "interp/trio/trio_tasks.h"
 
 uint64_t current_thread_id(void)
@@ -55,7 +56,7 @@ static PyObject *asyncio_task(const asyncio_layout *asyncio)
 static void describe(current_task *out, PyObject *task, PyObject *coroutine, PyObject *name)
 {
     out->address = ADDRESS(task);
-    out->root_frame = ADDRESS(coroutine) + GENERATOR_FRAME_OFFSET;
+    out->root_frame = await_chain_unwrap_in_place(ADDRESS(coroutine)) + GENERATOR_FRAME_OFFSET;
     out->name.size = name != NULL && PyUnicode_Check(name)
                          ? string_to_utf8(name, out->name.bytes, sizeof out->name.bytes)
                          : 0;

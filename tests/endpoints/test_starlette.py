@@ -15,7 +15,7 @@ import pytest
 import starlette
 import trio
 import uvloop
-from calls import call_asgi, channel, counts, run, scope_of
+from calls import call_asgi, channel, counts, is_in_request, run, scope_of
 from sampling import after_ticks, burn_ticks, inside, label_values, names
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -195,7 +195,7 @@ def test_a_request_counts_once_however_it_ends(ending):
         receive, send = channel(sent := [])
         coroutine = app_of(handler)(scope=scope_of("GET /1"), receive=receive, send=send)
         assert coroutine.send(None) is None
-        assert _native.REQUEST.get() is not None
+        assert is_in_request()
         if ending == "close":
             coroutine.close()
         elif ending == "collect":
@@ -205,7 +205,7 @@ def test_a_request_counts_once_however_it_ends(ending):
                 coroutine.send(None) if ending == "return" else coroutine.throw(
                     asyncio.CancelledError
                 )
-            assert not contextvars.copy_context()
+            assert not is_in_request()
             with pytest.raises(RuntimeError, match="cannot reuse"):
                 coroutine.send(None)
 
@@ -293,7 +293,7 @@ def test_lifespans_and_websockets_are_no_requests_and_inherit_none():
     seen = []
 
     async def socket(websocket):
-        seen.append(_native.REQUEST.get())
+        seen.append(is_in_request())
 
     async def lifespan():
         events = [{"type": "lifespan.shutdown"}, {"type": "lifespan.startup"}]
@@ -310,12 +310,12 @@ def test_lifespans_and_websockets_are_no_requests_and_inherit_none():
     app = Starlette(routes=[Mount("/in", routes=[WebSocketRoute("/socket", socket)])])
     with record() as recording:
         run(main())
-    assert seen == [None, None]
+    assert seen == [False, False]
     assert counts(recording) == {"GET /raw/{path}": 1}
 
 
 @pytest.mark.interpreter
-@pytest.mark.parametrize("is_root", [False])
+@pytest.mark.parametrize("is_root", [False, True])
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop", "trio"])
 def test_stacks_are_whole_through_the_requests_coroutine(loop, is_root):
     def computes():

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
-from calls import call_asgi, call_wsgi, counts, environ_of, run
+from calls import call_asgi, call_wsgi, counts, environ_of, is_in_request, run
 from children import observe
 from sampling import burn_ticks, inside, label_values
 
@@ -174,9 +174,7 @@ def test_a_request_counts_once_however_it_ends(ending, flask, app):
         if ending != "dropped":
             body.close()
             body.close()
-        assert (
-            ending not in ("closed", "unread") or _native.REQUEST not in contextvars.copy_context()
-        )
+        assert ending == "dropped" or not is_in_request()
 
     app.add_url_rule("/streams", "streams", lambda: flask.Response(chunks()))
     with record() as recording:
@@ -198,7 +196,7 @@ def test_an_error_is_counted_and_has_the_same_traceback(path, flask, app):
     expected = frames(), inspect.signature(app)
     with record() as recording:
         assert (frames(), inspect.signature(app)) == expected
-        assert not contextvars.copy_context().get(_native.REQUEST)
+        assert not is_in_request()
     assert counts(recording) == {f"GET {path}": 1}
 
 
@@ -221,7 +219,7 @@ def test_a_server_still_knows_its_file_wrapper_and_the_length_of_a_body(flask, a
         body = file_under(wsgiref.util.FileWrapper)
         assert isinstance(body, wsgiref.util.FileWrapper)
         assert (body.filelike.read(), hasattr(body, "__len__")) == (b"a", False)
-        assert _native.REQUEST.get() is not None
+        assert is_in_request()
         body.close()
         assert body.filelike.closed
         assert type(file_under(ServersOwn)) is ServersOwn
@@ -244,14 +242,14 @@ def test_the_test_client_leaves_no_request_behind(flask, app):
         return "done"
 
     def chunks():
-        yield str(_native.REQUEST.get() is not None)
+        yield str(is_in_request())
 
     app.add_url_rule("/streams", "streams", lambda: flask.Response(chunks()))
     kept = []
     with record() as recording:
         for path in "/batch", "/streams":
             kept.append(app.test_client().get(path))
-            assert _native.REQUEST.get() is None
+            assert not is_in_request()
         assert [response.data for response in kept] == [b"1", b"done", b"True"]
         kept[-1].close()
     assert counts(recording) == {"GET /batch": 1, "GET /users/<int:id>": 1, "GET /streams": 1}

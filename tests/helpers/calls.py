@@ -5,6 +5,10 @@ import io
 
 import anyio
 
+from ddprof_native import _native
+
+is_in_request = _native.TaskRun.is_in_request  # one that has not ended
+
 
 def run(coroutine):
     """Under asyncio.run(), the oldest AnyIO never stops its worker threads."""

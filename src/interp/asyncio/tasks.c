@@ -2,6 +2,8 @@
 
 #include "interp/asyncio/tasks.h"
 
+#include "interp/tasks/await_chain.h"
+
 task_head future_of_copy(const asyncio_layout *asyncio, const void *copy, uintptr_t address,
                          bool is_task)
 {
@@ -75,15 +77,15 @@ bool task_is_scheduled(snapshot *snap, const asyncio_layout *asyncio, const task
            (future_read(snap, asyncio, task->waiter, &waiter) && !waiter.is_pending);
 }
 
-uintptr_t task_root_frame(const task_head *task)
+uintptr_t coroutine_frame(uintptr_t coroutine)
 {
-    return task->coroutine + GENERATOR_FRAME_OFFSET;
+    return coroutine + GENERATOR_FRAME_OFFSET;
 }
 
 bool task_is_compiled(snapshot *snap, const task_head *task)
 {
-    uintptr_t type = object_type(snap, task->coroutine);
-    return type != 0 && type != ADDRESS(&PyCoro_Type) && type != ADDRESS(&PyGen_Type);
+    return object_type(snap, task->coroutine) != 0 &&
+           await_chain_unwrap(snap, task->coroutine) == 0;
 }
 
 uintptr_t thread_running_loop(snapshot *snap, const asyncio_layout *asyncio,

@@ -18,8 +18,9 @@ task_head future_of_copy(const asyncio_layout *asyncio, const void *copy, uintpt
 /* Whether the loop has the next step of this suspended task in its queue. */
 bool task_is_scheduled(snapshot *snap, const asyncio_layout *asyncio, const task_head *task);
 
-/* The address of the frame of the task's outermost coroutine. A compiled (Cython) one has none. */
-uintptr_t task_root_frame(const task_head *task);
+uintptr_t coroutine_frame(uintptr_t coroutine);
+
+/* Whether the task's outermost coroutine is a compiled (Cython) one, which has no frame. */
 bool task_is_compiled(snapshot *snap, const task_head *task);
 
 uintptr_t thread_running_loop(snapshot *snap, const asyncio_layout *asyncio,
