@@ -16,6 +16,7 @@ OLDEST_PYTEST := PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(CURDIR)/tests/helpers tim
 TRACER_TESTS := $(addprefix tests/requests/test_,tracers.py ddtrace_profiler.py versions.py)
 LIBRARY_TESTS := tests/api/test_pytest_plugin.py tests/api/test_pytest_profiling.py \
 	tests/memory/test_memory_labels.py tests/tasks \
+	$(addprefix tests/endpoints/test_,aiohttp.py django.py starlette.py wsgi.py) \
 	$(addprefix tests/requests/test_,asgiref.py context.py origins.py queue_time.py stitching.py) \
 	tests/process/test_cpu_timers.py::test_greenlets_that_switch_fast_keep_their_own_stacks
 QUICK_TESTS := tests/requests/test_versions.py tests/api/test_pytest_plugin.py \
