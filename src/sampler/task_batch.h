@@ -33,7 +33,8 @@ typedef struct {
     uint32_t frames_checksum; /* of a greenlet */
     bool has_context;         /* so the next is known */
     uint64_t request_id;      /* or 0 */
-    readiness readiness;      /* only in a request */
+    int64_t request_start_ns; /* these two only in a request */
+    readiness readiness;
     task_state state;
 } task_reading;
 

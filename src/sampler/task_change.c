@@ -1,5 +1,6 @@
 #include "sampler/task_change.h"
 
+#include "base/clamp.h"
 #include "os/clock.h"
 
 static void date_change(task_change *c, moment seen_at, bool is_idle, moment now)
@@ -30,6 +31,19 @@ void task_change_date_by_frames(const visit *v, task_change *c)
     date_change(c, c->frames_seen_at, v->plan->is_idle, v->tick->now);
 }
 
+moment task_change_start_of_request(const sampled_task *t, const tick_state *tick, int64_t start_ns,
+                                    int64_t most_ticks)
+{
+    elapsed gap = time_between(t->charged_until, tick->previous);
+    int64_t tick_ns = gap.tick > 0 ? gap.ns / gap.tick : 0;
+    if (tick_ns == 0) {
+        return t->charged_until;
+    }
+    int64_t age_ns = tick->previous.ns + tick->frozen_ns - start_ns;
+    int64_t ticks = clamp((age_ns + tick_ns) / tick_ns, 0, clamp(most_ticks, 0, gap.tick));
+    return time_add(tick->previous, (elapsed){-ticks * tick_ns, -ticks});
+}
+
 /* Charges what the task was doing up to its change. */
 static void end_state(task_visitor *visitor, tick_state *tick, const task_change *c, bool is_gone)
 {
@@ -57,9 +71,10 @@ void task_change_skip_tick(tick_state *tick, sampled_task *t, task_page *page)
 }
 
 void task_change_interrupt(task_visitor *visitor, tick_state *tick, sampled_task *t,
-                           task_page *page)
+                           task_page *page, moment changed_at)
 {
     task_change c = task_change_of(t, page, false, tick->now);
+    c.changed_at = later_of(changed_at, c.changed_at);
     end_state(visitor, tick, &c, false);
 }
 
@@ -109,6 +124,12 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
             sampled_task_estimate(t, tick, tick->previous,
                                   LABELS_WITHOUT_SPAN | (has_new_name ? LABELS_WITHOUT_TASK : 0));
         }
+    }
+    /* A task that is read for the first time may be older than its request, and one that moves
+     * between its probe and its read seems to have stood still. */
+    if (reading->request_id != 0) {
+        moment start = task_change_start_of_request(t, tick, reading->request_start_ns, INT64_MAX);
+        sampled_task_estimate(t, tick, start, LABELS_WITHOUT_SPAN);
     }
     t->is_nameless = reading->is_nameless;
     if (t->has_moved) {

@@ -1,6 +1,5 @@
 #include "sampler/task_slow.h"
 
-#include "base/clamp.h"
 #include "sampler/task_change.h"
 
 enum {
@@ -18,15 +17,8 @@ static bool has_room(const slow_tasks *slow, const task_sets *sets, const slow_r
 static moment start_of_wait(const sampled_task *t, const slow_request *request,
                             const tick_state *tick)
 {
-    elapsed gap = time_between(t->charged_until, tick->previous);
-    int64_t tick_ns = gap.tick > 0 ? gap.ns / gap.tick : 0;
-    if (tick_ns == 0) {
-        return t->charged_until;
-    }
-    int64_t in_request = 1 + ((tick->previous.ns + tick->frozen_ns - request->start_ns) / tick_ns);
-    int64_t in_wait = (uint32_t)tick->now.tick - t->noted_at;
-    int64_t ticks = clamp(in_wait < in_request ? in_wait : in_request, 0, gap.tick);
-    return time_add(tick->previous, (elapsed){-ticks * tick_ns, -ticks});
+    return task_change_start_of_request(t, tick, request->start_ns,
+                                        (uint32_t)tick->now.tick - t->noted_at);
 }
 
 static void join(slow_tasks *slow, task_sets *sets, task_visitor *visitor, tick_state *tick,
@@ -38,8 +30,10 @@ static void join(slow_tasks *slow, task_sets *sets, task_visitor *visitor, tick_
         return;
     }
     sampled_task *t = at.task;
-    task_change_interrupt(visitor, tick, t, at.page);
     bool was_active = at.set == SET_ACTIVE;
+    /* No estimate stands for an idle task's time since its last visit, so its old state does. */
+    task_change_interrupt(visitor, tick, t, at.page,
+                          was_active ? (moment){0} : start_of_wait(t, request, tick));
     sampled_task joined = {.ref = t->ref,
                            .request = task.request,
                            .noted_at = t->noted_at,
@@ -50,7 +44,8 @@ static void join(slow_tasks *slow, task_sets *sets, task_visitor *visitor, tick_
                            .has_moved = true,
                            .is_running = t->is_running,
                            .was_active = was_active};
-    if (task_pages_add(&slow->joining, &joined, tick->previous)) {
+    /* As never seen, so that it gets its fingerprint even while the loops sleep. */
+    if (task_pages_add(&slow->joining, &joined, (moment){0})) {
         task_pages_remove(&sets->of[at.set], at.page, t);
         request->task_count++;
     }

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from sampling import wall
 from support import WITH_HELPERS, run_code
 
 from ddprof_native import Profile
@@ -145,3 +146,90 @@ def test_each_wait_has_the_id_and_its_place_beside_busy_requests_and_streams(lib
         assert len(ticks) == (6 if function == "child" and library != "gevent" else 1)
         assert min(ticks.values()) >= TICKS // 2, function
     assert ends == sorted(ends)
+
+
+# No log has a wait for a future that exists already, so the idle tasks stay idle.
+CONNECTIONS = """
+import asyncio
+
+async def connection(name, data, reply):
+    await data
+    with request(name):
+        await reply
+
+async def nested(depth):
+    await (nested(depth - 1) if depth else asyncio.sleep(0.08))
+
+async def client():
+    while True:
+        await nested(20)
+
+async def pass_ticks(count=6):
+    for _ in ticks(count):
+        await asyncio.sleep(0.001)
+
+async def main():
+    data, reply, spawn = asyncio.Future(), asyncio.Future(), asyncio.create_task
+    tasks = [spawn(client()) for _ in range(800)]
+    for i in range(4000):
+        tasks.append(spawn(asyncio.sleep(3600) if i % 200 else connection("GET /slow", data, reply)))
+    await asyncio.sleep(0)
+    profiler.start()
+    with request("GET /new"):  # so that the next is not slow
+        await pass_ticks(80)
+    tasks.append(spawn(connection("GET /new", data, reply), name="new"))
+    await pass_ticks()
+    shortly_before = time.time_ns()
+    await pass_ticks()
+    data.set_result(None)
+    await pass_ticks()
+    finish(shortly_before)
+
+asyncio.run(main())
+"""
+
+
+def test_a_request_gets_none_of_the_time_before_it_though_its_task_went_unseen(tmp_path):
+    shortly_before = json.loads(
+        run_code(PRELUDE + CONNECTIONS, cwd=tmp_path, env=WITH_HELPERS).stdout
+    )
+
+    waits = Profile.load(tmp_path).filter(function="connection", awaiting=True)
+    own = [sample for sample in waits.samples if "request id" in sample.labels]
+    ends = [sample.labels["end_timestamp_ns"] for sample in own]
+    assert len({sample.labels["request id"] for sample in own}) == 21
+    for sample, end in zip(own, ends, strict=True):
+        assert end - sample.values["wall-time"] > shortly_before, sample.labels
+    were_idle = waits.filter(labels={"trace endpoint": "GET /slow"})
+    assert wall(were_idle) / 20 < max(ends) - shortly_before
+
+
+STOPPED_LOOP = """
+import asyncio
+
+def pass_ticks(count):
+    for _ in ticks(count):
+        time.sleep(0.001)
+
+async def serve():
+    with request("GET /left"):
+        await asyncio.Future()
+
+with request("GET /left"):  # so that the next becomes slow while the loop sleeps
+    time.sleep(0.04)
+loop = asyncio.new_event_loop()
+task = loop.create_task(serve())
+profiler.start()
+loop.call_later(0.1, loop.stop)
+loop.run_forever()
+stopped_at = profiler.stats()["ticks"]
+pass_ticks(30)
+finish(stopped_at)
+"""
+
+
+def test_a_slow_request_awaits_nothing_once_its_loop_has_stopped(tmp_path):
+    stopped_at = json.loads(run_code(PRELUDE + STOPPED_LOOP, cwd=tmp_path, env=WITH_HELPERS).stdout)
+
+    waits = Profile.load(tmp_path).filter(function="serve", awaiting=True)
+    assert waits.total("wall-samples") < stopped_at + 15
