@@ -21,7 +21,7 @@ static inline task_ref ref_of(uintptr_t address, task_kind kind)
 
 static inline uintptr_t ref_address(task_ref ref)
 {
-    return ref & ~(uintptr_t)3;
+    return ref & ~(uintptr_t)7; /* so that even one from a torn read is aligned */
 }
 
 static inline task_kind ref_kind(task_ref ref)
