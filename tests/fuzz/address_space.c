@@ -46,6 +46,7 @@ static struct {
     size_t piece_count;
     size_t copy_count;
     size_t copied_bytes;
+    bool is_undamaged;
 } space;
 
 static uintptr_t piece_addresses[MAX_PIECES];
@@ -72,6 +73,11 @@ void space_leave(void)
         free(exact_copies[i]);
     }
     memset(&space, 0, sizeof space);
+}
+
+void space_set_undamaged(bool is_undamaged)
+{
+    space.is_undamaged = is_undamaged;
 }
 
 static uint64_t edited(const edit *e, uint64_t word)
@@ -145,7 +151,7 @@ size_t __wrap_safe_read(safe_reader *reader, const struct iovec *pieces, size_t 
         } else if (__real_safe_read(reader, &pieces[i], 1, copy) != 1) {
             return i;
         }
-        if (!apply_edits(address, pieces[i].iov_len, copy)) {
+        if (!space.is_undamaged && !apply_edits(address, pieces[i].iov_len, copy)) {
             return i;
         }
     }

@@ -18,3 +18,6 @@ void space_add_landmark(uintptr_t address);
 /* Borrows the input until _leave(), which also frees every copy that snapshot_get() returned. */
 void space_enter(const uint8_t *input, size_t size);
 void space_leave(void);
+
+/* For code that has the GIL in a real process, and so may trust what it reads. */
+void space_set_undamaged(bool is_undamaged);

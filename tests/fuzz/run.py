@@ -66,7 +66,7 @@ def reader_parts(name):
     options.append(f"-l{library}")
     if name != "line_table":
         sources += [HERE / "world.c", HERE / "address_space.c"]
-        options.append("-Wl,--wrap=safe_read,--wrap=snapshot_get")
+        options.append("-Wl,--wrap=safe_read,--wrap=snapshot_get,--wrap=current_task_ref")
     return sources, options
 
 

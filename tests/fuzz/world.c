@@ -50,6 +50,25 @@ static PyObject *mark_loop_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     Py_RETURN_NONE;
 }
 
+/* Puts the caller in the world's one request, whose record lies in a bytes object. */
+static PyObject *mark_request(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                              Py_ssize_t count)
+{
+    static PyObject *holder;
+    check(count == 2);
+    if (holder == NULL) {
+        holder = PyBytes_FromStringAndSize((const char *)&(request_record){.id = 1},
+                                           sizeof(request_record));
+        check(holder != NULL);
+        world.request = (request_record *)(void *)PyBytes_AS_STRING(holder);
+        dict_key key = {ADDRESS(arguments[0]), (uint64_t)PyObject_Hash(arguments[0])};
+        context_announce(REQUEST_VARIABLE, (context_slot){key, ADDRESS(&PyBytes_Type),
+                                                          offsetof(PyBytesObject, ob_sval)});
+    }
+    world.request_task = ADDRESS(arguments[1]);
+    return PyContextVar_Set(arguments[0], holder);
+}
+
 static PyObject *add_landmark(PyObject *Py_UNUSED(module), PyObject *object)
 {
     space_add_landmark(ADDRESS(Py_NewRef(object)));
@@ -67,12 +86,19 @@ static PyMethodDef functions[] = {
     {"learn_layout", learn_layout, METH_VARARGS, NULL},
     {"learn_threading", (PyCFunction)(void (*)(void))learn_threading, METH_FASTCALL, NULL},
     {"mark_loop_thread", mark_loop_thread, METH_NOARGS, NULL},
+    {"mark_request", (PyCFunction)(void (*)(void))mark_request, METH_FASTCALL, NULL},
     {"add_landmark", add_landmark, METH_O, NULL},
     {"add_object", add_object, METH_O, NULL},
     {0},
 };
 
-/* NOLINTBEGIN(misc-use-internal-linkage): libFuzzer calls these. */
+/* NOLINTBEGIN(misc-use-internal-linkage): libFuzzer calls these, but for the first. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): named by --wrap */
+task_ref __wrap_current_task_ref(void)
+{
+    return world.request_task; /* the fuzzer's thread has no GIL, and runs no task */
+}
+
 int LLVMFuzzerInitialize(int *Py_UNUSED(count), char ***Py_UNUSED(arguments))
 {
     Py_InitializeEx(0);

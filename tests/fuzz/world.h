@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "context/begun_requests.h"
 #include "interp/threads.h"
 
 enum {
@@ -16,6 +17,8 @@ typedef struct {
     safe_reader reader;
     snapshot *snap;
     uintptr_t loop_thread; /* its thread state */
+    request_record *request;
+    task_ref request_task; /* the last that was marked */
     uintptr_t objects[WORLD_MAX_OBJECTS];
     size_t object_count;
 } fuzz_world;

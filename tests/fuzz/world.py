@@ -1,6 +1,7 @@
 """Builds one of everything that the readers know, inside a fuzzer's interpreter, and parks it."""
 
 import asyncio
+import contextvars
 import functools
 import gc
 import sys
@@ -12,8 +13,10 @@ import fuzzer
 import gevent
 import greenlet
 import trio
+import uvloop
 
 FOREVER = 1e6
+REQUEST = contextvars.ContextVar("request")
 
 
 class Name(str):
@@ -94,6 +97,23 @@ async def main(parked):
     await group(gather(), wait_for(), wait(shared), wait(shared), run(parked))
 
 
+async def in_request(parked):
+    """Its loop is held while one task sleeps, and another's future is about to be completed."""
+    fuzzer.mark_request(REQUEST, asyncio.current_task())
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    async def hold():
+        await asyncio.sleep(0)
+        loop.call_soon(future.set_result, None)
+        for _ in range(70):  # more than one block of the queue holds
+            loop.call_soon(id, None)
+        parked.set()
+        time.sleep(FOREVER)
+
+    await group(asyncio.sleep(FOREVER), wait(future), hold())
+
+
 def in_greenlets(parked):
     def stop():
         parked.set()
@@ -104,6 +124,7 @@ def in_greenlets(parked):
 
 
 async def in_trio(parked):
+    fuzzer.mark_request(REQUEST, None)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(trio.sleep_forever)
         await trio.sleep(0.01)
@@ -131,6 +152,7 @@ def build():
 
     gc.disable()
     _examples._native = _threading._native = fuzzer
+    fuzzer.RequestCoroutine = types.CoroutineType.__await__  # as good a wrapper
     _asyncio.attach(asyncio)
     _threading.attach(threading)
     _greenlet.attach(greenlet)
@@ -146,7 +168,12 @@ def build():
     for specimen in objects():
         fuzzer.add_object(specimen)
 
-    for target in in_greenlets, functools.partial(trio.run, in_trio):
+    for target in (
+        in_greenlets,
+        functools.partial(trio.run, in_trio),
+        lambda parked: uvloop.run(in_request(parked)),
+        lambda parked: asyncio.run(in_request(parked)),
+    ):
         parked = threading.Event()
         threading.Thread(target=target, args=(parked,), daemon=True).start()
         assert parked.wait(60)

@@ -172,7 +172,8 @@ async def main():
     data, reply, spawn = asyncio.Future(), asyncio.Future(), asyncio.create_task
     tasks = [spawn(client()) for _ in range(800)]
     for i in range(4000):
-        tasks.append(spawn(asyncio.sleep(3600) if i % 200 else connection("GET /slow", data, reply)))
+        wait = asyncio.sleep(3600) if i % 200 else connection("GET /slow", data, reply)
+        tasks.append(spawn(wait))
     await asyncio.sleep(0)
     profiler.start()
     with request("GET /new"):  # so that the next is not slow
