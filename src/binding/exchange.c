@@ -57,7 +57,8 @@ Exchange *exchange_begin(http_protocol protocol, PyObject *method)
         exchange->request = request_begin();
         exchange->outer = current_request();
         exchange->method = method_name(method);
-        exchange->protocol = protocol;
+        exchange->protocols = 1U << protocol;
+        exchange->generation = hook_generation();
     }
     if (exchange == NULL || exchange->request == NULL ||
         PyDict_SetItem(open_exchanges, exchange->request, (PyObject *)exchange) < 0) {
@@ -144,9 +145,11 @@ void exchange_enter_route(Exchange *exchange, PyObject *template)
     set_name(exchange, &name);
 }
 
+/* If the hooks have been out since it began, it may have been routed unseen. It then has no name,
+ * and is not counted. */
 static void name_if_unmatched(Exchange *exchange)
 {
-    if (!exchange->is_named) {
+    if (!exchange->is_named && exchange->generation == hook_generation()) {
         name_buffer name;
         start_name(&name, exchange);
         append(&name, TEXT("<unmatched>"));

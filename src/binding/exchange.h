@@ -27,8 +27,9 @@ typedef struct {
     PyObject *request;
     PyObject *outer; /* the request that it displaced from its context, or NULL */
     text method;
-    http_protocol protocol; /* of the innermost application so far */
-    uintptr_t environ;      /* WSGI's, and its input stream, which a copy of it shares */
+    unsigned protocols;  /* a bit for that of each application so far */
+    uint32_t generation; /* of the hooks that began it */
+    uintptr_t environ;   /* WSGI's, and its input stream, which a copy of it shares */
     uintptr_t input;
     _Atomic bool is_with_server; /* a WSGI server has the body, and is not calling it just now */
     _Atomic bool is_routed;      /* for good: a later route belongs to a call that a view makes */

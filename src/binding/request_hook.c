@@ -105,17 +105,17 @@ static PyObject *find_value(const hook_call *call, const hook_rule *rule)
 
 /* The context alone cannot tell a mounted application from a new request: a server's next request
  * can inherit an older one, and so does one that a view makes through an in-process client. What
- * tells is that the scope or environ has been through an application already. Where the protocol
- * changes they are made anew, and then it is that no route has taken the request yet. */
+ * tells is that the scope or environ has been through an application already. For a protocol that
+ * is new to the request they are made anew, and then it is that no route has taken it yet. */
 static bool continues(const Exchange *exchange, http_protocol protocol, bool is_passed_on)
 {
     return !exchange->is_answered && !exchange->is_with_server &&
-           (exchange->protocol == protocol ? is_passed_on : !exchange->is_routed);
+           (exchange->protocols & (1U << protocol) ? is_passed_on : !exchange->is_routed);
 }
 
 static void enter_application(Exchange *exchange, http_protocol protocol)
 {
-    exchange->protocol = protocol;
+    exchange->protocols |= 1U << protocol;
     exchange_enter_router(exchange);
 }
 

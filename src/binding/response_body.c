@@ -19,11 +19,12 @@ static Body *owner_of(PyObject *self)
 
 /* A server knows its own file wrapper by its class, to send the file by sendfile(). Those of
  * gunicorn, wsgiref and Werkzeug pass isinstance() through a proxy, and are sent by this thread.
- * uWSGI's wrapper is a function that returns the file itself, which it then knows by identity. */
+ * uWSGI's wrapper is a function that returns the file itself, which it then knows by identity.
+ * What cannot be iterated is a sign to the server, such as gunicorn's ALREADY_HANDLED. */
 static bool must_stay_itself(PyObject *body, PyObject *environ)
 {
     if (PyList_CheckExact(body) || PyTuple_CheckExact(body) || PyBytes_Check(body) ||
-        body == Py_None) {
+        (Py_TYPE(body)->tp_iter == NULL && !PySequence_Check(body))) {
         return true;
     }
     PyObject *wrapper = optional_item(environ, words.file_wrapper);
@@ -123,22 +124,22 @@ static PyObject *body_next(PyObject *self)
     PyObject *chunk = call_inside(self, next_chunk);
     if (chunk == NULL) {
         exchange_answer(owner_of(self)->exchange);
+        exchange_leave(owner_of(self)->exchange); /* a view that reads a body may never close it */
     }
     return chunk;
 }
 
-static PyObject *close_if_possible(PyObject *body)
-{
-    PyObject *close = optional_attribute(body, words.close);
-    PyObject *result = close != NULL ? PyObject_CallNoArgs(close) : Py_NewRef(Py_None);
-    Py_XDECREF(close);
-    return result;
-}
-
+/* This does not bring the request into another context, as a finalizer may be the caller. 3.11 can
+ * collect in the middle of setting a variable, and crashes if a finalizer then sets another. */
 static PyObject *body_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     Body *body = (Body *)self;
-    PyObject *result = call_inside(self, close_if_possible);
+    if (body->owner == NULL) {
+        exchange_answer(body->exchange); /* it may be unread, as after sendfile() */
+    }
+    PyObject *close = optional_attribute(body->proxy.wrapped, words.close);
+    PyObject *result = close != NULL ? PyObject_CallNoArgs(close) : Py_NewRef(Py_None);
+    Py_XDECREF(close);
     if (body->owner == NULL) {
         exchange_end(body->exchange);
         exchange_leave(body->exchange);

@@ -15,10 +15,8 @@ from ddprof_native import Profile
 @needs_tracers
 @pytest.mark.skipif(not find_spec("flask"), reason="needs `make servers`")
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("tracer", "first"),
-    [("ddtrace", "profiler"), ("opentelemetry", "tracer")],
-)
+@pytest.mark.parametrize("first", ["profiler", "tracer"])
+@pytest.mark.parametrize("tracer", ["ddtrace", "opentelemetry"])
 def test_the_tracers_name_wins_and_each_request_counts_once(tracer, first, tmp_path):
     with DdtraceSink() as sink:
         env = sink.env | {"PYTHONPATH": f"{ROOT}:{TRACERS}:{HELPERS}"}

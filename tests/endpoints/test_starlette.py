@@ -358,6 +358,19 @@ def test_stacks_are_whole_through_the_requests_coroutine(loop, is_root):
             assert not is_job or names(sample)[0] == chain[1]
 
 
+def test_a_request_that_is_routed_between_two_profilers_is_not_called_unmatched():
+    async def pauses(request, call_next):
+        with_hooks.stop()
+        response = await call_next(request)
+        later.append(record().__enter__())
+        return response
+
+    app, later = app_of(hello, middleware=[Middleware(BaseHTTPMiddleware, dispatch=pauses)]), []
+    with record() as with_hooks:
+        assert run(call_asgi(app, "GET /1")) == (200, b"hello")
+    assert later[0].stop().endpoints() == {}
+
+
 def test_the_setting_turns_it_off_and_the_last_stop_leaves_a_wrapped_hook_inert():
     app, original = app_of(hello), Starlette.__call__
     with record(requests=False) as without:

@@ -1,9 +1,12 @@
 """Flask's requests, their greenlets, and the body that stands for one of WSGI's."""
 
+import asyncio
 import contextvars
+import gc
 import inspect
 import io
 import textwrap
+import time
 import traceback
 import warnings
 import wsgiref.util
@@ -12,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
-from calls import call_asgi, call_wsgi, counts, environ_of, is_in_request, run
+from calls import call_asgi, call_wsgi, channel, counts, environ_of, is_in_request, run, scope_of
 from children import observe
 from sampling import burn_ticks, inside, label_values
 
@@ -106,6 +109,22 @@ def test_under_starlette_it_is_the_same_request(app):
     assert counts(recording) == dict.fromkeys(expected, 1)
 
 
+def test_a_servers_next_request_is_its_own_though_it_inherits_one_that_is_in_flask(app):
+    from asgiref.wsgi import WsgiToAsgi
+    from starlette.applications import Starlette
+    from starlette.routing import Mount
+
+    async def send(message):
+        """uvicorn starts a pipelined request from here."""
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            await asyncio.create_task(call_asgi(outer, "GET /a/users/7"))
+
+    outer = Starlette(routes=[Mount("/a", WsgiToAsgi(app))])
+    with record() as recording:
+        run(outer(scope_of("GET /a/absent"), channel([])[0], send))
+    assert counts(recording) == {"GET <unmatched>": 1, "GET /a/users/<int:id>": 1}
+
+
 def test_every_stage_of_a_request_has_its_labels(flask, app):
     def before_routing():
         burn_ticks(recording)
@@ -182,6 +201,51 @@ def test_a_request_counts_once_however_it_ends(ending, flask, app):
     assert counts(recording) == {"GET /streams": 1 + (ending == "interleaved")}
 
 
+def test_the_close_of_an_unread_body_is_not_latency(app):
+    """A server does not read a file that it sends by sendfile(), or for a client that has left."""
+
+    @app.after_request
+    def notes_the_close(response):
+        response.call_on_close(lambda: (times.append(time.monotonic_ns()), time.sleep(0.01)))
+        return response
+
+    with record() as recording:
+        times = [time.monotonic_ns()]
+        start(app, "GET /users/7").close()
+    assert recording.profile.endpoints()["GET /users/<int:id>"].total < times[1] - times[0]
+
+
+def test_a_view_has_its_request_back_once_it_has_read_anothers_body(app):
+    @app.route("/forwards")
+    def forwards():
+        own = _native.REQUEST.get()
+        return [b"".join(start(app, "GET /users/7")).decode(), _native.REQUEST.get() is own]
+
+    with record() as recording:
+        assert call_wsgi(app, "GET /forwards") == (200, b'["7",true]\n')
+    assert counts(recording) == {"GET /forwards": 1, "GET /users/<int:id>": 1}
+
+
+@pytest.mark.interpreter
+def test_a_body_that_the_collector_closes_sets_no_variable(app):
+    """3.11 may collect in the middle of setting one, and crashes if a finalizer sets another."""
+
+    def middleware():
+        yield from start(app, "GET /users/7")
+
+    def collect():
+        gc.collect()
+        return dict(contextvars.copy_context())
+
+    with record() as recording:
+        cycle = [middleware()]
+        cycle.append(cycle)
+        contextvars.Context().run(next, cycle[0])
+        del cycle
+        assert contextvars.Context().run(collect) == {}
+    assert counts(recording) == {"GET /users/<int:id>": 1}
+
+
 @pytest.mark.parametrize("path", ["/view", "/body"])
 def test_an_error_is_counted_and_has_the_same_traceback(path, flask, app):
     app.testing = True
@@ -230,7 +294,10 @@ def test_a_server_still_knows_its_file_wrapper_and_the_length_of_a_body(flask, a
             body = start(other, "GET /")
             assert (len(body), list(body), list(body)) == (2, [b"a", b"b"], [b"a", b"b"])
         del body
-    assert counts(recording) == {"GET /file": 3, "GET <unmatched>": 2}
+        for handled in None, object():  # the second is as gunicorn's ALREADY_HANDLED
+            other.wsgi_app = lambda *arguments, handled=handled: handled
+            assert start(other, "GET /") is handled
+    assert counts(recording) == {"GET /file": 3, "GET <unmatched>": 4}
 
 
 def test_the_test_client_leaves_no_request_behind(flask, app):
