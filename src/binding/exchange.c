@@ -1,5 +1,6 @@
 #include "binding/exchange.h"
 
+#include "interp/contexts.h"
 #include "interp/objects.h"
 
 exchange_words words;
@@ -176,7 +177,7 @@ void exchange_end(Exchange *exchange)
 void exchange_leave(Exchange *exchange)
 {
     PyObject *value = NULL;
-    if (exchange->outer != NULL) {
+    if (exchange->outer != NULL && contexts_can_be_set()) {
         PyContextVar_Get(context_variables[REQUEST_VARIABLE], NULL, &value);
     }
     /* It does not if this is another context, as when the collector closes a coroutine. */

@@ -108,37 +108,37 @@ static void count(const Request *request)
     }
 }
 
-void request_end(PyObject *self)
+void request_end(PyObject *request)
 {
-    Request *request = (Request *)self;
-    if (request->progress & HAS_ENDED) {
+    Request *self = (Request *)request;
+    if (self->progress & HAS_ENDED) {
         return;
     }
-    request_stop_clock(self);
-    request_record_end(&request->record);
-    unsigned before = atomic_fetch_or(&request->progress, HAS_ENDED);
+    request_stop_clock(request);
+    request_record_end(&self->record);
+    unsigned before = atomic_fetch_or(&self->progress, HAS_ENDED);
     if (before == 0 || before == (IS_JOINED | SPAN_HAS_LEFT)) {
-        count(request);
+        count(self);
     }
 }
 
-bool request_join_span(PyObject *self)
+bool request_join_span(PyObject *request)
 {
-    Request *request = (Request *)self;
-    return !request->is_resumed &&
-           atomic_compare_exchange_strong(&request->progress, &(unsigned){0}, IS_JOINED);
+    Request *self = (Request *)request;
+    return !self->is_resumed &&
+           atomic_compare_exchange_strong(&self->progress, &(unsigned){0}, IS_JOINED);
 }
 
-void request_leave_span(PyObject *self, uint64_t root_span_id, PyObject *name)
+void request_leave_span(PyObject *request, uint64_t root_span_id, PyObject *name)
 {
-    Request *request = (Request *)self;
-    request->root_span_id = root_span_id;
-    request->traced_name = name != NULL ? PyUnicode_FromObject(name) : NULL;
-    if (name != NULL && request->traced_name == NULL) {
+    Request *self = (Request *)request;
+    self->root_span_id = root_span_id;
+    self->traced_name = name != NULL ? PyUnicode_FromObject(name) : NULL;
+    if (name != NULL && self->traced_name == NULL) {
         PyErr_Clear();
     }
-    if (atomic_fetch_or(&request->progress, SPAN_HAS_LEFT) & HAS_ENDED) {
-        count(request);
+    if (atomic_fetch_or(&self->progress, SPAN_HAS_LEFT) & HAS_ENDED) {
+        count(self);
     } else if (name != NULL) { /* the window may close before the request ends */
         add_traced((timed_request){.duration_ns = NOT_COUNTED}, root_span_id, name);
     }

@@ -129,8 +129,8 @@ static PyObject *body_next(PyObject *self)
     return chunk;
 }
 
-/* This does not bring the request into another context, as a finalizer may be the caller. 3.11 can
- * collect in the middle of setting a variable, and crashes if a finalizer then sets another. */
+/* This does not bring the request into another context, as a finalizer may be the caller: see
+ * contexts_can_be_set(). */
 static PyObject *body_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     Body *body = (Body *)self;

@@ -1,5 +1,6 @@
 #include "context/request_context.h"
 
+#include "base/clamp.h"
 #include "base/hash.h"
 #include "base/unique_bits.h"
 #include "interp/contexts.h"
@@ -182,9 +183,8 @@ static void read_request(snapshot *snap, const context_slot *slot, uintptr_t add
         out->request = address;
         out->request_id = request->id;
         out->request_endpoint = request->endpoint;
-        /* A torn copy may hold any start, and a signed sum must not overflow. */
-        out->slow_at_ns = (int64_t)((uint64_t)request->start_ns +
-                                    (uint64_t)endpoint_slow_after_ns(out->request_endpoint));
+        /* A torn copy may hold any time, and sums with it must not overflow. */
+        out->request_start_ns = clamp(request->start_ns, 0, INT64_MAX / 2);
     }
 }
 
@@ -201,7 +201,7 @@ static void clear(request_context *out)
     out->span = out->request = 0;
     out->request_id = 0;
     out->request_endpoint = ENDPOINT_NONE;
-    out->slow_at_ns = 0;
+    out->request_start_ns = 0;
     out->type.size = out->endpoint.size = 0;
     out->labels = TEXT("");
     out->caller = NULL;

@@ -119,9 +119,9 @@ typedef struct {
     uintptr_t request;   /* 0 outside a request, and so are the next three */
     uint64_t request_id;
     uint32_t request_endpoint;
-    int64_t slow_at_ns;   /* when it will have outlasted its peers, on the monotonic clock */
-    text labels;          /* as in labels_record; lasts as long as the snapshot's copies */
-    const origin *caller; /* lasts as long; NULL once it has returned */
+    int64_t request_start_ns; /* on the monotonic clock */
+    text labels;              /* as in labels_record; lasts as long as the snapshot's copies */
+    const origin *caller;     /* lasts as long; NULL once it has returned */
 } request_context;
 
 /* The result is invalid if a read was deferred. */

@@ -90,6 +90,15 @@ bool context_has_tree(safe_reader *reader, uintptr_t context, uintptr_t tree)
     return safe_read_words(reader, &field, 1, &now) == 1 && now == tree;
 }
 
+bool contexts_can_be_set(void)
+{
+#if PY_AT_LEAST(12)
+    return true;
+#else
+    return !PyInterpreterState_Get()->gc.collecting;
+#endif
+}
+
 bool contexts_learn(snapshot *snap, PyObject *variable)
 {
     PyObject *context = PyContext_New();

@@ -11,6 +11,10 @@
 /* Call with the GIL, before any look-up. False if it cannot find a variable that it has set. */
 bool contexts_learn(snapshot *snap, struct _object *variable);
 
+/* Call with the GIL. 3.11 can collect in the middle of setting a variable, and crashes if a
+ * finalizer then sets another. So this is false during any of its collections. */
+bool contexts_can_be_set(void);
+
 uintptr_t context_value(snapshot *snap, uintptr_t context, dict_key variable);
 
 /* The tree that context_value() walks. Setting any variable replaces it, and frees the old one. */

@@ -1,6 +1,5 @@
 #include "sampler/task_batch.h"
 
-#include "base/clamp.h"
 #include "base/hash.h"
 #include "interp/greenlet/greenlets.h"
 #include "profile/keys.h"
@@ -87,13 +86,6 @@ static void list_awaited(buffer *list, const task_node *task, uint64_t request_i
     }
 }
 
-/* A torn copy may hold any time, and sums with this must not overflow. */
-static int64_t start_of(const request_context *request)
-{
-    return clamp(request->slow_at_ns, 0, INT64_MAX / 2) -
-           endpoint_slow_after_ns(request->request_endpoint);
-}
-
 static void report(task_reader *tasks, window *win, task_reading *reading, const task_node *task,
                    bool stood_still)
 {
@@ -114,7 +106,7 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
     }
     reading->has_context = has_context;
     reading->request_id = has_context ? request.request_id : 0;
-    reading->request_start_ns = has_context ? start_of(&request) : 0;
+    reading->request_start_ns = has_context ? request.request_start_ns : 0;
     reading->readiness = reading->request_id != 0
                              ? readiness_read(&tasks->readiness, tasks->reader, task)
                              : (readiness){0};

@@ -160,7 +160,8 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
     }
     t->span = capture->request.span;
     t->request = capture->request.request;
-    t->slow_at_ns = capture->request.slow_at_ns;
+    t->slow_at_ns = capture->request.request_start_ns +
+                    endpoint_slow_after_ns(capture->request.request_endpoint);
     t->may_repeat = capture->stack != NULL;
     switch_sample(t, tick, &step, &seen);
 }

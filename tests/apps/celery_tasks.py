@@ -9,7 +9,7 @@ import os
 import time
 from pathlib import Path
 
-from celery import Celery
+from celery import Celery, Task
 from support import burn_until_sampled
 
 from ddprof_native import labels, set_trace_context
@@ -37,7 +37,20 @@ def work(task, seconds):
     Path(f"{os.getpid()}.{start}.run").write_text(json.dumps(measured))
 
 
-@app.task(name="render", bind=True)
+class Timed(Task):
+    """Also times the whole of Celery's function for a run, which sends its signals."""
+
+    def __setattr__(self, name, value):
+        def timed(*arguments):
+            start = time.monotonic_ns()
+            result = value(*arguments)
+            Path(f"{os.getpid()}.{start}.outer").write_text(str(time.monotonic_ns() - start))
+            return result
+
+        super().__setattr__(name, timed if name == "__trace__" and value else value)
+
+
+@app.task(name="render", bind=True, base=Timed)
 def render(task):
     work(task, 0.15)
 

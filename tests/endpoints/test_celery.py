@@ -40,9 +40,9 @@ def work_off_a_queue(pool, folder):
         worker.terminate()  # which lets the last run end
         assert not messages(worker.communicate()[1])
     runs = [json.loads(path.read_text()) for path in folder.glob("*.run")]
-    return SimpleNamespace(
-        profile=Profile.load(*folder.glob("*.pprof")), runs=runs, publisher=publisher
-    )
+    outer = [int(path.read_text()) for path in folder.glob("*.outer")]
+    profile = Profile.load(*folder.glob("*.pprof"))
+    return SimpleNamespace(profile=profile, runs=runs, outer=outer, publisher=publisher)
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +73,13 @@ def test_each_run_counts_once_and_has_its_own_id(ran):
 
 def test_latency_and_cpu_are_the_runs_own(ran):
     own = [run for run in ran.runs if run["name"] == "render"]
-    slowest = ran.profile.endpoints()["render"].slowest
-    for request, duration in zip(
-        slowest, sorted(run["duration"] for run in own)[::-1], strict=True
-    ):
-        assert request.duration >= duration
+    ours = sorted(request.duration for request in ran.profile.endpoints()["render"].slowest)
+    inner = sorted(run["duration"] for run in own)
+    for least, duration, most in zip(inner, ours, sorted(ran.outer), strict=True):
+        print("latency", duration / least, duration / most)
+        assert least <= duration <= most
     measured = cpu(work_of(ran, "render"))
+    print("CPU", measured / sum(run["cpu"] for run in own))
     assert measured == pytest.approx(sum(run["cpu"] for run in own), rel=0.1)
 
 

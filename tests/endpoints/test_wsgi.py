@@ -5,6 +5,7 @@ import contextvars
 import gc
 import inspect
 import io
+import sys
 import textwrap
 import time
 import traceback
@@ -244,6 +245,26 @@ def test_a_body_that_the_collector_closes_sets_no_variable(app):
         del cycle
         assert contextvars.Context().run(collect) == {}
     assert counts(recording) == {"GET /users/<int:id>": 1}
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="it collects only between instructions")
+def test_nor_does_one_that_a_view_has_abandoned(app):
+    def middleware():
+        yield from start(app, "GET /users/7")
+
+    @app.route("/abandons")
+    def abandons():
+        cycle = [middleware()]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        before = _native.REQUEST.get()
+        gc.collect()
+        return [_native.REQUEST.get() is before]
+
+    with record() as recording:
+        assert call_wsgi(app, "GET /abandons") == (200, b"[true]\n")
+    assert counts(recording) == {"GET /abandons": 1, "GET /users/<int:id>": 1}
 
 
 @pytest.mark.parametrize("path", ["/view", "/body"])

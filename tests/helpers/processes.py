@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 
-from support import HELPERS, MEMORY, TIMEOUT, clean_env, function_names, program
+from support import MEMORY, TIMEOUT, WITH_HELPERS, clean_env, function_names, program
 
 
 def switched_on(agent_url, **settings):
@@ -16,9 +16,7 @@ def switched_on(agent_url, **settings):
     usual = {"agent_url": agent_url, "rate": 1000, "upload_timeout": TIMEOUT}
     settings = usual | MEMORY | settings
     variables = {f"DDPROF_NATIVE_{name.upper()}": value for name, value in settings.items()}
-    # An inherited path names the build under test, such as the sanitized one.
-    path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(HELPERS))))
-    return {"DDPROF_NATIVE_ENABLED": 1, "PYTHONPATH": path} | variables
+    return {"DDPROF_NATIVE_ENABLED": 1} | WITH_HELPERS | variables
 
 
 def with_jobs(source):

@@ -19,7 +19,10 @@ TIMEOUT = 120
 IS_SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 IS_MUSL = "musl" in sysconfig.get_config_var("HOST_GNU_TYPE")
 
-WITH_HELPERS = {"PYTHONPATH": HELPERS}  # for a child that imports this folder's modules
+# For a child that imports this folder's modules. A copy of the tree is found by the same variable.
+WITH_HELPERS = {
+    "PYTHONPATH": os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(HELPERS))))
+}
 
 # `make ... WITH_MEMORY=1` has the tests of whole processes, and the soak, sample memory closely.
 MEMORY = {"memory": True, "memory_interval": "16KiB"} if os.environ.get("WITH_MEMORY") else {}

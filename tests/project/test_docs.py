@@ -143,7 +143,7 @@ def test_memory_and_requests(reader):
     """One run of the shop serves both pages, whose commands differ only in --memory."""
     memory = [line.replace(" --memory", "") for line in manual.commands("memory")]
     assert set(manual.commands("requests")) <= set(memory)
-    leaked = reader.follow("memory", then="print(alive['/search'])").stdout
+    leaked = reader.follow("memory", then="print(alive['GET /search'])").stdout
     answers = reader.python("".join(manual.blocks("requests", "python"))).stdout
     by_stack, by_label, queued, *stalls, _ = answers.splitlines()
 
