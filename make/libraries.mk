@@ -21,6 +21,7 @@ LIBRARY_TESTS := tests/api/test_pytest_plugin.py tests/api/test_pytest_profiling
 	tests/process/test_cpu_timers.py::test_greenlets_that_switch_fast_keep_their_own_stacks
 QUICK_TESTS := tests/requests/test_versions.py tests/api/test_pytest_plugin.py \
 	tests/tasks/test_nest_asyncio.py \
+	$(addprefix tests/endpoints/test_,aiohttp.py django.py starlette.py wsgi.py) \
 	$(addprefix tests/requests/test_,\
 		tracers.py::test_a_forked_child_has_its_spans_and_its_runtime_id \
 		tracers.py::test_the_latest_of_three_sources_wins_and_none_outlives_its_block \

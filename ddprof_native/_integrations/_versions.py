@@ -16,7 +16,7 @@ OLDEST = {
     "anyio": ("AnyIO", "3.0.0"),
     "asgiref": ("asgiref", "3.8.0"),
     "ddtrace": ("ddtrace", "2.0.0"),
-    "django": ("Django", "3.2.0"),
+    "django": ("Django", "3.2"),
     "eventlet": ("eventlet", "0.33.0"),
     "flask": ("Flask", "2.0.0"),
     "gevent": ("gevent", "23.9.0"),

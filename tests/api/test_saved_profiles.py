@@ -31,3 +31,43 @@ def test_format_1():
         "trace id": "80000000000000000000000000000001",
         "end_timestamp_ns": 1798181744621552909,
     }
+
+
+def test_format_2():
+    profile = Profile.load(ROOT / "tests/saved/format-2.pprof")
+
+    # As `go tool pprof -raw` prints them.
+    types = ("cpu-time", "cpu-samples", "wall-time", "wall-samples")
+    assert [profile.total(name) for name in types] == [62575699, 6, 999345553, 110]
+    assert len(profile.samples) == 21
+    endpoints = profile.endpoints()
+    assert {name: (each.count, each.total) for name, each in endpoints.items()} == {
+        "GET /price": (2, 141368734),
+        "GET /export": (1, 120327807),
+        "GET /invoices/{id}": (1, 58326534),
+    }
+    price = endpoints["GET /price"]
+    assert (price.p50, price.p99) == (20589644, 120779090)
+    assert [(each.id, each.start, each.duration) for each in price.slowest] == [
+        (3386344985562595, 1798950398499043972, 120779090),
+        (3386344985562597, 1798950398619871625, 20589644),
+    ]
+    ready = profile.filter(labels={"loop wait": "true", "request id": price.slowest[0].id})
+    assert ready.total("wall-time") == 104305040
+
+    [job] = profile.filter(function="render").samples
+    names = [frame.name for frame in job.frames]
+    assert names[11:14] == ["invoice", "BaseEventLoop.run_in_executor", "<process pool>"]
+    assert job.labels == {
+        "process id": "19309",
+        "thread id": 140076707765120,
+        "thread native id": 19309,
+        "thread name": "MainThread",
+        "thread state": "running",
+        "origin task id": 140076682878720,
+        "origin task name": "invoice",
+        "origin process id": 19305,
+        "request id": 3386344985562594,
+        "trace endpoint": "GET /invoices/{id}",
+        "end_timestamp_ns": 1798950398496613225,
+    }

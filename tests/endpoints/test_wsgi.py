@@ -220,10 +220,10 @@ def test_a_view_has_its_request_back_once_it_has_read_anothers_body(app):
     @app.route("/forwards")
     def forwards():
         own = _native.REQUEST.get()
-        return [b"".join(start(app, "GET /users/7")).decode(), _native.REQUEST.get() is own]
+        return f"{b''.join(start(app, 'GET /users/7')).decode()} {_native.REQUEST.get() is own}"
 
     with record() as recording:
-        assert call_wsgi(app, "GET /forwards") == (200, b'["7",true]\n')
+        assert call_wsgi(app, "GET /forwards") == (200, b"7 True")
     assert counts(recording) == {"GET /forwards": 1, "GET /users/<int:id>": 1}
 
 
@@ -260,10 +260,10 @@ def test_nor_does_one_that_a_view_has_abandoned(app):
         del cycle
         before = _native.REQUEST.get()
         gc.collect()
-        return [_native.REQUEST.get() is before]
+        return str(_native.REQUEST.get() is before)
 
     with record() as recording:
-        assert call_wsgi(app, "GET /abandons") == (200, b"[true]\n")
+        assert call_wsgi(app, "GET /abandons") == (200, b"True")
     assert counts(recording) == {"GET /abandons": 1, "GET /users/<int:id>": 1}
 
 

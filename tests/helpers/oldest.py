@@ -1,8 +1,10 @@
 """A pytest plugin for `make test-oldest`: adds what our tests use and the oldest libraries lack."""
 
 import asyncio
+import functools
 
 import uvloop
+from anyio._backends import _asyncio as anyio_backend
 
 
 def run(main):
@@ -11,3 +13,5 @@ def run(main):
 
 
 uvloop.run = run  # new in 0.18
+# Under asyncio.run() it never stops its workers, and pytest would wait for them at its exit.
+anyio_backend.Thread = functools.partial(anyio_backend.Thread, daemon=True)
