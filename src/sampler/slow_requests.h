@@ -10,7 +10,7 @@
  * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    MAX_SLOW_REQUESTS, each for 10 s, so that endless streams do not keep their places.
- *            16,384 wait for a check, and 256 have one at each tick.
+ *            16,384 wait for a check, and 1,024 have one at each tick.
  */
 #pragma once
 

@@ -131,6 +131,20 @@ static void test_over_budget_a_busy_endpoint_must_show_slower_requests(void)
     end_all();
 }
 
+static void test_hundreds_of_quick_requests_a_tick_do_not_delay_a_slow_one(void)
+{
+    uint32_t quick = endpoint_that_takes("quick", 25 * NS_PER_MS);
+    uint32_t stuck = endpoint_that_takes("stuck", NS_PER_MS);
+    while (begun < 600) {
+        begin(begun % 30 == 0 ? stuck : quick);
+    }
+    pass(TICK_NS, 0);
+    for (request_record *each = records; each < records + begun; each++) {
+        CHECK_EQ(is_chosen(each), each->endpoint == stuck);
+    }
+    end_all();
+}
+
 int main(void)
 {
     safe_reader reader;
@@ -140,6 +154,7 @@ int main(void)
     RUN(test_a_request_is_chosen_exactly_while_it_is_slow);
     RUN(test_streams_take_no_more_than_their_share_and_not_for_ever);
     RUN(test_over_budget_a_busy_endpoint_must_show_slower_requests);
+    RUN(test_hundreds_of_quick_requests_a_tick_do_not_delay_a_slow_one);
     slow_requests_free(&slow);
     snapshot_free(snap);
     safe_reader_close(&reader);
