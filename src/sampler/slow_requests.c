@@ -5,7 +5,7 @@
 enum {
     MAX_WATCHED = 16384,
     CHECKS_PER_TICK = 1024, /* a busy loop begins hundreds a tick once the rate has given way */
-    CHECKS_PER_WAIT = 4, /* for a place */
+    CHECKS_PER_WAIT = 4,    /* for a place */
     MOST_LOAD = 3,
     FEWEST_PLACES = 4,
     LATELY_TO_DOUBLE = 8, /* the time that a request must have taken, over budget */

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +161,28 @@ def test_a_submitter_whose_code_has_been_freed_is_not_mistaken_for_another():
 
     assert usurpers
     assert halves(recording.profile)[0] in (["gone"], ["<unreadable>"])
+
+
+def test_submitters_keep_their_frames_while_other_code_is_freed():
+    """On 3.11 code objects share counters of frees. About 24 of these have theirs raised."""
+    tasks, depth, scope = 10, 50, {}
+    for n in range(tasks * depth):
+        call = f"await f{n + 1}(*call)" if (n + 1) % depth else "call[0].submit(*call[1:])"
+        exec(f"async def f{n}(*call): {call}", scope)
+    others = [job.__code__.replace() for _ in range(40_000)]
+    random.Random(1).shuffle(others)  # addresses at even steps would collide all together, or not
+
+    with ThreadPoolExecutor(1) as pool, record() as recording:
+        gate = threading.Event()
+        pool.submit(gate.wait, TIMEOUT)
+        for n in range(0, tasks * depth, depth):
+            as_task(scope[f"f{n}"](pool, job, recording))
+        del others[:800]
+        gate.set()
+        pool.shutdown()
+
+    seen = {name for sample in inside(recording.profile, job).samples for name in names(sample)}
+    assert len(scope.keys() - seen - {"__builtins__"}) <= 8
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])

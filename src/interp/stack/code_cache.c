@@ -205,6 +205,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
 const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t stamp,
                                  uintptr_t globals)
 {
+    stamp = code_stamp_renewed(address, stamp);
     code_info *info = addr_map_get(&cache->by_address, address);
     if (info != NULL && info->stamp == stamp) {
         info->was_used = true;

@@ -33,6 +33,12 @@ uint32_t code_stamp_in_place(const void *code)
     return ((const PyCodeObject *)code)->co_version;
 }
 
+uint32_t code_stamp_renewed(uintptr_t code, uint32_t stamp)
+{
+    (void)code;
+    return stamp;
+}
+
 bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
 {
     (void)code;
@@ -46,25 +52,47 @@ bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
 #include <stdatomic.h>
 
 /* 3.11 has no co_version, and a new code object usually holds the same pointers as the previous one
- * at its address. So the stamp counts frees. Addresses share counters, which only costs a
- * re-read. */
+ * at its address. So the stamp counts frees. Addresses share counters, and each counter remembers
+ * whose its latest frees were, so that a stamp that was stored outlasts a neighbour's. */
 enum {
-    COUNTER_BITS = 14
+    COUNTER_BITS = 14,
+    TAG_BITS = 8,
+    LONGEST_RUN = (1 << (32 - TAG_BITS)) - 1,
 };
 
-static _Atomic uint32_t frees[1 << COUNTER_BITS];
+typedef struct {
+    uint32_t count;
+    uint32_t tag : TAG_BITS;      /* more bits of the hash of the last address that was freed */
+    uint32_t run : 32 - TAG_BITS; /* how many frees in a row have had that tag */
+} free_counter;
+
+static _Atomic free_counter frees[1 << COUNTER_BITS];
 static destructor free_code;
 
-static _Atomic uint32_t *counter_of(uintptr_t code)
+static uint32_t hash_of(uintptr_t code)
 {
-    return &frees[(code * 0x9E3779B97F4A7C15ULL) >> (64 - COUNTER_BITS)];
+    return (uint32_t)((code * 0x9E3779B97F4A7C15ULL) >> (64 - COUNTER_BITS - TAG_BITS));
 }
 
-static void count_and_free(PyObject *code)
+static free_counter counter_of(uintptr_t code)
 {
-    ++*counter_of(ADDRESS(code));
+    return frees[hash_of(code) >> TAG_BITS];
+}
+
+static uint8_t tag_of(uintptr_t code)
+{
+    return (uint8_t)hash_of(code);
+}
+
+static void count_and_free(PyObject *object)
+{
+    uintptr_t code = ADDRESS(object);
+    free_counter old = counter_of(code); /* the GIL keeps other writers out */
+    uint32_t run = old.tag == tag_of(code) ? old.run : 0;
+    frees[hash_of(code) >> TAG_BITS] =
+        (free_counter){old.count + 1, tag_of(code), run + (run < LONGEST_RUN)};
     order_stores(); /* or a copy could show the next object here under the old stamp */
-    free_code(code);
+    free_code(object);
 }
 
 /* Never undone: someone else may have wrapped the slot since. */
@@ -85,13 +113,19 @@ void code_stamp_want(snapshot *snap, uintptr_t code)
 bool code_stamp_read(snapshot *snap, uintptr_t code, uint32_t *stamp)
 {
     (void)snap;
-    *stamp = *counter_of(code);
+    *stamp = counter_of(code).count;
     return true;
 }
 
 uint32_t code_stamp_in_place(const void *code)
 {
-    return *counter_of(ADDRESS(code));
+    return counter_of(ADDRESS(code)).count;
+}
+
+uint32_t code_stamp_renewed(uintptr_t code, uint32_t stamp)
+{
+    free_counter now = counter_of(code);
+    return now.tag != tag_of(code) && now.count - stamp <= now.run ? now.count : stamp;
 }
 
 bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
@@ -99,7 +133,7 @@ bool code_copy_matches(const void *copy, uintptr_t code, uint32_t stamp)
     /* A freed object's count is 0, or has been overwritten with the allocator's next pointer. */
     const PyObject *head = copy;
     return head->ob_type == &PyCode_Type && head->ob_refcnt > 0 && head->ob_refcnt <= INT32_MAX &&
-           *counter_of(code) == stamp;
+           counter_of(code).count == stamp;
 }
 
 #endif
