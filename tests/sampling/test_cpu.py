@@ -85,7 +85,7 @@ def test_without_timers_a_thread_that_waits_for_a_core_gets_no_cpu_sample():
     with on_one_core(), services.rivals(), record(rate=100, cpu_timers=False) as recording:
         burn(1.5)
 
-    profile = recording.profile
+    profile = of_thread(recording.profile, threading.current_thread())
     assert 0.2 < profile.total("cpu-samples") / profile.total("wall-samples") < 0.7
 
 
