@@ -205,12 +205,13 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
 const code_info *code_cache_find(code_cache *cache, uintptr_t address, uint32_t stamp,
                                  uintptr_t globals)
 {
-    stamp = code_stamp_renewed(address, stamp);
     code_info *info = addr_map_get(&cache->by_address, address);
-    if (info != NULL && info->stamp == stamp) {
+    if (info != NULL && (info->stamp == stamp || code_stamp_renewed(address, info->stamp) ==
+                                                     code_stamp_renewed(address, stamp))) {
         info->was_used = true;
         return info;
     }
+    stamp = code_stamp_renewed(address, stamp);
     /* Stop at twice the cap, or one tick's stacks or torn reads could grow it without limit. */
     info = cache->bytes < 2 * (size_t)MAX_CACHE_BYTES ? read_code(cache, address, stamp, globals)
                                                       : NULL;
