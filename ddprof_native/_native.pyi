@@ -27,6 +27,8 @@ class Recorder:
         stall_threshold: float = 0.1,
         memory: bool = False,
         memory_interval: int = ...,
+        locks: bool = True,
+        exceptions: bool = False,
         max_overhead: float = 0,
         module_names: bool = False,
         upload_interval: float = 0,

@@ -236,6 +236,7 @@ TABLE = (
         doubt=doubts.duration,
     ),
     Setting("flush_on_sigterm", parse.boolean, True),
+    Setting("control", parse.boolean, True),
     Setting("module_names", parse.boolean, False),
     Setting(
         "code_provenance",
@@ -267,6 +268,16 @@ TABLE = (
     Setting("task_markers", parse.boolean, False, sampling=True),
     Setting(
         "stall_threshold", parse.seconds(0.001, 3600), 0.1, sampling=True, doubt=doubts.duration
+    ),
+    Setting(
+        "locks", parse.boolean, True, _datadog_boolean("DD_PROFILING_LOCK_ENABLED"), sampling=True
+    ),
+    Setting(
+        "exceptions",
+        parse.boolean,
+        False,
+        _datadog_boolean("DD_PROFILING_EXCEPTION_ENABLED"),
+        sampling=True,
     ),
     Setting(
         "memory",

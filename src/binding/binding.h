@@ -108,6 +108,9 @@ void job_set_future(PyObject *job, PyObject *future);
 origin *current_job_origin(uint64_t thread);
 origin *current_caller_origin(void);
 
+/* Has the interpreter report raised exceptions while any recorder samples them. Never raises. */
+void exception_hook_update(void);
+
 enum {
     CAUSE_TEXT_BYTES = 128
 };

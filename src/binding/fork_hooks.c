@@ -62,6 +62,7 @@ static int restart_if_needed(void)
     Py_XDECREF(result);
     current_thread_extend_recursion(-CALLS_FOR_RESTART);
     alloc_hooks_update();
+    exception_hook_update();
     PyErr_Restore(theirs[0], theirs[1], theirs[2]);
     signals_restore(&before);
     return status;

@@ -16,17 +16,12 @@ typedef struct {
 static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config)
 {
     static char *names[] = {
-        "rate",           "max_frames",
-        "timeline",       "task_markers",
-        "module_names",   "upload_interval",
-        "upload_timeout", "datadog",
-        "otlp",           "output_prefix",
-        "pyroscope",      "version",
-        "stitch",         "stall_threshold",
-        "max_overhead",   "output_file",
-        "memory",         "memory_interval",
-        "ending_timeout", "cpu_timers",
-        "endpoint_names", NULL,
+        "rate",           "max_frames",      "timeline",       "task_markers",
+        "module_names",   "upload_interval", "upload_timeout", "datadog",
+        "otlp",           "output_prefix",   "pyroscope",      "version",
+        "stitch",         "stall_threshold", "max_overhead",   "output_file",
+        "memory",         "memory_interval", "ending_timeout", "cpu_timers",
+        "endpoint_names", "locks",           "exceptions",     NULL,
     };
     const double year = 365 * 24 * 3600.0;
     int max_frames = 0;
@@ -37,6 +32,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     int memory = 0;
     int cpu_timers = 1;
     int endpoint_names = 1;
+    int locks = 1;
+    int exceptions = 0;
     long long memory_interval = 512 << 10;
     double stall_threshold = 0.1;
     double overhead_percent = 0;
@@ -46,13 +43,13 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
     exporter_config *export = &config->export;
     *config = (recorder_config){.export = {.version = ""}};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "|$dipppddO&O&O&O&spddO&pLdpp", names, &config->pace.rate, &max_frames,
+            args, kwargs, "|$dipppddO&O&O&O&spddO&pLdpppp", names, &config->pace.rate, &max_frames,
             &timeline, &task_markers, &module_names, &interval, &timeout, datadog_config_from_dict,
             &export->datadog, otlp_config_from_dict, &export->otlp, optional_bytes,
             &export->output_prefix, pyroscope_config_from_dict, &export->pyroscope,
             &export->version, &stitch, &stall_threshold, &overhead_percent, optional_bytes,
             &export->output_file, &memory, &memory_interval, &ending_timeout, &cpu_timers,
-            &endpoint_names)) {
+            &endpoint_names, &locks, &exceptions)) {
         return false;
     }
     if (!(config->pace.rate >= 1 && config->pace.rate <= 10000 && stall_threshold > 0 &&
@@ -75,6 +72,8 @@ static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *conf
         .is_thorough = interval == 0,
         .stall_threshold_ns = (int64_t)(stall_threshold * (double)NS_PER_S),
         .memory_interval = memory ? (uint64_t)memory_interval : 0,
+        .locks = locks,
+        .exceptions = exceptions,
     };
     config->pace.max_overhead = overhead_percent / 100;
     config->upload_interval_ns = (int64_t)(interval * (double)NS_PER_S);
@@ -108,6 +107,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
         Py_END_ALLOW_THREADS
     }
     alloc_hooks_update();
+    exception_hook_update();
     if (error != 0) {
         char cause[CAUSE_TEXT_BYTES];
         Py_DECREF(self);
@@ -150,6 +150,7 @@ static PyObject *Recorder_stop(PyObject *object, PyObject *arguments)
     window_free(last);
     Py_END_ALLOW_THREADS
     alloc_hooks_update();
+    exception_hook_update();
     PyObject *result = out_of_memory ? PyErr_NoMemory()
                        : file.bytes != NULL
                            ? PyBytes_FromStringAndSize((char *)file.bytes, (Py_ssize_t)file.size)

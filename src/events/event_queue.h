@@ -18,6 +18,7 @@ typedef struct event_queue event_queue;
 typedef enum {
     EVENT_ALLOCATION,
     EVENT_CPU,
+    EVENT_EXCEPTION,
     EVENT_KINDS,
 } event_kind;
 

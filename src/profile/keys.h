@@ -19,6 +19,9 @@
 #define LABEL_REQUEST_ID "request id"
 #define LABEL_LOOP_STALL "loop stall"
 #define LABEL_LOOP_WAIT "loop wait"
+#define LABEL_LOCK_NAME "lock name"
+#define LABEL_DEADLOCK "deadlock"
+#define LABEL_EXCEPTION_TYPE "exception type"
 #define LABEL_END_TIMESTAMP "end_timestamp_ns"
 #define LABEL_OVERFLOW "overflow"
 
@@ -31,7 +34,7 @@
         LABEL_HANDLING_EXCEPTION, LABEL_TASK_ID, LABEL_TASK_NAME, LABEL_ORIGIN_TASK_ID,            \
         LABEL_ORIGIN_TASK_NAME, LABEL_ORIGIN_PROCESS_ID, LABEL_SPAN_ID, LABEL_ROOT_SPAN,           \
         LABEL_TRACE_ID, LABEL_TRACE_TYPE, LABEL_ENDPOINT, LABEL_LOOP_STALL, LABEL_LOOP_WAIT,       \
-        LABEL_END_TIMESTAMP, LABEL_OVERFLOW
+        LABEL_LOCK_NAME, LABEL_DEADLOCK, LABEL_EXCEPTION_TYPE, LABEL_END_TIMESTAMP, LABEL_OVERFLOW
 
 /* Frames that stand for something other than Python code. */
 #define MARKER_UNREADABLE TEXT("<unreadable>")
@@ -43,4 +46,6 @@
 #define MARKER_EXECUTOR TEXT("<executor>")
 #define MARKER_EXECUTOR_QUEUE TEXT("<executor queue>")
 #define MARKER_PROCESS_POOL TEXT("<process pool>")
+#define MARKER_UNKNOWN_HOLDER TEXT("<unknown holder>")
+#define MARKER_LOCK_HANDOVER TEXT("<lock handover>")
 #define MARKER_TASK_FILE TEXT("<task>") /* the file of a marker that is named after its task */

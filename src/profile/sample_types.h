@@ -9,6 +9,8 @@
 typedef enum {
     GROUP_TIME,
     GROUP_MEMORY,
+    GROUP_LOCKS, /* but a wait is the wall time of a sample of time that has a `lock name` */
+    GROUP_EXCEPTIONS,
     SAMPLE_GROUPS,
 } sample_group;
 
@@ -35,7 +37,13 @@ enum {
     ROW(HEAP_SPACE,    GROUP_MEMORY, 2, "heap-space",        "bytes",       "live heap",           \
         true,  "inuse_space",   "space", "bytes",       "memory")                                  \
     ROW(HEAP_SAMPLES,  GROUP_MEMORY, 3, "heap-live-samples", "count",       "",                    \
-        true,  "inuse_objects", "space", "bytes",       "memory")
+        true,  "inuse_objects", "space", "bytes",       "memory")                                  \
+    ROW(LOCK_WAIT,     GROUP_LOCKS,  0, "lock-acquire-wait", "nanoseconds", "lock waits",          \
+        false, "delay",         "contentions", "count", "block")                                   \
+    ROW(LOCK_HOLD,     GROUP_LOCKS,  1, "lock-release-hold", "nanoseconds", "lock holds",          \
+        false, "lock_hold",     "contentions", "count", "mutex")                                   \
+    ROW(EXCEPTIONS, GROUP_EXCEPTIONS, 0, "exception-samples", "count",      "exceptions",          \
+        false, "exception",     "exception", "count",   "exceptions")
 /* clang-format on */
 
 typedef struct {

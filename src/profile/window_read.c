@@ -1,5 +1,6 @@
 #include "profile/window_read.h"
 
+#include "profile/keys.h"
 #include "profile/window_layout.h"
 
 const window_summary *window_summary_of(const window *win)
@@ -180,9 +181,26 @@ sample window_sample_at(const window *win, size_t row, sample_group *group)
     return sum_at(win, *group, row);
 }
 
+static bool names_a_lock(const window *win, labels_id id)
+{
+    stored_label labels[MAX_STORED_LABELS];
+    for (size_t i = window_stored_labels(win, id, labels); i > 0; i--) {
+        if (text_equal(window_string_at(win, STRINGS_OF_LABELS, labels[i - 1].key),
+                       TEXT(LABEL_LOCK_NAME))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 sample_row window_row_at(const window *win, size_t index)
 {
     sample_group group;
     sample s = window_sample_at(win, index, &group);
-    return row_of(group, s);
+    sample_row row = row_of(group, s);
+    if (group == GROUP_TIME && win->summary.periods[GROUP_LOCKS] != 0 &&
+        names_a_lock(win, s.labels)) {
+        row.values[TYPE_LOCK_WAIT] = row.values[TYPE_WALL_TIME];
+    }
+    return row;
 }

@@ -2,6 +2,7 @@
 
 #include "context/running_jobs.h"
 #include "events/cpu_events.h"
+#include "events/exception_events.h"
 #include "export/http/curl_guard.h"
 #include "interp/births.h"
 #include "memory/alloc_hooks.h"
@@ -64,6 +65,7 @@ static void in_child(void)
     running_jobs_forget();
     requests_forget();
     alloc_hooks_forget();
+    exception_events_forget();
     cpu_signal_forget();
     termination_forget();
     sigint_watch_end(true);

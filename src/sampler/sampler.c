@@ -6,6 +6,7 @@
 #include "context/ended_requests.h"
 #include "context/running_jobs.h"
 #include "events/cpu_events.h"
+#include "events/exception_events.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
 #include "memory/heap_profile.h"
@@ -13,6 +14,7 @@
 #include "os/sched.h"
 #include "os/self.h"
 #include "profile/window_merge.h"
+#include "sampler/census_taking.h"
 #include "sampler/checkpoint.h"
 #include "sampler/freeze_watch.h"
 #include "sampler/task_table.h"
@@ -29,6 +31,7 @@ enum {
 
 struct sampler {
     bool timeline;
+    bool locks;
     bool is_finalizing;
     tick_state tick;
     freeze_watch freezes;
@@ -36,10 +39,11 @@ struct sampler {
     thread_table threads;
     thread_rechecks rechecks;
     task_table tasks;
-    event_queue *events;     /* NULL unless some kind of event is sampled */
-    cpu_events *cpu_events;  /* NULL without CPU timers */
-    heap_profile *heap;      /* NULL unless memory is sampled */
-    uint64_t earlier_losses; /* of closed windows */
+    event_queue *events;          /* NULL unless some kind of event is sampled */
+    cpu_events *cpu_events;       /* NULL without CPU timers */
+    heap_profile *heap;           /* NULL unless memory is sampled */
+    exception_events *exceptions; /* NULL unless they are sampled */
+    uint64_t earlier_losses;      /* of closed windows */
     uint64_t job_overflows_at_start;
     requests_cursor requests_read;
     requests_cursor requests_ended; /* when the events were last drained */
@@ -73,7 +77,7 @@ static void read_date(sampler *s)
 
 static bool start_events(sampler *s, const sampler_config *config, const safe_reader *model)
 {
-    if (config->memory_interval == 0 && !config->cpu_timers) {
+    if (config->memory_interval == 0 && !config->cpu_timers && !config->exceptions) {
         return true;
     }
     s->events = event_queue_new(config->capture, model);
@@ -85,6 +89,8 @@ static bool start_events(sampler *s, const sampler_config *config, const safe_re
                         : NULL;
     s->heap = config->memory_interval != 0 ? heap_profile_start(config->memory_interval, s->events)
                                            : NULL;
+    s->exceptions =
+        config->exceptions ? exception_events_start(s->events, config->is_thorough) : NULL;
     return s->heap != NULL || config->memory_interval == 0;
 }
 
@@ -104,6 +110,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     }
     s->renderer.codes = s->reader.codes;
     s->timeline = config->timeline;
+    s->locks = config->locks;
     s->tick.period_ns = config->period_ns;
     s->job_overflows_at_start = job_overflows;
     s->requests_read = s->requests_ended = ended_requests_end();
@@ -113,6 +120,9 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     read_date(s);
     s->rechecks.names_checked_at_ns = start.ns;
     task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, config->is_thorough);
+    if (!config->is_on_request) {
+        task_table_list_greenlets(&s->tasks);
+    }
     s->threads.shared = (threads_shared){.reader = &s->reader,
                                          .renderer = &s->renderer,
                                          .cpu_events = s->cpu_events,
@@ -130,7 +140,8 @@ void sampler_free(sampler *s)
     task_table_free(&s->tasks);
     thread_table_free(&s->threads);
     bool has_no_handler = cpu_events_stop(s->cpu_events);
-    if (heap_profile_stop(s->heap) && has_no_handler) {
+    bool has_no_hook = exception_events_stop(s->exceptions);
+    if (heap_profile_stop(s->heap) && has_no_handler && has_no_hook) {
         event_queue_free(s->events, heap_profile_discard);
     }
     window_free(s->tick.win);
@@ -161,6 +172,8 @@ static void handle_event(void *context, const event *drained, const window *sour
     sampler *s = context;
     if (drained->kind == EVENT_ALLOCATION) {
         heap_profile_add(s->heap, s->tick.win, *drained);
+    } else if (drained->kind == EVENT_EXCEPTION) {
+        exception_events_add(s->exceptions, s->tick.win, drained);
     } else {
         thread_table_take_event(&s->threads, &s->tick, drained, source);
     }
@@ -358,6 +371,10 @@ static void summarise(sampler *s, window *win, int64_t cpu_ns)
         .process_token = (uint32_t)process,
     };
     context_runtime_id(summary.runtime_id);
+    summary.periods[GROUP_LOCKS] = s->locks ? summary.periods[GROUP_TIME] : 0;
+    if (s->exceptions != NULL) {
+        exception_events_report(s->exceptions, win, &summary);
+    }
     if (s->heap != NULL) {
         heap_profile_report(s->heap, win, &summary);
     }
@@ -413,6 +430,11 @@ window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
     thread_table_settle_cpu(&s->threads, &copy);
     summarise(s, copy.win, cpu_ns);
     return with_last_part(whole, copy.win);
+}
+
+census *sampler_take_census(const sampler *s)
+{
+    return census_new(&s->threads, &s->tasks, &s->tick);
 }
 
 sampler_counts sampler_count(const sampler *s)

@@ -13,6 +13,7 @@
 #include "capture/config.h"
 #include "os/safe_read.h"
 #include "profile/window.h"
+#include "sampler/census.h"
 
 typedef struct sampler sampler;
 
@@ -25,6 +26,13 @@ typedef struct {
     double budget;     /* a share of one core, or 0 */
     int64_t stall_threshold_ns;
     uint64_t memory_interval; /* in bytes; 0 to leave memory alone */
+    bool locks;
+    bool exceptions;
+    /* Set for a sampler that is made without the GIL, on behalf of another process. It reports no
+     * deadlock on stderr. `known` is borrowed for the call, and is NULL if no sampler is running.
+     */
+    bool is_on_request;
+    const census *known;
 } sampler_config;
 
 /* Since the start. */
@@ -36,7 +44,8 @@ typedef struct {
     int64_t handlers_ns; /* the time of the CPU timers' handlers, on the application's threads */
 } sampler_counts;
 
-/* Needs the GIL. Takes over the open reader, also on failure. NULL when out of memory. */
+/* Needs the GIL, unless `is_on_request`. Takes over the open reader, also on failure. NULL when out
+ * of memory. */
 sampler *sampler_new(const sampler_config *config, safe_reader *reader);
 void sampler_free(sampler *s); /* accepts NULL */
 void sampler_abandon(sampler *s);
@@ -51,6 +60,9 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
 
 /* A closed copy of the open window, up to the last tick. NULL without a tick, or without memory. */
 window *sampler_checkpoint(sampler *s, int64_t cpu_ns);
+
+/* The caller owns it. NULL when out of memory. */
+census *sampler_take_census(const sampler *s);
 
 sampler_counts sampler_count(const sampler *s);
 

@@ -53,7 +53,11 @@ void task_table_start(task_table *table, const tick_state *tick, stack_reader *r
     table->pace = task_pace_start(tick, is_thorough);
     table->slow.requests.cursor = begun_requests_end();
     births_open(&table->births);
-    greenlets_list(reader->snap, &table->old_greenlets);
+}
+
+void task_table_list_greenlets(task_table *table)
+{
+    greenlets_list(table->visitor.reader.reader->snap, &table->old_greenlets);
 }
 
 static void note_wait(task_table *table, const tick_state *tick, task_ref task)

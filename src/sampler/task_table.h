@@ -34,6 +34,7 @@ typedef struct {
 /* `is_thorough` as in sampler_config. */
 void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
                       renderer *renderer, bool is_thorough);
+void task_table_list_greenlets(task_table *table); /* needs the GIL */
 
 /* Call after the threads' tick, with its result. `closing` puts all time so far into the window. */
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,

@@ -1,10 +1,10 @@
 /* datadog.c: the destination that posts to a Datadog Agent: a multipart form of event.json, which
  * describes the window, profile.pprof and code-provenance.json. */
+#include "base/json.h"
 #include "base/private_heap.h"
 #include "base/unique_bits.h"
 #include "export/destinations/datadog_provenance.h"
 #include "export/destinations/destination.h"
-#include "export/encode/json.h"
 #include "os/clock.h"
 #include "os/error.h"
 

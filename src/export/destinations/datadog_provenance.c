@@ -1,10 +1,10 @@
 #include "export/destinations/datadog_provenance.h"
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/private_heap.h"
 #include "export/destinations/distributions.h"
 #include "export/encode/gzip.h"
-#include "export/encode/json.h"
 #include "os/arenas.h"
 #include "os/clock.h"
 

@@ -2,9 +2,9 @@
  * written as many small Profile messages, and is never held whole before compression. */
 #include "export/encode/pprof.h"
 
+#include "base/json.h"
 #include "base/private_heap.h"
 #include "export/encode/gzip.h"
-#include "export/encode/json.h"
 #include "export/encode/label_names.h"
 #include "profile.pb-c.h"
 #include "profile/keys.h"

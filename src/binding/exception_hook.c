@@ -1,0 +1,5 @@
+#include "binding/binding.h"
+
+void exception_hook_update(void)
+{
+}
