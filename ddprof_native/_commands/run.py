@@ -20,7 +20,10 @@ _SETTINGS = (BY_NAME["log_level"], *SAMPLING)
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     """Never returns: it replaces this process, or raises."""
-    parser.usage = "%(prog)s [-o FILE] [--rate HZ] [--memory] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
+    parser.usage = (
+        "%(prog)s [-o FILE] [--rate HZ] [--memory] [--exceptions] "
+        "(SCRIPT | -m MODULE | -c CODE) [ARGS]"
+    )
     parser.description = (
         "Runs a program as python would, keeps its profile in a pprof file, and prints a summary "
         "on stderr. Its other Python processes add .<pid> before the suffix. Uploads nothing. "
@@ -34,6 +37,12 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         parser.add_argument(
             "--memory", action="store_true", default=None, help="sample allocations and the heap"
         ),
+        parser.add_argument(
+            "--exceptions",
+            action="store_true",
+            default=None,
+            help="count raised exceptions; needs Python 3.12",
+        ),
     ]
     split = _program_start(arguments, ours)
     options = parser.parse_args(arguments[:split])
@@ -41,7 +50,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if words in ([], ["--"], ["-m"], ["-c"]):
         parser.error("give a program to run: SCRIPT, -m MODULE or -c CODE")
     try:
-        keywords = {"rate": options.rate, "memory": options.memory}
+        keywords = {
+            "rate": options.rate,
+            "memory": options.memory,
+            "exceptions": options.exceptions,
+        }
         settings = Settings(keywords, os.environ, rows=_SETTINGS, defaults=RECORDING_DEFAULTS)
     except ValueError as error:
         parser.error(str(error))
@@ -112,7 +125,8 @@ def _check_recorder(settings: Settings) -> None:
         raise CommandError(reason)
     _log.configure(settings.log_level(), settings.warnings)
     try:
-        recorders.stop(recorders.start(**settings.sampling()), False)
+        # The program's own recorder says if it cannot have exceptions, and once is enough.
+        recorders.stop(recorders.start(**settings.sampling() | {"exceptions": False}), False)
     except ProfilerError as error:
         raise CommandError(str(error)) from None
 

@@ -48,20 +48,20 @@ REPORTS = {
 }
 SAMPLING_KEYWORDS = """
     rate max_overhead cpu_timers max_frames timeline stitch task_markers stall_threshold memory
-    memory_interval endpoint_names requests
+    memory_interval endpoint_names requests locks exceptions
 """
 OTHER_KEYWORDS = """
     service env version tags agent_url output_prefix export upload_interval upload_timeout
     otlp_endpoint otlp_headers otlp_compression otlp_timeout otlp_certificate
     otlp_client_certificate otlp_client_key pyroscope_url pyroscope_headers
-    flush_on_sigterm module_names code_provenance log_level
+    flush_on_sigterm module_names code_provenance log_level control
 """
 READING = """
     -o --output --format --type --top --thread --label --function --skip-idle --only-idle
     --module-names
 """
 COMMANDS = {
-    "run": "-o --output --rate --memory",
+    "run": "-o --output --rate --memory --exceptions",
     "report": f"{READING} --no-fold",
     "diff": f"{READING} --fail-above",
     "check": "--upload",

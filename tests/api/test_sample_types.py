@@ -32,6 +32,7 @@ def test_no_other_file_spells_out_a_sample_type():
 
 def test_each_constant_names_a_row_of_the_table():
     constants = [name for name in vars(keys) if name.endswith(("_TIME", "_SAMPLES", "_SPACE"))]
+    constants += ["LOCK_WAIT", "LOCK_HOLD"]
     assert constants
     assert {getattr(keys, name) for name in constants} <= set(NAMES)
 

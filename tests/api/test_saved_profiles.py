@@ -1,8 +1,12 @@
 """A profile that any release wrote still opens, whole. The files in saved/ are never rewritten."""
 
-from support import ROOT
+import pytest
+from support import ROOT, burn_until_sampled
 
-from ddprof_native import Frame, Profile
+from ddprof_native import Frame, Profile, Sample, record
+from ddprof_native._data.model import Header
+
+OLDER = [ROOT / f"tests/saved/format-{number}.pprof" for number in (1, 2)]
 
 
 def test_format_1():
@@ -71,3 +75,43 @@ def test_format_2():
         "trace endpoint": "GET /invoices/{id}",
         "end_timestamp_ns": 1798950398496613225,
     }
+
+
+@pytest.fixture(scope="module")
+def newer(tmp_path_factory):
+    """A folder with one of today's recordings, and a profile with a value in each newer column."""
+    folder = tmp_path_factory.mktemp("newer")
+    with record() as recording:
+        burn_until_sampled()
+    recording.profile.save(folder / "recorded.pprof")
+    samples = [
+        Sample((Frame("wait"),), {"wall-time": 7, "lock-acquire-wait": 7}, {"lock name": "lock"}),
+        Sample((Frame("hold"),), {"lock-release-hold": 5}, {"lock name": "lock"}),
+        Sample((Frame("fail"),), {"exception-samples": 3}, {"exception type": "KeyError"}),
+    ]
+    Profile(Header(units={}), samples).save(folder / "written.pprof")
+    return folder
+
+
+@pytest.mark.parametrize("older", OLDER, ids=lambda path: path.stem)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_it_merges_with_profiles_that_have_more_columns(older, order, newer, tmp_path):
+    Profile.load(*order([older, newer])).save(tmp_path / "merged.pprof")
+    merged = Profile.load(tmp_path / "merged.pprof")
+
+    for name in ("cpu-time", "wall-time"):
+        assert merged.total(name) == Profile.load(older).total(name) + Profile.load(newer).total(
+            name
+        )
+    names = ("lock-acquire-wait", "lock-release-hold", "exception-samples")
+    assert [merged.total(name) for name in names] == [7, 5, 3]
+    assert merged.filter(function="wait").total("lock-acquire-wait") == 7
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_it_is_compared_with_a_newer_one_by_the_columns_that_both_have(order, newer, command):
+    paths = list(order([OLDER[1], newer]))
+    assert command("diff", *paths).out.startswith("Total CPU time: ")
+    # Its waits were not measured, so it must not seem to have had none.
+    refused = command("diff", *paths, "--type", "lock-acquire-wait", status=2)
+    assert f"{OLDER[1]}: " in refused.err and "no sample type 'lock-acquire-wait'" in refused.err

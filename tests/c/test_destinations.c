@@ -40,10 +40,23 @@ static window *random_window(uint64_t random, int rows, int64_t totals[SAMPLE_TY
             totals[TYPE_ALLOC_SPACE + kind] += m.values[kind] = (int64_t)(random_next(&random) % 2)
                                                                 << 33;
         }
+        if (row % 5 == 4) {
+            label lock = {.key = TEXT("lock name"), .string = TEXT("Pool._lock")};
+            s.labels = window_labels(win, s.labels, &lock, 1);
+            totals[TYPE_LOCK_WAIT] += s.values[VALUE_WALL_TIME];
+            sample held = {.stack = s.stack, .labels = s.labels};
+            totals[TYPE_LOCK_HOLD] += held.values[VALUE_LOCK_HOLD] = row;
+            window_add(win, GROUP_LOCKS, &held);
+        }
+        if (row % 50 == 49) {
+            sample raised = {.stack = m.stack, .labels = m.labels};
+            totals[TYPE_EXCEPTIONS] += raised.values[VALUE_EXCEPTIONS] = 3;
+            window_add(win, GROUP_EXCEPTIONS, &raised);
+        }
         window_add(win, GROUP_TIME, &s);
         window_add(win, GROUP_MEMORY, &m);
     }
-    window_close(win, &(window_summary){.start_unix_ns = 1, .periods = {1, 64}});
+    window_close(win, &(window_summary){.start_unix_ns = 1, .periods = {1, 64, 1, 1}});
     return win;
 }
 
@@ -71,6 +84,15 @@ static text take_field(text *rest, uint64_t number)
     return field;
 }
 
+static int otlp_type_named(text name)
+{
+    int type = 0;
+    while (!text_equal(name, text_of(SAMPLE_TYPES[type].otlp.name))) {
+        CHECK(++type < SAMPLE_TYPE_COUNT);
+    }
+    return type;
+}
+
 static void check_otlp(text request, const int64_t totals[SAMPLE_TYPE_COUNT])
 {
     text resource = take_field(&request, 1);
@@ -81,7 +103,8 @@ static void check_otlp(text request, const int64_t totals[SAMPLE_TYPE_COUNT])
     Otlp__Dictionary *dictionary =
         otlp__dictionary__unpack(NULL, tables.size, (uint8_t *)tables.bytes);
     CHECK(dictionary != NULL);
-    for (int column = 0; column < SAMPLE_TYPE_COUNT; column++) {
+    bool was_sent[SAMPLE_TYPE_COUNT] = {0};
+    while (scope.size > 0) {
         text packed = take_field(&scope, 2);
         Otlp__Profile *profile = otlp__profile__unpack(NULL, packed.size, (uint8_t *)packed.bytes);
         CHECK(profile != NULL);
@@ -92,8 +115,15 @@ static void check_otlp(text request, const int64_t totals[SAMPLE_TYPE_COUNT])
                   (size_t)s->link_index < dictionary->n_link_table);
             total += s->values[0];
         }
-        CHECK_EQ(total, totals[column]);
+        ProtobufCBinaryData name = dictionary->string_table[profile->sample_type->type_strindex];
+        int type = otlp_type_named((text){(const char *)name.data, name.len});
+        CHECK_EQ(total, totals[type]);
+        CHECK(!was_sent[type]);
+        was_sent[type] = true;
         otlp__profile__free_unpacked(profile, NULL);
+    }
+    for (int type = 0; type < SAMPLE_TYPE_COUNT; type++) {
+        CHECK_EQ(was_sent[type], type < TYPE_LOCK_WAIT || totals[type] != 0);
     }
     CHECK_EQ(request.size + resource.size + scope.size, 0);
     otlp__dictionary__free_unpacked(dictionary, NULL);
@@ -129,11 +159,13 @@ static void subtract_push(const agent *server, int status, int64_t totals[SAMPLE
         pyroscope__push_request__unpack(NULL, request.size - (size_t)(body - request.bytes), body);
     CHECK(push != NULL);
     for (size_t i = 0; i < push->n_series && status == 200; i++) {
-        char kind = push->series[i]->labels[0]->value[0];
+        int type = 0;
+        while (strcmp(push->series[i]->labels[0]->value, SAMPLE_TYPES[type].pyroscope_profile) !=
+               0) {
+            CHECK(++type < SAMPLE_TYPE_COUNT);
+        }
         ProtobufCBinaryData raw = push->series[i]->samples[0]->raw_profile;
-        totals[kind == 'p'   ? TYPE_CPU_TIME
-               : kind == 'w' ? TYPE_WALL_TIME
-                             : TYPE_ALLOC_SPACE] -= take_cpu_total(decode(raw.data, raw.len));
+        totals[type] -= take_cpu_total(decode(raw.data, raw.len));
     }
     pyroscope__push_request__free_unpacked(push, NULL);
     buffer_free(&request);
@@ -155,13 +187,14 @@ static void test_pyroscope_gets_every_total_once_in_several_requests(void)
                   version) > 0);
     close(query);
     int requests = 0;
-    while (totals[TYPE_ALLOC_SPACE] > 0) {
+    while (totals[TYPE_EXCEPTIONS] > 0) {
         requests++;
         subtract_push(&server, requests % 5 != 0 ? 503 : 200, totals);
     }
     CHECK(requests > 5); /* each part needs all its attempts */
     CHECK(totals[TYPE_CPU_TIME] == 0 && totals[TYPE_WALL_TIME] == 0 &&
-          totals[TYPE_ALLOC_SPACE] == 0);
+          totals[TYPE_ALLOC_SPACE] == 0 && totals[TYPE_LOCK_WAIT] == 0 &&
+          totals[TYPE_LOCK_HOLD] == 0 && totals[TYPE_EXCEPTIONS] == 0);
     wait_for_outcomes(exp, 1);
     stop_expecting(exp, 1, 0, 0);
     close(server.listener);

@@ -19,7 +19,7 @@ import pytest
 from oracles.pprof import Pprof
 from oracles.pyroscope import PUSH_PATH, read_request
 from receivers import Receiver
-from support import HELPERS, ROOT, TIMEOUT, clean_env, run_python, wait_until
+from support import HELPERS, ROOT, TIMEOUT, WITH_HELPERS, clean_env, run_python, wait_until
 from tracers import QUIET_DDTRACE, TRACERS
 
 PEERS = Path(sys.prefix, "peers")
@@ -106,7 +106,7 @@ def datadog(tmp_path_factory):
     """Ours and ddtrace's, as Datadog's test agent got them."""
     folder = tmp_path_factory.mktemp("peers")
     env = IDENTITY | QUIET_DDTRACE
-    env |= {"PYTHONPATH": f"{TRACERS}:{HELPERS}", "TMPDIR": folder}
+    env |= {"PYTHONPATH": f"{TRACERS}:{WITH_HELPERS['PYTHONPATH']}", "TMPDIR": folder}
     env |= {"_DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED": "false"}  # so that it sees every label
     env |= {"DD_PROFILING_API_TIMEOUT_MS": TIMEOUT * 1000}
     with datadogs_test_agent(folder) as port:
@@ -124,7 +124,8 @@ def pyroscope():
     captured = []
     for profiler, path in (("ours-pyroscope", ""), ("pyroscope", f"{PEERS}:")):
         with Receiver() as receiver:
-            env = {"RECEIVER": receiver.url, "PYTHONPATH": f"{path}{HELPERS}", "no_proxy": "*"}
+            env = {"RECEIVER": receiver.url, "no_proxy": "*"}
+            env["PYTHONPATH"] = path + WITH_HELPERS["PYTHONPATH"]
             run_python(PROGRAM, profiler, env=env)
         captured.append(receiver.requests)
     return captured
@@ -169,8 +170,8 @@ def test_tags_differ_only_in_the_profiler_and_the_process(datadog):
 def test_sample_types_are_a_subset_of_ddtraces(datadog):
     ours, theirs = datadog
     assert ours.types < theirs.types and ours.period == theirs.period
-    lacking = {name.partition("-")[0] for name, _ in theirs.types - ours.types}
-    assert lacking == {"exception", "gpu", "lock"}
+    lacking = {name for name, _ in theirs.types - ours.types if not name.startswith("gpu-")}
+    assert lacking == {"exception-samples", "lock-acquire", "lock-release"}
 
 
 def test_labels_have_the_same_keys_and_kinds(datadog):

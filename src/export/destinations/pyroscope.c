@@ -1,5 +1,5 @@
-/* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof each for CPU, wall time
- * and memory. A long window is sent as several slices of time, and a profile beyond the server's
+/* pyroscope.c: the destination that uses Pyroscope's push API, with a pprof for each of its kinds
+ * of profile. A long window is sent as several slices of time, and a profile beyond the server's
  * default limits as several parts. The server adds them up again. */
 #include "base/unique_bits.h"
 #include "export/destinations/destination.h"
@@ -138,10 +138,14 @@ static int fill_part(pyroscope_destination *server, const window *win)
 static int encode_part(pyroscope_destination *server)
 {
     push_encoder *enc = &server->encoding;
+    if (window_row_count(enc->part.win) == 0 &&
+        sample_group_is_occasional(SAMPLE_TYPES[enc->types.ids[0]].group)) {
+        return 0;
+    }
     pprof_options options = {.module_names = server->base.module_names,
                              .max_depth = MAX_DEPTH,
                              .types = enc->types,
-                             .portable_names = true};
+                             .for_pyroscope = true};
     buffer profile = {0};
     int error = pprof_encode_step(&enc->encoder, enc->part.win, &options, &profile);
     if (error == 0) {

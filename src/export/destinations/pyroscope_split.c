@@ -21,7 +21,8 @@ bool pyroscope_part_open(pyroscope_part *self, pyroscope_part_plan plan)
         sample_group group = SAMPLE_TYPES[plan.types.ids[0]].group;
         window_summary part = {.start_unix_ns = whole->start_unix_ns + plan.delay_ns,
                                .duration_ns = plan.duration_ns};
-        part.periods[group] = whole->periods[group];
+        /* Pyroscope's period for a lock is in contentions, which a time must not pass for. */
+        part.periods[group] = group == GROUP_LOCKS ? 1 : whole->periods[group];
         window_close(self->win, &part);
     }
     return self->win != NULL;
@@ -53,7 +54,9 @@ static labels_id copy_labels(pyroscope_part *self, labels_id id)
         return known;
     }
     translated_labels *labels = &self->labels;
-    translate_labels(self->plan.source, id, LABEL_FORMAT_PYROSCOPE, labels);
+    bool is_of_locks = SAMPLE_TYPES[self->plan.types.ids[0]].group == GROUP_LOCKS;
+    translate_labels(self->plan.source, id,
+                     is_of_locks ? LABEL_FORMAT_PYROSCOPE_LOCKS : LABEL_FORMAT_PYROSCOPE, labels);
     size_t room = self->plan.max_labels - (self->plan.has_trace_ids ? 2 : 1); /* for the ids */
     size_t count = labels->count < room ? labels->count : room;
     char span_id[17];

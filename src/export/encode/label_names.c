@@ -29,7 +29,10 @@ static const label_name LABEL_NAMES[] = {
     {LABEL_REQUEST_ID, {"python.request.id", NULL}},
     {LABEL_ROOT_SPAN, {"trace.local_root_span_id", NULL}},
     {LABEL_TRACE_TYPE, {"trace.type", NULL}},
-    {LABEL_ENDPOINT, {"trace.endpoint", "span_name"}},
+    {LABEL_ENDPOINT, {"trace.endpoint", "span_name", "span_name"}},
+    {LABEL_LOCK_NAME, {"python.lock.name", NULL, "lock_name"}},
+    {LABEL_DEADLOCK, {"python.deadlock", NULL}},
+    {LABEL_EXCEPTION_TYPE, {"exception.type", "exception_type"}},
 };
 #define LABEL_NAME_COUNT (sizeof LABEL_NAMES / sizeof *LABEL_NAMES)
 
@@ -47,12 +50,21 @@ static const label_name *built_in(text key)
     return NULL;
 }
 
+static bool is_pyroscopes(label_format format)
+{
+    return format != LABEL_FORMAT_OTLP;
+}
+
 static bool is_taken(const char *key, label_format to)
 {
     bool taken = false;
     for (size_t i = 0; i < LABEL_NAME_COUNT; i++) {
-        const char *theirs = LABEL_NAMES[i].theirs[to];
-        taken = taken || (theirs != NULL && strcmp(key, theirs) == 0);
+        /* A user's label has one name in all of Pyroscope's profiles. */
+        for (label_format format = 0; format < LABEL_FORMATS; format++) {
+            const char *theirs = LABEL_NAMES[i].theirs[format];
+            taken = taken || (is_pyroscopes(format) == is_pyroscopes(to) && theirs != NULL &&
+                              strcmp(key, theirs) == 0);
+        }
     }
     for (size_t i = 0; i < sizeof RESERVED / sizeof *RESERVED; i++) {
         taken = taken || strcmp(key, RESERVED[i]) == 0;
@@ -72,7 +84,7 @@ static text user_key(text key, label_format to, char space[TRANSLATED_KEY_BYTES]
     snprintf(space, TRANSLATED_KEY_BYTES, "%s%.*s", prefix.bytes, (int)key.size, key.bytes);
     char *bare = space + prefix.size;
     bool is_refused = false;
-    if (to == LABEL_FORMAT_PYROSCOPE) {
+    if (is_pyroscopes(to)) {
         for (char *next = bare; *next != '\0'; next++) {
             if (!is_digit(*next) && !((*next | ' ') >= 'a' && (*next | ' ') <= 'z')) {
                 *next = '_';
@@ -110,7 +122,7 @@ static void translate(label each, label_format to, translated_labels *out)
         }
         each.key = text_of(name->theirs[to]);
         add_unless_repeated(out, each);
-    } else if (name == NULL && (each.string.size > 0 || to != LABEL_FORMAT_PYROSCOPE)) {
+    } else if (name == NULL && (each.string.size > 0 || !is_pyroscopes(to))) {
         each.key = user_key(each.key, to, out->keys[out->count]);
         add_unless_repeated(out, each);
     }
@@ -122,7 +134,17 @@ void translate_labels(const window *win, labels_id id, label_format to, translat
     size_t count = window_labels_at(win, id, stored);
     out->count = 0;
     out->span_id = out->root_id = out->trace_id[0] = out->trace_id[1] = 0;
+    /* A receiver may have room for only the first few, so the user's own wait until last. */
+    size_t waiting = 0;
     for (size_t i = 0; i < count; i++) {
+        label each = window_label_info(win, stored[i]);
+        if (built_in(each.key) != NULL) {
+            translate(each, to, out);
+        } else {
+            stored[waiting++] = stored[i];
+        }
+    }
+    for (size_t i = 0; i < waiting; i++) {
         translate(window_label_info(win, stored[i]), to, out);
     }
 }

@@ -16,12 +16,13 @@ enum {
 
 typedef enum {
     LABEL_FORMAT_OTLP,
-    LABEL_FORMAT_PYROSCOPE, /* omits numeric and high-cardinality labels */
+    LABEL_FORMAT_PYROSCOPE,       /* omits numeric and high-cardinality labels */
+    LABEL_FORMAT_PYROSCOPE_LOCKS, /* the same, with a lock's name in place of the thread's state */
     LABEL_FORMATS,
 } label_format;
 
 typedef struct {
-    label labels[MAX_STORED_LABELS]; /* keys are distinct; excludes the span and trace ids */
+    label labels[MAX_STORED_LABELS]; /* ours first, but no span or trace id; keys are distinct */
     size_t count;
     uint64_t span_id;     /* 0 outside a span */
     uint64_t root_id;     /* of the local root span; 0 if that is not known */

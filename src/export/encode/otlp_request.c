@@ -54,6 +54,7 @@ typedef struct {
 struct otlp_request {
     otlp_request_plan plan;
     sample_type_list types; /* one for each column */
+    bool has_column[SAMPLE_TYPE_COUNT];
     otlp_dictionary dictionary;
     bool is_out_of_memory;
     bool is_packed;
@@ -138,8 +139,8 @@ static void begin_profile(otlp_request *req, size_t column)
 {
     const sample_type *names = &SAMPLE_TYPES[req->types.ids[column]];
     const window_summary *summary = window_summary_of(req->plan.win);
-    Otlp__ValueType type = value_type(req, names->portable_name, names->unit);
-    Otlp__ValueType period_type = value_type(req, names->period_name, names->period_unit);
+    Otlp__ValueType type = value_type(req, names->otlp.name, names->unit);
+    Otlp__ValueType period_type = value_type(req, names->otlp.period_name, names->otlp.period_unit);
     uint64_t id[2] = {unique_bits(), unique_bits() | 1};
     Otlp__Profile piece = OTLP__PROFILE__INIT;
     piece.sample_type = &type;
@@ -150,6 +151,16 @@ static void begin_profile(otlp_request *req, size_t column)
                                                               : summary->periods[names->group];
     piece.profile_id = (ProtobufCBinaryData){sizeof id, (uint8_t *)id};
     req->is_out_of_memory |= !protobuf_append(profile_of(req, column), &piece.base);
+}
+
+/* An occasional type gets its column at its first value, so that its profile is never empty. */
+static void add_column(otlp_request *req, int type)
+{
+    if (!req->has_column[type]) {
+        req->has_column[type] = true;
+        req->types.ids[req->types.count] = type;
+        begin_profile(req, (size_t)req->types.count++);
+    }
 }
 
 static void pack_sum(otlp_request *req, uint32_t id)
@@ -164,8 +175,14 @@ static void pack_sum(otlp_request *req, uint32_t id)
                             .attribute_indices = context + 1,
                             .n_values = 1};
     Otlp__Profile piece = {MESSAGE(otlp__profile), ONE(samples, &message)};
+    int64_t *values = BUFFER_ITEMS(req->sums.values, sum)[id].values;
+    for (int type = 0; type < SAMPLE_TYPE_COUNT; type++) {
+        if (values[type] != 0 && sample_group_is_occasional(SAMPLE_TYPES[type].group)) {
+            add_column(req, type);
+        }
+    }
     for (size_t column = 0; column < (size_t)req->types.count; column++) {
-        message.values = &BUFFER_ITEMS(req->sums.values, sum)[id].values[req->types.ids[column]];
+        message.values = &values[req->types.ids[column]];
         if (*message.values != 0) {
             req->is_out_of_memory |= !protobuf_append(profile_of(req, column), &piece.base);
         }
@@ -283,10 +300,12 @@ otlp_request *otlp_request_new(const otlp_request_plan *plan)
     otlp_request *req = private_calloc(1, sizeof *req);
     if (req != NULL) {
         req->plan = *plan;
-        req->types = window_types(plan->win);
         otlp_dictionary_open(&req->dictionary, plan->win, plan->options.module_names);
-        for (size_t column = 0; column < (size_t)req->types.count; column++) {
-            begin_profile(req, column);
+        sample_type_list all = window_types(plan->win);
+        for (int i = 0; i < all.count; i++) {
+            if (!sample_group_is_occasional(SAMPLE_TYPES[all.ids[i]].group)) {
+                add_column(req, all.ids[i]);
+            }
         }
     }
     return req;

@@ -102,17 +102,18 @@ static void write_header(pprof_encoder *enc)
     enc->timestamp_key = write_string(enc, TEXT(LABEL_END_TIMESTAMP));
 
     const sample_type_list *columns = &enc->options.types;
-    bool portable = enc->options.portable_names;
+    bool for_pyroscope = enc->options.for_pyroscope;
     Pprof__ValueType types[SAMPLE_TYPE_COUNT] = {0};
     Pprof__ValueType *type_list[SAMPLE_TYPE_COUNT];
     for (int i = 0; i < columns->count; i++) {
         const sample_type *type = &SAMPLE_TYPES[columns->ids[i]];
-        types[i] = write_type(enc, portable ? type->portable_name : type->name, type->unit);
+        types[i] = write_type(enc, for_pyroscope ? type->pyroscope.name : type->name, type->unit);
         type_list[i] = &types[i];
     }
     const sample_type *first = &SAMPLE_TYPES[columns->ids[0]];
     Pprof__ValueType period_type =
-        write_type(enc, portable ? first->period_name : first->name, first->period_unit);
+        for_pyroscope ? write_type(enc, first->pyroscope.period_name, first->pyroscope.period_unit)
+                      : write_type(enc, first->name, first->unit);
 
     /* Without a mapping that claims to have symbols, pprof searches for a binary. */
     Pprof__Mapping mapping = {MESSAGE(pprof__mapping), .id = MAPPING_ID};
@@ -137,7 +138,8 @@ static void write_header(pprof_encoder *enc)
     write_comment(enc, "lost_identities", lost.identities);
     write_comment(enc, "lost_timestamps", lost.timestamps);
     write_comment(enc, "dropped_windows", enc->options.dropped_windows);
-    write_comment(enc, "memory_interval", portable ? 0 : (uint64_t)summary->periods[GROUP_MEMORY]);
+    write_comment(enc, "memory_interval",
+                  for_pyroscope ? 0 : (uint64_t)summary->periods[GROUP_MEMORY]);
     write_comment(enc, "heap_id", summary->heap_id);
     write_comment(enc, "lost_blocks", summary->lost_blocks);
 }
@@ -318,7 +320,7 @@ static bool write_item(pprof_encoder *enc, size_t index)
         }
         write_sample(enc, window_row_at(win, index));
     } else if (enc->part == PART_ENDPOINTS) {
-        if (enc->options.portable_names || index == latencies_count(window_requests(win))) {
+        if (enc->options.for_pyroscope || index == latencies_count(window_requests(win))) {
             return false;
         }
         write_endpoint(enc, (uint32_t)index);

@@ -16,7 +16,7 @@ typedef struct {
     uint64_t dropped_windows; /* before this one, for the profile's comments */
 
     sample_type_list types; /* the columns to write; if empty, those of the window */
-    bool portable_names;    /* name the types as OTLP and Pyroscope do */
+    bool for_pyroscope;     /* name the types as it does, and leave out what it cannot use */
 } pprof_options;
 
 /* On success the caller owns *out. False when out of memory or too large, with *out untouched. */
