@@ -2,7 +2,7 @@
 
 from . import _native
 
-WARNING, ERROR = 2, 3  # as the extension numbers them
+INFO, WARNING, ERROR = 1, 2, 3  # as the extension numbers them
 
 _logged: set[str] = set()
 

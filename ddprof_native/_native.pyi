@@ -54,6 +54,13 @@ def check_interpreter() -> None: ...
 def find_timer_obstacle() -> str:
     """Why a recorder would have no CPU timers now, or nothing."""
 
+def start_listening(**sampling: Any) -> None:
+    """Opens the control socket, or changes its settings. Takes the sampling keywords of Recorder.
+
+    Raises RuntimeError, naming the cause.
+    """
+
+def stop_listening() -> None: ...
 def fork_hooks(restart: Callable[[], None], /) -> dict[str, Callable[[], None]]:
     """The keywords for os.register_at_fork(). A child calls `restart` once its fork is over."""
 

@@ -19,6 +19,10 @@ _COMMANDS = {
     "run": (".run", "profile a program into a file"),
     "report": (".report", "turn profiles into a report"),
     "diff": (".diff", "compare two profiles"),
+    "dump": (".live.dump", "show every thread and task of a running process"),
+    "top": (".live.top", "watch where a running process spends its time"),
+    "record": (".live.record", "profile a running process into a file"),
+    "attach": (".live.attach", "put a running process on standby (Python 3.14+)"),
     "check": (".check.command", "show the settings in effect, and what works here"),
 }
 

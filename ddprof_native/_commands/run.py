@@ -15,7 +15,7 @@ from .._runtime.env_switch import UNDER_RUN
 from . import CommandError
 from .suffixes import format_of
 
-_SETTINGS = (BY_NAME["log_level"], *SAMPLING)
+_SETTINGS = (BY_NAME["log_level"], BY_NAME["control"], *SAMPLING)
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
@@ -148,5 +148,6 @@ def _make_plan(output: str, settings: Settings) -> Plan:
         stream=stream,
         since_ns=since_ns,
         sampling=settings.sampling(),
+        control=settings.values["control"],
         log_level=settings.log_level(),
     )

@@ -44,6 +44,7 @@ class _ProcessRecorder:
         try:
             self._recorder = recorders.start(
                 **self._plan.sampling,
+                control=self._plan.control,
                 output_file=os.fsencode(self._plan.choose_file()),
                 upload_timeout=_WRITE_TIMEOUT,
                 ending_timeout=_WRITE_TIMEOUT,

@@ -20,6 +20,7 @@ class Plan:
         stream: str | None,
         since_ns: int,
         sampling: "dict[str, Any]",
+        control: bool,
         log_level: int,
     ) -> None:
         self.first_pid = first_pid
@@ -28,6 +29,7 @@ class Plan:
         self.stream = stream  # a pipe or device that gets the result; `path` is then temporary
         self.since_ns = since_ns  # the run's start by the file system's clock
         self.sampling = sampling
+        self.control = control
         self.log_level = log_level
 
     def encode(self) -> str:

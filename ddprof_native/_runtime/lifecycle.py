@@ -36,6 +36,7 @@ class ProfilerState:
             made,
             **settings.sampling(),
             **export_config.recorder_keywords(settings, self.addresses),
+            control=settings.values["control"],
             module_names=settings.values["module_names"],
             upload_interval=settings.values["upload_interval"],
             upload_timeout=settings.values["upload_timeout"],

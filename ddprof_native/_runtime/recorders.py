@@ -3,10 +3,10 @@
 import _thread
 from _functools import partial  # type: ignore[import-not-found]
 
-from .. import _native
+from .. import _log, _native
 from .._errors import ProfilerError
 from .._integrations import hooks
-from . import process
+from . import listener, process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _has_requests: bool | None = False  # likewise
 
 
 def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _native.Recorder:
-    """Takes `requests` and the keywords of Recorder. Raises ProfilerError, naming the cause.
+    """Takes `requests`, `control` and the keywords of Recorder. Raises ProfilerError, with a cause.
 
     KeyboardInterrupt can be raised as any call returns, which loses the result. A caller that must
     survive this passes an empty list as `made`, and after any exception stops the recorder in it.
@@ -29,6 +29,7 @@ def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _
     _native.catch_up_with_fork()
     made = [] if made is None else made
     starting, requests = object(), settings.pop("requests", True)
+    control = settings.pop("control", None)  # None for record(), which has no say in it
     try:
         _native.check_interpreter()
         _hook_users[starting] = requests
@@ -38,6 +39,8 @@ def start(made: list[_native.Recorder] | None = None, /, **settings: "Any") -> _
         _hook_users[made[0]] = requests
         if "pyroscope" in settings:
             hooks.pyroscope_recorders.add(made[0])
+        if control is not None and (problem := listener.add(made[0], settings, control)):
+            _log.once(_log.INFO, f"dump, top and record cannot reach this process: {problem}")
         return made[0]
     except (OSError, RuntimeError) as error:
         raise ProfilerError(f"cannot start profiling: {error}") from error
@@ -53,8 +56,21 @@ def stop(recorder: _native.Recorder, flush: bool) -> bytes | None:
         hooks.pyroscope_recorders.discard(recorder)
         return recorder.stop(flush)
     finally:
+        listener.remove(recorder)
         _hook_users.pop(recorder, None)
         _update_hooks()
+
+
+def keep_hooks(user: object, requests: bool) -> None:
+    """Has the hooks stay, with or without a recorder, until release_hooks() or a fork."""
+    _hook_users[user] = requests
+    _update_hooks()
+
+
+def release_hooks(user: object) -> None:
+    """Undoes keep_hooks(). Safe to repeat."""
+    _hook_users.pop(user, None)
+    _update_hooks()
 
 
 def _update_hooks() -> None:
@@ -86,6 +102,7 @@ def _forget_parents_recorders() -> None:
     global _lock, _is_updating
     _lock, _is_updating = _thread.RLock(), False
     _hook_users.clear()
+    listener.forget()
     hooks.pyroscope_recorders.clear()
     hooks.forget_forker()
 

@@ -17,6 +17,24 @@ enum {
     REQUEST_ACCEPTED, /* the thread is ending, so the request can no longer be changed */
 };
 
+static _Atomic(pausable_thread *) follower_of_all;
+
+void pausable_thread_follow_all(pausable_thread *t)
+{
+    follower_of_all = t;
+}
+
+static void wake_followers(const pausable_thread *t)
+{
+    pausable_thread *other = follower_of_all;
+    if (t->follower != NULL) {
+        pausable_thread_wake(t->follower);
+    }
+    if (other != NULL && other != t) {
+        pausable_thread_wake(other);
+    }
+}
+
 /* The request is read after a step, so that work advances however often the application forks. */
 static void run(void *argument)
 {
@@ -31,8 +49,8 @@ static void run(void *argument)
         uint32_t seen = wakeup_count(&t->wake);
         int64_t now_ns = clock_monotonic_ns();
         if (seen != seen_at_check || now_ns >= check_at_ns) {
-            if (capabilities_follow_main_thread(&privileges) && t->follower != NULL) {
-                pausable_thread_wake(t->follower);
+            if (capabilities_follow_main_thread(&privileges)) {
+                wake_followers(t);
             }
             seen_at_check = seen;
             check_at_ns = now_ns + CAPABILITY_CHECK_NS;
@@ -47,7 +65,9 @@ static void run(void *argument)
         }
         if (due_ns > clock_monotonic_ns()) {
             profiler_thread_note_idle(&t->thread, true);
-            wakeup_wait(&t->wake, seen, due_ns);
+            if (t->work->sleep_until == NULL || !t->work->sleep_until(t->owner, due_ns)) {
+                wakeup_wait(&t->wake, seen, due_ns);
+            }
             profiler_thread_note_idle(&t->thread, false);
         }
     }

@@ -6,7 +6,8 @@
  *
  * Ownership: the caller owns the structure, and sets its first three fields. The rest is zeros.
  * Threads:   the caller serialises _resume(), _pause() and _stop(). After _stop(), one thread calls
- *            _join(). Any thread may call _wake(), which is async-signal-safe.
+ *            _join(). Any thread may call _wake(), which is as
+ *            async-signal-safe as `interrupt`.
  * Fork:      pause before, and resume in the parent. The child leaves it alone.
  * Limits:    _pause() and _resume() each wait up to a second for the thread, and only once for a
  *            step that is stuck. The thread is then left running.
@@ -22,6 +23,11 @@ typedef struct {
     void (*begin)(void *owner);   /* at each start of a thread; may be NULL */
     int64_t (*step)(void *owner); /* returns the monotonic time at which the next step is due */
     void (*end)(void *owner, bool is_stop); /* at each pause, and at the stop */
+
+    /* Both or neither, for work that waits for more than _wake(). The first sleeps until that time
+     * at most, or returns false to leave that to us. The second ends the sleep, from any thread. */
+    bool (*sleep_until)(void *owner, int64_t due_ns);
+    void (*interrupt)(void *owner);
 } pausable_work;
 
 typedef struct pausable_thread {
@@ -53,4 +59,10 @@ bool pausable_thread_join(pausable_thread *t, int64_t deadline_ns);
 static inline void pausable_thread_wake(pausable_thread *t)
 {
     wakeup_notify(&t->wake);
+    if (t->work->interrupt != NULL) {
+        t->work->interrupt(t->owner);
+    }
 }
+
+/* Makes `t` a follower of every other thread. There is one such, and it is never freed. */
+void pausable_thread_follow_all(pausable_thread *t);

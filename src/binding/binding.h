@@ -6,6 +6,7 @@
 
 #include "context/request_context.h"
 #include "os/safe_read.h"
+#include "recorder/recorder.h"
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
@@ -34,6 +35,8 @@ PyObject *hook_builtins(PyObject *module, PyObject *owner);
 PyObject *run_exit_step(PyObject *module, PyObject *step);
 PyObject *set_summary_command(PyObject *module, PyObject *args);
 PyObject *print_summary(PyObject *module, PyObject *nothing);
+PyObject *start_listening(PyObject *module, PyObject *args, PyObject *kwargs);
+PyObject *stop_listening(PyObject *module, PyObject *nothing);
 PyObject *labels(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *set_trace_context(PyObject *module, PyObject *const *args, Py_ssize_t count,
                             PyObject *names);
@@ -50,6 +53,9 @@ PyObject *column_pairs(PyObject *module, PyObject *args);
 PyObject *pprof_decode(PyObject *module, PyObject *args);
 PyObject *pprof_encode_samples(PyObject *module, PyObject *args);
 PyObject *pprof_field_number(PyObject *module, PyObject *args);
+
+/* From the arguments of Recorder, whose strings it borrows. False with an exception set. */
+bool parse_recorder_config(PyObject *args, PyObject *kwargs, recorder_config *config);
 
 /* A call of a built-in function that builtin_hooks.c has hooked. */
 typedef struct {

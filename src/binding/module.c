@@ -158,6 +158,8 @@ static PyMethodDef functions[] = {
     {"run_exit_step", run_exit_step, METH_O, NULL},
     {"set_summary_command", set_summary_command, METH_VARARGS, NULL},
     {"print_summary", print_summary, METH_NOARGS, NULL},
+    {"start_listening", AS_METHOD(start_listening), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"stop_listening", stop_listening, METH_NOARGS, NULL},
     {"column_sums", column_sums, METH_VARARGS, NULL},
     {"column_where", column_where, METH_VARARGS, NULL},
     {"column_pairs", column_pairs, METH_VARARGS, NULL},

@@ -13,7 +13,7 @@ typedef struct {
     pprof_options options;
 } Recorder;
 
-static bool parse_config(PyObject *args, PyObject *kwargs, recorder_config *config)
+bool parse_recorder_config(PyObject *args, PyObject *kwargs, recorder_config *config)
 {
     static char *names[] = {
         "rate",           "max_frames",      "timeline",       "task_markers",
@@ -87,7 +87,7 @@ static PyObject *Recorder_new(PyTypeObject *type, PyObject *args, PyObject *kwar
 {
     recorder_config config;
     safe_reader reader;
-    if (!parse_config(args, kwargs, &config)) {
+    if (!parse_recorder_config(args, kwargs, &config)) {
         return NULL;
     }
     Recorder *self = (Recorder *)type->tp_alloc(type, 0);

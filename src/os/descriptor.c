@@ -50,35 +50,39 @@ void descriptors_make_private(void)
 #endif
 }
 
-static bool still_ours(const known_descriptor *known)
+bool descriptor_is_ours(const known_descriptor *known)
 {
     struct stat now;
     return fstat(known->fd, &now) == 0 && now.st_dev == known->device &&
            now.st_ino == known->inode && (!known->is_marked || fcntl(known->fd, F_GETSIG) == MARK);
 }
 
-static void close_member(known_descriptor *known)
+void descriptor_close(known_descriptor *known)
 {
-    if (atomic_exchange(&known->in_use, false) && still_ours(known)) {
+    if (atomic_exchange(&known->in_use, false) && descriptor_is_ours(known)) {
         close(known->fd);
     }
 }
 
-bool descriptor_set_add(descriptor_set *set, int fd)
+bool descriptor_remember(known_descriptor *known, int fd)
 {
     struct stat now;
     if (fstat(fd, &now) != 0) {
         return false;
     }
+    known->fd = fd;
+    known->device = now.st_dev;
+    known->inode = now.st_ino;
+    known->is_marked = !S_ISSOCK(now.st_mode) && fcntl(fd, F_SETSIG, MARK) == 0;
+    known->in_use = true;
+    return true;
+}
+
+bool descriptor_set_add(descriptor_set *set, int fd)
+{
     for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
-        known_descriptor *known = &set->members[i];
-        if (!known->in_use) {
-            known->fd = fd;
-            known->device = now.st_dev;
-            known->inode = now.st_ino;
-            known->is_marked = !S_ISSOCK(now.st_mode) && fcntl(fd, F_SETSIG, MARK) == 0;
-            known->in_use = true;
-            return true;
+        if (!set->members[i].in_use) {
+            return descriptor_remember(&set->members[i], fd);
         }
     }
     return false;
@@ -87,7 +91,7 @@ bool descriptor_set_add(descriptor_set *set, int fd)
 bool descriptor_set_intact(const descriptor_set *set)
 {
     for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
-        if (set->members[i].in_use && !still_ours(&set->members[i])) {
+        if (set->members[i].in_use && !descriptor_is_ours(&set->members[i])) {
             return false;
         }
     }
@@ -98,7 +102,7 @@ void descriptor_set_close(descriptor_set *set, int fd)
 {
     for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
         if (set->members[i].fd == fd) {
-            close_member(&set->members[i]);
+            descriptor_close(&set->members[i]);
         }
     }
 }
@@ -106,7 +110,7 @@ void descriptor_set_close(descriptor_set *set, int fd)
 void descriptor_set_close_all(descriptor_set *set)
 {
     for (int i = 0; i < DESCRIPTOR_SET_SIZE; i++) {
-        close_member(&set->members[i]);
+        descriptor_close(&set->members[i]);
     }
 }
 

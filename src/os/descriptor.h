@@ -42,6 +42,10 @@ void stderr_write_if_room(const char *bytes, size_t size); /* never blocks */
  * take a number that the application expects nor be closed under it. Not every kernel can. */
 void descriptors_make_private(void);
 
+bool descriptor_remember(known_descriptor *known, int fd); /* false if `fd` is not open */
+bool descriptor_is_ours(const known_descriptor *known);    /* one that is in use */
+void descriptor_close(known_descriptor *known);            /* as _set_close() does */
+
 bool descriptor_set_add(descriptor_set *set, int fd); /* false if full, or if `fd` is not open */
 bool descriptor_set_intact(const descriptor_set *set);
 

@@ -6,12 +6,13 @@
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    CALLS = 12,
+    CALLS = 22,
     ALL_CALLS = (1U << CALLS) - 1,
 };
 
@@ -29,7 +30,30 @@ static const long call_numbers[CALLS] = {
     SYS_getitimer,
     SYS_uname,
     SYS_prlimit64,
+    SYS_tgkill,
+    SYS_rt_sigtimedwait,
+    SYS_getresuid,
+    SYS_socket,
+    SYS_bind,
+    SYS_listen,
+    SYS_accept4,
+    SYS_getsockopt,
+    SYS_sendto,
+    SYS_recvfrom,
 };
+
+/* It does no harm, but a filter sees it. */
+static void try_call(long number)
+{
+    if (number == SYS_socket) { /* filters tell one family from another */
+        syscall(number, AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    } else if (number == SYS_bind || number == SYS_listen || number == SYS_accept4 ||
+               number == SYS_sendto || number == SYS_recvfrom) {
+        syscall(number, -1, 0, 0, 0, 0, 0); /* descriptor 0 may be the application's socket */
+    } else {
+        syscall(number, 0, 0, 0, 0, 0, 0);
+    }
+}
 
 bool sandbox_is_filtered(void)
 {
@@ -71,7 +95,7 @@ static bool try_in_child(int first, volatile unsigned *survived)
     if (child == 0) {
         prctl(PR_SET_DUMPABLE, 0); /* being killed here must not leave a core file */
         for (int i = first; i < CALLS; i++) {
-            syscall(call_numbers[i], 0, 0, 0, 0, 0, 0); /* harmless, but a filter sees it */
+            try_call(call_numbers[i]);
             *survived |= 1U << i;
         }
         syscall(SYS_exit, 0);

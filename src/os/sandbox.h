@@ -26,6 +26,8 @@ typedef enum {
     CALL_CAPGET = 16,
     CALL_CAPSET = 32,
     CALLS_FOR_TIMERS = 63 << 6, /* the six that CPU timers need */
+    CALL_TGKILL = 1 << 12,
+    CALLS_FOR_CONTROL = 1023 << 12, /* that one, and nine more that the control socket needs */
 } sandbox_call;
 
 bool sandbox_is_filtered(void);

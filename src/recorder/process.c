@@ -18,6 +18,7 @@
 
 static void (*interpreter_before_fork)(void);
 static void (*interpreter_in_child)(void);
+static _Atomic(const process_listener *) control;
 
 /* Its destructor tells us that the main thread has ended. */
 static pthread_key_t main_thread_key;
@@ -32,6 +33,9 @@ static void on_main_thread_end(void *unused)
 {
     (void)unused;
     has_main_thread_ended = true;
+    if (control != NULL) {
+        control->stop();
+    }
     recorders_stop();
 }
 
@@ -39,6 +43,13 @@ static void watch_this_thread_as_main(void)
 {
     if (has_main_thread_key) {
         pthread_setspecific(main_thread_key, &main_thread_key);
+    }
+}
+
+static void watch_main_thread(void)
+{
+    if (thread_is_main(thread_native_id()) || has_main_thread_ended) {
+        watch_this_thread_as_main();
     }
 }
 
@@ -58,6 +69,9 @@ static void in_parent(void)
 static void in_child(void)
 {
     interpreter_in_child();
+    if (control != NULL) {
+        control->abandon();
+    }
     recorders_abandon();
     births_forget_readers();
     profiler_threads_in_child();
@@ -136,9 +150,13 @@ void process_watch_exit(const recorder_config *config)
         pthread_once(exporter_config_uploads(&config->export) ? &with_curl : &without_curl,
                      register_exit_handler);
     }
-    if (thread_is_main(thread_native_id()) || has_main_thread_ended) {
-        watch_this_thread_as_main();
-    }
+    watch_main_thread();
+}
+
+void process_watch_listener(const process_listener *listener)
+{
+    control = listener;
+    watch_main_thread();
 }
 
 void process_exit_now(int status, void (*last_step)(void))
@@ -173,12 +191,18 @@ void process_before_exec(void)
 void process_pause(void)
 {
     process_yield_to_ending();
+    if (control != NULL) {
+        control->pause();
+    }
     recorders_pause();
 }
 
 void process_resume(void)
 {
     recorders_resume();
+    if (control != NULL) {
+        control->resume();
+    }
 }
 
 bool process_flush_on_sigterm(bool on)

@@ -13,12 +13,12 @@
  *   2. If it is Python's fork, our threads start again.
  * In the child, with no lock taken, as our threads may have been anywhere
  *   1. The interpreter's hook arranges for Python to start a new profiler once the fork returns.
- *   2. The recorders are abandoned, and all other state of the parent's is reset.
+ *   2. The control socket and the recorders are abandoned, and the parent's other state is reset.
  * At C's exit(), before the exit handlers of libcurl and OpenSSL
  *   1. Each recorder that has an exporter is stopped and flushed, unless Python has done that.
  *   2. Our threads are shut out of libcurl.
  * When the main thread ends but the process does not
- *   1. Every recorder is stopped, as our threads would keep the process alive for ever.
+ *   1. The control socket and every recorder are stopped, as our threads would keep it alive.
  * At os._exit()
  *   1. Signals and timers, ours too, are disarmed, so that nothing changes the status.
  *   2. Each recorder that has an exporter is stopped and flushed.
@@ -48,6 +48,18 @@ void process_install(void (*before)(void), void (*child)(void));
 
 /* Between recorder_new() and recorder_start(). */
 void process_watch_exit(const recorder_config *config);
+
+/* The control socket, which is in a room above this one. It makes recorders of its own, so it is
+ * paused and stopped before the recorders, and resumed after them. */
+typedef struct {
+    void (*pause)(void);
+    void (*resume)(void);
+    void (*stop)(void);
+    void (*abandon)(void); /* in a forked child; async-signal-safe */
+} process_listener;
+
+/* Before each start of its thread. `listener` is never freed. */
+void process_watch_listener(const process_listener *listener);
 
 /* Around a fork or a change of credentials. Keep the GIL for the pause: a thread that took it and
  * stayed in C would leave a SIGTERM with no thread of ours to flush. */

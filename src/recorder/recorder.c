@@ -6,8 +6,8 @@
 #include "os/self.h"
 #include "os/sigint.h"
 #include "os/signals.h"
+#include "os/thread_locals.h"
 #include "profile/window_merge.h"
-#include "recorder/sampling_thread.h"
 
 #include <errno.h>
 
@@ -175,7 +175,9 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     int64_t least_ns = clock_monotonic_ns() + LEAST_SAMPLER_WAIT_NS;
     rec->is_stuck = !sampling_thread_join(
         &rec->sampling, flush && deadline_ns > least_ns ? deadline_ns : least_ns, &last);
-    log_write_postponed();
+    if (!thread_is_ours()) { /* which may have no stderr */
+        log_write_postponed();
+    }
     if (rec->exporter != NULL && flush) {
         flush_until(rec, deadline_ns);
     } else if (rec->exporter != NULL) {
@@ -224,6 +226,11 @@ window *recorder_stop(recorder *rec, bool flush)
     return last;
 }
 
+window *recorder_take_window(recorder *rec, window_kind kind, int64_t deadline_ns)
+{
+    return sampling_thread_take_window(&rec->sampling, kind, deadline_ns);
+}
+
 void recorder_read_stats(recorder *rec, recorder_stats *out)
 {
     *out = (recorder_stats){0};
@@ -247,7 +254,25 @@ void recorder_free(recorder *rec)
     if (rec->exporter != NULL) {
         exporter_free(rec->exporter);
     }
+    sampling_thread_free_answers(&rec->sampling);
     private_free(rec);
+}
+
+census *recorders_take_census(int64_t deadline_ns)
+{
+    recorder *oldest = NULL;
+    unlocked_readers++;
+    for (size_t i = 0; i < MAX_RECORDERS; i++) {
+        recorder *rec = running[i];
+        if (rec != NULL && rec->stop_deadline_ns == 0 && !rec->lacks_threads &&
+            (oldest == NULL || rec->made_at_ns < oldest->made_at_ns)) {
+            oldest = rec;
+        }
+    }
+    census *known =
+        oldest != NULL ? sampling_thread_take_census(&oldest->sampling, deadline_ns) : NULL;
+    unlocked_readers--;
+    return known;
 }
 
 void recorders_pause(void)

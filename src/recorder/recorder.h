@@ -2,17 +2,18 @@
  *
  * Ownership: the caller owns the recorder, and frees it once no call on it is in progress.
  * Threads:   any thread may call, several at once. _new() needs the GIL, because it reads the
- *            environment. The other calls may wait, so they are made without the GIL.
- * Fork:      see process.h. In a child every recorder counts as stopped, and is never freed.
- * Limits:    32 run at once. _flush() waits for at most the upload timeout, and _stop() the ending
- *            timeout, except that a stuck sampler delays _stop() by at least two seconds. Ctrl-C
- *            leaves either wait a quarter of a second.
+ *            environment, unless its sampler is_on_request and it has no exporter. The other calls
+ * may wait, so they are made without the GIL. Fork:      see process.h. In a child every recorder
+ * counts as stopped, and is never freed. Limits:    32 run at once. _flush() waits for at most the
+ * upload timeout, and _stop() the ending timeout, except that a stuck sampler delays _stop() by at
+ * least two seconds. Ctrl-C leaves either wait a quarter of a second.
  */
 #pragma once
 
 #include "export/exporter.h"
 #include "recorder/flush.h"
 #include "recorder/pacer.h"
+#include "recorder/sampling_thread.h"
 #include "sampler/sampler.h"
 
 enum {
@@ -51,8 +52,15 @@ void recorder_flush(recorder *rec);
 /* With `flush` and no exporter, the first call returns the window, which the caller then owns. */
 window *recorder_stop(recorder *rec, bool flush);
 
+/* As sampling_thread_take_window(). The caller finishes merging it; see window_merge.h. */
+window *recorder_take_window(recorder *rec, window_kind kind, int64_t deadline_ns);
+
 void recorder_read_stats(recorder *rec, recorder_stats *out);
 void recorder_free(recorder *rec); /* one that was never stopped is left running */
+
+/* From the recorder that has run for longest. NULL if there is none, or if it has not answered by
+ * the monotonic deadline. One thread at a time may call, and owns the result. */
+census *recorders_take_census(int64_t deadline_ns);
 
 /* The rest act on every running recorder, in the order that process.h gives. */
 

@@ -82,9 +82,27 @@ static void begin(void *owner)
     sampler_adopt(st->sampler);
 }
 
+static void answer(sampling_thread *st)
+{
+    if (st->wants_census) {
+        census_free(atomic_exchange(&st->census, sampler_take_census(st->sampler)));
+        st->wants_census = false;
+        wakeup_notify(&st->flushed);
+    }
+    window_kind kind = st->wants_window;
+    if (kind != WINDOW_NONE) {
+        st->window = kind == WINDOW_CLOSED
+                         ? sampler_close_window(st->sampler, cpu_so_far(st), false)
+                         : sampler_checkpoint(st->sampler, cpu_so_far(st));
+        st->wants_window = WINDOW_NONE;
+        wakeup_notify(&st->flushed);
+    }
+}
+
 static int64_t step(void *owner)
 {
     sampling_thread *st = owner;
+    answer(st);
     uint64_t asked = st->flushes_asked;
     int64_t now_ns = clock_monotonic_ns();
     if (asked != st->flushes_done || now_ns >= st->upload_at_ns) {
@@ -145,7 +163,8 @@ static void end(void *owner, bool is_stop)
 void sampling_thread_init(sampling_thread *st, sampler *s, exporter *exp, pace wanted,
                           int64_t upload_interval_ns, bool is_forked)
 {
-    static const pausable_work sampling = {"ddprof-sampler", begin, step, end};
+    static const pausable_work sampling = {
+        .thread_name = "ddprof-sampler", .begin = begin, .step = step, .end = end};
     int64_t now_ns = clock_monotonic_ns();
     st->thread = (pausable_thread){
         .work = &sampling, .owner = st, .follower = exp != NULL ? exporter_thread(exp) : NULL};
@@ -180,6 +199,31 @@ bool sampling_thread_wait(sampling_thread *st, uint64_t ticket, int64_t deadline
 {
     WAKEUP_WAIT_UNTIL(&st->flushed, is_flushed(st, ticket), deadline_ns);
     return is_flushed(st, ticket);
+}
+
+census *sampling_thread_take_census(sampling_thread *st, int64_t deadline_ns)
+{
+    census_free(atomic_exchange(&st->census, NULL)); /* one that came too late is out of date */
+    st->wants_census = true;
+    pausable_thread_wake(&st->thread);
+    WAKEUP_WAIT_UNTIL(&st->flushed, !st->wants_census || st->is_over, deadline_ns);
+    return atomic_exchange(&st->census, NULL);
+}
+
+window *sampling_thread_take_window(sampling_thread *st, window_kind kind, int64_t deadline_ns)
+{
+    if (st->wants_window == WINDOW_NONE && st->window == NULL) {
+        st->wants_window = kind;
+        pausable_thread_wake(&st->thread);
+    }
+    WAKEUP_WAIT_UNTIL(&st->flushed, st->wants_window == WINDOW_NONE || st->is_over, deadline_ns);
+    return st->wants_window == WINDOW_NONE ? atomic_exchange(&st->window, NULL) : NULL;
+}
+
+void sampling_thread_free_answers(sampling_thread *st)
+{
+    census_free(atomic_exchange(&st->census, NULL));
+    window_free(atomic_exchange(&st->window, NULL));
 }
 
 void sampling_thread_stop(sampling_thread *st, bool flush)

@@ -13,6 +13,12 @@
 #include "recorder/pacer.h"
 #include "sampler/sampler.h"
 
+typedef enum {
+    WINDOW_NONE,
+    WINDOW_CHECKPOINT,
+    WINDOW_CLOSED,
+} window_kind;
+
 typedef struct {
     pausable_thread thread;
     _Atomic uint64_t flushes_asked;
@@ -22,6 +28,12 @@ typedef struct {
     bool shares_descriptors;
     _Atomic bool flushes_at_stop;
     _Atomic bool is_over; /* no more windows are coming */
+
+    /* What _take_census() and _take_window() ask for, and the answers until they are taken. */
+    _Atomic bool wants_census;
+    _Atomic window_kind wants_window;
+    _Atomic(census *) census;
+    _Atomic(window *) window;
 
     /* The thread's own, for as long as it runs. */
     _Atomic(sampler *) sampler;
@@ -54,6 +66,15 @@ void sampling_thread_abandon(sampling_thread *st);
  * whether that has happened by the monotonic deadline. Both are async-signal-safe. */
 uint64_t sampling_thread_flush(sampling_thread *st);
 bool sampling_thread_wait(sampling_thread *st, uint64_t ticket, int64_t deadline_ns);
+
+/* One thread at a time calls these, and owns the result. It is NULL if the thread has not answered
+ * by the monotonic deadline, or has nothing to give. A late window goes to the next call, which
+ * must ask for the same kind. Windows may be taken only where there is no exporter. */
+census *sampling_thread_take_census(sampling_thread *st, int64_t deadline_ns);
+window *sampling_thread_take_window(sampling_thread *st, window_kind kind, int64_t deadline_ns);
+
+/* Frees the answers that nobody took. Call it once the thread has been joined. */
+void sampling_thread_free_answers(sampling_thread *st);
 
 /* Tells the thread to end for good, with `flush` after closing the last window. Does not wait. */
 void sampling_thread_stop(sampling_thread *st, bool flush);

@@ -64,7 +64,8 @@ static void end(void *owner, bool is_stop)
 /* Returns once the first step has begun. */
 static void start(worker *w, int steps_allowed, int ends_allowed)
 {
-    static const pausable_work work = {"test-worker", begin, step, end};
+    static const pausable_work work = {
+        .thread_name = "test-worker", .begin = begin, .step = step, .end = end};
     *w = (worker){.thread = {.work = &work, .owner = w},
                   .steps_allowed = steps_allowed,
                   .ends_allowed = ends_allowed};

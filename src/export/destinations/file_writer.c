@@ -121,7 +121,8 @@ static void end(void *owner, bool is_stop)
 
 file_writer *file_writer_new(const char *path, bool replaces)
 {
-    static const pausable_work writing = {"ddprof-file", begin, step, end};
+    static const pausable_work writing = {
+        .thread_name = "ddprof-file", .begin = begin, .step = step, .end = end};
     file_writer *writer = private_calloc(1, sizeof *writer);
     if (writer != NULL) {
         writer->thread = (pausable_thread){.work = &writing, .owner = writer};

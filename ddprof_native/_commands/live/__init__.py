@@ -1,0 +1,1 @@
+"""The commands that look inside a running process, through its control socket."""
