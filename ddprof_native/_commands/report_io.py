@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-from .._data import atomic_write
+from .._data import atomic_write, keys
 from .._data.model import Header
 from .._data.pprof import files
 from .._data.profile import load_table
@@ -18,6 +18,12 @@ from . import CommandError
 from .suffixes import format_of
 
 _NOT_FOR_A_TERMINAL = ("html", "speedscope", "pprof")
+# The sample types that a short name may mean. `delay` is Go's time spent waiting for a lock.
+_SHORT_NAMES = {
+    **dict.fromkeys(("lock", "lock-wait", "contention"), (keys.LOCK_WAIT, "delay")),
+    **dict.fromkeys(("hold", "holder", "lock-hold", "lock-holder"), (keys.LOCK_HOLD,)),
+    "exception": (keys.EXCEPTION_SAMPLES,),
+}
 
 
 def add_options(parser: argparse.ArgumentParser, formats: list[str]) -> None:
@@ -62,11 +68,12 @@ def choose_format(options: argparse.Namespace, formats: list[str], inputs: list[
 
 
 def choose_type(header: Header, typed: str | None) -> str:
-    """Takes `wall` for `wall-time`, and `heap` for `heap-space`. Raises ValueError."""
+    """Takes `wall` for `wall-time`, `heap` for `heap-space`, and the like. Raises ValueError."""
     if typed is not None and typed not in header.units:
         names = {name.lower().replace("_", "-"): name for name in header.units}
         stem = typed.strip().lower().replace("_", "-")
-        guesses = (stem + ending for ending in ("", "-time", "-space"))
+        guesses = [stem + ending for ending in ("", "-time", "-space")]
+        guesses += _SHORT_NAMES.get(stem.removesuffix("s"), ())
         typed = next((names[guess] for guess in guesses if guess in names), typed)
     return header.choose_type(typed)
 

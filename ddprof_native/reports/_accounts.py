@@ -30,6 +30,7 @@ class Source(NamedTuple):
     kind: str
     role: Role
     is_awaiting: bool
+    lock: str  # the name of the one that it waits for, or empty
 
 
 class Cause(NamedTuple):
@@ -167,6 +168,7 @@ class Accountant:
                     keys.LOOP_WAIT in labels,
                     _is_on_a_loop(labels),
                     labels.get(keys.TASK_NAME) == "greenlet",
+                    labels.get(keys.LOCK_NAME),
                 ),
                 index,
             )
@@ -185,7 +187,8 @@ class Accountant:
             kind = LOOP
         elif frames and frames[-1].name == keys.EXECUTOR_QUEUE:
             kind = QUEUE
-        source = Source(stack, kind, self._roles.of(frames, labels), _labels.is_awaiting(labels))
+        role, lock = self._roles.of(frames, labels), str(labels.get(keys.LOCK_NAME, ""))
+        source = Source(stack, kind, role, _labels.is_awaiting(labels), lock)
         if _is_on_a_loop(labels) and labels.get(keys.THREAD_STATE) == keys.BLOCKED:
             self._blocks_loop.add(source)  # and so do the samples like it that have lost their task
         self._sources[stack, label_set] = source

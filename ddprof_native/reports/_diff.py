@@ -89,7 +89,7 @@ def _sections(base: Table, new: Table, sample_type: str, top: int) -> Iterator[S
             heading += ", libraries left out" * (numbers != every)
             yield Section(heading, ["base", "new", "change", "", "function"], rows)
 
-    for key in _labels.grouping_keys(base.label_sets + new.label_sets):
+    for key in _labels.grouping_keys(base.label_sets + new.label_sets, sample_type):
         if key == keys.PROCESS:  # no process is in both
             continue
         was, now = (_labels.sums_by_value(table, sample_type, key) for table in (base, new))

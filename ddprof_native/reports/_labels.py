@@ -19,6 +19,12 @@ _IDENTIFIER = re.compile(
 _NOT_FOR_GROUPS = {
     *(keys.THREAD_NAME, keys.THREAD_STATE, keys.TASK_NAME, keys.ORIGIN_TASK_NAME, keys.TIMESTAMP),
     *(keys.HANDLING_EXCEPTION, keys.TRACE_ID, keys.TRACE_TYPE, keys.OVERFLOW, keys.CLASS_NAME),
+    *(keys.LOCK_NAME, keys.EXCEPTION_TYPE),
+}
+_KEY_OF_TYPE = {
+    keys.LOCK_WAIT: keys.LOCK_NAME,
+    keys.LOCK_HOLD: keys.LOCK_NAME,
+    keys.EXCEPTION_SAMPLES: keys.EXCEPTION_TYPE,
 }
 
 
@@ -62,12 +68,14 @@ def name_pattern(name: str) -> str:
     return _terminal.name(_IDENTIFIER.sub("*", name[:1024]))
 
 
-def grouping_keys(label_sets: list[Labels]) -> list[str]:
+def grouping_keys(label_sets: list[Labels], sample_type: str) -> list[str]:
     """The first few keys by which a breakdown is worth showing, the endpoint's before others."""
     found = {
         key for labels in label_sets for key, value in labels.items() if isinstance(value, str)
     }
-    return sorted(found - _NOT_FOR_GROUPS, key=lambda key: ("endpoint" not in key, key))[:_MAX_KEYS]
+    its_own = found & {_KEY_OF_TYPE.get(sample_type, "")} - {""}
+    others = sorted(found - _NOT_FOR_GROUPS, key=lambda key: ("endpoint" not in key, key))
+    return [*its_own, *others][:_MAX_KEYS]
 
 
 def sums_by_value(table: Table, sample_type: str, key: str) -> Counter[str]:

@@ -16,7 +16,7 @@ from ._sweep import CPU, UNKNOWN, WAIT
 _MAX_PARTS = 100  # smaller ones are summed by kind, with no line
 
 _Place = tuple[Frame | None, Frame | None]  # a line, and the call beneath it
-_Key = tuple[str, int, bool]  # a kind, the number of a place, and whether it blocks a loop
+_Key = tuple[str, int, bool, str]  # a kind, a place's number, whether it blocks a loop, and a lock
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,7 @@ class Part:
     call: Frame | None = None  # the library function that waits, or `<GC>`
     blocks_loop: bool = False  # a blocking call on the thread of an event loop
     behind: tuple[tuple[Holder, int], ...] = ()  # how much lay in others' long steps, most first
+    lock: str = ""  # the name of the one that a WAIT is for
 
 
 class Lines:
@@ -47,21 +48,22 @@ class Lines:
         for (source, (kind, blocks_loop, holder)), ns in shares.items():
             for_wait, for_cpu, for_others = self._places_of(source.stack)
             place = for_wait if kind == WAIT else for_cpu if kind == CPU else for_others
-            sums[kind, place, blocks_loop] += ns * factor
+            key = kind, place, blocks_loop, source.lock if kind == WAIT else ""
+            sums[key] += ns * factor
             if holder:
-                held[kind, place, blocks_loop][holder] += ns * factor
+                held[key][holder] += ns * factor
         for key in sums.keys() - heapq.nlargest(_MAX_PARTS, sums, key=sums.__getitem__):
             ns = sums.pop(key)
-            sums[key[0], 0, False] += ns
+            sums[key[0], 0, False, ""] += ns
 
         parts = []
         for key, ns in sorted(sums.items(), key=lambda item: -item[1]):
-            kind, place, blocks_loop = key
+            kind, place, blocks_loop, lock = key
             line, call = self._places[place]
             holders = sorted(held[key].items(), key=lambda item: -item[1])
             behind = tuple((holder, round(its_ns)) for holder, its_ns in holders)
             if int(ns) > 0:
-                parts.append(Part(kind, line, int(ns), call, blocks_loop, behind))
+                parts.append(Part(kind, line, int(ns), call, blocks_loop, behind, lock))
         rest = length - sum(part.ns for part in parts)
         if parts and (is_whole or rest < 0):  # it is only what was rounded off
             parts[0] = replace(parts[0], ns=parts[0].ns + rest)

@@ -85,7 +85,9 @@ def by_row(parts: list[Part]) -> dict[Part, list[Part]]:
 def words_of(part: Part) -> str:
     """Such as `waiting in checkout`."""
     text = "blocking the event loop" if part.blocks_loop else VERBS[part.kind]
-    if awaited := awaited_in(part.call) or awaited_in(part.line):
+    if part.lock:
+        text += f" for the lock {_terminal.name(part.lock)}"
+    elif awaited := awaited_in(part.call) or awaited_in(part.line):
         text += f" for {awaited}"
     if stage := stage_of(part.line):
         text += {QUEUE: " thread, to run ", CPU: " for "}.get(part.kind, " in ") + stage

@@ -8,6 +8,7 @@ from endpoint_profiles import EPOCH, MS, NAME, comment, profile_of, span, timed
 
 from ddprof_native.reports import _latency
 from ddprof_native.reports._latency import CPU, GIL, LOOP, QUEUE, UNKNOWN, WAIT, Latency
+from ddprof_native.reports._parts import words_of
 
 SERVER = "<module>:9 asyncio/Runner.run middleware:2 starlette/Router.app"
 SUBMIT = "handler:5 asyncio/BaseEventLoop.run_in_executor"
@@ -294,3 +295,18 @@ def test_a_sweep_agrees_with_counting_each_millisecond(seed):
     assert [each.start for each in stretches] == sorted(each.start for each in stretches)
     assert sum(s.end - s.start for s in stretches) == sum(len(each[3]) for each in plan) * MS
     assert all(EPOCH <= s.start < s.end <= EPOCH + 100 * MS for s in stretches if s.counts)
+
+
+def test_a_wait_for_a_lock_names_it():
+    samples = [
+        span("handler:1", 0, 30, "awaiting", task=1, lock_name="limit"),
+        span("handler:1", 30, 50, "awaiting", task=1),
+        span("handler:1", 50, 60, "awaiting", task=1, lock_name="limit", loop_wait="true"),
+        span("handler:2", 60, 100, "blocked", task=1, lock_name="Pool._lock"),
+    ]
+    assert [(words_of(part), part.ns // MS) for part in parts_of(samples, 100)] == [
+        ("blocking the event loop for the lock Pool._lock in handler", 40),
+        ("waiting for the lock limit in handler", 30),
+        ("waiting in handler", 20),
+        ("ready, but the event loop was busy in handler", 10),
+    ]

@@ -7,6 +7,7 @@ from collections import Counter
 
 import endpoint_profiles
 import pytest
+from incidents import CONTENDED, DEADLOCKED, RAISING, held, incident, raised, waited
 from oracles.go_pprof import GO, go_total
 from pages import LOOP, MS, SHOP, TIMES, profile_of, sample, untimed, write_page
 from request_pages import SLOW, service
@@ -587,3 +588,69 @@ def test_any_endpoint_stays_text_and_fits_a_phone_even_with_no_timestamps(show):
     assert page.evaluate("new URLSearchParams(location.hash.slice(1)).get('endpoint')") == shown
     assert (table(page, "#endpoints")[0][0], page.locator("img").count()) == (shown, 0)
     assert (labels_of(page, ".chip"), total(page)) == (["Remove request: 50.0 ms"], 50 * MS)
+
+
+def test_a_row_of_a_lock_an_exception_or_a_deadlock_shows_its_samples(show):
+    page = show(incident(CONTENDED + DEADLOCKED[2:] + RAISING))
+    choice = page.locator(".findings button")
+    assert table(page, "#locks")[3] == [
+        "400.0 ms",
+        "80.0%",
+        "held in refresh srv/app.py:40, in requests's get, for GET /c",
+    ]
+    cpu = total(page)
+
+    choice.get_by_text("Pool._lock").click()
+    assert (total(page), level(page, 2)) == (
+        1000 * MS,
+        ["checkout, 800.0 ms", "give_back, 200.0 ms"],
+    )
+    choice.get_by_text("held in refresh").click()
+    assert (total(page), level(page, 2)) == (500 * MS, ["refresh, 400.0 ms"])
+    choice.get_by_text("limit").click()
+    assert level(page, 3) == ["fetch, 300.0 ms"]
+    choice.get_by_text("deadlock 2").click()
+    assert level(page, 3) == ["ring, 2.50 s"]
+    choice.get_by_text("KeyError").click()
+    assert total(page) == 10_000
+    for key in "ArrowDown", "ArrowDown", "ArrowDown", "Enter":
+        page.keyboard.press(key)
+    assert total(page) == 2
+    expect(page.locator(".findings [aria-pressed=true]")).to_have_text("db.Timeout")
+    page.keyboard.press("Escape")
+    assert total(page) == cpu
+    expect(page.locator(".findings [aria-pressed=true]")).to_have_count(0)
+
+
+def test_waits_that_are_all_of_tasks_do_not_open_on_an_empty_graph(show):
+    page = show(incident([CONTENDED[0], *CONTENDED[-2:]]), "lock-acquire-wait")
+    assert level(page, 3) == ["fetch, 300.0 ms"]
+
+    page.select_option("#type", label="cpu-time")
+    assert level(page, 2) == ["work, 100.0 ms"]
+    page.select_option("#type", label="lock-acquire-wait")
+    assert level(page, 3) == ["fetch, 300.0 ms"]
+
+
+def test_a_profile_with_no_contention_has_no_table_or_type_for_it(show):
+    page = show(incident(SHOP.samples))
+
+    assert page.locator(".findings").count() == 0
+    assert page.locator("#type option").all_text_contents() == ["cpu-time", "wall-time"]
+
+
+def test_any_lock_or_exception_stays_text_can_be_chosen_and_fits_a_phone(show):
+    name = "</script><img src=x onerror=console.log(1)>\u202e" + "w" * 3000
+    samples = [waited("f", 5, name, thread=name, deadlock=1, trace_endpoint=name)]
+    page = show(incident([*samples, held("g", 5, name), raised("h", 3, name)]))
+
+    for part, value in ("#deadlocks", 5 * MS), ("#locks", 5 * MS), ("#exceptions", 3):
+        assert r"<img src=x onerror=console.log(1)>\u202e" in page.text_content(part)
+        page.locator(f"{part} button").first.click()
+        assert total(page) == value
+    assert page.locator("img").count() == 0
+    size = page.viewport_size
+    page.set_viewport_size({"width": 375, "height": 700})
+    width = page.evaluate("document.querySelector('#findings').scrollWidth")
+    page.set_viewport_size(size)
+    assert width <= 375

@@ -19,7 +19,8 @@ from ..._data import keys
 from ..._data.endpoints import has_endpoints
 from ..._data.table import Table
 from .. import _caveats, _diff, _labels, _units
-from . import tasks
+from .._findings.model import without_empty_types
+from . import findings, tasks
 from .catalog import LabelSets, Stacks, shown
 from .requests import Requests
 
@@ -31,6 +32,8 @@ def encode(
     table: Table, sample_type: str, *, base: Table | None = None
 ) -> tuple[dict[str, object], bytes]:
     """The index and the columns. With a `base`, its samples come first, and none has a time."""
+    if base is None:
+        table = without_empty_types(table, but=sample_type)
     tables = [table] if base is None else [base, table]
     origin = min(filter(None, table.ends), default=0)
     requests = Requests(table, origin) if base is None and has_endpoints(table.header) else None
@@ -67,7 +70,9 @@ def encode(
 
     labels = [(shown(key), list(map(shown, values))) for key, values in sets.values.items()]
     fields = {"labels": labels, "tasks": sets.task_names()}
-    text = json.dumps(fields | {"requests": requests and requests.fields()}).encode()
+    found = findings.fields(table) if base is None else []
+    drawn = {"requests": requests and requests.fields(), "findings": found}
+    text = json.dumps(fields | drawn).encode()
     packer = zlib.compressobj(level=4)
     packed, layouts = [packer.compress(text)], []
     for name, column in columns.items():

@@ -14,7 +14,7 @@ from .. import _terminal
 from .._report import Report
 from . import data
 
-_STYLES = ("theme.css", "page.css", "requests.css", "flame.css", "timeline.css")
+_STYLES = ("theme.css", "page.css", "requests.css", "findings.css", "flame.css", "timeline.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 

@@ -33,7 +33,7 @@ def by_label(table: Table, titles: dict[str, str], top: int) -> Iterator[Section
     """Tables by endpoint and by the application's labels, with a column per type in `titles`."""
     columns = map(table.by_labels, titles)
     used = [labels for labels, *row in zip(table.label_sets, *columns, strict=True) if any(row)]
-    for key in _labels.grouping_keys(used):
+    for key in _labels.grouping_keys(used, next(iter(titles))):
         sums = {name: _labels.sums_by_value(table, name, key) for name in titles}
         first, ranked = next(iter(sums.values())), _ranked(list(sums.values()))
         largest = sorted(ranked[:top], key=lambda value: -abs(first[value]))

@@ -7,11 +7,15 @@ from ..._data.model import has_function
 from ..._data.table import Table
 from .. import _frames, _labels, _terminal
 from .._caveats import caveats
+from .._findings import model
+from .._findings.deadlocks import deadlocks
+from .._findings.exceptions import exceptions
+from .._findings.locks import contention
 from .._paths import Numbering
 from .._report import Report
 from .._terminal import Section
 from .._units import amount, counted, duration, is_memory, is_sample_count, share, title_of
-from . import code, gil, requests
+from . import code, findings, gil, requests
 from .endpoints import endpoints
 from .threads import thread_names, thread_states
 from .tree import call_tree
@@ -44,7 +48,11 @@ class TextReport(Report):
 
     def _sections(self, table: Table, sample_type: str) -> Iterator[Section]:
         top, units = self._top, table.header.units
-        whole = self._unfiltered or table
+        top_half, whole = (top + 1) // 2, self._unfiltered or table
+        is_filtered = table is not whole
+        table = model.without_empty_types(table, but=sample_type)
+        whole = whole if is_filtered else table
+        yield from findings.sections(deadlocks(table, whole, top_half))
         if not is_memory(sample_type):
             yield from endpoints(table, whole, top)
         yield _overview(table, whole, sample_type)
@@ -56,7 +64,8 @@ class TextReport(Report):
             threads = table.where_labels(lambda labels: not _labels.is_awaiting(labels))
             tasks = table.only(sample_type).where_labels(_labels.is_awaiting)
         if not any(table.column(sample_type)):
-            yield Section(f"No {title} was sampled.")
+            verb = "were" if sample_type in model.SAMPLE_TYPES else "was"
+            yield Section(f"No {title} {verb} sampled.")
         yield from self._code(threads, sample_type, f"threads' {title}" if tasks else title)
         if tasks:
             yield from self._code(tasks, sample_type, f"awaiting tasks' {title}")
@@ -67,7 +76,7 @@ class TextReport(Report):
             sums = lines.sums(table, name)
             what = title_of(name).removesuffix(" memory")
             heading = f"{what[0].upper()}{what[1:]}: {amount(sum(sums.values()), units[name])}"
-            yield code.hottest(heading, "line", lines, sums, units[name], (top + 1) // 2)
+            yield code.hottest(heading, "line", lines, sums, units[name], top_half)
         if sample_type in units:
             titles = {name: title_of(name) for name in (sample_type, *memory)}
             yield from code.by_label(threads, titles, top)
@@ -78,7 +87,10 @@ class TextReport(Report):
         yield from requests.loop_stalls(table, top)
         names = thread_names(whole, 2 * top)
         yield from thread_states(table, names, 2 * top)
-        yield from gil.gil_waits(table, whole, names, (top + 1) // 2)
+        yield from gil.gil_waits(table, whole, names, top_half)
+        yield from findings.sections(
+            contention(table, whole, top_half), exceptions(table, top_half)
+        )
 
     def _code(self, table: Table, sample_type: str, title: str) -> Iterator[Section]:
         if not any(table.column(sample_type)):
@@ -118,7 +130,8 @@ def _overview(table: Table, unfiltered: Table, sample_type: str) -> Section:
     notes = []
     for name, unit in header.units.items():
         total = sum(table.values[name])
-        if name == sample_type or (total and not is_sample_count(name)):
+        has_a_section = name in model.SAMPLE_TYPES and model.is_ours(table)
+        if name == sample_type or (total and not is_sample_count(name) and not has_a_section):
             notes.append(f"Total {title_of(name)}: {amount(total, unit)}")
             if name.startswith("wall") and (tasks := table.by_key(name, _labels.is_awaiting)[True]):
                 notes[-1] += f", of which {amount(total - tasks, unit)} in threads"

@@ -101,8 +101,10 @@ export class Controls {
   }
 
   #showType(type) {
-    if (!this.page.view.awaiting || this.#awaitedIn(type)) this.page.change({ type });
-    else this.page.change({ type, awaiting: false, labels: this.#labelsWith(STATE, null) });
+    const { data, view } = this.page;
+    const awaiting = view.awaiting ? this.#awaitedIn(type) : data.isOnlyAwaited(type);
+    if (awaiting === view.awaiting) this.page.change({ type });
+    else this.page.change({ type, awaiting, labels: this.#labelsWith(STATE, null) });
   }
 
   #clear() {

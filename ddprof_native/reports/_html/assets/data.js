@@ -88,6 +88,7 @@ class Data {
     this.awaits = this.setsWith(STATE, "awaiting");
     this.endpoints = text.requests?.endpoints ?? [];
     this.endpointNotes = text.requests?.notes;
+    this.findings = text.findings;
     this.parts = text.requests?.parts;
     this.kinds = text.requests?.kinds; // of latency, in words
 
@@ -145,6 +146,12 @@ class Data {
   setsWith(key, value) {
     const wanted = this.labels.get(key)?.values.indexOf(value) ?? -1;
     return new Uint8Array(this.labelColumn(key).map((each) => each >= 0 && each === wanted));
+  }
+
+  /** Whether suspended tasks have all of a type, as with the waits for asyncio's locks. */
+  isOnlyAwaited({ values }) {
+    const { awaits, setOf } = this;
+    return values.every((value, i) => !value || awaits[setOf[i]]) && values.some(Boolean);
   }
 
   /** The functions of a stack, root first. */

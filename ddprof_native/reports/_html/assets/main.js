@@ -3,6 +3,7 @@
 import { Controls } from "./controls.js";
 import { ENDPOINT, loadData } from "./data.js";
 import { byId, hideTooltip, onKeys } from "./dom.js";
+import { Findings } from "./findings.js";
 import { Flame } from "./flame.js";
 import { FunctionTable } from "./functions.js";
 import { Requests } from "./requests.js";
@@ -19,7 +20,7 @@ class Page {
     this.data = data;
     this.view = {
       type: data.firstType,
-      awaiting: false,
+      awaiting: data.isOnlyAwaited(data.firstType),
       labels: new Map(), // the value that each key must have
       request: null, // one of the slowest of the endpoint that `labels` has
       row: null, // the timeline's row whose threads or tasks to keep
@@ -35,6 +36,7 @@ class Page {
     const rows = data.timed ? new Rows(data) : null;
     byId("timeline").hidden = !rows?.shown.length;
     this.timeline = rows?.shown.length ? new Timeline(this, rows) : null;
+    this.findings = new Findings(this);
     this.controls = new Controls(this);
     this.flame = new Flame(this);
     this.table = new FunctionTable(this);
@@ -67,6 +69,7 @@ class Page {
     if (changed("labels", "request")) this.requests?.draw();
     if (view.request !== request) this.timeline?.showRequest();
     if (selected) this.controls.drawFilters();
+    if (selected) this.findings.draw();
     if (rebuilt) this.controls.drawNotes();
     this.controls.drawMatches();
     if (filtered || searched) this.timeline?.draw();

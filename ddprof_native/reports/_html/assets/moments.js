@@ -35,6 +35,8 @@ export function describeMoment({ data, stateOf }, samples) {
       ["Task", data.taskNames[data.taskOf[set] - 1]],
       ["Job of", data.taskNames[data.originOf[set] - 1]],
       ["Endpoint", data.label(set, data.endpointKey)],
+      ["Lock", data.label(set, "lock name")],
+      ["Deadlock", data.label(set, "deadlock")],
       ["Loop stall", data.label(set, "loop stall")],
       ["In this row", samples.length > 1 && among.join(", ")],
       ...innermost.map(({ name }, depth) => [depth ? "" : "In", name]),
