@@ -24,7 +24,13 @@ static bool learn_keys(void)
            layout_learn_key(&layout.keys.running_loop, "__asyncio_running_event_loop__") &&
            layout_learn_key(&layout.keys.children, "_children") &&
            layout_learn_key(&layout.keys.public_name, "name") &&
-           layout_learn_key(&layout.keys.thread_ident, "thread_ident");
+           layout_learn_key(&layout.keys.thread_ident, "thread_ident") &&
+           layout_learn_key(&layout.keys.lock, "_lock") &&
+           layout_learn_key(&layout.keys.locked, "_locked") &&
+           layout_learn_key(&layout.keys.generator, "gen") &&
+           layout_learn_key(&layout.keys.future, "future") &&
+           layout_learn_key(&layout.keys.threads, "_threads") &&
+           layout_learn_key(&layout.keys.work_queue, "_work_queue");
 }
 
 static bool matches_our_headers(void)

@@ -28,6 +28,7 @@ typedef struct {
     struct {
         dict_key module_name, name, active, main_thread, running_loop, children;
         dict_key public_name, thread_ident;
+        dict_key lock, locked, generator, future, threads, work_queue;
     } keys;
 } interp_layout;
 

@@ -39,6 +39,8 @@ typedef struct {
     uint32_t frames_checksum; /* of a greenlet, or 0 if none has been taken since it moved */
     uint32_t read_at;         /* the low bits of a tick */
     uint32_t noted_at;        /* likewise: when it was last born, or began a wait */
+    uint32_t stood_since;     /* see sampled_task_stood_ns() */
+    uint32_t awaited_lock;    /* see lock_tag(); 0 for none */
     task_state state;
     moment charged_until; /* in the future, if an estimate has covered that time */
     moment moved_at;      /* when it last moved or changed sets; it was seen then */
@@ -56,6 +58,10 @@ typedef struct {
     bool is_unsteady : 1;        /* so it is read at every visit */
     bool was_active : 1;         /* before it joined the slow set */
     bool is_nameless : 1;
+    bool holds_no_locks : 1; /* these three are from its last read, and end when it moves */
+    bool is_in_cycle : 1;
+    bool is_inspected : 1; /* for the locks that it holds */
+    bool has_waited : 1;   /* for a lock, ever; so it is a likely holder */
 } sampled_task;
 
 static inline elapsed time_between(moment from, moment until)
@@ -75,6 +81,20 @@ static inline moment time_add(moment at, elapsed more)
 static inline moment later_of(moment a, moment b)
 {
     return a.tick > b.tick ? a : b;
+}
+
+/* In this unit, 32 bits last for 16 months. */
+#define STOOD_UNIT_NS (10 * NS_PER_MS)
+
+static inline uint32_t stood_clock(int64_t ns)
+{
+    return (uint32_t)(ns / STOOD_UNIT_NS);
+}
+
+/* How long it has not been seen to move. */
+static inline int64_t sampled_task_stood_ns(const sampled_task *t, const tick_state *tick)
+{
+    return (int64_t)(uint32_t)(stood_clock(tick->now.ns) - t->stood_since) * STOOD_UNIT_NS;
 }
 
 /* Notes whether a greenlet that seemed not to have moved has done so. Returns that. */

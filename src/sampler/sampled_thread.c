@@ -163,6 +163,7 @@ void sampled_thread_forget_window(sampled_thread *t)
 
 void sampled_thread_free(sampled_thread *t)
 {
+    thread_wait_end(&t->waiting);
     read_plan_free(&t->hints.plan);
     thread_timer_free(&t->timer);
     buffer_free(&t->unrecorded);

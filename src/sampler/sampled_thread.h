@@ -12,6 +12,7 @@
 #include "sampler/thread_activity.h"
 #include "sampler/thread_rest.h"
 #include "sampler/thread_timer.h"
+#include "sampler/thread_wait.h"
 
 /* What a thread's suspended tasks need to know about it. */
 typedef struct {
@@ -67,6 +68,7 @@ typedef struct {
     thread_labels labels;
     stall_detector stall;
     thread_activity activity;
+    thread_wait waiting;
     capture_hints hints;
     running_loop loop;
     uintptr_t ring; /* see thread_task_ring() */
@@ -87,6 +89,7 @@ typedef struct {
     stack_reader *reader;
     renderer *renderer;
     cpu_events *cpu_events; /* NULL without timers */
+    wait_table *waits;      /* NULL without `locks` */
     cpu_accounts accounts;
     int64_t stall_threshold_ns;
     int64_t stalls;

@@ -16,6 +16,7 @@
 #include "profile/window_merge.h"
 #include "sampler/census_taking.h"
 #include "sampler/checkpoint.h"
+#include "sampler/deadlocks.h"
 #include "sampler/freeze_watch.h"
 #include "sampler/task_table.h"
 #include "sampler/thread_rechecks.h"
@@ -39,6 +40,9 @@ struct sampler {
     thread_table threads;
     thread_rechecks rechecks;
     task_table tasks;
+    wait_table waits;
+    lock_holders holders;
+    deadlocks deadlocks;
     event_queue *events;          /* NULL unless some kind of event is sampled */
     cpu_events *cpu_events;       /* NULL without CPU timers */
     heap_profile *heap;           /* NULL unless memory is sampled */
@@ -119,13 +123,16 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     s->tick.now = s->tick.previous = s->window_start.at = start;
     read_date(s);
     s->rechecks.names_checked_at_ns = start.ns;
-    task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, config->is_thorough);
+    wait_table *waits = config->locks ? &s->waits : NULL;
+    s->deadlocks.is_quiet = config->is_on_request;
+    task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, waits, config->is_thorough);
     if (!config->is_on_request) {
         task_table_list_greenlets(&s->tasks);
     }
     s->threads.shared = (threads_shared){.reader = &s->reader,
                                          .renderer = &s->renderer,
                                          .cpu_events = s->cpu_events,
+                                         .waits = waits,
                                          .stall_threshold_ns = config->stall_threshold_ns};
     thread_table_start(&s->threads, &s->tick);
     freeze_watch_start(&s->freezes, 0);
@@ -139,6 +146,9 @@ void sampler_free(sampler *s)
     }
     task_table_free(&s->tasks);
     thread_table_free(&s->threads);
+    deadlocks_free(&s->deadlocks);
+    lock_holders_free(&s->holders);
+    wait_table_free(&s->waits);
     bool has_no_handler = cpu_events_stop(s->cpu_events);
     bool has_no_hook = exception_events_stop(s->exceptions);
     if (heap_profile_stop(s->heap) && has_no_handler && has_no_hook) {
@@ -230,6 +240,7 @@ static void take_tick(sampler *s, bool closing)
     tick->now = (moment){now_ns, tick->now.tick + 1};
     safe_reader_recheck(&s->reader.memory);
     code_cache_trim(s->reader.codes);
+    lock_reader_trim(&s->waits.reader);
     s->reader.asyncio = learnt_asyncio;
 
     cpu_events_update(s->cpu_events, &s->reader.memory, tick->now.ns, tick->period_ns);
@@ -239,6 +250,9 @@ static void take_tick(sampler *s, bool closing)
     recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
+    sampler_tables tables = {&s->threads, &s->tasks, &s->waits, tick};
+    lock_holders_tick(&s->holders, &tables, false);
+    deadlocks_tick(&s->deadlocks, &tables, &s->holders);
     note_ended_requests(s, requests_ended);
 }
 
@@ -271,6 +285,7 @@ static void switch_window(sampler *s, window *next)
     if (next != NULL) {
         task_table_move(&s->tasks, s->tick.win, next);
     }
+    lock_holders_forget_window(&s->holders);
     code_cache_sweep(s->reader.codes);
     use_window(s, next);
 }
@@ -444,8 +459,8 @@ sampler_counts sampler_count(const sampler *s)
         .samples = s->tick.samples,
         .unreadable =
             s->tick.unreadable + (s->events != NULL ? event_queue_unreadable(s->events) : 0),
-        .overflowed = s->tick.overflowed + s->earlier_losses + window_lost_in_all(s->tick.win) +
-                      window_lost_in_all(s->parts.whole) +
+        .overflowed = s->tick.overflowed + s->waits.overflows + s->earlier_losses +
+                      window_lost_in_all(s->tick.win) + window_lost_in_all(s->parts.whole) +
                       (job_overflows - s->job_overflows_at_start) +
                       (s->heap != NULL ? heap_profile_lost(s->heap) : 0) +
                       (s->events != NULL ? event_queue_dropped(s->events) : 0),

@@ -22,6 +22,9 @@ static void fetch_context(task_reader *tasks, const task_node *task)
     request_context request;
     request_context_read(reader->snap, task->head.context, &request);
     greenlet_frames_checksum(reader->snap, task->head.innermost);
+    if (tasks->waits != NULL) {
+        wait_of_task(&tasks->waits->reader, reader->snap, &task->chain, &(text){0});
+    }
     if (request.request != 0) {
         task_graph_close_group(reader->graph, reader->snap, reader->asyncio, task->ref);
         readiness_read(&tasks->readiness, reader, task);
@@ -51,19 +54,47 @@ static uint32_t hash_of_ids(const request_context *request)
                : 0;
 }
 
+text task_read_wait(task_reader *tasks, const task_node *task, task_reading *reading)
+{
+    text name = TEXT("");
+    if (tasks->waits != NULL) {
+        blocking_wait wait =
+            wait_of_task(&tasks->waits->reader, tasks->reader->snap, &task->chain, &name);
+        wait_table_note_task(tasks->waits, task->ref, &wait, name, task->is_in_cycle);
+        reading->awaited_lock = is_contention(&wait) ? wait.object : 0;
+        reading->holds_no_locks = !may_hold_locks(frames_of_task(task->chain.innermost));
+        reading->is_in_cycle = task->is_in_cycle;
+    }
+    return name;
+}
+
+void sampled_task_note_wait(sampled_task *t, const task_reading *reading)
+{
+    t->awaited_lock = reading->awaited_lock != 0 ? lock_tag(reading->awaited_lock) : 0;
+    t->has_waited |= reading->awaited_lock != 0;
+    t->holds_no_locks = reading->holds_no_locks;
+    t->is_in_cycle = reading->is_in_cycle;
+}
+
 static task_state render_wait(task_reader *tasks, window *win, sampled_thread *thread,
                               const task_node *task, const request_context *request,
-                              const task_reading *reading)
+                              const task_reading *reading, text lock)
 {
     labels_id labels =
         labels_of_sample(win, &thread->labels, STATE_AWAITING, reading->is_nameless ? NULL : task,
                          task->chain.handles_exception, request);
     label ready = {.key = TEXT(LABEL_LOOP_WAIT), .string = TEXT("true")};
+    labels = window_labels(win, labels, &ready, reading->readiness.is_ready);
+    labels = lock.size > 0 ? labels_with_lock(win, labels, lock) : labels;
+    if (tasks->waits != NULL) {
+        labels = labels_with_deadlock(
+            win, labels, (uint32_t)(uintptr_t)addr_map_get(&tasks->waits->deadlocked, task->ref));
+    }
     return (task_state){
         .found = FOUND_AWAITING,
         .stack =
             render_suspended_task(tasks->renderer, task, request->caller, &thread->loop.prefix),
-        .labels = reading->readiness.is_ready ? window_labels(win, labels, &ready, 1) : labels,
+        .labels = labels,
         .span = hash_of_ids(request),
         .is_ready = reading->readiness.is_ready,
     };
@@ -113,8 +144,13 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
     if (reading->request_id != 0 && tasks->awaited != NULL) {
         list_awaited(tasks->awaited, task, reading->request_id);
     }
+    reading->awaited_lock = 0;
+    reading->is_in_cycle = false;
+    reading->holds_no_locks = true;
+    text lock =
+        task_was_read_whole(task) && loop != NULL ? task_read_wait(tasks, task, reading) : TEXT("");
     if (has_context && task_is_leaf(task)) {
-        reading->state = render_wait(tasks, win, loop->thread, task, &request, reading);
+        reading->state = render_wait(tasks, win, loop->thread, task, &request, reading, lock);
     } else {
         reading->state =
             (task_state){.found = task->status == TASK_GONE ? FOUND_GONE : FOUND_NO_SAMPLE};
@@ -125,7 +161,7 @@ static void report(task_reader *tasks, window *win, task_reading *reading, const
 
 /* A batch takes one system call for each link of an await chain, so a task that steps faster than
  * that is always torn. Read alone, all that the last attempt touched is copied in one call. */
-static void read_alone(task_reader *tasks, window *win, task_reading *reading)
+static const task_node *read_alone(task_reader *tasks, task_ref ref, bool with_parents)
 {
     stack_reader *reader = tasks->reader;
     const task_node *task = NULL;
@@ -133,7 +169,8 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
          attempt++) {
         snapshot_replay(reader->snap, &tasks->plan);
         task_graph_reset(reader->graph);
-        task = task_graph_add(reader->graph, reading->task);
+        task = with_parents ? task_graph_add_with_parents(reader->graph, ref)
+                            : task_graph_add(reader->graph, ref);
         task_graph_read(reader->graph, reader->snap, reader->asyncio);
         fetch_contexts(tasks, &task, 1); /* now, so that the second look covers it too */
         if (snapshot_late_reads(reader->snap) > 0) {
@@ -141,7 +178,12 @@ static void read_alone(task_reader *tasks, window *win, task_reading *reading)
             snapshot_save_plan(reader->snap, &tasks->plan, SPARE_RANGES);
         }
     }
-    report(tasks, win, reading, task, false);
+    return task;
+}
+
+const task_node *task_read_with_parents(task_reader *tasks, task_ref ref)
+{
+    return read_alone(tasks, ref, true);
 }
 
 void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count)
@@ -169,7 +211,7 @@ void task_batch_read(task_reader *tasks, window *win, task_reading *readings, si
     for (size_t i = 0; i < count && retries > 0 && snapshot_failures(reader->snap) == failures;
          i++) {
         if (readings[i].is_torn) {
-            read_alone(tasks, win, &readings[i]);
+            report(tasks, win, &readings[i], read_alone(tasks, readings[i].task, false), false);
             retries--;
         }
     }

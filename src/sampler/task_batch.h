@@ -4,6 +4,7 @@
 
 #include "sampler/sampled_task.h"
 #include "sampler/task_readiness.h"
+#include "sampler/wait_table.h"
 
 enum {
     TASKS_PER_BATCH = 64,
@@ -18,6 +19,7 @@ typedef struct {
 typedef struct {
     stack_reader *reader;
     renderer *renderer;
+    wait_table *waits; /* NULL without `locks` */
     task_loops loops;
     readiness_reader readiness;
     buffer *awaited; /* if set, it gets a request_task for each task that one in a request awaits */
@@ -36,7 +38,18 @@ typedef struct {
     int64_t request_start_ns; /* these two only in a request */
     readiness readiness;
     task_state state;
+    uintptr_t awaited_lock; /* or 0 */
+    bool holds_no_locks;
+    bool is_in_cycle;
 } task_reading;
 
 /* `count` is at most TASKS_PER_BATCH. If a read fails, the tasks are all torn. */
 void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count);
+
+/* Reads one task with its ancestors, even if it awaits others. Check task_was_read_whole(). */
+const task_node *task_read_with_parents(task_reader *tasks, task_ref ref);
+
+/* Enters a task that was read whole into the table of waits, if there is one. Returns the name of
+ * the lock that it waits for, which may be empty. */
+text task_read_wait(task_reader *tasks, const task_node *task, task_reading *reading);
+void sampled_task_note_wait(sampled_task *t, const task_reading *reading);

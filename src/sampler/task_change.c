@@ -92,6 +92,8 @@ static elapsed note_move(const visit *v, const task_change *c)
 {
     sampled_task *t = c->task;
     t->moved_at = v->tick->now;
+    t->awaited_lock = 0;
+    t->holds_no_locks = t->is_in_cycle = t->is_inspected = false;
     t->has_woken = true;
     t->has_moved_in_place = false;
     t->has_had_turns |= !t->is_newborn;
@@ -132,6 +134,9 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
         sampled_task_estimate(t, tick, start, LABELS_WITHOUT_SPAN);
     }
     t->is_nameless = reading->is_nameless;
+    if (t->has_moved && !(is_same && t->is_unsteady)) {
+        t->stood_since = stood_clock(tick->now.ns);
+    }
     if (t->has_moved) {
         elapsed ahead = note_move(v, c);
         elapsed before = task_advances_repay(&v->visitor->advances, state, c->before);
@@ -141,6 +146,7 @@ void task_change_apply(const visit *v, const task_change *c, const task_reading 
             t->charged_until = time_add(t->charged_until, ahead);
         }
     }
+    sampled_task_note_wait(t, reading);
     t->read_at = (uint32_t)tick->now.tick;
     t->is_unsteady = reading->is_unsteady;
     t->request = reading->has_context ? (uint32_t)reading->request_id : t->request;
@@ -168,6 +174,7 @@ elapsed task_change_pass_on(const visit *v, const task_change *c)
         end_state(v->visitor, v->tick, c, false);
         ahead = note_move(v, c);
         t->frames_checksum = 0;
+        t->stood_since = stood_clock(v->tick->now.ns);
     }
     moment until = time_add(v->tick->now, ahead);
     elapsed owed = time_add(c->before, time_between(t->charged_until, until));

@@ -31,7 +31,7 @@ static void probe_task(const visit *v, task_page *page, sampled_task *t, const v
     if (needs_no_read && t->has_moved && !is_charged(v, t)) {
         task_change c = task_change_of(t, page, v->plan->is_idle, v->tick->now);
         task_finding found = probe.finding == PROBE_GONE ? FOUND_GONE : FOUND_NO_SAMPLE;
-        task_change_apply(v, &c, &(task_reading){.state.found = found});
+        task_change_apply(v, &c, &(task_reading){.state.found = found, .holds_no_locks = true});
     }
 }
 

@@ -22,6 +22,7 @@ static void add_task(task_table *table, tick_state *tick, task_ref task, bool is
                       .charged_until = tick->previous,
                       .moved_at = tick->previous,
                       .noted_at = (uint32_t)tick->now.tick - age,
+                      .stood_since = stood_clock(tick->now.ns),
                       .is_joining = true,
                       .is_newborn = true,
                       .is_listed = is_listed,
@@ -45,10 +46,11 @@ static void add_unknown(task_table *table, tick_state *tick, buffer *tasks)
 }
 
 void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
-                      renderer *renderer, bool is_thorough)
+                      renderer *renderer, wait_table *waits, bool is_thorough)
 {
     table->visitor.reader.reader = reader;
     table->visitor.reader.renderer = renderer;
+    table->visitor.reader.waits = waits;
     table->visitor.random = (uint64_t)tick->now.ns;
     table->pace = task_pace_start(tick, is_thorough);
     table->slow.requests.cursor = begun_requests_end();
@@ -75,6 +77,12 @@ static void note_wait(task_table *table, const tick_state *tick, task_ref task)
                                  table->pace.active_seen_at)) {
         task_pages_remove(&table->sets.of[at.set], at.page, at.task);
     }
+}
+
+void task_table_read_soon(task_table *table, const tick_state *tick, task_ref task)
+{
+    table->visitor.changed_at = tick->now.tick + 1;
+    note_wait(table, tick, task);
 }
 
 static void note_birth(task_table *table, tick_state *tick, task_ref task)

@@ -31,14 +31,17 @@ typedef struct {
     moment full_since; /* all zeros unless a task has been refused in this window */
 } task_table;
 
-/* `is_thorough` as in sampler_config. */
+/* `waits` may be NULL. `is_thorough` as in sampler_config. */
 void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
-                      renderer *renderer, bool is_thorough);
+                      renderer *renderer, wait_table *waits, bool is_thorough);
 void task_table_list_greenlets(task_table *table); /* needs the GIL */
 
 /* Call after the threads' tick, with its result. `closing` puts all time so far into the window. */
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,
                      bool may_have_changed, bool closing);
+
+/* Has a task read at its next visit, as if it had moved. */
+void task_table_read_soon(task_table *table, const tick_state *tick, task_ref task);
 
 /* Call after a tick that was `closing`, so that tasks need not be read again for the next window.
  */

@@ -139,8 +139,11 @@ static void take_sample(sampled_thread *t, tick_state *tick, threads_shared *sha
         update_loop(t, shared, capture);
         labels = labels_of_sample(win, &t->labels, t->activity.state, capture->task,
                                   capture->handles_exception, &capture->request);
+        labels = thread_wait_update(&t->waiting, shared->waits, tick, shared->reader->snap, capture,
+                                    &t->activity, labels);
     } else {
         tick->unreadable++;
+        thread_wait_end(&t->waiting);
         t->tasks_may_have_changed |= t->loop.address != 0;
         labels = labels_of_thread(win, &t->labels, t->activity.state);
         /* With no context switch, an unreadable tick is still part of the step before it. */
@@ -174,6 +177,7 @@ static void take_unreadable_sample(sampled_thread *t, tick_state *tick, threads_
     tick->unreadable++;
     t->must_read = true;
     t->may_repeat = false;
+    thread_wait_end(&t->waiting);
     t->activity.place = 0; /* its state must be found anew, even if its clock stands still */
     sample seen = {.stack = marker_stack(win, MARKER_UNREADABLE),
                    .labels = labels_of_thread(win, &t->labels, STATE_UNKNOWN)};
@@ -243,6 +247,10 @@ static bool repeat_self_sample(sampled_thread *t, tick_state *tick, threads_shar
     t->activity.state = STATE_RUNNING;
     t->activity.place = t->span = t->request = 0;
     t->must_read = true;
+    thread_wait_end(&t->waiting);
+    if (t->latest.row.stack != t->open.current.stack) {
+        thread_wait_note_move(&t->waiting, tick);
+    }
     loop_step step = t->stall.step;
     switch_sample(t, tick, &step,
                   &(sample){.stack = t->latest.row.stack, .labels = t->latest.row.labels});

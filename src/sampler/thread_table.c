@@ -115,7 +115,7 @@ static bool add(thread_table *table, tick_state *tick, const thread_state *state
     t->address = state->address;
     t->id = state->id;
     t->open.charged_until = tick->previous;
-    t->ran_at_ns = tick->previous.ns;
+    t->ran_at_ns = t->waiting.stood_since_ns = tick->previous.ns;
     if (tick->now.tick == 0) {
         sampled_thread_start_clock(t, state);
     }

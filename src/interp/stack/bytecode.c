@@ -53,13 +53,26 @@ static instruction_kind kind_of(uint8_t opcode)
     }
 }
 
-void bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds)
+uint8_t opcode_unspecialised(uint8_t opcode)
+{
+    return _PyOpcode_Deopt[opcode];
+}
+
+uint8_t opcode_length(uint8_t unspecialised)
+{
+    return 1 + _PyOpcode_Caches[unspecialised];
+}
+
+bool bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds)
 {
     memset(kinds, INSTRUCTION_UNKNOWN, units);
     /* Stop at a replaced opcode: its length is unknown, so we cannot tell the instructions after it
      * from inline cache entries. */
-    for (size_t unit = 0; unit < units && !is_hidden(bytecode[2 * unit]);) {
+    size_t unit = 0;
+    bool has_with = false;
+    while (unit < units && !is_hidden(bytecode[2 * unit])) {
         uint8_t opcode = _PyOpcode_Deopt[bytecode[2 * unit]];
+        has_with |= opcode == WITH_EXCEPT_START;
         if (opcode == RESUME && unit > 0 && (bytecode[(2 * unit) + 1] & 3) >= 2) {
             kinds[unit - 1] = INSTRUCTION_AWAITS;
         }
@@ -68,4 +81,5 @@ void bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds)
             kinds[unit] = (uint8_t)kind_of(opcode);
         }
     }
+    return has_with || unit < units;
 }

@@ -1,6 +1,7 @@
 /* bytecode.h: classifies each instruction by what a frame that is executing it can be doing. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,5 +13,9 @@ typedef enum {
     INSTRUCTION_AWAITS, /* the yield inside an await or a yield from */
 } instruction_kind;
 
-/* Writes the kind of each of `units` code units. Any bytes are safe to pass. */
-void bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds);
+uint8_t opcode_unspecialised(uint8_t opcode);
+uint8_t opcode_length(uint8_t unspecialised); /* in code units, with its inline cache */
+
+/* Writes the kind of each of `units` code units, and returns whether the code may have a `with`
+ * statement. Any bytes are safe to pass. */
+bool bytecode_classify(const uint8_t *bytecode, size_t units, uint8_t *kinds);

@@ -166,7 +166,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         return NULL;
     }
     uint8_t *kinds = (uint8_t *)(info + 1) + used_name_bytes;
-    bytecode_classify(whole + BYTECODE_OFFSET, classified, kinds);
+    bool has_with = bytecode_classify(whole + BYTECODE_OFFSET, classified, kinds);
     *info = (code_info){
         .address = address,
         .stamp = stamp,
@@ -175,6 +175,7 @@ static code_info *read_code(code_cache *cache, uintptr_t address, uint32_t stamp
         .first_traceable = (uint32_t)code->_co_firsttraceable,
         .classified = (uint32_t)classified,
         .is_coroutine = (code->co_flags & CO_COROUTINE) != 0,
+        .has_with = has_with,
         .frame_bytes = (uint32_t)code_frame_bytes(code),
         .variable_count = (uint16_t)code->co_nlocalsplus,
         .first_cell = (uint16_t)code->co_nlocals,

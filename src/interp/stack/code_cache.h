@@ -24,6 +24,7 @@ typedef struct code_info {
     uint32_t classified; /* the length of `kinds` */
     bool is_ours;        /* part of this package */
     bool is_coroutine;
+    bool has_with; /* or may have */
     bool was_used;
     uint32_t frame_bytes;
     uint16_t variable_count;

@@ -95,6 +95,15 @@ static void seek_parents(task_node *node)
     node->has_sought_parents = true;
 }
 
+task_node *task_graph_add_with_parents(task_graph *graph, task_ref task)
+{
+    task_node *node = task_graph_add(graph, task);
+    if (node != NULL) {
+        seek_parents(node);
+    }
+    return node;
+}
+
 task_node *task_graph_add_running(task_graph *graph, task_ref task, const task_head *head)
 {
     task_node *node = find_or_add(graph, task, PART_NAME);

@@ -42,8 +42,10 @@ task_graph *task_graph_new(safe_reader *reader, code_cache *codes,
 void task_graph_free(task_graph *graph);           /* accepts NULL */
 void task_graph_reset(task_graph *graph);
 
-/* Both return NULL when the batch is full. */
+/* These return NULL when the batch is full. */
 task_node *task_graph_add(task_graph *graph, task_ref task);
+task_node *task_graph_add_with_parents(task_graph *graph,
+                                       task_ref task); /* even if it is no leaf */
 task_node *task_graph_add_running(task_graph *graph, task_ref task, const task_head *head);
 
 /* Finds ancestors for the running task and for leaves. `asyncio` may be NULL, here and below. */

@@ -1,0 +1,23 @@
+/* holds.h: the locks that a thread or a task holds by `with` blocks, those inside a generator that
+ * contextlib has made a manager included. A bare acquire() leaves no trace in a frame.
+ */
+#pragma once
+
+#include "interp/locks/waits.h"
+
+enum {
+    MAX_HELD_LOCKS = 16
+};
+
+typedef struct {
+    uintptr_t locks[MAX_HELD_LOCKS]; /* for a Condition, its lock */
+    size_t count;
+    bool has_timeout; /* it is inside asyncio.timeout(), wait_for() or the like */
+} held_locks;
+
+/* `snap` does not defer. `wait` is that of the same frames. */
+held_locks held_locks_read(lock_reader *reader, snapshot *snap, code_cache *codes,
+                           frame_cursor frames, const blocking_wait *wait);
+
+/* False if it certainly holds none. This reads nothing. */
+bool may_hold_locks(frame_cursor frames);
