@@ -1,4 +1,4 @@
-"""Starts what the environment asks for: the recorder of `run`, or a profiler.
+"""Starts what the environment asks for: the recorder of `run`, a profiler, or standby.
 
 ddprof_native.pth imports this at start-up, under `run` or when a switch is set and not off. `site`
 may read that file twice, but an import runs only once.

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 # Holds the plan of `ddprof-native run`. A process that has this variable ignores the switches.
 UNDER_RUN = "_DDPROF_NATIVE_UNDER_RUN"
 
-_OURS = Variable("DDPROF_NATIVE_ENABLED")
+_STANDBY = "standby"
+
+
+def _on_off_or_standby(value: object) -> object:
+    try:
+        return _STANDBY if parsers.text(value).lower() == _STANDBY else parsers.boolean(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, {_STANDBY}") from None
+
+
+_OURS = Variable("DDPROF_NATIVE_ENABLED", _on_off_or_standby)
 _DATADOGS = Variable("DD_PROFILING_ENABLED")
 
 
@@ -43,9 +53,16 @@ def is_off() -> bool:
     return _read(_OURS, _log_message) is False
 
 
+def is_standby() -> bool:
+    """Whether DDPROF_NATIVE_ENABLED asks for the control socket alone."""
+    return _read(_OURS, lambda message: None) == _STANDBY
+
+
 def decide(warn: "Callable[[str], None]" = _log_message) -> tuple[bool, str]:
-    """Returns whether the switches turn profiling on, and the reason."""
+    """Returns whether the switches turn profiling or standby on, and the reason."""
     ours = _read(_OURS, warn)
+    if ours == _STANDBY:
+        return True, f"{_OURS.name} is standby: it samples only while dump, top or record asks"
     if ours:
         return True, f"{_OURS.name} is true"
     if ours is not None:
@@ -60,13 +77,18 @@ def decide(warn: "Callable[[str], None]" = _log_message) -> tuple[bool, str]:
 
 
 def start() -> None:
-    """Starts a profiler unless that is forbidden. Never raises: the application must start."""
+    """Starts a profiler or standby, unless that is forbidden. Never raises."""
     if is_off() or UNDER_RUN in os.environ:
         return
     try:
-        from . import lifecycle
+        if is_standby():
+            from . import standby
 
-        lifecycle.start_from_environment()
+            standby.start()
+        else:
+            from . import lifecycle
+
+            lifecycle.start_from_environment()
     except Exception as error:
         log_failed_start(error)
 

@@ -1,19 +1,21 @@
 """Owns fork, exit and signals on the Python side. src/recorder/process.h gives the C's order.
 
-Three modules register here: `recorders`, `lifecycle` (the profiler) and `_run/in_process`.
+Four modules register here: `recorders`, `standby`, `lifecycle` (the profiler), `_run/in_process`.
 
 At a fork, the extension pauses our threads, and afterwards resumes them in the parent. In the
 child, once os.fork() has returned:
 1. The parent's recorders are forgotten. A process pool's new worker also forgets what started it.
-2. Under `run`, the child starts a recorder of its own.
-3. If a profiler was running, it restarts.
-4. If no recorder is running now, the hooks in other libraries are removed.
+2. On standby, the child opens a socket of its own.
+3. Under `run`, the child starts a recorder of its own.
+4. If a profiler was running, it restarts.
+5. If none of those needs them, the hooks in other libraries are removed.
 
 At a normal exit, atexit handlers run in the reverse order of their registration:
 1. The application's handlers that were registered after `lifecycle` was imported.
 2. The profiler stops and sends its last window.
 3. The application's earlier handlers.
 4. Under `run`, which registers at start-up, the file is completed and the summary is printed.
+   Standby ends in the same place.
 
 At os._exit(), os.exec*() and SIGTERM, the extension sends the last window and runs no Python code.
 """
@@ -36,6 +38,7 @@ def _nothing() -> None:
     pass
 
 
+_restart_standby: "Step" = _nothing
 _restart_run: "Step" = _nothing
 _restart_profiler: "Step" = _nothing
 _is_under_run = False
@@ -47,6 +50,7 @@ def register_recorders(*, forget: "Step", update_hooks: "Step") -> None:
 
     def in_child() -> None:
         forget()
+        _restart_standby()
         _restart_run()
         _restart_profiler()
         update_hooks()
@@ -64,6 +68,13 @@ def register_profiler(*, restart: "Step", stop: "Step") -> None:
     global _restart_profiler
     _at_exit(stop)
     _restart_profiler = restart
+
+
+def register_standby(*, restart: "Step", stop: "Step") -> None:
+    """Has `restart` called in a forked child, and `stop` at exit."""
+    global _restart_standby
+    _at_exit(stop)
+    _restart_standby = restart
 
 
 def register_run(*, restart: "Step", finish: "Step") -> None:

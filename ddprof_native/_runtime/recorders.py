@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Running recorders, and starts that are in progress, each with its setting `requests`.
+# Running recorders, starts that are in progress, and standby, each with its setting `requests`.
 _hook_users: dict[object, bool] = {}
 _lock = _thread.RLock()  # guards the hooks; never held while waiting for a recorder
 _is_updating = False

@@ -23,7 +23,7 @@ ROOT = HERE.parent.parent
 BUILD = ROOT / "build/fuzz" / sysconfig.get_config_var("SOABI")
 ROOMS = ["base", "capture", "context", "events", "interp", "memory", "os", "profile", "sampler"]
 # Only the code that reads steers the fuzzer, not the tables and the harness that serve it.
-GUIDED_ROOMS = ["capture", "interp", "load", "sampler"]
+GUIDED_ROOMS = ["capture", "control", "interp", "load", "sampler"]
 CLANG = [
     *["clang", "-std=c11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread"],
     *["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
@@ -71,7 +71,10 @@ def reader_parts(name):
 
 
 def build(name):
-    sources, options = decoder_parts() if name == "pprof_decoder" else reader_parts(name)
+    if name == "request":
+        sources, options = [ROOT / "src/control/protocol.c"], []
+    else:
+        sources, options = decoder_parts() if name == "pprof_decoder" else reader_parts(name)
     sources.append(HERE / f"fuzz_{name}.c")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_object, sources))
@@ -104,6 +107,12 @@ def profiles():
     return [*packed, *map(gzip.decompress, packed)]
 
 
+def requests():
+    """One of each kind that the control socket takes."""
+    for kind, milliseconds in [(1, 0), (2, 0), (3, 10_000), (4, 600_000)]:
+        yield struct.pack("<6sBBQII", b"ddprof", 1, kind, 7, milliseconds, 0)
+
+
 def fixed_layout():
     """Older sanitizers crash at start under the wider address randomisation of new kernels."""
     prefix = ["setarch", platform.machine(), "--addr-no-randomize"]
@@ -117,6 +126,8 @@ def fuzz(name, arguments):
     corpus.mkdir(parents=True, exist_ok=True)
     if name == "pprof_decoder":
         command, seeds = [build(name)], profiles()
+    elif name == "request":
+        command, seeds = [build(name)], requests()
     elif name != "pprof":
         command, seeds = [build(name)], edits()
     elif importlib.util.find_spec("atheris"):

@@ -53,6 +53,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if not _show_features():
         return 1
     _show("CPU is sampled", [_cpu_row(settings)])
+    _show("dump, top and record", [_control_row(settings)])
     if options.upload:
         is_any_disabled = any(problem.disables_destination for problem in settings.problems)
         return 0 if _show_uploads(addresses) and not is_any_disabled else 1
@@ -115,7 +116,7 @@ def _unknown_variables() -> list[str]:
 def _switch_row(is_on: bool, reason: str) -> list[str]:
     if is_on and not reexec.reads_startup_file():
         return ["off", f"{reason}, but ddprof_native.pth is not in site-packages"]
-    return ["on" if is_on else "off", reason]
+    return ["standby" if env_switch.is_standby() else "on" if is_on else "off", reason]
 
 
 def _show_features() -> bool:
@@ -138,6 +139,16 @@ def _cpu_row(settings: Settings) -> list[str]:
     if obstacle := find_timer_obstacle():
         return ["by ticks", obstacle]
     return ["by timers", "this kernel delivers their signal without interrupting a system call"]
+
+
+def _control_row(settings: Settings) -> list[str]:
+    from .self_test import try_control_socket
+
+    if not settings.values["control"]:
+        return ["off", f"control is false ({settings.sources['control']})"]
+    if problem := try_control_socket(settings):
+        return ["MISSING", problem]
+    return ["ok", "a profiler or standby answers its own user and root, on a local socket"]
 
 
 def _show_uploads(addresses: dict[str, str]) -> bool:

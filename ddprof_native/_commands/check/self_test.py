@@ -1,6 +1,7 @@
 """Finds out what works here, by profiling a small program whose profile is known."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
@@ -11,7 +12,9 @@ from ..._data import keys
 from ..._data.model import Sample
 from ..._data.profile import from_bytes
 from ..._native import Recorder, labels, set_trace_context
-from ..._runtime import recorders
+from ..._runtime import listener, recorders
+from .. import CommandError
+from ..live import connection
 
 _NAME = "ddprof-trial"
 _ATTEMPTS = 5
@@ -45,6 +48,20 @@ def try_features() -> dict[str, bool]:
         if all(works.values()):
             break
     return works
+
+
+def try_control_socket(settings: Settings) -> str:
+    """Why this process cannot be reached through a socket, or nothing. Call try_features() first."""
+    user = object()
+    try:
+        if problem := listener.add(user, settings.sampling(), True):
+            return problem
+        answers = connection.answers(os.getpid(), _TIMEOUT)
+        return "" if answers else "the kernel or a sandbox refuses a Unix socket"
+    except (CommandError, OSError) as error:
+        return str(error)
+    finally:
+        listener.remove(user)
 
 
 def run_for_ticks(recorder: Recorder) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # A process has no socket while it forks, which takes longer the more memory it has.
 _FORK_WAIT = 0.4
-_LONGEST_FORK_WAIT = 2.0
+_LONGEST_FORK_WAIT = 1.0
 _MAX_UNREAD_WINDOWS = 60
 _TRACKER = "from multiprocessing.resource_tracker import main;"
 
@@ -89,7 +89,7 @@ def find(pid: int) -> list[Process]:
         ]
         time.sleep(0.002 if waiting else 0)
     if not found:
-        raise next(iter(problems.values()), None) or CommandError(_why_unreachable(pids[0]))
+        raise next(iter(problems.values()), None) or CommandError(why_unreachable(pids[0]))
     for problem in problems.values():
         print(f"ddprof-native: leaving out a process: {problem}", file=sys.stderr)
     return [Process(each, processes.command(each)) for each in pids if each in found]
@@ -105,7 +105,8 @@ def _may_listen(pid: int) -> bool:
     return _is_permitted(pid) if maps is None else b"/ddprof_native/_native." in maps
 
 
-def _why_unreachable(pid: int) -> str:
+def why_unreachable(pid: int) -> str:
+    """For a process that has no socket: one line, with what to do."""
     if processes.status(pid) is None:
         return f"process {pid} has ended"
     if not _is_permitted(pid):

@@ -46,7 +46,10 @@ class ExpiredError(CommandError):
 
 def _connect_to(name: str, target: processes.Status) -> socket.socket | None:
     """Any process can take any name, so the kernel is asked whose socket this is."""
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    except OSError as error:
+        raise CommandError(f"cannot open a Unix socket: {error.strerror}") from None
     try:
         connection.connect("\0" + name)
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
@@ -124,7 +127,7 @@ class Session:
                 if seen_at > start + _PATIENCE:
                     raise self._silence()
             elif time.monotonic() >= seen_at + wait:
-                raise NotListeningError(f"process {self.pid} has stopped its profiler")
+                raise NotListeningError(f"process {self.pid} has stopped listening")
             time.sleep(_RETRY)
 
     def messages(self) -> Iterator[tuple[int, bytes]]:
