@@ -116,7 +116,7 @@ def run_threads(
 async def run_tasks(
     lock: Any, computes: bool, goes_on: Callable[[], bool], count: int = 4
 ) -> Timings:
-    """The same with tasks. A section awaits in either case, or nobody else could ask for the lock."""
+    """The same with tasks. A section always awaits, or no other could ask for the lock."""
     timings = Timings()
 
     async def work(seconds: float) -> None:

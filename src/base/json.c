@@ -17,18 +17,24 @@ bool buffer_printf(buffer *out, const char *format, ...)
     return size >= 0 && size < LINE_BYTES && buffer_append(out, line, (size_t)size);
 }
 
+static bool needs_escape(unsigned char byte)
+{
+    return byte == '"' || byte == '\\' || byte < ' ';
+}
+
 bool json_append_string(buffer *out, text string)
 {
-    bool ok = buffer_printf(out, "\"");
-    for (size_t i = 0; ok && i < string.size; i++) {
-        unsigned char next = (unsigned char)string.bytes[i];
-        if (next == '"' || next == '\\') {
-            ok = buffer_printf(out, "\\%c", next);
-        } else if (next < ' ') {
-            ok = buffer_printf(out, "\\u%04x", next);
-        } else {
-            ok = buffer_append(out, &next, 1);
+    bool ok = buffer_append(out, "\"", 1);
+    for (size_t start = 0, end = 0; ok && start < string.size; start = ++end) {
+        while (end < string.size && !needs_escape((unsigned char)string.bytes[end])) {
+            end++;
+        }
+        ok = buffer_append(out, string.bytes + start, end - start);
+        if (ok && end < string.size) {
+            unsigned char next = (unsigned char)string.bytes[end];
+            ok =
+                next < ' ' ? buffer_printf(out, "\\u%04x", next) : buffer_printf(out, "\\%c", next);
         }
     }
-    return ok && buffer_printf(out, "\"");
+    return ok && buffer_append(out, "\"", 1);
 }

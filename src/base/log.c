@@ -14,14 +14,15 @@
 #define QUIET_NS (300 * NS_PER_S)
 
 enum {
-    LINE_BYTES = 1024
+    LINE_BYTES = 1024,
+    MAX_POSTPONED = 8,
 };
 
 static _Atomic log_level threshold = LOG_WARNING;
 
-static char postponed_line[LINE_BYTES];
-static size_t postponed_size;
-static _Atomic int32_t postponed_by; /* a process id, negated while the line is in use */
+static _Atomic int32_t postponed_by[MAX_POSTPONED]; /* a process id, negated while in use */
+static size_t postponed_sizes[MAX_POSTPONED];
+static char postponed_lines[MAX_POSTPONED][LINE_BYTES];
 
 void log_set_level(log_level level)
 {
@@ -39,21 +40,37 @@ static bool limiter_passes(log_limiter *limiter)
 static void postpone(const char *line, size_t size)
 {
     int32_t pid = process_id();
-    int32_t holder = postponed_by;
-    if (abs(holder) != pid && atomic_compare_exchange_strong(&postponed_by, &holder, -pid)) {
-        memcpy(postponed_line, line, size);
-        postponed_size = size;
-        postponed_by = pid;
+    for (size_t i = 0; i < MAX_POSTPONED; i++) {
+        int32_t holder = postponed_by[i];
+        if (abs(holder) != pid && atomic_compare_exchange_strong(&postponed_by[i], &holder, -pid)) {
+            memcpy(postponed_lines[i], line, size);
+            postponed_sizes[i] = size;
+            postponed_by[i] = pid;
+            return;
+        }
     }
+}
+
+bool log_has_postponed(void)
+{
+    for (size_t i = 0; i < MAX_POSTPONED; i++) {
+        int32_t holder = postponed_by[i];
+        if (holder > 0 && holder == process_id()) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void log_write_postponed(void)
 {
-    int32_t holder = postponed_by;
-    if (holder > 0 && holder == process_id() &&
-        atomic_compare_exchange_strong(&postponed_by, &holder, -holder)) {
-        stderr_write_if_room(postponed_line, postponed_size);
-        postponed_by = 0;
+    for (size_t i = 0; i < MAX_POSTPONED; i++) {
+        int32_t holder = postponed_by[i];
+        if (holder > 0 && holder == process_id() &&
+            atomic_compare_exchange_strong(&postponed_by[i], &holder, -holder)) {
+            stderr_write_if_room(postponed_lines[i], postponed_sizes[i]);
+            postponed_by[i] = 0;
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define LOG_PREFIX "ddprof-native: "
@@ -27,8 +28,9 @@ typedef struct {
 
 void log_set_level(log_level level); /* LOG_WARNING until set */
 
-/* A thread with private descriptors has no stderr. One message at a time is kept for this call. */
+/* A thread with private descriptors has no stderr. Up to eight messages are kept for this call. */
 void log_write_postponed(void);
+bool log_has_postponed(void);
 
 /* Async-signal-safe. `line` has LOG_PREFIX and its line break. */
 void log_warn_in_handler(const char *line);

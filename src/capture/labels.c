@@ -10,6 +10,11 @@ static const char *const state_names[STATES] = {
     [STATE_NONE] = "",
 };
 
+text state_name(sample_state state)
+{
+    return text_of(state_names[state]);
+}
+
 typedef struct {
     label labels[MAX_LABELS];
     size_t count;
@@ -29,7 +34,7 @@ static void add_string(label_list *list, text key, text string)
 
 labels_id labels_of_state(window *win, sample_state state)
 {
-    label only = {.key = TEXT(LABEL_THREAD_STATE), .string = text_of(state_names[state])};
+    label only = {.key = TEXT(LABEL_THREAD_STATE), .string = state_name(state)};
     return window_labels(win, LABELS_NONE, &only, 1);
 }
 
@@ -41,7 +46,7 @@ labels_id labels_of_thread(window *win, thread_labels *thread, sample_state stat
         add_number(&list, TEXT(LABEL_THREAD_ID), thread->ident);
         add_number(&list, TEXT(LABEL_THREAD_NATIVE_ID), (uint64_t)thread->tid);
         add_string(&list, TEXT(LABEL_THREAD_NAME), name_text(&thread->name));
-        add_string(&list, TEXT(LABEL_THREAD_STATE), text_of(state_names[state]));
+        add_string(&list, TEXT(LABEL_THREAD_STATE), state_name(state));
         thread->by_state[state] = window_labels(win, LABELS_NONE, list.labels, list.count);
     }
     return thread->by_state[state];

@@ -36,6 +36,8 @@ typedef struct {
     short_name origin_name;
 } thread_labels;
 
+text state_name(sample_state state);
+
 void labels_set_origin(thread_labels *thread, const origin *from); /* accepts NULL */
 
 /* `task` may be NULL. */

@@ -264,6 +264,20 @@ stack_id render_suspended_task(renderer *r, const task_node *task, const origin 
     return finish_stack(r);
 }
 
+stack_id render_task_alone(renderer *r, const task_node *task)
+{
+    if (task->awaited.kind == AWAITS_QUEUED_JOB) {
+        render_marker(r, MARKER_EXECUTOR_QUEUE);
+    }
+    if (task->chain.lost_frames) {
+        render_marker(r, MARKER_OVERFLOW);
+    }
+    for (const task_frame *frame = task->chain.innermost; frame != NULL; frame = frame->caller) {
+        render_frame(r, frame->at);
+    }
+    return finish_stack(r);
+}
+
 stack_id render_unsampled_job(renderer *r, const origin *from)
 {
     render_marker(r, MARKER_UNATTRIBUTED);

@@ -48,6 +48,9 @@ stack_id render_thread(renderer *r, const thread_capture *capture, const loop_pr
 stack_id render_suspended_task(renderer *r, const task_node *task, const origin *caller,
                                const loop_prefix *prefix);
 
+/* Without its ancestors and its loop. */
+stack_id render_task_alone(renderer *r, const task_node *task);
+
 /* <unattributed>, under the job's submitter. */
 stack_id render_unsampled_job(renderer *r, const origin *from);
 

@@ -60,6 +60,11 @@ const stored_frame *window_frame_at(const window *win, frame_id id)
     return intern_table_key(&win->tables.frames, id, NULL);
 }
 
+uint32_t window_stack_count(const window *win)
+{
+    return win->tables.stacks.count;
+}
+
 const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth)
 {
     size_t size;

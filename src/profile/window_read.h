@@ -50,6 +50,7 @@ uint32_t window_frame_count(const window *win);
 const stored_frame *window_frame_at(const window *win, frame_id id);
 text omitted_frames_name(size_t count, char out[OMITTED_NAME_BYTES]);
 
+uint32_t window_stack_count(const window *win);
 const frame_id *window_stack_at(const window *win, stack_id id, size_t *depth); /* leaf first */
 
 /* Writes the whole set, parents first, and returns its size. */

@@ -20,7 +20,8 @@
 
 struct recorder {
     sampling_thread sampling;
-    exporter *exporter; /* or NULL */
+    exporter *exporter;         /* or NULL */
+    pausable_thread log_writer; /* has no `work` if it is not needed */
     int64_t timeout_ns;
     int64_t ending_timeout_ns;
     int64_t made_at_ns; /* which also tells it from an earlier recorder at its address */
@@ -86,6 +87,35 @@ static void flush_until(recorder *rec, int64_t deadline_ns)
     }
 }
 
+static int64_t write_log(void *owner)
+{
+    (void)owner;
+    log_write_postponed();
+    return INT64_MAX;
+}
+
+static void end_writing_log(void *owner, bool is_stop)
+{
+    (void)owner;
+    (void)is_stop;
+}
+
+/* The sampler has no stderr, so the export thread writes its messages. Without one they could wait
+ * for the stop, but a deadlocked program never gets that far. */
+static void add_log_writer(recorder *rec)
+{
+    static const pausable_work writing = {
+        .thread_name = "ddprof-log", .step = write_log, .end = end_writing_log};
+    rec->log_writer.work = &writing;
+    rec->sampling.thread.follower = &rec->log_writer;
+}
+
+static int resume_sampling(recorder *rec)
+{
+    int error = rec->log_writer.work != NULL ? pausable_thread_resume(&rec->log_writer) : 0;
+    return error != 0 ? error : pausable_thread_resume(&rec->sampling.thread);
+}
+
 int recorder_new(const recorder_config *config, safe_reader *reader, recorder **out)
 {
     exporter *exp = NULL;
@@ -109,6 +139,9 @@ int recorder_new(const recorder_config *config, safe_reader *reader, recorder **
     sampler *s = sampler_new(&config->sampling, reader);
     sampling_thread_init(&rec->sampling, s, exp, config->pace, config->upload_interval_ns,
                          forks > 0);
+    if (exp == NULL && config->sampling.locks && !config->sampling.is_on_request) {
+        add_log_writer(rec);
+    }
     *out = rec;
     return 0;
 }
@@ -122,7 +155,7 @@ static bool is_exporting(const recorder *rec)
 static int resume(recorder *rec)
 {
     int error = is_exporting(rec) ? exporter_resume(rec->exporter) : 0;
-    error = error != 0 ? error : pausable_thread_resume(&rec->sampling.thread);
+    error = error != 0 ? error : resume_sampling(rec);
     rec->lacks_threads = error != 0;
     return error;
 }
@@ -144,7 +177,7 @@ int recorder_start(recorder *rec)
     sigset_t mask = lock_lifecycle();
     running_in = process_id();
     if (rec->sampling.sampler != NULL) {
-        error = replace_running(NULL, rec) ? pausable_thread_resume(&rec->sampling.thread) : EUSERS;
+        error = replace_running(NULL, rec) ? resume_sampling(rec) : EUSERS;
     }
     unlock_lifecycle(&mask);
     if (error != 0) {
@@ -175,6 +208,9 @@ static window *finish_stop(recorder *rec, bool flush, int64_t deadline_ns)
     int64_t least_ns = clock_monotonic_ns() + LEAST_SAMPLER_WAIT_NS;
     rec->is_stuck = !sampling_thread_join(
         &rec->sampling, flush && deadline_ns > least_ns ? deadline_ns : least_ns, &last);
+    if (rec->log_writer.work != NULL) {
+        rec->is_stuck |= !pausable_thread_join(&rec->log_writer, least_ns);
+    }
     if (!thread_is_ours()) { /* which may have no stderr */
         log_write_postponed();
     }
@@ -211,6 +247,9 @@ window *recorder_stop(recorder *rec, bool flush)
         }
         rec->stop_deadline_ns = deadline_ns;
         sampling_thread_stop(&rec->sampling, flush);
+        if (rec->log_writer.work != NULL) {
+            pausable_thread_stop(&rec->log_writer);
+        }
     }
     unlock_lifecycle(&mask);
     bool is_watching = rec->exporter != NULL && !rec->is_stopped && watch_for_ctrl_c();
@@ -283,6 +322,9 @@ void recorders_pause(void)
         recorder *rec = running[i];
         if (rec != NULL) {
             pausable_thread_pause(&rec->sampling.thread);
+        }
+        if (rec != NULL && rec->log_writer.work != NULL) {
+            pausable_thread_pause(&rec->log_writer);
         }
         if (rec != NULL && is_exporting(rec)) {
             exporter_pause(rec->exporter);

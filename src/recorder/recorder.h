@@ -2,11 +2,12 @@
  *
  * Ownership: the caller owns the recorder, and frees it once no call on it is in progress.
  * Threads:   any thread may call, several at once. _new() needs the GIL, because it reads the
- *            environment, unless its sampler is_on_request and it has no exporter. The other calls
- * may wait, so they are made without the GIL. Fork:      see process.h. In a child every recorder
- * counts as stopped, and is never freed. Limits:    32 run at once. _flush() waits for at most the
- * upload timeout, and _stop() the ending timeout, except that a stuck sampler delays _stop() by at
- * least two seconds. Ctrl-C leaves either wait a quarter of a second.
+ *            environment, unless its sampler is_on_request and it has no exporter. The other
+ *            calls may wait, so they are made without the GIL.
+ * Fork:      see process.h. In a child every recorder counts as stopped, and is never freed.
+ * Limits:    32 run at once. _flush() waits for at most the upload timeout, and _stop() the ending
+ *            timeout, except that a stuck sampler delays _stop() by at least two seconds. Ctrl-C
+ *            leaves either wait a quarter of a second.
  */
 #pragma once
 

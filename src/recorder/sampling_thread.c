@@ -124,6 +124,9 @@ static int64_t step(void *owner)
         }
         publish_stats(st);
     }
+    if (st->thread.follower != NULL && log_has_postponed()) {
+        pausable_thread_wake(st->thread.follower);
+    }
     int64_t frozen_ns = sampler_frozen_ns(st->sampler);
     if (frozen_ns != st->frozen_ns) {
         st->frozen_ns = frozen_ns;

@@ -110,10 +110,8 @@ static bool is_first_time(uint64_t places)
     return false;
 }
 
-void deadlock_say_once(const sampler_tables *tables, const deadlock *cycle)
+void deadlock_say_once(const sampler_tables *tables, const deadlock_member *members, size_t count)
 {
-    const deadlock_member *members = BUFFER_ITEMS(cycle->members, deadlock_member);
-    size_t count = BUFFER_COUNT(cycle->members, deadlock_member);
     buffer message = {0};
     uint64_t places = 0;
     size_t shown = 0;

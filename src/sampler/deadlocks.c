@@ -1,7 +1,6 @@
 #include "sampler/deadlocks.h"
 
 #include "base/clamp.h"
-#include "sampler/deadlock_text.h"
 
 enum {
     TIME_PER_SEARCH = 500,
@@ -21,11 +20,10 @@ static size_t member_count(const deadlock *cycle)
     return BUFFER_COUNT(cycle->members, deadlock_member);
 }
 
-static bool is_deadlocked(const sampler_tables *tables, party who)
+uint32_t deadlock_number_of(const sampler_tables *tables, party who)
 {
     const sampled_thread *t = party_thread(tables, who);
-    return t != NULL ? t->waiting.deadlock != 0
-                     : who.task != 0 && addr_map_get(&tables->waits->deadlocked, who.task) != NULL;
+    return t != NULL ? t->waiting.deadlock : wait_table_deadlock_of(tables->waits, who.task);
 }
 
 /* Its open sample goes back to when it began to wait, so that time gets the label too. */
@@ -85,7 +83,7 @@ static void add_deadlock(deadlocks *found, const sampler_tables *tables)
     bool is_new = true;
     for (size_t i = 0; is_new && i < BUFFER_COUNT(found->graph.parties, graph_party); i++) {
         deadlock_member member = {.who = parties[i].who};
-        is_new = !parties[i].is_in_cycle || (!is_deadlocked(tables, member.who) &&
+        is_new = !parties[i].is_in_cycle || (deadlock_number_of(tables, member.who) == 0 &&
                                              deadlock_phrase(&found->graph, i, member.phrase) &&
                                              buffer_append(&cycle.members, &member, sizeof member));
     }
@@ -99,14 +97,14 @@ static void add_deadlock(deadlocks *found, const sampler_tables *tables)
     found->ever++;
     found->all[found->count++] = cycle;
     if (!found->is_quiet) {
-        deadlock_say_once(tables, &cycle);
+        deadlock_say_once(tables, members_of(&cycle), member_count(&cycle));
     }
 }
 
 /* Returns whether it is in a cycle that is not counted yet. */
 static bool search_from(deadlocks *found, const sampler_tables *tables, party start)
 {
-    bool is_in_cycle = !is_deadlocked(tables, start) && found->count < MAX_DEADLOCKS &&
+    bool is_in_cycle = deadlock_number_of(tables, start) == 0 && found->count < MAX_DEADLOCKS &&
                        wait_graph_leads_back(&found->graph, start);
     if (is_in_cycle && found->graph.least_stood_ns >= DEADLOCK_AFTER_NS) {
         add_deadlock(found, tables);

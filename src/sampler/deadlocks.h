@@ -12,19 +12,13 @@
  */
 #pragma once
 
-#include "sampler/wait_graph.h"
+#include "sampler/deadlock_text.h"
 
 #define DEADLOCK_AFTER_NS (200 * NS_PER_MS)
 
 enum {
-    MAX_DEADLOCKS = 64,
-    PHRASE_BYTES = 256,
+    MAX_DEADLOCKS = 64
 };
-
-typedef struct {
-    party who;
-    char phrase[PHRASE_BYTES]; /* what it waits for; ends in NUL */
-} deadlock_member;
 
 typedef struct {
     uint32_t number;
@@ -32,7 +26,7 @@ typedef struct {
     buffer members; /* deadlock_member[] */
 } deadlock;
 
-typedef struct {
+typedef struct deadlocks {
     bool is_quiet; /* the owner may set this */
     deadlock all[MAX_DEADLOCKS];
     size_t count;
@@ -47,5 +41,7 @@ void deadlocks_tick(deadlocks *found, const sampler_tables *tables, const lock_h
 /* Searches at once. Returns whether there is also a cycle that is still too young to count. */
 bool deadlocks_search_now(deadlocks *found, const sampler_tables *tables,
                           const lock_holders *holders);
+
+uint32_t deadlock_number_of(const sampler_tables *tables, party who); /* or 0 */
 
 void deadlocks_free(deadlocks *found);

@@ -23,7 +23,7 @@ typedef struct {
     labels_id labels;
 } lock_hold;
 
-typedef struct {
+typedef struct lock_holders {
     buffer holds; /* lock_hold[], the oldest first; also of locks that nobody waits for */
     size_t hot_turn, cold_turn;
     size_t page_turns[TASK_SETS];

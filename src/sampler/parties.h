@@ -11,7 +11,7 @@
 #include "sampler/task_table.h"
 
 /* A sampler's tables. */
-typedef struct {
+typedef struct sampler_tables {
     thread_table *threads;
     task_table *tasks;
     wait_table *waits;

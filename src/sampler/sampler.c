@@ -7,6 +7,7 @@
 #include "context/running_jobs.h"
 #include "events/cpu_events.h"
 #include "events/exception_events.h"
+#include "interp/greenlet/greenlet_probe.h"
 #include "interp/self_check.h"
 #include "memory/alloc_hooks.h"
 #include "memory/heap_profile.h"
@@ -14,7 +15,6 @@
 #include "os/sched.h"
 #include "os/self.h"
 #include "profile/window_merge.h"
-#include "sampler/census_taking.h"
 #include "sampler/checkpoint.h"
 #include "sampler/deadlocks.h"
 #include "sampler/freeze_watch.h"
@@ -41,6 +41,7 @@ struct sampler {
     thread_rechecks rechecks;
     task_table tasks;
     wait_table waits;
+    sampler_tables tables; /* of those */
     lock_holders holders;
     deadlocks deadlocks;
     event_queue *events;          /* NULL unless some kind of event is sampled */
@@ -98,6 +99,17 @@ static bool start_events(sampler *s, const sampler_config *config, const safe_re
     return s->heap != NULL || config->memory_interval == 0;
 }
 
+static void list_greenlets(sampler *s, const sampler_config *config)
+{
+    if (!config->is_on_request) {
+        greenlets_list(s->reader.snap, &s->tasks.old_greenlets);
+    } else if (config->known != NULL) {
+        census_list_greenlets(config->known, &s->tasks.old_greenlets);
+    } else {
+        greenlets_search(s->reader.snap, &s->tasks.old_greenlets);
+    }
+}
+
 sampler *sampler_new(const sampler_config *config, safe_reader *reader)
 {
     sampler *s = private_calloc(1, sizeof *s);
@@ -124,11 +136,10 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
     read_date(s);
     s->rechecks.names_checked_at_ns = start.ns;
     wait_table *waits = config->locks ? &s->waits : NULL;
+    s->tables = (sampler_tables){&s->threads, &s->tasks, &s->waits, &s->tick};
     s->deadlocks.is_quiet = config->is_on_request;
     task_table_start(&s->tasks, &s->tick, &s->reader, &s->renderer, waits, config->is_thorough);
-    if (!config->is_on_request) {
-        task_table_list_greenlets(&s->tasks);
-    }
+    list_greenlets(s, config);
     s->threads.shared = (threads_shared){.reader = &s->reader,
                                          .renderer = &s->renderer,
                                          .cpu_events = s->cpu_events,
@@ -250,9 +261,8 @@ static void take_tick(sampler *s, bool closing)
     recheck_spans(&s->rechecks, &s->threads, tick->previous.ns);
     bool tasks_may_have_changed = thread_table_tick(&s->threads, tick, closing);
     task_table_tick(&s->tasks, tick, &s->threads, tasks_may_have_changed, closing);
-    sampler_tables tables = {&s->threads, &s->tasks, &s->waits, tick};
-    lock_holders_tick(&s->holders, &tables, false);
-    deadlocks_tick(&s->deadlocks, &tables, &s->holders);
+    lock_holders_tick(&s->holders, &s->tables, false);
+    deadlocks_tick(&s->deadlocks, &s->tables, &s->holders);
     note_ended_requests(s, requests_ended);
 }
 
@@ -447,9 +457,14 @@ window *sampler_checkpoint(sampler *s, int64_t cpu_ns)
     return with_last_part(whole, copy.win);
 }
 
-census *sampler_take_census(const sampler *s)
+census *sampler_take_census(sampler *s)
 {
-    return census_new(&s->threads, &s->tasks, &s->tick);
+    return census_take(&s->tables);
+}
+
+sampler_parts sampler_lend_parts(sampler *s)
+{
+    return (sampler_parts){&s->tables, &s->holders, &s->deadlocks};
 }
 
 sampler_counts sampler_count(const sampler *s)

@@ -62,7 +62,16 @@ window *sampler_close_window(sampler *s, int64_t cpu_ns, bool last);
 window *sampler_checkpoint(sampler *s, int64_t cpu_ns);
 
 /* The caller owns it. NULL when out of memory. */
-census *sampler_take_census(const sampler *s);
+census *sampler_take_census(sampler *s);
+
+/* For a dump, which has a sampler of its own and reads what that finds. */
+typedef struct {
+    const struct sampler_tables *tables;
+    struct lock_holders *holders;
+    struct deadlocks *deadlocks;
+} sampler_parts;
+
+sampler_parts sampler_lend_parts(sampler *s);
 
 sampler_counts sampler_count(const sampler *s);
 

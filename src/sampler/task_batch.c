@@ -87,8 +87,7 @@ static task_state render_wait(task_reader *tasks, window *win, sampled_thread *t
     labels = window_labels(win, labels, &ready, reading->readiness.is_ready);
     labels = lock.size > 0 ? labels_with_lock(win, labels, lock) : labels;
     if (tasks->waits != NULL) {
-        labels = labels_with_deadlock(
-            win, labels, (uint32_t)(uintptr_t)addr_map_get(&tasks->waits->deadlocked, task->ref));
+        labels = labels_with_deadlock(win, labels, wait_table_deadlock_of(tasks->waits, task->ref));
     }
     return (task_state){
         .found = FOUND_AWAITING,
@@ -186,23 +185,41 @@ const task_node *task_read_with_parents(task_reader *tasks, task_ref ref)
     return read_alone(tasks, ref, true);
 }
 
+/* Returns whether no loop took a step meanwhile. */
+static bool read_together(task_reader *tasks, const task_node *const *nodes, size_t count)
+{
+    stack_reader *reader = tasks->reader;
+    snapshot_reset(reader->snap, true);
+    task_graph_read(reader->graph, reader->snap, reader->asyncio);
+    fetch_contexts(tasks, nodes, count);
+    bool stood_still = task_loops_stood_still(&tasks->loops, reader->snap);
+    if (!stood_still) {
+        task_graph_confirm(reader->graph, reader->asyncio);
+    }
+    return stood_still;
+}
+
+void task_batch_read_with_parents(task_reader *tasks, const task_ref *refs, size_t count,
+                                  const task_node **nodes)
+{
+    task_graph_reset(tasks->reader->graph);
+    for (size_t i = 0; i < count; i++) {
+        nodes[i] = task_graph_add_with_parents(tasks->reader->graph, refs[i]);
+    }
+    read_together(tasks, nodes, count);
+}
+
 void task_batch_read(task_reader *tasks, window *win, task_reading *readings, size_t count)
 {
     stack_reader *reader = tasks->reader;
-    const task_node *nodes[TASKS_PER_BATCH];
+    const task_node *nodes[TASKS_PER_BATCH] = {0};
     uint64_t failures = snapshot_failures(reader->snap);
     task_graph_reset(reader->graph);
     for (size_t i = 0; i < count; i++) {
         nodes[i] = task_graph_add(reader->graph, readings[i].task);
     }
-    snapshot_reset(reader->snap, true);
-    task_graph_read(reader->graph, reader->snap, reader->asyncio);
-    fetch_contexts(tasks, nodes, count);
+    bool stood_still = read_together(tasks, nodes, count);
     bool overfull = snapshot_is_full(reader->snap) || task_graph_is_full(reader->graph);
-    bool stood_still = task_loops_stood_still(&tasks->loops, reader->snap);
-    if (!stood_still) {
-        task_graph_confirm(reader->graph, reader->asyncio);
-    }
     for (size_t i = 0; i < count; i++) {
         report(tasks, win, &readings[i], nodes[i], stood_still);
     }

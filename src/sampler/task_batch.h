@@ -49,6 +49,10 @@ void task_batch_read(task_reader *tasks, window *win, task_reading *readings, si
 /* Reads one task with its ancestors, even if it awaits others. Check task_was_read_whole(). */
 const task_node *task_read_with_parents(task_reader *tasks, task_ref ref);
 
+/* The same for a batch, with no second attempts. */
+void task_batch_read_with_parents(task_reader *tasks, const task_ref *refs, size_t count,
+                                  const task_node **nodes);
+
 /* Enters a task that was read whole into the table of waits, if there is one. Returns the name of
  * the lock that it waits for, which may be empty. */
 text task_read_wait(task_reader *tasks, const task_node *task, task_reading *reading);

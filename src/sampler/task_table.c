@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 #include "context/queued_jobs.h"
-#include "interp/greenlet/greenlet_probe.h"
 #include "os/clock.h"
 #include "profile/window_import.h"
 #include "sampler/task_change.h"
@@ -55,11 +54,6 @@ void task_table_start(task_table *table, const tick_state *tick, stack_reader *r
     table->pace = task_pace_start(tick, is_thorough);
     table->slow.requests.cursor = begun_requests_end();
     births_open(&table->births);
-}
-
-void task_table_list_greenlets(task_table *table)
-{
-    greenlets_list(table->visitor.reader.reader->snap, &table->old_greenlets);
 }
 
 static void note_wait(task_table *table, const tick_state *tick, task_ref task)

@@ -8,7 +8,7 @@
  * nothing is read twice, unless a request's task has become ready.
  *
  * Ownership: the table owns its tasks. All zeros is an empty table.
- * Threads:   one sampler. _start() needs the GIL.
+ * Threads:   one sampler.
  * Fork:      the child abandons it.
  * Limits:    MAX_TASKS. One task's time under <overflow> stands for any more.
  */
@@ -24,7 +24,7 @@ typedef struct {
     task_sets sets;
     slow_tasks slow;
 
-    buffer old_greenlets; /* from the start until the first tick */
+    buffer old_greenlets; /* the owner lists them before the first tick */
     births_reader births;
     uint64_t listed_sources; /* a hash; 0 if tasks may have been missed */
     uint64_t outside_version;
@@ -34,11 +34,16 @@ typedef struct {
 /* `waits` may be NULL. `is_thorough` as in sampler_config. */
 void task_table_start(task_table *table, const tick_state *tick, stack_reader *reader,
                       renderer *renderer, wait_table *waits, bool is_thorough);
-void task_table_list_greenlets(task_table *table); /* needs the GIL */
 
 /* Call after the threads' tick, with its result. `closing` puts all time so far into the window. */
 void task_table_tick(task_table *table, tick_state *tick, const thread_table *threads,
                      bool may_have_changed, bool closing);
+
+/* False while some tasks that are older than the sampler may be missing. */
+static inline bool task_table_has_listed(const task_table *table)
+{
+    return table->listed_sources != 0 || table->visitor.reader.loops.threads.size == 0;
+}
 
 /* Has a task read at its next visit, as if it had moved. */
 void task_table_read_soon(task_table *table, const tick_state *tick, task_ref task);

@@ -55,6 +55,11 @@ static inline uint32_t lock_tag(uintptr_t lock)
     return (uint32_t)(lock >> 3) | 1;
 }
 
+static inline uint32_t wait_table_deadlock_of(const wait_table *table, task_ref task)
+{
+    return task != 0 ? (uint32_t)(uintptr_t)addr_map_get(&table->deadlocked, task) : 0;
+}
+
 static inline text lock_name(const contended_lock *lock)
 {
     return (text){lock->name, lock->name_size};

@@ -251,9 +251,7 @@ static void note_hub(snapshot *snap, greenlet_thread thread)
     }
 }
 
-/* For a child that has just been forked. Most only exec, and must not pay for a walk of the heap.
- */
-static void list_recent(snapshot *snap, buffer *refs)
+static void list_births(buffer *refs)
 {
     births_reader births = {0};
     births_catch_up(&births);
@@ -262,6 +260,13 @@ static void list_recent(snapshot *snap, buffer *refs)
             buffer_append(refs, &ref, sizeof ref);
         }
     }
+}
+
+/* For a child that has just been forked. Most only exec, and must not pay for a walk of the heap.
+ */
+static void list_recent(snapshot *snap, buffer *refs)
+{
+    list_births(refs);
     const PyThreadState *self = PyThreadState_Get();
     greenlet_head main;
     snapshot_reset(snap, false);
@@ -285,6 +290,25 @@ void greenlets_list(snapshot *snap, buffer *refs)
         note_hub(snap, BUFFER_ITEMS(found.hubs, greenlet_thread)[i]);
     }
     buffer_free(&found.hubs);
+}
+
+void greenlets_search(snapshot *snap, buffer *refs)
+{
+    if (!has_hubs) {
+        return;
+    }
+    list_births(refs);
+    buffer objects = {0};
+    gc_search_instances(snap, learnt_greenlet->type, &objects);
+    for (size_t i = 0; i < BUFFER_COUNT(objects, uintptr_t); i++) {
+        snapshot_reset(snap, false);
+        uintptr_t state = snapshot_word(snap, BUFFER_ITEMS(objects, uintptr_t)[i], STATE_OFFSET);
+        if (ref_address(state) != 0) {
+            buffer_append(refs, &(task_ref){ref_of(ref_address(state), KIND_GREENLET)},
+                          sizeof(task_ref));
+        }
+    }
+    buffer_free(&objects);
 }
 
 uintptr_t current_greenlet_caller(uintptr_t *greenlet)

@@ -1,5 +1,5 @@
-/* greenlet_probe.h: learns greenlet's layout, and finds greenlets and hubs. All of it needs the
- * GIL.
+/* greenlet_probe.h: learns greenlet's layout, and finds greenlets and hubs. All but _search()
+ * needs the GIL.
  *
  * Ownership: it holds references to the classes of greenlets and of gevent's hubs.
  * Threads:   any application thread.
@@ -21,6 +21,10 @@ void greenlet_waits_learn(examples *from); /* the classes that begin them */
  * no list, so this goes through the whole heap; but the first call after a fork takes only those in
  * births.h. */
 void greenlets_list(snapshot *snap, buffer *refs);
+
+/* The same for one of our threads, with no GIL: those in births.h, and those that gc_objects.h can
+ * find. One may be listed twice, or be gone. */
+void greenlets_search(snapshot *snap, buffer *refs);
 
 /* The running greenlet, if a library with hubs has been imported; or 0. No exception may be set. */
 task_ref greenlet_current_task(void);
