@@ -52,6 +52,12 @@ def name(text: str) -> str:
     return shown if len(shown) <= _MAX_NAME else shown[: _MAX_NAME - 3] + "..."
 
 
+def command(line: str) -> str:
+    """A command line as a name, without its program's folder, which would leave little room."""
+    program, space, arguments = line.partition(" ")
+    return name(os.path.basename(program) + space + arguments if line.startswith("/") else line)
+
+
 def for_locale(text: str) -> str:
     """The text with its trees drawn in ASCII, unless the locale is UTF-8."""
     return text if locale.getencoding().upper() == "UTF-8" else text.translate(_ASCII_BRANCHES)
