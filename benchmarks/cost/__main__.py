@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.cost.cases import (
     closing,
     creation,
+    exceptions,
     hooks,
     idle,
     memory,
@@ -39,6 +40,7 @@ CASES = {
     "switches": switches.run,
     "creation": creation.run,
     "memory": memory.run,
+    "exceptions": exceptions.run,
     "startup": startup.run,
     "idle": idle.run,
     "sandbox": sandbox.run,

@@ -72,6 +72,11 @@ const window *self_capturer_window(const self_capturer *c)
     return c->renderer.win;
 }
 
+labels_id self_capturer_add_label(self_capturer *c, labels_id labels, const label *extra)
+{
+    return window_labels(c->renderer.win, labels, extra, 1);
+}
+
 bool self_capturer_renew(self_capturer *c)
 {
     window *fresh = window_new(false);

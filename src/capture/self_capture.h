@@ -40,6 +40,8 @@ typedef struct {
  * lack those of the thread. False if the stack is <unreadable>. */
 bool capture_interrupted(self_capturer *c, interruption *at, stack_id *stack, labels_id *labels);
 
+labels_id self_capturer_add_label(self_capturer *c, labels_id labels, const label *extra);
+
 const window *self_capturer_window(const self_capturer *c);
 
 /* Starts an empty window, and forgets the code that has not run since the last call. False, with

@@ -36,6 +36,8 @@ typedef struct {
 struct event_queue {
     capture_config config;
     safe_reader model;
+    drain_handler *after_drain;
+    void *after_drain_context;
     _Atomic uint64_t lanes_used; /* ever; a bit for each, so that a tick touches no others */
     _Atomic bool is_abandoned;   /* for a capture that a signal handler has forked in */
     _Atomic uint64_t unreadable;
@@ -91,7 +93,7 @@ static lane *enter_lane(event_queue *queue)
     return NULL;
 }
 
-static bool add_to_lane(event_queue *queue, lane *l, event *sampled)
+static bool add_to_lane(event_queue *queue, lane *l, event *sampled, const label *extra)
 {
     if (l->capturer == NULL) {
         queue->lanes_used |= UINT64_C(1) << (l - queue->lanes);
@@ -106,13 +108,16 @@ static bool add_to_lane(event_queue *queue, lane *l, event *sampled)
             : !capture_self(l->capturer, &sampled->stack, &sampled->labels)) {
         queue->unreadable++;
     }
+    if (extra != NULL) {
+        sampled->labels = self_capturer_add_label(l->capturer, sampled->labels, extra);
+    }
     return buffer_append(&l->events, sampled, sizeof *sampled);
 }
 
-static bool add_to_free_lane(event_queue *queue, event *sampled)
+static bool add_to_free_lane(event_queue *queue, event *sampled, const label *extra)
 {
     lane *l = enter_lane(queue);
-    bool is_kept = l != NULL && add_to_lane(queue, l, sampled);
+    bool is_kept = l != NULL && add_to_lane(queue, l, sampled, extra);
     if (l != NULL) {
         l->state &= ~(unsigned)LANE_IN_USE;
     }
@@ -121,7 +126,7 @@ static bool add_to_free_lane(event_queue *queue, event *sampled)
 
 bool event_queue_push_interrupted(event_queue *queue, event sampled)
 {
-    if (!add_to_free_lane(queue, &sampled)) {
+    if (!add_to_free_lane(queue, &sampled, NULL)) {
         queue->dropped++;
     }
     return !sampled.cpu.has_failed;
@@ -129,7 +134,13 @@ bool event_queue_push_interrupted(event_queue *queue, event sampled)
 
 bool event_queue_push(event_queue *queue, event sampled)
 {
-    bool is_kept = thread_stack_left() >= CAPTURE_STACK_BYTES && add_to_free_lane(queue, &sampled);
+    return event_queue_push_labelled(queue, sampled, NULL);
+}
+
+bool event_queue_push_labelled(event_queue *queue, event sampled, const label *extra)
+{
+    bool is_kept =
+        thread_stack_left() >= CAPTURE_STACK_BYTES && add_to_free_lane(queue, &sampled, extra);
     if (!is_kept) {
         queue->overflow_weights[sampled.kind] += (uint64_t)(sampled.weight + 0.5);
         queue->overflow_counts[sampled.kind] += (uint64_t)(sampled.count + 0.5);
@@ -199,7 +210,16 @@ bool event_queue_drain(event_queue *queue, window *win, bool closing, event_hand
             handle(context, &total, NULL);
         }
     }
+    if (queue->after_drain != NULL) {
+        queue->after_drain(queue->after_drain_context, win, closing);
+    }
     return is_empty;
+}
+
+void event_queue_after_drain(event_queue *queue, drain_handler *handle, void *context)
+{
+    queue->after_drain = handle;
+    queue->after_drain_context = context;
 }
 
 uint64_t event_queue_unreadable(const event_queue *queue)

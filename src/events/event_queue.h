@@ -6,8 +6,9 @@
  * Ownership: a sampler owns the queue. It is freed only once no thread can be inside _push().
  * Threads:   any thread may _push(), with or without the GIL. The other calls are the sampler's.
  * Fork:      the child calls _abandon(), which is async-signal-safe, and nothing else.
- * Limits:    64 lanes, made as needed, of 65,536 events each. An allocation that finds no room, or
- *            whose thread has less than 32 KiB of stack left, is charged to <overflow>.
+ * Limits:    64 lanes, made as needed, of 65,536 events each. An allocation or an exception that
+ *            finds no room, or whose thread has less than 32 KiB of stack left, is charged to
+ *            <overflow>.
  */
 #pragma once
 
@@ -44,7 +45,10 @@ void event_queue_abandon(event_queue *queue);
 /* False if there was no room. Its weight and count are then still reported, but not its handle. */
 bool event_queue_push(event_queue *queue, event sampled);
 
-/* The same from a signal handler, as capture_interrupted() allows. With no room, it is dropped.
+/* The same, with one more label, which is lost if there was no room. */
+bool event_queue_push_labelled(event_queue *queue, event sampled, const label *extra);
+
+/* As _push(), from a signal handler, as capture_interrupted() allows. With no room, it is dropped.
  * False if the kernel refused a read. */
 bool event_queue_push_interrupted(event_queue *queue, event sampled);
 
@@ -55,6 +59,11 @@ typedef void event_handler(void *context, const event *drained, const window *so
  * next call. With `closing` it waits for such a lane, and `win` must not be passed again. */
 bool event_queue_drain(event_queue *queue, window *win, bool closing, event_handler *handle,
                        void *context);
+
+/* Has each drain end with this call, for a kind that keeps ids in `win` between drains. There is
+ * room for one, and NULL removes it. */
+typedef void drain_handler(void *context, window *win, bool closing);
+void event_queue_after_drain(event_queue *queue, drain_handler *handle, void *context);
 
 /* Both since the start: stacks, and the events of signal handlers. */
 uint64_t event_queue_unreadable(const event_queue *queue);

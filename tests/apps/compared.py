@@ -3,8 +3,18 @@
 import asyncio
 import os
 import sys
+import threading
 
 from support import burn
+
+
+def contend():
+    lock = threading.Lock()
+    waiter = threading.Thread(target=lock.acquire)
+    with lock:
+        waiter.start()
+        burn(0.15)
+    waiter.join()
 
 
 async def handle(tracer):
@@ -21,6 +31,7 @@ def beside_the_tracer(make_profiler):
     profiler = make_profiler()
     profiler.start()
     kept = asyncio.run(handle(ddtrace.tracer))
+    contend()
     profiler.stop()
     return kept
 

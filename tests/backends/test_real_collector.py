@@ -8,9 +8,16 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from exported import SPANS, TRACE, serve
+from exported import SPANS, TRACE, contend, serve
 from oracles.otlp import Export, Frame, Profile, Sample
-from otlp_values import MEMORY_TYPES, TIME_TYPES, assert_same_values, many_functions, one_flush
+from otlp_values import (
+    LOCK_TYPES,
+    MEMORY_TYPES,
+    TIME_TYPES,
+    assert_same_values,
+    many_functions,
+    one_flush,
+)
 from parts import running
 from receivers import OTLP_PATH, Identity, Receiver, outcomes, status
 from support import TIMEOUT, messages
@@ -119,6 +126,13 @@ def test_it_decodes_the_files_values_and_span_links(transport, compression, tmp_
     for name in TIME_TYPES | MEMORY_TYPES:
         assert_same_values(name, [export], pprof)
     assert sorted(export.links) == sorted((TRACE, span) for span in SPANS)
+
+
+def test_it_decodes_the_files_lock_waits_and_holds(tmp_path):
+    with collector(tmp_path) as real:
+        _, pprof = one_flush(real.endpoint, tmp_path, contend)
+    for name in LOCK_TYPES:
+        assert_same_values(name, real.decoded(), pprof)
 
 
 def test_it_refuses_a_client_with_no_certificate(mutual_tls, tmp_path, monkeypatch, capfd):

@@ -108,6 +108,7 @@ def datadog(tmp_path_factory):
     env = IDENTITY | QUIET_DDTRACE
     env |= {"PYTHONPATH": f"{TRACERS}:{WITH_HELPERS['PYTHONPATH']}", "TMPDIR": folder}
     env |= {"_DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED": "false"}  # so that it sees every label
+    env |= {"DD_PROFILING_CAPTURE_PCT": 100}
     env |= {"DD_PROFILING_API_TIMEOUT_MS": TIMEOUT * 1000}
     with datadogs_test_agent(folder) as port:
         env["DD_TRACE_AGENT_URL"] = f"http://127.0.0.1:{port}"
@@ -177,13 +178,13 @@ def test_sample_types_are_a_subset_of_ddtraces(datadog):
 def test_labels_have_the_same_keys_and_kinds(datadog):
     ours, theirs = datadog
     only_ours = {"thread state", "trace id", "handling exception", "loop stall"}
-    only_theirs = {"allocator domain", "lock name", "exception type"}
+    only_theirs = {"allocator domain", "exception type"}
     assert {key for key, _ in ours.labels - theirs.labels} <= only_ours
     assert {key for key, _ in theirs.labels - ours.labels} <= only_theirs
     assert {key for key, _ in ours.labels & theirs.labels} >= {
         *("thread id", "thread native id", "thread name", "task id", "task name"),
         *("origin task id", "origin task name", "span id", "local root span id"),
-        *("trace type", "trace endpoint", "end_timestamp_ns"),
+        *("trace type", "trace endpoint", "lock name", "end_timestamp_ns"),
     }
     assert ("burn", str(HELPERS / "support.py")) in ours.functions & theirs.functions
 

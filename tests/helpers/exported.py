@@ -1,6 +1,8 @@
 """A workload with every kind of label, and one window of it as a destination and a file got it."""
 
 import asyncio
+import contextlib
+import threading
 
 from receivers import Receiver, address, outcomes
 from support import TIMEOUT, burn, until
@@ -24,6 +26,28 @@ def serve(profiler):
 
     asyncio.run(main())
     return [bytes(100_000) for _ in range(100)]
+
+
+def contend(profiler):
+    """This thread holds a lock for which another waits. It also raises seven exceptions."""
+    stock_lock, is_near = threading.Lock(), threading.Event()
+
+    def wait_for_stock():
+        with set_trace_context(TRACE, SPANS[1], ROOT_SPAN), labels(tenant="waiter"):
+            is_near.set()
+            with stock_lock:
+                pass
+
+    waiter = threading.Thread(target=wait_for_stock)
+    with set_trace_context(TRACE, SPANS[0], ROOT_SPAN), labels(tenant="holder"):
+        with stock_lock:
+            waiter.start()
+            is_near.wait()
+            be_sampled(profiler, ticks=50)
+        for _ in range(7):
+            with contextlib.suppress(EOFError):
+                raise EOFError
+    waiter.join()
 
 
 def one_window(destination, folder, work=serve, **settings):

@@ -20,6 +20,11 @@ MEMORY_TYPES = {
     "inuse_space": ("heap-space", "bytes"),
     "inuse_objects": ("heap-live-samples", "count"),
 }
+LOCK_TYPES = {
+    "lock_wait": ("lock-acquire-wait", "nanoseconds"),
+    "lock_hold": ("lock-release-hold", "nanoseconds"),
+}
+EXCEPTION_TYPES = {"exceptions": ("exception-samples", "count")}
 ATTRIBUTES = {
     "thread id": "thread.id",
     "thread name": "thread.name",
@@ -29,6 +34,8 @@ ATTRIBUTES = {
     "task name": "python.task.name",
     "origin task id": "python.origin_task.id",
     "origin task name": "python.origin_task.name",
+    "lock name": "python.lock.name",
+    "exception type": "exception.type",
     "tenant": "tenant",
 }
 
@@ -41,7 +48,7 @@ def link_of(sample):
 
 def assert_same_values(name, exports, pprof):
     """For every stack, set of labels and span. The file's columns count from 0, or are 0."""
-    column, unit = (TIME_TYPES | MEMORY_TYPES)[name]
+    column, unit = (TIME_TYPES | MEMORY_TYPES | LOCK_TYPES | EXCEPTION_TYPES)[name]
     expected, found, unsampled = Counter(), Counter(), set()
     for s in pprof.samples:
         stack = tuple((f.name, f.file, f.first_line, f.line, f.column) for f in s.frames)
