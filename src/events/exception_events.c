@@ -20,7 +20,7 @@ enum {
 typedef struct {
     counter_ref counter; /* 0 if there is none */
     stack_id stack;
-    labels_id labels;
+    labels_id labels; /* with no task, span or request */
 } last_capture;
 
 struct exception_events {
@@ -48,13 +48,16 @@ static void add_count(window *win, stack_id stack, labels_id labels, int64_t cou
     }
 }
 
+/* The others that a capture stands for may have been raised by any task, span or request. */
 void exception_events_add(exception_events *events, window *win, const event *raised)
 {
-    add_count(win, raised->stack, raised->labels, (int64_t)raised->weight);
+    labels_id anyones = raised->labels | LABELS_WITHOUT_TASK | LABELS_WITHOUT_SPAN;
+    add_count(win, raised->stack, raised->labels, 1);
+    add_count(win, raised->stack, anyones, (int64_t)raised->weight - 1);
     events->has_captures = true;
     if (raised->handle != 0) {
         events->last[counter_index(raised->handle)] =
-            (last_capture){raised->handle, raised->stack, raised->labels};
+            (last_capture){raised->handle, raised->stack, anyones};
     }
 }
 

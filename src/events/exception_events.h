@@ -2,6 +2,7 @@
  *
  * exception_counts.h chooses which to capture, in rounds of a second or less. What a counter holds
  * at the end of a round goes under its last captured stack, so each window's total is exact.
+ * A task, a span or a request gets only the exceptions that were captured in it.
  *
  * Ownership: a sampler owns this. The queue is borrowed.
  * Threads:   any thread that runs Python may call _notify(), which never waits. The calls that take

@@ -51,14 +51,16 @@ static PyTracebackObject *next_entry(PyTracebackObject *entry)
     return (PyTracebackObject *)next;
 }
 
-/* Cython and a few C modules add entries for their own functions, with frames that never ran. */
+/* Cython and a few C modules add entries for their own functions, with frames that never ran.
+ * Only the code for eval() of a bare name is as short as theirs, and fails as early. */
 static bool is_native_entry(const PyTracebackObject *entry)
 {
     if (entry->tb_lasti > CODE_UNIT_BYTES) {
         return false;
     }
     PyCodeObject *code = PyFrame_GetCode(entry->tb_frame);
-    bool is_empty = Py_SIZE(code) <= MAX_EMPTY_CODE_UNITS && !(code->co_flags & CO_OPTIMIZED);
+    bool is_empty = Py_SIZE(code) <= MAX_EMPTY_CODE_UNITS && !(code->co_flags & CO_OPTIMIZED) &&
+                    PyTuple_GET_SIZE(code->co_names) == 0;
     Py_DECREF(code);
     return is_empty;
 }

@@ -109,6 +109,7 @@ static void test_a_round_has_a_bounded_number_of_captures(void)
     }
 }
 
+#ifndef __SANITIZE_THREAD__ /* it has one thread, and would take long */
 static void test_a_count_that_fills_its_field_is_captured(void)
 {
     counts = exception_counts_new(1, 1);
@@ -126,12 +127,13 @@ static void test_a_count_that_fills_its_field_is_captured(void)
     CHECK_EQ(exception_counts_add(counts, 1, 1, &counter), 2);
     exception_counts_free(counts);
 }
+#endif
 
 int main(void)
 {
     RUN(test_rounds_that_end_among_threads_lose_nothing);
     RUN(test_a_round_has_a_bounded_number_of_captures);
-#ifndef __SANITIZE_THREAD__ /* it has one thread, and would take long */
+#ifndef __SANITIZE_THREAD__
     RUN(test_a_count_that_fills_its_field_is_captured);
 #endif
     return 0;

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from raising import COLUMN, NEEDS_MONITORING, by_label, fail, profile_of
-from support import WITH_HELPERS, messages, run_code, run_python
+from support import TIMEOUT, WITH_HELPERS, messages, run_code, run_python
 
 from ddprof_native import Profile, record
 
@@ -181,6 +181,33 @@ def test_a_child_that_no_recorder_follows_gives_the_id_back():
             assert os.wait()[1] == 0
     """
     run_code(source, env=WITH_HELPERS)
+
+
+@needs_monitoring
+def test_forks_and_the_exit_come_while_other_threads_raise(tmp_path):
+    """The variables turn it on, and the daemon threads outlast the interpreter."""
+    source = """
+        import os, threading, warnings
+        from raising import fail
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
+        for _ in range(3):
+            threading.Thread(target=fail, args=(10**12,), daemon=True).start()
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                fail(700, EOFError)
+                raise SystemExit
+            assert os.waitpid(child, 0)[1] == 0
+            print(child)
+    """
+    env = {"DDPROF_NATIVE_ENABLED": 1, "DDPROF_NATIVE_OUTPUT_PREFIX": tmp_path / "p"}
+    env |= {"DD_PROFILING_EXCEPTION_ENABLED": "true", "DDPROF_NATIVE_UPLOAD_TIMEOUT": TIMEOUT}
+    result = run_code(source, env=WITH_HELPERS | env)
+    assert result.stderr == ""
+    for pid in result.stdout.split():
+        child = Profile.load(*tmp_path.glob(f"p.{pid}.*.pprof")).filter(function="fail")
+        assert by_label(child) == {"EOFError": 700}
+    assert by_label(Profile.load(tmp_path).filter(function="fail"))["KeyError"] > 0
 
 
 @needs_monitoring

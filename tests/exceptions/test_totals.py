@@ -1,5 +1,6 @@
 """Totals are exact at any rate and in any pattern, while few stacks are captured."""
 
+import asyncio
 import threading
 import time
 
@@ -107,7 +108,7 @@ def test_the_total_stays_exact_with_more_types_than_can_be_captured(tmp_path):
 
 
 def test_captures_are_bounded_by_time_and_not_by_the_rate(tmp_path):
-    """Each has a span of its own, so each capture is a sample."""
+    """Each has a span of its own, so each capture shows as one."""
     functions = callers(2000)
     with profiler_in(tmp_path):
         start = time.monotonic()
@@ -118,6 +119,25 @@ def test_captures_are_bounded_by_time_and_not_by_the_rate(tmp_path):
     spans = by_label(Profile.load(tmp_path).filter(function="fail"), "span id")
     assert spans.total() == 200_000
     assert 400 <= len(spans) <= 1400 * rounds
+
+
+def test_a_task_or_a_span_gets_only_what_it_was_seen_to_raise(observe):
+    """A capture stands for many exceptions, and the others may have been anyone's."""
+
+    async def handle(span):
+        with labels(tenant="acme"), set_trace_context(1, span):
+            fail(50, Common)
+
+    async def main():
+        for span in range(1, 1001):
+            await asyncio.create_task(handle(span))
+
+    profile = observe(lambda: asyncio.run(main()))
+    assert by_label(profile, "tenant") == {"acme": 50_000}
+    for identity in "span id", "task name":
+        found = by_label(profile, identity)
+        del found[None]
+        assert max(found.values()) == 50
 
 
 @pytest.mark.parametrize(("count", "each", "at_once"), [(600, 3, 20), (4, 100_000, 4)])

@@ -111,6 +111,18 @@ def test_a_constructor_that_the_interpreter_has_specialised():
     assert raised_by(work) == {("KeyError", "__init__"): 200}
 
 
+@pytest.mark.parametrize(("is_cleared", "expected"), [(False, 1), (True, 5)])
+def test_one_object_counts_again_only_once_its_traceback_is_cleared(is_cleared, expected):
+    error = EOFError()
+
+    def work():
+        for _ in range(5):
+            with contextlib.suppress(EOFError):
+                raise error.with_traceback(None) if is_cleared else error
+
+    assert raised_by(work) == {("EOFError", "work"): expected}
+
+
 def test_a_cause_and_its_effect_are_two():
     def translate():
         try:
@@ -167,6 +179,14 @@ def test_an_error_that_comes_with_traceback_entries_of_c_code():
         parse()
     assert caught.traceback[-1].name == "StartElement"
     assert raised_by(parse) == {("TypeError", "parse"): 1}
+
+
+@pytest.mark.parametrize("expression", ["Undefined", "-'a'", "[*1]"])
+def test_a_short_expression_does_not_pass_for_c_code(expression):
+    """typing evaluates a bare name for each forward reference."""
+    code = compile(expression, "expression", "eval")
+    [((_, function), count)] = raised_by(lambda: eval(code)).items()
+    assert (function, count) == ("<module>", 1)
 
 
 @pytest.mark.parametrize(
@@ -236,9 +256,12 @@ def test_an_exception_that_was_set_on_a_future_counts_where_it_is_awaited():
     async def main():
         future = asyncio.get_running_loop().create_future()
         future.get_loop().call_soon(future.set_exception, OSError())
+        await asyncio.gather(wait(future), wait(future), return_exceptions=True)
+
+    async def wait(future):
         await future
 
-    assert raised_by(lambda: asyncio.run(main()))["OSError", "main"] == 1
+    assert raised_by(lambda: asyncio.run(main()))["OSError", "wait"] == 2
 
 
 def test_a_timeout_is_a_cancellation_where_the_task_waited_and_then_an_error():
