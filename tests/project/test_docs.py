@@ -154,6 +154,19 @@ def test_memory_and_requests(reader):
     assert any("export" in stall for stall in stalls)
 
 
+def test_exceptions(reader):
+    """The page's Python checks its own count."""
+    if sys.version_info < (3, 12):
+        said = reader.shell(manual.commands("exceptions")[:2]).stderr
+        assert "exceptions are not counted" in said
+    else:
+        (reader.folder / "app.py").write_text("try: 1 / 0\nexcept ArithmeticError: pass")
+        reader.follow("exceptions")
+        counted = Profile.load(reader.folder / "profile.pprof")
+        divisions = counted.filter(labels={"exception type": "ZeroDivisionError"})
+        assert divisions.total("exception-samples") == 1
+
+
 def test_reports(reader, saved):
     (reader.folder / "profiles").mkdir()
     for name in "main.pprof", "branch.pprof", "profiles/one.pprof":
