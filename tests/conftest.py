@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("oracles", "otlp_values", "reporting", "sampling", "support")
+pytest.register_assert_rewrite(
+    "listening", "oracles", "otlp_values", "reporting", "sampling", "support"
+)
 
 from reporting import command  # noqa: E402, F401
 from support import is_setting  # noqa: E402

@@ -6,8 +6,7 @@
  *
  * Ownership: the caller owns the structure, and sets its first three fields. The rest is zeros.
  * Threads:   the caller serialises _resume(), _pause() and _stop(). After _stop(), one thread calls
- *            _join(). Any thread may call _wake(), which is as
- *            async-signal-safe as `interrupt`.
+ *            _join(). Any thread may call _wake(), which is as async-signal-safe as `interrupt`.
  * Fork:      pause before, and resume in the parent. The child leaves it alone.
  * Limits:    _pause() and _resume() each wait up to a second for the thread, and only once for a
  *            step that is stuck. The thread is then left running.

@@ -11,6 +11,8 @@
 #include <errno.h>
 
 #define SHARED_TABLE_CHECK_NS NS_PER_S
+#define ALERT_NS NS_PER_S
+#define ALERT_CHECK_NS (50 * NS_PER_MS)
 
 static void begin(void *unused);
 static int64_t step(void *unused);
@@ -31,7 +33,9 @@ static io_wait waiter;
 static pthread_mutex_t settings_lock = PTHREAD_MUTEX_INITIALIZER; /* held only for a copy */
 static sampler_config settings;
 
-static server srv; /* the thread's, while there is one */
+/* The thread's, while there is one. */
+static server srv;
+static int64_t alert_until_ns;
 
 /* A filter can be added to this thread while it sleeps. */
 static bool sandbox_allows_socket(void)
@@ -80,7 +84,18 @@ static void end(void *unused, bool is_stop)
 static bool sleep_until(void *unused, int64_t due_ns)
 {
     (void)unused;
-    return srv.listener.in_use && !server_is_flooded(&srv) && io_wait_until(due_ns);
+    if (!srv.listener.in_use || server_is_flooded(&srv)) {
+        return false;
+    }
+    /* A setuid() from C interrupts us before its caller has changed. We follow the main thread's
+     * capabilities only between steps, and on standby no sampler would wake us for one. */
+    int64_t now_ns = clock_monotonic_ns();
+    bool checks_sooner = now_ns < alert_until_ns && now_ns + ALERT_CHECK_NS < due_ns;
+    int error = io_wait_until(checks_sooner ? now_ns + ALERT_CHECK_NS : due_ns);
+    if (error == EINTR) {
+        alert_until_ns = clock_monotonic_ns() + ALERT_NS;
+    }
+    return error == 0 || error == EINTR;
 }
 
 static void interrupt(void *unused)

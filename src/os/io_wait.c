@@ -32,7 +32,7 @@ bool io_wait_watch(int fd)
            fcntl(fd, F_SETFL, O_NONBLOCK | O_ASYNC) == 0;
 }
 
-bool io_wait_until(int64_t deadline_ns)
+int io_wait_until(int64_t deadline_ns)
 {
     sigset_t wanted;
     siginfo_t info;
@@ -43,14 +43,14 @@ bool io_wait_until(int64_t deadline_ns)
     /* Not the C library's function, which reports tgkill() as kill(). */
     if (syscall(SYS_rt_sigtimedwait, &wanted, &info, deadline_ns == INT64_MAX ? NULL : &left,
                 sizeof(uint64_t)) < 0) {
-        return errno == EAGAIN || errno == EINTR;
+        return errno == EAGAIN ? 0 : errno;
     }
     /* This one was sent to the whole process, so it is the application's after all. Ours look the
      * same when the kernel has no room for their details, but then have no sender. */
     if ((info.si_code == SI_USER || info.si_code == SI_QUEUE) && info.si_pid != 0) {
         syscall(SYS_tgkill, getpid(), getpid(), WAKE_SIGNAL);
     }
-    return true;
+    return 0;
 }
 
 void io_wait_interrupt(io_wait *w)

@@ -27,7 +27,8 @@ void io_wait_end(io_wait *w);
 
 bool io_wait_watch(int fd); /* for the calling thread; false with errno set */
 
-/* Returns at the monotonic deadline, or sooner. False if the kernel refuses the wait. */
-bool io_wait_until(int64_t deadline_ns);
+/* Returns at the monotonic deadline, or sooner. The result is 0; or EINTR if the process has been
+ * stopped or has changed its user; or the errno value with which the kernel refuses the wait. */
+int io_wait_until(int64_t deadline_ns);
 
 void io_wait_interrupt(io_wait *w);

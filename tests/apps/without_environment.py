@@ -45,7 +45,7 @@ def upload():
     locale.setlocale(locale.LC_ALL, "C.UTF-8")
     profiler = Profiler(upload_timeout=TIMEOUT)
     profiler.start()
-    threads = 3 + ("DDPROF_NATIVE_OUTPUT_PREFIX" in os.environ)
+    threads = 4 + ("DDPROF_NATIVE_OUTPUT_PREFIX" in os.environ)
     wait_until(lambda: len(os.listdir("/proc/self/task")) == threads)  # it has read what it wants
     environ = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
     real, environ.value = environ.value, 8

@@ -19,10 +19,14 @@ NAMES = (
     "timer_gettime",
     "timer_delete",
     "getitimer",
+    "socket",
+    "accept4",
+    "tgkill",
+    "rt_sigtimedwait",
 )
 BY_MACHINE = {
-    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226, 36),
-    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111, 102),
+    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226, 36, 41, 288, 234, 128),
+    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111, 102, 198, 242, 131, 137),
 }
 NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}

@@ -78,6 +78,8 @@ def burn_until_sampled(seconds=0.05):
     module = sys.modules.get("ddprof_native._runtime.recorders")
     deadline = time.monotonic() + 60
     for recorder in list(module._hook_users) if module else ():
+        if not hasattr(recorder, "stats"):  # standby
+            continue
         goal = recorder.stats()["ticks"] + 2  # the first may be under way already
         while recorder.stats()["ticks"] < goal:
             assert time.monotonic() < deadline, "the sampler takes no ticks"

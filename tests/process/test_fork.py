@@ -172,7 +172,7 @@ def test_a_single_threaded_program_is_not_warned_of_threads(action, run):
                     os._exit(0)
                 os._exit(os.wait()[1])
             assert os.wait()[1] == 0
-            assert len(os.listdir("/proc/self/task")) == 3
+            assert len(os.listdir("/proc/self/task")) == 4
         """,
         f"-W{action}",
     )

@@ -34,7 +34,7 @@ def refused(function, *arguments):
 @pytest.fixture
 def run(ddprof_agent, tmp_path):
     def run(source, **settings):
-        """With all three of our threads, which must go on working afterwards."""
+        """With all four of our threads, which must go on working afterwards."""
         env = switched_on(
             ddprof_agent.url, output_prefix=tmp_path / "out", export="datadog,file", **settings
         )
@@ -91,7 +91,7 @@ from support import wait_until
 for mask in SETGID | SETUID, 0:
     keep_only(mask)
     wait_until(lambda: len(set(of_each_thread())) == 1)
-    assert len(of_each_thread()) == 4""")
+    assert len(of_each_thread()) == 5""")
 
 
 @needs_root

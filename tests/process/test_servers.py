@@ -1,24 +1,15 @@
 """Real servers, unchanged, under the environment switch. `make servers` installs them."""
 
 import signal
-import socket
-import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
-from processes import jobs_by_process, started, switched_on, with_jobs
-from support import HELPERS, ROOT, TIMEOUT, messages, run_python, until, wait_until
+from processes import jobs_by_process, switched_on, with_jobs
+from serving import GUNICORN, UVICORN, UWSGI, occupy, pids_in, serving
+from support import TIMEOUT, messages, run_python
 
 if not find_spec("gunicorn"):
     pytest.skip("needs `make servers`", allow_module_level=True)
-
-GUNICORN = "gunicorn --bind fd://{fd} --workers 2 --timeout 0 --no-control-socket"
-UVICORN = "uvicorn --fd {fd} served_asgi:asgi"
-UWSGI = (
-    "uwsgi --http-socket fd://{fd} --master --processes 2 --module served:wsgi --need-app"
-    f" --home {sys.prefix} --hook-master-start unix_signal:15|gracefully_kill_them_all"
-)
 
 # The command, its number of workers, and its status after a SIGTERM without the profiler.
 SERVERS = {
@@ -45,40 +36,19 @@ SERVERS = {
 }
 
 
-def occupy(workers, address, meeting):
-    """Leaves a request in every worker. One may take several, so it goes on until all have one."""
-    requests = []
-    for _ in until(lambda: len(pids_in(meeting)) >= workers):
-        requests.append(socket.create_connection(address, TIMEOUT))
-        requests[-1].sendall(b"GET / HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n")
-        wait_until(lambda: len(list(meeting.glob("*.*"))) == len(requests))
-    return requests
-
-
-def pids_in(meeting):
-    return {int(path.stem) for path in meeting.glob("*.*")}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_every_worker_uploads_and_requests_outlive_a_sigterm(server, ddprof_agent, tmp_path):
     command, workers, status = SERVERS[server]
     env = switched_on(ddprof_agent.url, rate=200)
-    env |= {"MEETING": tmp_path, "PYTHONPATH": f"{HELPERS}:{ROOT}/tests/apps"}
-    with socket.create_server(("127.0.0.1", 0)) as listener, open(tmp_path / "log", "w") as log:
-        name, *words = (
-            word.replace("|", " ") for word in command.format(fd=listener.fileno()).split()
-        )
-        executable = Path(sys.executable).with_name(name)
-        options = {"pass_fds": [listener.fileno()], "stdout": log, "stderr": log, "cwd": tmp_path}
-        with started(executable, *words, env=env, **options) as process:
-            requests = occupy(workers, listener.getsockname(), tmp_path)
-            process.terminate()
-            (tmp_path / "go").touch()
-            for request in requests:
-                with request, request.makefile("rb") as reply:
-                    assert b"done" in reply.read()
-            assert process.wait() == status, (tmp_path / "log").read_text()
+    with serving(command, tmp_path, env) as (process, address):
+        requests = occupy(workers, address, tmp_path)
+        process.terminate()
+        (tmp_path / "go").touch()
+        for request in requests:
+            with request, request.makefile("rb") as reply:
+                assert b"done" in reply.read()
+        assert process.wait() == status, (tmp_path / "log").read_text()
 
     assert not messages((tmp_path / "log").read_text())
     found = jobs_by_process(ddprof_agent)

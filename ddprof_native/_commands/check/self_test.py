@@ -51,7 +51,7 @@ def try_features() -> dict[str, bool]:
 
 
 def try_control_socket(settings: Settings) -> str:
-    """Why this process cannot be reached through a socket, or nothing. Call try_features() first."""
+    """Why no socket can reach this process, or nothing. Call try_features() first."""
     user = object()
     try:
         if problem := listener.add(user, settings.sampling(), True):

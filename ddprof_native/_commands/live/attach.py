@@ -16,8 +16,8 @@ _OLDEST = (3, 14)
 _WAIT = 5.0  # seconds
 _INSTEAD = "start it with DDPROF_NATIVE_ENABLED=standby"
 
-# The process appends its outcome to the script, which we hold open, and then removes it. If we did
-# that, a process that ran it late would print an error, or run whatever had taken its name.
+# The process removes the script, which we hold open, and appends its outcome. If we removed it,
+# a process that ran it late would print an error, or run whatever had taken its name.
 _SCRIPT = """\
 import os
 try:
@@ -30,11 +30,11 @@ except Exception as error:
     )
     outcome = "missing" if is_missing else "failed " + " ".join(str(error).split())
 try:
-    try:
-        with open({path!a}, "ab") as file:
+    with open({path!a}, "ab") as file:
+        try:
+            os.unlink({path!a})
+        finally:
             file.write(outcome.encode(errors="replace") + b"\\n")
-    finally:
-        os.unlink({path!a})
 except OSError:
     pass
 """
@@ -81,6 +81,8 @@ class _Attempt:
         except (OSError, RuntimeError, ValueError) as error:
             if isinstance(error.__cause__ or error.__context__, PermissionError):
                 raise _no_ptrace(pid) from None
+            if _version_of(pid) is None:
+                raise _not_python(pid) from None
             raise CommandError(f"cannot attach to process {pid}: {error}; {_INSTEAD}") from None
 
     def _is_visible(self) -> bool:
@@ -106,6 +108,9 @@ class _Attempt:
                 self._remove()
                 raise CommandError(f"{process} has ended")
             if time.monotonic() > deadline:
+                if connection.answers(self.pid):  # to it, the folder may be read-only
+                    self._remove()
+                    return
                 raise CommandError(
                     f"{process} has not run our script in {_WAIT:g} s, as its main thread is "
                     "waiting or in C code; it will go on standby when that next runs Python"
@@ -172,7 +177,7 @@ def _check_versions(pid: int) -> None:
         raise _no_ptrace(pid)
     version, own = _version_of(pid), sys.version_info[:2]
     if version is None and own < _OLDEST:
-        raise CommandError(f"process {pid} does not seem to run Python; give a process that does")
+        raise _not_python(pid)
     if version is not None and version < _OLDEST:
         raise CommandError(
             f"process {pid} runs Python 3.{version[1]}, and attach needs 3.14 or later; {_INSTEAD}"
@@ -182,6 +187,10 @@ def _check_versions(pid: int) -> None:
             f"process {pid} runs another version of Python than this command, which has "
             f"3.{own[1]}; use its own interpreter, with `-m ddprof_native attach {pid}`"
         )
+
+
+def _not_python(pid: int) -> CommandError:
+    return CommandError(f"process {pid} does not seem to run Python; give a process that does")
 
 
 def _no_ptrace(pid: int) -> CommandError:
