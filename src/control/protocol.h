@@ -32,7 +32,8 @@ enum {
 };
 
 typedef enum {
-    REQUEST_HELLO = 1, /* has no session */
+    REQUEST_NONE,  /* never sent */
+    REQUEST_HELLO, /* has no session */
     REQUEST_DUMP,
     REQUEST_RECORD,
     REQUEST_WATCH,
@@ -53,7 +54,8 @@ typedef enum {
 } answer_status;
 
 typedef enum {
-    MESSAGE_WINDOW = 1, /* pprof */
+    MESSAGE_NONE,       /* never sent */
+    MESSAGE_WINDOW,     /* pprof */
     MESSAGE_CHECKPOINT, /* pprof, of all that has been recorded so far */
     MESSAGE_LAST,       /* a dump's JSON, or the last pprof */
     MESSAGE_FAILED,     /* an errno value in one byte; nothing follows */

@@ -100,7 +100,7 @@ static answer_status find_session(server *srv, const control_request *request,
             *out = s;
             return connection_of(srv, s) == NULL ? ANSWER_OK : ANSWER_BUSY;
         }
-        unused = s->kind == 0 ? s : unused;
+        unused = s->kind == REQUEST_NONE ? s : unused;
         sampling += s->kind == REQUEST_RECORD || s->kind == REQUEST_WATCH;
     }
     if (request->resumes) {
@@ -317,7 +317,7 @@ int64_t server_step(server *srv, const server_context *context)
     due_ns = sooner(due_ns, drop_silent_clients(srv, now_ns));
     due_ns = sooner(due_ns, make_dump(srv, context));
     for (session *s = srv->sessions; s < srv->sessions + MAX_CLIENTS; s++) {
-        if (s->kind != 0) {
+        if (s->kind != REQUEST_NONE) {
             due_ns = sooner(due_ns, serve(srv, s));
         }
     }

@@ -90,7 +90,7 @@ static void drop_window(session *s)
     window_free(s->win);
     s->encoder = NULL;
     s->win = NULL;
-    s->making = 0;
+    s->making = MESSAGE_NONE;
 }
 
 static bool set_message(session *s, message_kind kind, text content)
@@ -176,7 +176,7 @@ int64_t session_advance(session *s)
     if (s->kind == REQUEST_DUMP || s->has_last_message || s->message.size > 0) {
         return INT64_MAX;
     }
-    if (s->making == 0) {
+    if (s->making == MESSAGE_NONE) {
         int64_t due_ns = s->window_at_ns < s->ends_at_ns ? s->window_at_ns : s->ends_at_ns;
         if (now_ns < due_ns) {
             return due_ns;

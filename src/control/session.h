@@ -14,7 +14,7 @@
 #include "recorder/recorder.h"
 
 typedef struct {
-    request_kind kind; /* 0 if it is not in use */
+    request_kind kind; /* REQUEST_NONE if it is not in use */
     uint64_t token;
     int64_t expires_at_ns; /* whatever the client does */
     int64_t served_at_ns;  /* when it last had a connection and nothing to send, or sent a byte */
@@ -25,7 +25,7 @@ typedef struct {
 
     recorder *rec;
     int64_t began_at_ns, window_at_ns, ends_at_ns;
-    message_kind making; /* what the window that is awaited or encoded will be; or 0 */
+    message_kind making; /* what the window that is awaited or encoded will be, if there is one */
     window *win;
     pprof_encoder *encoder;
 } session;

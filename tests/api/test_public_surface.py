@@ -64,6 +64,10 @@ COMMANDS = {
     "run": "-o --output --rate --memory --exceptions",
     "report": f"{READING} --no-fold",
     "diff": f"{READING} --fail-above",
+    "dump": "--json --no-fold",
+    "top": "--by --type",
+    "record": "--duration -o --output",
+    "attach": "",
     "check": "--upload",
 }
 

@@ -1,6 +1,6 @@
 """The programs that test_races.py runs under ThreadSanitizer: `python race_workloads.py NAME`.
 
-They use only the public API. Each writes its profiles into the current folder.
+They use only the public API, and the socket's client. Each writes its profiles into the current folder.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import time
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import ddprof_native
 
@@ -207,6 +208,31 @@ def forks_among_threads():
             in_threads(fork, profiler.flush, fork)
             wait_for_ticks(profiler, 2)
             in_threads(fork, profiler.stop)
+
+
+def clients():
+    """Clients ask for dumps and recordings, while the socket's thread pauses and stops."""
+    from ddprof_native._commands import CommandError
+    from ddprof_native._commands.live import protocol
+
+    answered = set()
+
+    def ask(kind, seconds):
+        with contextlib.suppress(CommandError), protocol.Session(os.getpid(), kind, seconds) as one:
+            one.open(0)
+            if list(one.messages()):
+                answered.add(kind)
+
+    askers = partial(ask, protocol.DUMP, 0), partial(ask, protocol.RECORD, 0.05)
+    with repeating(*askers, serve), new_profiler() as profiler:
+        for _ in range(3):
+            answered.clear()
+            while len(answered) < len(askers):
+                wait_for_ticks(profiler, 10)
+            os.setuid(os.getuid())  # our threads end and start again, as for a fork
+            wait_for_ticks(profiler, 10)
+            in_threads(profiler.flush, profiler.stop)
+            profiler.start()
 
 
 def sigterm():

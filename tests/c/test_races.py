@@ -120,6 +120,10 @@ def test_forks_among_threads(race_free):
     assert allocating_functions(*files) >= ALLOCATORS
 
 
+def test_clients_of_the_control_socket(race_free):
+    assert len(race_free("clients")) >= 4
+
+
 @pytest.mark.parametrize(
     ("workload", "status"), [("sigterm", -signal.SIGTERM), ("python_exit", 0), ("c_exit", 0)]
 )
