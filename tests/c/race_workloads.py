@@ -1,6 +1,6 @@
 """The programs that test_races.py runs under ThreadSanitizer: `python race_workloads.py NAME`.
 
-They use only the public API, and the socket's client. Each writes its profiles into the current folder.
+They use only the public API and the socket's client, and write profiles into the current folder.
 """
 
 import asyncio
@@ -224,7 +224,7 @@ def clients():
                 answered.add(kind)
 
     askers = partial(ask, protocol.DUMP, 0), partial(ask, protocol.RECORD, 0.05)
-    with repeating(*askers, serve), new_profiler() as profiler:
+    with new_profiler() as profiler, repeating(*askers, serve):
         for _ in range(3):
             answered.clear()
             while len(answered) < len(askers):

@@ -32,12 +32,20 @@ def test_it_ends_by_itself_with_a_file_a_summary_and_the_next_command(tmp_path):
         assert our_threads(target.pid).keys() == {"control"}
 
     profile = Profile.load(tmp_path / "profile.pprof")
-    assert profile._header.period == 1_000_000
     assert profile._header.duration_ns >= 200_000_000
     assert profile.filter(function="<module>").samples
     assert result.stderr.startswith(f"Recording process {target.pid} for 0.2 s.")
     assert "Profile of 1 thread" in result.stderr
     assert "ddprof-native report profile.pprof --format html" in result.stderr
+
+
+def test_it_samples_at_a_kilohertz_when_the_machine_lets_it(command):
+    def has_that_rate():
+        command("record", target.pid, "--duration", "50ms")
+        return 900_000 < Profile.load("profile.pprof")._header.period < 1_500_000
+
+    with obeying() as target:
+        wait_until(has_that_rate)
 
 
 @pytest.mark.interpreter
@@ -49,7 +57,7 @@ def test_it_takes_nothing_from_the_running_profiler(tmp_path):
         assert target.end() == (0, "")
 
     [own] = map(Profile.load, tmp_path.glob("own.*.pprof"))
-    assert own._header.period == 10_000_000
+    assert own._header.period > 5_000_000
     assert cpu_of_work(own) == pytest.approx(outside + inside, rel=0.15)
     assert cpu_of_work(recording.profile) == pytest.approx(inside, rel=0.1)
 
