@@ -33,6 +33,15 @@ static void add_tasks(buffer *entries, const task_pages *set, const tick_state *
     }
 }
 
+/* One that sleeps in a loop is nearly always seen in one place, but its clock gives it away. That
+ * says nothing of one that is running, or that waits for the GIL and so wakes every few ms. */
+static int64_t still_since_ns(const sampled_thread *t)
+{
+    bool has_woken = t->activity.state == STATE_BLOCKED && t->waiting.deadlock == 0 &&
+                     t->ran_at_ns > t->waiting.stood_since_ns;
+    return has_woken ? t->ran_at_ns : t->waiting.stood_since_ns;
+}
+
 census *census_take(const sampler_tables *tables)
 {
     census *known = private_calloc(1, sizeof *known);
@@ -47,7 +56,7 @@ census *census_take(const sampler_tables *tables)
     for (size_t i = 0; i < threads->by_address.count; i++) {
         const sampled_thread *t = nth_thread(threads, i);
         thread_entry entry = {t->address, t->id, t->waiting.position,
-                              tables->tick->now.ns - t->waiting.stood_since_ns};
+                              tables->tick->now.ns - still_since_ns(t)};
         buffer_append(&known->threads, &entry, sizeof entry);
     }
     for (task_set set = 0; set < TASK_SETS; set++) {

@@ -78,6 +78,48 @@ static void add_thread(dump *d, const sampled_thread *t)
     d->lacks_memory |= !buffer_append(&d->threads, &row, sizeof row);
 }
 
+/* As in a dumped_row. It is unknown while any of its reads are deferred. */
+static uintptr_t lock_held_by(const dump *d, const task_node *task)
+{
+    frame_cursor frames = frames_of_task(task->chain.innermost);
+    if (task->status != TASK_SUSPENDED || !may_hold_locks(frames)) {
+        return 0;
+    }
+    stack_reader *reader = d->tables.tasks->visitor.reader.reader;
+    size_t deferrals = snapshot_deferrals(reader->snap);
+    held_locks held = held_locks_read(&d->tables.waits->reader, reader->snap, reader->codes, frames,
+                                      &(blocking_wait){0});
+    bool is_known = snapshot_deferrals(reader->snap) == deferrals &&
+                    !snapshot_is_full(reader->snap) && held.count <= 1;
+    return is_known ? held.locks[0] : HELD_UNKNOWN;
+}
+
+static void fetch_held_locks(const dump *d, const task_node *const *nodes, size_t count)
+{
+    snapshot *snap = d->tables.tasks->visitor.reader.reader->snap;
+    size_t deferrals;
+    do {
+        snapshot_fetch(snap);
+        deferrals = snapshot_deferrals(snap);
+        for (size_t i = 0; i < count; i++) {
+            lock_held_by(d, nodes[i]);
+        }
+    } while (snapshot_deferrals(snap) != deferrals);
+}
+
+/* The search for holders reads one task at a time, which takes seconds for 100,000. */
+static void rule_out_holders(const dump *d)
+{
+    for (size_t i = 0; i < BUFFER_COUNT(d->tasks, dumped_row); i++) {
+        const dumped_row *row = &BUFFER_ITEMS(d->tasks, dumped_row)[i];
+        sampled_task *t = row->has_stack ? party_task(&d->tables, row->who) : NULL;
+        if (t != NULL && row->held != HELD_UNKNOWN &&
+            (row->held == 0 || addr_map_get(&d->tables.waits->locks, row->held) == NULL)) {
+            t->holds_no_locks = true;
+        }
+    }
+}
+
 /* False if it must be read again. */
 static bool add_task(dump *d, const task_node *task)
 {
@@ -92,6 +134,7 @@ static bool add_task(dump *d, const task_node *task)
         return true; /* no hub schedules it, so its frames are part of another's stack */
     }
     dumped_row row = {.who = {.task = task->ref},
+                      .runner = loop != NULL ? party_of_thread(loop->thread) : (party){0},
                       .task_id = task->head.address,
                       .parent_id = task->parent != NULL ? task->parent->head.address : 0,
                       .tid = loop != NULL ? loop->thread->labels.tid : 0,
@@ -111,6 +154,7 @@ static bool add_task(dump *d, const task_node *task)
         row.stack = render_task_alone(&d->renderer, task);
         row.request = keep_request(d, &request);
         row.lock = reading.awaited_lock;
+        row.held = lock_held_by(d, task);
     }
     d->lacks_memory |= !buffer_append(&d->tasks, &row, sizeof row);
     return true;
@@ -124,6 +168,7 @@ static void add_batch(dump *d, dump_job *job, const task_ref *refs, size_t count
     size_t torn_count = 0;
     code_cache_trim(tasks->reader->codes);
     task_batch_read_with_parents(tasks, refs, count, nodes);
+    fetch_held_locks(d, nodes, count);
     for (size_t i = 0; i < count; i++) {
         if (!add_task(d, nodes[i])) {
             torn[torn_count++] = refs[i];
@@ -181,6 +226,9 @@ static bool find_everyone(const dump *d, const dump_job *job)
 static bool find_deadlocks(dump *d, const dump_job *job)
 {
     int64_t until_ns = clock_monotonic_ns() + DEADLOCK_AFTER_NS + (2 * STOOD_UNIT_NS);
+    if (d->tables.waits->locks.count > 0) {
+        rule_out_holders(d);
+    }
     for (;;) {
         lock_holders_tick(d->holders, &d->tables, true);
         if (!deadlocks_search_now(d->deadlocks, &d->tables, d->holders) ||

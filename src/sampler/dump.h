@@ -10,7 +10,7 @@
  *   tasks      [[id, name, "asyncio" | "trio" | "greenlet", its thread's native id or 0 if its
  *               loop is not running, its parent's id or 0, ...place]]
  *   locks      [[name, [holder]]], for each that has a waiter; with no holder, that is unknown
- *   deadlocks  [[[member, what it waits for, as a phrase]]], each in the order of its cycle
+ *   deadlocks  [[[member, a phrase such as `awaits task "x"`]]]
  *   unread     how many threads and tasks were moving too fast to be read, or beyond a limit
  *
  * A place is five values: the indexes of a stack, of a request and of the lock that it waits for;

@@ -175,6 +175,15 @@ static void put_deadlocks(writer *w)
     }
 }
 
+/* Among many tasks, a sampler may take seconds to notice that one has moved, and dates the move
+ * from then. But none has moved since its loop's thread last did. */
+static int64_t stood_ns_of(const dump *d, const dumped_row *row)
+{
+    int64_t own_ns = party_stood_ns(&d->tables, row->who);
+    int64_t runner_ns = party_stood_ns(&d->tables, row->runner);
+    return own_ns > runner_ns ? own_ns : runner_ns;
+}
+
 static void put_place(writer *w, const dumped_row *row)
 {
     const dump *d = w->d;
@@ -184,7 +193,7 @@ static void put_place(writer *w, const dumped_row *row)
     while (index > 0 && d->deadlocks->all[index - 1].number != number) {
         index--;
     }
-    int64_t stood_ns = d->has_ages && row->has_stack ? party_stood_ns(&d->tables, row->who) : -1;
+    int64_t stood_ns = d->has_ages && row->has_stack ? stood_ns_of(d, row) : -1;
     put_number(w, row->has_stack ? (int64_t)row->stack : -1);
     put_number(w, row->request);
     put_number(w, row->lock != 0 && id_memo_get(&w->lock_indexes, row->lock, &lock) ? (int64_t)lock

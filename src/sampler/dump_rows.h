@@ -16,8 +16,13 @@ typedef struct {
     int64_t age_ns;
 } dumped_request;
 
+enum {
+    HELD_UNKNOWN = 1 /* also for several */
+};
+
 typedef struct {
     party who;
+    party runner;      /* the thread of a task's loop; or all zeros */
     uintptr_t task_id; /* for a thread, that of its running task */
     uintptr_t parent_id;
     int32_t tid;
@@ -26,6 +31,7 @@ typedef struct {
     stack_id stack;
     int32_t request; /* an index, or -1 */
     uintptr_t lock;
+    uintptr_t held; /* the only lock that a suspended task holds, or 0, or HELD_UNKNOWN */
 } dumped_row;
 
 typedef struct {

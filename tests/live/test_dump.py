@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import sys
 import textwrap
@@ -90,11 +91,14 @@ def test_a_deadlock_of_two_locks(start, enabled):
     pid = start(source, enabled)
     text = text_with(pid, "Deadlock 1")
 
-    cycle = text.partition("\n\n")[0].splitlines()[1:]
-    left, right = sorted(cycle)
-    assert all(word in left for word in ("thread left waits for", "second", "in forwards"))
-    assert all(word in right for word in ("thread right waits for", "first", "in backwards"))
-    assert "held by thread right  in backwards" in text
+    cycle = re.sub(r" \(\d+\)", "", text.partition("\n\n")[0])
+    for name, place, lock, holder in [
+        ("left", r"forwards \(\S*program.py:8\)", "second", "right"),
+        ("right", r"backwards \(\S*program.py:12\)", "first", "left"),
+    ]:
+        wait = f'waits for the lock {lock}, held by thread "{holder}"'
+        assert re.search(f'thread "{name}" in {place}\n    {wait}', cycle), cycle
+    assert ("here for" in text) == (enabled == "1")
     process = fields_of(pid)
     threads = named(process["threads"])
     assert [threads[name]["deadlock"] for name in ("left", "right", "MainThread")] == [1, 1, None]
@@ -119,8 +123,8 @@ def test_a_cycle_of_awaits(start, enabled):
     pid = start(source, enabled)
     cycle = text_with(pid, "Deadlock 1").partition("\n\n")[0]
 
-    assert "task hen waits for" in cycle
-    assert "task egg waits for" in cycle
+    assert re.search('task "hen" in wait_for .*\n    awaits task "egg"', cycle), cycle
+    assert re.search('task "egg" in wait_for .*\n    awaits task "hen"', cycle), cycle
     tasks = named(fields_of(pid)["tasks"])
     assert [tasks[name]["deadlock"] for name in ("hen", "egg", "Task-1")] == [1, 1, None]
 
@@ -150,23 +154,25 @@ def test_a_regular_expression_that_never_lets_go_of_the_gil(start, enabled):
 
 
 @pytest.mark.slow
-def test_100000_tasks_fit_a_screen(start):
+def test_100000_tasks_fit_a_screen_and_the_holders_among_them_are_found(start):
     source = """
-        async def connection(event):
-            await event.wait()
+        async def connection(limit):
+            async with limit:
+                await asyncio.sleep(999)
         async def main():
-            event = asyncio.Event()
-            tasks = [asyncio.create_task(connection(event)) for _ in range(100_000)]
+            limit = asyncio.Semaphore(10)
+            tasks = [asyncio.create_task(connection(limit)) for _ in range(100_000)]
             await asyncio.sleep(0)
             print("ready")
             await asyncio.gather(*tasks)
         asyncio.run(main())
     """
     pid = start(source)
-    text = text_with(pid, "100,001 tasks", "─ 100,000 tasks")
+    text = text_with(pid, "100,001 tasks", "─ 99,990 tasks")
 
-    assert len(text.splitlines()) < 25
-    assert text.index("task Task-1") < text.index("─ 100,000 tasks") < text.index("connection")
+    assert len(text.splitlines()) < 30
+    assert text.index('task "Task-1"') < text.index("─ 10 tasks") < text.index("─ 99,990 tasks")
+    assert "held by 10 tasks in connection" in text
     assert len({task["id"] for task in fields_of(pid)["tasks"]}) == 100_001
 
 
@@ -191,16 +197,38 @@ def test_holders_that_are_known_and_one_that_is_not(start):
     text = text_with(start(source), "the lock bare, whose holder is unknown", "the lock limit")
 
     assert "─ 5 tasks" in text
-    assert "held by task user0" in text
-    assert "held by task user1" in text
+    assert 'held by task "user0"' in text
+    assert 'held by task "user1"' in text
     assert "Deadlock" not in text
 
 
-def test_the_time_in_one_place_grows(start):
-    pid = start('print("ready"); time.sleep(999)')
+def test_the_time_in_one_place_grows_but_not_for_one_that_sleeps_in_a_loop(start):
+    source = """
+        def poll():
+            while True: time.sleep(0.05)
+        threading.Thread(target=poll, name="polling").start()
+        print("ready")
+        time.sleep(999)
+    """
+    pid = start(source)
 
-    wait_until(lambda: (fields_of(pid)["threads"][0]["unmoved_ms"] or 0) > 1000)
-    assert "here for" in dump(pid).stdout
+    def only_the_sleeper_is_old():
+        ages = {row["name"]: row["unmoved_ms"] or 0 for row in fields_of(pid)["threads"]}
+        return ages["MainThread"] > 1000 > 10 * ages["polling"]
+
+    wait_until(only_the_sleeper_is_old)
+
+
+def test_a_threads_name_reaches_no_terminal_as_a_command(start):
+    source = r"""
+        threading.current_thread().name = '\x1b[2J\x9b"\\ \u202e\u754c\udc80'
+        print("ready")
+        time.sleep(999)
+    """
+    pid = start(source)
+
+    assert text_with(pid, r'\x1b[2J\x9b"\ \u202e').replace("\n", "").isprintable()
+    assert fields_of(pid)["threads"][0]["name"].startswith('\x1b[2J\x9b"\\ \u202e\u754c')
 
 
 @pytest.mark.skipif(not find_spec("gevent"), reason="needs gevent")
@@ -234,7 +262,7 @@ def test_trios_tasks_stand_under_their_nursery(start):
         trio.run(main)
     """
     pid = start(source)
-    text_with(pid, "Trio tasks", "─ 4 tasks  __main__.child")
+    text_with(pid, "Trio tasks", '─ 4 tasks  "__main__.child"')
 
     tasks = named(fields_of(pid)["tasks"])
     assert tasks["__main__.child"]["parent"] == tasks["__main__.main"]["id"]

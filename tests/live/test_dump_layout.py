@@ -1,6 +1,7 @@
 """What `dump` makes of answers that are written out here, in the form of src/sampler/dump.h."""
 
 import json
+import re
 import threading
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ class Answer:
 
     def __init__(self):
         names = "frames", "stacks", "requests", "threads", "tasks", "locks", "deadlocks"
-        self.fields = {name: [] for name in names} | {"unread": 0}
+        self.fields = {name: [] for name in names} | {"pid": 1, "unread": 0}
         self._stacks = {}
 
     def add(self, name, item):
@@ -64,7 +65,7 @@ def dump(command, monkeypatch):
 
 def with_a_loop():
     answer = Answer()
-    answer.thread(1, "MainThread", "main")
+    answer.thread(1, "MainThread", "main", ms=0)
     return answer
 
 
@@ -73,12 +74,13 @@ def stuck():
     answer.add("locks", ["b", [[3, 0]]])
     answer.add("locks", ["a", [[2, 0]]])
     answer.add("locks", ["limit", []])
-    answer.add("deadlocks", [[[2, 0], "the lock b"], [[3, 0], "the lock a"]])
-    answer.thread(1, "MainThread", "main:9 lib/run handle:4", "running", task=10, ms=20)
+    answer.add("deadlocks", [[[2, 0], "waits for b"], [[3, 0], "waits for a"]])
+    answer.thread(1, "MainThread", "main:9 lib/run handle:4", "running", task=10, ms=900)
     answer.thread(2, "left", "ab:5", lock=0, deadlock=1, ms=7_500_000, request=[5, "GET /a", 900])
     answer.thread(3, "right", "ba:8", lock=1, deadlock=1, ms=125_000)
     for n in range(4):
         answer.thread(4 + n, f"pool_{n}", "lib/work", ms=1000 * (n + 1))
+    answer.thread(8, "behind", "ba:7", lock=0, ms=10)
     answer.task(10, None)
     for n in range(2):
         answer.task(11 + n, "fetch:7 lib/acquire", 10, lock=2, request=[6 + n, "GET /b", 50 + n])
@@ -89,38 +91,45 @@ def stuck():
 
 def test_the_text_has_deadlocks_first_and_then_the_tree(dump):
     expected = """\
-Deadlock 1 in process 7
-  thread left waits for the lock b  in ab (app.py:5) for GET /a
-  thread right waits for the lock a  in ba (app.py:8)
+Deadlock 1 in process 7, for 2 min 5 s
+  thread "left" (2) in ab (app.py:5) for GET /a
+    waits for the lock b, held by thread "right" (3)
+  thread "right" (3) in ba (app.py:8)
+    waits for the lock a, held by thread "left" (2)
 
-Process 7: 7 threads and 4 tasks  python app.py
-├─ thread MainThread  id 1; running in task Task-10; here for 20 ms
+Process 7: 8 threads and 4 tasks  python app.py
+├─ thread "MainThread" (1)  running in task "Task-10"; here for 900 ms
+│  │ nothing else on its event loop can run meanwhile
 │  │   main  app.py:9
 │  │   run  asyncio/x.py:1
 │  │   handle  app.py:4
-│  └─ task Task-10  running, with its frames in the thread's stack
-│     └─ 2 tasks  Task-11 and Task-12
+│  └─ task "Task-10"  running, with its frames in the thread's stack
+│     └─ 2 tasks  "Task-11" and "Task-12"
 │          waiting for the lock limit, whose holder is unknown
 │          2 requests GET /b; the oldest is id 7, 51 ms old
 │            fetch  app.py:7
 │            acquire  asyncio/x.py:1
-├─ thread left  id 2; blocked; here for 2 h 5 min
+├─ thread "left" (2)  blocked; here for 2 h 5 min
 │    in deadlock 1
 │    waiting for the lock b
-│      held by thread right  in ba (app.py:8)
-│    holding a
+│      held by thread "right" (3) in ba (app.py:8)
+│    holding the lock a
 │    request GET /a; id 5, 900 ms old
 │      ab  app.py:5
-├─ thread right  id 3; blocked; here for 2 min 5 s
+├─ thread "right" (3)  blocked; here for 2 min 5 s
 │    in deadlock 1
 │    waiting for the lock a
-│      held by thread left  in ab (app.py:5) for GET /a
-│    holding b
+│      held by thread "left" (2) in ab (app.py:5) for GET /a
+│    holding the lock b
 │      ba  app.py:8
-├─ 4 threads  pool_0, pool_1, pool_2 and 1 more; blocked; here for 1.0 s to 4.0 s
+├─ 4 threads  "pool_0", "pool_1", "pool_2" and 1 more; blocked; here for 1.0 s to 4.0 s
 │      work  asyncio/x.py:1
+├─ thread "behind" (8)  blocked
+│    waiting for the lock b
+│      held by thread "right" (3) in ba (app.py:8), in deadlock 1
+│      ba  app.py:7
 └─ In no running loop
-   └─ task Task-13
+   └─ task "Task-13"
           late  app.py:2
 Not shown: 2 of its threads and tasks moved too fast to be read, or were beyond a limit
 """
@@ -137,8 +146,8 @@ def test_the_json_names_every_field(dump):
         {
             "number": 1,
             "members": [
-                {"thread": 2, "task": None, "name": "left", "waits_for": "the lock b"},
-                {"thread": 3, "task": None, "name": "right", "waits_for": "the lock a"},
+                {"thread": 2, "task": None, "name": "left", "wait": "waits for b"},
+                {"thread": 3, "task": None, "name": "right", "wait": "waits for a"},
             ],
         }
     ]
@@ -179,8 +188,8 @@ def test_a_holder_stands_apart_from_the_tasks_that_are_like_it(dump):
     out = dump(answer).out
 
     assert "99 tasks" in out
-    assert "task Task-60\n   │    holding limit\n" in out
-    assert "held by task Task-60  in poll (app.py:1)" in out
+    assert 'task "Task-60"\n   │    holding the lock limit\n' in out
+    assert 'held by task "Task-60" in poll (app.py:1)' in out
 
 
 @pytest.mark.parametrize("stacks", [["f"], ["f", "g"]])
@@ -205,7 +214,7 @@ def test_a_task_under_a_cycle_or_under_itself_is_shown_once(dump):
     answer.task(13, "itself", 13)
     out = dump(answer).out
 
-    assert [out.count(f"task Task-{n}\n") for n in range(10, 14)] == [1] * 4
+    assert [out.count(f'task "Task-{n}"\n') for n in range(10, 14)] == [1] * 4
     assert out.index("Task-11") < out.index("Task-10")
 
 
@@ -222,14 +231,39 @@ def test_a_deep_tree_of_different_stacks_keeps_its_lines_short(dump):
 def test_libraries_and_recursion_are_folded(dump):
     answer = Answer()
     library = " ".join(f"lib/l{n}" for n in range(8))
-    answer.thread(1, "MainThread", f"main {library} walk walk walk {library}")
+    answer.thread(
+        1, "MainThread", f"main {library} walk walk walk {'odd even ' * 4} {library}", ms=0
+    )
 
     folded = [line.strip().partition("  ")[0] for line in dump(answer).out.splitlines()[2:]]
     assert folded == [
         *("main", "l0", "... 7 frames in asyncio", "walk (3 times)"),
+        *("odd", "even", "... those 2 frames, 4 times in all"),
         *("l0", "... 4 frames in asyncio", "l5", "l6", "l7"),
     ]
     assert dump(answer, options=["--no-fold"]).out.count("asyncio/x.py") == 16
+
+
+def test_deadlocks_in_the_same_places_are_shown_once(dump):
+    answer = with_a_loop()
+    for number, stack in enumerate(["often", "often", "rare", "often"], 1):
+        answer.add("deadlocks", [[[1, 10 + number], "awaits itself"]])
+        answer.task(10 + number, stack, deadlock=number)
+    titles = [line for line in dump(answer).out.splitlines() if line.startswith("Deadlock")]
+
+    assert titles == [
+        "Deadlock 1 in process 7, and 2 more in the same places",
+        "Deadlock 3 in process 7",
+    ]
+
+
+def test_only_the_first_of_the_idle_workers_is_shown(dump):
+    idle, serving = with_a_loop(), Answer()
+    serving.thread(1, "MainThread", "main", request=[1, "GET /", 5])
+    out = dump(idle, serving, idle, serving, idle).out
+
+    assert re.findall(r"Process (\d+):", out) == ["7", "8", "10"]
+    assert "Processes 9 and 11 have the same stacks as process 7.\n" in out
 
 
 def test_names_stay_text(dump):

@@ -28,14 +28,18 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
     gc.disable()  # it would visit each task's row many times, and none is in a cycle
     try:
-        answers = _ask(connection.find(options.pid))
-        documents = [each for each in answers.values() if isinstance(each, Document)]
-        errors = {pid: each for pid, each in answers.items() if isinstance(each, str)}
-        if not documents:
-            raise CommandError(next(iter(errors.values())))
-        _write(_render(documents, errors, options))
+        return _dump(options)
     finally:
         gc.enable()
+
+
+def _dump(options: argparse.Namespace) -> int:
+    answers = _ask(connection.find(options.pid))
+    documents = [each for each in answers.values() if isinstance(each, Document)]
+    errors = {pid: each for pid, each in answers.items() if isinstance(each, str)}
+    if not documents:
+        raise CommandError(next(iter(errors.values())))
+    _write(_render(documents, errors, options))
     for message in errors.values():
         print(f"ddprof-native: {_terminal.escape_controls(message)}", file=sys.stderr)
     return _INCOMPLETE if errors else 0

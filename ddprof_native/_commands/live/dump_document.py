@@ -1,6 +1,7 @@
 """One process's answer to `dump`, as src/sampler/dump.h specifies it."""
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class Lock(NamedTuple):
 
 
 class Request(NamedTuple):
-    """It has no endpoint until it is routed."""
+    """It has no endpoint until it is routed, or if names are turned off."""
 
     id: int
     endpoint: str | None
@@ -48,6 +49,7 @@ class Document:
 
     pid: int
     command: str
+    main_thread: int  # its native id, which is not `pid` in a container that we see from outside
     stacks: list[Stack]
     first_equal: list[int]  # for each stack, the first with the same lines; NONE maps to itself
     requests: list[list[Any]]
@@ -71,6 +73,7 @@ class Document:
         return cls(
             pid,
             command,
+            fields["pid"],
             [tuple(map(frames.__getitem__, path)) for path in paths],
             [*(firsts.setdefault(path, index) for index, path in enumerate(paths)), NONE],
             fields["requests"],
@@ -90,6 +93,11 @@ class Document:
     def task_by_id(self) -> dict[int, Row]:
         """Built only if something refers to a task."""
         return dict(zip(map(itemgetter(ID), self.tasks), self.tasks, strict=True))
+
+    @functools.cached_property
+    def task_name_counts(self) -> Counter[str]:
+        """How many tasks have each name."""
+        return Counter(map(itemgetter(TASK_NAME), self.tasks))
 
     def row_of(self, member: Member) -> Row | None:
         """None if it could not be read."""

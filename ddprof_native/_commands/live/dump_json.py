@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
-from .dump_document import NONE, Document, Member
+from .dump_document import ID, NONE, TASK_KIND, TASK_NAME, Document, Member
 
 _VERSION = 1
 
@@ -26,7 +26,7 @@ def _process(document: Document) -> Iterator[str]:
         return {"thread": who.thread or None, "task": who.task or None, "name": name}
 
     deadlocks = [
-        {"number": number, "members": [member(who) | {"waits_for": what} for who, what in cycle]}
+        {"number": number, "members": [member(who) | {"wait": what} for who, what in cycle]}
         for number, cycle in enumerate(document.deadlocks, 1)
     ]
     locks = [{"name": name, "holders": list(map(member, whos))} for name, whos in document.locks]
@@ -59,28 +59,45 @@ def _process(document: Document) -> Iterator[str]:
 
 def _rows(document: Document) -> tuple[list[str], list[str]]:
     """Formatting is much faster than encoding a dict for each. `:d` refuses all but numbers."""
-    index = functools.cache(lambda n: "null" if n == NONE else f"{n:d}")
-    number = functools.cache(lambda n: f"{n:d}" if n else "null")
-    word = functools.cache(json.dumps)
     requests = [
-        f'{{"id": {id:d}, "endpoint": {word(endpoint)}, "age_ms": {index(age)}}}'
+        f'{{"id": {id:d}, "endpoint": {_word(endpoint)}, "age_ms": {_index(age)}}}'
         for id, endpoint, age in document.requests
     ]
     requests.append("null")  # for NONE
+
+    def place(stack: int, request: int, lock: int, deadlock: int, ms: int) -> str:
+        return (
+            f'"stack": {_index(stack)}, "request": {requests[request]}, '
+            f'"waits_for_lock": {_index(lock)}, "deadlock": {_number(deadlock)}, '
+            f'"unmoved_ms": {_index(ms)}'
+        )
+
+    @functools.lru_cache(maxsize=256)  # neighbours mostly differ only in id and name
+    def of_task(kind: str, thread: int, parent: int, *where: int) -> str:
+        return (
+            f'"kind": {_word(kind)}, "thread": {_number(thread)}, "parent": {_number(parent)}, '
+            + place(*where)
+        )
+
     threads = [
-        f'{{"native_id": {id:d}, "ident": {number(ident)}, "name": {quoted(name)}, '
-        f'"state": {word(state)}, "running_task": {number(task)}, '
-        f'"stack": {index(stack)}, "request": {requests[request]}, '
-        f'"waits_for_lock": {index(lock)}, "deadlock": {number(deadlock)}, '
-        f'"unmoved_ms": {index(ms)}}}'
-        for id, ident, name, state, task, stack, request, lock, deadlock, ms in document.threads
+        f'{{"native_id": {id:d}, "ident": {_number(ident)}, "name": {quoted(name)}, '
+        f'"state": {_word(state)}, "running_task": {_number(task)}, {place(*where)}}}'
+        for id, ident, name, state, task, *where in document.threads
     ]
     tasks = [
-        f'{{"id": {id:d}, "name": {quoted(name)}, "kind": {word(kind)}, '
-        f'"thread": {number(thread)}, "parent": {number(parent)}, '
-        f'"stack": {index(stack)}, "request": {requests[request]}, '
-        f'"waits_for_lock": {index(lock)}, "deadlock": {number(deadlock)}, '
-        f'"unmoved_ms": {index(ms)}}}'
-        for id, name, kind, thread, parent, stack, request, lock, deadlock, ms in document.tasks
+        f'{{"id": {row[ID]:d}, "name": {quoted(row[TASK_NAME])}, {of_task(*row[TASK_KIND:])}}}'
+        for row in document.tasks
     ]
     return threads, tasks
+
+
+def _word(text: str | None) -> str:
+    return "null" if text is None else quoted(text)
+
+
+def _index(value: int) -> str:
+    return "null" if value == NONE else f"{value:d}"
+
+
+def _number(value: int) -> str:
+    return f"{value:d}" if value else "null"

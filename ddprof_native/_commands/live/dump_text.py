@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from ..._data import keys
-from ...reports import _frames, _terminal
-from ...reports._blame import blame
+from ..._data.model import Stack
+from ...reports import _terminal
 from ...reports._units import counted, listed
-from . import dump_stacks
+from . import dump_deadlocks, dump_stacks
 from .dump_document import (
     DEADLOCK,
     ID,
@@ -28,21 +28,19 @@ from .dump_document import (
     Row,
 )
 from .dump_tree import Group, grow
+from .dump_words import ALARM, BOLD, DIM, MAX_NAMES, NOTICE, Line, age, noun_of, some, where, who
 
-_MAX_NAMES = 3
-_MAX_DEADLOCKS = 5  # of a process; the tree marks the members of all
-_MAX_MEMBERS = 8
 _MAX_INDENT = 60
-_BOLD, _DIM, _ALARM, _NOTICE = "1", "2", "1;31", "33"
+_MAX_SORTED = 2000  # names in a group; any three of more will do
+_LONG_STEP_MS = 500
+_LEAST_STILL_MS = 50  # anything less is within a few ticks of the sampler
+_NO_TIMES = "Only a running profiler knows how long each has stood there, and none answered."
 _STATES = {
     keys.RUNNING: "running",
     keys.GIL_WAIT: "waiting for the GIL",
     keys.UNKNOWN: "in an unknown state",
     "native": "running native code",
 }
-
-_Span = tuple[str, str]  # text, and its colour as a terminal's code
-_Line = list[_Span]
 
 
 def render(documents: list[Document], *, fold: bool, colour: bool) -> Iterator[str]:
@@ -53,8 +51,10 @@ def render(documents: list[Document], *, fold: bool, colour: bool) -> Iterator[s
         return f"\x1b[{code}m{shown}\x1b[0m" if colour and code and shown else shown
 
     writers = [_Writer(document, fold) for document in documents]
-    blocks = [block for writer in writers for block in writer.deadlocks()]
-    blocks += (list(writer.tree()) for writer in writers)
+    blocks = [block for document in documents for block in dump_deadlocks.blocks(document)]
+    blocks += _trees(writers)
+    if not any(row[STILL_MS] != NONE for each in documents for row in each.threads):
+        blocks.append([[(_NO_TIMES, DIM)]])
     for block in blocks:
         if block is not blocks[0]:
             yield "\n"
@@ -62,78 +62,96 @@ def render(documents: list[Document], *, fold: bool, colour: bool) -> Iterator[s
             yield "".join(paint(*span) for span in line).rstrip() + "\n"
 
 
+def _trees(writers: list["_Writer"]) -> Iterator[list[Line]]:
+    """Of a server's idle workers, only the first has its tree shown."""
+    alike: dict[object, list[_Writer]] = {}
+    for writer in writers:
+        places = writer.idle_places() if writers[1:] else None
+        alike.setdefault(places or writer, []).append(writer)
+    for first, *others in alike.values():
+        lines = list(first.tree())
+        if pids := [str(other.pid) for other in others]:
+            which = f"Processes {listed(pids)} have" if pids[1:] else f"Process {pids[0]} has"
+            lines.append([(f"{which} the same stacks as process {first.pid}.", BOLD)])
+        yield lines
+
+
 class _Writer:
     def __init__(self, document: Document, fold: bool) -> None:
         self._document, self._fold = document, fold
+        self.pid = document.pid
 
-    def deadlocks(self) -> Iterator[list[_Line]]:
+    def idle_places(self) -> frozenset[object]:
+        """How many stand where. Empty if any runs, serves a request or waits for a lock."""
         document = self._document
-        for number, cycle in enumerate(document.deadlocks[:_MAX_DEADLOCKS], 1):
-            lines: list[_Line] = [[(f"Deadlock {number} in process {document.pid}", _ALARM)]]
-            for member, what in cycle[:_MAX_MEMBERS]:
-                text = f"  {self._who(member)} waits for {_terminal.name(what)}"
-                lines.append([(text, ""), (f"  {self._where(member)}", _DIM)])
-            if len(cycle) > _MAX_MEMBERS:
-                lines.append([(f"  and {len(cycle) - _MAX_MEMBERS:,} more", "")])
-            yield lines
-        if (rest := len(document.deadlocks) - _MAX_DEADLOCKS) > 0:
-            yield [[(f"{counted(rest, 'more deadlock')} in process {document.pid}", _ALARM)]]
+        if document.requests or document.locks or document.deadlocks or document.unread:
+            return frozenset()
+        if any(row[THREAD_STATE] != keys.BLOCKED for row in document.threads):
+            return frozenset()
+        by_index = Counter(map(itemgetter(STACK), document.threads + document.tasks))
+        places: Counter[Stack] = Counter()
+        for stack, count in by_index.items():
+            places[document.stacks[stack] if stack != NONE else ()] += count
+        return frozenset(places.items())
 
-    def tree(self) -> Iterator[_Line]:
+    def tree(self) -> Iterator[Line]:
         document = self._document
         counts = [counted(len(document.threads), "thread")]
         kinds = Counter(map(itemgetter(TASK_KIND), document.tasks))
         counts += (counted(count, _noun(kind)) for kind, count in kinds.items())
         title = f"Process {document.pid}: {listed(counts)}"
-        yield [(title, _BOLD), (f"  {_terminal.command(document.command)}", _DIM)]
+        yield [(title, BOLD), (f"  {_terminal.command(document.command)}", DIM)]
         pending = _branches(grow(document), "")
         while pending:
             group, first, indent = pending.pop()
-            yield [(first, _DIM), *self._heading(group)]
+            yield [(first, DIM), *self._heading(group)]
             margin = indent + ("│ " if group.children else "  ")
             for line in self._body(group):
-                yield [(margin, _DIM), *line]
-            pending += _branches(group.children, indent[-_MAX_INDENT:])
+                yield [(margin, DIM), *line]
+            pending += _branches(group.ranked_children(), indent[-_MAX_INDENT:])
         if document.unread:
             why = "moved too fast to be read, or were beyond a limit"
-            yield [(f"Not shown: {document.unread:,} of its threads and tasks {why}", _NOTICE)]
+            yield [(f"Not shown: {document.unread:,} of its threads and tasks {why}", NOTICE)]
 
-    def _heading(self, group: Group) -> _Line:
+    def _heading(self, group: Group) -> Line:
         rows = group.rows
         if not rows:
-            return [("In no running loop", _BOLD)]
-        noun = _noun(rows[0][TASK_KIND]).split()[-1] if group.is_task else "thread"
-        name_at = TASK_NAME if group.is_task else THREAD_NAME
+            return [("In no running loop", BOLD)]
+        member = Member(0, rows[0][ID]) if group.is_task else Member(rows[0][ID], 0)
+        noun = noun_of(self._document, member)
         if len(rows) == 1:
-            name = _terminal.name(rows[0][name_at])
-            title = noun if name == noun else f"{noun} {name}"
-            facts = [] if group.is_task else [f"id {rows[0][ID]}"]
+            title, facts = who(self._document, member), []
         else:
             title = counted(len(rows), noun)
-            names = dict.fromkeys(map(itemgetter(name_at), rows))
-            facts = [] if list(names) == [noun] else [_some(list(names), len(rows))]
+            name_at = TASK_NAME if group.is_task else THREAD_NAME
+            names = list(dict.fromkeys(map(itemgetter(name_at), rows)))
+            if len(names) <= _MAX_SORTED:
+                names.sort(key=lambda name: (len(name), name))  # which puts Task-9 before Task-10
+            facts = [] if names in ([noun], [""]) else [some(names, len(rows), '"')]
         if not group.is_task:
             state: str = rows[0][THREAD_STATE]
             facts.append(_STATES.get(state, state))
             if len(rows) == 1 and (task := rows[0][THREAD_TASK]):
-                facts[-1] += f" in {self._who(Member(rows[0][ID], task))}"
+                facts[-1] += f" in {who(self._document, Member(rows[0][ID], task))}"
         elif rows[0][STACK] == NONE:
             facts.append("running, with its frames in the thread's stack")
         facts.append(_how_long(list(map(itemgetter(STILL_MS), rows))))
-        return [(title, _BOLD), (f"  {'; '.join(filter(None, facts))}", "")]
+        return [(title, BOLD), (f"  {'; '.join(filter(None, facts))}", "")]
 
-    def _body(self, group: Group) -> Iterator[_Line]:
+    def _body(self, group: Group) -> Iterator[Line]:
         if not group.rows:
             return
         first = group.rows[0]
         if first[DEADLOCK]:
-            numbers = sorted(set(map(itemgetter(DEADLOCK), group.rows)))
-            text = f"in deadlock{'s' * (len(numbers) > 1)} {_some(list(map(str, numbers)))}"
-            yield [(text, _ALARM)]
+            yield [(_in_deadlocks(sorted(set(map(itemgetter(DEADLOCK), group.rows)))), ALARM)]
+        is_in_step = not group.is_task and first[THREAD_TASK]
+        if is_in_step and first[STILL_MS] >= _LONG_STEP_MS and len(group.rows) == 1:
+            yield [("nothing else on its event loop can run meanwhile", NOTICE)]
         if first[LOCK] != NONE:
-            yield from ([(text, _NOTICE)] for text in self._waits(group))
+            yield from ([(text, NOTICE)] for text in self._waits(group))
         if group.holds:
-            yield [(f"holding {_some(list(group.holds))}", _NOTICE)]
+            locks = "locks" if group.holds[1:] else "lock"
+            yield [(f"holding the {locks} {some(list(group.holds))}", NOTICE)]
         yield from ([(text, "")] for text in self._requests(group))
         if group.is_nested:
             yield [("some of these stand under others of them", "")]
@@ -143,7 +161,7 @@ class _Writer:
             for text, detail in dump_stacks.lines(
                 self._document.stacks[first[STACK]], fold=self._fold
             ):
-                yield [(f"  {text}" + "  " * bool(text), ""), (detail, _DIM)]
+                yield [(f"  {text}" + "  " * bool(text), ""), (detail, DIM)]
 
     def _waits(self, group: Group) -> Iterator[str]:
         locks = [self._document.locks[n] for n in dict.fromkeys(map(itemgetter(LOCK), group.rows))]
@@ -154,12 +172,26 @@ class _Writer:
             yield f"waiting for {what}, whose holder{'s are' if locks[1:] else ' is'} unknown"
             return
         yield f"waiting for {what}"
-        for holder in holders[:_MAX_NAMES]:
-            yield f"  held by {self._who(holder)}  {self._where(holder)}"
-        if rest := holders[_MAX_NAMES:]:
-            yield f"  and by {len(rest):,} more"
+        yield from self._holders(holders, is_deadlocked=bool(group.rows[0][DEADLOCK]))
         if unknown := sum(not lock.holders for lock in locks):
             yield f"  the holder is unknown for {unknown:,} of them"
+
+    def _holders(self, holders: list[Member], *, is_deadlocked: bool) -> Iterator[str]:
+        """A few are named, and more are counted by where they stand."""
+        by_place: dict[tuple[str, str, Member | None], list[Member]] = {}
+        for holder in holders:
+            named = holder if len(holders) <= MAX_NAMES else None
+            key = noun_of(self._document, holder), where(self._document, holder), named
+            by_place.setdefault(key, []).append(holder)
+        ranked = sorted(by_place.items(), key=lambda item: -len(item[1]))
+        for (noun, place, _), members in ranked[:MAX_NAMES]:
+            whom = counted(len(members), noun) if members[1:] else who(self._document, members[0])
+            text = f"  held by {whom} {place}".rstrip()
+            rows = filter(None, map(self._document.row_of, members))
+            numbers = sorted({row[DEADLOCK] for row in rows} - {0})
+            yield f"{text}, {_in_deadlocks(numbers)}" if numbers and not is_deadlocked else text
+        if rest := sum(len(members) for _, members in ranked[MAX_NAMES:]):
+            yield f"  and by {rest:,} more"
 
     def _requests(self, group: Group) -> Iterator[str]:
         indexes = set(map(itemgetter(REQUEST), group.rows)) - {NONE}
@@ -167,67 +199,33 @@ class _Writer:
         for request in map(self._document.requests.__getitem__, indexes):
             by_endpoint.setdefault(request[1], []).append(request)
         ranked = sorted(by_endpoint.items(), key=lambda item: (-len(item[1]), item[0] or ""))
-        for endpoint, requests in ranked[:_MAX_NAMES]:
+        for endpoint, requests in ranked[:MAX_NAMES]:
             oldest = Request(*max(requests, key=lambda request: request[2]))
-            name = _terminal.name(endpoint or "not yet routed")
-            age = f", {_time(oldest.age_ms)} old" if oldest.age_ms != NONE else ""
+            name = _terminal.name(endpoint or "with no endpoint")
+            old = f", {age(oldest.age_ms)} old" if oldest.age_ms != NONE else ""
             if requests[1:]:
-                yield f"{len(requests):,} requests {name}; the oldest is id {oldest.id}{age}"
+                yield f"{len(requests):,} requests {name}; the oldest is id {oldest.id}{old}"
             else:
-                yield f"request {name}; id {oldest.id}{age}"
-        if rest := ranked[_MAX_NAMES:]:
+                yield f"request {name}; id {oldest.id}{old}"
+        if rest := ranked[MAX_NAMES:]:
             count = sum(len(requests) for _, requests in rest)
             yield f"{counted(count, 'request')} of {counted(len(rest), 'other endpoint')}"
-
-    def _who(self, member: Member) -> str:
-        row = self._document.row_of(member)
-        if not row:
-            return f"task {member.task:#x}" if member.task else f"thread {member.thread}"
-        noun = _noun(row[TASK_KIND]).split()[-1] if member.task else "thread"
-        name = _terminal.name(self._document.name_of(member) or "")
-        return f"{noun} {row[ID]:#x}" if name in ("", noun) else f"{noun} {name}"
-
-    def _where(self, member: Member) -> str:
-        """The application's innermost line, and the request."""
-        document, words = self._document, []
-        if line := blame(document.stack_of(member))[0]:
-            place = _frames.place(line)
-            words.append(f"in {_terminal.name(line.name)}" + f" ({place})" * bool(place))
-        row = document.row_of(member)
-        request = row and row[REQUEST] != NONE and Request._make(document.requests[row[REQUEST]])
-        if request and request.endpoint:
-            words.append(f"for {_terminal.name(request.endpoint)}")
-        return " ".join(words)
 
 
 def _noun(kind: str) -> str:
     return {"greenlet": "greenlet", "trio": "Trio task"}.get(kind, "task")
 
 
-def _some(names: list[str], count: int | None = None) -> str:
-    """The first few of `count` names."""
-    shown = list(map(_terminal.name, names[:_MAX_NAMES]))
-    if len(names) > _MAX_NAMES:
-        shown.append(f"{(count or len(names)) - _MAX_NAMES:,} more")
-    return listed(shown)
+def _in_deadlocks(numbers: list[int]) -> str:
+    return f"in deadlock{'s' * (len(numbers) > 1)} {some(list(map(str, numbers)))}"
 
 
 def _how_long(times: list[int]) -> str:
     known = times if NONE not in times else [each for each in times if each != NONE]
-    if not known:
+    if max(known, default=0) < _LEAST_STILL_MS:
         return ""
-    least, most = _time(min(known)), _time(max(known))
+    least, most = age(min(known)), age(max(known))
     return f"here for {most}" if least == most else f"here for {least} to {most}"
-
-
-def _time(ms: int) -> str:
-    """What is stuck may have been so for days."""
-    if ms < 1000:
-        return f"{ms} ms"
-    if ms < 100_000:
-        return f"{ms / 1000:.1f} s"
-    hours, minutes = divmod(ms // 60_000, 60)
-    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {ms // 1000 % 60} s"
 
 
 def _branches(groups: list[Group], indent: str) -> list[tuple[Group, str, str]]:

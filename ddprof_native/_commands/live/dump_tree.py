@@ -8,6 +8,8 @@ from .dump_document import (
     DEADLOCK,
     ID,
     LOCK,
+    NONE,
+    REQUEST,
     STACK,
     TASK_KIND,
     TASK_PARENT,
@@ -46,6 +48,16 @@ class Group:
         self._by_key[key] = group
         return group
 
+    def ranked_children(self) -> list["Group"]:
+        """What an incident may be about comes first, and then the larger groups."""
+
+        def rank(group: Group) -> tuple[bool | int, ...]:
+            row = group.rows[0]
+            facts = row[DEADLOCK] > 0, bool(group.holds), row[LOCK] != NONE, row[REQUEST] != NONE
+            return row[STACK] == NONE, *facts, len(group.rows), -row[ID]
+
+        return sorted(self.children, key=rank, reverse=True)
+
 
 def grow(document: Document) -> list[Group]:
     """The groups of threads. One with no rows has the tasks that are in none of the threads."""
@@ -58,7 +70,7 @@ def grow(document: Document) -> list[Group]:
     roots = _Tasks(document, by_task).by_thread()
 
     groups: dict[object, Group] = {}
-    for row in document.threads:
+    for row in sorted(document.threads, key=lambda row: (row[ID] != document.main_thread, row[ID])):
         its_own, names = roots.pop(row[ID], None), holds.get(Member(row[ID], 0), ())
         awaited = document.locks[row[LOCK]].name if row[LOCK] >= 0 else None
         place = row[THREAD_STATE], document.first_equal[row[STACK]], awaited, bool(row[DEADLOCK])

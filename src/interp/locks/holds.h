@@ -15,7 +15,7 @@ typedef struct {
     bool has_timeout; /* it is inside asyncio.timeout(), wait_for() or the like */
 } held_locks;
 
-/* `snap` does not defer. `wait` is that of the same frames. */
+/* `wait` is that of the same frames. If `snap` defers a read, locks may be missing. */
 held_locks held_locks_read(lock_reader *reader, snapshot *snap, code_cache *codes,
                            frame_cursor frames, const blocking_wait *wait);
 
