@@ -21,11 +21,15 @@ PyObject *start_listening(PyObject *Py_UNUSED(module), PyObject *args, PyObject 
     if (error == 0) {
         Py_RETURN_NONE;
     }
+    if (error == ENOTSUP) {
+        return PyErr_Format(PyExc_RuntimeError, "a sandbox forbids the calls that a socket needs");
+    }
+    if (error == ENOPROTOOPT) {
+        return PyErr_Format(PyExc_RuntimeError, "this kernel does not say who a client is");
+    }
     char cause[CAUSE_TEXT_BYTES];
-    return error == ENOTSUP
-               ? PyErr_Format(PyExc_RuntimeError, "a sandbox forbids the calls that a socket needs")
-               : PyErr_Format(PyExc_RuntimeError, "cannot start the socket's thread: %s",
-                              describe_errno(error, cause, sizeof cause));
+    return PyErr_Format(PyExc_RuntimeError, "cannot start the socket's thread: %s",
+                        describe_errno(error, cause, sizeof cause));
 }
 
 PyObject *stop_listening(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))

@@ -4,6 +4,7 @@
 #include "control/server.h"
 #include "os/clock.h"
 #include "os/io_wait.h"
+#include "os/local_socket.h"
 #include "os/signals.h"
 #include "os/thread_locals.h"
 #include "recorder/process.h"
@@ -172,12 +173,22 @@ static void control_abandon(void)
     server_abandon(&srv);
 }
 
+/* If the sandbox cannot be checked just now, the thread tries again later. */
+static int find_obstacle(void)
+{
+    if (sandbox_allows_socket()) {
+        return local_socket_find_obstacle();
+    }
+    return sandbox_last_answer().filters == FILTERS_UNKNOWN ? 0 : ENOTSUP;
+}
+
 int control_start(const sampler_config *own)
 {
     static const process_listener listener = {control_pause, control_resume, control_stop,
                                               control_abandon};
-    if (!sandbox_allows_socket() && sandbox_last_answer().filters != FILTERS_UNKNOWN) {
-        return ENOTSUP;
+    int obstacle = find_obstacle();
+    if (obstacle != 0) {
+        return obstacle;
     }
     process_watch_listener(&listener);
     pausable_thread_follow_all(&thread);

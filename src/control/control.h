@@ -13,8 +13,9 @@
 #include "sampler/sampler.h"
 
 /* `own` has the process's settings, and a second call only changes those, for later requests. The
- * socket opens a moment after this returns. Returns 0, ENOTSUP in a sandbox that could kill us for
- * it, or the errno value of a thread that cannot start. */
+ * socket opens a moment after this returns. Returns 0, ENOTSUP in a sandbox that forbids it,
+ * ENOPROTOOPT if clients could not be told apart, or the errno value of a thread that cannot
+ * start. */
 int control_start(const sampler_config *own);
 
 void control_stop(void); /* also ends its clients' recordings; may be repeated */

@@ -1,6 +1,7 @@
 #include "os/local_socket.h"
 
 #include "os/io_wait.h"
+#include "os/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,13 +38,42 @@ static int adopt(int fd, known_descriptor *out)
     return error;
 }
 
+static int open_socket(void)
+{
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* A new socket has no peer. Some versions of gVisor answer this question with the credentials of
+ * whoever asks it, and every client would then pass for the process's own user. */
+static bool invents_peers(int new_socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(new_socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid != 0;
+}
+
+int local_socket_find_obstacle(void)
+{
+    int fd = open_socket();
+    if (fd < 0) {
+        return error_may_pass(errno) ? 0 : ENOTSUP;
+    }
+    int obstacle = invents_peers(fd) ? ENOPROTOOPT : 0;
+    close(fd);
+    return obstacle;
+}
+
 int local_socket_listen(const char *name, known_descriptor *out)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = strnlen(name, sizeof address.sun_path - 1);
     memcpy(address.sun_path + 1, name, size);
     size += offsetof(struct sockaddr_un, sun_path) + 1;
-    int error = adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), out);
+    int error = adopt(open_socket(), out);
+    if (error == 0 && invents_peers(out->fd)) {
+        descriptor_close(out);
+        return ENOPROTOOPT;
+    }
     if (error == 0 && (bind(out->fd, (struct sockaddr *)&address, (socklen_t)size) != 0 ||
                        listen(out->fd, BACKLOG) != 0)) {
         error = errno;

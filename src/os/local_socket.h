@@ -9,6 +9,10 @@
 
 #include "os/descriptor.h"
 
+/* Any thread may call this one. Returns ENOTSUP if sockets are refused, ENOPROTOOPT if the kernel
+ * does not tell the truth about who a client is, and otherwise 0. */
+int local_socket_find_obstacle(void);
+
 /* Each returns 0 or an errno value. That is EAGAIN if it would have to wait, and EBADF if the
  * application has closed the socket. */
 int local_socket_listen(const char *name, known_descriptor *out);

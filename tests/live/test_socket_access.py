@@ -1,10 +1,13 @@
 """Who may use the control socket, and what it never tells. Every party is a process of ours."""
 
 import gzip
+import os
 import socket
 import sys
+from pathlib import Path
 
 import pytest
+from libraries import build_library
 from listening import (
     DUMP,
     HELLO,
@@ -12,6 +15,7 @@ from listening import (
     OK,
     RECORD,
     REFUSED,
+    STANDBY,
     STRANGER,
     check_is_recorded,
     connect,
@@ -90,6 +94,16 @@ def test_users_that_a_namespace_cannot_tell_apart_are_refused():
     with obeying(python=("unshare", "--user", sys.executable), listens=False) as target:
         assert "in the same user namespace" in refusal("record", target.pid, "-o", "/dev/null")
         assert answer_to(STRANGER, target.pid, request(HELLO)) == REFUSED
+
+
+def test_there_is_no_socket_where_the_kernel_invents_credentials(tmp_path):
+    library = build_library(Path(__file__).with_name("invented_peers.c"), tmp_path)
+    env = STANDBY | {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}
+    with obeying(env, listens=False) as target:
+        assert not our_threads(target.pid)
+        status, stderr = target.end()
+    assert status == 0
+    assert stderr.endswith("this kernel does not say who a client is\n")
 
 
 def test_the_client_tells_nothing_to_a_socket_that_only_has_the_name(tmp_path):

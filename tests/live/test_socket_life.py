@@ -201,9 +201,10 @@ def test_under_a_filter_that_kills_for_its_calls_there_is_a_profile_and_no_socke
 
 
 @needs_seccomp
-def test_under_such_a_filter_standby_says_so():
+@pytest.mark.parametrize("action", ["kill", "EPERM"])
+def test_where_sockets_are_forbidden_standby_says_so(action):
     with obeying({}, listens=False) as target:
-        target.do(f"import seccomp; seccomp.refuse('kill', ['socket']); {GO_ON_STANDBY}")
+        target.do(f"import seccomp; seccomp.refuse({action!r}, ['socket']); {GO_ON_STANDBY}")
         status, stderr = target.end()
     assert status == 0
     assert "a sandbox forbids the calls that a socket needs" in "".join(messages(stderr))

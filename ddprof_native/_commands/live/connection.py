@@ -119,8 +119,8 @@ def why_unreachable(pid: int) -> str:
     if processes.maps(pid) is not None and _may_listen(pid):
         return (
             f"process {pid} has loaded ddprof-native but is not listening: no profiler is running, "
-            "`control` is off, or a sandbox forbids sockets; start it with "
-            "DDPROF_NATIVE_ENABLED=standby"
+            "`control` is off, or a sandbox rules the socket out; start it with "
+            "DDPROF_NATIVE_ENABLED=standby, or run `ddprof-native check` in its environment"
         )
     return (
         f"process {pid} has no profiler that listens; start it with DDPROF_NATIVE_ENABLED=standby, "
