@@ -8,7 +8,7 @@ from .._data import keys
 from .._data.model import Frame
 from .._data.table import Table
 from . import _frames, _terminal
-from ._blame import awaited_in, stage_of
+from ._blame import awaited_in, is_plumbing, stage_of
 from ._latency import CPU, GIL, LOOP, QUEUE, UNKNOWN, WAIT, Latency, Part
 from ._loop_steps import Holder
 
@@ -77,7 +77,9 @@ def by_row(parts: list[Part]) -> dict[Part, list[Part]]:
     """By row. The line at which a request waits for the loop or the GIL is not the one to fix."""
     groups: dict[Part, list[Part]] = defaultdict(list)
     for part in parts:
-        key = replace(part, ns=0, behind=(), call=part.call if part.kind == WAIT else None)
+        is_only_acquire = part.lock and part.call and is_plumbing(part.call)
+        call = part.call if part.kind == WAIT and not is_only_acquire else None
+        key = replace(part, ns=0, behind=(), call=call)
         groups[Part(part.kind, None, 0) if part.kind in (LOOP, GIL) else key].append(part)
     return groups
 

@@ -8,7 +8,7 @@ from endpoint_profiles import EPOCH, MS, NAME, comment, profile_of, span, timed
 
 from ddprof_native.reports import _latency
 from ddprof_native.reports._latency import CPU, GIL, LOOP, QUEUE, UNKNOWN, WAIT, Latency
-from ddprof_native.reports._parts import words_of
+from ddprof_native.reports._parts import by_row, words_of
 
 SERVER = "<module>:9 asyncio/Runner.run middleware:2 starlette/Router.app"
 SUBMIT = "handler:5 asyncio/BaseEventLoop.run_in_executor"
@@ -310,3 +310,12 @@ def test_a_wait_for_a_lock_names_it():
         ("waiting in handler", 20),
         ("ready, but the event loop was busy in handler", 10),
     ]
+
+
+def test_a_wait_for_a_lock_names_the_library_that_takes_it_but_not_the_acquire():
+    samples = [
+        span("handler:1 asyncio/Lock.acquire", 0, 60, "awaiting", task=1, lock_name="limit"),
+        span("handler:2 logging/Handler.acquire", 60, 100, "blocked", lock_name="Handler.lock"),
+    ]
+    rows = by_row(parts_of(samples, 100))
+    assert [row.call and row.call.name for row in rows] == [None, "Handler.acquire"]

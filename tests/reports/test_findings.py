@@ -63,6 +63,19 @@ def test_deadlocks_come_first_with_where_each_member_stands():
     ]
 
 
+def test_deadlocked_threads_of_one_name_are_told_apart():
+    samples = [
+        replace(each, labels=each.labels | {"thread name": "worker", "thread native id": 70 + n})
+        for n, each in enumerate(DEADLOCKED[:2])
+    ]
+    rows = section(text_of(incident(samples)), "Deadlocks: 1")
+
+    assert [row.partition(" waits")[0] for row in rows[1:]] == [
+        "thread worker #70",
+        "thread worker #71",
+    ]
+
+
 def test_one_number_in_two_processes_is_two_deadlocks_and_like_ones_are_listed_once():
     samples = [
         replace(each, labels=each.labels | {"process id": pid})

@@ -83,7 +83,20 @@ def _gather(table: Table) -> dict[_Id, _Deadlock]:
         if member is not None:
             members.times[member] += wall
             members.names[member] = _terminal.name(str(name or member))
+    for deadlock in found.values():
+        _tell_threads_apart(deadlock)
     return found
+
+
+def _tell_threads_apart(deadlock: _Deadlock) -> None:
+    """A pool may give all its workers one name. They are numbered as in the table of threads."""
+    of_threads = [members.names for place, members in deadlock.items() if not place.is_task]
+    everyone = {thread: name for names in of_threads for thread, name in names.items()}
+    counts = Counter(everyone.values())
+    for names in of_threads:
+        for thread, name in names.items():
+            if counts[name] > 1 and isinstance(thread, tuple):
+                names[thread] = f"{name} #{thread[1]}"
 
 
 def _length(deadlock: _Deadlock) -> int:
