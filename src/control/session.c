@@ -68,6 +68,7 @@ static int start_recorder(session *s, const sampler_config *own)
     recorder_config config = {.pace = is_record ? RECORD_PACE : WATCH_PACE};
     config.sampling = on_request(own, config.pace, known);
     config.sampling.cpu_timers = own->cpu_timers;
+    config.sampling.has_short_windows = !is_record;
     config.sampling.timeline = is_record && own->timeline;
     config.sampling.is_thorough = is_record;
     int error = recorder_new(&config, &reader, &s->rec);

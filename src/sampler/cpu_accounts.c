@@ -10,6 +10,7 @@ enum {
     MAX_ACCOUNTS = 2 * MAX_JOB_ACCOUNTS,
     SAMPLES_TO_STAND_ALONE = 8,
     SAMPLES_FOR_A_POOL = 32,
+    SAMPLES_FOR_A_KIND_IN_SHORT_WINDOWS = 1,
     MAX_DESCRIBED_OF_A_KIND = 1024,
     MAX_SCALE = 8, /* for one sample; many are a fair picture, and may be scaled further */
 };
@@ -165,6 +166,17 @@ static int64_t mean_weight_ns(const cpu_accounts *set, int64_t period_ns)
     return all.weight_ns / all.samples;
 }
 
+/* In a window of a second, few kinds of job could reach the usual number, and most of their CPU
+ * would be unattributed. Whoever asks for such windows sums several. */
+static int64_t least_samples(const cpu_accounts *set, account_id id)
+{
+    if (!account_at(set, id)->is_pool) {
+        return SAMPLES_TO_STAND_ALONE;
+    }
+    return set->has_short_windows && id >= FIRST_KEYED ? SAMPLES_FOR_A_KIND_IN_SHORT_WINDOWS
+                                                       : SAMPLES_FOR_A_POOL;
+}
+
 /* Each account is settled in the first of itself and its pools that is large enough, or else
  * alone. */
 static void form_groups(cpu_accounts *set, int64_t weight_ns)
@@ -173,7 +185,7 @@ static void form_groups(cpu_accounts *set, int64_t weight_ns)
     for (account_id id = (account_id)count - 1; id > ACCOUNT_NONE; id--) {
         account *a = account_at(set, id);
         add_totals(&a->group, &a->own);
-        int64_t least_ns = (a->is_pool ? SAMPLES_FOR_A_POOL : SAMPLES_TO_STAND_ALONE) * weight_ns;
+        int64_t least_ns = least_samples(set, id) * weight_ns;
         if (a->group.cpu_ns + unread_ns(&a->group, weight_ns) >= least_ns) {
             a->settled_in = id;
         } else if (a->pool != ACCOUNT_NONE) {

@@ -23,6 +23,7 @@
 typedef struct {
     buffer accounts;
     addr_map by_key;
+    bool has_short_windows; /* as in sampler_config; the owner may set this */
 } cpu_accounts;
 
 /* Both give ACCOUNT_NONE when out of memory, which the other calls ignore. */

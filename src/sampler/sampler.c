@@ -145,6 +145,7 @@ sampler *sampler_new(const sampler_config *config, safe_reader *reader)
                                          .cpu_events = s->cpu_events,
                                          .waits = waits,
                                          .stall_threshold_ns = config->stall_threshold_ns};
+    s->threads.shared.accounts.has_short_windows = config->has_short_windows;
     thread_table_start(&s->threads, &s->tick);
     freeze_watch_start(&s->freezes, 0);
     return s;

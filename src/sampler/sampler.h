@@ -21,9 +21,10 @@ typedef struct {
     capture_config capture;
     bool timeline;
     bool cpu_timers;
-    bool is_thorough;  /* a one-off recording, where detail matters more than cost */
-    int64_t period_ns; /* as asked for */
-    double budget;     /* a share of one core, or 0 */
+    bool is_thorough;       /* a one-off recording, where detail matters more than cost */
+    bool has_short_windows; /* of about a second, as for `top` */
+    int64_t period_ns;      /* as asked for */
+    double budget;          /* a share of one core, or 0 */
     int64_t stall_threshold_ns;
     uint64_t memory_interval; /* in bytes; 0 to leave memory alone */
     bool locks;

@@ -239,6 +239,7 @@ def top(pid, *options, status=0):
 
 
 def test_with_no_terminal_it_prints_one_table_and_mentions_a_deadlock(start):
+    """The CPU is that of short jobs, each for a task of its own, and so of too few samples."""
     source = """
         first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
         def cross(mine, other):
@@ -246,17 +247,23 @@ def test_with_no_terminal_it_prints_one_table_and_mentions_a_deadlock(start):
                 both.wait()
                 with other: pass
         spawn(lambda: cross(first, second)), spawn(lambda: cross(second, first))
-        print("ready")
-        crunch()
+        async def main():
+            print("ready")
+            while True:
+                await asyncio.create_task(asyncio.to_thread(burn, 0.002))
+                await asyncio.sleep(0.008)
+        asyncio.run(main())
     """
     pid = start(source).pid
-    for _ in range(10):
-        if "1 deadlock: " in (out := top(pid).stdout):
+    for _ in range(5):
+        out = top(pid).stdout
+        is_burn_first = re.search(r"function\n +[\d.]+% +[\d.]+%  burn ", out)
+        if "1 deadlock: " in out and is_burn_first:
             break
 
     assert out.replace("\n", "").isprintable()
     assert f"1 deadlock: `ddprof-native dump {pid}`" in out
-    assert re.search(r"function\n +[\d.]+% +[\d.]+%  burn ", out)
+    assert is_burn_first, out
 
 
 @pytest.mark.skipif(not find_spec("flask"), reason="needs `make servers`")
