@@ -1,13 +1,17 @@
 """`ddprof-native attach`, on processes that the tests start."""
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from listening import (
+    STRANGER,
     Recording,
     cli,
     cpu_of_work,
+    needs_root,
     obeying,
     our_threads,
     refusal,
@@ -54,6 +58,15 @@ def let_go(target):
     assert target.process.stdout.readline() == "None\n"
 
 
+def attach_while_it_waits(target, command, folder):
+    """Returns the command's stderr."""
+    wait_until_asleep(Path(f"/proc/{target.pid}"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ddprof_native._commands.live.attach._WAIT", 0.1)
+        patch.setattr("tempfile.tempdir", str(folder))
+        return command("attach", target.pid, status=2).err
+
+
 def test_a_running_process_goes_on_standby_with_its_tasks(env, tmp_path):
     with obeying({}, listens=False) as target:
         target.do("""
@@ -87,12 +100,23 @@ def test_a_master_stands_for_its_workers(env):
         assert [each.pid for each in connection.find(target.pid)] == [target.pid, worker]
 
 
-def test_a_process_that_is_waiting_goes_on_standby_later(env, command, monkeypatch):
-    monkeypatch.setattr("ddprof_native._commands.live.attach._WAIT", 0.1)
-    monkeypatch.setattr("tempfile.tempdir", str(env["TMPDIR"]))
+@needs_root
+def test_root_attaches_to_another_user_who_cannot_change_the_script(env, command):
+    with tempfile.TemporaryDirectory() as folder, obeying({}, listens=False) as target:
+        os.chmod(folder, 0o1777)
+        # That user may be unable to read the package's files.
+        target.do(f"import ddprof_native._runtime.standby; os.seteuid({STRANGER})")
+        attach_while_it_waits(target, command, folder)
+        [script] = (path.stat() for path in Path(folder).glob("*.py"))
+        assert (script.st_uid, script.st_mode & 0o222) == (0, 0)
+        target.do("pass")
+        wait_for_socket(target.pid)
+        assert target.end() == (0, "")
+
+
+def test_a_process_that_is_waiting_goes_on_standby_later(env, command):
     with obeying({}, listens=False) as target:
-        wait_until_asleep(Path(f"/proc/{target.pid}"))
-        [line] = command("attach", target.pid, status=2).err.splitlines()
+        [line] = attach_while_it_waits(target, command, env["TMPDIR"]).splitlines()
         assert line.endswith("it will go on standby when that next runs Python")
         target.do("pass")
         wait_for_socket(target.pid)

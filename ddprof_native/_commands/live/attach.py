@@ -16,8 +16,8 @@ _OLDEST = (3, 14)
 _WAIT = 5.0  # seconds
 _INSTEAD = "start it with DDPROF_NATIVE_ENABLED=standby"
 
-# The process removes the script, which we hold open, and appends its outcome. If we removed it,
-# a process that ran it late would print an error, or run whatever had taken its name.
+# The script stays until the process has run it. If we removed it sooner, a process that ran it late
+# would print an error, or run whatever had taken its name.
 _SCRIPT = """\
 import os
 try:
@@ -29,37 +29,49 @@ except Exception as error:
         "ddprof_native", "ddprof_native._runtime"
     )
     outcome = "missing" if is_missing else "failed " + " ".join(str(error).split())
-try:
-    with open({path!a}, "ab") as file:
-        try:
-            os.unlink({path!a})
-        finally:
-            file.write(outcome.encode(errors="replace") + b"\\n")
-except OSError:
-    pass
+def write(path):
+    with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
+        file.write(outcome.encode(errors="replace") + b"\\n")
+for step, path in (write, {outcome!a}), (os.unlink, {outcome!a}), (os.unlink, {script!a}):
+    try:
+        step(path)
+    except OSError:
+        pass
 """
 
 
 class _Attempt:
-    """A script that one process has been asked to run."""
+    """A script that one process has been asked to run, and a file for its outcome."""
 
     def __init__(self, pid: int) -> None:
         """Raises CommandError."""
         self.pid = pid
+        self._paths: list[str] = []
+        self._descriptors = contextlib.ExitStack()
         try:
-            self._file, self._path = tempfile.mkstemp(prefix="ddprof-attach-", suffix=".py")
-        except OSError as error:
-            raise CommandError(
-                f"cannot write the script for process {pid}: {error.strerror}; "
-                "set TMPDIR to a folder that both can use"
-            ) from None
-        try:
-            self._size = os.write(self._file, _SCRIPT.format(path=self._path).encode())
+            self._write_files()
             self._send()
         except BaseException:
             self._remove()
             self.close()
             raise
+
+    def _new_file(self, suffix: str) -> tuple[int, str]:
+        descriptor, path = tempfile.mkstemp(prefix="ddprof-attach-", suffix=suffix)
+        self._paths.append(path)
+        self._descriptors.callback(os.close, descriptor)
+        return descriptor, path
+
+    def _write_files(self) -> None:
+        try:
+            self._outcome, outcome = self._new_file(".txt")
+            self._script, self._path = self._new_file(".py")
+            os.write(self._script, _SCRIPT.format(outcome=outcome, script=self._path).encode())
+        except OSError as error:
+            raise CommandError(
+                f"cannot write the script for process {self.pid}: {error.strerror}; "
+                "set TMPDIR to a folder that both can use"
+            ) from None
 
     def _send(self) -> None:
         pid, target = self.pid, processes.status(self.pid)
@@ -67,7 +79,10 @@ class _Attempt:
             if target is None:
                 raise ProcessLookupError
             if os.geteuid() == 0:
-                os.fchown(self._file, target.users[1], -1)
+                # The process may have rights that its user lacks, so that user must not be able
+                # to change the script.
+                os.fchmod(self._script, 0o444)
+                os.fchown(self._outcome, target.users[1], -1)
             if not self._is_visible():
                 raise CommandError(
                     f"process {pid} cannot see {os.path.dirname(self._path)}; run this in its "
@@ -90,20 +105,21 @@ class _Attempt:
             theirs = os.stat(f"/proc/{self.pid}/root{self._path}")
         except FileNotFoundError:
             return False
-        return os.path.samestat(theirs, os.fstat(self._file))
+        return os.path.samestat(theirs, os.fstat(self._script))
 
     def _remove(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._path)
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     def close(self) -> None:
-        """Leaves the script, for a process that has yet to run it."""
-        os.close(self._file)
+        """Leaves the files, for a process that has yet to run the script."""
+        self._descriptors.close()
 
     def wait(self, deadline: float) -> None:
         """Returns once the process answers on its socket. Raises CommandError."""
         process = f"process {self.pid}"
-        while not (line := os.pread(self._file, 1000, self._size)):
+        while not (line := os.pread(self._outcome, 1000, 0)):
             if processes.status(self.pid) is None:
                 self._remove()
                 raise CommandError(f"{process} has ended")
@@ -116,6 +132,7 @@ class _Attempt:
                     "waiting or in C code; it will go on standby when that next runs Python"
                 )
             time.sleep(0.01)
+        self._remove()
         outcome, _, cause = line.decode(errors="replace").strip().partition(" ")
         if outcome == "missing":
             raise CommandError(
