@@ -1,5 +1,6 @@
 #include "control/session.h"
 
+#include "os/arenas.h"
 #include "os/clock.h"
 #include "profile/window_merge.h"
 #include "sampler/dump.h"
@@ -73,6 +74,7 @@ static int start_recorder(session *s, const sampler_config *own)
     config.sampling.is_thorough = is_record;
     int error = recorder_new(&config, &reader, &s->rec);
     census_free(known);
+    arenas_share_if_limited(); /* glibc calls malloc() to start a thread */
     return error != 0 ? error : recorder_start(s->rec);
 }
 

@@ -19,6 +19,7 @@ from listening import (
     refusal,
     wait_for_socket,
 )
+from processes import started
 from serving import GUNICORN, UVICORN, UWSGI, occupy, pids_in, serving
 from support import TIMEOUT, messages, run, wait_until
 
@@ -37,6 +38,21 @@ def test_it_ends_by_itself_with_a_file_a_summary_and_the_next_command(tmp_path):
     assert result.stderr.startswith(f"Recording process {target.pid} for 0.2 s.")
     assert "Profile of 1 thread" in result.stderr
     assert "ddprof-native report profile.pprof --format html" in result.stderr
+
+
+def test_a_dash_sends_the_profile_to_stdout_unless_that_is_a_terminal(tmp_path):
+    def record_to(stdout):
+        words = "-m", "ddprof_native", "record", target.pid, "--duration", "50ms", "-o", "-"
+        with started(sys.executable, *words, stdout=stdout, cwd=tmp_path) as process:
+            return process.stderr.read(), process.wait()
+
+    near, far = os.openpty()
+    with obeying() as target, open(near), open(far) as terminal:
+        refused = "ddprof-native: pprof is not for a terminal; name a file with -o\n"
+        assert record_to(terminal) == (refused, 2)
+        with open(tmp_path / "redirected", "wb") as file:
+            assert record_to(file)[1] == 0
+    assert Profile.load(tmp_path / "redirected").samples
 
 
 def test_it_samples_at_a_kilohertz_when_the_machine_lets_it(command):

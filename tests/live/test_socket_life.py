@@ -23,7 +23,7 @@ from listening import (
     wait_for_socket,
     wait_until_asleep,
 )
-from support import IS_MUSL, messages, wait_until
+from support import IS_MUSL, IS_SANITIZED, messages, wait_until
 
 from ddprof_native._commands.live import connection, processes
 
@@ -163,6 +163,16 @@ def test_on_standby_our_thread_keeps_no_capability_after_a_setuid_from_c():
         status = our_threads(target.pid)["control"] / "status"
         target.do(f"import ctypes; assert not ctypes.CDLL(None).setuid({NOBODY})")
         wait_until(lambda: re.search(r"CapPrm:\s+0+\n", status.read_text()))
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer reserves terabytes")
+def test_a_recording_takes_little_of_a_limited_address_space(tmp_path):
+    reserved = "int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize() >> 20"
+    with obeying() as target:
+        target.do("import resource; resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))")
+        before = target.value(reserved)
+        check_is_recorded(target, tmp_path)
+        assert target.value(reserved) - before < 32  # one of glibc's arenas is 64 MiB
 
 
 @pytest.mark.parametrize("action", ["note", "signal.SIG_IGN"])

@@ -18,6 +18,8 @@ from .. import CommandError
 from ..suffixes import format_of
 from . import connection, protocol
 
+_STDOUT = "/dev/stdout"
+
 
 class _Recording(threading.Thread):
     """Receives one process's profile. If it ends early, its last checkpoint is what is left."""
@@ -53,10 +55,16 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         help="such as 500ms, 30s or 10m, which is the most; default: %(default)s",
     )
     parser.add_argument(
-        "-o", "--output", default="profile.pprof", metavar="FILE", help="default: %(default)s"
+        "-o",
+        "--output",
+        default="profile.pprof",
+        metavar="FILE",
+        help="- for stdout; default: %(default)s",
     )
     options = parser.parse_args(arguments)
-    output: str = options.output
+    output: str = _STDOUT if options.output == "-" else options.output
+    if output == _STDOUT and os.isatty(1):
+        raise CommandError("pprof is not for a terminal; name a file with -o")
     if (implied := format_of(output)) not in (None, "pprof"):
         raise CommandError(
             f"cannot write {output}: its suffix asks for {implied}, but record writes pprof; "
@@ -146,7 +154,7 @@ def _summarise(profile: Profile, output: str) -> None:
     report = TextReport(colour=wants_colour(2))
     profile.replay(report)
     print("", for_locale(str(report)), sep="\n", file=sys.stderr)
-    if not os.path.isfile(output):
+    if output == _STDOUT or not os.path.isfile(output):
         _say(f"Wrote {output}.")
         return
     path = os.path.join(".", output) if output.startswith("-") else output
