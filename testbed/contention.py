@@ -79,8 +79,14 @@ def compute(seconds: float) -> None:
         sum(range(200))
 
 
-def run_threads(
-    lock: Any, work: Callable[[float], None], goes_on: Callable[[], bool], count: int = 4
+def _yield_and_compute(seconds: float) -> None:
+    """A section that never gave up the GIL would mostly end before another could ask for it."""
+    time.sleep(0)
+    compute(seconds)
+
+
+def _run_threads(
+    lock: Any, work: Callable[[float], None], goes_on: Callable[[], bool], count: int
 ) -> Timings:
     """Sections of 1 ms and 3 ms, with a pause outside the lock."""
     timings = Timings()
@@ -113,9 +119,7 @@ def run_threads(
     return timings
 
 
-async def run_tasks(
-    lock: Any, computes: bool, goes_on: Callable[[], bool], count: int = 4
-) -> Timings:
+async def _run_tasks(lock: Any, computes: bool, goes_on: Callable[[], bool], count: int) -> Timings:
     """The same with tasks. A section always awaits, or no other could ask for the lock."""
     timings = Timings()
 
@@ -144,3 +148,21 @@ async def run_tasks(
 
     await asyncio.gather(*map(repeat, [short_section, long_section] * (count // 2)))
     return timings
+
+
+LOCKS: dict[str, Callable[[], Any]] = {
+    "threading.Lock": threading.Lock,
+    "threading.RLock": threading.RLock,
+    "threading.Condition": threading.Condition,
+    "threading.Semaphore": lambda: threading.Semaphore(2),
+    "asyncio.Lock": asyncio.Lock,
+    "asyncio.Semaphore": lambda: asyncio.Semaphore(2),
+}
+
+
+def run(kind: str, computes: bool, goes_on: Callable[[], bool]) -> Timings:
+    """Four contend for each place that the lock has."""
+    lock, count = LOCKS[kind](), 8 if kind.endswith("Semaphore") else 4
+    if kind.startswith("asyncio"):
+        return asyncio.run(_run_tasks(lock, computes, goes_on, count))
+    return _run_threads(lock, _yield_and_compute if computes else time.sleep, goes_on, count)

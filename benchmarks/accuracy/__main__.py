@@ -4,15 +4,25 @@
 compares each handler's CPU with its own clock. `twins` checks stacks and states in workloads made
 for that. `bursts` compares the wall time of short requests, beside many idle tasks, greenlets or
 threads, with their own clocks, and `servers` that and the CPU of views under uvicorn and gunicorn.
-`breakdowns` compares the parts of a slow request's latency with its own clocks. The first two take
-about 8 minutes for each interpreter, `bursts` and `servers` 5 to 7 each in all, and `breakdowns`
-one. They need two idle cores. The exit status is 1 if ddprof-native misses a target, or if a
-measurement could not be taken.
+`breakdowns` compares the parts of a slow request's latency with its own clocks, and `locks` the
+waits for a lock and its holders. The first two take about 8 minutes for each interpreter, and
+`locks` 4; `bursts` and `servers` take 5 to 7 each in all, and `breakdowns` one. They need two idle
+cores. The exit status is 1 if ddprof-native misses a target, or if a measurement could not be
+taken.
 """
 
 import sys
 
-from benchmarks.accuracy import breakdowns, bursts, options, programs, servers, services, twins
+from benchmarks.accuracy import (
+    breakdowns,
+    bursts,
+    locks,
+    options,
+    programs,
+    servers,
+    services,
+    twins,
+)
 from benchmarks.accuracy.outcome import Outcome
 from benchmarks.harness import tables
 
@@ -23,6 +33,7 @@ _SHOW = {
     "bursts": bursts.show,
     "servers": servers.show,
     "breakdowns": breakdowns.show,
+    "locks": locks.show,
 }
 
 

@@ -8,7 +8,7 @@ from benchmarks.harness.arguments import add_list, positive
 from benchmarks.harness.subprocesses import OURS
 from testbed import bursts, programs, servers, services, truth
 
-TABLES = ("programs", "services", "twins", "bursts", "servers", "breakdowns")
+TABLES = ("programs", "services", "twins", "bursts", "servers", "breakdowns", "locks")
 NO_TIMERS = "ours-no-timers"
 MAIN_INTERPRETERS = ("3.11", "3.14", "3.14t")  # the long tables would take too long on all
 

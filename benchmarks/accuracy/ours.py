@@ -1,12 +1,13 @@
 """In a child: runs a real program, a service or a burst under ddprof-native, as a user would."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import ddprof_native
 from ddprof_native import Profile
-from testbed import bursts, programs, self_time, services
+from testbed import bursts, contention, programs, self_time, services
 
 _Result = TypeVar("_Result")
 
@@ -70,3 +71,14 @@ def burst(kind: str, shape: bursts.Shape, idle: int, seconds: float) -> float:
     profiler = ddprof_native.Profiler(output_prefix="profiles/")
     true_seconds = bursts.run(kind, profiler, idle=idle, seconds=seconds, shape=shape)
     return Profile.load("profiles").filter(function="query").total("wall-time") / 1e7 / true_seconds
+
+
+def contended(kind: str, computes: bool, seconds: float, cores: list[int]) -> tuple[float, float]:
+    """The profile's wait, and the hold that it gives to the right function, as percentages."""
+    os.sched_setaffinity(0, cores)
+    end = time.monotonic() + seconds
+    timings, profile = _profiled(
+        lambda: contention.run(kind, computes, lambda: time.monotonic() < end), True, False
+    )
+    score = contention.score(profile, timings)
+    return 100 * score.wait_ratio, 100 * score.right_holders

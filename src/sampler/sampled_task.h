@@ -94,7 +94,7 @@ static inline uint32_t stood_clock(int64_t ns)
 /* How long it has not been seen to move. */
 static inline int64_t sampled_task_stood_ns(const sampled_task *t, const tick_state *tick)
 {
-    return (int64_t)(uint32_t)(stood_clock(tick->now.ns) - t->stood_since) * STOOD_UNIT_NS;
+    return (int64_t)(stood_clock(tick->now.ns) - t->stood_since) * STOOD_UNIT_NS;
 }
 
 /* Notes whether a greenlet that seemed not to have moved has done so. Returns that. */

@@ -1,6 +1,7 @@
 """Builds one of everything that the readers know, inside a fuzzer's interpreter, and parks it."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import gc
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import fuzzer
 import gevent
@@ -132,6 +134,32 @@ async def in_trio(parked):
         time.sleep(FOREVER)
 
 
+@contextlib.contextmanager
+def holding(lock):
+    with lock:
+        yield
+
+
+async def in_deadlocks(parked):
+    """Two tasks want each other's locks, and a pool's worker has a lock and waits for its queue."""
+
+    async def take(first, second):
+        async with first:
+            await asyncio.sleep(0)
+            await second.acquire()
+
+    def job():
+        with holding(condition):
+            threading.Thread(target=condition.acquire, daemon=True).start()
+            pool.submit(int).result()
+
+    a, b, condition = asyncio.Lock(), asyncio.Lock(), threading.Condition()
+    pool = ThreadPoolExecutor(1)
+    pool.submit(job)
+    asyncio.get_running_loop().call_later(0.05, parked.set)
+    await group(take(a, b), take(b, a))
+
+
 def objects():
     materialised, error = Plain(), Error()
     vars(materialised)[1] = error._name = "in a dictionary"
@@ -170,6 +198,7 @@ def build():
 
     for target in (
         in_greenlets,
+        lambda parked: asyncio.run(in_deadlocks(parked)),
         functools.partial(trio.run, in_trio),
         lambda parked: uvloop.run(in_request(parked)),
         lambda parked: asyncio.run(in_request(parked)),

@@ -30,6 +30,10 @@ def functions(profile, sample_type, lock_name=None):
     }
 
 
+def deadlocked_stacks(profile):
+    return {tuple(short_names(each)) for each in profile.samples if "deadlock" in each.labels}
+
+
 @contextlib.contextmanager
 def standing(*targets, release):
     """Starts each target once the one before has come to rest. `release` must let them all end."""

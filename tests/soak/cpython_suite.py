@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "helpers"))
 
+from locking import deadlocked_stacks
 from support import ROOT, clean_env
 from timers import KERNEL_HZ, count_signals
 
@@ -48,16 +49,22 @@ def is_same_when_on(off, suites, rate):
             DDPROF_NATIVE_MAX_OVERHEAD=0,
             DDPROF_NATIVE_OUTPUT_PREFIX=f"{folder}/suite",
         )
-        signals = [count_signals(Profile.load(path)) for path in Path(folder).glob("*.pprof")]
+        signals, deadlocked = [], set()
+        for profile in map(Profile.load, Path(folder).glob("*.pprof")):
+            signals.append(count_signals(profile))
+            deadlocked |= deadlocked_stacks(profile)
+    for stack in deadlocked:
+        print("reported as deadlocked:", " > ".join(stack))
     different = sorted(name for name in off | on if off.get(name) != on.get(name))
     for name in different:
         print(f"{name}: {off.get(name, 'not run')} when off, {on.get(name, 'not run')} when on")
     print(
         f"At {rate} Hz: {len(off) - 1} tests, {len(different)} differences, {len(signals)} "
-        f"profiles, at least {sum(signals)} timer signals; logs in {LOGS}"
+        f"profiles, at least {sum(signals)} timer signals, {len(deadlocked)} deadlocked stacks; "
+        f"logs in {LOGS}"
     )
     lacks_timers = rate == KERNEL_HZ and not any(signals) and not _native.find_timer_obstacle()
-    return bool(signals) and not different and not lacks_timers
+    return bool(signals) and not different and not deadlocked and not lacks_timers
 
 
 def main(suites):

@@ -184,6 +184,7 @@ def main(seconds, options):
     check_endpoints(samples, truth["served"])
     check_stalls(samples, truth["stalls"])
     check_timeline(profile, samples)
+    assert not [sample for sample in samples if "deadlock" in sample.labels]
     assert peaks[-1] < ALLOWED_RSS
 
 

@@ -1,7 +1,7 @@
 """A long run against an Agent that misbehaves: `soak.py SECONDS`.
 
-Tasks, threads and code objects are ever new. The run fails if resident memory grows by 4 MiB after
-its first tenth, or if a window is neither delivered nor counted.
+Tasks, threads, locks and code objects are ever new. The run fails if resident memory grows by 4 MiB
+after its first tenth, if a window is neither delivered nor counted, or if it reports a deadlock.
 """
 
 import asyncio
@@ -21,7 +21,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "helpers"))
 
+from locking import deadlocked_stacks
 from support import MEMORY
+
+from ddprof_native import Profile, Profiler
 
 ALLOWED_GROWTH = 4 << 20
 WINDOWS = 600
@@ -93,17 +96,26 @@ def new_function(number):
     return function
 
 
-async def request(number, pool):
+def locked(function, outer, inner):
+    with outer, inner:
+        time.sleep(0.0005)
+        function()
+
+
+async def request(number, pool, turn, locks):
     await asyncio.sleep(0.002)
     if number % 8 == 0:
-        await asyncio.get_running_loop().run_in_executor(pool, new_function(number))
+        async with turn:
+            await asyncio.sleep(0)
+        await asyncio.get_running_loop().run_in_executor(pool, locked, new_function(number), *locks)
 
 
 async def batch(numbers):
     with ThreadPoolExecutor(2, f"pool-{numbers[0]}") as pool:
         thread = threading.Thread(target=new_function(numbers[0]), name=f"thread-{numbers[0]}")
         thread.start()
-        tasks = [asyncio.create_task(request(n, pool), name=f"request-{n}") for n in numbers]
+        shared = pool, asyncio.Lock(), (threading.Lock(), threading.RLock())
+        tasks = [asyncio.create_task(request(n, *shared), name=f"request-{n}") for n in numbers]
         await asyncio.gather(*tasks)
         thread.join()
 
@@ -113,8 +125,6 @@ def resident_bytes():
 
 
 def play_application(url, folder, seconds):
-    from ddprof_native import Profiler
-
     interval = max(seconds / WINDOWS, 0.02)
     profiler = Profiler(
         agent_url=url,
@@ -150,6 +160,7 @@ def main(seconds):
             assert application.returncode == 0
             found = json.load(application.stdout)
         windows = len(os.listdir(folder))  # every window is a file too
+        assert not any(deadlocked_stacks(Profile.load(path)) for path in Path(folder).iterdir())
 
     delivered = found["uploads_ok"] - windows
     failed, dropped = found["uploads_failed"], found["uploads_dropped"]
