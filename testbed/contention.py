@@ -160,9 +160,9 @@ LOCKS: dict[str, Callable[[], Any]] = {
 }
 
 
-def run(kind: str, computes: bool, goes_on: Callable[[], bool]) -> Timings:
-    """Four contend for each place that the lock has."""
-    lock, count = LOCKS[kind](), 8 if kind.endswith("Semaphore") else 4
+def run(kind: str, computes: bool, goes_on: Callable[[], bool], crowd: int = 4) -> Timings:
+    """That many contend for each place that the lock has."""
+    lock, count = LOCKS[kind](), 2 * crowd if kind.endswith("Semaphore") else crowd
     if kind.startswith("asyncio"):
         return asyncio.run(_run_tasks(lock, computes, goes_on, count))
     return _run_threads(lock, _yield_and_compute if computes else time.sleep, goes_on, count)

@@ -118,6 +118,21 @@ task_ref births_read(births_reader *reader, births_log log)
     return 0;
 }
 
+size_t births_latest_waits(const births_reader *reader, task_ref *tasks, size_t most,
+                           size_t *unread)
+{
+    size_t count = *unread = 0;
+    uint64_t end = logs[LOG_OF_WAITS].written;
+    for (uint64_t number = end; number > 0 && end - number < most; number--) {
+        uint64_t record = logs[LOG_OF_WAITS].records[(number - 1) % RECORDS];
+        if (record >> LAP_SHIFT == lap_of(number - 1)) {
+            tasks[count++] = record & ((UINT64_C(1) << LAP_SHIFT) - 1);
+            *unread += number > reader->logs[LOG_OF_WAITS].next;
+        }
+    }
+    return count;
+}
+
 static struct {
     _Atomic(newfunc) original;
     _Atomic(birth_observer *) observer;

@@ -67,3 +67,8 @@ void births_forget_readers(void);
 /* _read() then gives all that has been logged so far, and after that 0. */
 void births_catch_up(births_reader *reader);
 task_ref births_read(births_reader *reader, births_log log);
+
+/* Writes the tasks of the latest waits, the newest first, and returns how many. The first *unread
+ * of them began after `reader` last caught up. A task may be there twice. */
+size_t births_latest_waits(const births_reader *reader, task_ref *tasks, size_t most,
+                           size_t *unread);

@@ -27,6 +27,7 @@ static bool learn_keys(void)
            layout_learn_key(&layout.keys.thread_ident, "thread_ident") &&
            layout_learn_key(&layout.keys.lock, "_lock") &&
            layout_learn_key(&layout.keys.locked, "_locked") &&
+           layout_learn_key(&layout.keys.waiters, "_waiters") &&
            layout_learn_key(&layout.keys.generator, "gen") &&
            layout_learn_key(&layout.keys.future, "future") &&
            layout_learn_key(&layout.keys.threads, "_threads") &&
@@ -84,6 +85,7 @@ const char *layout_learn(void)
     if (!learn_keys()) {
         return "memory for a few strings";
     }
+    layout.minus_one = ADDRESS(PyLong_FromLong(-1));
     learn_addresses(PyInterpreterState_Main());
     return NULL;
 }

@@ -25,10 +25,11 @@ typedef struct {
     uintptr_t thread_list; /* the next thread id, and the newest thread state */
     uintptr_t gil;
     uintptr_t collecting_frame; /* 3.15 on */
+    uintptr_t minus_one;        /* the int, of which there is only one */
     struct {
         dict_key module_name, name, active, main_thread, running_loop, children;
         dict_key public_name, thread_ident;
-        dict_key lock, locked, generator, future, threads, work_queue;
+        dict_key lock, locked, waiters, generator, future, threads, work_queue;
     } keys;
 } interp_layout;
 

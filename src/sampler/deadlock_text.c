@@ -9,7 +9,7 @@
 
 enum {
     SHOWN_NAME_BYTES = 80,
-    WHO_BYTES = SHOWN_NAME_BYTES + sizeof "greenlet \"\"",
+    WHO_BYTES = SHOWN_NAME_BYTES + sizeof "thread \"\" (2147483647)",
     MAX_MESSAGE_BYTES = 600, /* before the last member that is shown */
     MAX_SAID = 64,
 };
@@ -24,14 +24,30 @@ static int shown_size(text name)
     return (int)size;
 }
 
-static void describe(const party_reading *reading, char out[WHO_BYTES])
+static bool shares_its_name(const thread_table *threads, const sampled_thread *t)
+{
+    for (size_t i = 0; i < threads->by_address.count; i++) {
+        const sampled_thread *other = nth_thread(threads, i);
+        if (other != t && text_equal(name_text(&other->labels.name), name_text(&t->labels.name))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void describe(const sampler_tables *tables, const party_reading *reading,
+                     char out[WHO_BYTES])
 {
     const task_node *task = reading->task;
     const char *kind = task == NULL                           ? "thread"
                        : ref_kind(task->ref) == KIND_GREENLET ? "greenlet"
                                                               : "task";
     text name = name_text(task != NULL ? &task->name : &reading->thread->labels.name);
-    (void)snprintf(out, WHO_BYTES, "%s \"%.*s\"", kind, shown_size(name), name.bytes);
+    int size = snprintf(out, WHO_BYTES, "%s \"%.*s\"", kind, shown_size(name), name.bytes);
+    if (task == NULL && shares_its_name(tables->threads, reading->thread)) {
+        (void)snprintf(out + size, WHO_BYTES - (size_t)size, " (%d)",
+                       (int)reading->thread->labels.tid);
+    }
 }
 
 bool deadlock_phrase(const wait_graph *graph, size_t index, char out[PHRASE_BYTES])
@@ -43,7 +59,7 @@ bool deadlock_phrase(const wait_graph *graph, size_t index, char out[PHRASE_BYTE
     if (!party_read(graph->tables, parties[waiter->first_needed].who, &reading)) {
         return false;
     }
-    describe(&reading, other);
+    describe(graph->tables, &reading, other);
     if (!party_read(graph->tables, waiter->who, &reading) ||
         (waiter->reason != NEEDS_LOOP && reading.wait.object != waiter->object)) {
         return false;
@@ -120,7 +136,7 @@ void deadlock_say_once(const sampler_tables *tables, const deadlock_member *memb
         char who[WHO_BYTES];
         size_t size = message.size;
         if (party_read(tables, members[i].who, &reading)) {
-            describe(&reading, who);
+            describe(tables, &reading, who);
             buffer_printf(&message, "%s%s", size > 0 ? "; " : "", who);
             places += append_place(&message, waiting_frame(reading.frames));
             buffer_printf(&message, " %s", members[i].phrase);

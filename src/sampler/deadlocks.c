@@ -1,6 +1,7 @@
 #include "sampler/deadlocks.h"
 
 #include "base/clamp.h"
+#include "sampler/lock_waiters.h"
 
 enum {
     TIME_PER_SEARCH = 500,
@@ -167,7 +168,7 @@ void deadlocks_tick(deadlocks *found, const sampler_tables *tables, const lock_h
 {
     const wait_table *waits = tables->waits;
     drop_broken(found, tables);
-    if (tables->tick->now.ns < found->search_at_ns ||
+    if (tables->tick->now.ns < found->search_at_ns || !are_tasks_current(tables) ||
         waits->locks.count + waits->joiners.count + waits->await_cycles.count == 0) {
         return;
     }

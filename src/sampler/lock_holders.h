@@ -1,33 +1,14 @@
-/* lock_holders.h: finds who holds each lock that has a waiter, and charges them the tick.
- *
- * Nothing is read while no lock has a waiter. Otherwise threads and tasks are inspected for open
- * `with` blocks until every such lock has a holder. What an inspection finds stands until that
- * party moves, so one that sleeps is read only once.
+/* lock_holders.h: charges the time for which a lock has a waiter to its holder, or to a marker.
+ * Nothing is read while no lock has a waiter.
  *
  * Ownership: a sampler owns one. All zeros is empty.
  * Threads:   one sampler.
  * Fork:      the child abandons it.
- * Limits:    a tick inspects up to 48 threads and 48 tasks, and looks through 256 cold threads and
- *            about 2,000 tasks for them. Until it is found, a holder is unknown. 1,024 holds.
+ * Limits:    those of holder_search.h. Until it is found, a holder is unknown.
  */
 #pragma once
 
-#include "sampler/parties.h"
-
-typedef struct {
-    uintptr_t lock;
-    party holder;
-    int64_t found_at; /* a tick */
-    bool is_rendered; /* the next two are ids in the open window */
-    stack_id stack;
-    labels_id labels;
-} lock_hold;
-
-typedef struct lock_holders {
-    buffer holds; /* lock_hold[], the oldest first; also of locks that nobody waits for */
-    size_t hot_turn, cold_turn;
-    size_t page_turns[TASK_SETS];
-} lock_holders;
+#include "sampler/holder_search.h"
 
 /* Call after the tasks' tick. With `is_exhaustive` there are no limits on the search. */
 void lock_holders_tick(lock_holders *holders, const sampler_tables *tables, bool is_exhaustive);

@@ -80,6 +80,7 @@ void wait_table_free(wait_table *table)
     addr_map_free(&table->joiners);
     addr_map_free(&table->await_cycles);
     addr_map_free(&table->deadlocked);
+    addr_map_free(&table->parked_at);
     lock_reader_free(&table->reader);
 }
 

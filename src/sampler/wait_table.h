@@ -27,8 +27,13 @@ typedef struct {
     size_t thread_waiters;
     task_ref task_waiters[TASK_WAITERS_KEPT]; /* some may have moved on */
     size_t tasks_seen;
-    size_t holder_count; /* at this tick */
-    int64_t held_at_ns;  /* when it last had one */
+    int64_t awaited_at_ns; /* by a task */
+    int64_t weight_ns; /* the time that this tick stands for; 0 if it is not sampled at this one */
+    size_t holder_count; /* when it was last sampled */
+    size_t holders_sought;
+    size_t places; /* the most holders that it has had lately */
+    size_t samples;
+    int64_t held_at_ns; /* when it last had one */
 } contended_lock;
 
 typedef struct {
@@ -37,10 +42,12 @@ typedef struct {
     addr_map joiners;      /* the addresses of the threads that wait for a thread or a job */
     addr_map await_cycles; /* the tasks that were in one when they were last read */
     addr_map deadlocked;   /* from a task to the number of its deadlock */
+    addr_map parked_at;    /* see thread_wait.c */
+    int64_t tasks_visited_at_ns;
     uint64_t overflows;
 } wait_table;
 
-/* NULL if there is no room. The entry lasts for as long as it has a waiter. */
+/* NULL if there is no room. lock_waiters.h decides how long the entry lasts. */
 contended_lock *wait_table_enter(wait_table *table, const blocking_wait *wait, text name);
 void wait_table_remove(wait_table *table, contended_lock *lock);
 
@@ -58,6 +65,13 @@ static inline uint32_t lock_tag(uintptr_t lock)
 static inline uint32_t wait_table_deadlock_of(const wait_table *table, task_ref task)
 {
     return task != 0 ? (uint32_t)(uintptr_t)addr_map_get(&table->deadlocked, task) : 0;
+}
+
+/* NULL unless it is sampled at this tick. */
+static inline contended_lock *wait_table_due_lock(const wait_table *table, uintptr_t address)
+{
+    contended_lock *lock = addr_map_get(&table->locks, address);
+    return lock != NULL && lock->weight_ns > 0 ? lock : NULL;
 }
 
 static inline text lock_name(const contended_lock *lock)

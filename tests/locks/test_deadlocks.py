@@ -137,7 +137,10 @@ def begin(*cases):
 """
 
 CYCLES = {
-    ("audit", "pay"): 'thread "pay" in .*pay .<string>:\\d+. waits for ledger, held by thread "audit"',
+    (
+        "audit",
+        "pay",
+    ): 'thread "pay" in .*pay .<string>:\\d+. waits for ledger, held by thread "audit"',
     ("again",): "waits for lock, held by itself",
     ("child", "parent"): 'waits for thread "child" to end',
     ("starved_0", "starved_1"): "waits for a queued job, and no worker of its pool is free",
@@ -194,7 +197,9 @@ def test_each_cycle_is_said_once(stuck):
         assert sum(bool(re.search(pattern, line)) for line in stuck[1]) == 1, pattern
 
 
-@pytest.mark.parametrize("how", ["ddprof_native.record()", "ddprof_native.Profiler(output_prefix='p')"])
+@pytest.mark.parametrize(
+    "how", ["ddprof_native.record()", "ddprof_native.Profiler(output_prefix='p')"]
+)
 def test_a_program_that_never_ends_is_told_at_once(how, tmp_path):
     source = f"""
         import threading, ddprof_native
@@ -220,7 +225,8 @@ def test_the_same_deadlock_again_is_labelled_but_not_said_again(tmp_path):
     """
     result = run_code(with_cases(source), env=WITH_HELPERS, cwd=tmp_path)
     assert members(Profile.load(tmp_path / "p.pprof")) == [("again",)] * 3
-    assert len(messages(result.stderr)) == 1
+    [message] = messages(result.stderr)
+    assert re.search(r'thread "again" \(\d+\) in ', message)
 
 
 def test_the_label_ends_when_a_cycle_is_broken(tmp_path):

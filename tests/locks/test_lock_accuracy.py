@@ -1,29 +1,42 @@
 """Waits and holders against the contenders' own clocks. `make accuracy` has the long form."""
 
 import pytest
-from sampling import after_ticks, least_delayed
+from sampling import least_delayed
 
-from ddprof_native import record
+from ddprof_native import Profile, Profiler
 from testbed import contention
 
 pytestmark = [pytest.mark.interpreter, pytest.mark.timing]
 
-TICKS = 1200  # a holder's share then has a standard error of 1.5 points
+RATE = 500
+TICKS = 1000  # if every third has a holder, a share has a standard error of 2.4 points
 
 
-@pytest.mark.parametrize("computes", [False, True])
-@pytest.mark.parametrize("kind", ["threading.Lock", "asyncio.Lock"])
-def test_the_wait_and_the_holders_are_right(kind, computes):
+@pytest.mark.parametrize(
+    ("kind", "computes", "crowd"),
+    [
+        ("threading.Lock", False, 4),
+        ("threading.Semaphore", True, 4),
+        ("asyncio.Lock", True, 4),
+        ("asyncio.Lock", False, 200),
+        ("asyncio.Semaphore", False, 100),
+    ],
+)
+def test_the_wait_and_the_holders_are_right(kind, computes, crowd, tmp_path_factory):
+    """Unlike a recording, a profiler does not visit the tasks at every tick."""
+
     def attempt():
-        with record() as recording:
-            is_done = after_ticks(recording, TICKS)
-            timings = contention.run(kind, computes, lambda: not is_done())
-        return recording.profile, timings
+        folder = tmp_path_factory.mktemp("profiles")
+        with Profiler(output_prefix=f"{folder}/", rate=RATE, max_overhead=0) as profiler:
+            timings = contention.run(
+                kind, computes, lambda: profiler.stats()["ticks"] < TICKS, crowd
+            )
+        return Profile.load(folder), timings
 
     def missed_ticks(result):
-        return result[0]._header.duration_ns / 1e6 / TICKS - 1
+        return result[0]._header.duration_ns / 1e9 * RATE / TICKS - 1
 
-    score = contention.score(*least_delayed(attempt, missed_ticks, limit=0.1, attempts=3))
+    score = contention.score(*least_delayed(attempt, missed_ticks, limit=0.5, attempts=2))
     assert 0.9 <= score.wait_ratio <= 1.1
     assert score.right_holders >= 0.85
-    assert score.false_holders <= 0.1
+    assert score.false_holders <= 0.15

@@ -142,6 +142,16 @@ bool task_lock_is_free(snapshot *snap, uintptr_t lock)
     return object_attribute(snap, lock, layout.keys.locked).value == ADDRESS(Py_False);
 }
 
+bool task_lock_has_waiters(lock_reader *reader, snapshot *snap, uintptr_t lock)
+{
+    uintptr_t waiters = lock_class_of(reader, snap, lock) == CLASS_PYTHON_LOCK
+                            ? object_attribute(snap, lock, layout.keys.waiters).value
+                            : 0;
+    return waiters != 0 && waiters != ADDRESS(Py_None) &&
+           type_is_named(snap, object_type(snap, waiters), "collections.deque") &&
+           snapshot_word(snap, waiters, offsetof(PyVarObject, ob_size)) > 0;
+}
+
 static frame_cursor settle(frame_cursor frames)
 {
     if (frames.stack != NULL && frames.index < frames.stack->depth) {

@@ -45,6 +45,9 @@ uint64_t rlock_owner(snapshot *snap, uintptr_t lock);
 /* Whether asyncio's Lock has been released, and its next owner has yet to run. */
 bool task_lock_is_free(snapshot *snap, uintptr_t lock);
 
+/* Whether this is still asyncio's Lock or Semaphore, and a task is in its queue. */
+bool task_lock_has_waiters(lock_reader *reader, snapshot *snap, uintptr_t lock);
+
 /* Goes over the frames of a thread, or of a suspended task, from the leaf. */
 typedef struct {
     const py_stack *stack;

@@ -32,8 +32,7 @@ static bool read_operands(snapshot *snap, const thread_state *thread, const stac
 static bool means_no_timeout(snapshot *snap, uintptr_t argument)
 {
     const char *copy = snapshot_get(snap, argument, sizeof(PyFloatObject), 0);
-    return argument == ADDRESS(Py_True) ||
-           argument == ADDRESS(&_PyLong_SMALL_INTS[_PY_NSMALLNEGINTS - 1]) ||
+    return argument == ADDRESS(Py_True) || argument == layout.minus_one ||
            (copy != NULL && ((const PyObject *)copy)->ob_type == &PyFloat_Type &&
             ((const PyFloatObject *)copy)->ob_fval == -1);
 }
