@@ -16,13 +16,14 @@
 #   make tracers    install ddtrace and OpenTelemetry, likewise
 #   make peers      install those, Datadog's test agent and pyroscope-io, to compare uploads
 #   make browser    install headless Chromium and its driver, likewise
+#   make terminal   install tmux, likewise
 #   make backends   test against a real Collector, speedscope, libcurl 8.23 and Datadog's Agent proxy
 #   make backends-build   only build them; BACKENDS="collector speedscope libcurl agent" chooses
 #   make screenshot   make docs/report.png again
 #   make bench-page   time the HTML report in Chromium, at up to a million samples
 #   make soak       long runs, one against a bad Agent, and many repetitions; SOAK_SECONDS=600
 #   make cpython-suite  compare CPython's own tests with the profiler off and on
-#   make fuzz       fuzz the readers and the pprof loader; ARGS=--help lists the options
+#   make fuzz       fuzz the readers and the parsers; ARGS=--help lists the options
 #   make test-sanitized   run the tests on a build with AddressSanitizer and UBSan
 #   make test-gvisor      run the tests of coarse CPU clocks under gVisor; needs root
 #   make test-patches     test a build made on each version's first release on its latest

@@ -1,6 +1,6 @@
 # The part of the Makefile that installs things: system packages, interpreters, tools and libraries.
 
-.PHONY: env system-packages go clang servers tracers peers browser
+.PHONY: env system-packages go clang servers tracers peers browser terminal
 
 BIOME_VERSION := 2.4.10
 BIOME := .envs/biome-$(BIOME_VERSION)/bin/biome
@@ -29,6 +29,9 @@ $(ENV)/%/.installed: pyproject.toml | env
 browser: $(ENV)/.browser-tools
 	@command -v chromium-headless-shell >/dev/null \
 		|| $(APT_INSTALL) --no-install-recommends chromium-headless-shell fonts-dejavu-core
+
+terminal:
+	@command -v tmux >/dev/null || $(APT_INSTALL) --no-install-recommends tmux
 
 clang:
 	@test -e "$$(clang -print-file-name=libclang_rt.fuzzer-$$(uname -m).a 2>/dev/null)" \

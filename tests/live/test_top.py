@@ -17,7 +17,7 @@ from processes import started
 from support import TIMEOUT, program, run, run_python
 
 pytestmark = pytest.mark.slow
-needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs `make terminal`")
 
 BUSY = """
     def crunch():

@@ -154,6 +154,14 @@ def test_memory_and_requests(reader):
     assert any("export" in stall for stall in stalls)
 
 
+def test_locks(reader):
+    said = reader.follow("locks").stderr
+
+    assert "waited in Cache.get" in said
+    assert "held in Cache.refresh" in said
+    assert reader.has_page("holders.html")
+
+
 def test_exceptions(reader):
     """The page's Python checks its own count."""
     if sys.version_info < (3, 12):

@@ -20,7 +20,7 @@ from timers import KERNEL_HZ, count_signals
 from ddprof_native import Profile, _native
 
 SUITES = ["test_asyncio", "test_concurrent_futures", "test_threading", "test_context"]
-SUITES += ["test_signal", "test_subprocess"]
+SUITES += ["test_signal", "test_subprocess", "test_queue", "test_thread", "test_importlib"]
 LOGS = ROOT / "build/cpython-suite"
 
 
