@@ -7,17 +7,15 @@ import ctypes
 import functools
 import gc
 import gzip
-import importlib.machinery
 import os
 import sys
-import sysconfig
 import threading
 import time
 import traceback
 import types
-import warnings
 
 import pytest
+from code_objects import code_objects, standard_library
 from sampling import (
     MS,
     Timed,
@@ -53,21 +51,6 @@ long first_difference(const uint8_t *table, size_t size, int first_line, const i
     return -1;
 }
 """
-
-
-def code_objects(code):
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from code_objects(constant)
-
-
-def standard_library():
-    for folder, subfolders, files in os.walk(sysconfig.get_path("stdlib")):
-        subfolders[:] = set(subfolders) - {"site-packages", "test", "tests", "idle_test"}
-        for path in (os.path.join(folder, file) for file in files if file.endswith(".py")):
-            with warnings.catch_warnings(action="ignore"):
-                yield importlib.machinery.SourceFileLoader("module", path).get_code("module")
 
 
 @pytest.mark.slow
