@@ -146,7 +146,8 @@ bool exception_events_stop(exception_events *events)
 void exception_events_forget(void)
 {
     for (place *p = places; p < places + MAX_LISTENERS; p++) {
-        *p = (place){0};
+        p->listener = NULL;
+        p->callers = 0;
     }
 }
 
