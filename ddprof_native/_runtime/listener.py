@@ -14,7 +14,7 @@ _FROM_NEWEST = ("rate", "max_frames", "task_markers", "stall_threshold")
 # but any user can turn these off, even one that does not want the socket.
 _FROM_ALL = ("endpoint_names", "cpu_timers", "timeline", "stitch", "locks")
 
-_users: "dict[object, tuple[dict[str, Any], bool]]" = {}
+_users: "dict[object, tuple[dict[str, Any], bool] | None]" = {}  # None while it is removed
 
 
 def add(user: object, settings: "dict[str, Any]", wants_socket: bool) -> str:
@@ -24,9 +24,11 @@ def add(user: object, settings: "dict[str, Any]", wants_socket: bool) -> str:
 
 
 def remove(user: object) -> None:
-    """Undoes add(). Safe to repeat."""
-    if _users.pop(user, None) is not None:
+    """Undoes add(). Safe to repeat, which finishes a call that was interrupted."""
+    if user in _users:
+        _users[user] = None
         _update()
+        _users.pop(user, None)
 
 
 def forget() -> None:
@@ -35,7 +37,7 @@ def forget() -> None:
 
 
 def _wanted() -> "dict[str, Any] | None":
-    users = list(_users.copy().values())
+    users = [user for user in _users.copy().values() if user is not None]
     if not any(wants_socket for _, wants_socket in users):
         return None
     return users[-1][0] | {name: all(each[name] for each, _ in users) for name in _FROM_ALL}

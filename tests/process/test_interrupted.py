@@ -12,6 +12,7 @@ from ddprof_native import Profiler, record
 MODULES = [
     "ddprof_native._runtime.recorders",
     "ddprof_native._runtime.lifecycle",
+    "ddprof_native._runtime.listener",
     "ddprof_native._recording",
 ]
 submit = ThreadPoolExecutor.submit
