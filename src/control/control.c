@@ -54,7 +54,7 @@ static void begin(void *unused)
 static int64_t step(void *unused)
 {
     (void)unused;
-    if (!sandbox_allows_socket()) {
+    if (!is_wanted || !sandbox_allows_socket()) {
         server_disconnect(&srv);
         server_end_sessions(&srv);
         bool may_pass = sandbox_last_answer().filters == FILTERS_UNKNOWN;
@@ -133,11 +133,9 @@ static int start_thread(void)
 
 static void control_pause(void)
 {
-    if (is_wanted) {
-        sigset_t mask = lock_lifecycle();
-        end_thread();
-        unlock_lifecycle(&mask);
-    }
+    sigset_t mask = lock_lifecycle();
+    end_thread(); /* even if it is not wanted, as a stop may have left it */
+    unlock_lifecycle(&mask);
 }
 
 static void control_resume(void)
@@ -156,7 +154,11 @@ void control_stop(void)
 {
     sigset_t mask = lock_lifecycle();
     is_wanted = false;
-    end_thread();
+    /* Only a fork could tell whether a new filter lets us wake the thread, and the filter may kill
+     * for that fork. The thread then closes its socket when it next wakes. */
+    if (thread.thread.started && sandbox_is_known(thread.thread.sandbox)) {
+        end_thread();
+    }
     if (!thread.thread.started) { /* it may have ended earlier, for a fork */
         server_end_sessions(&srv);
     }
@@ -186,7 +188,7 @@ int control_start(const sampler_config *own)
 {
     static const process_listener listener = {control_pause, control_resume, control_stop,
                                               control_abandon};
-    int obstacle = find_obstacle();
+    int obstacle = is_wanted ? 0 : find_obstacle();
     if (obstacle != 0) {
         return obstacle;
     }
@@ -196,8 +198,9 @@ int control_start(const sampler_config *own)
     pthread_mutex_lock(&settings_lock);
     settings = *own;
     pthread_mutex_unlock(&settings_lock);
+    bool is_listening = is_wanted && !is_pausing && thread.thread.started;
     is_wanted = true;
-    int error = start_thread();
+    int error = is_listening ? 0 : start_thread();
     unlock_lifecycle(&mask);
     return error;
 }

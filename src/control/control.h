@@ -6,7 +6,8 @@
  * Ownership: one per process.
  * Threads:   any thread may call, without the GIL, once interp_prepare() has succeeded.
  * Fork:      see process.h. In a child it counts as stopped.
- * Limits:    those of server.h. _stop() waits up to a second for the thread.
+ * Limits:    those of server.h. _stop() waits up to a second for the thread. Under a seccomp filter
+ *            that came after the start, it leaves the thread asleep until the next pause.
  */
 #pragma once
 

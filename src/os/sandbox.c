@@ -152,6 +152,18 @@ sandbox_answer sandbox_for_new_thread(void)
     return sandbox_last_answer();
 }
 
+bool sandbox_is_known(sandbox_answer other)
+{
+    int filters = sandbox_count_filters();
+    if (filters == FILTERS_UNKNOWN) {
+        return false;
+    }
+    if (filters != sandbox_last_answer().filters && filters == other.filters) {
+        sandbox_inherit(other);
+    }
+    return filters == sandbox_last_answer().filters;
+}
+
 void sandbox_inherit(sandbox_answer inherited)
 {
     thread_locals *self = this_thread();

@@ -53,3 +53,7 @@ typedef struct {
 sandbox_answer sandbox_for_new_thread(void);
 void sandbox_inherit(sandbox_answer inherited);
 sandbox_answer sandbox_last_answer(void); /* makes no system call */
+
+/* Whether the calling thread has an answer that needs no fork. It takes `other`, which is another
+ * thread's, if that is for as many filters as it has. */
+bool sandbox_is_known(sandbox_answer other);

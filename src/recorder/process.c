@@ -34,6 +34,7 @@ static void on_main_thread_end(void *unused)
     (void)unused;
     has_main_thread_ended = true;
     if (control != NULL) {
+        control->pause(); /* a stop alone may leave its thread */
         control->stop();
     }
     recorders_stop();

@@ -23,12 +23,13 @@ NAMES = (
     "accept4",
     "tgkill",
     "rt_sigtimedwait",
+    "clone",
 )
 BY_MACHINE = {
-    "x86_64": (310, 311, 17, 314, 436, 317, 125, 126, 222, 223, 224, 226, 36, 41, 288, 234, 128),
-    "aarch64": (270, 271, 67, 274, 436, 277, 90, 91, 107, 110, 108, 111, 102, 198, 242, 131, 137),
+    "x86_64": "310 311 17 314 436 317 125 126 222 223 224 226 36 41 288 234 128 56",
+    "aarch64": "270 271 67 274 436 277 90 91 107 110 108 111 102 198 242 131 137 220",
 }
-NUMBERS = dict(zip(NAMES, BY_MACHINE.get(platform.machine(), ()), strict=False))
+NUMBERS = dict(zip(NAMES, map(int, BY_MACHINE.get(platform.machine(), "").split()), strict=False))
 ACTIONS = {"EPERM": 0x50000 | errno.EPERM, "ENOSYS": 0x50000 | errno.ENOSYS, "kill": 0x80000000}
 VM_CALLS = ("process_vm_readv", "process_vm_writev")
 TIMER_CALLS = ("timer_create", "timer_settime", "timer_delete")

@@ -12,6 +12,7 @@ from listening import (
     NOBODY,
     OK,
     RECORD,
+    STANDBY,
     check_is_recorded,
     connect,
     needs_root,
@@ -230,3 +231,63 @@ def test_a_filter_that_is_forced_on_the_sleeping_thread_closes_the_socket(tmp_pa
         assert read_to_end(connect(target.pid, request(HELLO))) == b""
         wait_until(lambda: not has_socket(target.pid))
         assert target.end() == (0, "")
+
+
+@needs_seccomp
+@pytest.mark.parametrize("env", [{}, STANDBY], ids=["alone", "on standby"])
+def test_a_later_filter_that_kills_for_a_fork_leaves_the_exit_status_alone(env, tmp_path):
+    with obeying(env, listens=False, cwd=tmp_path) as target:
+        target.do("import ddprof_native; ddprof_native.Profiler(output_prefix='own').start()")
+        wait_for_socket(target.pid)
+        target.send("import seccomp; seccomp.refuse('kill', ['clone']); sys.exit(3)")
+        assert target.end() == (3, "")
+    assert list(tmp_path.glob("own.*.pprof"))
+
+
+@needs_seccomp
+def test_a_thread_that_a_stop_has_left_answers_nobody_and_ends_at_a_fork(tmp_path):
+    with obeying({}, listens=False, cwd=tmp_path) as target:
+        target.do("import ddprof_native as d; own = d.Profiler(output_prefix='own'); own.start()")
+        wait_for_socket(target.pid)
+        target.do("import seccomp; seccomp.refuse('EPERM', ['capset']); own.stop()")
+        assert not connection.answers(target.pid)
+        wait_until(lambda: not has_socket(target.pid))
+        target.do("os.waitpid(os.fork() or os._exit(0), 0)")
+        assert "control" not in our_threads(target.pid)
+        assert target.end() == (0, "")
+
+
+@needs_seccomp
+def test_in_a_sandbox_another_thread_stops_ours_without_a_fork(tmp_path):
+    with obeying({}, listens=False, cwd=tmp_path) as target:
+        target.do("""
+            import ddprof_native, resource, seccomp, threading
+            seccomp.refuse("EPERM", ["capset"])
+            own = ddprof_native.Profiler(output_prefix="own")
+            own.start()
+        """)
+        wait_for_socket(target.pid)
+        forked = target.do("""
+            faults = lambda: resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+            before = faults()
+            thread = threading.Thread(target=own.stop)
+            thread.start()
+            thread.join()
+            answer = faults() > before
+        """)
+        assert not forked
+        assert "control" not in our_threads(target.pid)
+
+
+@needs_seccomp
+def test_under_a_later_filter_a_child_still_ends_with_the_thread_that_forked_it():
+    with obeying() as target:
+        status = target.do("""
+            import seccomp, threading, warnings
+            warnings.simplefilter("ignore", DeprecationWarning)
+            thread = threading.Thread(target=lambda: os.fork() or seccomp.refuse("EPERM", []))
+            thread.start()
+            thread.join()
+            answer = os.wait()[1]
+        """)
+    assert status == 0
