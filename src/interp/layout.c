@@ -31,7 +31,9 @@ static bool learn_keys(void)
            layout_learn_key(&layout.keys.generator, "gen") &&
            layout_learn_key(&layout.keys.future, "future") &&
            layout_learn_key(&layout.keys.threads, "_threads") &&
-           layout_learn_key(&layout.keys.work_queue, "_work_queue");
+           layout_learn_key(&layout.keys.work_queue, "_work_queue") &&
+           layout_learn_key(&layout.keys.acquire, "acquire") &&
+           layout_learn_key(&layout.keys.release, "release");
 }
 
 static bool matches_our_headers(void)

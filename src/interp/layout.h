@@ -29,7 +29,7 @@ typedef struct {
     struct {
         dict_key module_name, name, active, main_thread, running_loop, children;
         dict_key public_name, thread_ident;
-        dict_key lock, locked, waiters, generator, future, threads, work_queue;
+        dict_key lock, locked, waiters, generator, future, threads, work_queue, acquire, release;
     } keys;
 } interp_layout;
 

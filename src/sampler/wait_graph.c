@@ -148,14 +148,16 @@ static bool follow_thread(wait_graph *graph, size_t index, const sampled_thread 
                : wait->kind == WAIT_FOR_JOB && need_job(graph, index, wait->object);
 }
 
-/* A timeout around any task that awaits this one cancels it too. */
+/* A timeout around any task that awaits this one cancels it too. One that is running shows no
+ * frames here, and of several only the first has been read. */
 static bool may_time_out(const sampler_tables *tables, const party_reading *reading)
 {
     party_reading outer = *reading;
     const task_node *task = reading->task;
     for (size_t i = 0; task != NULL && i < MAX_ANCESTORS_ASKED; i++, task = task->parent) {
         outer.frames = frames_of_task(task->chain.innermost);
-        if (party_held_locks(tables, &outer).has_timeout) {
+        if (task->status == TASK_EXECUTING || (task->parent_count > 1 && !task->is_in_cycle) ||
+            party_held_locks(tables, &outer).has_timeout) {
             return true;
         }
     }
@@ -174,7 +176,7 @@ static bool follow_task(wait_graph *graph, size_t index, party who)
     }
     const awaited_set *awaited = &reading.task->awaited;
     bool is_for_lock = reading.wait.kind == WAIT_FOR_LOCK;
-    if (awaited->is_over || !(is_for_lock || awaited->is_complete) ||
+    if (awaited->is_over || awaited->only_hosts || !(is_for_lock || awaited->is_complete) ||
         may_time_out(graph->tables, &reading)) {
         return false;
     }
@@ -198,6 +200,44 @@ static bool needs_any_in_cycle(const wait_graph *graph, const graph_party *waite
     return false;
 }
 
+static bool has_lock(const wait_graph *graph, const party_reading *reading, const held_locks *held,
+                     uintptr_t lock)
+{
+    bool is_in_block = false;
+    for (size_t i = 0; i < held->count; i++) {
+        is_in_block |= held->locks[i] == lock;
+    }
+    const contended_lock *entry = addr_map_get(&graph->tables->waits->locks, lock);
+    snapshot *snap = graph->tables->threads->shared.reader->snap;
+    return entry->wait.is_for_rlock ? rlock_owner(snap, lock) == reading->thread->labels.ident &&
+                                          (is_in_block || reading->task == NULL)
+                                    : is_in_block;
+}
+
+/* A hold is older than the waits. Its holder may since have released the lock and queued for it
+ * again, unnoticed. So one reading must show both what it holds and what it waits for. */
+static bool holds_while_waiting(const wait_graph *graph, size_t index)
+{
+    const graph_party *holder = &parties_of(graph)[index];
+    party_reading reading;
+    if (!party_read(graph->tables, holder->who, &reading) ||
+        (holder->reason != NEEDS_LOOP && reading.wait.object != holder->object)) {
+        return false;
+    }
+    snapshot *snap = graph->tables->threads->shared.reader->snap;
+    held_locks held = may_have_released(&graph->tables->waits->reader, snap, reading.frames)
+                          ? (held_locks){0}
+                          : party_held_locks(graph->tables, &reading);
+    for (size_t i = 0; i < party_count(graph); i++) {
+        const graph_party *waiter = &parties_of(graph)[i];
+        if (waiter->reason == NEEDS_LOCK && waiter->first_needed == index &&
+            !has_lock(graph, &reading, &held, waiter->object)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool wait_graph_leads_back(wait_graph *graph, party start)
 {
     graph->parties.size = 0;
@@ -218,7 +258,11 @@ bool wait_graph_leads_back(wait_graph *graph, party start)
             }
         }
     }
-    return is_closed && parties_of(graph)[0].is_in_cycle;
+    bool leads_back = is_closed && parties_of(graph)[0].is_in_cycle;
+    for (size_t i = 0; leads_back && i < party_count(graph); i++) {
+        leads_back = holds_while_waiting(graph, i);
+    }
+    return leads_back;
 }
 
 void wait_graph_reset(wait_graph *graph)

@@ -3,8 +3,10 @@
 import re
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from locking import HOLD, functions
 from processes import started
 from support import WITH_HELPERS, messages, program, run_code
 
@@ -227,6 +229,145 @@ def test_the_same_deadlock_again_is_labelled_but_not_said_again(tmp_path):
     assert members(Profile.load(tmp_path / "p.pprof")) == [("again",)] * 3
     [message] = messages(result.stderr)
     assert re.search(r'thread "again" \(\d+\) in ', message)
+
+
+# Each can still end, or be ended, from outside what looks like a cycle.
+LOOKALIKES = """
+import contextlib, warnings
+import anyio, asgiref.timeout, gevent, gevent.thread
+from sampling import wait_ticks
+warnings.simplefilter("ignore")
+
+async def enter(lock):
+    async with lock: pass
+
+async def enter_twice():
+    lock = asyncio.Lock()
+    async with lock:
+        await enter(lock)
+
+async def host_awaits_event():
+    lock = asyncio.Lock()
+    async with asyncio.TaskGroup() as group, lock:
+        group.create_task(enter(lock))
+        await asyncio.Event().wait()
+
+async def host_awaits_stream():
+    lock, (sender, receiver) = asyncio.Lock(), anyio.create_memory_object_stream()
+    async with anyio.create_task_group() as group, lock:
+        group.start_soon(enter, lock)
+        await receiver.receive()
+
+async def results_time_out():
+    lock = asyncio.Lock()
+    async with lock:
+        for result in asyncio.as_completed([enter(lock)], timeout=600):
+            await result
+
+async def asgiref_times_out():
+    async with asgiref.timeout.timeout(600):
+        await enter_twice()
+
+async def second_parent_times_out():
+    child = spawn("child", enter_twice())
+    async def first_parent():
+        await child
+    spawn("first parent", first_parent())
+    await asyncio.sleep(0)
+    await asyncio.wait_for(child, 600)
+
+async def running_host_times_out():
+    async def host():
+        async with asyncio.timeout(600), asyncio.TaskGroup() as group:
+            group.create_task(enter_twice())
+            await asyncio.sleep(0)
+            time.sleep(600)
+    await host()
+
+def greenlet_times_out():
+    def twice(lock):
+        with lock, lock: pass
+    start("greenlet", lambda: gevent.with_timeout(600, twice, gevent.thread.LockType()))
+
+def take_and_wait_for(lock):
+    taken = threading.Event()
+    def keeper():
+        lock.acquire()
+        taken.set()
+        threading.Event().wait()
+    def child():
+        with lock: pass
+    start("keeper", keeper), taken.wait(), start("child", child).join()
+
+def released_in_block():
+    def lend(lock):
+        with lock:
+            lock.release()
+            try:
+                take_and_wait_for(lock)
+            finally:
+                lock.acquire()
+    start("lender", lend, threading.Lock()), start("lender", lend, threading.RLock())
+
+def released_by_callee():
+    def unlocked(lock):
+        lock.release()
+        take_and_wait_for(lock)
+        lock.acquire()
+    def caller(lock):
+        with lock:
+            unlocked(lock)
+    start("caller", caller, threading.Lock())
+
+def released_by_manager():
+    @contextlib.contextmanager
+    def unlocked(lock):
+        lock.release()
+        yield
+        lock.acquire()
+    def lend(lock):
+        with lock, unlocked(lock):
+            take_and_wait_for(lock)
+    start("lender", lend, threading.Lock())
+"""
+
+
+def test_waits_that_only_look_like_cycles_are_not_deadlocks(tmp_path):
+    for library in ("anyio", "asgiref", "gevent"):
+        pytest.importorskip(library)
+    source = """
+        with ddprof_native.record() as recording:
+            begin(host_awaits_event, host_awaits_stream, results_time_out, asgiref_times_out)
+            begin(second_parent_times_out, running_host_times_out, greenlet_times_out)
+            begin(released_in_block, released_by_callee, released_by_manager, own_lock)
+            wait_ticks(recording, 1500)
+        recording.profile.save("p.pprof")
+        os._exit(0)
+    """
+    source = with_cases(LOOKALIKES + textwrap.dedent(source))
+    result = run_code(source, env=WITH_HELPERS, cwd=tmp_path)
+    profile = Profile.load(tmp_path / "p.pprof")
+    assert members(profile) == [("again",)], result.stderr
+    assert len(messages(result.stderr)) == 1
+    assert not [each for each in functions(profile, HOLD) if each.endswith("lend")]
+
+
+def test_tasks_that_take_long_turns_at_a_lock_are_not_deadlocked():
+    """Each stands still for long enough, and then queues for the lock that it has just held."""
+    source = """
+        async def take_turns(lock, seconds):
+            for _ in range(4):
+                async with lock:
+                    await asyncio.sleep(seconds)
+        async def main():
+            locks = [(asyncio.Lock(), 0.3 + i / 500) for i in range(40)]
+            with ddprof_native.record():
+                await asyncio.gather(*(take_turns(*each) for each in 2 * locks))
+        asyncio.run(main())
+    """
+    with ThreadPoolExecutor(4) as pool:  # a sampler that is preempted is likelier to err
+        results = list(pool.map(run_code, 4 * [with_cases(source)]))
+    assert [line for each in results for line in messages(each.stderr)] == []
 
 
 def test_the_label_ends_when_a_cycle_is_broken(tmp_path):

@@ -37,6 +37,7 @@ typedef struct {
     bool is_over;             /* all that it awaits is done, so its loop has only to run it */
     bool is_complete;         /* it awaits those tasks, and nothing else */
     bool is_whole_group;      /* it waits for a task group to end, and those are all of its tasks */
+    bool only_hosts;          /* those are its group's, while it waits for an event or a queue */
     bool job_may_start_tasks; /* so `kind` can change while the task does not move */
 } awaited_set;
 

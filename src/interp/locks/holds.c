@@ -16,6 +16,7 @@ typedef struct {
     code_cache *codes;
     held_locks held;
     uintptr_t given_up[2]; /* by a Condition.wait(), or by a release() inside the block */
+    bool has_released_one; /* for a while, and which one is not known */
     uintptr_t generators[MAX_GENERATORS];
     size_t generator_count;
 } search;
@@ -45,8 +46,8 @@ static uintptr_t manager_in(snapshot *snap, uintptr_t frame, size_t slot)
 
 static void search_frame(search *s, uintptr_t frame, code_position at)
 {
-    const code_site *site =
-        at.code->has_with ? site_at(&s->reader->sites, snapshot_reader(s->snap), at) : NULL;
+    const code_site *site = site_at(&s->reader->sites, snapshot_reader(s->snap), at);
+    s->has_released_one |= site != NULL && site->is_between_release_and_acquire;
     for (size_t i = 0; site != NULL && i < site->block_count; i++) {
         uintptr_t manager = manager_in(s->snap, frame, site->block_slots[i]);
         switch (lock_class_of(s->reader, s->snap, manager)) {
@@ -94,15 +95,30 @@ held_locks held_locks_read(lock_reader *reader, snapshot *snap, code_cache *code
             uintptr_t condition = cursor_variable(snap, &frames, 0);
             s.given_up[0] = object_attribute(snap, condition, layout.keys.lock).value;
         }
-        s.held.has_timeout |= function == FUNCTION_WAITS_FOR_TASKS &&
-                              cursor_variable(snap, &frames, 1) != ADDRESS(Py_None);
-        search_frame(&s, frames.address, frames.at);
+        s.held.has_timeout |= function == FUNCTION_MAY_TIME_OUT ||
+                              (function == FUNCTION_WAITS_FOR_TASKS &&
+                               cursor_variable(snap, &frames, 1) != ADDRESS(Py_None));
+        if (frames.at.code->has_with) {
+            search_frame(&s, frames.address, frames.at);
+        }
         frame_cursor_advance(&frames);
     }
     for (size_t i = 0; i < s.generator_count; i++) {
         search_generator(&s, s.generators[i]);
     }
-    return s.held;
+    return s.has_released_one ? (held_locks){.has_timeout = s.held.has_timeout} : s.held;
+}
+
+bool may_have_released(lock_reader *reader, snapshot *snap, frame_cursor frames)
+{
+    for (int i = 0; frames.address != 0 && i < MAX_FRAMES_SEARCHED; i++) {
+        const code_site *site = site_at(&reader->sites, snapshot_reader(snap), frames.at);
+        if (site == NULL || site->is_between_release_and_acquire) {
+            return true;
+        }
+        frame_cursor_advance(&frames);
+    }
+    return false;
 }
 
 bool may_hold_locks(frame_cursor frames)

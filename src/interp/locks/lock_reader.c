@@ -20,6 +20,7 @@ static const struct {
     {"_RLock", CLASS_PYTHON_LOCK},   {"Semaphore", CLASS_PYTHON_LOCK},
     {"Condition", CLASS_CONDITION},  {"_GeneratorContextManagerBase", CLASS_GENERATOR_MANAGER},
     {"Timeout", CLASS_TIMEOUT},      /* asyncio's, async_timeout's, gevent's */
+    {"timeout", CLASS_TIMEOUT},      /* asgiref's, and async_timeout's before 4 */
     {"CancelScope", CLASS_TIMEOUT},  /* AnyIO's, Trio's */
     {"TimerContext", CLASS_TIMEOUT}, /* aiohttp's */
 };
@@ -57,6 +58,9 @@ static const struct {
     ROW("asyncio.locks", "Semaphore.acquire", ACQUIRES_SEMAPHORE),
     ROW("asyncio.tasks", "wait_for", WAITS_FOR_TASKS),
     ROW("asyncio.tasks", "_wait", WAITS_FOR_TASKS),
+    ROW("asyncio.tasks", "as_completed.<locals>._wait_for_one", MAY_TIME_OUT),
+    ROW("asyncio.tasks", "_AsCompletedIterator._wait_for_one", MAY_TIME_OUT),
+    ROW("gevent.timeout", "with_timeout", MAY_TIME_OUT),
     ROW("gevent.thread", "LockType.acquire", SUSPENDS_FOR_LOCK),
     /* These pools park an idle worker on a plain lock. */
     ROW("gevent._threading", "acquire_with_timeout", WAITS_FOR_WORK),

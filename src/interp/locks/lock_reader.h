@@ -74,6 +74,7 @@ typedef enum {
     FUNCTION_JOINS_THREAD, /* these three have a timeout for their second variable */
     FUNCTION_WAITS_FOR_JOB,
     FUNCTION_WAITS_FOR_TASKS,
+    FUNCTION_MAY_TIME_OUT,
     FUNCTION_IS_WORKER,
     FUNCTION_RUNS_JOB,
 } waiting_function;

@@ -179,3 +179,26 @@ size_t site_name_spell(snapshot *snap, const code_info *code, const decoded_code
     }
     return name.size;
 }
+
+bool is_between_release_and_acquire(snapshot *snap, const decoded_code *code, size_t unit)
+{
+    /* Its last item has the tuple copied whole, in one read. */
+    size_t names = object_field(snap, code->names, &PyTuple_Type, offsetof(PyVarObject, ob_size));
+    if (names == 0 || names > MAX_DECODED_UNITS || tuple_item(snap, code->names, names - 1) == 0) {
+        return false;
+    }
+    const instruction *all = instructions_of(code);
+    size_t units = BUFFER_COUNT(code->instructions, instruction);
+    bool is_released = false;
+    for (size_t at = 0; at < units; at += all[at].length) {
+        uintptr_t name = attribute_name(snap, code, &all[at]);
+        bool releases = name == layout.keys.release.address;
+        if (releases || name == layout.keys.acquire.address) {
+            if (at > unit) {
+                return is_released && !releases;
+            }
+            is_released = releases;
+        }
+    }
+    return false;
+}

@@ -109,6 +109,8 @@ code_site *site_at(site_cache *cache, safe_reader *memory, code_position at)
             describe_instruction(&cache->decoded, unit, &found);
         }
         find_blocks(&cache->decoded, unit, at.code->variable_count, &found);
+        found.is_between_release_and_acquire =
+            is_between_release_and_acquire(cache->scratch, &cache->decoded, unit);
     }
     bool is_final = cache->scratch != NULL && memory->failures == failures;
     site = is_final && cache->by_position.count < 2 * (size_t)MAX_SITES

@@ -25,6 +25,7 @@ typedef struct {
         SITE_ENTER, /* before 3.14: one holds a manager, or its bound __exit__ */
     } kind;
     bool enters_block; /* it calls the __enter__ of a `with` statement */
+    bool is_between_release_and_acquire;
     uint16_t slot;
     uint16_t argument_count;
     uint8_t block_count;

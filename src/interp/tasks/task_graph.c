@@ -196,8 +196,8 @@ static awaited_set find_awaited(const task_graph *graph, snapshot *snap,
         awaited.count = collection_members(snap, group_tasks(snap, wait.group), awaited.tasks,
                                            MAX_AWAITED_TASKS, &total);
         awaited.is_complete = awaited.count == total;
-        awaited.is_whole_group = awaited.is_complete &&
-                                 code_has_role(wait.frame->at.code->address, ROLE_WAITS_FOR_GROUP);
+        awaited.only_hosts = !code_has_role(wait.frame->at.code->address, ROLE_WAITS_FOR_GROUP);
+        awaited.is_whole_group = awaited.is_complete && !awaited.only_hosts;
         return awaited;
     }
     return ref_kind(node->ref) == KIND_ASYNCIO
