@@ -315,13 +315,15 @@ static void find_holders(search *s)
 }
 
 /* A semaphore does not say how many places it has. Now and then all its holders are counted, and in
- * between the search ends at that many. */
+ * between the search ends at the most that it has had. That can be too many, as they are read one
+ * after another, so it is sometimes lowered and counted several times anew. */
 static void begin_search_for(contended_lock *lock, bool is_exhaustive)
 {
-    size_t less = lock->places - (lock->places > 0 && lock->holders_sought == SIZE_MAX);
-    lock->places = lock->holder_count > less ? lock->holder_count : less;
-    bool recounts =
-        lock->samples++ % SAMPLES_PER_RECOUNT == 0 || lock->places == 0 || is_exhaustive;
+    size_t turn = lock->samples++ % (SAMPLES_PER_RECOUNT * SAMPLES_PER_RECOUNT);
+    lock->places = lock->holder_count > lock->places ? lock->holder_count : lock->places;
+    lock->places -= turn == 0 && lock->places > 0;
+    bool recounts = turn < SAMPLES_PER_RECOUNT / 2 || turn % SAMPLES_PER_RECOUNT == 0 ||
+                    lock->places == 0 || is_exhaustive;
     lock->holders_sought = lock->wait.kind == WAIT_FOR_LOCK ? 1
                            : recounts                       ? SIZE_MAX
                                                             : lock->places;
