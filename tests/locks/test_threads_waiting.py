@@ -5,6 +5,7 @@ import functools
 import logging
 import queue
 import random
+import select
 import sys
 import textwrap
 import threading
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from locking import HOLD, UNKNOWN, WAIT, functions, lock_names, profile_now, standing
-from sampling import after_ticks, are_asleep, inside, of_thread, wait_ticks, wall
+from sampling import after_ticks, are_asleep, inside, of_thread, running, wait_ticks, wall
 from support import until, wait_until
 
 import ddprof_native
@@ -275,6 +276,21 @@ def test_an_uncontended_lock_has_no_samples():
                 acquire(lock)
     assert inside(recording.profile, enter).samples
     assert recording.profile.total(WAIT) == recording.profile.total(HOLD) == 0
+
+
+def test_a_bound_method_is_not_taken_for_the_locks_one_that_gets_its_memory():
+    def poll(done):
+        lock = threading.Lock()
+        with select.epoll() as events:
+            while not done.is_set():
+                bound = [events.poll]
+                bound.pop()(0)
+                with lock:
+                    sum(range(3000))
+
+    with running(*[poll] * 4), record(rate=10_000) as recording:
+        wait_until(after_ticks(recording, 15_000))
+    assert lock_names(recording.profile) == set()
 
 
 def test_locks_can_be_turned_off():

@@ -3,6 +3,7 @@
 #include "interp/locks/waits.h"
 
 #include "interp/objects.h"
+#include "os/clock.h"
 
 enum {
     MAX_LIBRARY_FRAMES = 8,
@@ -78,6 +79,35 @@ static void remember_plain_callable(snapshot *snap, code_site *site,
     }
 }
 
+static uintptr_t owner_of(snapshot *snap, code_site *site, const uintptr_t operands[OPERANDS],
+                          size_t *first)
+{
+    return site->kind == SITE_ENTER ? method_owner(snap, operands[0])
+                                    : callee_owner(snap, site, operands, first);
+}
+
+/* A thread can move on while it is read. It may then have taken the GIL, and be passing through a
+ * free lock. Or its bound method has been freed, and the next at that address is a lock's. So it is
+ * read again, and must not run meanwhile; except that with no GIL, a waiter spins at first. */
+static bool is_still_at(snapshot *fresh, const thread_state *thread, const stack_frame *leaf,
+                        code_site *site, uintptr_t owner)
+{
+    static const thread_state uncopied;
+    uintptr_t operands[OPERANDS];
+    gil_state gil;
+    int64_t before_ns;
+    int64_t after_ns;
+    snapshot_reset(fresh, false);
+    return clock_thread_cpu_ns(thread->tid, &before_ns) && gil_read(fresh, &gil) &&
+           read_operands(fresh, &uncopied, leaf, site, operands) &&
+           owner_of(fresh, site, operands, &(size_t){0}) == owner &&
+           snapshot_word(fresh, leaf->address, FRAME_INSTRUCTION_OFFSET) ==
+               frame_instruction(leaf->copy) &&
+           (thread_runs_python(thread, &gil)
+                ? !gil.enabled
+                : clock_thread_cpu_ns(thread->tid, &after_ns) && after_ns == before_ns);
+}
+
 /* A lock's other methods keep the GIL, so a thread that rests in one of them is acquiring it. */
 static blocking_wait wait_in_c(lock_reader *reader, snapshot *snap, const thread_state *thread,
                                const stack_frame *leaf)
@@ -90,13 +120,15 @@ static blocking_wait wait_in_c(lock_reader *reader, snapshot *snap, const thread
     }
     size_t first = OPERANDS;
     uint64_t failures = snapshot_failures(snap);
-    uintptr_t owner = site->kind == SITE_ENTER ? method_owner(snap, operands[0])
-                                               : callee_owner(snap, site, operands, &first);
+    uintptr_t owner = owner_of(snap, site, operands, &first);
     lock_class found = lock_class_of(reader, snap, owner);
     if (found != CLASS_C_LOCK && found != CLASS_C_RLOCK) {
         if (site->kind == SITE_CALL && owner != 0 && snapshot_failures(snap) == failures) {
             remember_plain_callable(snap, site, operands, owner);
         }
+        return (blocking_wait){0};
+    }
+    if (!is_still_at(reader->sites.scratch, thread, leaf, site, owner)) {
         return (blocking_wait){0};
     }
     blocking_wait wait = {.object = owner,
