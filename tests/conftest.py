@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,3 +18,10 @@ collect_ignore = ["backends"]  # `make backends` builds what they need, and name
 def no_settings_from_the_shell(monkeypatch):
     for name in list(filter(is_setting, os.environ)):
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module")
+def no_garbage():
+    """The tasks that earlier tests abandoned raise exceptions when they are collected."""
+    gc.collect()
+    gc.collect()  # for what their finalizers let go of

@@ -11,6 +11,7 @@ COLUMN = "exception-samples"
 NEEDS_MONITORING = [
     pytest.mark.interpreter,
     pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring"),
+    pytest.mark.usefixtures("no_garbage"),
 ]
 
 
