@@ -9,7 +9,7 @@ from support import TIMEOUT, WITH_HELPERS, messages, run_code, run_python
 
 from ddprof_native import Profile, record
 
-pytestmark = pytest.mark.interpreter
+pytestmark = [pytest.mark.interpreter, pytest.mark.usefixtures("no_garbage")]
 needs_monitoring = NEEDS_MONITORING[1]
 
 RUN = ("-m", "ddprof_native", "run", "--exceptions")

@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import sys
+import sysconfig
 import textwrap
 from importlib.util import find_spec
 
@@ -149,7 +150,7 @@ def test_a_regular_expression_that_never_lets_go_of_the_gil(start, enabled):
     threads = named(process["threads"])
     assert threads["spinner"]["state"] == "running"
     assert functions(process, threads["spinner"])[-1] == "validate"
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
         assert "waiting for the GIL" in text
 
 
@@ -162,8 +163,7 @@ def test_100000_tasks_fit_a_screen_and_the_holders_among_them_are_found(start):
         async def main():
             limit = asyncio.Semaphore(10)
             tasks = [asyncio.create_task(connection(limit)) for _ in range(100_000)]
-            await asyncio.sleep(0)
-            print("ready")
+            asyncio.get_running_loop().call_soon(print, "ready")  # once all are suspended
             await asyncio.gather(*tasks)
         asyncio.run(main())
     """
@@ -189,8 +189,7 @@ def test_holders_that_are_known_and_one_that_is_not(start):
         async def main():
             limit = asyncio.Semaphore(2)
             tasks = [asyncio.create_task(use(limit), name=f"user{n}") for n in range(7)]
-            await asyncio.sleep(0)
-            print("ready")
+            asyncio.get_running_loop().call_soon(print, "ready")
             await asyncio.gather(*tasks)
         asyncio.run(main())
     """
