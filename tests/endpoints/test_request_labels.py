@@ -32,8 +32,10 @@ def request(name=None):
 
 
 def owners(profile, function):
-    found = profile.filter(function=function).samples
-    return {(s.labels.get("request id"), s.labels.get("trace endpoint")) for s in found}
+    """A task that moves during its read gets an estimate, which has its endpoint but no id."""
+    samples = profile.filter(function=function).samples
+    found = {(s.labels.get("request id"), s.labels.get("trace endpoint")) for s in samples}
+    return found - {(None, name) for id, name in found if id and name}
 
 
 def counts(profile):

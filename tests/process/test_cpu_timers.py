@@ -544,7 +544,7 @@ def test_greenlets_that_switch_fast_keep_their_own_stacks(library, check):
 
         def work():
             for _ in range(20):
-                alive = [spawn(colour) for colour in (red, blue) * 5]
+                alive = [spawn(colour) for colour in (red, blue, blue) * 3]  # of like cost
                 if LIBRARY == "gevent":
                     gevent.joinall(alive, raise_error=True)
                 while alive := [each for each in alive if not each.dead]:
@@ -552,7 +552,7 @@ def test_greenlets_that_switch_fast_keep_their_own_stacks(library, check):
                         each.switch()
 
         with record(rate=KERNEL_HZ) as recording:
-            for _ in until_signalled(threading.get_native_id(), 50):
+            for _ in until_signalled(threading.get_native_id(), 80):
                 work()
         stacks = [names(s) for s in recording.profile.samples if s.values["cpu-samples"]]
         assert any("red" in stack for stack in stacks) and any("blue" in stack for stack in stacks)
