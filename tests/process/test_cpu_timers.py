@@ -555,12 +555,12 @@ def test_greenlets_that_switch_fast_keep_their_own_stacks(library, check):
             for _ in until_signalled(threading.get_native_id(), 80):
                 work()
         stacks = [names(s) for s in recording.profile.samples if s.values["cpu-samples"]]
-        assert any("red" in stack for stack in stacks) and any("blue" in stack for stack in stacks)
+        assert {"red", "blue"} <= set().union(*stacks), stacks
         for stack in stacks:
             apart = {"red", "blue"} | ({"work"} if LIBRARY == "gevent" else set())
             assert len(apart.intersection(stack)) <= 1 and stack.count("work") <= 1, stack
             assert stack.count("red") <= 9 and stack.count("blue") <= 4, stack
-        assert sum("<unreadable>" in stack for stack in stacks) < len(stacks) / 4
+        assert sum("<unreadable>" in stack for stack in stacks) < len(stacks) / 4, stacks
         """,
         LIBRARY=library,
     )
