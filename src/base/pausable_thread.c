@@ -60,7 +60,9 @@ static void run(void *argument)
         int request = t->request;
         if (request != REQUEST_RUN &&
             atomic_compare_exchange_strong(&t->request, &request, REQUEST_ACCEPTED)) {
-            t->work->end(t->owner, request == REQUEST_STOP); /* which may free `t` */
+            if (t->work->end != NULL) {
+                t->work->end(t->owner, request == REQUEST_STOP); /* which may free `t` */
+            }
             return;
         }
         if (due_ns > clock_monotonic_ns()) {

@@ -21,7 +21,7 @@ typedef struct {
     const char *thread_name;
     void (*begin)(void *owner);   /* at each start of a thread; may be NULL */
     int64_t (*step)(void *owner); /* returns the monotonic time at which the next step is due */
-    void (*end)(void *owner, bool is_stop); /* at each pause, and at the stop */
+    void (*end)(void *owner, bool is_stop); /* at each pause, and at the stop; may be NULL */
 
     /* Both or neither, for work that waits for more than _wake(). The first sleeps until that time
      * at most, or returns false to leave that to us. The second ends the sleep, from any thread. */

@@ -94,18 +94,11 @@ static int64_t write_log(void *owner)
     return INT64_MAX;
 }
 
-static void end_writing_log(void *owner, bool is_stop)
-{
-    (void)owner;
-    (void)is_stop;
-}
-
 /* The sampler has no stderr, so the export thread writes its messages. Without one they could wait
  * for the stop, but a deadlocked program never gets that far. */
 static void add_log_writer(recorder *rec)
 {
-    static const pausable_work writing = {
-        .thread_name = "ddprof-log", .step = write_log, .end = end_writing_log};
+    static const pausable_work writing = {.thread_name = "ddprof-log", .step = write_log};
     rec->log_writer.work = &writing;
     rec->sampling.thread.follower = &rec->log_writer;
 }

@@ -17,7 +17,6 @@ enum {
 
 typedef struct {
     sampler *s;
-    int64_t period_ns;
     bool (*is_cancelled)(void *);
     void *context;
     size_t retried;
@@ -208,7 +207,7 @@ static bool add_tasks(dump *d, dump_job *job)
 static bool tick_after(const dump_job *job, int64_t pause_ns)
 {
     clock_sleep_ns(pause_ns);
-    sampler_tick(job->s, job->period_ns);
+    sampler_tick(job->s, FIRST_PAUSE_NS);
     return !job->is_cancelled(job->context);
 }
 
@@ -281,10 +280,8 @@ int dump_write(const sampler_config *config, safe_reader *reader, bool (*is_canc
                           .is_on_request = true,
                           .known = config->known};
     own.capture.task_markers = false;
-    dump_job job = {.s = sampler_new(&own, reader),
-                    .period_ns = own.period_ns,
-                    .is_cancelled = is_cancelled,
-                    .context = context};
+    dump_job job = {
+        .s = sampler_new(&own, reader), .is_cancelled = is_cancelled, .context = context};
     dump *d = private_calloc(1, sizeof *d);
     window *win = window_new(false);
     int error = ENOMEM;

@@ -130,7 +130,7 @@ static int inspect(search *s, party who)
     }
     set_inspected(s->tables, who, true);
     held_locks held = party_held_locks(s->tables, &reading);
-    lock_hold hold = {.holder = who, .found_at = s->tables->tick->now.tick};
+    lock_hold hold = {.holder = who};
     for (size_t i = 0; i < held.count; i++) {
         hold.lock = held.locks[i];
         add_hold(s, &hold, &reading);
@@ -282,10 +282,7 @@ static void ask_rlocks(search *s, bool are_tasks_searched)
         if (t != NULL && lock->holder_count == 0 && (t->loop.address == 0 || are_tasks_searched) &&
             party_read(s->tables, party_of_thread(t), &reading) &&
             reading.wait.object != lock->wait.object) {
-            add_hold(s,
-                     &(lock_hold){.lock = lock->wait.object,
-                                  .holder = party_of_thread(t),
-                                  .found_at = s->tables->tick->now.tick},
+            add_hold(s, &(lock_hold){.lock = lock->wait.object, .holder = party_of_thread(t)},
                      &reading);
         }
     }

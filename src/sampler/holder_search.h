@@ -17,7 +17,6 @@
 typedef struct {
     uintptr_t lock;
     party holder;
-    int64_t found_at; /* a tick */
     bool is_rendered; /* the next two are ids in the open window */
     stack_id stack;
     labels_id labels;
